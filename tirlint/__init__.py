@@ -1,0 +1,1 @@
+"""Find, count and remove the waste in printed tensor programs."""

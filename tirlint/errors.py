@@ -1,0 +1,19 @@
+"""The failures that a user can cause, and so must get a message for."""
+
+from __future__ import annotations
+
+
+class TirlintError(Exception):
+    """The job could not be done. The command line prints this and exits with 2."""
+
+
+class InputError(TirlintError):
+    """The text cannot be read. `offset` points into the text that was being read."""
+
+    def __init__(self, message: str, offset: int = 0) -> None:
+        super().__init__(message, offset)
+        self.message = message
+        self.offset = offset
+
+    def __str__(self) -> str:
+        return self.message

@@ -1,0 +1,36 @@
+"""What the calls that tirlint knows can do. Any other call may do anything to what it reaches."""
+
+from __future__ import annotations
+
+from tirlint.ir.nodes import Call, Evaluate, Node
+
+MATH = frozenset({
+    "abs", "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "ceil", "copysign", "cos",
+    "cosh", "erf", "exp", "exp10", "exp2", "fabs", "floor", "fma", "fmod", "hypot", "isfinite",
+    "isinf", "isnan", "ldexp", "log", "log10", "log1p", "log2", "nearbyint", "nextafter", "pow",
+    "round", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
+})  # fmt: skip
+
+PURE = MATH | {
+    "bitwise_not", "call_llvm_pure_intrin", "clz", "isnullptr", "likely", "popcount",
+    "q_multiply_shift", "reinterpret", "type_annotation", "vector_reduce_add",
+}  # fmt: skip
+"""The result depends on the arguments' values alone."""
+
+HINTS = frozenset({"assume", "free", "hint", "prefetch", "reuse"})
+"""No effect on what is computed."""
+
+BARRIERS = frozenset({"tvm_storage_sync"})
+
+WARP = frozenset({
+    "tvm_warp_activemask", "tvm_warp_shuffle", "tvm_warp_shuffle_down", "tvm_warp_shuffle_up",
+    "tvm_warp_shuffle_xor",
+})  # fmt: skip
+"""They touch no memory, but the threads of a warp must reach them together."""
+
+KNOWN = PURE | HINTS | BARRIERS | WARP
+
+
+def is_barrier(node: Node) -> bool:
+    call = node.value if isinstance(node, Evaluate) else node
+    return isinstance(call, Call) and call.name in BARRIERS

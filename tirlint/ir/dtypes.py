@@ -1,0 +1,80 @@
+"""Element types."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+
+class DType(NamedTuple):
+    """`kind` is int, uint, float, bfloat, bool, handle or void, or a name such as float8_e4m3."""
+
+    kind: str
+    bits: int
+    lanes: int = 1
+
+    def __str__(self) -> str:
+        sized = self.kind in ("int", "uint", "float", "bfloat")
+        name = f"{self.kind}{self.bits}" if sized else self.kind
+        return name if self.lanes == 1 else f"{name}x{self.lanes}"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.kind
+
+    @property
+    def is_index(self) -> bool:
+        """Whether algebra is free: narrower and unsigned types wrap."""
+        return self.kind == "int" and self.bits in (32, 64)
+
+    @property
+    def element(self) -> DType:
+        return self.with_lanes(1)
+
+    @property
+    def bytes(self) -> int:
+        return (self.bits + 7) // 8 * self.lanes
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and greatest value of an integer or boolean type."""
+        if self.kind == "int":
+            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        return 0, (1 << self.bits) - 1
+
+    def with_lanes(self, lanes: int) -> DType:
+        return self if lanes == self.lanes else DType(self.kind, self.bits, lanes)
+
+
+BOOL = DType("bool", 1)
+INT32 = DType("int", 32)
+INT64 = DType("int", 64)
+FLOAT32 = DType("float", 32)
+HANDLE = DType("handle", 64)
+VOID = DType("void", 0)
+
+_NAME = re.compile(
+    r"(?:(u?int|b?float)(\d{1,3})(_e\dm\d[a-wyz\d]*)?|(bool|handle|void))(?:x(\d{1,4}))?"
+)
+
+
+@cache
+def dtype_named(name: str) -> DType | None:
+    """Read a name such as `int8x16`. Returns None if it names no type."""
+    match = _NAME.fullmatch(name)
+    if match is None:
+        return None
+    kind, bits, layout, unsized, lanes = match.groups()
+    if unsized:
+        element = {"bool": BOOL, "handle": HANDLE, "void": VOID}[unsized]
+    elif (kind, bits) == ("uint", "1"):
+        element = BOOL
+    else:
+        element = DType(kind + bits + layout if layout else kind, int(bits))
+    empty = int(lanes or 1) == 0 or (kind and element.bits == 0)
+    return None if empty else element.with_lanes(int(lanes or 1))

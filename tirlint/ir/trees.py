@@ -1,0 +1,204 @@
+"""Walking, rebuilding and comparing trees. Nothing here recurses, so depth costs no stack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import fields, replace
+from typing import Any, TypeVar, cast
+
+from tirlint.ir import nodes as n
+from tirlint.ir.nodes import Body, Buffer, Expr, Node, Var
+
+N = TypeVar("N", bound=Node)
+Replacement = Node | Body
+"""A statement may be replaced by any number of statements."""
+
+CHILD_FIELDS: dict[type[Node], tuple[str, ...]] = {
+    n.Var: (), n.Const: (), n.Pointer: (), n.Text: (), n.Unread: (),
+    n.Binary: ("left", "right"),
+    n.Not: ("value",),
+    n.Cast: ("value",),
+    n.Select: ("condition", "then", "otherwise"),
+    n.Load: ("indices", "mask"),
+    n.Ramp: ("base", "stride"),
+    n.Broadcast: ("value",),
+    n.Shuffle: ("vectors",),
+    n.LetIn: ("value", "body"),
+    n.Call: ("args",),
+    n.For: ("start", "stop", "step", "body"),
+    n.While: ("condition", "body"),
+    n.If: ("condition", "then", "otherwise"),
+    n.Store: ("indices", "value", "mask"),
+    n.Let: ("value",),
+    n.Declare: ("pointer",),
+    n.Axis: ("start", "stop", "value"),
+    n.Interval: ("start", "stop"),
+    n.Region: ("intervals",),
+    n.Block: ("axes", "where", "reads", "writes", "init", "body"),
+    n.Scope: ("operands", "body"),
+    n.Evaluate: ("value",),
+    n.Assert: ("condition",),
+    n.Jump: ("value",),
+    n.Function: ("body",),
+}  # fmt: skip
+"""The variable that a node binds is not its child, and neither is a buffer's layout."""
+
+BINDERS = (n.For, n.Let, n.LetIn, n.Axis)
+BUFFER_USERS = (n.Load, n.Store, n.Declare, n.Pointer, n.Region)
+
+
+def children(node: Node) -> list[Node]:
+    if type(node) is n.Binary:
+        return [node.left, node.right]
+    found: list[Node] = []
+    for name in CHILD_FIELDS[type(node)]:
+        child = getattr(node, name)
+        if type(child) is tuple:
+            found += child
+        elif child is not None:
+            found.append(child)
+    return found
+
+
+def walk(*roots: Node) -> Iterator[Node]:
+    """Every node, parents first and in source order."""
+    stack = list(reversed(roots))
+    while stack:
+        node = stack.pop()
+        yield node
+        kind = type(node)
+        if kind is not Var and kind is not n.Const:
+            stack += children(node)[::-1]
+
+
+def find(kind: type[N], *roots: Node) -> Iterator[N]:
+    return (node for node in walk(*roots) if type(node) is kind)
+
+
+def layout(buffer: Buffer) -> tuple[Expr, ...]:
+    """The expressions in a buffer's declaration."""
+    offset = () if buffer.offset is None else (buffer.offset,)
+    return (*(buffer.shape or ()), *(buffer.strides or ()), *offset)
+
+
+def variables(*roots: Node) -> dict[Var, None]:
+    """The variables used, in order of first use. A declaration uses those in its layout."""
+    used: dict[Var, None] = {}
+    for node in walk(*roots):
+        if type(node) is Var:
+            used[node] = None
+        elif type(node) is n.Declare:
+            used.update(dict.fromkeys(find(Var, *layout(node.buffer))))
+    return used
+
+
+def free_variables(*roots: Node) -> list[Var]:
+    bound = {node.var for node in walk(*roots) if isinstance(node, BINDERS)}
+    return [var for var in variables(*roots) if var not in bound]
+
+
+def with_children(node: N, new: Iterable[Replacement]) -> N:
+    """`node` with the given children, in the order of `children`; itself if none differs."""
+    supply, changes = iter(new), dict[str, Any]()
+    for name in CHILD_FIELDS[type(node)]:
+        old = getattr(node, name)
+        if type(old) is tuple:
+            items: list[Node] = []
+            for _ in old:
+                item = next(supply)
+                items += item if isinstance(item, tuple) else (item,)
+            if (value := tuple(items)) != old:
+                changes[name] = value
+        elif old is not None and (child := next(supply)) is not old:
+            changes[name] = child
+    return replace(node, **changes) if changes else node
+
+
+def _rebuild(
+    root: Node,
+    before: Callable[[Node], Replacement | None],
+    after: Callable[[Node], Replacement],
+) -> Replacement:
+    done: list[Replacement] = []
+    stack: list[tuple[Node, int]] = [(root, -1)]
+    while stack:
+        node, count = stack.pop()
+        if count >= 0:
+            rebuilt = with_children(node, done[-count:])
+            done[-count:] = [after(rebuilt)]
+        elif (replacement := before(node)) is not None:
+            done.append(replacement)
+        elif below := children(node):
+            stack.append((node, len(below)))
+            stack += [(child, -1) for child in reversed(below)]
+        else:
+            done.append(after(node))
+    return done[0]
+
+
+def transform(root: N, change: Callable[[Node], Replacement]) -> N:
+    """Rebuild from the leaves up. `change` sees each node with its children already changed."""
+    return cast(N, _rebuild(root, lambda _: None, change))
+
+
+def substitute(root: N, replacements: Mapping[Any, Replacement]) -> N:
+    """Replace nodes, or uses of variables. What is put in is not searched again."""
+    return cast(N, _rebuild(root, replacements.get, lambda node: node)) if replacements else root
+
+
+def clone(root: N) -> N:
+    """A copy with its own nodes, variables and allocations, to stand beside the original."""
+    fresh: dict[Any, Any] = {
+        node.var: replace(node.var) for node in walk(root) if isinstance(node, BINDERS)
+    }
+
+    def moved(exprs: tuple[Expr, ...] | None) -> tuple[Expr, ...] | None:
+        return exprs and tuple(substitute(expr, fresh) for expr in exprs)
+
+    for declare in find(n.Declare, root):
+        old = declare.buffer
+        fresh[old] = replace(
+            old,
+            base=fresh.get(old.base, old.base),
+            shape=moved(old.shape),
+            strides=moved(old.strides),
+            offset=old.offset and substitute(old.offset, fresh),
+        )
+
+    def copy(node: Node) -> Node:
+        if isinstance(node, Var):
+            return cast(Var, fresh.get(node, node))
+        if isinstance(node, BINDERS):
+            return replace(node, var=fresh[node.var])
+        if isinstance(node, BUFFER_USERS):
+            buffer = node.buffer
+            if buffer not in fresh and buffer.base in fresh:
+                fresh[buffer] = replace(buffer, base=fresh[buffer.base])
+            return replace(node, buffer=fresh.get(buffer, buffer))
+        return replace(node)
+
+    return transform(root, copy)
+
+
+PLAIN_FIELDS = {
+    kind: tuple(f.name for f in fields(kind) if f.name != "span" and f.name not in names)
+    for kind, names in CHILD_FIELDS.items()
+}
+
+
+def key(expr: Node) -> tuple[object, ...]:
+    """A hashable value, equal for expressions with one structure over the same variables."""
+    parts: list[object] = []
+    for node in walk(expr):
+        if type(node) is Var:
+            parts.append(node)
+        elif type(node) is n.Const:
+            parts.append((repr(node.value), node.dtype, node.exact))  # repr tells 0.0 from -0.0.
+        else:
+            plain = [getattr(node, name) for name in PLAIN_FIELDS[type(node)]]
+            parts.append((type(node), len(children(node)), *plain))
+    return tuple(parts)
+
+
+def same(first: Node, second: Node) -> bool:
+    return first is second or key(first) == key(second)
