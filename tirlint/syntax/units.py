@@ -1,0 +1,65 @@
+"""A text, cut into functions that can each be read alone.
+
+The spans in a tree that was read index its unit's `text`, and follow these rules.
+
+- Every node but a `Var` has a span if it has text of its own.
+- An expression's span leaves out brackets that only group it, and includes those round its
+  operands: in `((a + b)*c)` the product is `(a + b)*c`. A hint such as Halide's `(float32)`
+  prefix is included.
+- A statement runs from its first character to the end of its last nested statement, or to its
+  closing brace. It includes a final `;`, and no trailing comment.
+- Each loop of one `T.grid`, and each `Axis` of one `remap`, has the whole statement's span.
+- A line that covers the rest of its block (`tx = T.launch_thread(..)`, `T.attr(..)`, `// attr`)
+  spans all that it covers. `Let`, `Declare` and `Assert` span their own line alone. If they were
+  written with a body (`with T.LetStmt(..) as t:`, `allocate(..) { }`, `realize`), a `Scope` of
+  kind `with` spans the whole, and its first statement is the header's.
+- An `elif` or `else if` is an `If` that starts at `elif`, or at the second word.
+- A slice's `Ramp` spans `b:e`, its base spans `b`, and its stride has a span only if printed.
+- No span: implicit casts and broadcasts, an omitted start, and a `stop` computed from an extent.
+  That is the extent itself if the start is 0, a constant if both are, `x` for the extent
+  `(x - start)`, and otherwise `Binary(ADD, start, extent)` with its own copy of `start`.
+- A bare literal takes the type that it is converted to, and keeps its span.
+- In `A[i] += e` the sum and its load span the whole statement and `A[i]`.
+- Lines that only declare something are not in the tree, and lie between the statements' spans:
+  `T.func_attr`, `n = T.int32()`, `T.env_thread`, a parameter's `T.match_buffer`, docstrings, `pass`.
+- A pointer and the buffer over it: `p = T.allocate(..)` declares a flat buffer `p`, and
+  `T.Buffer(.., data=p)` declares a view of it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from tirlint.syntax.dialects import Dialect
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """One function or fragment. It starts at the start of a line, unless it shares that line."""
+
+    name: str
+    text: str
+    dialect: Dialect
+    start: int = field(default=0, compare=False)  # Where `text` lies in the document.
+    alias: str = "T"  # What TVMScript's names are reached through: `T`, `tir`, `tvm.script.tir`.
+    prefix: str = ""  # What a new line needs before its indentation, such as `> ` or a log's tag.
+    python: bool = False  # Written by hand in a Python file, so it may capture names.
+    assumptions: tuple[str, ...] = ()  # Those made in choosing the dialect.
+
+    @property
+    def cleaned(self) -> str:
+        """`text` with line prefixes and other paste damage blanked out, at the same offsets."""
+        from tirlint.syntax.paste import clean
+
+        return clean(self.text, self.prefix)
+
+    def with_text(self, text: str) -> Unit:
+        return replace(self, text=text)
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    text: str
+    dialect: str  # Of the first unit, or empty if there is none.
+    units: tuple[Unit, ...]
+    assumptions: tuple[str, ...] = ()
