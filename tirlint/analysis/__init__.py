@@ -1,1 +1,1 @@
-"""What a function reads, writes and computes."""
+"""What a function does: its statements, accesses, effects, dataflow and counts."""

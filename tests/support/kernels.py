@@ -1,0 +1,40 @@
+"""Short ways to write a kernel and to ask what a rule makes of it."""
+
+from textwrap import dedent, indent
+
+from tirlint import syntax
+from tirlint.analysis.kernel import Kernel
+from tirlint.checking import check_text
+from tirlint.fixing import fix_text
+from tirlint.settings import Settings
+
+
+def script(body, dtype="int32", **shapes):
+    """A `prim_func` whose parameters are the keywords: `script("B[0] = A[0]", A=4, B=(2, 2))`."""
+    params = ", ".join(
+        f'{name}: T.Buffer({(shape,) if isinstance(shape, int) else shape}, "{dtype}")'
+        for name, shape in shapes.items()
+    )
+    return (
+        f"@T.prim_func(s_tir=True)\ndef main({params}):\n"
+        '    T.func_attr({"tirx.noalias": True})\n'
+        + indent(dedent(body).strip("\n"), "    ").rstrip()
+        + "\n"
+    )
+
+
+def kernel_of(text, **settings):
+    (unit,) = syntax.outline(text).units
+    return Kernel(syntax.read(unit), unit, Settings(**settings))
+
+
+def found(text, rule, **settings):
+    return list(check_text(text, Settings(select=(rule,), **settings)).findings)
+
+
+def fixed(text, *rules, **settings):
+    """The text after `fix --select RULES`, which a second `fix` must leave alone."""
+    chosen = Settings(select=rules, **settings)
+    result = fix_text(text, chosen).text
+    assert fix_text(result, chosen).text == result
+    return result

@@ -1,0 +1,109 @@
+"""What can happen that the listed accesses do not show: unread text, unknown calls, aliases."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tirlint import ir
+from tirlint.analysis.signature import results
+from tirlint.analysis.sites import Site, own_expressions
+from tirlint.ir import calls, trees
+
+if TYPE_CHECKING:
+    from tirlint.analysis.kernel import Kernel
+
+
+class Effects:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+
+    @cached_property
+    def unread(self) -> list[Site]:
+        return [site for site in self._kernel.sites if isinstance(site.stmt, ir.Unread)]
+
+    @cached_property
+    def _jumps(self) -> list[Site]:
+        return [site for site in self._kernel.sites if isinstance(site.stmt, ir.Jump)]
+
+    @cached_property
+    def _opaque(self) -> list[Site]:
+        return self.unread + [site for site, _ in self._kernel.survey.unknown_calls]
+
+    @cached_property
+    def _meetings(self) -> list[Site]:
+        meeting = calls.BARRIERS | calls.WARP
+        return [
+            site
+            for site in self._kernel.sites
+            if any(
+                call.name in meeting for call in trees.find(ir.Call, *own_expressions(site.stmt))
+            )
+        ]
+
+    def is_opaque(self, region: Site) -> bool:
+        """Whether the statement holds unread text or an unknown call."""
+        return any(map(region.contains, self._opaque))
+
+    def may_synchronize(self, region: Site) -> bool:
+        """Whether the statement holds, or may hold, a barrier or a warp shuffle."""
+        return self.is_opaque(region) or any(map(region.contains, self._meetings))
+
+    def may_jump(self, region: Site) -> bool:
+        """Whether the statement holds a `break`, a `continue` or a `return`."""
+        return any(map(region.contains, self._jumps))
+
+    def runs_as_written(self, site: Site) -> bool:
+        """Whether the loops and guards around the statement alone decide when it runs."""
+        enclosing = list(site.ancestors())
+        if any(isinstance(outer.stmt, ir.While) for outer in enclosing):
+            return False
+        loops = [outer for outer in enclosing if isinstance(outer.stmt, ir.For)]
+        reach = loops[-1].last if loops else site.number - 1
+        return not any(jump.number <= reach for jump in self._jumps)
+
+    def may_alias(self, first: ir.Buffer, second: ir.Buffer) -> bool:
+        """Parameters are taken to be distinct unless a header could say so and does not."""
+        first, second = first.storage, second.storage
+        shared = self._kernel.function.noalias is False
+        outside = ir.Origin.ALLOCATED not in (first.origin, second.origin)
+        return first is second or (shared and outside)
+
+    def may_touch_unseen(self, storage: ir.Buffer, region: Site | None = None) -> bool:
+        """Whether unread text or an unknown call, in the region or anywhere, may access it."""
+        declared = self._kernel.declarations.get(storage)
+        allocated = storage.origin is ir.Origin.ALLOCATED
+
+        def reaches(site: Site) -> bool:
+            if region is not None and not region.contains(site):
+                return False
+            if isinstance(site.stmt, ir.Unread) and allocated and declared is not None:
+                return declared.number < site.number <= declared.scope_end or escaped
+            return not allocated or escaped or isinstance(site.stmt, ir.Unread)
+
+        escaped = storage in self._kernel.survey.escaped
+        return any(map(reaches, self._opaque))
+
+    def may_write(self, storage: ir.Buffer, region: Site | None = None) -> bool:
+        """Whether anything in the region, or anywhere, may store to it under any name."""
+        kernel = self._kernel
+        accesses = kernel.accesses if region is None else kernel.accesses_in(region)
+        stored = any(a.is_store and self.may_alias(a.storage, storage) for a in accesses)
+        return stored or storage in kernel.survey.escaped or self.may_touch_unseen(storage, region)
+
+    @cached_property
+    def _results(self) -> set[ir.Buffer]:
+        return set(results(self._kernel.function))
+
+    def is_private(self, storage: ir.Buffer) -> bool:
+        """Whether the listed accesses are all that this allocation ever sees."""
+        declared = self._kernel.declarations.get(storage)
+        if storage.origin is not ir.Origin.ALLOCATED or declared is None:
+            return False
+        outlives = self._kernel.function.fragment and declared.parent is None
+        return not (
+            outlives
+            or storage in self._results
+            or storage in self._kernel.survey.escaped
+            or self.may_touch_unseen(storage)
+        )

@@ -1,0 +1,168 @@
+"""One function as the rules see it, alike for block form and flat form."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from dataclasses import replace
+from functools import cached_property
+
+from tirlint import ir, syntax
+from tirlint.analysis.effects import Effects
+from tirlint.analysis.polyhedra import Polyhedra
+from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.survey import Survey, survey
+from tirlint.ir import Expr, trees
+from tirlint.settings import Settings
+from tirlint.targets import TARGETS, Target, target_named
+
+MAX_EXPANDED_NODES = 1_000
+"""Lets that use each other twice double in size at each step, so large ones stay as names."""
+
+
+class Kernel:
+    """Everything is worked out on first use and kept."""
+
+    def __init__(
+        self,
+        function: ir.Function,
+        unit: syntax.Unit | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        self.function = function
+        self.unit = unit
+        self.settings = settings or Settings()
+
+    def rewritten(self, function: ir.Function) -> Kernel:
+        return Kernel(function, self.unit, self.settings)
+
+    def show(self, node: ir.Expr | ir.Stmt) -> str:
+        """The node in this kernel's own dialect, for a message."""
+        return syntax.show(node, self.unit)
+
+    # Statements
+
+    @cached_property
+    def survey(self) -> Survey:
+        return survey(self.function)
+
+    @property
+    def sites(self) -> list[Site]:
+        return self.survey.sites
+
+    @cached_property
+    def _site_of(self) -> dict[ir.Stmt, Site]:
+        found = {site.stmt: site for site in self.sites}
+        assert len(found) == len(self.sites), "a statement stands twice: use trees.clone"
+        return found
+
+    def site(self, stmt: ir.Stmt) -> Site:
+        return self._site_of[stmt]
+
+    def sites_in(self, site: Site) -> list[Site]:
+        """The statement and all that it holds."""
+        return self.sites[site.number : site.last + 1]
+
+    @cached_property
+    def is_block_form(self) -> bool:
+        """Before lowering, caches are declared at full size and barriers are not yet placed."""
+        return any(isinstance(site.stmt, ir.Block) for site in self.sites)
+
+    @cached_property
+    def binds_threads(self) -> bool:
+        return any(site.on_gpu for site in self.sites)
+
+    @cached_property
+    def target(self) -> Target:
+        """The processor that was asked for, or that the function names, or else this one."""
+        attribute = self.function.target
+        if self.settings.target is None and re.search("aarch64|arm_cpu", attribute):
+            named = next((name for name in TARGETS if f'"{name}"' in attribute), "armv8")
+            return replace(TARGETS[named], dot_product="+dotprod" in attribute)
+        return target_named(self.settings.target)
+
+    # Variables
+
+    @cached_property
+    def symbols(self) -> list[ir.Var]:
+        """The variables that keep one unknown value for the whole run."""
+        used = trees.variables(*self.function.body)
+        return [var for var in used if self._is_symbol(var)]
+
+    def _is_symbol(self, var: ir.Var) -> bool:
+        if var not in self.survey.binders:
+            return True
+        site, value = self.survey.binders[var]
+        repeats = site.loops or any(isinstance(s.stmt, ir.While) for s in site.ancestors())
+        return value is not None and var not in self._expansions and not repeats
+
+    def is_data(self, var: ir.Var) -> bool:
+        """Whether the variable changes during the run in a way that `expand` cannot spell out."""
+        return self.value_of(var) is not None and not (
+            var in self._expansions or self._is_symbol(var)
+        )
+
+    def value_of(self, var: ir.Var) -> Expr | None:
+        """What a let or an axis binds the variable to, as written."""
+        return self.survey.binders.get(var, (None, None))[1]
+
+    @cached_property
+    def _expansions(self) -> dict[ir.Var, Expr]:
+        values: dict[ir.Var, Expr] = {}
+        sizes: dict[ir.Node, int] = {}
+        for var, value in self.survey.transparent.items():
+            size = sum(sizes.get(node, 1) for node in trees.walk(value))
+            if size <= MAX_EXPANDED_NODES:
+                values[var], sizes[var] = trees.substitute(value, values), size
+        return values
+
+    def expand(self, expr: Expr) -> Expr:
+        """The expression over loop variables and symbols: lets and axes are put in."""
+        return trees.substitute(expr, self._expansions)
+
+    # Memory
+
+    @property
+    def accesses(self) -> list[Access]:
+        return self.survey.accesses
+
+    @cached_property
+    def _access_of(self) -> dict[ir.Node, Access]:
+        return {access.node: access for access in self.accesses}
+
+    def access(self, node: ir.Load | ir.Store) -> Access:
+        return self._access_of[node]
+
+    def accesses_in(self, site: Site) -> list[Access]:
+        """The accesses of the statement and of all that it holds."""
+        first = bisect_left(self.accesses, site.number, key=lambda access: access.site.number)
+        end = bisect_right(self.accesses, site.last, key=lambda access: access.site.number)
+        return self.accesses[first:end]
+
+    @cached_property
+    def storages(self) -> dict[ir.Buffer, list[Access]]:
+        """The accesses to each storage that has any, through whichever view."""
+        found = defaultdict(list)
+        for access in self.accesses:
+            found[access.storage].append(access)
+        return dict(found)
+
+    def loads(self, storage: ir.Buffer) -> list[Access]:
+        return [access for access in self.storages.get(storage, ()) if not access.is_store]
+
+    def stores(self, storage: ir.Buffer) -> list[Access]:
+        return [access for access in self.storages.get(storage, ()) if access.is_store]
+
+    @cached_property
+    def declarations(self) -> dict[ir.Buffer, Site]:
+        """Where each allocation and each view is declared."""
+        return {site.stmt.buffer: site for site in self.sites if isinstance(site.stmt, ir.Declare)}
+
+    @cached_property
+    def effects(self) -> Effects:
+        return Effects(self)
+
+    @cached_property
+    def polyhedra(self) -> Polyhedra:
+        return Polyhedra(self)

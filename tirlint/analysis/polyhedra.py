@@ -1,0 +1,268 @@
+"""The kernel as integer sets: when each access runs, which cells it touches, and in what order.
+
+Call these inside `sets.attempt`. An *instance* of an access is one value of `dims(access)`.
+
+The threads of a block advance in step, statement by statement. For a program without races that
+is as good as any other order, and it needs no barriers, so it serves block form too. Nested
+loops that bind one thread are one dimension. Every other loop counts as serial: a rewrite that
+cares whether a loop is parallel must look at its kind.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from math import gcd
+from typing import TYPE_CHECKING
+
+from tirlint import ir
+from tirlint.analysis.sites import Access, Site, is_gpu_thread, lane_of, loop_conditions
+from tirlint.analysis.survey import size_symbols
+from tirlint.arith import Facts, sets
+from tirlint.ir import Expr, build, trees
+
+if TYPE_CHECKING:
+    from tirlint.analysis.kernel import Kernel
+
+
+@dataclass(frozen=True, slots=True)
+class Domain:
+    """Where something runs. If it is not `exact`, conditions were dropped and it is too large."""
+
+    dims: tuple[ir.Var, ...]
+    conditions: tuple[Expr, ...]
+    exact: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Touch:
+    """An access in affine terms. A coordinate that is None could be anything."""
+
+    domain: Domain
+    copy: tuple[Expr | None, ...]  # Which allocation: one per enclosing iteration, or per thread.
+    cell: tuple[Expr | None, ...]  # Where in it. All accesses to a storage use one system.
+
+    @property
+    def exact(self) -> bool:
+        return self.domain.exact and None not in self.cell
+
+
+@dataclass(frozen=True, slots=True)
+class Flow:
+    """Where a load's values come from."""
+
+    sources: list[tuple[Access, sets.Map]]  # Each store, and load instance -> store instance.
+    unwritten: sets.Set  # The instances that see what the storage held at the start.
+
+
+class Polyhedra:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._domains: dict[Site, Domain] = {}
+        self._touches: dict[Access, Touch] = {}
+        self._by_subscript: dict[ir.Buffer, bool] = {}
+        self._flows: dict[Access, Flow | None] = {}
+
+    # In terms of expressions
+
+    def affine(self, expr: Expr, site: Site, facts: Facts | None = None) -> Expr | None:
+        """A scalar index or condition over the site's dimensions and symbols, if isl can take it."""
+        expr = self._kernel.expand(expr)
+        if not sets.is_affine(expr):
+            if any(isinstance(node, ir.Load | ir.Call) for node in trees.walk(expr)):
+                return None
+            expr = self._kernel.expand((facts or site.facts).simplify(expr))
+            if not sets.is_affine(expr):
+                return None
+        if any(map(self._kernel.is_data, trees.variables(expr))):
+            return None
+        return trees.substitute(expr, same_threads(site))
+
+    def domain(self, site: Site) -> Domain:
+        if site not in self._domains:
+            bounds = [loop_conditions(loop) for loop in site.loops]
+            conditions = [condition for loop in bounds for condition in loop or ()]
+            conditions += [guard.condition for guard in site.guards]
+            known = None not in bounds and self._kernel.effects.runs_as_written(site)
+            sizes = tuple(build.le(0, size) for size in size_symbols(self._kernel.function))
+            dims = tuple(loop.var for loop in site.distinct_loops)
+            self._domains[site] = self._narrowed(Domain(dims, sizes, known), conditions, site)
+        return self._domains[site]
+
+    def _narrowed(self, domain: Domain, conditions: list[Expr], site: Site) -> Domain:
+        # A condition must not be simplified by facts that it is itself the source of.
+        nothing = Facts(self._kernel.function.division)
+        parts = [part for condition in conditions for part in build.conjuncts(condition)]
+        affine = [self.affine(part, site, nothing) for part in parts]
+        kept = (*domain.conditions, *filter(None, affine))
+        return Domain(domain.dims, kept, domain.exact and None not in affine)
+
+    def touch(self, access: Access) -> Touch:
+        if access not in self._touches:
+            self._touches[access] = self._describe(access)
+        return self._touches[access]
+
+    def _describe(self, access: Access) -> Touch:
+        site, expand = access.site, self._kernel.expand
+        outer = self.domain(site)
+        dims, bounds = list(outer.dims), list(outer.conditions)
+
+        def counter(name: str, extent: int) -> Expr:
+            if extent == 1:
+                return build.const(0)
+            dims.append(var := ir.Var(name, ir.INT32))
+            bounds.extend([build.le(0, var), build.lt(var, extent)])
+            return var
+
+        lane = counter("lane", access.lanes)
+        indices = [lane_of(expand(index), lane) for index in access.node.indices]
+        cell: list[Expr | None] = [*indices]
+        if not self.uses_subscripts(access.storage):
+            width = access.buffer.dtype.bytes // self.cell_bytes(access.storage)
+            flat = build.flat_index(access.buffer, indices)
+            cell = [flat and build.add(build.mul(flat, width), counter("part", width))]
+        guards = [lane_of(expand(guard.condition), lane) for guard in access.guards]
+        return Touch(
+            self._narrowed(Domain(tuple(dims), tuple(bounds), outer.exact), guards, site),
+            self._copy(access),
+            tuple(index and self.affine(index, site, access.facts) for index in cell),
+        )
+
+    def cell_bytes(self, storage: ir.Buffer) -> int:
+        """The size of a flat cell: the largest that divides the element of every view."""
+        return gcd(*{access.buffer.dtype.bytes for access in self._kernel.storages[storage]})
+
+    def uses_subscripts(self, storage: ir.Buffer) -> bool:
+        """Whether cells are one buffer's subscripts. Otherwise they are flat offsets."""
+        if storage not in self._by_subscript:
+            accesses = self._kernel.storages[storage]
+            buffer, rank = accesses[0].buffer, len(accesses[0].node.indices)
+            self._by_subscript[storage] = (
+                rank > 1
+                and all(a.buffer is buffer and len(a.node.indices) == rank for a in accesses)
+                and (buffer.shape is None or all(map(_rows_do_not_run_on, accesses)))
+            )
+        return self._by_subscript[storage]
+
+    @cached_property
+    def _thread_tags(self) -> list[str]:
+        loops = (site.stmt for site in self._kernel.sites if isinstance(site.stmt, ir.For))
+        return sorted({loop.thread for loop in loops if is_gpu_thread(loop)})
+
+    def _threads(self, site: Site) -> list[Expr | None]:
+        bound = {loop.thread: loop.var for loop in site.distinct_loops}
+        return [bound.get(tag) for tag in self._thread_tags]
+
+    def _copy(self, access: Access) -> tuple[Expr | None, ...]:
+        storage = access.storage
+        declared = self._kernel.declarations.get(storage)
+        if storage.origin is not ir.Origin.ALLOCATED or declared is None:
+            return ()
+        around = declared.distinct_loops
+        copies: list[Expr | None] = [loop.var for loop in around if not is_gpu_thread(loop)]
+        if storage.scope.startswith("local"):
+            copies += self._threads(access.site)
+        elif not storage.scope.startswith("shared"):
+            copies += [loop.var for loop in around if is_gpu_thread(loop)]
+        return tuple(copies)
+
+    def dims(self, access: Access) -> tuple[ir.Var, ...]:
+        """The distinct loops' variables; then the lane, and the part of a wide element, if any."""
+        return self.touch(access).domain.dims
+
+    # In terms of sets
+
+    def iterations(self, site: Site) -> sets.Set:
+        domain = self.domain(site)
+        return sets.points(domain.dims, domain.conditions)
+
+    def at(self, access: Access, image: list[Expr | None], image_name: str = "") -> sets.Map:
+        """Instance -> the values of affine expressions there."""
+        domain = self.touch(access).domain
+        return sets.relation(domain.dims, domain.conditions, image, f"A{access.number}", image_name)
+
+    def instances(self, access: Access) -> sets.Set:
+        return self.at(access, []).domain()
+
+    def cells(self, access: Access, *, copies: bool = True) -> sets.Map:
+        """Instance -> cell, with the copy's coordinates first unless they are left out."""
+        touch = self.touch(access)
+        return self.at(access, [*(touch.copy if copies else ()), *touch.cell], "cell")
+
+    def footprint(self, accesses: list[Access], loops: tuple[ir.For, ...] = ()) -> sets.Map:
+        """One iteration of `loops`, which enclose all the accesses -> the cells that they touch."""
+
+        def touched(access: Access) -> sets.Map:
+            alias = same_threads(access.site)
+            iteration = self.at(access, [alias.get(loop.var, loop.var) for loop in loops])
+            return iteration.reverse().apply_range(self.cells(access, copies=False))
+
+        return reduce(lambda all_, one: all_.union(one), map(touched, accesses)).coalesce()
+
+    @cached_property
+    def _depth(self) -> int:
+        return max(len(site.loops) for site in self._kernel.sites)
+
+    def times(self, access: Access) -> sets.Map:
+        """Instance -> time. Times of any two accesses compare lexicographically."""
+        time: list[Expr | None] = []
+        for loop in access.site.distinct_loops:
+            if not is_gpu_thread(loop):
+                backwards = (build.int_value(loop.step) or 1) < 0
+                time.append(build.const(self._kernel.site(loop).number))
+                time.append(build.sub(0, loop.var) if backwards else loop.var)
+        time.append(build.const(access.site.number))
+        time += [build.const(0)] * (2 * self._depth + 1 - len(time))
+        time += [thread or build.const(0) for thread in self._threads(access.site)]
+        lanes = self.dims(access)[len(self.domain(access.site).dims) :]
+        time += [build.const(int(access.is_store)), *lanes, *[build.const(0)] * (2 - len(lanes))]
+        return self.at(access, time)
+
+    def flow(self, load: Access) -> Flow | None:
+        """The last store that each instance of the load sees, or None if that cannot be known.
+
+        If the load's domain is not exact, the answer covers instances that never run, too.
+        """
+        if load not in self._flows:
+            self._flows[load] = self._find_flow(load)
+        return self._flows[load]
+
+    def _find_flow(self, load: Access) -> Flow | None:
+        kernel, storage = self._kernel, load.storage
+        stores = kernel.stores(storage)
+        hidden = storage in kernel.survey.escaped or kernel.effects.may_touch_unseen(storage)
+        aliased = any(
+            other is not storage
+            and kernel.effects.may_alias(other, storage)
+            and kernel.stores(other)
+            for other in kernel.storages
+        )
+        ordered = kernel.effects.runs_as_written(load.site)
+        if hidden or aliased or not ordered or None in self.touch(load).cell:
+            return None
+        if not all(self.touch(store).exact for store in stores):
+            return None
+        seen, unwritten = sets.last_writes(
+            self.cells(load),
+            [self.cells(store) for store in stores],
+            [self.times(access) for access in (load, *stores)],
+        )
+        pairs = zip(stores, seen, strict=True)
+        return Flow([(store, found) for store, found in pairs if not found.is_empty()], unwritten)
+
+
+def same_threads(site: Site) -> dict[ir.Var, ir.Var]:
+    """Each variable that binds a thread again -> the one that bound it first."""
+    first = {loop.thread: loop.var for loop in reversed(site.loops) if loop.thread}
+    rebound = (loop for loop in site.loops if loop.thread)
+    return {loop.var: first[loop.thread] for loop in rebound if first[loop.thread] is not loop.var}
+
+
+def _rows_do_not_run_on(access: Access) -> bool:
+    """Whether different subscripts are sure to be different cells."""
+    buffer = access.buffer
+    if buffer.strides is not None or buffer.offset is not None or buffer.shape is None:
+        return False
+    pairs = list(zip(access.node.indices, buffer.shape, strict=True))[1:]
+    inside = (build.all_of([build.le(0, index), build.lt(index, size)]) for index, size in pairs)
+    return access.lanes == 1 and all(access.facts.prove(test).proved for test in inside)

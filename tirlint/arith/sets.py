@@ -1,0 +1,373 @@
+"""Integer sets and relations for the constant-stride questions. Only this module imports isl.
+
+Other layers get `Set` and `Map` objects from here and call isl's methods on them, always inside
+`attempt`, which bounds the work. A variable that is not a dimension becomes a parameter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from typing import Any, TypeVar
+
+import islpy as isl
+
+from tirlint import ir
+from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
+from tirlint.ir import Expr, Op, Var, build, trees
+
+T = TypeVar("T")
+
+# isl's own annotations are too loose to check against, so callers see its objects as Any.
+Set = Any
+Map = Any
+Dim: Any = isl.dim_type
+library: Any = isl
+"""For the rare constructor that this module does not wrap."""
+
+OPERATIONS = 1_500_000
+"""The default budget: about a second of isl's work, and the same on every machine."""
+
+MAX_NODES = 1_500
+"""isl's time is not bounded by its operation count, so larger expressions are not given to it."""
+
+
+class Budget:
+    """The running limit, and how often an analysis has run into one."""
+
+    limit = 0
+    exhaustions = 0
+
+
+def attempt(
+    work: Callable[[], T], operations: int = OPERATIONS, *, optional: bool = False
+) -> T | None:
+    """Run `work` within a budget, or return None.
+
+    Running out makes the report incomplete, unless the work was `optional`.
+    """
+    context, outer = library.DEFAULT_CONTEXT, Budget.limit
+    Budget.limit = operations
+    context.set_max_operations(operations)
+    context.reset_operations()
+    try:
+        result = work()
+        library.Val.zero(context)  # Counting returns a partial answer; only the next call raises.
+        return result
+    except (isl.Error, TypeError):  # Out of budget, isl prints a value as None.
+        if not _spent(context):
+            raise
+        Budget.exhaustions += not optional
+        return None
+    finally:
+        Budget.limit = outer
+        context.set_max_operations(outer)
+        context.reset_operations()
+
+
+def _spent(context: Any) -> bool:
+    try:
+        library.Val.zero(context)
+    except isl.Error:
+        return True
+    return False
+
+
+# From expressions to isl
+
+_COMPARE = {
+    Op.LT: "lt_set", Op.LE: "le_set", Op.GT: "gt_set", Op.GE: "ge_set", Op.EQ: "eq_set",
+    Op.NE: "ne_set",
+}  # fmt: skip
+_COMBINE = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul", Op.MIN: "min", Op.MAX: "max"}
+
+
+def parameter_name(var: Var) -> str:
+    return f"p{id(var):x}"
+
+
+def _is_number(expr: Expr) -> bool:
+    return expr.dtype.is_integer and expr.dtype.lanes == 1
+
+
+def _fixed(expr: Expr) -> int | None:
+    """The value of a sum or product of literals."""
+    if type(expr) is ir.Binary and expr.op in _COMBINE and expr.dtype.is_index:
+        right = _fixed(expr.right)
+        left = None if right is None else _fixed(expr.left)
+        return None if left is None or right is None else build.INTEGER_OPS[expr.op](left, right)
+    return build.int_value(expr)
+
+
+def _supported(node: ir.Node) -> bool:
+    """Whether isl has this operation, whatever lies below its operands."""
+    match node:
+        case ir.Const(_, dtype):
+            return _is_number(node) or dtype == ir.BOOL
+        case Var():
+            return _is_number(node)
+        case ir.Binary(op, left, right, dtype):
+            if op in ir.COMPARISONS:
+                return _is_number(left)
+            if op in (Op.AND, Op.OR) or not dtype.is_index or dtype.lanes > 1:
+                return op in (Op.AND, Op.OR) and dtype == ir.BOOL
+            if op is Op.MUL:
+                return _fixed(right) is not None or _fixed(left) is not None
+            if op in _COMBINE or (by := _fixed(right)) is None:
+                return op in _COMBINE
+            if op is Op.BITAND:
+                return by >= 0 and by & (by + 1) == 0
+            return (
+                0 <= by < dtype.bits - 1 if op in (Op.SHL, Op.SHR) else op in ir.DIVMODS and by != 0
+            )
+        case ir.Cast(value):
+            return _is_number(node) and _is_number(value)
+        case ir.Select(condition):
+            return _is_number(node) and condition.dtype == ir.BOOL
+        case ir.Not(value):
+            return value.dtype == ir.BOOL
+    return isinstance(node, ir.Call) and build.unhinted(node) is not node
+
+
+def _small(exprs: Iterable[Expr]) -> bool:
+    return all(count < MAX_NODES for count, _ in enumerate(trees.walk(*exprs)))
+
+
+def is_affine(expr: Expr) -> bool:
+    """Whether isl can represent this scalar index or condition exactly."""
+    return all(at < MAX_NODES and _supported(node) for at, node in enumerate(trees.walk(expr)))
+
+
+def _number(value: int) -> Any:
+    return library.Val(str(value))
+
+
+class _Translator:
+    """Turns expressions into isl's. What is not quasi-affine becomes an unknown of its own."""
+
+    def __init__(self, dims: Sequence[Var], name: str = "") -> None:
+        space = library.Space.set_alloc(library.DEFAULT_CONTEXT, 0, len(dims))
+        self.space = space.set_tuple_name(Dim.set, name) if name else space
+        self.universe = library.Set.universe(self.space)
+        self.positions = {var: position for position, var in enumerate(dims)}
+        self.unknowns: dict[object, str] = {}
+
+    def constant(self, value: int) -> Any:
+        return library.PwAff.val_on_domain(self.universe, _number(value))
+
+    def parameter(self, name: str) -> Any:
+        space = self.space.add_dims(Dim.param, 1).set_dim_name(Dim.param, 0, name)
+        return library.PwAff.var_on_domain(library.LocalSpace.from_space(space), Dim.param, 0)
+
+    def unknown(self, expr: Expr) -> Any:
+        return self.parameter(self.unknowns.setdefault(trees.key(expr), f"u{len(self.unknowns)}"))
+
+    def all_of(self, conditions: Iterable[Expr]) -> Set:
+        return reduce(lambda met, c: met.intersect(self.condition(c)), conditions, self.universe)
+
+    def condition(self, expr: Expr) -> Set:
+        expr = build.unhinted(expr)
+        if expr.dtype != ir.BOOL or not _supported(expr):
+            return self.number(expr).non_zero_set()
+        match expr:
+            case ir.Const(value):
+                return self.universe if value else library.Set.empty(self.space)
+            case ir.Not(value):
+                return self.condition(value).complement()
+            case ir.Binary(Op.AND, left, right):
+                return self.condition(left).intersect(self.condition(right))
+            case ir.Binary(Op.OR, left, right):
+                return self.condition(left).union(self.condition(right))
+        assert isinstance(expr, ir.Binary)
+        return getattr(self.number(expr.left), _COMPARE[expr.op])(self.number(expr.right))
+
+    def number(self, expr: Expr) -> Any:
+        expr = build.unhinted(expr)
+        if not (_is_number(expr) and _supported(expr)):
+            return self.unknown(expr)
+        match expr:
+            case ir.Const(value):
+                return self.constant(int(value))
+            case Var() if expr in self.positions:
+                local = library.LocalSpace.from_space(self.space)
+                return library.PwAff.var_on_domain(local, Dim.set, self.positions[expr])
+            case Var():
+                return self.parameter(parameter_name(expr))
+            case ir.Cast(value, dtype):
+                inner, (low, high) = self.number(value), dtype.limits
+                if low <= value.dtype.limits[0] and value.dtype.limits[1] <= high:
+                    return inner
+                least = self.constant(low)
+                return inner.sub(least).mod_val(_number(high - low + 1)).add(least)
+            case ir.Select(condition, then, otherwise):
+                taken = self.condition(condition)
+                other = self.number(otherwise).subtract_domain(taken)
+                return self.number(then).intersect_domain(taken).union_add(other)
+        assert isinstance(expr, ir.Binary)
+        if expr.op in _COMBINE:
+            return getattr(self.number(expr.left), _COMBINE[expr.op])(self.number(expr.right))
+        return self.by_constant(expr.op, self.number(expr.left), _fixed(expr.right) or 0)
+
+    def by_constant(self, op: Op, value: Any, by: int) -> Any:
+        if op is Op.SHL:
+            return value.scale_val(_number(1 << by))
+        if op in (Op.SHR, Op.BITAND):
+            op, by = (Op.FLOORDIV, 1 << by) if op is Op.SHR else (Op.FLOORMOD, by + 1)
+        sign = _number(1 if by > 0 else -1)
+        if op in (Op.FLOORDIV, Op.FLOORMOD):
+            quotient = value.scale_val(sign).scale_down_val(_number(abs(by))).floor()
+        elif op in (Op.TRUNCDIV, Op.TRUNCMOD):
+            quotient = value.tdiv_q(self.constant(abs(by))).scale_val(sign)
+        else:
+            quotient = value.scale_down_val(_number(abs(by))).floor().scale_val(sign)
+        return quotient if op in ir.QUOTIENTS else value.sub(quotient.scale_val(_number(by)))
+
+
+def relation(
+    dims: Sequence[Var],
+    conditions: Iterable[Expr],
+    image: Sequence[Expr | None],
+    name: str = "",
+    image_name: str = "",
+) -> Map:
+    """`{ name[dims] -> image_name[image] : conditions }`, of affine expressions.
+
+    An entry of `image` that is None is unconstrained.
+    """
+    translator = _Translator(dims, name)
+    result = library.Map.from_domain(translator.all_of(conditions))
+    for value in image:
+        if value is None:
+            result = result.insert_dims(Dim.out, result.dim(Dim.out), 1)
+        else:
+            result = result.flat_range_product(library.Map.from_pw_aff(translator.number(value)))
+    assert not translator.unknowns, "not affine"
+    return result.set_tuple_name(Dim.out, image_name) if image_name else result
+
+
+def points(dims: Sequence[Var], conditions: Iterable[Expr], name: str = "") -> Set:
+    """`{ name[dims] : conditions }`, of affine conditions."""
+    return relation(dims, conditions, (), name).domain()
+
+
+def holds(assumptions: Sequence[Expr], goal: Expr, operations: int = OPERATIONS // 10) -> Verdict:
+    """Whether `goal` is true wherever the assumptions are. Any expressions will do."""
+    if not _small([*assumptions, goal]):
+        return unknown("the expression is too large")
+    variables = list(trees.variables(*assumptions, goal))
+    translator = _Translator(variables)
+
+    def decide() -> Verdict:
+        failures = translator.all_of([*assumptions, build.negate(goal)])
+        if failures.is_empty():
+            return PROVED
+        if translator.unknowns:
+            return unknown("it is not affine")
+        witness = dict(zip(variables, sample(failures) or (), strict=True))
+        in_range = all(v.dtype.limits[0] <= x <= v.dtype.limits[1] for v, x in witness.items())
+        return refuted(witness=witness) if in_range else unknown("no witness fits its type")
+
+    verdict = attempt(decide, operations, optional=True)
+    return unknown("the proof ran out of budget") if verdict is None else verdict
+
+
+# From isl back
+
+
+def sample(points: Set) -> tuple[int, ...] | None:
+    """Some point of the set, or None if it is empty."""
+    point = points.sample_point()
+    if point.is_void():
+        return None
+    dims = range(points.dim(Dim.set))
+    return tuple(point.get_coordinate_val(Dim.set, at).to_python() for at in dims)
+
+
+def size(points: Set) -> int | None:
+    """The number of points, by enumeration; None if it depends on a parameter."""
+    points = points.drop_unused_params()
+    if points.dim(Dim.param):
+        return None
+    return int(points.count_val().to_python()) if points.is_bounded() else None
+
+
+def last_writes(read: Map, writes: Sequence[Map], order: Sequence[Map]) -> tuple[list[Map], Set]:
+    """Exact dataflow, from relations of instances to cells and to times.
+
+    Returns, for each write, the relation from the instances of `read` to the instances of the
+    write that they see; and the instances of `read` that see no write.
+    """
+
+    def union(maps: Iterable[Map]) -> Any:
+        return reduce(lambda all_, one: all_.union(one), maps, library.UnionMap("{ }"))
+
+    question = library.UnionAccessInfo.from_sink(union([read])).set_must_source(union(writes))
+    flow = question.set_schedule_map(union(order)).compute_flow()
+    seen, reader = flow.get_must_dependence().reverse(), read.domain()
+    spaces = [library.Map.from_domain_and_range(reader, w.domain()).get_space() for w in writes]
+    unwritten = flow.get_must_no_source().domain().extract_set(reader.get_space())
+    return [seen.extract_map(space) for space in spaces], unwritten
+
+
+_AST = library.ast_expr_op_type
+_AST_OPS = {
+    _AST.add: Op.ADD, _AST.sub: Op.SUB, _AST.mul: Op.MUL, _AST.min: Op.MIN, _AST.max: Op.MAX,
+    _AST.div: Op.FLOORDIV, _AST.fdiv_q: Op.FLOORDIV, _AST.pdiv_q: Op.FLOORDIV,
+    _AST.pdiv_r: Op.FLOORMOD, _AST.zdiv_r: Op.FLOORMOD,
+    _AST.eq: Op.EQ, _AST.le: Op.LE, _AST.lt: Op.LT, _AST.ge: Op.GE, _AST.gt: Op.GT,
+    _AST.and_: Op.AND, _AST.and_then: Op.AND, _AST.or_: Op.OR, _AST.or_else: Op.OR,
+}  # fmt: skip
+
+
+def _from_ast(node: Any, names: Mapping[str, Var]) -> Expr:
+    if node.get_type() == library.ast_expr_type.int:
+        value = node.int_get_val().to_python()
+        return build.const(value, ir.INT32 if abs(value) < 2**31 else ir.INT64)
+    if node.get_type() == library.ast_expr_type.id:
+        return names[node.id_get_id().get_name()]
+    op = node.op_get_type()
+    operands = [_from_ast(node.op_get_arg(at), names) for at in range(node.op_get_n_arg())]
+    if op == _AST.minus:
+        return build.sub(0, operands[0])
+    if op in (_AST.cond, _AST.select):
+        wide = max((arm.dtype for arm in operands[1:]), key=lambda dtype: dtype.bits)
+        return build.select(
+            _as_condition(operands[0]), *(build.cast(x, wide) for x in operands[1:])
+        )
+    if _AST_OPS[op] in (Op.AND, Op.OR):
+        operands = [_as_condition(operand) for operand in operands]
+    return reduce(lambda left, right: build.binary(_AST_OPS[op], left, right), operands)
+
+
+def _as_condition(expr: Expr) -> Expr:
+    return expr if expr.dtype == ir.BOOL else build.ne(expr, 0)
+
+
+def _over_parameters(points: Any, kind: Any, dims: Sequence[Var]) -> Any:
+    for position, var in enumerate(dims):
+        points = points.set_dim_name(kind, position, parameter_name(var))
+    return points.move_dims(Dim.param, points.dim(Dim.param), kind, 0, len(dims))
+
+
+def _names(variables: Iterable[Var]) -> dict[str, Var]:
+    return {parameter_name(var): var for var in variables}
+
+
+def condition_for(points: Set, context: Set, dims: Sequence[Var], symbols: Iterable[Var]) -> Expr:
+    """A condition on `dims` that picks `points` out of `context`. It uses floor division."""
+    wanted, known = (_over_parameters(s, Dim.set, dims).params() for s in (points, context))
+    known = known.align_params(wanted.get_space())
+    wanted = wanted.gist(known).coalesce().align_params(known.get_space())
+    node = library.AstBuild.from_context(known).expr_from_set(wanted)
+    return _as_condition(_from_ast(node, _names([*dims, *symbols])))
+
+
+def expressions_for(function: Map, dims: Sequence[Var], symbols: Iterable[Var]) -> list[Expr]:
+    """The outputs of a single-valued, non-empty relation, in terms of its inputs `dims`."""
+    values = _over_parameters(function, Dim.in_, dims).range()
+    builder, names = library.AstBuild.from_context(values.params()), _names([*dims, *symbols])
+    pieces = values.lexmin_pw_multi_aff()
+    return [
+        _from_ast(builder.expr_from_pw_aff(pieces.get_pw_aff(at).coalesce()), names)
+        for at in range(values.dim(Dim.set))
+    ]

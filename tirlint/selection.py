@@ -1,0 +1,67 @@
+"""Which functions and rules a run looks at, and which findings the user has silenced."""
+
+from __future__ import annotations
+
+import re
+from fnmatch import fnmatchcase
+
+from tirlint import ir, syntax
+from tirlint.analysis.kernel import Kernel
+from tirlint.arith import sets
+from tirlint.errors import InputError, TirlintError
+from tirlint.rules.registry import Finding, Rule, all_rules, rules_named
+from tirlint.settings import Settings
+from tirlint.source import Span
+
+RULE_OPERATIONS = 20 * sets.OPERATIONS
+"""The backstop for a whole rule. Rules give each hard question a budget of its own."""
+
+_SUPPRESSION = re.compile(r"(?:#|//) *tirlint: *ignore\b(?:\[([^\]\r\n]*)\])?")
+
+
+def chosen_units(document: syntax.Document, settings: Settings) -> list[syntax.Unit]:
+    units = [unit for unit in document.units if settings.function in (None, unit.name)]
+    if document.units and not units:
+        names = ", ".join(unit.name for unit in document.units[:8])
+        more = ", ..." if len(document.units) > 8 else ""
+        raise TirlintError(f"no function is named {settings.function!r}: found {names}{more}")
+    return units
+
+
+def chosen_rules(function: ir.Function, settings: Settings) -> list[Rule]:
+    ignored = [*settings.ignore]
+    for pattern, names in settings.function_ignores.items():
+        ignored += names if fnmatchcase(function.name, pattern) else ()
+    chosen = rules_named(settings.select or ["all"]) - rules_named(ignored)
+    if function.ambiguities:  # The tree is a guess, and so would every other finding be.
+        chosen &= rules_named(["ambiguous-name"])
+    return [rule for rule in all_rules() if rule in chosen]
+
+
+def span_of(finding: Finding, kernel: Kernel) -> Span:
+    start = kernel.function.span.start if kernel.function.span else 0
+    return finding.span or Span(start, start)
+
+
+def findings(rule: Rule, kernel: Kernel) -> list[Finding]:
+    """What the rule finds, less what a comment on the finding's first line silences."""
+    found: list[Finding] = []
+    sets.attempt(lambda: found.extend(rule.find(kernel)), RULE_OPERATIONS)
+    text = kernel.unit.text if kernel.unit else ""
+    silenced = [
+        Span(text.rfind("\n", 0, comment.start()) + 1, comment.end())
+        for comment in _SUPPRESSION.finditer(text)
+        if rule in _named_in(comment)
+    ]
+    return [
+        finding
+        for finding in found
+        if not any(line.start <= span_of(finding, kernel).start < line.end for line in silenced)
+    ]
+
+
+def _named_in(comment: re.Match[str]) -> set[Rule]:
+    try:
+        return rules_named(re.findall(r"[^,\s]+", comment[1] or "all"))
+    except TirlintError as error:
+        raise InputError(str(error), comment.start()) from error
