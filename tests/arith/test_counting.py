@@ -1,0 +1,55 @@
+import itertools
+import random
+
+import pytest
+
+from tirlint import ir
+from tirlint.arith.counting import Counter
+from tirlint.ir import Op, build
+
+VARIABLES = [ir.Var(name, ir.INT32) for name in "abc"]
+
+
+def value(expr, point):
+    if isinstance(expr, ir.Binary):
+        return build.INTEGER_OPS[expr.op](value(expr.left, point), value(expr.right, point))
+    return point[expr] if isinstance(expr, ir.Var) else expr.value
+
+
+def index(rng, depth):
+    if depth == 0:
+        return build.mul(rng.choice(VARIABLES), rng.choice([1, 1, 2, 5, -3]))
+    op = rng.choice([Op.ADD, Op.ADD, Op.SUB, Op.MIN, Op.MUL, *sorted(ir.DIVMODS)])
+    right = rng.choice([2, 3, 4, -2]) if op in ir.DIVMODS else index(rng, depth - 1)
+    return build.binary(op, index(rng, depth - 1), right)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_agrees_with_enumeration(seed):
+    rng = random.Random(seed)
+    box = {var: (low := rng.randint(-4, 2), low + rng.randint(0, 11)) for var in VARIABLES}
+    tests = [
+        build.binary(
+            rng.choice(sorted(ir.COMPARISONS)), index(rng, rng.randint(0, 3)), rng.randint(0, 4)
+        )
+        for _ in range(rng.randint(1, 3))
+    ]
+    points = itertools.product(*(range(low, high + 1) for low, high in box.values()))
+    expected = sum(all(value(t, dict(zip(box, p, strict=True))) for t in tests) for p in points)
+    counter = Counter()
+    assert (counter.count(box, tests), counter.exact) == (expected, True)
+
+
+def test_a_huge_box_is_counted_exactly():
+    block, thread, _ = VARIABLES
+    fused = build.add(build.mul(block, 1024), thread)
+    tests = [
+        build.le(15360, build.floormod(fused, 153600)),
+        build.le(768, build.floormod(fused, 7680)),
+    ]
+    counter = Counter()
+    assert (
+        counter.count({block: (0, 1_500_000 - 1), thread: (0, 1023)}, tests)
+        == 10_000 * 18 * 18 * 384
+    )
+    assert counter.exact
