@@ -2,49 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeVar
 
 from tirlint import ir, selection, syntax
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
-from tirlint.errors import InputError
-from tirlint.limits import allow_deep_trees
+from tirlint.jobs import Job
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Rule, Severity
 from tirlint.settings import Settings
 from tirlint.source import Lines, Span
-
-T = TypeVar("T")
-
-
-class Mapper(Protocol):
-    """Runs a job on each unit and returns the results in order: in turn, or on workers."""
-
-    def __call__(
-        self,
-        job: Callable[[syntax.Unit, Settings], T],
-        units: Sequence[syntax.Unit],
-        settings: Settings,
-    ) -> Iterable[T]: ...
-
-
-def in_turn(
-    job: Callable[[syntax.Unit, Settings], T], units: Sequence[syntax.Unit], settings: Settings
-) -> list[T]:
-    """Equal functions are done once."""
-    results = {unit: located(job, unit, settings) for unit in dict.fromkeys(units)}
-    return [results[unit] for unit in units]
-
-
-def located(job: Callable[[syntax.Unit, Settings], T], unit: syntax.Unit, settings: Settings) -> T:
-    """Run a job on one unit, with the offset of any error moved to the whole document."""
-    allow_deep_trees()
-    try:
-        return job(unit, settings)
-    except InputError as error:
-        raise InputError(error.message, error.offset + unit.start) from error
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,18 +98,21 @@ def rank(finding: Diagnostic) -> tuple[int, float, Span]:
     return list(Severity).index(finding.severity), -finding.waste, finding.span
 
 
-def check_document(
-    document: syntax.Document, settings: Settings, mapper: Mapper = in_turn
+def _abandoned(unit: syntax.Unit) -> Report:
+    return Report("", 1, (), (), complete=False, assumptions=())
+
+
+def _combined(
+    document: syntax.Document, units: Sequence[syntax.Unit], reports: Sequence[Report]
 ) -> Report:
-    units, lines = selection.chosen_units(document, settings), Lines(document.text)
-    reports = list(mapper(check_unit, units, settings))
+    lines = Lines(document.text)
     findings, unread = [], []
     for unit, report in zip(units, reports, strict=True):
         for finding in report.findings:
             span = finding.span.shifted(unit.start)
             (line, column), (end_line, end_column) = map(lines.locate, span)
-            place = {"line": line, "column": column, "end_line": end_line, "end_column": end_column}
-            findings.append(replace(finding, span=span, **place))  # type: ignore[arg-type]
+            placed = replace(finding, span=span, line=line, column=column)
+            findings.append(replace(placed, end_line=end_line, end_column=end_column))
         for skipped in report.unread:
             span = skipped.span.shifted(unit.start)
             unread.append(Skipped(skipped.reason, span, lines.locate(span.start)[0]))
@@ -156,6 +127,8 @@ def check_document(
     )
 
 
+CHECK = Job("check", check_unit, _abandoned, _combined)
+
+
 def check_text(text: str, settings: Settings | None = None) -> Report:
-    settings = settings or Settings()
-    return check_document(syntax.outline(text, settings.dialect), settings)
+    return CHECK.on_text(text, settings or Settings())

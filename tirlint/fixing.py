@@ -9,8 +9,8 @@ from functools import partial
 from tirlint import ir, selection, syntax
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
-from tirlint.checking import Mapper, in_turn
 from tirlint.ir import trees
+from tirlint.jobs import Job
 from tirlint.rewrite import plan
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.tidy import tidy
@@ -140,9 +140,13 @@ def fix_unit(unit: syntax.Unit, settings: Settings) -> Fixed:
     )
 
 
-def fix_document(document: syntax.Document, settings: Settings, mapper: Mapper = in_turn) -> Fixed:
-    units = selection.chosen_units(document, settings)
-    results = list(mapper(fix_unit, units, settings))
+def _abandoned(unit: syntax.Unit) -> Fixed:
+    return Fixed(unit.text, (), (), (), complete=False)
+
+
+def _combined(
+    document: syntax.Document, units: Sequence[syntax.Unit], results: Sequence[Fixed]
+) -> Fixed:
     edits = [
         Edit(Span(0, len(unit.text)).shifted(unit.start), result.text)
         for unit, result in zip(units, results, strict=True)
@@ -158,6 +162,8 @@ def fix_document(document: syntax.Document, settings: Settings, mapper: Mapper =
     )
 
 
+FIX = Job("fix", fix_unit, _abandoned, _combined)
+
+
 def fix_text(text: str, settings: Settings | None = None) -> Fixed:
-    settings = settings or Settings()
-    return fix_document(syntax.outline(text, settings.dialect), settings)
+    return FIX.on_text(text, settings or Settings())

@@ -9,6 +9,11 @@ MAX_EXPRESSION_DEPTH = 5_000
 MAX_STATEMENT_DEPTH = 500
 
 
+def deadline_seconds(characters: int) -> float:
+    """The processor time that one function may take before it is reported as incomplete."""
+    return 60 + characters / 5_000
+
+
 def allow_deep_trees() -> None:
     """Let Python functions recurse over any tree within the limits.
 

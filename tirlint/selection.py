@@ -1,11 +1,11 @@
-"""Which functions and rules a run looks at, and which findings the user has silenced."""
+"""Which rules a run applies, and which findings the user has silenced."""
 
 from __future__ import annotations
 
 import re
 from fnmatch import fnmatchcase
 
-from tirlint import ir, syntax
+from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
 from tirlint.errors import InputError, TirlintError
@@ -17,15 +17,6 @@ RULE_OPERATIONS = 20 * sets.OPERATIONS
 """The backstop for a whole rule. Rules give each hard question a budget of its own."""
 
 _SUPPRESSION = re.compile(r"(?:#|//) *tirlint: *ignore\b(?:\[([^\]\r\n]*)\])?")
-
-
-def chosen_units(document: syntax.Document, settings: Settings) -> list[syntax.Unit]:
-    units = [unit for unit in document.units if settings.function in (None, unit.name)]
-    if document.units and not units:
-        names = ", ".join(unit.name for unit in document.units[:8])
-        more = ", ..." if len(document.units) > 8 else ""
-        raise TirlintError(f"no function is named {settings.function!r}: found {names}{more}")
-    return units
 
 
 def chosen_rules(function: ir.Function, settings: Settings) -> list[Rule]:

@@ -7,6 +7,14 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
+class Thresholds:
+    """How much `diff` lets a function grow, in percent."""
+
+    cost: float = 5
+    on_chip: float = 25
+
+
+@dataclass(frozen=True, slots=True)
 class Settings:
     select: tuple[str, ...] = ()  # Rule names, codes or `all`. Empty is every rule, by default.
     ignore: tuple[str, ...] = ()
@@ -17,3 +25,4 @@ class Settings:
     strict_float: bool = False
     dma: Mapping[str, str] = field(default_factory=dict)  # Scope to function name.
     function_ignores: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Glob to rules.
+    thresholds: Thresholds = field(default_factory=Thresholds)

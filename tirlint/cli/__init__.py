@@ -1,0 +1,71 @@
+"""The command line. A command's module is imported only when that command runs.
+
+A command takes `@settings_options(...)` and gets `choices`; `choices.settings(path)` gives the
+`Settings` for a file. `files.read(path)` gives a `SourceFile`, with `only_unit`, and `errors` to
+put a place before a message. A `TirlintError` is printed and exits with 2; a command exits with
+1 through `sys.exit`.
+"""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from tirlint.errors import TirlintError
+from tirlint.limits import allow_deep_trees
+
+_MODULES = {
+    "check": "lint_commands",
+    "fix": "lint_commands",
+    "stats": "gate_commands",
+    "diff": "gate_commands",
+    "baseline": "gate_commands",
+    "report": "report_command",
+    "run": "backend_commands",
+    "verify": "verify_command",
+    "bench": "backend_commands",
+    "emit": "backend_commands",
+    "optimize": "optimize_command",
+    "convert": "tvm_commands",
+    "blame": "tvm_commands",
+    "simplify": "help_commands",
+    "explain": "help_commands",
+    "doctor": "backend_commands",
+    "completion": "help_commands",
+}
+
+INTERRUPTED = 130
+
+
+def print_error(message: str) -> None:
+    click.echo(f"error: {message}", err=True)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        members = vars(import_module(f"tirlint.cli.{_MODULES[cmd_name]}")).values()
+        return next(m for m in members if isinstance(m, click.Command) and m.name == cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        allow_deep_trees()
+        try:
+            return super().invoke(ctx)
+        except TirlintError as error:
+            print_error(str(error))
+            sys.exit(2)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tirlint")
+def main() -> None:
+    """Find, count and remove the waste in printed TVM and Halide kernels."""

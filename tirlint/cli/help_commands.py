@@ -1,0 +1,64 @@
+"""`simplify`, `explain` and `completion`: the commands that read no file."""
+
+from __future__ import annotations
+
+import click
+from click.shell_completion import get_completion_class
+
+from tirlint.cli.options import complete_rules, pairs
+from tirlint.errors import TirlintError
+from tirlint.rules.registry import all_rules, rules_named
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("expression")
+@click.argument("more_ranges", nargs=-1, metavar="")
+@click.option(
+    "--range",
+    "ranges",
+    multiple=True,
+    metavar="NAME=LOW:HIGH",
+    help="A variable's half-open range. A bound may name an earlier variable.",
+)
+def simplify(expression: str, ranges: tuple[str, ...], more_ranges: tuple[str, ...]) -> None:
+    """Simplify one index or guard, and say why the result is equal."""
+    from tirlint.expressions import explain
+
+    bounds = {}
+    for name, text in pairs([*ranges, *more_ranges], "--range bx=0:4800").items():
+        low, colon, high = text.partition(":")
+        if not (low and colon and high):
+            raise TirlintError(f"--range {name}: expected LOW:HIGH, not {text!r}")
+        bounds[name] = low, high
+    answer = explain(expression, bounds)
+    click.echo(answer.text)
+    click.echo(answer.reason, err=True)
+
+
+@click.command()
+@click.argument("rule", required=False, shell_complete=complete_rules)
+def explain(rule: str | None) -> None:
+    """Show a rule's page, or list the rules."""
+    from rich.console import Console
+    from rich.markdown import Markdown
+
+    if rule is None:
+        for listed in all_rules():
+            click.echo(f"{listed.code}  {listed.name:<20}{listed.summary}")
+        return
+    for chosen in sorted(rules_named([rule]), key=lambda chosen: chosen.code):
+        page, console = f"# {chosen.name} ({chosen.code})\n\n{chosen.page}\n", Console()
+        if console.is_terminal:
+            console.print(Markdown(page))
+        else:
+            click.echo(page)
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a completion script: eval "$(tirlint completion bash)"."""
+    script = get_completion_class(shell)
+    assert script is not None
+    click.echo(script(context.find_root().command, {}, "tirlint", "_TIRLINT_COMPLETE").source())

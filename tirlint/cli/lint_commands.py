@@ -1,0 +1,125 @@
+"""`check` and `fix`."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import click
+
+from tirlint import files
+from tirlint.batch import Done
+from tirlint.checking import CHECK
+from tirlint.cli.options import FILE, no_cache, output_format, settings_options
+from tirlint.cli.running import finish, run_job
+from tirlint.config import Choices
+from tirlint.errors import TirlintError
+from tirlint.fixing import FIX, Fixed
+from tirlint.report import machine
+from tirlint.report.wording import counted, printable
+
+_FINDINGS_SHOWN = 10
+_CHANGES_SHOWN = 12
+_FOR_PROGRAMS = {"json": machine.as_json, "sarif": machine.as_sarif, "github": machine.as_github}
+
+
+@click.command()
+@click.argument("paths", nargs=-1, type=FILE)
+@output_format("full", "concise", *_FOR_PROGRAMS)
+@click.option(
+    "--limit",
+    type=click.IntRange(0),
+    help=f"Show this many findings, or 0 for all. The full format shows {_FINDINGS_SHOWN}.",
+)
+@no_cache
+@settings_options("select", "ignore")
+def check(
+    paths: tuple[str, ...], output_format: str, limit: int | None, no_cache: bool, choices: Choices
+) -> None:
+    """Report waste and wrong code, worst first.
+
+    A PATH is a file, a folder, or - for standard input. Exits with 1 on a warning or an error.
+    """
+    checked = run_job(CHECK, paths or ["."], choices, no_cache)
+    if output_format in _FOR_PROGRAMS:
+        click.echo(_FOR_PROGRAMS[output_format](checked))
+    elif checked.done:
+        from rich.console import Console
+
+        from tirlint.report.terminal import print_findings
+
+        concise = output_format == "concise"
+        shown = (0 if concise else _FINDINGS_SHOWN) if limit is None else limit
+        print_findings(Console(highlight=False), checked.done, concise=concise, limit=shown)
+    elif not checked.errors:
+        click.echo("No TIR found: nothing was checked.", err=True)
+    finish(checked.errors, failed=not all(done.result.clean for done in checked.done))
+
+
+@click.command()
+@click.argument("paths", nargs=-1, type=FILE)
+@click.option("--diff", is_flag=True, help="Print the changes and write nothing; exit 1 if any.")
+@click.option(
+    "--verify", is_flag=True, help="Run both versions first, and write only if they agree."
+)
+@no_cache
+@settings_options("select", "ignore", "dma")
+def fix(paths: tuple[str, ...], diff: bool, verify: bool, no_cache: bool, choices: Choices) -> None:
+    """Apply the proved fixes of warnings, in place.
+
+    With --select, the selected rules' notes are fixed too. For -, the text goes to standard output.
+    """
+    fixed = run_job(FIX, paths or ["."], choices, no_cache)
+    errors, changed = list(fixed.errors), 0
+    for done in fixed.done:
+        try:
+            if verify and done.result.applied:
+                _verify(done)
+            _deliver(done, diff)
+        except TirlintError as error:
+            errors.append(str(error))
+            continue
+        changed += bool(done.result.applied)
+        for line in _account(done):
+            click.echo(printable(line), err=True)
+    if fixed.done or not errors:
+        verb = "would be" if diff else "was" if changed == 1 else "were"
+        click.echo(f"{changed} of {counted(len(fixed.done), 'file')} {verb} changed.", err=True)
+    finish(errors, failed=diff and changed > 0)
+
+
+def _verify(done: Done[Fixed]) -> None:
+    from tirlint.verification import require_same
+
+    with done.source.errors():
+        require_same(done.source, replace(done.source, text=done.result.text), done.settings)
+
+
+def _deliver(done: Done[Fixed], diff: bool) -> None:
+    source, text = done.source, done.result.text
+    if diff:
+        old, new = (re.findall(r"[^\n]*\n|[^\n]+", version) for version in (source.text, text))
+        for line in difflib.unified_diff(old, new, source.path, source.path):
+            ending = "" if line.endswith("\n") else "\n\\ No newline at end of file\n"
+            click.echo((line + ending).encode(errors="surrogateescape"), nl=False)
+    elif source.path == files.STANDARD_INPUT:
+        click.echo(text.encode(), nl=False)
+    elif text != source.text:
+        files.write(source.path, text, replacing=source)
+
+
+def _account(done: Done[Fixed]) -> Iterator[str]:
+    path, result = done.source.path, done.result
+    for verb, changes in (("fixed", result.applied), ("not fixed", result.declined)):
+        distinct = list(Counter(changes).items())
+        for change, times in distinct[:_CHANGES_SHOWN]:
+            again = f" ({times} times)" if times > 1 else ""
+            yield f"{path}: {change.function}: {verb}: {change.rule}: {change.summary}{again}"
+        if len(distinct) > _CHANGES_SHOWN:
+            yield f"{path}: {verb}: {len(distinct) - _CHANGES_SHOWN:,} more"
+    yield from (f"{path}: assumed: {assumption}" for assumption in result.assumptions)
+    if not result.complete:
+        yield f"{path}: incomplete: an analysis ran out of budget, so there may be more to fix"

@@ -1,0 +1,127 @@
+"""The options that commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tirlint import config
+from tirlint.errors import TirlintError
+from tirlint.rules.registry import all_rules, rules_named
+from tirlint.syntax.dialects import Dialect
+from tirlint.targets import TARGETS, target_named
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+FILE = click.Path(allow_dash=True, readable=False)
+"""Not checked here, so that a file that cannot be read does not stop the others."""
+
+
+def _words(values: Sequence[str]) -> tuple[str, ...]:
+    return tuple(word.strip() for value in values for word in value.split(",") if word.strip())
+
+
+def _rules(values: Sequence[str]) -> tuple[str, ...]:
+    rules_named(_words(values))
+    return _words(values)
+
+
+def pairs(values: Sequence[str], example: str) -> dict[str, str]:
+    split = [word.partition("=") for word in _words(values)]
+    for name, sign, value in split:
+        if not (name and value):
+            raise TirlintError(f"expected something like {example}, not {name + sign + value!r}")
+    return {name: value for name, _, value in split}
+
+
+def _sizes(values: Sequence[str]) -> dict[str, int]:
+    given = pairs(values, "--size n=33")
+    for name, value in given.items():
+        if not (value.isdecimal() and len(value) < 19):
+            raise TirlintError(f"--size {name}: expected a whole number, not {value!r}")
+    return {name: int(value) for name, value in given.items()}
+
+
+def _target(name: str) -> str:
+    target_named(name)
+    return name
+
+
+def complete_rules(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    return [rule.name for rule in all_rules() if rule.name.startswith(start)]
+
+
+_RULES = {"multiple": True, "metavar": "RULES", "shell_complete": complete_rules}
+_OPTIONS: dict[str, tuple[str, Callable[[Any], Any], dict[str, Any]]] = {
+    "select": ("--select", _rules, {**_RULES, "help": "Only these rules: names, codes or `all`."}),
+    "ignore": ("--ignore", _rules, {**_RULES, "help": "Not these rules."}),
+    "function": ("--function", str, {"metavar": "NAME", "help": "Only this function."}),
+    "sizes": (
+        "--size",
+        _sizes,
+        {"multiple": True, "metavar": "NAME=N", "help": "The value of a symbol."},
+    ),
+    "dialect": (
+        "--dialect",
+        str,
+        {"type": click.Choice([str(d) for d in Dialect]), "help": "Read the text as this dialect."},
+    ),
+    "target": (
+        "--target",
+        _target,
+        {"metavar": "NAME", "help": f"The processor: host, {', '.join(TARGETS)}."},
+    ),
+    "strict_float": (
+        "--strict-float",
+        bool,
+        {"is_flag": True, "help": "Let NaN, infinity and the sign of zero count."},
+    ),
+    "dma": (
+        "--dma",
+        lambda values: pairs(values, "--dma shared=dma_copy"),
+        {"multiple": True, "metavar": "SCOPE=FUNCTION", "help": "Copy into SCOPE by FUNCTION."},
+    ),
+}
+_EVERYWHERE = ("function", "dialect", "sizes", "target", "strict_float")
+
+
+def settings_options(*extra: str) -> Decorator:
+    """Add the options that fill in `Settings`, and pass the command `choices` in their place.
+
+    `extra` names those beyond the usual: `select`, `ignore`, `dma`.
+    """
+    names = (*extra, *_EVERYWHERE)
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def with_choices(config_file: str | None, isolated: bool, **arguments: Any) -> None:
+            given = {name: arguments.pop(name) for name in names}
+            overrides = {name: _OPTIONS[name][1](value) for name, value in given.items() if value}
+            fixed = config.load(Path(config_file)) if config_file else None
+            if fixed is None and (config_file or isolated):
+                fixed = config.Config(Path.cwd())
+            command(choices=config.Choices(overrides, fixed), **arguments)
+
+        options = [click.option(_OPTIONS[name][0], name, **_OPTIONS[name][2]) for name in names]
+        options += [
+            click.option("--config", "config_file", type=FILE, help="Use this settings file."),
+            click.option("--isolated", is_flag=True, help="Use no settings file."),
+        ]
+        decorated: Callable[..., None] = with_choices
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+def output_format(*formats: str) -> Decorator:
+    """The first is the default."""
+    return click.option("--output-format", type=click.Choice(formats), default=formats[0])
+
+
+no_cache = click.option("--no-cache", is_flag=True, help="Neither use nor keep earlier results.")

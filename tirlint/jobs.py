@@ -1,0 +1,67 @@
+"""Work that is done one function at a time, so that it can be spread out and remembered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from tirlint import syntax
+from tirlint.errors import InputError, TirlintError
+from tirlint.limits import allow_deep_trees
+from tirlint.settings import Settings
+
+Result = TypeVar("Result")
+
+
+def chosen_units(document: syntax.Document, settings: Settings) -> list[syntax.Unit]:
+    units = [unit for unit in document.units if settings.function in (None, unit.name)]
+    if document.units and not units:
+        names = ", ".join(unit.name for unit in document.units[:8])
+        more = ", ..." if len(document.units) > 8 else ""
+        raise TirlintError(f"no function is named {settings.function!r}: found {names}{more}")
+    return units
+
+
+def require_tir(document: syntax.Document) -> syntax.Document:
+    if not document.units:
+        raise InputError("no TIR found: expected a prim_func, a primfn, or a nest of loops")
+    return document
+
+
+@dataclass(frozen=True, slots=True)
+class Job(Generic[Result]):
+    name: str
+    on_unit: Callable[[syntax.Unit, Settings], Result]
+    abandoned: Callable[[syntax.Unit], Result]  # The answer for a unit that ran past its deadline.
+    combined: Callable[[syntax.Document, Sequence[syntax.Unit], Sequence[Result]], Result]
+
+    def outcome(self, unit: syntax.Unit, settings: Settings) -> Result | TirlintError:
+        """An error is a result too, since it belongs to one file and the others go on."""
+        allow_deep_trees()
+        try:
+            return self.on_unit(unit, settings)
+        except TirlintError as error:
+            return error
+
+    def gathered(
+        self,
+        document: syntax.Document,
+        units: Sequence[syntax.Unit],
+        outcomes: Sequence[Result | TirlintError],
+    ) -> Result:
+        results = []
+        for unit, outcome in zip(units, outcomes, strict=True):
+            if isinstance(outcome, InputError):
+                raise InputError(outcome.message, outcome.offset + unit.start)
+            if isinstance(outcome, TirlintError):
+                raise outcome
+            results.append(outcome)
+        return self.combined(document, units, results)
+
+    def on_text(self, text: str, settings: Settings) -> Result:
+        """Do it all in this process."""
+        document = require_tir(syntax.outline(text, settings.dialect))
+        units = chosen_units(document, settings)
+        outcomes = {unit: self.outcome(unit, settings) for unit in dict.fromkeys(units)}
+        return self.gathered(document, units, [outcomes[unit] for unit in units])

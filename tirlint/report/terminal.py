@@ -1,0 +1,111 @@
+"""Findings for a person: the source with its span marked, worst first."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from tirlint.batch import Done
+from tirlint.checking import Diagnostic, Report, rank
+from tirlint.files import SourceFile
+from tirlint.report.wording import counted, printable, tally
+from tirlint.rules.registry import Severity
+
+_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.NOTE: "bold cyan"}
+_MARGIN = "bold blue"
+_LEAST_WIDTH = 100
+_UNREAD_SHOWN = 5
+
+
+def trimmed(line: str, start: int, end: int, width: int) -> tuple[str, int, int]:
+    """At most `width` characters of the line around the span, and the span's place in them."""
+    indent = min(len(line) - len(line.lstrip()), start)
+    line, start, end = line[indent:], start - indent, end - indent
+    if len(line) > width:
+        spare = max(width - (end - start), 24)
+        first = max(0, min(start - spare // 2, len(line) - width))
+        cut = first + width < len(line)
+        line = line[first : first + width]
+        line = ("…" if first else line[0]) + line[1:-1] + ("…" if cut else line[-1])
+        start, end = start - first, end - first
+    return line, start, max(min(end, len(line)), start + 1)
+
+
+def _full(source: SourceFile, finding: Diagnostic, width: int) -> Iterator[Text]:
+    style, pad = _STYLES[finding.severity], " " * len(str(finding.line))
+    title = f"{finding.severity}[{finding.code} {finding.rule}]"
+    yield Text.assemble((title, style), (f": {printable(finding.message)}", "bold"))
+    place = f"{source.path}:{finding.line}:{finding.column}, in {finding.function}"
+    yield Text.assemble((f"{pad}--> ", _MARGIN), printable(place))
+    line = printable(source.lines.text(finding.line)).rstrip()
+    end = finding.end_column - 1 if finding.end_line == finding.line else len(line)
+    line, start, end = trimmed(line, finding.column - 1, end, width - len(pad) - 3)
+    yield Text(f"{pad} |", _MARGIN)
+    yield Text.assemble((f"{finding.line} | ", _MARGIN), line)
+    yield Text.assemble((f"{pad} | ", _MARGIN), " " * start, ("^" * (end - start), style))
+    notes = {"fix" if finding.fixable else "no fix": finding.replacement, "help": finding.help}
+    for label, text in notes.items():
+        if text:
+            yield Text.assemble((f"{pad} = ", _MARGIN), (f"{label}: ", "bold"), printable(text))
+    yield Text()
+
+
+def _concise(source: SourceFile, finding: Diagnostic) -> Text:
+    return Text.assemble(
+        (printable(f"{source.path}:{finding.line}:{finding.column}: "), "bold"),
+        (f"{finding.severity} {finding.code}", _STYLES[finding.severity]),
+        f" {finding.rule}{' [*]' if finding.fixable else ''}: {printable(finding.message)}",
+    )
+
+
+def _caveats(done: Done[Report]) -> Iterator[str]:
+    path, report = done.source.path, done.result
+    for assumption in report.assumptions:
+        yield f"{path}: assumed: {assumption}"
+    for skipped in report.unread[:_UNREAD_SHOWN]:
+        yield f"{path}:{skipped.line}: not read: {skipped.reason}"
+    if report.unread:
+        statements = counted(len(report.unread), "statement")
+        yield f"{path}: {statements} not read, and taken as able to do anything"
+    if not report.complete:
+        yield f"{path}: incomplete: an analysis ran out of budget, so there may be more to find"
+
+
+def _summary(checked: Sequence[Done[Report]], findings: list[Diagnostic]) -> Iterator[Text]:
+    functions = counted(sum(done.result.functions for done in checked), "function")
+    where = f"{functions} in {counted(len(checked), 'file')}"
+    if not findings:
+        whole = all(done.result.complete and not done.result.unread for done in checked)
+        verdict = "No findings" if whole else "No findings in what was analysed"
+        yield Text(f"{verdict} ({where}).", "green" if whole else "yellow")
+        return
+    yield Text(f"Found {tally(findings)} ({where}).", "bold")
+    fixable = [finding for finding in findings if finding.fixable]
+    if warnings := [finding for finding in fixable if finding.severity is not Severity.NOTE]:
+        yield Text(f"{len(warnings):,} can be fixed with `tirlint fix`.")
+    if notes := sorted({f.rule for f in fixable if f.severity is Severity.NOTE}):
+        yield Text(f"To fix notes too: `tirlint fix --select {','.join(notes)}`.")
+
+
+def print_findings(
+    console: Console, checked: Sequence[Done[Report]], *, concise: bool, limit: int
+) -> None:
+    """A `limit` of 0 shows them all."""
+    ranked = sorted(
+        ((done.source, finding) for done in checked for finding in done.result.findings),
+        key=lambda pair: rank(pair[1])[:2],
+    )
+    shown = ranked[: limit or None]
+    lines: list[Text] = []
+    for source, finding in shown:
+        width = max(console.width, _LEAST_WIDTH)
+        lines += [_concise(source, finding)] if concise else _full(source, finding, width)
+    if rest := Counter(finding.rule for _, finding in ranked[len(shown) :]):
+        rules = ", ".join(f"{count:,} {rule}" for rule, count in rest.most_common())
+        lines.append(Text(f"{rest.total():,} more, shown by `--limit 0`: {rules}."))
+    lines += [Text(printable(text), "dim") for done in checked for text in _caveats(done)]
+    lines += _summary(checked, [finding for _, finding in ranked])
+    console.print(Text("\n").join(lines), soft_wrap=True)

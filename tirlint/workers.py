@@ -1,0 +1,102 @@
+"""Runs tasks on forked processes, each task under a deadline that even isl cannot outlast."""
+
+from __future__ import annotations
+
+import gc
+import multiprocessing
+import os
+import signal
+import traceback
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from typing import Generic, TypeVar, cast
+
+from tirlint.errors import TirlintError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Task(Generic[T]):
+    work: Callable[[], T]
+    seconds: float  # Of processor time, so that a busy machine gives the same answers.
+
+
+def processors() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _serve(tasks: Sequence[Task[T]], line: Connection, inherited: list[Connection]) -> None:
+    for other in inherited:  # So that the parent's end, however it comes, closes our line.
+        other.close()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    gc.freeze()
+    gc.set_threshold(100_000)  # Trees are many small objects that live until the task ends.
+    while line.poll(None):
+        try:
+            task = tasks[line.recv()]
+        except (EOFError, ConnectionError):
+            return
+        signal.setitimer(signal.ITIMER_PROF, task.seconds)  # Its signal ends the process.
+        try:
+            line.send((task.work(), ""))
+        except Exception:  # A fault of ours: the parent raises it.
+            line.send((None, traceback.format_exc()))
+
+
+class _Worker:
+    def __init__(self, tasks: Sequence[Task[T]], others: list[Connection]) -> None:
+        context = multiprocessing.get_context("fork")
+        self.line, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(tasks, theirs, [self.line, *others]))
+        self.process.start()
+        theirs.close()
+        self.task = -1
+
+    def give(self, task: int) -> None:
+        self.task = task
+        self.line.send(task)
+
+    def answer(self) -> object:
+        """The task's result, or None if it ran past its deadline."""
+        try:
+            result, failure = self.line.recv()
+        except (EOFError, ConnectionError):
+            self.process.join()
+            if self.process.exitcode == -signal.SIGPROF:
+                return None
+            status = self.process.exitcode
+            raise TirlintError(f"a worker ended with status {status}: out of memory?") from None
+        if failure:
+            raise RuntimeError(f"a worker failed:\n{failure}")
+        return result
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.line.close()
+
+
+def run(tasks: Sequence[Task[T]]) -> Generator[tuple[int, T | None], None, None]:
+    """Yield each task's position and result as it ends; the result is None past the deadline."""
+    waiting = sorted(range(len(tasks)), key=lambda at: tasks[at].seconds)  # The longest go first.
+    busy: dict[Connection, _Worker] = {}
+    try:
+        while waiting or busy:
+            while waiting and len(busy) < processors():
+                worker = _Worker(tasks, list(busy))
+                busy[worker.line] = worker
+                worker.give(waiting.pop())
+            for line in wait(list(busy)):
+                worker = busy[cast(Connection, line)]
+                finished, result = worker.task, worker.answer()
+                if waiting and result is not None:
+                    worker.give(waiting.pop())
+                else:
+                    busy.pop(worker.line).stop()
+                yield finished, cast("T | None", result)
+    finally:
+        for worker in busy.values():
+            worker.stop()
