@@ -1,0 +1,93 @@
+"""The checking interpreter: the reference for what a function means.
+
+The tree becomes Python source, specialised to the sizes at hand, with a check wherever a fault
+is possible.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tirlint import ir
+from tirlint.backends.execution import Array, Binding, Outcome, numpy_type
+from tirlint.backends.interpreter.code import literal
+from tirlint.backends.interpreter.faults import Faulted, Returned, Undefined
+from tirlint.backends.interpreter.memory import Layout, Memory
+from tirlint.backends.interpreter.threads import Threads
+from tirlint.errors import TirlintError
+from tirlint.limits import allow_deep_trees
+
+RUNNER = "interpreter"
+MAX_ELEMENTS = 2**26
+
+
+def run(binding: Binding, *, seconds: float = 600, infer_barriers: bool | None = None) -> Outcome:
+    """Execute under every check, or raise `TirlintError` if the function cannot be run.
+
+    With `infer_barriers`, a launch that prints no barrier gets those that TVM would add. By default
+    block form does, and so does a fragment, which `tvm.lower` prints before they are added.
+    """
+    allow_deep_trees()
+    function = binding.function
+    if (elements := sum(array.size for array in binding.arrays.values())) > MAX_ELEMENTS:
+        raise TirlintError(
+            f"the buffers hold {elements:,} elements, and the interpreter's limit is "
+            f"{MAX_ELEMENTS:,}: use `--backend c`"
+        )
+    if infer_barriers is None and function.fragment:
+        infer_barriers = True
+    compiler = Threads(function, seconds, infer_barriers)
+    for var, value in binding.symbols.items():
+        compiler.variables[var] = [compiler.operators.number(value, var.dtype)]
+    contents = {buffer: _pass_in(compiler, binding, buffer) for buffer in binding.arrays}
+    compiler.body(function.body)
+    try:
+        with np.errstate(all="ignore"), suppress(Returned):
+            compiler.code.compiled()()
+        outputs = {
+            buffer.name: _array(buffer, cells, compiler.cell_type(buffer), binding.arrays[buffer])
+            for buffer, cells in contents.items()
+        }
+    except Faulted as faulted:
+        return Outcome(RUNNER, fault=faulted.fault)
+    return Outcome(RUNNER, outputs)
+
+
+def _pass_in(compiler: Threads, binding: Binding, buffer: ir.Buffer) -> list[Any]:
+    cell = compiler.cell_type(buffer)
+    flat = binding.arrays[buffer].reshape(-1).view(numpy_type(cell))
+    if cell.kind == "bfloat":
+        flat = (flat.astype("uint32") << 16).view("float32")
+    allocated = buffer in binding.signature.results and buffer not in binding.given
+    cells: list[Any] = [None] * flat.size if allocated else flat.tolist()
+    if cell.is_integer and cell.bits < 8 * flat.itemsize and not allocated:
+        low, high = cell.limits
+        cells = [(value - low & high - low) + low for value in cells]
+    defined = buffer not in binding.signature.written
+    compiler.memories[buffer] = Memory(
+        compiler.code.refer(cells), literal(len(cells)), cell, defined=defined
+    )
+    compiler.given.add(buffer)
+    if buffer.shape is None:
+        shape = tuple(map(literal, binding.shape(buffer)))
+        compiler.layouts[buffer] = Layout(shape, compiler.row_major(shape), literal(0))
+    return cells
+
+
+def _array(buffer: ir.Buffer, cells: list[Any], cell: ir.DType, first: Array) -> Array:
+    """A result's cells that nothing wrote come back as zeros."""
+    kinds = set(map(type, cells))
+    if Undefined in kinds:
+        at = next(n for n, value in enumerate(cells) if type(value) is Undefined)
+        index = np.unravel_index(at * first.size // len(cells), first.shape)
+        raise cells[at].fault(f"the value reaches `{buffer.name}{list(map(int, index))}`")
+    if type(None) in kinds:
+        cells = [0 if value is None else value for value in cells]
+    if cell.kind == "bfloat":
+        flat: Array = (np.array(cells, "float32").view("uint32") >> 16).astype("uint16")
+    else:
+        flat = np.array(cells, numpy_type(cell))
+    return flat.view(first.dtype).reshape(first.shape)

@@ -1,0 +1,104 @@
+"""Finds races while parallel iterations and threads run one after another.
+
+Each stretch of work gets the next number, and each cell remembers the stretch that last wrote it
+and one that read it. Two accesses race if nothing orders their stretches.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, TypeVar
+
+from tirlint import ir
+from tirlint.backends.execution import FaultKind
+from tirlint.backends.interpreter.faults import Faulted, Undefined, element
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """By cell, for one storage."""
+
+    writer: dict[int, int] = field(default_factory=dict)
+    reader: dict[int, int] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class _Fork:
+    """A parallel loop in progress: its finished iterations are stretches `first` to `current`."""
+
+    rival: str
+    first: int
+    current: int
+
+
+RIVAL_THREAD = "another thread, with no barrier between"
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.now = 0
+        self.warp = 0
+        self.barrier: float = math.inf  # The first stretch since the running block's last barrier.
+        self.warp_synced: dict[int, int] = {}  # Stretches that their own warp has waited for.
+        self._next = 1
+        self._forks: list[_Fork] = []
+
+    def stretches(self, count: int) -> range:
+        self._next += count
+        return range(self._next - count, self._next)
+
+    def unordered(self, iterations: Iterable[Item], rival: str) -> Iterator[Item]:
+        fork = _Fork(rival, self._next, self._next)
+        self._forks.append(fork)
+        try:
+            for iteration in iterations:
+                self.now = fork.current = self._next
+                self._next += 1
+                yield iteration
+        finally:
+            self._forks.pop()
+
+    def _rival(self, stretch: int) -> str | None:
+        """Who ran `stretch`, if it could also have run after the present one."""
+        if stretch == self.now:
+            return None
+        if stretch >= self.barrier:
+            return None if self.warp_synced.get(stretch) == self.warp else RIVAL_THREAD
+        for fork in self._forks:
+            if fork.first <= stretch < fork.current:
+                return fork.rival
+        return None
+
+    def read(self, history: History, cell: int, load: ir.Load, *indices: int) -> None:
+        writer, reader = history.writer.get(cell), history.reader.get(cell)
+        if writer and (rival := self._rival(writer)):
+            _race(load, indices, f"read here and written by {rival}")
+        if not (reader and self._rival(reader)):
+            history.reader[cell] = self.now
+
+    def write(
+        self, history: History, cell: int, old: Any, new: Any, store: ir.Store, *indices: int
+    ) -> None:
+        """Storing the value that a cell has is harmless, and TVM's overlapping tiles do it."""
+        writer, reader = history.writer.get(cell), history.reader.get(cell)
+        history.writer[cell] = self.now
+        if writer and (rival := self._rival(writer)):
+            if _differ(old, new):
+                _race(store, indices, f"written here and, with another value, by {rival}")
+            history.reader[cell] = writer  # It counts on this value as a reader would.
+        elif reader and (rival := self._rival(reader)) and _differ(old, new):
+            _race(store, indices, f"written here and used by {rival}")
+
+
+def _differ(old: Any, new: Any) -> bool:
+    if type(old) is Undefined or type(new) is Undefined:
+        return type(old) is not type(new)
+    return bool(old != new and (old == old or new == new))
+
+
+def _race(access: ir.Load | ir.Store, indices: tuple[int, ...], how: str) -> NoReturn:
+    raise Faulted(FaultKind.RACE, f"{element(access, indices)} is {how}", access)
