@@ -1,0 +1,114 @@
+"""The equal sums that one normal form may be written as, the most natural first."""
+
+from __future__ import annotations
+
+from tirlint.arith.digits import from_digits, lowest_term, ratios, remainder_of
+from tirlint.arith.domain import Domain
+from tirlint.arith.ranges import atom_interval, digits, interval
+from tirlint.arith.terms import Extremum, Poly, Quotient, single
+from tirlint.ir import Op
+
+
+def arrangements(domain: Domain, poly: Poly, share: bool) -> list[Poly]:
+    """With `share`, these include sums in which one quotient serves for `//` and `%` alike."""
+    if not poly.quotients:
+        return [poly]
+    in_digits = digits(domain, poly)
+    bases = [in_digits, poly, _with_remainders(domain, poly)] if share else [in_digits]
+    forms = []
+    for base in dict.fromkeys(bases):
+        natural = _with_natural_dividends(domain, base)
+        forms += [_absorbed(domain, natural), _absorbed(domain, base), base]
+    return list(dict.fromkeys(forms))
+
+
+def natural_dividend(domain: Domain, dividend: Poly, divisor: Poly) -> Poly:
+    """The dividend as it was likely written, up to multiples of the divisor.
+
+    With `tx` below 1024, `bx * 256 + tx` over 384 comes from `bx * 1024 + tx`; and
+    `x + x // 65 * 65` over 130 comes from `x % 65`.
+    """
+    modulus = divisor.value
+    if modulus is None or modulus <= 0 or dividend.degree != 1:
+        return dividend
+    if dividend.quotients:
+        plainer = digits(domain, dividend).divided(modulus)[1]
+        if len(plainer.terms) < len(dividend.terms):
+            return from_digits(domain, plainer)
+    terms, span = dict(dividend.terms), 0
+    for monomial in sorted(terms, key=lambda monomial: monomial[0].order, reverse=True):
+        if monomial[0].nesting:
+            continue
+        if span and (span - terms[monomial]) % modulus == 0:
+            terms[monomial] = span
+        low, high = atom_interval(domain, monomial[0])
+        span = terms[monomial] * (high - low + 1)
+    return Poly(terms, dividend.constant)
+
+
+def _with_dividend(domain: Domain, poly: Poly, atom: Quotient, dividend: Poly) -> Poly:
+    """Respell a floor quotient with a dividend that differs by a multiple of the divisor."""
+    if dividend == atom.left:
+        return poly
+    moved = (dividend - atom.left).divided(atom.right)[0]
+    respelled = domain.operation(Quotient, atom.op, dividend, atom.right)
+    return poly.replaced(atom, single(respelled) - moved)
+
+
+def _by_constants(poly: Poly) -> list[Quotient]:
+    found = [q for q in poly.quotients if q.op is Op.FLOORDIV and q.right.value and q.left.terms]
+    return sorted(found, key=lambda q: (-q.nesting, -q.right.constant, q.text))
+
+
+def _with_natural_dividends(domain: Domain, poly: Poly) -> Poly:
+    for atom in _by_constants(poly):
+        poly = _with_dividend(domain, poly, atom, natural_dividend(domain, atom.left, atom.right))
+    return poly
+
+
+def _absorbed(domain: Domain, poly: Poly) -> Poly:
+    """Move terms back under a quotient that has them too: `i + (i + v) // 7`."""
+    for atom in _by_constants(poly):
+        weight = poly.terms.get((atom,))
+        if not weight:
+            continue
+        movable = {m: c // weight for m, c in poly if c % weight == 0}
+        lowest = lowest_term(atom.left)
+        reflected = movable.get(lowest) == -1
+        if lowest in poly.terms and not reflected:
+            continue
+        constant = movable.get((), 0)
+        if not reflected and (constant != -1 or not atom.left.constant):
+            constant = 0
+        moved = Poly({m: c for m, c in movable.items() if m in atom.left.terms}, constant)
+        poly = _with_dividend(domain, poly, atom, atom.left + moved * atom.right)
+    return poly
+
+
+def _with_remainders(domain: Domain, poly: Poly) -> Poly:
+    """Trade each quotient for its remainder, where that shortens the sum and repeats nothing."""
+    for atom, ways in reversed(ratios(domain, poly, interval)):
+        for ratio in ways:
+            weight = poly.split((atom,))[0].exactly_divided(-ratio[1])
+            if weight is None:
+                continue
+            digit, value = remainder_of(domain, atom, ratio)
+            traded = poly + weight * (digit - value)
+            repeats = any(inner in traded.atoms for inner in ratio[0].quotients)
+            if len(traded.terms) < len(poly.terms) and not repeats:
+                poly = traded
+                break
+    return poly
+
+
+def within_extremum(domain: Domain, poly: Poly) -> Poly | None:
+    """The sum moved inside its one clamp, where its digits can recombine with the clamped one."""
+    clamps = [atom for atom in poly.atoms if isinstance(atom, Extremum)]
+    if len(clamps) != 1 or not poly.quotients:
+        return None
+    atom = clamps[0]
+    weight = poly.split((atom,))[0].value
+    if weight is None or weight < 0:
+        return None
+    arms = poly.replaced(atom, atom.left), poly.replaced(atom, atom.right)
+    return single(domain.operation(Extremum, atom.op, *arms))

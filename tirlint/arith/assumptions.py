@@ -1,0 +1,151 @@
+"""Narrow a domain by a loop or a condition. What reads memory is ignored: it may go stale."""
+
+from __future__ import annotations
+
+from tirlint.arith.conditions import (
+    comparison,
+    comparisons,
+    decided,
+    junction,
+    negated,
+    restatements,
+    simplest,
+)
+from tirlint.arith.domain import Comparison, Condition, Domain, Junction
+from tirlint.arith.ranges import atom_interval, bounds, interval
+from tirlint.arith.terms import (
+    Atom,
+    Extremum,
+    Interval,
+    Monomial,
+    Poly,
+    Variable,
+    number,
+    single,
+)
+from tirlint.ir import Op, Var
+
+MAX_SUMS = 48
+MAX_TERMS = 16
+
+
+def with_range(domain: Domain, var: Var, first: Poly, last: Poly) -> Domain:
+    """The domain within a loop from `first` to `last`, which therefore is not empty."""
+    first = number(bounds(domain, first)[0]) if first.volatile else first
+    last = number(bounds(domain, last)[1]) if last.volatile else last
+    inner, atom = Domain(domain), domain.variable(var)
+    mentioned = atom in domain.ranges or any(
+        atom in part.poly.leaves for known in domain.conditions for part in comparisons(known)
+    )
+    if mentioned or atom in first.leaves | last.leaves:
+        _assume(inner, comparison(Op.GE, single(atom) - first))
+        _assume(inner, comparison(Op.GE, last - single(atom)))
+        return inner
+    _assume(inner, comparison(Op.GE, last - first))
+    atom = inner.variables[var] = Variable(var, len(inner.variables) + 1)
+    _narrow(inner, atom, (bounds(inner, first)[0], bounds(inner, last)[1]))
+    if first.terms or last.terms:
+        inner.ends[atom] = first, last
+    return inner
+
+
+def assuming(domain: Domain, condition: Condition) -> Domain:
+    if condition is True:
+        return domain
+    inner: Domain | None = domain.answers.get(condition)
+    if inner is None:
+        inner = domain.answers[condition] = Domain(domain)
+        _assume(inner, _lasting(condition))
+    return inner
+
+
+def _lasting(condition: Condition) -> Condition:
+    """The weaker condition that says nothing about memory, or about single lanes."""
+    match condition:
+        case Junction(op, parts):
+            return junction(op, [_lasting(part) for part in parts])
+        case Comparison(_, poly) if any(atom.volatile or atom.vector for atom in poly.atoms):
+            return True
+    return condition
+
+
+def _assume(domain: Domain, condition: Condition) -> None:
+    if isinstance(condition, Junction) and condition.op is Op.OR:
+        condition = decided(domain, condition)
+    match condition:
+        case bool():
+            domain.empty |= not condition
+            return
+        case Junction(Op.AND, parts):
+            for part in parts:
+                _assume(domain, part)
+            return
+        case Comparison(Op.GE, poly):
+            _assume_nonnegative(domain, poly)
+        case Comparison(Op.EQ, poly):
+            _assume_nonnegative(domain, poly)
+            _assume_nonnegative(domain, -poly)
+            domain.zeros += (poly,)
+        case Comparison(_, poly):
+            low, high = bounds(domain, poly)
+            if 0 in (low, high):
+                _assume_nonnegative(domain, (poly if low == 0 else -poly) - 1)
+    domain.conditions += (condition,)
+    domain.forget()
+
+
+def _assume_nonnegative(domain: Domain, poly: Poly) -> None:
+    if len(poly.terms) > MAX_TERMS:
+        return
+    for form in restatements(domain, poly):
+        domain.empty |= interval(domain, form)[1] < 0
+        for monomial in form.terms:
+            _propagate(domain, form, monomial)
+        if (len(form.terms) > 1 or form.degree > 1) and len(domain.sums) < MAX_SUMS:
+            terms = Poly(form.terms)
+            domain.sums[terms] = min(form.constant, domain.sums.get(terms, form.constant))
+        domain.forget()
+    extrema = [atom for atom in poly.atoms if isinstance(atom, Extremum)]
+    if len(extrema) == 1:
+        atom = extrema[0]
+        weight = poly.split((atom,))[0].value
+        if weight and (weight > 0) == (atom.op is Op.MIN):
+            _assume_nonnegative(domain, poly.replaced(atom, atom.left))
+            _assume_nonnegative(domain, poly.replaced(atom, atom.right))
+
+
+def _propagate(domain: Domain, poly: Poly, monomial: Monomial) -> None:
+    """Bound one term of a non-negative sum by the most that the others can add."""
+    coefficient = poly.terms[monomial]
+    spare = interval(domain, poly.plus(Poly({monomial: 1}), -coefficient))[1] // abs(coefficient)
+    if len(monomial) == 1:
+        low, high = atom_interval(domain, monomial[0])
+        _narrow(domain, monomial[0], (-spare, high) if coefficient > 0 else (low, spare))
+    elif coefficient > 0 > spare:
+        # No factor of a positive product is zero, and if all but one are positive, so is that one.
+        ranges = {atom: atom_interval(domain, atom) for atom in monomial}
+        signed = [atom for atom in monomial if ranges[atom][0] < 0]
+        for atom in monomial:
+            if len(signed) <= 1 or atom not in signed:
+                _narrow(domain, atom, (1, ranges[atom][1]))
+
+
+def _narrow(domain: Domain, atom: Atom, limits: Interval) -> None:
+    old = atom_interval(domain, atom)
+    low, high = max(old[0], limits[0]), min(old[1], limits[1])
+    if low > high:
+        domain.empty = True
+    elif (low, high) != old or isinstance(atom, Variable):
+        domain.ranges[atom] = domain.intervals[atom] = low, high
+
+
+def equivalence(domain: Domain, first: Condition, second: Condition) -> Condition:
+    """What is left to prove of `first == second` once their clauses have been matched."""
+    first, second = simplest(domain, first), simplest(domain, second)
+    if first == second:
+        return True
+    implications = [
+        junction(Op.OR, [negated(a), decided(assuming(domain, a), b)])
+        for a, b in ((first, second), (second, first))
+    ]
+    return junction(Op.AND, implications)

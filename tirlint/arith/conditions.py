@@ -1,0 +1,149 @@
+"""Conditions in normal form: making them, restating them and deciding them by bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from tirlint.arith.division import high_part, radixes, settled
+from tirlint.arith.domain import Comparison, Condition, Domain, Junction
+from tirlint.arith.ranges import bounds, interval, is_nonnegative
+from tirlint.arith.terms import Poly, Quotient, monomial_order, number
+from tirlint.ir import Op
+
+MAX_RESTATEMENTS = 12
+
+
+def comparison(op: Op, difference: Poly) -> Condition:
+    """`difference op 0`, for any comparison."""
+    if op in (Op.LT, Op.LE):
+        difference = -difference
+    if op in (Op.LT, Op.GT):
+        difference -= 1
+    op = op if op in (Op.EQ, Op.NE) else Op.GE
+    if not difference.terms:
+        value = difference.constant
+        return value >= 0 if op is Op.GE else (value == 0) == (op is Op.EQ)
+    whole, rest = difference.divided(difference.content)
+    if op is Op.GE:
+        return Comparison(op, whole)
+    if rest.constant:
+        return op is Op.NE
+    return Comparison(
+        op, whole if whole.terms[max(whole.terms, key=monomial_order)] > 0 else -whole
+    )
+
+
+def junction(op: Op, conditions: Iterable[Condition]) -> Condition:
+    neutral = op is Op.AND
+    parts: dict[Condition, None] = {}
+    for part in conditions:
+        if isinstance(part, bool):
+            if part != neutral:
+                return part
+        else:
+            nested = isinstance(part, Junction) and part.op is op
+            parts.update(
+                dict.fromkeys(part.parts if isinstance(part, Junction) and nested else [part])
+            )
+    return Junction(op, tuple(parts)) if len(parts) > 1 else next(iter(parts), neutral)
+
+
+def negated(condition: Condition) -> Condition:
+    match condition:
+        case Comparison(Op.GE, poly):
+            return Comparison(Op.GE, -poly - 1)
+        case Comparison(op, poly):
+            return Comparison(Op.NE if op is Op.EQ else Op.EQ, poly)
+        case Junction(op, parts):
+            return Junction(Op.OR if op is Op.AND else Op.AND, tuple([negated(p) for p in parts]))
+    return not condition
+
+
+def comparisons(condition: Condition) -> Iterator[Comparison]:
+    stack = [condition]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, Junction):
+            stack += part.parts
+        elif isinstance(part, Comparison):
+            yield part
+
+
+def _unit_quotients(domain: Domain, poly: Poly) -> Iterator[tuple[Quotient, int, Poly]]:
+    """Each floor quotient of weight 1 or -1, with that weight and the other terms."""
+    for atom in sorted(poly.quotients, key=lambda q: (-q.nesting, q.right.constant, q.text)):
+        weight, rest = poly.split((atom,))
+        floor = atom.op is Op.FLOORDIV
+        if weight.value in (1, -1) and floor and is_nonnegative(domain, atom.right - 1):
+            yield atom, weight.constant, rest
+
+
+def _restated(domain: Domain, poly: Poly) -> Poly | None:
+    # p >= 0 exactly when p // g >= 0, so low digits that cannot carry do not count.
+    for radix in radixes(poly):
+        if (high := high_part(domain, poly, number(radix))) is not None:
+            return high
+    # x // d >= y exactly when x >= y * d: compare the fused index rather than its digit.
+    for atom, sign, rest in _unit_quotients(domain, poly):
+        if sign > 0:
+            return atom.left + rest * atom.right
+        return (rest + 1) * atom.right - atom.left - 1
+    return None
+
+
+def restatements(domain: Domain, poly: Poly) -> list[Poly]:
+    """Sums that are non-negative exactly when `poly` is: itself, then ever simpler ones."""
+    key = ("restatements", poly)
+    if key not in domain.answers:
+        found = [poly]
+        while len(found) < MAX_RESTATEMENTS and found[-1].terms:
+            following = _restated(domain, found[-1])
+            if following is None or following in found:
+                break
+            found.append(following)
+        domain.answers[key] = found
+    result: list[Poly] = domain.answers[key]
+    return result
+
+
+def _sign_is_known(domain: Domain, poly: Poly) -> bool | None:
+    low, high = interval(domain, poly)
+    if low >= 0 or high < 0:
+        return low >= 0
+    for form in restatements(domain, poly) if poly.quotients else [poly]:
+        low, high = bounds(domain, form)
+        if low >= 0 or high < 0:
+            return low >= 0
+    return None
+
+
+def decided(domain: Domain, condition: Condition) -> Condition:
+    """`condition` without the parts whose value follows from bounds."""
+    match condition:
+        case Junction(op, parts):
+            return junction(op, [decided(domain, part) for part in parts])
+        case Comparison(Op.GE, poly):
+            known = _sign_is_known(domain, poly)
+            return condition if known is None else known
+        case Comparison(op, poly):
+            if condition in domain.conditions or negated(condition) in domain.conditions:
+                return condition in domain.conditions
+            poly = settled(domain, poly)
+            sides = _sign_is_known(domain, poly), _sign_is_known(domain, -poly)
+            if False in sides or all(sides):
+                return all(sides) == (op is Op.EQ)
+    return condition
+
+
+def simplest(domain: Domain, condition: Condition) -> Condition:
+    """An equal condition, which is the same for most ways of spelling it."""
+    match condition:
+        case Junction(op, parts):
+            return junction(op, [simplest(domain, part) for part in parts])
+        case Comparison(Op.GE, poly):
+            return comparison(Op.GE, restatements(domain, poly)[-1])
+        case Comparison(op, poly) if poly.quotients:
+            sides = [decided(domain, Comparison(Op.GE, side)) for side in (poly, -poly)]
+            equal = simplest(domain, junction(Op.AND, sides))
+            return equal if op is Op.EQ else negated(equal)
+    return condition

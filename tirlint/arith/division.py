@@ -1,0 +1,222 @@
+"""Quotients and extrema in normal form.
+
+A floor quotient is made canonical in four steps, so that the ways in which fusing, splitting and
+TVM's own simplifier spell one digit all come to the same atom:
+
+1. low digits that cannot carry are dropped: `(a*g + b) // (d*g) == a // d` when `0 <= b < g`;
+2. an inner quotient is merged: `(a + b // e) // d == (a*e + b) // (e*d)` when `d > 0`;
+3. multiples of the divisor leave: `(a*d + b) // d == a + b // d`;
+4. what is left, with coefficients in `[0, d)`, is the atom.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import gcd
+
+from tirlint.arith import symbolic
+from tirlint.arith.digits import from_digits, lowest_term
+from tirlint.arith.domain import Domain
+from tirlint.arith.ranges import bounds, digits, interval, is_nonnegative
+from tirlint.arith.terms import ONE, ZERO, Extremum, Poly, Quotient, number, single
+from tirlint.ir import Op
+
+MAX_RADIXES = 24
+
+
+def quotient(domain: Domain, op: Op, dividend: Poly, divisor: Poly) -> Poly:
+    """`op` is the kind of division, and `divisor` is not the constant 0."""
+    if op is Op.FLOORDIV:
+        return floor_quotient(domain, dividend, divisor)
+    if is_nonnegative(domain, -divisor - 1):
+        return -quotient(domain, op, dividend, -divisor)
+    if is_nonnegative(domain, divisor - 1):
+        exact = dividend.exactly_divided(divisor) is not None
+        if op is Op.EUCLIDDIV or exact or is_nonnegative(domain, dividend):
+            return floor_quotient(domain, dividend, divisor)
+        if is_nonnegative(domain, -dividend):
+            return -floor_quotient(domain, -dividend, divisor)
+        if is_nonnegative(domain, divisor - dividend - 1) and is_nonnegative(
+            domain, divisor + dividend - 1
+        ):
+            return ZERO
+    return single(domain.operation(Quotient, op, dividend, divisor))
+
+
+def remainder(domain: Domain, op: Op, dividend: Poly, divisor: Poly) -> Poly:
+    return settled(domain, dividend - divisor * quotient(domain, op, dividend, divisor))
+
+
+def extremum(domain: Domain, op: Op, left: Poly, right: Poly) -> Poly:
+    for small, large in ((left, right), (right, left)):
+        if is_nonnegative(domain, large - small):
+            return small if op is Op.MIN else large
+    for nested, other in ((left, right), (right, left)):
+        inner = nested.atoms[0] if nested.terms else None
+        if isinstance(inner, Extremum) and inner.op is op and nested == single(inner):
+            for first, second in ((inner.left, inner.right), (inner.right, inner.left)):
+                if is_nonnegative(domain, first - other if op is Op.MIN else other - first):
+                    return extremum(domain, op, second, other)
+    left, right = sorted((left, right), key=_operand_order)
+    return single(domain.operation(Extremum, op, left, right))
+
+
+def _operand_order(poly: Poly) -> tuple[bool, int, str]:
+    return not poly.terms, min([atom.outer for atom in poly.atoms], default=0), repr(poly)
+
+
+def settled(domain: Domain, poly: Poly) -> Poly:
+    """`poly` less whatever is known to be zero, if that leaves it simpler."""
+    for zero in domain.zeros:
+        for monomial, coefficient in zero.terms.items():
+            if (ours := poly.terms.get(monomial)) and ours % coefficient == 0:
+                poly = min(poly, poly.plus(zero, -ours // coefficient), key=_complexity)
+    return poly
+
+
+def _complexity(poly: Poly) -> tuple[int, int]:
+    return sum(atom.nesting for atom in poly.atoms), len(poly.terms)
+
+
+def floor_quotient(domain: Domain, dividend: Poly, divisor: Poly) -> Poly:
+    if divisor.value == 1:
+        return dividend
+    key = (dividend, divisor)
+    found: Poly | None = domain.answers.get(key)
+    if found is None:
+        found = domain.answers[key] = _floor_quotient(domain, dividend, divisor)
+    return found
+
+
+def _floor_quotient(domain: Domain, dividend: Poly, divisor: Poly) -> Poly:
+    if not is_nonnegative(domain, divisor - 1):
+        if is_nonnegative(domain, -divisor - 1):
+            return floor_quotient(domain, -dividend, -divisor)
+        if (exact := dividend.exactly_divided(divisor)) is not None:
+            return exact
+        return single(domain.operation(Quotient, Op.FLOORDIV, dividend, divisor))
+    for radix, rest in _factorings(domain, dividend, divisor):
+        if (high := high_part(domain, dividend, radix)) is not None:
+            return floor_quotient(domain, high, rest)
+    if (merged := _merged(domain, dividend, divisor)) is not None:
+        return merged
+    whole, rest = dividend.divided(divisor)
+    return whole + single(domain.operation(Quotient, Op.FLOORDIV, rest, divisor))
+
+
+def radixes(poly: Poly, multiple: int = 0) -> list[int]:
+    """The divisors of `multiple` at which `poly` may part into high and low digits, descending."""
+    found = {multiple}
+    for coefficient in sorted(set(map(abs, poly.terms.values())), reverse=True):
+        if len(found) < MAX_RADIXES:
+            found |= {gcd(coefficient, other) for other in found}
+    return sorted(found - {0, 1}, reverse=True)
+
+
+def _factorings(domain: Domain, dividend: Poly, divisor: Poly) -> Iterator[tuple[Poly, Poly]]:
+    """Ways to write the divisor as a product of two positive factors."""
+    yield divisor, ONE
+    content = gcd(divisor.content, divisor.constant)
+    for radix in radixes(dividend, content):
+        if radix != divisor.value:
+            yield number(radix), divisor.divided(radix)[0]
+    for factor in _symbolic_factors(divisor.divided(content)[0]):
+        rest = divisor.exactly_divided(factor)
+        if rest is not None and rest != ONE and is_nonnegative(domain, factor - 1):
+            yield factor, rest
+
+
+def _symbolic_factors(poly: Poly) -> Iterator[Poly]:
+    for atom in sorted(poly.atoms, key=lambda atom: atom.order):
+        while (rest := poly.exactly_divided(single(atom))) is not None:
+            poly = rest
+            yield single(atom)
+    if poly.degree > 1:
+        yield from symbolic.factors(poly)
+    elif poly.terms:
+        yield poly
+
+
+def high_part(domain: Domain, poly: Poly, radix: Poly) -> Poly | None:
+    """`poly // radix`, for a positive radix, if that needs no new quotient."""
+    size = radix.value
+    for form in _spellings(domain, poly):
+        if size is None:
+            high = _symbolic_high_part(domain, form, radix)
+        else:
+            high = _constant_high_part(domain, form, size)
+        if high is not None:
+            return high
+    if size is not None and poly.quotients and (form := digits(domain, poly)) != poly:
+        for low in _low_parts(form, size):
+            least, most = interval(domain, low)
+            if least // size == most // size:
+                return from_digits(domain, (form - low).divided(size)[0]) + least // size
+    return None
+
+
+def _spellings(domain: Domain, poly: Poly) -> Iterator[Poly]:
+    """Under `k % 4 == 0`, `k` is also `k // 4 * 4`."""
+    yield poly
+    for zero in domain.zeros:
+        for monomial, coefficient in zero.terms.items():
+            if abs(coefficient) == 1 and monomial in poly.terms:
+                yield poly.plus(zero, -poly.terms[monomial] * coefficient)
+                break
+
+
+def _low_parts(poly: Poly, radix: int) -> list[Poly]:
+    """Sums that differ from `poly` by a multiple of `radix`, and may well be small."""
+    given = {m: c for m, c in poly.terms.items() if c % radix}
+    if all(0 < 2 * c <= radix for c in given.values()):
+        return [Poly(given, poly.constant)]
+    half = radix // 2
+    choices = (
+        given,
+        {m: c % radix for m, c in given.items()},
+        {m: (c + half) % radix - half for m, c in given.items()},
+    )
+    return list(dict.fromkeys([Poly(terms, poly.constant) for terms in choices]))
+
+
+def _constant_high_part(domain: Domain, poly: Poly, radix: int) -> Poly | None:
+    thorough = domain.sums or domain.ends or any(atom.nesting > 1 for atom in poly.atoms)
+    lows = _low_parts(poly, radix)
+    if domain.sums and poly not in lows:
+        lows.append(poly)
+    for low in lows:
+        least, most = (bounds if thorough else interval)(domain, low)
+        if least // radix == most // radix:
+            return (poly - low).divided(radix)[0] + least // radix
+    return None
+
+
+def _symbolic_high_part(domain: Domain, poly: Poly, radix: Poly) -> Poly | None:
+    for high, low in dict.fromkeys([poly.divided(radix), (ZERO, poly)]):
+        for carry in (0, -1, 1):
+            rest = low - radix * carry
+            if is_nonnegative(domain, rest) and is_nonnegative(domain, radix - rest - 1):
+                return high + carry
+    return None
+
+
+def _merged(domain: Domain, dividend: Poly, divisor: Poly) -> Poly | None:
+    """The quotient with an inner quotient merged into it, if one has weight 1 or -1."""
+    residue = dividend.divided(divisor)[1]
+    for inner in sorted(dividend.quotients, key=lambda atom: atom.order, reverse=True):
+        weight = dividend.terms.get((inner,), 0)
+        if inner.op is not Op.FLOORDIV or not is_nonnegative(domain, inner.right - 1):
+            continue
+        if abs(weight) != 1:
+            # The weight of `x // 3` in `x % 3 // 2` is 1 by accident: merging would hide the digit.
+            part_of_digit = inner.left.terms and lowest_term(inner.left) in residue.terms
+            if residue.terms.get((inner,)) != 1 or divisor.terms or part_of_digit:
+                continue
+        sign = -1 if weight == -1 else 1
+        rest = dividend.plus(single(inner), -weight)
+        if inner in rest.atoms:
+            continue
+        top = inner.left if sign > 0 else inner.right - inner.left - 1
+        whole = single(inner) * ((weight - sign) // (divisor.value or 1))
+        return whole + floor_quotient(domain, rest * inner.right + top, inner.right * divisor)
+    return None

@@ -1,0 +1,83 @@
+"""What is known at one place in a kernel, in normal form, and the answers worked out there."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from tirlint.arith.terms import Atom, Interval, Lane, Opaque, Operation, Poly, Variable
+from tirlint.ir import Op, Var
+
+A = TypeVar("A", bound=Operation)
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """`poly op 0`, where `op` is GE, EQ or NE."""
+
+    op: Op
+    poly: Poly
+
+
+@dataclass(frozen=True, slots=True)
+class Junction:
+    """`op` is AND or OR."""
+
+    op: Op
+    parts: tuple[Condition, ...]
+
+
+Condition: TypeAlias = bool | Comparison | Junction
+
+
+class Domain:
+    """A set of points. It is changed only while it is being made, by `assumptions.py`."""
+
+    def __init__(self, parent: Domain | None = None) -> None:
+        self.parent = parent
+        self.interned: dict[Hashable, Any] = parent.interned if parent else {}
+        self.variables: dict[Var, Variable] = dict(parent.variables) if parent else {}
+        self.ranges: dict[Atom, Interval] = dict(parent.ranges) if parent else {}
+        # The first and last value of each variable whose range is not constant.
+        self.ends: dict[Atom, tuple[Poly, Poly]] = dict(parent.ends) if parent else {}
+        # Sums of several terms that are never negative: the terms, and the least constant known.
+        self.sums: dict[Poly, int] = dict(parent.sums) if parent else {}
+        self.zeros: tuple[Poly, ...] = parent.zeros if parent else ()
+        self.conditions: tuple[Condition, ...] = parent.conditions if parent else ()
+        self.empty: bool = parent.empty if parent else False
+        self.opaque: dict[Hashable, Opaque] = {}
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop the answers so far, since more is known now."""
+        self.values: dict[object, Poly] = {}
+        self.intervals: dict[Atom, Interval] = {}
+        self.ceilings: dict[tuple[Poly, bool], int] = {}
+        self.answers: dict[Hashable, Any] = {}
+
+    def variable(self, var: Var) -> Variable:
+        atom = self.variables.get(var) or self.interned.get(var)
+        if atom is None:
+            atom = self.interned[var] = Variable(var)
+        return atom
+
+    def lane(self, lanes: int) -> Lane:
+        if lanes not in self.interned:
+            self.interned[lanes] = Lane(lanes)
+        atom: Lane = self.interned[lanes]
+        return atom
+
+    def operation(self, kind: type[A], op: Op, left: Poly, right: Poly) -> A:
+        key = (kind, op, left, right)
+        atom: A | None = self.interned.get(key)
+        if atom is None:
+            atom = self.interned[key] = kind(op, left, right)
+        return atom
+
+    def find_opaque(self, key: Hashable) -> Opaque | None:
+        """Keys hold normal forms, which are valid in a domain and those within it only."""
+        domain: Domain | None = self
+        while domain is not None and key not in domain.opaque:
+            domain = domain.parent
+        return domain.opaque[key] if domain else None

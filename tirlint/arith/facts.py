@@ -1,0 +1,299 @@
+"""What holds at one place in a kernel, and every question about integers there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from tirlint import ir
+from tirlint.arith import assumptions, division, overflow, proving
+from tirlint.arith.conditions import comparison, decided, negated
+from tirlint.arith.costs import cost, too_large
+from tirlint.arith.domain import Condition, Domain, Junction
+from tirlint.arith.lets import Lets
+from tirlint.arith.proving import Loop, Point, value_at
+from tirlint.arith.ranges import is_nonnegative
+from tirlint.arith.reading import bounds_of, condition_of, value_of
+from tirlint.arith.simplifier import Simplifier, no_dearer
+from tirlint.arith.terms import Monomial, Poly, Variable, number
+from tirlint.arith.verdict import PROVED, Verdict, all_proved, refuted, unknown
+from tirlint.arith.writing import Writer, is_printable, written
+from tirlint.ir import Division, Expr, Op, Var, build, trees
+
+MAX_PASSES = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Linear:
+    """A sum of atoms, outermost first. Those that are not variables are quotients, loads, ..."""
+
+    terms: tuple[tuple[Expr, int], ...]
+    constant: int
+
+
+class _Let(NamedTuple):
+    var: Var
+    value: Expr
+
+
+class Facts:
+    """Ranges, lets and conditions. Extending is O(1): the work is done at the first question.
+
+    Facts only ever add up, so a second range for one variable narrows the first.
+    """
+
+    __slots__ = ("_domain", "_fact", "_lets", "_parent", "division")
+
+    def __init__(self, division: Division = Division.FLOOR) -> None:
+        self.division = division
+        self._parent: Facts | None = None
+        self._fact: Loop | _Let | Expr = build.TRUE
+        self._lets = Lets()
+        self._domain: Domain | None = None
+
+    def _extended(self, fact: Loop | _Let | Expr, lets: Lets) -> Facts:
+        inner = Facts.__new__(Facts)
+        inner.division, inner._parent, inner._domain = self.division, self, None
+        inner._fact, inner._lets = fact, lets
+        return inner
+
+    def with_range(self, var: Var, start: Expr | int, stop: Expr | int) -> Facts:
+        """Within a loop of `var` from `start` up to `stop`, which therefore is not empty."""
+        start, stop = (ir.Const(x, var.dtype) if isinstance(x, int) else x for x in (start, stop))
+        return self._extended(Loop(var, start, stop), self._lets)
+
+    def with_let(self, var: Var, value: Expr) -> Facts:
+        """A let that reads memory is not expanded: only the bounds of its value are kept."""
+        return self._extended(_Let(var, value), self._lets.binding(var, value))
+
+    def assuming(self, condition: Expr) -> Facts:
+        """The parts of `condition` that read memory are ignored."""
+        return self._extended(condition, self._lets)
+
+    def expanded(self, expr: Expr) -> Expr:
+        """`expr` with the values of lets in place of their variables."""
+        return self._lets.expanded(expr)
+
+    @property
+    def _here(self) -> Domain:
+        if self._domain is None:
+            pending, facts = [], self
+            while facts._domain is None and facts._parent is not None:
+                pending.append(facts)
+                facts = facts._parent
+            domain = facts._domain = facts._domain or Domain()
+            for facts in reversed(pending):
+                domain = facts._domain = facts._narrowed(domain)
+        assert self._domain is not None
+        return self._domain
+
+    def _narrowed(self, domain: Domain) -> Domain:
+        match self._fact:
+            case Loop(var, start, stop):
+                first, end = (value_of(domain, self.expanded(x)) for x in (start, stop))
+                return assumptions.with_range(domain, var, first, end - 1)
+            case _Let(var, value):
+                if not var.dtype.is_integer or self.expanded(var) is not var:
+                    return domain
+                low, high = bounds_of(domain, self.expanded(value))
+                if low < var.dtype.limits[0] or high > var.dtype.limits[1]:
+                    return domain  # Arithmetic on data wraps.
+                if (low, high) == var.dtype.limits:
+                    return domain
+                return assumptions.with_range(domain, var, number(low), number(high))
+        return assumptions.assuming(domain, condition_of(domain, self.expanded(self._fact)))
+
+    def _value(self, expr: Expr) -> Poly:
+        return value_of(self._here, self.expanded(expr))
+
+    # Values
+
+    def bounds(self, expr: Expr) -> tuple[int, int]:
+        """Inclusive bounds over all lanes, on the mathematical value, so that overflow shows."""
+        return bounds_of(self._here, self.expanded(expr))
+
+    def constant(self, expr: Expr) -> int | None:
+        if expr.dtype.is_float:
+            return None
+        low, high = self.bounds(expr)
+        return low if low == high else None
+
+    def linear(self, expr: Expr) -> Linear:
+        """A variable is its own atom, whatever its type. A remainder shows as its quotient."""
+        poly = self._value(expr)
+        ordered = sorted(poly.terms, key=lambda m: (max(a.order for a in m)[0], repr(m)))
+        try:
+            terms = tuple([(self._atom(m, expr.dtype), poly.terms[m]) for m in ordered])
+        except IndexError:
+            return Linear(((expr, 1),), 0)
+        return Linear(terms, poly.constant)
+
+    def _atom(self, monomial: Monomial, dtype: ir.DType) -> Expr:
+        if len(monomial) == 1 and isinstance(monomial[0], Variable):
+            return monomial[0].var
+        key, domain = ("atom", monomial, dtype), self._here
+        if key not in domain.answers:
+            domain.answers[key] = self._plainly(Poly({monomial: 1}), dtype)
+        atom: Expr = domain.answers[key]
+        return atom
+
+    def _plainly(self, poly: Poly, dtype: ir.DType) -> Expr:
+        types = [dtype] * dtype.is_index + [ir.INT64.with_lanes(dtype.lanes)]
+        writers = [Writer(self._here, t, Division.FLOOR, True, lambda leaf: leaf) for t in types]
+        return written(partial(writer.sum, poly) for writer in writers)[0]
+
+    # Proofs
+
+    def prove(self, condition: Expr) -> Verdict:
+        """Whether `condition` holds at every point, in every lane."""
+        goal, lanes = self.expanded(condition), range(condition.dtype.lanes)
+        return self._decide(
+            self._here,
+            condition_of(self._here, goal),
+            goal,
+            lambda point: not all(value_at(goal, point, lane) for lane in lanes),
+        )
+
+    def equal(self, first: Expr, second: Expr) -> Verdict:
+        """Whether two indexes, or two conditions, have the same value at every point."""
+        domain, one, other = self._here, self.expanded(first), self.expanded(second)
+        lanes = range(max(one.dtype.lanes, other.dtype.lanes))
+        if one.dtype.kind == other.dtype.kind == "bool":
+            a, b = (decided(domain, condition_of(domain, x)) for x in (one, other))
+            goal = assumptions.equivalence(domain, a, b)
+        else:
+            goal = comparison(Op.EQ, value_of(domain, one) - value_of(domain, other))
+
+        def differ(point: Point) -> bool:
+            return any(value_at(one, point, k) != value_at(other, point, k) for k in lanes)
+
+        return self._decide(domain, goal, ir.Binary(Op.EQ, one, other, ir.BOOL), differ)
+
+    def _decide(
+        self, domain: Domain, goal: Condition, subject: Expr, fails: Callable[[Point], bool]
+    ) -> Verdict:
+        goal = domain.empty or decided(domain, goal)
+        if goal is True or (
+            isinstance(goal, Junction) and assumptions.assuming(domain, negated(goal)).empty
+        ):
+            return PROVED
+        if too_large(subject):
+            return unknown("the expression is too large")
+        key = ("verdict", goal)
+        if key in domain.answers and domain.answers[key].proved:
+            return PROVED
+        search = proving.Search(self._here, self._stated(), subject, fails, self._lets.binds)
+        if (witness := search.witness({})) is None:
+            if key not in domain.answers:
+                domain.answers[key] = proving.by_isl(domain, goal)
+            verdict: Verdict = domain.answers[key]
+            if not verdict.refuted:
+                return verdict
+            if (witness := search.witness(verdict.witness)) is None:
+                return unknown("there is neither a proof nor a point where it fails")
+        return refuted(witness=witness)
+
+    def _stated(self) -> list[Loop | Expr]:
+        """The facts as they were given, outermost first, for checking a witness."""
+        stated: list[Loop | Expr] = []
+        facts = self
+        while facts._parent is not None:
+            match facts._fact:
+                case Loop(var, start, stop):
+                    stated.append(Loop(var, self.expanded(start), self.expanded(stop)))
+                case _Let():
+                    pass
+                case condition:
+                    stated.append(self.expanded(condition))
+            facts = facts._parent
+        return stated[::-1]
+
+    def fits(self, expr: Expr) -> Verdict:
+        """Whether no subexpression overflows its type or divides by zero."""
+        whole = self.expanded(expr)
+        verdicts = [self._ruled_out(risk, whole) for risk in overflow.risks(self._here, whole)]
+        return next((verdict for verdict in verdicts if verdict.refuted), all_proved(verdicts))
+
+    def no_new_overflow(self, old: Expr, new: Expr) -> Verdict:
+        """Whether `new` overflows or divides by zero only where `old` does."""
+        domain, old, new = self._here, self.expanded(old), self.expanded(new)
+        for risk in overflow.risks(domain, new):
+            if not overflow.was_taken(risk, domain, old):
+                verdict = self._ruled_out(risk, new, unless=old)
+                if not verdict.proved:
+                    return verdict
+        return PROVED
+
+    def _ruled_out(self, risk: overflow.Risk, whole: Expr, unless: Expr = build.TRUE) -> Verdict:
+        def fails(point: Point) -> bool:
+            return proving.faults_at(whole, point) and not proving.faults_at(unless, point)
+
+        subject = ir.Binary(Op.AND, whole, unless, ir.BOOL)
+        verdict = self._decide(risk.domain, risk.safety, subject, fails)
+        return (
+            verdict
+            if verdict.proved
+            else Verdict(False, verdict.refuted, verdict.witness, risk.reason)
+        )
+
+    # Rewriting
+
+    def simplify(self, expr: Expr, share: bool = True) -> Expr:
+        """The cheapest known equal form, or `expr` itself if none is cheaper than `expanded(expr)`.
+
+        Without `share`, a remainder is never traded for a quotient that is computed anyway.
+        """
+        old = self.expanded(expr)
+        new = self.tidied(old, share)
+        return new if new is not old and cost(new) < cost(old) else expr
+
+    def tidied(self, expr: Expr, share: bool = True) -> Expr:
+        """Like `simplify`, but a spelling that costs the same is made canonical too."""
+        best = self.expanded(expr)
+        if too_large(best):
+            return expr
+        before = cost(best)
+        for _ in range(MAX_PASSES):
+            new = Simplifier(self.division, share).rewritten(self._here, best)
+            after = cost(new)
+            if not no_dearer(after, before):
+                break
+            best, before, finished = new, after, not after.divmods or trees.same(new, best)
+            if finished:
+                break
+        return best
+
+    def canonical(self, expr: Expr) -> Expr | None:
+        """A newly built index or condition, tidy and in this dialect's division.
+
+        None if it overflows at the sizes stated, or if the dialect cannot say it safely.
+        """
+        domain, expr = self._here, self.expanded(expr)
+        if too_large(expr):
+            return None
+        new = Simplifier(self.division, fresh=True).rewritten(domain, expr)
+        if any(map(overflow.is_concrete, overflow.risks(domain, new))):
+            return None
+        return new if is_printable(new, self.division) else None
+
+    def delinearize(self, index: Expr, shape: Sequence[Expr]) -> tuple[Expr, ...] | None:
+        """The subscripts of a flat row-major index, if each is proved within its extent."""
+        domain, rest, digits = self._here, self._value(index), []
+        if not shape:
+            return () if rest.value == 0 else None
+        for extent in map(self._value, reversed(shape[1:])):
+            if not is_nonnegative(domain, extent - 1):
+                return None
+            high = division.floor_quotient(domain, rest, extent)
+            digits.append(rest - high * extent)
+            rest = high
+        found = []
+        for digit in [rest, *reversed(digits)]:
+            writer = Writer(domain, index.dtype, Division.FLOOR, True, lambda leaf: leaf)
+            found += writer.candidates(digit)[:1]
+        if len(found) < len(shape):
+            return None
+        in_range = build.all_of([build.le(0, found[0]), build.lt(found[0], shape[0])])
+        return tuple(found) if self.prove(in_range).proved else None

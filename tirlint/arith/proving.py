@@ -1,0 +1,218 @@
+"""Prove a condition that bounds could not decide, with isl, or find a point where it fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial, reduce
+from random import Random
+from typing import NamedTuple
+
+from tirlint import ir
+from tirlint.arith.conditions import comparison, comparisons
+from tirlint.arith.domain import Comparison, Condition, Domain, Junction
+from tirlint.arith.overflow import MAY_TRAP
+from tirlint.arith.ranges import atom_interval, bounds
+from tirlint.arith.terms import Atom, Extremum, Monomial, Poly, Quotient, Variable, single
+from tirlint.arith.verdict import Verdict
+from tirlint.ir import Expr, Op, Var, build, trees
+
+SAMPLES = 12
+SYMBOL_VALUES = (33, 1, 7, 64, 0, 2, 130, 1027)
+
+Point = dict[Var, int]
+
+
+class Loop(NamedTuple):
+    var: Var
+    start: Expr
+    stop: Expr
+
+
+class Unknowable(Exception):
+    """The value at this point depends on memory, or is not defined."""
+
+
+def value_at(expr: Expr, point: Mapping[Var, int], lane: int = 0) -> int:
+    """Evaluate exactly: index types over unbounded integers, and narrow ones wrapping."""
+    match build.unhinted(expr):
+        case Var() as var if var in point:
+            return point[var]
+        case ir.Const(value, dtype) if not dtype.is_float:
+            return int(value)
+        case ir.Binary(op, left, right, dtype) if not left.dtype.is_float:
+            a, b = value_at(left, point, lane), value_at(right, point, lane)
+            bad_shift = op in (Op.SHL, Op.SHR) and not 0 <= b < dtype.bits
+            if bad_shift or (b == 0 and op in ir.DIVMODS):
+                raise Unknowable
+            result = int(build.INTEGER_OPS[op](a, b))
+            return result if dtype.is_index and op is not Op.SHL else _wrapped(result, dtype)
+        case ir.Not(value):
+            return int(not value_at(value, point, lane))
+        case ir.Cast(value, dtype) if dtype.is_integer:
+            return _wrapped(value_at(value, point, lane), dtype)
+        case ir.Select(condition, then, otherwise):
+            return value_at(then if value_at(condition, point, lane) else otherwise, point, lane)
+        case ir.Broadcast(value):
+            return value_at(value, point, lane % value.dtype.lanes)
+        case ir.Ramp(base, stride, dtype):
+            step, inner = divmod(lane, base.dtype.lanes)
+            result = value_at(base, point, inner) + step * value_at(stride, point, inner)
+            return result if dtype.is_index else _wrapped(result, dtype)
+    raise Unknowable
+
+
+def faults_at(expr: Expr, point: Point) -> bool:
+    """Whether evaluating `expr` here overflows an index type or divides by zero."""
+    stack: list[ir.Node] = [expr]
+    operations = []
+    while stack:
+        node = stack.pop()
+        if isinstance(node, ir.Select) and node.lazy:
+            stack += [
+                node.condition,
+                node.then if value_at(node.condition, point) else node.otherwise,
+            ]
+        else:
+            stack += trees.children(node)
+        if isinstance(node, ir.Binary | ir.Ramp) and node.dtype.is_index:
+            operations.append(node)
+    for node in reversed(operations):
+        low, high = node.dtype.limits
+        for lane in {0, node.dtype.lanes - 1}:
+            traps = isinstance(node, ir.Binary) and node.op in MAY_TRAP
+            if traps and isinstance(node, ir.Binary) and value_at(node.right, point, lane) == 0:
+                return True
+            if not low <= value_at(node, point, lane) <= high:
+                return True
+    return False
+
+
+def _wrapped(value: int, dtype: ir.DType) -> int:
+    low, high = dtype.limits
+    return (value - low) % (high - low + 1) + low
+
+
+class Search:
+    """Looks for a real point, one that every fact admits, at which `fails` is true."""
+
+    def __init__(
+        self,
+        domain: Domain,
+        facts: Sequence[Loop | Expr],
+        subject: Expr,
+        fails: Callable[[Point], bool],
+        loaded: Callable[[Var], bool],
+    ) -> None:
+        self.domain, self.facts, self.fails = domain, facts, fails
+        exprs = [x for fact in facts for x in (fact[1:] if isinstance(fact, Loop) else [fact])]
+        bound = {fact.var for fact in facts if isinstance(fact, Loop)}
+        used = trees.variables(subject, *exprs)  # type: ignore[arg-type]
+        self.symbols = [
+            v for v in used if v not in bound and not v.dtype.is_float and not loaded(v)
+        ]
+
+    def witness(self, given: Mapping[Var, int]) -> Point | None:
+        """The first failing point among a few that extend `given`: two corners, then a mix."""
+        random = Random(0)
+        for attempt in range(SAMPLES):
+            try:
+                point = self._point(given, attempt, random)
+                if point is not None and self.fails(point):
+                    return point
+            except Unknowable:
+                continue
+        return None
+
+    def _point(self, given: Mapping[Var, int], attempt: int, random: Random) -> Point | None:
+        point = {}
+        for var in self.symbols:
+            low, high = atom_interval(self.domain, self.domain.variable(var))
+            wish = SYMBOL_VALUES[0] if attempt < 2 else random.choice(SYMBOL_VALUES)
+            point[var] = min(max(given.get(var, wish), low), high)
+        for fact in self.facts:
+            if isinstance(fact, Loop):
+                start, stop = value_at(fact.start, point), value_at(fact.stop, point)
+                low, high = atom_interval(self.domain, self.domain.variable(fact.var))
+                low, high = max(low, start), min(high, stop - 1)
+                if low > high:
+                    return None
+                choices = (high, low, random.randint(low, high), random.randint(low, high))
+                wish = choices[attempt] if attempt < 2 else random.choice(choices)
+                if not low <= point.setdefault(fact.var, given.get(fact.var, wish)) <= high:
+                    return None
+        holds = all(value_at(fact, point) for fact in self.facts if not isinstance(fact, Loop))
+        return point if holds else None
+
+
+class _Linearised:
+    """Normal forms as affine expressions. A product or an opaque atom is a new bounded variable."""
+
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        self.terms: dict[Monomial, Expr] = {}
+        self.originals: dict[Var, Var] = {}
+        self.ranges: list[Expr] = []
+
+    def condition(self, condition: Condition) -> Expr:
+        match condition:
+            case Comparison(op, poly):
+                return ir.Binary(op, self.sum(poly), _wide(0), ir.BOOL)
+            case Junction(op, parts):
+                return reduce(partial(build.binary, op), [self.condition(part) for part in parts])
+        return ir.Const(condition, ir.BOOL)
+
+    def sum(self, poly: Poly) -> Expr:
+        terms = [build.mul(self.term(m), _wide(c)) for m, c in poly.terms.items()]
+        return reduce(build.add, terms, _wide(poly.constant))
+
+    def term(self, monomial: Monomial) -> Expr:
+        if monomial not in self.terms:
+            self.terms[monomial] = self._term(monomial)
+        return self.terms[monomial]
+
+    def _term(self, monomial: Monomial) -> Expr:
+        atom = monomial[0] if len(monomial) == 1 else None
+        if isinstance(atom, Extremum) or (isinstance(atom, Quotient) and not atom.right.terms):
+            return ir.Binary(atom.op, self.sum(atom.left), self.sum(atom.right), ir.INT64)
+        var = Var("term", ir.INT64)
+        if isinstance(atom, Variable):
+            self.originals[var] = atom.var
+        low, high = bounds(self.domain, Poly({monomial: 1}))
+        self.ranges += [build.le(_wide(low), var), build.le(var, _wide(high))]
+        return var
+
+
+def _wide(value: int) -> Expr:
+    return ir.Const(value, ir.INT64)
+
+
+def _leaves(condition: Condition) -> set[Atom]:
+    return {leaf for part in comparisons(condition) for leaf in part.poly.leaves}
+
+
+def _known(domain: Domain) -> Iterator[Condition]:
+    yield from domain.conditions
+    for atom, (first, last) in domain.ends.items():
+        yield comparison(Op.GE, single(atom) - first)
+        yield comparison(Op.GE, last - single(atom))
+
+
+def by_isl(domain: Domain, goal: Condition) -> Verdict:
+    """A refutation here is only a lead: its witness has yet to be checked against all the facts."""
+    from tirlint.arith import sets
+
+    waiting = {known: _leaves(known) for known in _known(domain)}
+    related, leaves = [], _leaves(goal)
+    while joining := [known for known, theirs in waiting.items() if theirs & leaves or not leaves]:
+        for known in joining:
+            related.append(known)
+            leaves |= waiting.pop(known)
+    linear = _Linearised(domain)
+    *assumptions, claim = [linear.condition(part) for part in [*related, goal]]
+    verdict = sets.holds([*linear.ranges, *assumptions], claim)
+    lead = {
+        var: verdict.witness[new]
+        for new, var in linear.originals.items()
+        if verdict.refuted and new in verdict.witness
+    }
+    return Verdict(verdict.proved, verdict.refuted, lead, verdict.reason)

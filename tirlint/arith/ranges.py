@@ -1,0 +1,201 @@
+"""Bounds on a normal form. Each method gives a valid bound, and the tightest is kept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import gcd
+
+from tirlint.arith.digits import in_digits
+from tirlint.arith.domain import Domain
+from tirlint.arith.terms import (
+    Atom,
+    Extremum,
+    Interval,
+    Lane,
+    Opaque,
+    Operation,
+    Poly,
+    Quotient,
+    Remainder,
+    Variable,
+    number,
+    product_of,
+)
+from tirlint.ir import Op, build
+
+MAX_ELIMINATED = 10
+MAX_EXTREMA = 4
+
+
+def quotient_interval(op: Op, dividend: Interval, divisor: Interval) -> Interval:
+    low, high = divisor
+    ends = [d for d in (low, high, -1, 1) if d and low <= d <= high]
+    values = [build.INTEGER_OPS[op](n, d) for n in dividend for d in ends]
+    if low <= 0 <= high:
+        values.append(0)
+    return min(values), max(values)
+
+
+def remainder_interval(op: Op, dividend: Interval, divisor: Interval) -> Interval:
+    """`op` names the kind of division."""
+    most = max(-divisor[0], divisor[1], 1) - 1
+    if op is Op.TRUNCDIV:
+        return max(-most, min(dividend[0], 0)), min(most, max(dividend[1], 0))
+    if op is Op.FLOORDIV and divisor[0] < 0:
+        return divisor[0] + 1, max(divisor[1] - 1, 0)
+    return 0, min(most, dividend[1]) if dividend[0] >= 0 else most
+
+
+def _own_interval(domain: Domain, atom: Atom) -> Interval:
+    match atom:
+        case Variable():
+            return atom.var.dtype.limits
+        case Lane():
+            return 0, atom.lanes - 1
+        case Opaque():
+            return atom.bounds
+        case Remainder(op=Op.FLOORDIV) if (radix := atom.right.value or 0) > 0:
+            step = gcd(radix, atom.left.content)
+            return atom.left.constant % step, radix - step + atom.left.constant % step
+    assert isinstance(atom, Operation)
+    left, right = bounds(domain, atom.left), bounds(domain, atom.right)
+    if isinstance(atom, Extremum):
+        pick = build.INTEGER_OPS[atom.op]
+        return pick(left[0], right[0]), pick(left[1], right[1])
+    rule = quotient_interval if isinstance(atom, Quotient) else remainder_interval
+    return rule(atom.op, left, right)
+
+
+def atom_interval(domain: Domain, atom: Atom) -> Interval:
+    found = domain.intervals.get(atom)
+    if found is None:
+        known = domain.ranges.get(atom)
+        if known and type(atom) is Variable:
+            found = known
+        else:
+            # A known sum may lead from the operands back to this atom.
+            domain.intervals[atom] = known or (-(1 << 256), 1 << 256)
+            found = _own_interval(domain, atom)
+            if known:
+                found = max(found[0], known[0]), min(found[1], known[1])
+        domain.intervals[atom] = found
+    return found
+
+
+def interval(domain: Domain, poly: Poly) -> Interval:
+    """Bounds that take the atoms as independent."""
+    low = high = poly.constant
+    for monomial, coefficient in poly.terms.items():
+        least, most = domain.intervals.get(monomial[0]) or atom_interval(domain, monomial[0])
+        for atom in monomial[1:]:
+            least, most = product_of((least, most), atom_interval(domain, atom))
+        if coefficient < 0:
+            least, most = most, least
+        low += coefficient * least
+        high += coefficient * most
+    return low, high
+
+
+def digits(domain: Domain, poly: Poly) -> Poly:
+    return in_digits(domain, poly, interval)
+
+
+def bounds(domain: Domain, poly: Poly) -> Interval:
+    if not domain.sums and not _entangled(domain, poly):
+        return interval(domain, poly)
+    low, high = -ceiling(domain, -poly), ceiling(domain, poly)
+    return min(low, high), high  # They cross only if there is no point at all.
+
+
+def is_nonnegative(domain: Domain, poly: Poly) -> bool:
+    return interval(domain, poly)[0] >= 0 or ceiling(domain, -poly) <= 0
+
+
+def _entangled(domain: Domain, poly: Poly) -> list[Atom]:
+    """The atoms whose interval hides how they move with the other terms."""
+    return [
+        atom
+        for monomial in poly.terms
+        for atom in monomial
+        if len(monomial) > 1 or isinstance(atom, Operation) or atom in domain.ends
+    ]
+
+
+def ceiling(domain: Domain, poly: Poly, use_sums: bool = True) -> int:
+    """An upper bound."""
+    if not poly.terms:
+        return poly.constant
+    content = poly.content
+    key = Poly({m: c // content for m, c in poly.terms.items()}), use_sums and bool(domain.sums)
+    best = domain.ceilings.get(key)
+    if best is None:
+        domain.ceilings[key] = best = interval(domain, key[0])[1]
+        domain.ceilings[key] = best = min([best, *_ceilings(domain, *key)])
+    return best * content + poly.constant
+
+
+def _ceilings(domain: Domain, poly: Poly, use_sums: bool) -> Iterator[int]:
+    if use_sums:
+        yield from _by_known_sums(domain, poly)
+    atoms = set(_entangled(domain, poly))
+    if not atoms or len(atoms) > MAX_ELIMINATED:
+        return
+    if len(poly.terms) > 1 and poly.quotients:
+        yield interval(domain, digits(domain, poly))[1]
+    if sum(type(atom) is Extremum for atom in atoms) > MAX_EXTREMA:
+        return
+    for atom in sorted(atoms, key=_elimination_order, reverse=True):
+        if (found := _without(domain, poly, atom, use_sums)) is not None:
+            yield found
+            return
+
+
+def _elimination_order(atom: Atom) -> tuple[object, ...]:
+    return *atom.order[:2], atom.right.constant if isinstance(atom, Quotient) else 0, atom.text
+
+
+def _by_known_sums(domain: Domain, poly: Poly) -> Iterator[int]:
+    """Add a multiple of something non-negative that cancels a term."""
+    for terms, constant in domain.sums.items():
+        multiples = set()
+        for monomial, theirs in terms.terms.items():
+            ours = poly.terms.get(monomial, 0)
+            if ours * theirs < 0:
+                common = gcd(ours, theirs)
+                multiples.add((abs(theirs) // common, abs(ours) // common))
+        for scale, times in multiples:
+            yield ceiling(domain, (poly * scale).plus(terms + constant, times), False) // scale
+
+
+def _without(domain: Domain, poly: Poly, atom: Atom, use_sums: bool) -> int | None:
+    """A bound from putting the atom at whichever of its ends makes `poly` greater."""
+    weight, rest = poly.split((atom,))
+    if atom in weight.atoms:
+        return None
+    rising = is_nonnegative(domain, weight)
+    if not rising and not is_nonnegative(domain, -weight):
+        return None
+
+    def at(value: Poly) -> int:
+        return ceiling(domain, rest + weight * value, use_sums)
+
+    if isinstance(atom, Extremum):
+        pick = min if rising == (atom.op is Op.MIN) else max
+        return pick(at(atom.left), at(atom.right))
+    if isinstance(atom, Quotient) and atom.op is Op.FLOORDIV:
+        # For d > 0, x - d + 1 <= x // d * d <= x.
+        if divisor := atom.right.value:
+            step = gcd(divisor, atom.left.content)
+            slack = atom.left.constant % step + (0 if rising else divisor - step)
+            return (
+                ceiling(domain, rest * divisor + weight * (atom.left - slack), use_sums) // divisor
+            )
+        times = weight.exactly_divided(atom.right)
+        if times is not None and is_nonnegative(domain, atom.right - 1):
+            end = atom.left if rising else atom.left - atom.right + 1
+            return ceiling(domain, rest + times * end, use_sums)
+    limit = number(atom_interval(domain, atom)[rising])
+    if atom not in domain.ends:
+        return at(limit)
+    end = domain.ends[atom][rising]
+    return at(end) if end.terms else at(limit)

@@ -1,0 +1,241 @@
+"""From expressions to normal form. Lets have been expanded by now."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from tirlint import ir
+from tirlint.arith import division
+from tirlint.arith.assumptions import assuming
+from tirlint.arith.conditions import comparison, comparisons, decided, junction, negated
+from tirlint.arith.domain import Condition, Domain
+from tirlint.arith.ranges import bounds, is_nonnegative, quotient_interval, remainder_interval
+from tirlint.arith.terms import Interval, Opaque, Poly, number, product_of, single, within
+from tirlint.ir import Expr, Op, build, calls, trees
+
+MAX_NESTING = 8
+MAX_DEGREE = 6
+MAX_TERMS = 256
+
+KIND_OF_DIVISION = {op: kind.value[0] for kind in ir.Division for op in kind.value}
+
+
+def is_boolean(expr: Expr) -> bool:
+    return expr.dtype.kind == "bool"
+
+
+def arm_domains(domain: Domain, select: ir.Select) -> tuple[Domain, Domain]:
+    """Where each arm is evaluated. An eager select may evaluate both everywhere."""
+    if not select.lazy or select.condition.dtype.lanes > 1:
+        return domain, domain
+    taken = condition_of(domain, select.condition)
+    return assuming(domain, taken), assuming(domain, negated(taken))
+
+
+def operands(domain: Domain, expr: Expr) -> list[tuple[Domain, Expr]]:
+    """The children of `expr`, each with the domain in which it is evaluated."""
+    if type(expr) is ir.Select:
+        then, otherwise = arm_domains(domain, expr)
+        return [(domain, expr.condition), (then, expr.then), (otherwise, expr.otherwise)]
+    return [(domain, child) for child in trees.children(expr)]  # type: ignore[misc]
+
+
+def condition_of(domain: Domain, expr: Expr) -> Condition:
+    key = ("condition", expr)
+    found: Condition | None = domain.answers.get(key)
+    if found is None:
+        found = domain.answers[key] = _condition(domain, build.unhinted(expr))
+    return found
+
+
+def _condition(domain: Domain, expr: Expr) -> Condition:
+    match expr:
+        case ir.Const(value):
+            return bool(value)
+        case ir.Not(value) | ir.Broadcast(value) if value.dtype.lanes in (1, expr.dtype.lanes):
+            inner = condition_of(domain, value)
+            return negated(inner) if isinstance(expr, ir.Not) else inner
+        case ir.Binary(Op.AND | Op.OR as op, left, right):
+            return junction(op, [condition_of(domain, left), condition_of(domain, right)])
+        case ir.Binary(op, left, right) if op in ir.COMPARISONS and left.dtype.is_integer:
+            return comparison(op, value_of(domain, left) - value_of(domain, right))
+    plain = is_boolean(expr) and not isinstance(expr, ir.Var)
+    return comparison(Op.NE, _opaque(domain, expr) if plain else value_of(domain, expr))
+
+
+def value_of(domain: Domain, expr: Expr) -> Poly:
+    found = domain.values.get(expr)
+    if found is None:
+        found = _algebraic(domain, expr)
+        if found is None or not (expr.dtype.is_index or _fits(domain, found, expr)):
+            found = _opaque(domain, expr)
+        domain.values[expr] = found
+    return found
+
+
+def _fits(domain: Domain, poly: Poly, expr: Expr) -> bool:
+    return type(expr) is ir.Var or within(bounds(domain, poly), expr.dtype)
+
+
+def _algebraic(domain: Domain, expr: Expr) -> Poly | None:
+    """The value over unbounded integers, if the normal form can express it."""
+    if type(expr) is ir.Var:
+        atom = domain.variable(expr)
+        known = domain.ranges.get(atom)
+        return number(known[0]) if known and known[0] == known[1] else single(atom)
+    if not expr.dtype.is_integer:
+        known_value = decided(domain, condition_of(domain, expr)) if is_boolean(expr) else None
+        return number(int(known_value)) if isinstance(known_value, bool) else None
+    match expr:
+        case ir.Binary(op, left, right):
+            return _binary(domain, op, value_of(domain, left), value_of(domain, right), expr.dtype)
+        case ir.Const(value):
+            return number(int(value))
+        case ir.Cast(value, dtype) if value.dtype.is_integer or is_boolean(value):
+            inner = value_of(domain, value)
+            widens = within(value.dtype.limits, dtype)
+            return inner if widens or within(bounds(domain, inner), dtype) else None
+        case ir.Broadcast(value) if value.dtype.lanes == 1:
+            return value_of(domain, value)
+        case ir.Ramp(base, stride, dtype) if base.dtype.lanes == 1:
+            lane = single(domain.lane(dtype.lanes))
+            return value_of(domain, base) + value_of(domain, stride) * lane
+        case ir.Select():
+            taken = decided(domain, condition_of(domain, expr.condition))
+            if isinstance(taken, bool):
+                return value_of(domain, expr.then if taken else expr.otherwise)
+            then, otherwise = [value_of(*arm) for arm in operands(domain, expr)[1:]]
+            return then if then == otherwise else None
+        case ir.Call() if (inner_expr := build.unhinted(expr)) is not expr:
+            return value_of(domain, inner_expr)
+    return None
+
+
+def _binary(domain: Domain, op: Op, left: Poly, right: Poly, dtype: ir.DType) -> Poly | None:
+    if op is Op.ADD:
+        return left + right
+    if op is Op.SUB:
+        return left - right
+    if op is Op.MUL and not (left.terms and right.terms):
+        return left * right
+    if _too_complex(left, right):
+        return None
+    if op is Op.MUL:
+        return left * right
+    if op in (Op.MIN, Op.MAX):
+        return division.extremum(domain, op, left, right)
+    by = right.value
+    if op in ir.DIVMODS:
+        # Halide's `x % 0` is 0, which `x - x / 0 * 0` is not.
+        if by == 0 or (op is Op.EUCLIDMOD and not by and not is_nonnegative(domain, right - 1)):
+            return None
+        rule = division.quotient if op in ir.QUOTIENTS else division.remainder
+        return rule(domain, KIND_OF_DIVISION[op], left, right)
+    if by is None or by < 0:
+        return None
+    if op is Op.BITAND and by & (by + 1) == 0:
+        return division.remainder(domain, Op.FLOORDIV, left, right + 1)
+    if op is Op.SHR and by < dtype.bits:
+        return division.floor_quotient(domain, left, number(1 << by))
+    if op is Op.SHL and by < dtype.bits:
+        shifted = left * (1 << by)  # Unlike a product, a shift may lose its top bits.
+        return shifted if within(bounds(domain, shifted), dtype) else None
+    return number(build.INTEGER_OPS[op](left.constant, by)) if _is_bitwise(op, left) else None
+
+
+def _is_bitwise(op: Op, left: Poly) -> bool:
+    return op in (Op.BITAND, Op.BITOR, Op.BITXOR) and not left.terms
+
+
+def _too_complex(left: Poly, right: Poly) -> bool:
+    return (
+        (len(left.terms) + 1) * (len(right.terms) + 1) > MAX_TERMS
+        or left.degree + right.degree > MAX_DEGREE
+        or max([atom.nesting for atom in left.atoms + right.atoms], default=0) >= MAX_NESTING
+    )
+
+
+def _opaque(domain: Domain, expr: Expr) -> Poly:
+    """One atom for all expressions that apply one operation to equal operands."""
+    volatile = isinstance(expr, ir.Load) or (
+        isinstance(expr, ir.Call) and expr.name not in calls.PURE
+    )
+    parts: list[Hashable] = [type(expr), repr(expr.value) if isinstance(expr, ir.Const) else None]
+    parts += [getattr(expr, name) for name in trees.PLAIN_FIELDS[type(expr)]]
+    for where, child in operands(domain, expr):
+        if is_boolean(child):
+            parts.append(condition := condition_of(where, child))
+            volatile |= any(part.poly.volatile for part in comparisons(condition))
+        else:
+            parts += [value := value_of(where, child), child.dtype]
+            volatile |= value.volatile
+    key = tuple(parts)
+    atom = domain.find_opaque(key)
+    if atom is None:
+        atom = domain.opaque[key] = Opaque(expr, _opaque_bounds(domain, expr), volatile)
+    return single(atom)
+
+
+def _opaque_bounds(domain: Domain, expr: Expr) -> Interval:
+    combines = (ir.Binary, ir.Select, ir.Ramp, ir.Broadcast, ir.Shuffle)
+    if expr.dtype.is_integer and isinstance(expr, combines):
+        below = operands(domain, expr)[isinstance(expr, ir.Select) :]
+        found = combined_interval(expr, [bounds(d, value_of(d, child)) for d, child in below])
+        if found and (expr.dtype.is_index or within(found, expr.dtype)):
+            return found
+    return expr.dtype.limits
+
+
+def combined_interval(expr: Expr, below: list[Interval]) -> Interval | None:
+    """Bounds on an integer operation over unbounded integers, from those of its operands."""
+    if isinstance(expr, ir.Ramp):
+        steps = expr.dtype.lanes // expr.base.dtype.lanes - 1
+        reach = product_of(below[1], (0, steps))
+        return below[0][0] + reach[0], below[0][1] + reach[1]
+    if not isinstance(expr, ir.Binary):
+        return min([low for low, _ in below]), max([high for _, high in below])
+    op, (left, right) = expr.op, below
+    if op is Op.SUB:
+        return left[0] - right[1], left[1] - right[0]
+    if op in (Op.ADD, Op.MIN, Op.MAX):
+        return build.INTEGER_OPS[op](left[0], right[0]), build.INTEGER_OPS[op](left[1], right[1])
+    if op is Op.MUL:
+        return product_of(left, right)
+    if op in ir.DIVMODS:
+        rule = quotient_interval if op in ir.QUOTIENTS else remainder_interval
+        return rule(KIND_OF_DIVISION[op], left, right)
+    if op is Op.BITAND and max(left[0], right[0]) >= 0:
+        return 0, min([high for low, high in below if low >= 0])
+    if op in (Op.BITOR, Op.BITXOR) and min(left[0], right[0]) >= 0:
+        return 0, (1 << max(left[1], right[1]).bit_length()) - 1
+    if op in (Op.SHL, Op.SHR) and right[0] >= 0 and right[1] < expr.dtype.bits:
+        corners = [build.INTEGER_OPS[op](a, b) for a in left for b in right]
+        return (
+            (min(corners), max(corners))
+            if within((min(corners), max(corners)), expr.dtype)
+            else None
+        )
+    return None
+
+
+def rough_bounds(domain: Domain, expr: Expr) -> Interval:
+    """Bounds by interval arithmetic on the tree: quick, and at times tighter than the algebra's."""
+    if type(expr) is ir.Const:
+        return int(expr.value), int(expr.value)
+    found: Interval | None = domain.answers.get(expr)
+    if found is None:
+        if type(expr) is ir.Binary and expr.dtype.is_index:
+            below = [rough_bounds(domain, expr.left), rough_bounds(domain, expr.right)]
+            found = combined_interval(expr, below)
+        found = domain.answers[expr] = found or bounds(domain, value_of(domain, expr))
+    return found
+
+
+def bounds_of(domain: Domain, expr: Expr) -> Interval:
+    poly = value_of(domain, expr)
+    low, high = bounds(domain, poly)
+    if any(atom.nesting for atom in poly.atoms):
+        least, most = rough_bounds(domain, expr)
+        high = min(high, most)
+        low = min(max(low, least), high)
+    return low, high

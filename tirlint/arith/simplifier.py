@@ -1,0 +1,187 @@
+"""Choose the cheapest safe spelling of an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial, reduce
+
+from tirlint import ir
+from tirlint.arith import overflow
+from tirlint.arith.assumptions import assuming
+from tirlint.arith.conditions import comparisons, decided, junction, negated, restatements
+from tirlint.arith.costs import Cost, cost
+from tirlint.arith.division import settled
+from tirlint.arith.domain import Comparison, Condition, Domain
+from tirlint.arith.ranges import bounds
+from tirlint.arith.reading import condition_of, is_boolean, operands, value_of
+from tirlint.arith.terms import Atom, Poly
+from tirlint.arith.writing import Writer, written
+from tirlint.ir import Division, Expr, Op, build, calls, trees
+
+MAX_ATTEMPTS = 200
+"""How many subexpressions are respelled before the rest are left as they are."""
+
+MAX_CLAUSES = 24
+
+
+def no_dearer(new: Cost, old: Cost) -> bool:
+    return new.divmods <= old.divmods and new.total <= old.total
+
+
+def has_effects(expr: Expr) -> bool:
+    return any(call.name not in calls.PURE for call in trees.find(ir.Call, expr))
+
+
+@dataclass(slots=True)
+class Simplifier:
+    """Rewrites one expression.
+
+    For a `fresh` one, which no program has run yet, any safe spelling will do. Otherwise a
+    spelling must be no dearer than the old one, and may fault only where that did.
+    """
+
+    division: Division
+    share: bool = True
+    fresh: bool = False
+    attempts: int = 0
+    done: dict[tuple[Domain, Expr], Expr] = field(default_factory=dict)
+
+    def rewritten(self, domain: Domain, expr: Expr) -> Expr:
+        if type(expr) is ir.Const:
+            return expr
+        if (domain, expr) not in self.done:
+            self.done[domain, expr] = expr  # An opaque atom leads back to its own expression.
+            self.done[domain, expr] = self._rewritten(domain, expr)
+        return self.done[domain, expr]
+
+    def _rewritten(self, domain: Domain, expr: Expr) -> Expr:
+        self.attempts += 1
+        if self.attempts > MAX_ATTEMPTS and not self.fresh:
+            return expr
+        if has_effects(expr):
+            return self._by_parts(domain, expr)
+        if is_boolean(expr):
+            return self._condition(domain, expr)
+        if not expr.dtype.is_index:
+            return self._by_parts(domain, expr)
+        writer = self._writer(domain, expr.dtype)
+        found = writer.candidates(settled(domain, value_of(domain, expr)))
+        return self._chosen(domain, expr, [build.broadcast(x, expr.dtype.lanes) for x in found])
+
+    def _writer(self, domain: Domain, dtype: ir.DType) -> Writer:
+        return Writer(domain, dtype, self.division, self.share, partial(self._by_parts, domain))
+
+    def _by_parts(self, domain: Domain, expr: Expr) -> Expr:
+        parts = [self.rewritten(where, child) for where, child in operands(domain, expr)]
+        if isinstance(expr, ir.Select) and not has_effects(expr):
+            taken = decided(domain, condition_of(domain, expr.condition))
+            if isinstance(taken, bool):
+                return parts[1 if taken else 2]
+        return trees.with_children(expr, parts)
+
+    def _chosen(self, domain: Domain, old: Expr, candidates: list[Expr]) -> Expr:
+        before = cost(old)
+        for new in candidates:
+            after = cost(new)
+            if (self.fresh or no_dearer(after, before)) and self._is_safe(domain, old, new):
+                if new is candidates[0] or after.divmods < before.divmods or self.fresh:
+                    return new
+                break
+        else:
+            if candidates and not self.fresh and cost(candidates[0]).divmods == before.divmods == 0:
+                return old
+        return self._by_parts(domain, old)
+
+    def _is_safe(self, domain: Domain, old: Expr, new: Expr) -> bool:
+        risks = overflow.risks(domain, new)
+        if self.fresh:
+            return not any(map(overflow.is_concrete, risks))
+        return all(overflow.was_taken(risk, domain, old) for risk in risks)
+
+    def _condition(self, domain: Domain, expr: Expr) -> Expr:
+        condition = decided(domain, condition_of(domain, expr))
+        if isinstance(condition, bool):
+            return build.const(condition, expr.dtype)
+        match expr:
+            case ir.Binary(Op.AND | Op.OR):
+                return self._junction(domain, expr)
+            case ir.Not(ir.Binary(Op.AND | Op.OR as op, left, right, dtype)):
+                dual = Op.OR if op is Op.AND else Op.AND
+                inward = ir.Binary(dual, build.negate(left), build.negate(right), dtype)
+                return min(self.rewritten(domain, inward), self._by_parts(domain, expr), key=cost)
+            case ir.Not(value) if not isinstance(opposite := build.negate(value), ir.Not):
+                return self.rewritten(domain, opposite)
+            case ir.Binary(op, left) if op in ir.COMPARISONS and left.dtype.is_index:
+                assert isinstance(condition, Comparison)
+                found = written(_comparisons(self._writer(domain, left.dtype), condition))
+                return self._chosen(
+                    domain, expr, [build.broadcast(x, expr.dtype.lanes) for x in found]
+                )
+        return self._by_parts(domain, expr)
+
+    def _junction(self, domain: Domain, expr: ir.Binary) -> Expr:
+        """Simplify each clause, and drop those that the others make redundant."""
+        op = expr.op
+        clauses = [
+            part for old in _clauses(op, expr) for part in _clauses(op, self.rewritten(domain, old))
+        ]
+        # A clause matters only where the others do not decide the result.
+        needs = [condition_of(domain, clause) for clause in clauses]
+        needs = needs if op is Op.AND else [negated(need) for need in needs]
+        for at in reversed(range(len(clauses) if len(clauses) <= MAX_CLAUSES else 0)):
+            leaves = _leaves(needs[at])
+            others = [
+                n for k, n in enumerate(needs) if k != at and not leaves.isdisjoint(_leaves(n))
+            ]
+            known = needs[at] in others or decided(
+                assuming(domain, junction(Op.AND, others)), needs[at]
+            )
+            if known is False:
+                return build.const(op is Op.OR, expr.dtype)
+            if known is True:
+                del clauses[at], needs[at]
+        if not clauses:
+            return build.const(op is Op.AND, expr.dtype)
+        return reduce(partial(build.binary, op), clauses)
+
+
+def _leaves(condition: Condition) -> set[Atom]:
+    return {leaf for part in comparisons(condition) for leaf in part.poly.leaves}
+
+
+def _clauses(op: Op, expr: Expr) -> Iterator[Expr]:
+    stack = [expr]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, ir.Binary) and part.op is op:
+            stack += [part.right, part.left]
+        else:
+            yield part
+
+
+def _comparisons(writer: Writer, condition: Comparison) -> Iterator[Callable[[], Expr]]:
+    """Ways to write a comparison."""
+    domain, op, poly = writer.domain, condition.op, condition.poly
+
+    def inequalities(nonnegative: Poly) -> list[Callable[[], Expr]]:
+        stages = restatements(domain, nonnegative)[::-1]
+        fewest = [stage for stage in stages if len(stage.quotients) == len(stages[0].quotients)]
+        chosen = dict.fromkeys([stages[0], fewest[-1], nonnegative])
+        return [partial(writer.comparison, Op.GE, f) for s in chosen for f in writer.forms(s)]
+
+    if op is Op.GE:
+        yield from inequalities(poly)
+        return
+    yield from (partial(writer.comparison, op, form) for form in writer.forms(poly))
+    if not poly.quotients:
+        return
+    low, high = bounds(domain, poly)
+    sides = [side for side, reach in ((poly, low), (-poly, high)) if reach]
+    ways = [inequalities(side if op is Op.EQ else -side - 1) for side in sides]
+    if len(ways) == 1:
+        yield from ways[0]
+    elif ways:
+        first, second = (written(way) for way in ways)
+        if first and second:
+            yield partial(build.binary, Op.AND if op is Op.EQ else Op.OR, first[0], second[0])

@@ -1,0 +1,282 @@
+"""From normal form to expressions: outermost variable first, constant last."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial, reduce
+from math import gcd, lcm
+from typing import NamedTuple
+
+from tirlint import ir
+from tirlint.arith.arranging import arrangements, natural_dividend, within_extremum
+from tirlint.arith.costs import cost
+from tirlint.arith.domain import Domain
+from tirlint.arith.ranges import atom_interval, bounds, is_nonnegative
+from tirlint.arith.terms import (
+    INNERMOST,
+    ZERO,
+    Atom,
+    Extremum,
+    Lane,
+    Monomial,
+    Opaque,
+    Operation,
+    Poly,
+    Quotient,
+    Remainder,
+    Variable,
+    monomial_order,
+    single,
+    within,
+)
+from tirlint.ir import Division, Expr, Op, build, trees
+
+_REMAINDER_OF = dict(kind.value for kind in Division)
+
+
+class Unwritable(Exception):
+    """This spelling needs a constant, a cast or an operator that is not safe here."""
+
+
+class _Summand(NamedTuple):
+    order: tuple[object, ...]
+    factor: Expr
+    coefficient: int
+
+
+def _term_order(monomial: Monomial, coefficient: int) -> tuple[object, ...]:
+    """A product stands where its innermost factor would: in `i * n`, `n` is only a stride."""
+    lead = max(monomial, key=lambda atom: atom.order)
+    correction = coefficient < 0 and lead.nesting > 0
+    return correction, lead.outer, not lead.nesting, -abs(coefficient), monomial_order(monomial)
+
+
+def _subtracts(expr: Expr) -> bool:
+    """Whether a variable has a negative coefficient somewhere in `expr`."""
+    for node in trees.walk(expr):
+        match node:
+            case ir.Binary(Op.SUB, _, right) if trees.variables(right):
+                return True
+            case ir.Binary(Op.MUL, _, ir.Const(by) | ir.Broadcast(ir.Const(by))) if by < 0:
+                return True
+            case ir.Ramp(_, ir.Const(by)) if by < 0:
+                return True
+    return False
+
+
+def written(ways: Iterable[Callable[[], Expr]]) -> list[Expr]:
+    """The results of the ways that can be written, cheapest first and otherwise in order."""
+    found = []
+    for way in ways:
+        with suppress(Unwritable):
+            found.append(way())
+    return sorted(found, key=cost) if len(found) > 1 else found
+
+
+class Writer:
+    """Writes sums in one type, with one dialect's division."""
+
+    def __init__(
+        self,
+        domain: Domain,
+        dtype: ir.DType,
+        division: Division,
+        share: bool,
+        opaque: Callable[[Expr], Expr],
+    ) -> None:
+        self.domain, self.division, self.share, self.opaque = domain, division, share, opaque
+        self.element, self.lanes = dtype.element, dtype.lanes
+        self.atoms: dict[Atom, Expr] = {}
+
+    def forms(self, poly: Poly) -> list[Poly]:
+        forms = arrangements(self.domain, poly, self.share)
+        if self.share and (moved := within_extremum(self.domain, poly)):
+            forms.append(moved)
+        return forms
+
+    def candidates(self, poly: Poly) -> list[Expr]:
+        return written(partial(self.sum, form) for form in self.forms(poly))
+
+    def best(self, poly: Poly) -> Expr:
+        for expr in self.candidates(poly):
+            return expr
+        raise Unwritable
+
+    def number(self, value: int) -> Expr:
+        if not within((value, value), self.element):
+            raise Unwritable
+        return ir.Const(value, self.element)
+
+    def comparison(self, op: Op, form: Poly) -> Expr:
+        """`form op 0`, with what is subtracted on the other side."""
+        plus = Poly({m: c for m, c in form.terms.items() if c > 0})
+        minus, constant = Poly(plus.terms) - Poly(form.terms), form.constant
+        outer = [
+            min([a.outer for a in side.atoms], default=INNERMOST + 2) for side in (plus, minus)
+        ]
+        if op is not Op.GE:
+            left, right = (
+                (plus, minus - constant) if outer[0] <= outer[1] else (minus, plus + constant)
+            )
+        elif plus.terms and minus.terms and constant in (0, -1):
+            op, left, right = Op.LT if constant else Op.LE, minus, plus
+        elif outer[1] < outer[0]:
+            op, left, right = Op.LT, minus, plus + constant + 1
+        else:
+            op, left, right = Op.LE, minus - constant, plus
+        return build.binary(op, self.sum(left), self.sum(right))
+
+    def sum(self, poly: Poly) -> Expr:
+        """`poly` as it is arranged."""
+        if self.lanes > 1 and any(atom.vector for atom in poly.atoms):
+            return self._vector_sum(poly)
+        return self._joined(self._summands(poly), poly.constant)
+
+    def _vector_sum(self, poly: Poly) -> Expr:
+        lane = self.domain.lane(self.lanes)
+        varying = {
+            m: c for m, c in poly.terms.items() if [a for a in m if a.vector] not in ([], [lane])
+        }
+        stride, base = (poly - Poly(varying)).split((lane,))
+        summands = self._summands(Poly(varying))
+        if stride != ZERO:
+            summands.append(
+                _Summand((), build.ramp(self.sum(base), self.sum(stride), self.lanes), 1)
+            )
+        elif base.terms:
+            summands.append(_Summand((), self.sum(base), 1))
+        return self._joined(summands, 0 if stride != ZERO or base.terms else base.constant)
+
+    def _summands(self, poly: Poly) -> list[_Summand]:
+        found = []
+        if poly.degree > 1:
+            while grouping := self._common_factor(poly):
+                factor, scale, group = grouping
+                poly -= group * factor * scale
+                product = build.mul(self.sum(group), self.sum(factor))
+                first = min([_term_order(m, c) for m, c in (group * factor * scale).terms.items()])
+                found.append(_Summand(first, product, scale))
+        for monomial, coefficient in poly.terms.items():
+            factors = sorted(monomial, key=lambda atom: (-atom.inner, -atom.nesting, atom.text))
+            product = reduce(build.mul, [self.atom(atom) for atom in factors])
+            found.append(_Summand(_term_order(monomial, coefficient), product, coefficient))
+        return found
+
+    def _common_factor(self, poly: Poly) -> tuple[Poly, int, Poly] | None:
+        """A factor, a number and a sum, whose product is two or more of the terms of `poly`."""
+        terms = Poly(poly.terms)
+        uses = Counter(atom for monomial in terms.terms for atom in set(monomial))
+        shared = [atom for atom, count in uses.items() if count > 1]
+        if shared:
+            atom = min(shared, key=lambda atom: (-uses[atom], atom.order))
+            factor, group = single(atom), terms.split((atom,))[0]
+            scale = gcd(group.content, group.constant)
+        else:
+            repeats = Counter(map(abs, terms.terms.values()))
+            scale = max([c for c, count in repeats.items() if count > 1], default=1)
+            if scale == 1:
+                return None
+            factor, group = ZERO + 1, Poly({m: c for m, c in terms if abs(c) == scale})
+        if all(coefficient < 0 for _, coefficient in group):
+            scale = -scale
+        return factor, scale, group.divided(scale)[0]
+
+    def _joined(self, summands: list[_Summand], constant: int) -> Expr:
+        summands.sort(key=lambda summand: summand.order)
+        first = next((summand for summand in summands if summand.coefficient > 0), None)
+        if first is None and (constant or not summands):
+            result, constant = self.number(constant), 0
+        else:
+            first = first or summands[0]
+            result = build.mul(first.factor, self.number(first.coefficient))
+        for summand in summands:
+            if summand is not first:
+                term = build.mul(summand.factor, self.number(abs(summand.coefficient)))
+                result = build.binary(Op.ADD if summand.coefficient > 0 else Op.SUB, result, term)
+        if constant:
+            op = Op.ADD if constant > 0 else Op.SUB
+            result = build.binary(op, result, self.number(abs(constant)))
+        return result
+
+    def atom(self, atom: Atom) -> Expr:
+        if atom not in self.atoms:
+            self.atoms[atom] = self._atom(atom)
+        return self.atoms[atom]
+
+    def _atom(self, atom: Atom) -> Expr:
+        match atom:
+            case Lane():
+                return build.ramp(self.number(0), 1, atom.lanes)
+            case Extremum():
+                return build.binary(atom.op, self.best(atom.left), self.best(atom.right))
+            case Quotient():
+                return self._divided(atom, atom.left)
+            case Remainder():
+                return self._remainder(atom)
+        assert isinstance(atom, Variable | Opaque)
+        leaf = atom.var if isinstance(atom, Variable) else self.opaque(atom.expr)
+        same = leaf.dtype.element == self.element
+        if not same and not within(atom_interval(self.domain, atom), self.element):
+            raise Unwritable
+        return build.cast(leaf, self.element.with_lanes(leaf.dtype.lanes))
+
+    def _remainder(self, atom: Remainder) -> Expr:
+        dividends = [atom.left]
+        if atom.op is Op.FLOORDIV and atom.right.value:
+            reduced = atom.left.divided(atom.right)[1]
+            natural = natural_dividend(self.domain, reduced, atom.right)
+            dividends = list(dict.fromkeys([natural, atom.left, reduced]))
+        for expr in written(partial(self._divided, atom, dividend) for dividend in dividends):
+            return expr
+        raise Unwritable
+
+    def _divided(self, atom: Operation, dividend: Poly) -> Expr:
+        kind, shift = atom.op, 0
+        if kind is Op.FLOORDIV and self.division is not Division.FLOOR:
+            kind = self.division.value[0]
+            if not is_nonnegative(self.domain, atom.right - 1):
+                raise Unwritable
+            if kind is Op.TRUNCDIV and not is_nonnegative(self.domain, dividend):
+                shift = self._shift_to_nonnegative(dividend, atom.right)
+        elif kind is not self.division.value[0] and self.division is not Division.FLOOR:
+            raise Unwritable
+        divisor = self.best(atom.right)
+        for left in self.candidates(dividend + atom.right * shift):
+            if _overflows_in_tvm(left, divisor):
+                continue
+            if isinstance(atom, Quotient):
+                result = build.binary(kind, left, divisor)
+                return build.sub(result, self.number(shift)) if shift else result
+            if not _subtracts(left):  # TVM compiles `(13 - i) % 3` wrongly.
+                return build.binary(_REMAINDER_OF[kind], left, divisor)
+        raise Unwritable
+
+    def _shift_to_nonnegative(self, dividend: Poly, divisor: Poly) -> int:
+        """How many times to add the divisor so that truncating division floors."""
+        low = bounds(self.domain, dividend)[0]
+        if divisor.terms or low < self.element.limits[0] // 4:
+            raise Unwritable
+        return -(low // divisor.constant)
+
+
+def _overflows_in_tvm(dividend: Expr, divisor: Expr) -> bool:
+    """TVM refuses `x % a // b` if a common multiple of `a` and `b` overflows their type."""
+    by = build.int_value(divisor)
+    if by is None or not isinstance(dividend, ir.Binary) or dividend.op not in ir.REMAINDERS:
+        return False
+    return lcm(by, build.int_value(dividend.right) or 1) > dividend.dtype.limits[1]
+
+
+def is_printable(expr: Expr, division: Division) -> bool:
+    """Whether `expr` divides only as the dialect can, and in no form that TVM gets wrong."""
+    for node in trees.find(ir.Binary, expr):
+        if node.op in ir.DIVMODS:
+            native = node.op in division.value or (
+                division is Division.FLOOR and node.op in Division.TRUNCATING.value
+            )
+            miscompiled = node.op is Op.FLOORMOD and _subtracts(node.left)
+            if not native or miscompiled or _overflows_in_tvm(node.left, node.right):
+                return False
+    return True
