@@ -6,7 +6,9 @@ is possible.
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,23 +32,9 @@ def run(binding: Binding, *, seconds: float = 600, infer_barriers: bool | None =
     With `infer_barriers`, a launch that prints no barrier gets those that TVM would add. By default
     block form does, and so does a fragment, which `tvm.lower` prints before they are added.
     """
-    allow_deep_trees()
-    function = binding.function
-    if (elements := sum(array.size for array in binding.arrays.values())) > MAX_ELEMENTS:
-        raise TirlintError(
-            f"the buffers hold {elements:,} elements, and the interpreter's limit is "
-            f"{MAX_ELEMENTS:,}: use `--backend c`"
-        )
-    if infer_barriers is None and function.fragment:
-        infer_barriers = True
-    compiler = Threads(function, seconds, infer_barriers)
-    for var, value in binding.symbols.items():
-        compiler.variables[var] = [compiler.operators.number(value, var.dtype)]
-    contents = {buffer: _pass_in(compiler, binding, buffer) for buffer in binding.arrays}
-    compiler.body(function.body)
+    compiler, contents = _prepare(binding, seconds, infer_barriers)
     try:
-        with np.errstate(all="ignore"), suppress(Returned):
-            compiler.code.compiled()()
+        _execute(compiler, binding.function)
         outputs = {
             buffer.name: _array(buffer, cells, compiler.cell_type(buffer), binding.arrays[buffer])
             for buffer, cells in contents.items()
@@ -54,6 +42,41 @@ def run(binding: Binding, *, seconds: float = 600, infer_barriers: bool | None =
     except Faulted as faulted:
         return Outcome(RUNNER, fault=faulted.fault)
     return Outcome(RUNNER, outputs)
+
+
+def last_store(
+    binding: Binding, buffer: ir.Buffer, element: int, *, infer_barriers: bool | None = None
+) -> ir.Store | None:
+    """The store that leaves its value in an element of `buffer`'s flat array, in a clean run."""
+    compiler, contents = _prepare(binding, math.inf, infer_barriers)
+    writers: dict[int, ir.Store] = {}
+    traced = replace(compiler.memories[buffer], writers=compiler.code.refer(writers))
+    compiler.memories[buffer] = traced
+    _execute(compiler, binding.function)
+    return writers.get(element * len(contents[buffer]) // binding.arrays[buffer].size)
+
+
+def _prepare(
+    binding: Binding, seconds: float, infer_barriers: bool | None
+) -> tuple[Threads, dict[ir.Buffer, list[Any]]]:
+    allow_deep_trees()
+    if (elements := sum(array.size for array in binding.arrays.values())) > MAX_ELEMENTS:
+        raise TirlintError(
+            f"the buffers hold {elements:,} elements, and the interpreter's limit is "
+            f"{MAX_ELEMENTS:,}: use `--backend c`"
+        )
+    if infer_barriers is None and binding.function.fragment:
+        infer_barriers = True
+    compiler = Threads(binding.function, seconds, infer_barriers)
+    for var, value in binding.symbols.items():
+        compiler.variables[var] = [compiler.operators.number(value, var.dtype)]
+    return compiler, {buffer: _pass_in(compiler, binding, buffer) for buffer in binding.arrays}
+
+
+def _execute(compiler: Threads, function: ir.Function) -> None:
+    compiler.body(function.body)
+    with np.errstate(all="ignore"), suppress(Returned):
+        compiler.code.compiled()()
 
 
 def _pass_in(compiler: Threads, binding: Binding, buffer: ir.Buffer) -> list[Any]:

@@ -12,38 +12,11 @@ from tirlint.backends.interpreter.code import Code, Lane, listed, literal
 from tirlint.backends.interpreter.memory import Access, Accesses, Layout, Location, Memory
 from tirlint.backends.interpreter.operators import Operators
 from tirlint.backends.interpreter.races import Clock
+from tirlint.backends.steering import indexes_and_guards, sources
 from tirlint.errors import TirlintError
-from tirlint.ir import Op, build, trees
+from tirlint.ir import Op, build
 
 Lanes = list[Lane]
-
-
-def steering(function: ir.Function) -> set[ir.Var | ir.Buffer]:
-    """The variables and mutable scalars that an index, an extent or a guard depends on."""
-    definitions: dict[ir.Var | ir.Buffer, list[ir.Expr]] = {}
-    stack: list[ir.Node] = []
-    for node in trees.walk(function):
-        match node:
-            case ir.Let(var, value) | ir.LetIn(var, value) | ir.Axis(var, value=value):
-                definitions.setdefault(var, []).append(value)
-            case ir.Store(buffer, _, value) if buffer.scalar:
-                definitions.setdefault(buffer, []).append(value)
-            case ir.Load(_, indices) | ir.Store(_, indices):
-                stack += indices
-            case ir.For(_, start, stop):
-                stack += [start, stop]
-            case ir.If(test) | ir.While(test) | ir.Select(test, lazy=True) | ir.Block(where=test):
-                stack += [test] if test else []
-    found: set[ir.Var | ir.Buffer] = set()
-    while stack:
-        node = stack.pop()
-        source = node.buffer if type(node) is ir.Load else node
-        if not isinstance(source, ir.Var | ir.Buffer):
-            stack += trees.children(source)
-        elif source not in found:
-            found.add(source)
-            stack += definitions.get(source, ())
-    return found
 
 
 class Expressions(ABC):
@@ -52,7 +25,7 @@ class Expressions(ABC):
         self.clock = Clock()
         self.operators = Operators(self.code)
         self.accesses = Accesses(self.operators, self.clock)
-        self.steering = steering(function)
+        self.steering = sources(function, indexes_and_guards(function), arrays=False)
         self.variables: dict[ir.Var, Lanes] = {}
         self.memories: dict[ir.Buffer, Memory] = {}
         self.layouts: dict[ir.Buffer, Layout] = {}

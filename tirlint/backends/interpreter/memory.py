@@ -60,6 +60,7 @@ class Memory:
     cell: ir.DType
     history: str | None = None  # Kept where accesses can race.
     defined: bool = False  # Nothing writes it, and all of it was given.
+    writers: str | None = None  # If asked for: the store that last wrote each cell.
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +152,8 @@ class Accesses:
                 change = memory.history, cell.code, target, lane.code
                 code.line(code.call(self._write, *change, *where))
             code.line(f"{target} = {lane.code}")
+            if memory.writers:
+                code.line(f"{memory.writers}[{cell.code}] = {code.refer(at.access)}")
 
     def reinterpret(self, lanes: list[Lane], source: ir.DType, target: ir.DType) -> list[Lane]:
         """The lanes of element type `target` that have the same bytes."""

@@ -92,11 +92,6 @@ def _fma(a: float, b: float, c: float) -> float:
     return float(exact) if exact else a * b + c  # A fraction has no -0.0.
 
 
-def _round_away(value: float) -> float:
-    fraction, whole = math.modf(value)
-    return whole + math.copysign(abs(fraction) >= 0.5, value)
-
-
 def _q_multiply_shift(x: int, y: int, q: int, shift: int) -> int:
     right = (max(-shift, 0) + q) % 64
     return ((x << max(shift, 0) % 64) * y + (1 << right >> 1)) >> right
@@ -115,7 +110,7 @@ _NUMPY: dict[str, Operation] = {
     **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split()},
     "acos": np.arccos, "acosh": np.arccosh, "asin": np.arcsin, "asinh": np.arcsinh,
     "atan": np.arctan, "atan2": np.arctan2, "atanh": np.arctanh,
-    "nearbyint": np.rint, "pow": np.power,
+    "nearbyint": np.rint, "round": np.rint, "pow": np.power,
     "exp10": lambda x: np.power(10.0, x),
     "ldexp": lambda x, n: x * np.exp2(n),
     "rsqrt": lambda x: 1 / np.sqrt(x),
@@ -124,7 +119,7 @@ _NUMPY: dict[str, Operation] = {
 
 FUNCTIONS: dict[str, Operation] = {
     **{name: _through_numpy(function) for name, function in _NUMPY.items()},
-    "abs": abs, "erf": math.erf, "fma": _fma, "round": _round_away,
+    "abs": abs, "erf": math.erf, "fma": _fma,
     "isfinite": math.isfinite, "isinf": math.isinf, "isnan": math.isnan,
     "bitwise_not": lambda x: ~int(x),
     "q_multiply_shift": _q_multiply_shift,

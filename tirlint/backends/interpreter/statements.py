@@ -18,7 +18,7 @@ from tirlint.backends.interpreter.intrinsics import pure_call
 from tirlint.backends.interpreter.launches import stored
 from tirlint.backends.interpreter.memory import Location, Memory, cell_types, unwritten
 from tirlint.backends.interpreter.races import History
-from tirlint.errors import TirlintError
+from tirlint.errors import InputError, TirlintError
 from tirlint.ir import Op, build, trees
 
 _LONG_LOOP = 10_000
@@ -31,6 +31,7 @@ class Statements(Expressions):
         self.given: set[ir.Buffer] = set()  # The storages that the caller passes.
         self.iterations: list[str] = []  # For each enclosing loop: a number for it, and its count.
         self.sites = count()
+        self.scopes: list[ir.Scope] = []
         self._seconds = seconds
         self._deadline = monotonic() + seconds
 
@@ -42,6 +43,14 @@ class Statements(Expressions):
             self.statement(statement)
 
     def statement(self, statement: ir.Stmt) -> None:
+        try:
+            self._statement(statement)
+        except TirlintError as error:
+            if isinstance(error, InputError) or statement.span is None:
+                raise
+            raise InputError(str(error), statement.span.start) from error
+
+    def _statement(self, statement: ir.Stmt) -> None:
         code = self.code
         match statement:
             case ir.For() | ir.While() | ir.If() if code.crowded and not _jumps_out(statement):
@@ -65,7 +74,9 @@ class Statements(Expressions):
             case ir.Block():
                 self.block(statement)
             case ir.Scope(body=body):
+                self.scopes.append(statement)
                 self.body(body)
+                self.scopes.pop()
             case ir.Evaluate(value):
                 if not isinstance(value, ir.Text | ir.Pointer):
                     self.value(value)
@@ -171,7 +182,8 @@ class Statements(Expressions):
     # Memory
 
     def store(self, store: ir.Store) -> None:
-        self.write(store, self.value(store.value, store.buffer in self.steering))
+        indexing = store.buffer.scalar and store.buffer in self.steering
+        self.write(store, self.value(store.value, indexing))
 
     def write(self, store: ir.Store, lanes: Lanes) -> None:
         width = store.buffer.dtype.lanes

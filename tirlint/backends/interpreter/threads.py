@@ -200,9 +200,37 @@ class Threads(Statements):
                 operands = listed([self.index(operand), self.index(width)])
                 offer = f"(({listed(self.value(value))}), {operands})"
                 return self._receive(self.meet(ThreadBlock.shuffle, call, offer), value.dtype)
+            case "tvm_thread_allreduce", [ir.Const(int(count)), *_] if self._launch:
+                self._all_reduce(call, count, self._launch)
             case _:
                 return super().call(call, indexing)
         return [literal(0)]
+
+    def _all_reduce(self, call: ir.Call, count: int, launch: Launch) -> None:
+        """After the count come that many values, a condition, the destinations and the threads."""
+        from tirlint.backends.lowering.reductions import reducer_in
+
+        values, (condition, *rest) = call.args[1 : count + 1], call.args[count + 1 :]
+        combine, identities = reducer_in(self.scopes[::-1], [v.dtype for v in values], call)
+        operands = [ir.Var("operand", value.dtype) for value in values * 2]
+        names = [self.code.fresh() for _ in operands]
+        for var, name in zip(operands, names, strict=True):
+            self.variables[var] = [self.operators.any_value(name, var.dtype, doubtful=True)]
+
+        def combiner() -> None:
+            results = [self.value(x)[0] for x in combine(operands[:count], operands[count:])]
+            self.code.line(f"return {listed(results)}")
+
+        across = trees.variables(*(expanded(thread, launch.lets) for thread in rest[count:]))
+        apart = [t for t in launch.threads if all(x.var not in across for x in launch.loops[t])]
+        pairs = zip(values, identities, strict=True)
+        shares = [self.value(build.select(condition, *pair))[0] for pair in pairs]
+        group = listed([self._ids[tag] for tag in apart])
+        offer = f"(({group}), ({listed(shares)}), {self.code.function(combiner, *names)[0]})"
+        totals = self.code.assign(self.meet(ThreadBlock.all_reduce, call, offer))
+        for n, cell in enumerate(next(trees.find(ir.Load, x)) for x in rest[:count]):
+            total = self.operators.any_value(f"{totals}[{n}]", cell.dtype, doubtful=True)
+            self.write(ir.Store(cell.buffer, cell.indices, cell, span=cell.span), [total])
 
     def _receive(self, reply: str, dtype: ir.DType) -> Lanes:
         names = [self.code.fresh() for _ in range(dtype.lanes)]

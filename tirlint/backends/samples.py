@@ -1,0 +1,119 @@
+"""Random inputs, in styles that each bring out another kind of mistake."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import Enum
+
+import numpy as np
+
+from tirlint import ir
+from tirlint.backends import steering
+from tirlint.backends.execution import Array, Binding, Inputs, evaluate, numpy_type
+from tirlint.ir import trees
+
+
+class Style(Enum):
+    WIDE = "full-range integers and order-sensitive floats"
+    SMALL = "small whole numbers of both signs"
+    POSITIVE = "positive numbers"
+    EXTREME = "each type's extremes"
+    NONFINITE = "Inf, NaN and -0.0"
+    ZEROS = "zeros of both signs"
+
+
+_SMALL = 12
+_LONGEST_LOOP = 64
+
+
+def random_array(
+    dtype: ir.DType, shape: tuple[int, ...], style: Style, random: np.random.Generator
+) -> Array:
+    if not dtype.is_float:
+        return np.asarray(_integers(dtype, shape, style, random), numpy_type(dtype))
+    values = np.asarray(_floats(dtype, shape, style, random))
+    if dtype.kind == "bfloat":
+        return np.asarray(values.astype("float32").view("uint32") >> 16, "uint16")
+    return values.astype(numpy_type(dtype))
+
+
+def _integers(
+    dtype: ir.DType, shape: tuple[int, ...], style: Style, random: np.random.Generator
+) -> Array:
+    low, high = dtype.limits
+    held = numpy_type(dtype)
+    match style:
+        case Style.EXTREME:
+            return random.choice(np.array([low, high, max(low, -1), 0, min(high, 1)], held), shape)
+        case Style.POSITIVE:
+            low, high = min(high, 1), min(high, 300)
+        case Style.SMALL | Style.ZEROS:
+            low, high = max(low, -_SMALL), min(high, _SMALL)
+    return random.integers(low, high, shape, held, endpoint=True)
+
+
+def _floats(
+    dtype: ir.DType, shape: tuple[int, ...], style: Style, random: np.random.Generator
+) -> Array:
+    match style:
+        case Style.SMALL:
+            return random.integers(-4, 5, shape).astype(float)
+        case Style.POSITIVE:
+            return random.uniform(0.25, 2, shape)
+        case Style.ZEROS:
+            return random.choice([-0.0, 0.0, -1.0, 1.0], shape, p=[0.6, 0.2, 0.1, 0.1])
+    # Full mantissas at several scales, so that a sum in another order rounds differently.
+    scales = 1 if dtype.bits == 16 else 8 if style is Style.EXTREME else 3
+    values = random.standard_normal(shape) * 2.0 ** random.integers(-scales, scales + 1, shape)
+    if style is Style.NONFINITE:  # Few of them, or every sum would be NaN in both versions.
+        values = np.array(values)
+        count = min(values.size, int(random.integers(0, 3)))
+        places = random.choice(values.size, count, replace=False)
+        values.flat[places] = random.choice([np.inf, -np.inf, np.nan, -0.0], count)
+    return values
+
+
+def candidates(binding: Binding, style: Style = Style.WIDE, seed: int = 0) -> Iterator[Inputs]:
+    """Contents for a partial binding's buffers. Take the first on which the kernel does not fault.
+
+    They differ in the integers that end up in indexes, whose range narrows to each buffer's extent
+    in turn. The last has distinct ones, for a scatter.
+    """
+    function, random = binding.function, np.random.default_rng(seed)
+    buffers = [b for b in binding.signature.buffers if b not in binding.signature.results]
+    arrays = {b: random_array(b.dtype, binding.arrays[b].shape, style, random) for b in buffers}
+    symbols = {var.name: value for var, value in binding.symbols.items()}
+
+    def inputs() -> Inputs:
+        return Inputs({buffer.name: array for buffer, array in arrays.items()}, symbols)
+
+    def redraw(chosen: list[ir.Buffer], limit: int) -> None:
+        for buffer in chosen:
+            array, top = arrays[buffer], min(limit - 1, buffer.dtype.limits[1])
+            arrays[buffer] = random.integers(0, top, array.shape, array.dtype, endpoint=True)
+
+    def feeding(roots: Iterator[ir.Expr]) -> list[ir.Buffer]:
+        sources = steering.sources(function, roots, arrays=True)
+        return [buffer for buffer in buffers if buffer in sources and buffer.dtype.is_integer]
+
+    counts = feeding(steering.extents(function))
+    redraw(counts, _LONGEST_LOOP)
+    yield inputs()
+    if indexes := feeding(steering.indexes_and_guards(function)):
+        for limit in _limits(binding):
+            redraw(indexes, limit)
+            redraw(counts, min(limit, _LONGEST_LOOP))
+            yield inputs()
+        for buffer in indexes:
+            array = arrays[buffer]
+            arrays[buffer] = random.permutation(array.size).astype(array.dtype).reshape(array.shape)
+        yield inputs()
+
+
+def _limits(binding: Binding) -> list[int]:
+    """Downwards: the extents that an index could be meant for, and powers of four."""
+    limits = {extent for array in binding.arrays.values() for extent in (*array.shape, array.size)}
+    for declare in trees.find(ir.Declare, binding.function):
+        limits.update(evaluate(e, binding.symbols) or 1 for e in declare.buffer.shape or ())
+    limits.update(4**power for power in range((max(limits, default=1).bit_length() + 1) // 2))
+    return sorted(limits - {0}, reverse=True)

@@ -1,0 +1,86 @@
+"""The values of symbols that are worth trying, and how much work each gives."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+
+from tirlint import ir
+from tirlint.analysis.signature import signature
+from tirlint.backends.execution import Number, evaluate
+from tirlint.ir import build, trees
+
+_USUAL = 13  # Odd, so that it leaves a tail.
+_LARGEST_TILE = 4096
+_MIXTURES = 24
+_UNKNOWN_TRIPS = 16
+
+
+def free_symbols(function: ir.Function) -> list[ir.Var]:
+    """Those that the caller chooses. Strides and offsets follow from the arrays being compact."""
+    takes = signature(function)
+    laid_out = {expr for b in takes.buffers for expr in (*(b.strides or ()), b.offset)}
+    shapes = trees.variables(*(extent for b in takes.buffers for extent in b.shape or ()))
+    return [var for var in takes.symbols if var not in laid_out or var in shapes]
+
+
+def tiles(function: ir.Function) -> set[int]:
+    """The constants at which behaviour may change: divisors, extents, and what symbols meet."""
+    symbols = set(signature(function).symbols)
+    found: list[ir.Expr] = []
+    for node in trees.walk(function):
+        match node:
+            case ir.For(stop=stop):
+                found.append(stop)
+            case ir.Binary(op, _, right) if op in ir.DIVMODS:
+                found.append(right)
+            case ir.Binary(op, left, right) if op is not ir.Op.MUL and symbols & {left, right}:
+                found += [left, right]
+    return {size for size in map(build.int_value, found) if size and 1 < size <= _LARGEST_TILE}
+
+
+def assignments(
+    symbols: Sequence[ir.Var], given: Mapping[str, Number], tile_sizes: set[int]
+) -> Iterator[dict[str, Number]]:
+    """An ordinary size, then 0, 1 and those around each tile; for several symbols, mixtures too."""
+    free = [var for var in symbols if var.name not in given]
+    around = {n for t in tile_sizes for n in (t - 1, t, t + 1, 2 * t, 2 * t + 1, 3 * t - 1)}
+    sizes = list(dict.fromkeys([_USUAL, 0, 1, 2, *sorted(around)]))
+    rows = [[size] * len(free) for size in sizes]
+    if len(free) > 1:
+        draw = random.Random(0)
+        distinct = [_USUAL - 2 * (n % 6) for n in range(len(free))]
+        # One symbol at a time goes to each size, so that the work stays small.
+        single = [[*distinct[:n], s, *distinct[n + 1 :]] for s in sizes for n in range(len(free))]
+        rows = [
+            distinct,
+            *single,
+            *rows,
+            *(draw.choices(sizes, k=len(free)) for _ in range(_MIXTURES)),
+        ]
+    for row in dict.fromkeys(map(tuple, rows)):
+        yield {**{var.name: _held(var, n) for var, n in zip(free, row, strict=True)}, **given}
+
+
+def _held(var: ir.Var, size: int) -> Number:
+    return size / 3 if var.dtype.is_float else min(size, var.dtype.limits[1])
+
+
+def work(function: ir.Function, symbols: Mapping[ir.Var, Number]) -> int:
+    """Roughly how many nodes a run evaluates, if every guard holds."""
+    known, total = dict(symbols), 0
+    stack: list[tuple[ir.Node, int, frozenset[str]]] = [(function, 1, frozenset())]
+    while stack:
+        node, times, threads = stack.pop()
+        total += times * (node.dtype.lanes if isinstance(node, ir.Expr) else 1)
+        if type(node) is ir.Let and not node.var.dtype.is_float:
+            known[node.var] = evaluate(node.value, known) or 0
+        elif type(node) is ir.For:
+            start, stop = evaluate(node.start, known), evaluate(node.stop, known)
+            trips = _UNKNOWN_TRIPS if start is None or stop is None else max(stop - start, 0)
+            known[node.var] = (start or 0) + trips // 2
+            if not node.thread or node.thread not in threads:
+                times, threads = times * trips, threads | {node.thread}
+        below = [c for c in trees.children(node) if type(c) is not ir.Region]
+        stack += [(child, times, threads) for child in reversed(below)]
+    return total
