@@ -1,5 +1,82 @@
-"""Undo what pasting does, keeping every offset."""
+"""Undoes what saving, logging and pasting do to text, without losing track of offsets."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left, bisect_right
+from functools import lru_cache
+
+_LOOKALIKES = str.maketrans("\u201c\u201d\u2018\u2019\u00a0", "\"\"'' ")
+_INVISIBLE = r"\x1b\[[\d;]*m|[\ufeff\u200b]"  # Colour codes, byte order marks, zero-width spaces.
+_LEVELS = "DEBUG|INFO|WARNING|WARN|ERROR"
+
+LOG_PREFIX = re.compile(
+    rf"""[ \t]*(?:(?:
+        >+ | \[[^\]\n]{{1,80}}\]:? | \([\w =.,]{{1,60}}pid=[^)\n]{{1,40}}\)
+      | [IWEF]?\d[\d:.,/TZ+-]{{4,40}} | (?:{_LEVELS})(?::[\w.]*:|:)? | [\w./-]{{1,200}}:\d+[:\]]
+    )[ ]?(?:[-|][ ])?){{1,8}}""",
+    re.VERBOSE,
+)
+"""Quotation marks, and what the usual loggers put before a line."""
+
+
+@lru_cache(maxsize=16)
+def prefix_pattern(prefix: str) -> re.Pattern[str]:
+    """Matches `prefix` at the start of a line, with any time, count and log level in it."""
+    pattern = ""
+    for piece in re.findall(rf" *\d+|(?:{_LEVELS}) *|.", prefix.rstrip()):
+        if piece.strip().isdigit():
+            pattern += r" *\d++"
+        else:
+            pattern += f"(?:{_LEVELS}) *" if len(piece) > 1 else re.escape(piece)
+    pattern = pattern.removesuffix(" *")
+    return re.compile(f"^\ufeff?{pattern}{' ?' * prefix.endswith(' ')}", re.MULTILINE)
+
+
+def _plain(text: str) -> str:
+    """With straight quotes, ordinary spaces and one kind of line end, at the same offsets."""
+    if "\r" in text:
+        text = text.replace("\r\n", " \n").replace("\r", "\n")
+    return text if text.isascii() else text.translate(_LOOKALIKES)
+
+
+def _noise(text: str, prefix: str) -> re.Pattern[str] | None:
+    patterns = [prefix_pattern(prefix).pattern] if prefix else []
+    if "\x1b" in text or not text.isascii():
+        patterns.append(_INVISIBLE)
+    return re.compile("|".join(patterns), re.MULTILINE) if patterns else None
 
 
 def clean(text: str, prefix: str) -> str:
-    return text
+    """`text` with spaces in place of line prefixes and colour codes. Line ends are kept."""
+    plain = text if text.isascii() else text.translate(_LOOKALIKES)
+    noise = _noise(plain, prefix)
+    return noise.sub(lambda match: " " * len(match[0]), plain) if noise else plain
+
+
+class Stripped:
+    """A text with its line prefixes and colour codes cut out, and the way back to the original."""
+
+    def __init__(self, text: str, prefix: str = "") -> None:
+        self.text = _plain(text)
+        self._cuts: list[int] = []  # Where each cut lies in the stripped text.
+        self._removed = [0]  # The characters gone before the first cut, the second, and so on.
+        if noise := _noise(self.text, prefix):
+            self.text = noise.sub(self._cut, self.text)
+
+    def _cut(self, match: re.Match[str]) -> str:
+        self._cuts.append(match.start() - self._removed[-1])
+        self._removed.append(self._removed[-1] + len(match[0]))
+        return ""
+
+    @property
+    def shifted(self) -> bool:
+        return bool(self._cuts)
+
+    def after_cuts(self, offset: int) -> int:
+        """The original offset of something that starts here."""
+        return offset + self._removed[bisect_right(self._cuts, offset)]
+
+    def before_cuts(self, offset: int) -> int:
+        """The original offset of something that ends here."""
+        return offset + self._removed[bisect_left(self._cuts, offset)]

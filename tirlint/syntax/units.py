@@ -44,6 +44,7 @@ class Unit:
     alias: str = "T"  # What TVMScript's names are reached through: `T`, `tir`, `tvm.script.tir`.
     prefix: str = ""  # What a new line needs before its indentation, such as `> ` or a log's tag.
     python: bool = False  # Written by hand in a Python file, so it may capture names.
+    cut: bool = False  # The text round it shows that it is part of something larger.
     assumptions: tuple[str, ...] = ()  # Those made in choosing the dialect.
 
     @property

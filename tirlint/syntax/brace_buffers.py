@@ -1,0 +1,142 @@
+"""How C-like text, primfn and Halide declare buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tirlint import ir
+from tirlint.source import Span
+from tirlint.syntax.expressions import pointed_type
+from tirlint.syntax.statements import Cursor, Range, StatementReader
+from tirlint.syntax.terms import Arguments, Line, NotUnderstood, Term, name_of
+
+ALLOCATIONS = ("allocate", "constant")
+REALIZES = ("realize", "producer_realize", "buffer_realize")
+
+_HALIDE_SCOPES = {"GPUShared": "shared", "Register": "local", "Stack": "local"}
+
+
+class BraceBuffers:
+    def __init__(self, reader: StatementReader) -> None:
+        self.scopes: dict[str, str] = {}  # As attributes have stated them, by buffer name.
+        self._reader = reader
+        self._context, self._values, self._memory = reader.context, reader.values, reader.memory
+
+    def allocates(self, line: Line, name: str) -> bool:
+        head = line.head
+        if head.text != "allocate" or head.type not in ("worded", "call"):
+            return False
+        return any(part.text == name for part in head.parts[:2])
+
+    def allocate(self, line: Line, rest: Cursor, start: int | None = None) -> Sequence[ir.Stmt]:
+        """`start` is that of the attribute before it that gives its scope."""
+        target, element, extents = self._allocation(line.head)
+        name = target.text
+        if (dtype := self._values.dtype(element)) is None:
+            raise NotUnderstood(f"`{self._context.source(element)[:40]}` is no known type")
+        stated = pointed_type(target.parts[0])[0] if target.type == "declaration" else ""
+        scope = self.scopes.pop(name, stated)
+        for clause in line.clauses:
+            if clause.text == "in":
+                scope = _HALIDE_SCOPES.get(clause.parts[0].text, scope)
+            elif clause.parts and clause.parts[0].text == "storage_scope":
+                scope = _before_a_condition(clause.parts[-1]).text
+        shape = tuple([self._values.integer(extent) for extent in extents])
+        buffer = ir.Buffer(name, dtype, shape, ir.Origin.ALLOCATED, scope or "global")
+        self._memory.pointers.add(buffer)
+        end = line.end if line.body is None else line.term.end
+        while rest.next and rest.next.head.text in ("custom_new", "custom_delete"):
+            end = rest.take()[0].end
+        span = Span(line.term.start if start is None else start, end)
+
+        def declare(_: Span) -> Sequence[ir.Stmt]:
+            self._context.bind(name, buffer, span)
+            contents = () if line.head.text == "constant" else None
+            return [ir.Declare(buffer, contents=contents, span=span)]
+
+        statements = self._reader.headed(line, declare)
+        if line.body is None:
+            return statements
+        return [replace(statements[0], span=Span(span.start, line.end))]
+
+    def _allocation(self, head: Term) -> tuple[Term, Term, Sequence[Term]]:
+        """The name, type and extents of `allocate(P, t, [a, b])` or `allocate P[t * a * b]`."""
+        if head.type == "call":
+            target, element, extents = Arguments(head).exactly(3)
+            name_of(target)
+            return target, element, extents.items
+        if head.type != "worded" or head.parts[0].type != "index" or len(head.parts[0].parts) != 2:
+            raise NotUnderstood("the allocation has no type and size")
+        target, product = head.parts[0].parts
+        factors: list[Term] = []
+        while (product.type, product.text) == ("binary", "*"):
+            product, factor = product.parts
+            factors.append(factor)
+        return target, product, factors[::-1]
+
+    def realize(self, line: Line) -> Sequence[ir.Stmt]:
+        head, reader = line.head, self._reader
+        ranges: list[Range] = []
+        if head.type == "call":
+            target, bounds = Arguments(head).need("buffer", 0), Arguments(head).need("bounds", 1)
+            if not all(item.type == "slice" for item in bounds.items):
+                raise NotUnderstood("the bounds are not ranges")
+            ranges = [reader.bounds(item.parts[0], item.parts[1]) for item in bounds.items]
+        elif head.type == "worded":
+            target, pairs = self.accessed(head.parts[0])
+            if not all(len(pair.items) == 2 for pair in pairs):
+                raise NotUnderstood("the bounds are not ranges")
+            ranges = [reader.from_extent(*pair.items) for pair in pairs]
+        else:
+            raise NotUnderstood("nothing is realized")
+        name = name_of(target)
+        described = target.type == "declaration"
+        known = self._values.buffer(target) if described else self._context.lookup(target)
+        dtype = known.dtype if isinstance(known, ir.Buffer) and known.typed else None
+        if isinstance(known, ir.Var) and known in self._context.unclaimed:
+            return reader.headed(line, lambda _: ())
+        if isinstance(known, ir.Buffer) and known.storage.origin is ir.Origin.PARAMETER:
+            return reader.headed(line, lambda _: ())
+        scope = self.scopes.pop(name, None) or self.scopes.get(name.rpartition(".v")[0], "global")
+        return reader.headed(
+            line, lambda span: [self._memory.realized(name, dtype, ranges, scope, span)]
+        )
+
+    def accessed(self, target: Term) -> tuple[Term, Sequence[Term]]:
+        """The buffer and indexes in `P[i]`, `P(i, j)` or `P(i).value[1]`."""
+        if target.type not in ("index", "call"):
+            raise NotUnderstood("it stores to something that is no buffer")
+        head = target.parts[0]
+        if head.type == "attribute" and head.parts[0].type == "call":
+            name, *at = head.parts[0].parts
+            return replace(name, text=f"{name.text}.v{target.parts[-1].text}"), at
+        return head, target.parts[1:]
+
+    def declare(self, name: str, call: Term, span: Span) -> ir.Stmt:
+        """`X = alloc_buffer(int8[4])`, `X = match_buffer(P[0:4])` or `X = decl_buffer(..)`."""
+        values, kind = self._values, call.text if call.type == "call" else ""
+        if kind not in ("alloc_buffer", "match_buffer", "decl_buffer"):
+            raise NotUnderstood("it is no known statement")
+        arguments = Arguments(call)
+        first = arguments.need("buffer", 0)
+        if kind == "match_buffer":
+            region = self._reader.region(first)
+            if all(interval.stop for interval in region.intervals):
+                buffer = self._memory.window(name, region, region.buffer.dtype, None)
+            else:  # Its shape is not printed, so it may or may not keep the single indexes.
+                buffer = self._memory.somewhere_in(name, region.buffer, region.buffer.dtype, None)
+        elif kind == "decl_buffer":
+            buffer = values.described(Term("declaration", name, (call,), call.start, call.end))
+        elif first.type == "index":
+            shape = tuple([values.integer(size) for size in first.parts[1:]])
+            dtype = values.dtype(first.parts[0])
+            buffer = self._context.new_buffer(name, dtype, shape, ir.Origin.ALLOCATED)
+        else:
+            raise NotUnderstood("the buffer has no type and shape")
+        self._context.bind(name, buffer, span)
+        return ir.Declare(buffer, span=span)
+
+
+def _before_a_condition(term: Term) -> Term:
+    return term.parts[0] if (term.type, term.text) == ("binary", "if") else term

@@ -1,0 +1,182 @@
+"""What each name stands for while one function is being read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import NamedTuple
+
+from tirlint import ir
+from tirlint.errors import InputError
+from tirlint.limits import MAX_STATEMENT_DEPTH
+from tirlint.source import Span
+from tirlint.syntax.dialects import Family
+from tirlint.syntax.inference import Inference, Unknown
+from tirlint.syntax.terms import Line, Term
+from tirlint.syntax.tokens import NESTED_TOO_DEEP
+from tirlint.syntax.units import Unit
+
+_USUAL_ALIASES = ("T", "tir", "tirx", "ty", "Tx", "tvm.tir", "tvm.tirx")
+
+
+class Binding(NamedTuple):
+    meaning: ir.Var | ir.Buffer
+    span: Span
+    thread: str = ""
+
+
+class Context:
+    def __init__(self, unit: Unit, types: Mapping[str, ir.DType], inference: Inference) -> None:
+        self.unit = unit
+        self.text = unit.cleaned
+        self.dialect = unit.dialect
+        self.family = unit.dialect.family
+        self.inference = inference
+        self.symbol_type: ir.DType | None = None  # Of a name that nothing declares, if known.
+        self.symbols: dict[str, ir.Var] = {}
+        self.outer_buffers: dict[str, ir.Buffer] = {}  # Those in scope everywhere.
+        self.pointees: dict[ir.Var, ir.Buffer] = {}  # The buffer that each handle points to.
+        self.unclaimed: set[ir.Var] = set()  # Handle parameters that nothing has used yet.
+        self.untyped: dict[ir.Buffer, Unknown] = {}
+        self.ambiguities: list[ir.Ambiguity] = []
+        self.assumptions = dict.fromkeys(unit.assumptions)
+        self._types = types
+        self._bindings: dict[str, list[Binding]] = {}
+        self._scopes: list[list[str]] = [[]]
+        self._depth = 0
+        self._operations: dict[str, str] = {}
+        self._searched: dict[re.Pattern[str], bool] = {}
+
+    def source(self, term: Term | Line | None) -> str:
+        return self.text[slice(*term.span)] if term else ""
+
+    def assume(self, sentence: str) -> None:
+        self.assumptions[sentence] = None
+
+    @cached_property
+    def subscripted(self) -> frozenset[str]:
+        """The names that the text indexes, anywhere."""
+        name = r"(?<!\w)(\w++)" if self.family is Family.SCRIPT else r"(?<![\w.$])([\w.$]++)"
+        return frozenset(re.findall(name + r"\[", self.text))
+
+    def matches(self, pattern: re.Pattern[str]) -> bool:
+        """Whether the text holds a match, anywhere."""
+        if pattern not in self._searched:
+            self._searched[pattern] = pattern.search(self.text) is not None
+        return self._searched[pattern]
+
+    def operation(self, term: Term) -> str:
+        """`axis.remap` for a name or call that spells `T.axis.remap`; otherwise empty."""
+        name = term.text
+        if term.type not in ("NAME", "call", "index"):
+            return ""
+        if name not in self._operations:
+            aliases = (f"{alias}." for alias in (self.unit.alias, *_USUAL_ALIASES))
+            alias = next(filter(name.startswith, aliases), name)
+            self._operations[name] = name[len(alias) :]
+        return self._operations[name]
+
+    @contextmanager
+    def scope(self, offset: int, *, counted: bool = True) -> Iterator[None]:
+        """Names bound inside it end with it. If `counted`, it is a level of statements."""
+        self._scopes.append([])
+        self._depth += counted
+        if self._depth > MAX_STATEMENT_DEPTH + 1:  # The outermost body is inside nothing.
+            raise InputError(NESTED_TOO_DEEP, offset)
+        try:
+            yield
+        finally:
+            self._depth -= counted
+            for name in self._scopes.pop():
+                self._bindings[name].pop()
+
+    def bind(self, name: str, meaning: ir.Var | ir.Buffer, span: Span, thread: str = "") -> None:
+        self._bindings.setdefault(name, []).append(Binding(meaning, span, thread))
+        self._scopes[-1].append(name)
+
+    def bind_briefly(self, var: ir.Var, span: Span, thread: str = "") -> None:
+        """Bind until `unbind`, rather than to the end of the scope."""
+        self._bindings.setdefault(var.name, []).append(Binding(var, span, thread))
+
+    def unbind(self, var: ir.Var) -> None:
+        self._bindings[var.name].pop()
+
+    def bind_variable(self, name: str, value: ir.Expr, span: Span) -> ir.Var:
+        var = ir.Var(name, value.dtype)
+        self.inference.inherit(var, value)
+        self.bind(name, var, span)
+        return var
+
+    def binding(self, name: str) -> Binding | None:
+        live = self._bindings.get(name)
+        return live[-1] if live else None
+
+    def lookup(self, use: Term, *, indexed: bool = False) -> ir.Var | ir.Buffer | None:
+        """What the name at `use` stands for, if the text has said."""
+        name = use.text
+        live = self._bindings.get(name)
+        if not live:
+            if indexed:
+                return self.outer_buffers.get(name)
+            return self.symbols.get(name) or self.outer_buffers.get(name)
+        if len(live) == 1 or self.family is Family.SCRIPT:
+            return live[-1].meaning
+        # Outside Python's syntax, a buffer and a variable can share a name.
+        live = [b for b in live if isinstance(b.meaning, ir.Buffer) == indexed] or live
+        one_thread = live[-1].thread and all(b.thread == live[-1].thread for b in live)
+        if self.family is Family.CLIKE and len(live) > 1 and not one_thread:
+            self.ambiguities.append(ir.Ambiguity(name, use.span, tuple(b.span for b in live)))
+        return live[-1].meaning
+
+    def symbol(self, name: str, dtype: ir.DType | None = None) -> ir.Var:
+        """The one variable for a name that nothing binds."""
+        if name not in self.symbols:
+            unknown = Unknown("variable", name)
+            stated = dtype or self.symbol_type
+            var = ir.Var(name, stated or self.inference.guess(unknown, ir.INT32))
+            if stated is None:
+                self.inference.loose[var] = unknown
+            self.symbols[name] = var
+        return self.symbols[name]
+
+    def new_buffer(
+        self,
+        name: str,
+        dtype: ir.DType | None,
+        shape: tuple[ir.Expr, ...] | None,
+        origin: ir.Origin,
+        scope: str = "global",
+        **layout: object,
+    ) -> ir.Buffer:
+        """A buffer, whose type is inferred if neither the text nor the caller of `read` gives it."""
+        unknown = Unknown("buffer", name)
+        stated = dtype or self._types.get(name)
+        element = stated or self.inference.guess(unknown, ir.FLOAT32)
+        buffer = ir.Buffer(name, element, shape, origin, scope, typed=bool(stated), **layout)  # type: ignore[arg-type]
+        if stated is None:
+            self.untyped[buffer] = unknown
+        return buffer
+
+    def external(self, name: str, dtype: ir.DType | None = None) -> ir.Buffer:
+        """The one buffer for a name that nothing declares."""
+        if name not in self.outer_buffers:
+            self.outer_buffers[name] = self.new_buffer(name, dtype, None, ir.Origin.EXTERNAL)
+        return self.outer_buffers[name]
+
+    def pointee(self, handle: ir.Var, dtype: ir.DType | None = None) -> ir.Buffer:
+        """The buffer at `handle`, whose shape is unknown unless one was declared over it."""
+        if handle not in self.pointees:
+            origin = ir.Origin.PARAMETER if handle in self.unclaimed else ir.Origin.EXTERNAL
+            self.pointees[handle] = self.new_buffer(handle.name, dtype, None, origin)
+        return self.pointees[handle]
+
+    def parameters(self, declared: list[ir.Var | ir.Buffer]) -> tuple[ir.Var | ir.Buffer, ...]:
+        """The parameters, with each handle that was matched to a buffer replaced by it."""
+        matched: dict[ir.Var | ir.Buffer, ir.Buffer] = {
+            handle: buffer
+            for handle, buffer in self.pointees.items()
+            if buffer.origin is ir.Origin.PARAMETER
+        }
+        return tuple(matched.get(parameter, parameter) for parameter in declared)

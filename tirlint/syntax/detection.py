@@ -1,0 +1,66 @@
+"""Which dialect a function is in. Snapshots mix releases' forms, so this goes by features."""
+
+from __future__ import annotations
+
+import re
+
+from tirlint.syntax.dialects import Dialect
+
+_CURRENT = ("s_tir", "sblock", ".Buffer(", "tirx", " range(", ".Broadcast(", ".int32()", ".int64()")
+_OLD = re.compile(
+    r"\.Buffer\[|\.var\(|\.buffer_decl\(|\.(?:load|store|ramp|broadcast|cast)\(|-> None:"
+    r"|\.serial\((?![^\n]*annotations)|\) as \[|# body|\bty\.handle"
+)
+_OLDEST = re.compile(r"\bty\.handle|\bfloor(?:div|mod)\(|\) as \[|\btir\.\w+\(")
+_PRIMFN = re.compile(
+    r"primfn\(|: u?int\d+, |@tir\.|\d\*\)[\w.]+\[|\bIterVar\(|\bPointer\(|\d[fi]\d\d?\b"
+)
+_TVM = re.compile(
+    r"attr \[|floor(?:div|mod)\(|\btvm_|\btir\.|PrimFunc\(|(?<![\w.+-])\d+[fh]\b|r_realize "
+)
+_HALIDE = re.compile(
+    r"\bconsume |\.s\d+\.|\baligned\(|halide_|\bfunc [\w$]+ ?\(|\bgpu_[a-z]+<|\bpredicate \("
+    r"|_f32\(|\$\d|\bfree |\.(?:extent|stride|min)\.\d|\] in [A-Z]"
+)
+_AFTER_05 = re.compile(r"floor(?:div|mod)\(|\btir\.|PrimFunc\(|(?<![\w.])\d+(?:\.\d{1,5})?[fh]\b")
+_TVM_ONLY = re.compile(r"\blikely\(|\.(?:outer|inner|fused)\b|\d\.\d{6}h")
+_DIVIDES = re.compile(r"(?<![/*])/(?![/*])|%")
+
+HALIDE_BOUNDS = (
+    "A Halide loop's second number was read as its extent, as up to Halide 21. "
+    "Later versions print the last value: use `--dialect halide-22` for those."
+)
+NOT_HALIDE = (
+    "The text fits both TVM and Halide, and was read as TVM's, where `/` and `%` truncate. "
+    "Use `--dialect halide` if they are Euclidean."
+)
+TRUNCATING_PERCENT = (
+    "`%` was read as truncating, as TVM printed it before 0.8. "
+    "Use `--dialect tvmscript-0.8` if the text was written by hand, where it floors."
+)
+
+Detected = tuple[Dialect, tuple[str, ...]]
+
+
+def script_dialect(text: str, *, python: bool) -> Detected:
+    if any(feature in text for feature in _CURRENT) and "ty.handle" not in text:
+        if ".Buffer[" not in text:
+            return Dialect.TVMSCRIPT, ()
+    if _OLDEST.search(text) and not python and "//" not in text and "truncmod(" not in text:
+        if _OLD.search(text):
+            return Dialect.TVMSCRIPT_07, (TRUNCATING_PERCENT,) if "%" in text else ()
+    return (Dialect.TVMSCRIPT_08 if _OLD.search(text) else Dialect.TVMSCRIPT), ()
+
+
+def brace_dialect(text: str) -> Detected:
+    code = re.sub(r'"[^"\n]*"|//(?! ?attr \[).*|/\*.*?\*/', "", text)
+    if _PRIMFN.search(code) and not _HALIDE.search(code):
+        return Dialect.PRIMFN, ()
+    if "primfn(" in code:
+        return Dialect.PRIMFN, ()
+    tvm = _TVM.search(code)
+    if not tvm and _HALIDE.search(code):
+        return Dialect.HALIDE, (HALIDE_BOUNDS,)
+    dialect = Dialect.CLIKE if _AFTER_05.search(code) else Dialect.CLIKE_05
+    in_doubt = not tvm and not _TVM_ONLY.search(code) and _DIVIDES.search(code)
+    return dialect, (NOT_HALIDE,) if in_doubt else ()

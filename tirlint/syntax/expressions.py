@@ -1,0 +1,460 @@
+"""Gives terms their meaning as typed expressions, in every dialect."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tirlint import ir
+from tirlint.ir import Op, build
+from tirlint.source import Span
+from tirlint.syntax import conversions, intrinsics, literals
+from tirlint.syntax.context import Context
+from tirlint.syntax.conversions import converted, matched, textless
+from tirlint.syntax.dialects import Dialect, Family
+from tirlint.syntax.memory import Memory
+from tirlint.syntax.terms import Arguments, NotUnderstood, Term
+
+_OPERATORS = {
+    "+": Op.ADD, "-": Op.SUB, "*": Op.MUL, "//": Op.FLOORDIV,
+    "<": Op.LT, "<=": Op.LE, ">": Op.GT, ">=": Op.GE, "==": Op.EQ, "!=": Op.NE,
+    "and": Op.AND, "&&": Op.AND, "or": Op.OR, "||": Op.OR,
+    "&": Op.BITAND, "|": Op.BITOR, "^": Op.BITXOR, "<<": Op.SHL, ">>": Op.SHR,
+}  # fmt: skip
+_ON_INTEGERS = frozenset({Op.FLOORDIV, Op.FLOORMOD, Op.SHL, Op.SHR, Op.TRUNCMOD}) | {
+    Op.BITAND, Op.BITOR, Op.BITXOR,
+}  # fmt: skip
+_ORDERINGS = ("<", "<=", ">", ">=")
+_COMPARISONS = (*_ORDERINGS, "==", "!=")
+_new_span: Callable[[type[Span], tuple[int, int]], Span] = tuple.__new__  # Twice as fast as Span().
+
+
+class Expressions:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.memory = Memory(context)
+        self._inference = context.inference
+        self._loose = context.inference.loose
+        self._script = context.family is Family.SCRIPT
+        self._operators = _OPERATORS | {"/": context.dialect.slash, "%": context.dialect.percent}
+        self._readers: dict[str, Callable[[Term], ir.Expr]] = {
+            "NAME": self._name, "NUMBER": self._number, "binary": self._binary,
+            "unary": self._unary, "index": self._index, "stated": self._stated,
+            "declaration": self._declaration, "let": self._let, "conditional": self._conditional,
+            "call": lambda term: intrinsics.read_call(self, term),
+            "STRING": lambda term: ir.Text(term.text, span=term.span),
+        }  # fmt: skip
+
+    def read(self, term: Term) -> ir.Expr:
+        while term.type == "group":
+            term = term.parts[0]
+        if (reader := self._readers.get(term.type)) is None:
+            raise NotUnderstood(f"`{self.context.source(term)[:40]}` is no value")
+        return reader(term)
+
+    def integer(self, term: Term) -> ir.Expr:
+        value = self.read(term)
+        if value in self._loose:
+            self._inference.expect_integer(value)
+        elif value.dtype.is_float or type(value) in (ir.Text, ir.Pointer):
+            raise NotUnderstood(f"`{self.context.source(term)[:40]}` is no integer")
+        return value
+
+    def condition(self, term: Term) -> ir.Expr:
+        return self._as_condition(self.read(term))
+
+    def _as_condition(self, value: ir.Expr) -> ir.Expr:
+        self._inference.expect(value, ir.BOOL)
+        return converted(value, ir.BOOL.with_lanes(value.dtype.lanes))
+
+    def count(self, term: Term) -> int:
+        """A number of lanes."""
+        lanes = build.int_value(self.read(term))
+        if lanes is None or not 0 < lanes < 2**16:
+            raise NotUnderstood("a number of lanes must be a constant from 1 to 65,535")
+        return lanes
+
+    def stored(self, value: ir.Expr, dtype: ir.DType) -> ir.Expr:
+        """`value` converted to the type of what receives it."""
+        self._inference.expect(value, dtype)
+        return converted(value, dtype)
+
+    def dtype(self, term: Term) -> ir.DType | None:
+        """The type that `term` names; None if that is not known, as when it is captured."""
+        match term.type:
+            case "STRING" | "TYPE" if "Pointer(" not in term.text:
+                return ir.dtype_named(term.text.lstrip(": \n"))
+            case "TYPE":
+                return ir.HANDLE
+            case "NAME":
+                name = self.context.operation(term) if self._script else term.text
+                return ir.BOOL if name == "boolean" else ir.dtype_named(name)
+            case "attribute" if term.text == "ty":
+                return self.dtype(term.parts[0])
+            case "index" if self.context.operation(term) == "let" and len(term.parts) == 2:
+                return self.dtype(term.parts[1])
+            case "call" | "index" if self.context.operation(term) in ("handle", "Ptr"):
+                return ir.HANDLE
+        return None
+
+    def opaque(self, term: Term, name: str = "opaque", dtype: ir.DType = ir.HANDLE) -> ir.Expr:
+        """Source that has no meaning here, with the buffers and variables that it mentions."""
+        context = self.context
+        mentioned: dict[ir.Var | ir.Buffer, None] = {}
+        for part in term.walk():
+            if part.type == "index" and part.text and not _is_metadata(part):
+                if not context.operation(part):
+                    mentioned[self.buffer(part.parts[0])] = None
+            elif part.type == "NAME" and (known := self._owner(part) or context.lookup(part)):
+                mentioned[known] = None
+        if not mentioned:
+            return ir.Text(context.source(term), True, dtype, span=term.span)
+        uses = [ir.Pointer(use) if isinstance(use, ir.Buffer) else use for use in mentioned]
+        return ir.Call(name, (ir.Text(context.source(term), True), *uses), dtype, span=term.span)
+
+    # Names
+
+    def _name(self, term: Term) -> ir.Expr:
+        context = self.context
+        meaning = context.lookup(term) or self._undeclared(term)
+        if type(meaning) is ir.Var:
+            if meaning.dtype != ir.HANDLE:
+                return meaning
+            meaning = self.memory.behind(meaning)
+        if not isinstance(meaning, ir.Buffer):
+            return meaning
+        if meaning.scalar:
+            return self.load(meaning, (), term.span)
+        return ir.Pointer(meaning, span=term.span)
+
+    def _undeclared(self, term: Term) -> ir.Expr | ir.Buffer:
+        context, name = self.context, term.text
+        if name in ("True", "False", "true", "false"):
+            return ir.Const(name[0] in "Tt", ir.BOOL, span=term.span)
+        if name in ("None", "nullptr") or context.operation(term) or name.startswith(("@", "::")):
+            return ir.Text(name, True, span=term.span)
+        if name == "?":
+            return ir.Var(name, ir.INT32)
+        if not self._script and literals.NON_FINITE.fullmatch(name):
+            return self._number(term)
+        if name in context.subscripted:
+            return context.external(name)
+        if self._script and name.endswith(".data"):
+            return self.buffer(replace(term, text=name.removesuffix(".data")))
+        if self._owner(term):
+            return self.opaque(term, "attribute", ir.INT32)  # Such as `A.elem_offset`.
+        return context.symbol(name, ir.HANDLE if name.endswith(".buffer") else None)
+
+    def _owner(self, term: Term) -> ir.Var | ir.Buffer | None:
+        """`A`, for the name `A.shape`."""
+        owner, dot, _ = term.text.partition(".")
+        if not (dot and self._script) or self.context.operation(term):
+            return None
+        return self.context.lookup(replace(term, text=owner))
+
+    def _declaration(self, term: Term) -> ir.Expr:
+        """primfn gives a name's type where it is first used."""
+        kind = term.parts[0]
+        if kind.type == "call" or (term.text in self.context.subscripted and "(" in kind.text):
+            return ir.Pointer(self.buffer(term), span=term.span)
+        if self.context.lookup(term) is None:
+            self.context.symbol(term.text, self.dtype(kind))
+        return self._name(term)
+
+    def buffer(self, term: Term, dtype: ir.DType | None = None) -> ir.Buffer:
+        """The buffer that `term` names. `dtype` is for one that nothing has declared."""
+        context = self.context
+        if _is_metadata(term):
+            return context.external(context.source(term), dtype)
+        if term.type == "declaration":
+            if term.parts[0].type == "call":
+                return context.outer_buffers.setdefault(term.text, self.described(term))
+            dtype = pointed_type(term.parts[0])[1]
+        elif term.type != "NAME" or context.operation(term) or self._owner(term):
+            raise NotUnderstood(f"`{context.source(term)[:40]}` is no buffer")
+        meaning = context.lookup(term, indexed=True)
+        if isinstance(meaning, ir.Buffer):
+            return meaning
+        if meaning is not None and meaning.dtype == ir.HANDLE:
+            return self.memory.at(meaning, dtype)
+        if meaning is not None and self._script:
+            raise NotUnderstood(f"`{term.text}` is indexed but is no buffer")
+        return context.external(term.text, dtype)
+
+    def layout(self, call: Term) -> tuple[tuple[ir.Expr, ...], tuple[ir.Expr, ...] | None]:
+        """The shape and strides of primfn's `Buffer(data, dtype, shape, strides)`."""
+        arguments = Arguments(call)
+        shape = tuple([self.integer(item) for item in arguments.need("shape", 2).items])
+        strides = arguments.get("strides", 3)
+        return shape, tuple([self.integer(s) for s in (strides.items if strides else ())]) or None
+
+    def described(self, declaration: Term) -> ir.Buffer:
+        """The view that primfn's `name: Buffer(..)` describes."""
+        arguments = Arguments(declaration.parts[0])
+        dtype = self.dtype(arguments.need("dtype", 1))
+        shape, strides = self.layout(declaration.parts[0])
+        offset = arguments.get("elem_offset")
+        source = self.buffer(arguments.need("data", 0), dtype)
+        return self.memory.view(
+            declaration.text, source, dtype, shape, strides, offset and self.integer(offset)
+        )
+
+    # Literals and operators
+
+    def _number(self, term: Term) -> ir.Expr:
+        text, span = term.text, _new_span(Span, (term.start, term.end))
+        if len(text) < 10 and text.isdecimal():
+            return ir.Const(int(text), ir.INT32, span=span)
+        return literals.number(text, self.context.dialect, span)
+
+    def _unary(self, term: Term) -> ir.Expr:
+        operand = term.parts[0]
+        if term.text in ("not", "!"):
+            condition = self.condition(operand)
+            return ir.Not(condition, condition.dtype, span=term.span)
+        if term.text == "-" and operand.type == "NUMBER":
+            return literals.number(operand.text, self.context.dialect, term.span, -1)
+        if term.text == "~":
+            value = self.integer(operand)
+            inverse = ir.Call("bitwise_not", (value,), value.dtype, span=term.span)
+            return self._inference.inherit(inverse, value)
+        value = self.read(operand)
+        if type(value) is ir.Const:
+            return literals.typed(-value.value, value.dtype, term.span)
+        minus_one = converted(ir.Const(-1, ir.INT32), value.dtype)
+        negated = ir.Binary(Op.MUL, value, minus_one, value.dtype, span=term.span)
+        return self._inference.inherit(negated, value)
+
+    def _binary(self, term: Term) -> ir.Expr:
+        first, second = term.parts
+        op = self._operators.get(term.text)
+        if op is None:
+            return self._masked(term)
+        if first.type == "binary" and first.text in _COMPARISONS and term.text in _COMPARISONS:
+            # The printer drops the brackets of `(a < b) == c`. A person means `a < b and b < c`.
+            if term.text in _ORDERINGS or self.context.unit.python:
+                raise NotUnderstood("comparisons are chained")
+        span = _new_span(Span, (term.start, term.end))
+        return self.apply(term.text, self.read(first), self.read(second), span)
+
+    def apply(self, symbol: str, left: ir.Expr, right: ir.Expr, span: Span) -> ir.Expr:
+        if symbol not in self._operators:
+            raise NotUnderstood(f"`{symbol}` is not an operator of tensor IR")
+        result = self.combine(self._operators[symbol], left, right, span)
+        by_hand = self.context.unit.python and self.context.dialect is Dialect.TVMSCRIPT
+        if symbol == "/" and by_hand and not result.dtype.is_float:
+            raise NotUnderstood("`/` between integers may be Python's, which gives a float")
+        return result
+
+    def combine(self, op: Op, left: ir.Expr, right: ir.Expr, span: Span | None) -> ir.Expr:
+        if op is Op.AND or op is Op.OR:
+            left, right = matched(self._as_condition(left), self._as_condition(right))
+            return ir.Binary(op, left, right, left.dtype, span=span)
+        if self._loose and (left in self._loose or right in self._loose):
+            self._inference.meet(left, right)
+            result = _operation(op, left, right, span)
+            if op in ir.COMPARISONS:
+                return result
+            self._inference.inherit(result, left, right)
+            if op in _ON_INTEGERS or op is Op.EUCLIDMOD:
+                self._inference.expect_integer(result)
+            return result
+        return _operation(op, left, right, span)
+
+    def select(self, terms: Sequence[Term], span: Span, *, lazy: bool) -> ir.Expr:
+        condition = self.condition(terms[0])
+        arms = self.read(terms[1]), self.read(terms[2])
+        self._inference.meet(*arms)
+        dtype = conversions.promoted(arms[0].dtype, arms[1].dtype)
+        dtype = dtype.with_lanes(max(dtype.lanes, condition.dtype.lanes))
+        then, otherwise = converted(arms[0], dtype), converted(arms[1], dtype)
+        select = ir.Select(condition, then, otherwise, dtype, lazy, span=span)
+        return self._inference.inherit(select, *arms)
+
+    def _conditional(self, term: Term) -> ir.Expr:
+        then, condition, otherwise = term.parts
+        return self.select((condition, then, otherwise), term.span, lazy=True)
+
+    def _let(self, term: Term) -> ir.Expr:
+        return self.let_in(*term.parts, span=term.span)
+
+    def let_in(self, target: Term, bound: Term, body: Term, span: Span) -> ir.Expr:
+        value = self.read(bound)
+        if target.type not in ("NAME", "declaration"):
+            raise NotUnderstood("a name was expected")
+        self.context.bind_briefly(var := ir.Var(target.text, value.dtype), target.span)
+        self._inference.inherit(var, value)
+        try:
+            result = self.read(body)
+        finally:
+            self.context.unbind(var)
+        return self._inference.inherit(
+            ir.LetIn(var, value, result, result.dtype, span=span), result
+        )
+
+    def _stated(self, term: Term) -> ir.Expr:
+        """`(int8)3`, primfn's `(float32*)P[e]`, or Halide's `(float32)x`: none converts."""
+        name, operand = term.text[1:-1], term.parts[0]
+        if operand.type == "index" and (loaded := ir.dtype_named(name.rstrip("*"))):
+            if self.context.family is Family.PRIMFN:
+                return self.raw_load(operand.parts[0], operand.parts[1:], loaded, term.span)
+        dtype = ir.dtype_named(name) or ir.HANDLE
+        negative = (operand.type, operand.text) == ("unary", "-")
+        digits = operand.parts[0] if negative else operand
+        if digits.type == "NUMBER" and dtype != ir.HANDLE:
+            number = literals.value_of(digits.text.rstrip("fh"))
+            constant = literals.typed(-number if negative else number, dtype.element, term.span)
+            return build.broadcast(constant, dtype.lanes)
+        if operand.type == "NAME" and self.context.lookup(operand) is None:
+            if operand.text not in self.context.subscripted:
+                self.context.symbol(operand.text, dtype)
+        call = operand.type == "call"
+        value = intrinsics.read_call(self, operand, dtype) if call else self.read(operand)
+        if dtype == ir.HANDLE:
+            return value
+        self._inference.expect(value, dtype)
+        if type(value) is ir.Var:
+            return converted(value, dtype)
+        return converted(replace(value, span=term.span), dtype)
+
+    # Memory
+
+    def indices(self, buffer: ir.Buffer, terms: Sequence[Term]) -> tuple[ir.Expr, ...]:
+        if len(terms) == 1 and terms[0].type == "tuple":
+            terms = terms[0].parts
+        if buffer.shape is not None and len(terms) != len(buffer.shape):
+            if len(terms) != 1 or (self.context.unit.python and buffer.shape):
+                raise NotUnderstood(
+                    f"`{buffer.name}` has {len(buffer.shape)} dimensions but {len(terms)} indexes"
+                )
+        return tuple([self._ramp(t) if t.type == "slice" else self.integer(t) for t in terms])
+
+    def _ramp(self, term: Term) -> ir.Expr:
+        first, last, *rest = term.parts
+        start = self.integer(first) if first.end else ir.Const(0, ir.INT32)
+        step = self.integer(rest[0]) if rest and rest[0].end else ir.Const(1, start.dtype)
+        text = self.context.source
+        if (
+            last.text == "+"
+            and last.parts[1].type == "NUMBER"
+            and text(last.parts[0]) == text(first)
+        ):
+            length = build.int_value(self._number(last.parts[1]))
+        else:
+            length = conversions.distance(start, self.integer(last))
+        stride = build.int_value(step)
+        if length is None or not stride or not 0 < -(-length // stride) < 2**16:
+            raise NotUnderstood("a slice has no constant number of lanes")
+        if (lanes := -(-length // stride)) == 1:
+            return start
+        start, step = matched(start, step)
+        return ir.Ramp(start, step, start.dtype.with_lanes(lanes), span=term.span)
+
+    def load(self, buffer: ir.Buffer, indices: tuple[ir.Expr, ...], span: Span) -> ir.Load:
+        load = ir.Load(buffer, indices, accessed_type(buffer, indices), span=span)
+        if buffer in self.context.untyped:
+            self._loose[load] = self.context.untyped[buffer]
+        return load
+
+    def raw_load(self, pointer: Term, at: Sequence[Term], dtype: ir.DType, span: Span) -> ir.Load:
+        """A load through a pointer, which counts in elements of the type that it loads."""
+        buffer = self.buffer(pointer, dtype.element)
+        indices = tuple([self.integer(term) for term in at])
+        return self.load(self.memory.as_type(buffer, dtype, indices), indices, span)
+
+    def _index(self, term: Term) -> ir.Expr:
+        head = term.parts[0]
+        if _is_metadata(term):
+            source = self.context.source(term)
+            is_variable = "Var" in source
+            return self.context.symbol(source) if is_variable else self.opaque(term)
+        if "." in head.text and (owner := self._owner(head)):
+            return self._dimension(owner, term)
+        buffer = self.buffer(head)
+        indices = self.indices(buffer, term.parts[1:])
+        if self.context.family is Family.CLIKE:
+            buffer = self.memory.as_printed(buffer, indices)
+        return self.load(buffer, indices, term.span)
+
+    def _dimension(self, owner: ir.Var | ir.Buffer, term: Term) -> ir.Expr:
+        """`A.shape[0]` or `A.strides[1]`."""
+        axis = build.int_value(self.read(term.parts[-1])) if len(term.parts) == 2 else None
+        if isinstance(owner, ir.Buffer) and axis is not None:
+            sizes = {"shape": owner.shape, "strides": owner.strides}.get(term.text.split(".")[-1])
+            if sizes and -len(sizes) <= axis < len(sizes):
+                size = textless(sizes[axis])
+                return size if type(size) is ir.Var else replace(size, span=term.span)
+        raise NotUnderstood(f"`{self.context.source(term)[:40]}` has no known value")
+
+    def _masked(self, term: Term) -> ir.Expr:
+        if term.text != "if":
+            raise NotUnderstood(f"`{term.text}` is not an operator of tensor IR")
+        load = self.read(term.parts[0])
+        if type(load) is not ir.Load:
+            raise NotUnderstood("only a load or a store can have a mask")
+        return self.with_mask(load, self.mask(term.parts[1], load.dtype), term.span)
+
+    def with_mask(self, load: ir.Load, mask: ir.Expr | None, span: Span | None) -> ir.Expr:
+        return self._inference.inherit(replace(load, mask=mask, span=span), load)
+
+    def mask(self, term: Term | None, accessed: ir.DType) -> ir.Expr | None:
+        if term is None:
+            return None
+        match mask := self.condition(term):
+            case ir.Const(True) | ir.Broadcast(ir.Const(True)):
+                return None
+        return converted(mask, ir.BOOL.with_lanes(accessed.lanes))
+
+    def store(
+        self,
+        buffer: ir.Buffer,
+        indices: tuple[ir.Expr, ...],
+        value: ir.Expr,
+        span: Span,
+        mask: Term | None = None,
+    ) -> ir.Store:
+        dtype = accessed_type(buffer, indices)
+        if buffer in self.context.untyped:
+            self._inference.equate(self.context.untyped[buffer], value)
+        else:
+            self._inference.expect(value, dtype)
+        return ir.Store(buffer, indices, converted(value, dtype), self.mask(mask, dtype), span=span)
+
+
+def _operation(op: Op, left: ir.Expr, right: ir.Expr, span: Span | None) -> ir.Expr:
+    dtype = left.dtype
+    if dtype != right.dtype:
+        left, right = matched(left, right)
+        dtype = left.dtype
+    if op in ir.COMPARISONS:
+        dtype = ir.BOOL.with_lanes(dtype.lanes)
+    elif op in ir.DIVMODS and dtype.is_float:
+        if op is Op.FLOORDIV:
+            return ir.Call("floor", (ir.Binary(Op.DIV, left, right, dtype),), dtype, span=span)
+        if op in ir.REMAINDERS:
+            name = "fmod" if op is Op.TRUNCMOD else "floormod"
+            return ir.Call(name, (left, right), dtype, span=span)
+        op = Op.DIV
+    return ir.Binary(op, left, right, dtype, span=span)
+
+
+def accessed_type(buffer: ir.Buffer, indices: Sequence[ir.Expr]) -> ir.DType:
+    lanes = max([index.dtype.lanes for index in indices], default=1)
+    return buffer.dtype.with_lanes(lanes * buffer.dtype.lanes)
+
+
+def pointed_type(annotation: Term) -> tuple[str, ir.DType | None]:
+    """The scope and element type in primfn's `: Pointer(shared int8)`."""
+    match = re.search(r"Pointer\((?:(\S+) )?(\w*)\)", annotation.text)
+    return (match[1] or "", ir.dtype_named(match[2])) if match else ("", None)
+
+
+def _is_metadata(term: Term) -> bool:
+    """Whether it is `metadata["kind"][0]` or `meta[Kind][0]`."""
+    if term.type != "index":
+        return False
+    table = term.parts[0] if term.parts[0].type == "index" else term
+    if table.text not in ("metadata", "meta", "tir.meta", "T.meta"):
+        return False
+    return table is not term or table.parts[-1].type == "STRING" or "." in table.parts[-1].text

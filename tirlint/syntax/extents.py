@@ -1,0 +1,161 @@
+"""Where a function or fragment ends, found from its lines without parsing them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tirlint.errors import InputError
+from tirlint.syntax.paste import prefix_pattern
+from tirlint.syntax.tokens import indent_of
+
+FENCE = re.compile(r"```|~~~")
+BRACE_HEADER = r"""(?:@(?P<primfn>[\w.]+)[ ]=[ ])?primfn\( | PrimFunc\(\[
+    | (?:(?:external\w*|internal)[ ])?func[ ](?P<func>[\w$]+)[ ]?\([^()\n]*\)[ ]\{"""
+BRACE_STATEMENT = r"""
+    (?:for|parallel|vectorized|unrolled|launch_thread|extern|gpu_[a-z]+)(?:<\w+>)?[ ]?
+        \([\w.$]+(?::[ ]\w+)?,
+  | (?:produce|consume)[ ][\w.$]+[ ]\{ | (?://?[ ]?)?attr[ ]\[
+  | allocate(?:[ ][\w.$]+\[\w|\([\w.$]+(?::[ ]Pointer|,[ ]\w+,[ ]\[))
+  | (?:producer_|buffer_)?realize(?:[ ][\w.$]+\(\[|\([\w.$]+[,:])
+"""
+SCRIPT_STATEMENT = r"""
+    for[ ][\w, ]{1,2000}[ ]in[ ](?:T|tirx?)\.\w+\( | with[ ](?:T|tirx?)\.\w+\(
+  | \w[\w, ]{0,2000}(?::[ ]T\.[^=\n]{1,200})?[ ]=[ ](?:T|tirx?)\.[\w.]+\( | (?:T|tirx?)\.\w+\(
+"""
+STORE = r"[\w.$]+(?:\[[^\n]*(?:\][ ]?[-+*]?=(?!=)|[-+*,(][ ]*$))"
+SCRIPT_LINE = re.compile(
+    rf"""{SCRIPT_STATEMENT} | {STORE} | (?:for[ ].*[ ]in[ ].*|(?:if|elif|while)[ ].*|else):[ ]*(?:\#.*)?$
+      | \w+:[ ]T\.[^=]*= | \w+[ ]=[ ]\w+(?:\.view\(|\[) | assert[ ]""",
+    re.VERBOSE,
+)
+BRACE_LINE = re.compile(
+    rf"""{BRACE_STATEMENT} | {STORE} | (?:let|constant)[ ][\w.$]+(?:[ ]=|:|\[) | if[ ]?[(@!].*\{{
+      | (?:assert|while|predicate|prefetch)[ ]?\( | (?:free|prefetch|reuse)[ ][\w.$]+(?:$|[,(])
+      | custom_(?:new|delete) | @?[\w.$]+\(.*\)(?:$|[ ]=) | 0$ | \([\w *]+\)[\w.$]+\(""",
+    re.VERBOSE,
+)
+_HEADER_LINE = re.compile(r"(?:attrs?|buffers|(?:preflattened_)?buffer_map) ?=|\{")
+_NEW_FUNCTION = re.compile(rf"{BRACE_HEADER} | \#\[(?:version|metadata) | def[ ]@", re.VERBOSE)
+_NEW_DEFINITION = re.compile(r"@[\w.]+(?:\(|\s*$)|def \w|class \w|```")
+_ELISION = re.compile(r"[(\[]?(?:\.{3}|…)")
+_WRAPPED = re.compile(r"(?:[-+*/%<>=&|]+|and|or) ")
+_SCRIPT_NOISE = re.compile(
+    r'''"""(?s:\\.|.)*?"""|\'\'\'(?s:\\.|.)*?\'\'\'|("""|\'\'\')'''
+    r"""|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|#.*"""
+)
+_BRACE_NOISE = re.compile(r'"(?:[^"\\]|\\.)*+"|//(?! ?attr \[).*|/\*.*?(?:\*/|$)|#.*')
+
+
+class Row(NamedTuple):
+    """A line of the document."""
+
+    start: int
+    end: int  # Before the line end.
+    indent: int
+    code: str  # Without prefix, indentation and trailing space.
+    prefixed: bool
+
+
+def rows(text: str, start: int, prefix: str = "") -> Iterator[Row]:
+    """The lines from `start` on that are not blank."""
+    pattern = prefix_pattern(prefix) if prefix else None
+    while start < len(text):
+        end = text.find("\n", start)
+        end = len(text) if end < 0 else end
+        found = pattern.match(text, start, end) if pattern else None
+        line = text[found.end() if found else start : end]
+        if code := line.strip():
+            indent = indent_of(line[: line.index(code[0])], 8)
+            yield Row(start, end, indent, code, found is not None)
+        start = end + 1
+
+
+class Extent(NamedTuple):
+    end: int
+    cut: bool = False  # What follows shows that the start is missing.
+
+
+def _surplus(code: str, pairs: tuple[str, ...] = ("()", "[]", "{}")) -> int:
+    return sum(code.count(left) - code.count(right) for left, right in pairs)
+
+
+class _OpenBrackets:
+    """Says whether a line of Python continues a bracket or a string. It scans only when asked."""
+
+    def __init__(self, text: str, start: int) -> None:
+        self._text, self._done, self._depth = text, start, 0
+
+    def open_at(self, offset: int) -> tuple[bool, bool]:
+        """Whether a bracket is open there, and whether a string is."""
+        segment = self._text[self._done : offset]
+        pieces = _SCRIPT_NOISE.split(segment)
+        if any(pieces[1::2]):
+            return False, True
+        self._depth = max(self._depth + sum(map(_surplus, pieces[::2])), 0)
+        self._done = offset
+        return self._depth > 0, False
+
+
+def script_end(text: str, start: int, prefix: str, *, header: bool, python: bool = False) -> int:
+    """The end of the `def` at `start` or, without a `header`, of the statements from there."""
+    lines = rows(text, start, prefix)
+    first = last = next(lines)
+    brackets = _OpenBrackets(text, start)
+    flat = not header  # Lines as far left as the first belong if they look like TVMScript.
+    for row in lines:
+        if row.indent <= first.indent or (prefix and not row.prefixed) or row.code[0] in "`@d":
+            in_brackets, in_string = brackets.open_at(row.start)
+            if not in_string and _NEW_DEFINITION.match(row.code):
+                if row.indent <= first.indent or not python:
+                    break
+            elif not in_string and not in_brackets:
+                if row.code[0] == "#":
+                    continue
+                outside = row.indent <= first.indent or (prefix and not row.prefixed)
+                flat |= last is first and row.indent <= first.indent and not python
+                wrapped = last.code[-1] in "+-*/%=,\\" or (not python and _WRAPPED.match(row.code))
+                belongs = wrapped or (not python and _ELISION.match(row.code))
+                if outside and not belongs and not (flat and SCRIPT_LINE.match(row.code)):
+                    break
+        last = row
+    return last.end
+
+
+def brace_end(text: str, start: int, prefix: str, *, header: bool) -> Extent:
+    """The end of the function at `start` or, without a `header`, of the statements from there."""
+    lines = rows(text, start, prefix)
+    braces = brackets = 0
+    opened, end, first, last = False, start, None, ""
+    for row in lines:
+        first = first or row
+        if FENCE.match(row.code) or (row is not first and _NEW_FUNCTION.match(row.code)):
+            break
+        code = _BRACE_NOISE.sub("", row.code).strip()
+        wrapped = brackets > 0 or last.endswith((*"+-*/%=,", " in")) or _WRAPPED.match(code)
+        known = row is first or wrapped or BRACE_LINE.match(code) or _ELISION.match(code)
+        known = known or code.endswith(("{", "}")) or (header and _HEADER_LINE.match(code))
+        if not code or (not known and braces > 0 and code[0] != "}"):
+            continue  # It belongs only if more code follows.
+        if braces <= 0 and (code[0] == "}" or not known):
+            return Extent(end, cut=code[0] == "}")
+        opens = code.count("{") - (code.startswith("block(") and code.endswith("{"))
+        braces += opens - code.count("}")
+        brackets = max(brackets + _surplus(code, ("()", "[]")), 0)
+        if code.endswith(("{", "}", ";")) or _ELISION.search(code) or "select(" in code:
+            brackets = 0
+        opened |= code.endswith("{") or ("{ " in code and braces <= 0)
+        end, last = row.end, code
+        if header and opened and braces <= 0:
+            _refuse_a_remainder(next(lines, None), first)
+            break
+    return Extent(end)
+
+
+def _refuse_a_remainder(row: Row | None, header: Row) -> None:
+    """Statements indented under a function that has been closed mean a `}` too many."""
+    if row is None or _NEW_FUNCTION.match(row.code):
+        return
+    if row.indent > header.indent + 1 and (BRACE_LINE.match(row.code) or row.code == "}"):
+        raise InputError("a `}` above this line closes the function too early", row.start)

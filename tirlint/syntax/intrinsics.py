@@ -1,0 +1,404 @@
+"""Reads calls, giving each operation one form whatever its spelling."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tirlint import ir
+from tirlint.ir import Op, build, calls
+from tirlint.syntax import literals
+from tirlint.syntax.conversions import converted, matched, textless
+from tirlint.syntax.dialects import Family
+from tirlint.syntax.inference import Unknown
+from tirlint.syntax.terms import Arguments, NotUnderstood, Term
+
+if TYPE_CHECKING:
+    from tirlint.syntax.expressions import Expressions
+
+_OPERATORS = {
+    "Add": Op.ADD, "Sub": Op.SUB, "Mul": Op.MUL, "min": Op.MIN, "Min": Op.MIN,
+    "max": Op.MAX, "Max": Op.MAX, "And": Op.AND, "Or": Op.OR, "all": Op.AND, "any": Op.OR,
+    "Div": Op.TRUNCDIV, "div": Op.TRUNCDIV, "truncdiv": Op.TRUNCDIV,
+    "Mod": Op.TRUNCMOD, "truncmod": Op.TRUNCMOD,
+    "FloorDiv": Op.FLOORDIV, "floordiv": Op.FLOORDIV, "indexdiv": Op.FLOORDIV,
+    "FloorMod": Op.FLOORMOD, "floormod": Op.FLOORMOD, "indexmod": Op.FLOORMOD,
+    "LT": Op.LT, "LE": Op.LE, "GT": Op.GT, "GE": Op.GE, "EQ": Op.EQ, "NE": Op.NE,
+    "bitwise_and": Op.BITAND, "bitwise_or": Op.BITOR, "bitwise_xor": Op.BITXOR,
+    "shift_left": Op.SHL, "shift_right": Op.SHR,
+}  # fmt: skip
+_RESPELLED = {
+    "tvm_if_then_else": "if_then_else", "Select": "select", "Ramp": "ramp", "Cast": "cast",
+    "Broadcast": "broadcast", "Shuffle": "shuffle", "power": "pow", "Let": "let",
+    "likely_if_innermost": "likely", "tvm_address_of": "address_of", "sync_threads": "barrier",
+    "gpu_thread_barrier": "barrier", "is_nan": "isnan", "is_inf": "isinf", "is_finite": "isfinite",
+}  # fmt: skip
+_PYTHON_BUILTINS = frozenset({"min", "max", "abs", "float"})
+_NOT_VALUES = frozenset({
+    "target", "Target", "comm_reducer", "iter_var", "IterVar", "index_map", "Range", "buffer",
+})  # fmt: skip
+_TAKE_A_NAME_FIRST = ("call_packed", "call_cpacked", "tvm_call_packed", "call_ffi_kernel")
+_TESTS = frozenset({"isnan", "isinf", "isfinite", "isnullptr"})
+_GIVE_HANDLES = frozenset({
+    "address_of", "tvm_access_ptr", "access_ptr", "handle_add_byte_offset", "tvm_stack_alloca",
+    "tvm_stack_make_array", "tvm_stack_make_shape", "tvm_tuple", "TVMBackendAllocWorkspace",
+})  # fmt: skip
+_LIKE_THE_FIRST = calls.MATH | {"likely", "bitwise_not", "popcount", "q_multiply_shift"}
+_HALIDE_MATH = re.compile(r"(\w+)_f(16|32|64)")
+_BROADCAST = re.compile(r"x(\d{1,4})")
+_UNFLATTENED = re.compile(r"\)(?:\.value\[\d+\])? =(?!=)")
+
+
+class _Call(Arguments):
+    def __init__(self, reader: Expressions, term: Term, name: str, stated: ir.DType | None) -> None:
+        super().__init__(term)
+        self.reader, self.term, self.name = reader, term, name
+        self.context, self.span = reader.context, term.span
+        self.inherit = reader.context.inference.inherit
+        keyword = self.keywords.pop("dtype", None)
+        self.stated = stated or (reader.dtype(keyword) if keyword else None)
+        self.type_keyword = keyword
+
+    def values(self) -> list[ir.Expr]:
+        return [self.reader.read(term) for term in self.positional]
+
+
+def read_call(reader: Expressions, term: Term, stated: ir.DType | None = None) -> ir.Expr:
+    context, name = reader.context, term.text
+    if context.family is not Family.SCRIPT:
+        name = name.removeprefix("@").removeprefix("tir.")
+    elif operation := context.operation(term):
+        name = operation
+    elif name not in _PYTHON_BUILTINS and (method := _method(reader, term)):
+        return method
+    if (dtype := ir.dtype_named(name)) and len(term.parts) == 2 and dtype != ir.HANDLE:
+        return _typed(reader, term, term.parts[1], dtype)
+    if not name:
+        raise NotUnderstood(f"`{context.source(term.parts[0])[:40]}` cannot be called")
+    call = _Call(reader, term, _RESPELLED.get(name, name), stated)
+    if call.name in _OPERATORS:
+        return _operator(call)
+    if call.name in _NOT_VALUES or dtype == ir.HANDLE:
+        return reader.opaque(term)
+    special = _SPECIAL.get(call.name)
+    if special is None and context.family is not Family.SCRIPT:
+        special = _brace_form(call)
+    return (special or _generic)(call)
+
+
+def _method(reader: Expressions, term: Term) -> ir.Expr | None:
+    """A call in TVMScript that is not reached through the alias."""
+    owner, _, method = term.text.rpartition(".")
+    head, arguments = term.parts[0], Arguments(term)
+    if method == "vload":
+        buffer = reader.buffer(replace(head, text=owner))
+        load = reader.load(buffer, reader.indices(buffer, arguments.need("at", 0).items), term.span)
+        if (dtype := arguments.get("dtype", 1)) and reader.dtype(dtype) != load.dtype:
+            raise NotUnderstood("`vload` changes the type")
+        return reader.with_mask(
+            load, reader.mask(arguments.get("predicate"), load.dtype), term.span
+        )
+    if method == "access_ptr":
+        return reader.opaque(term, "access_ptr")
+    if head.type == "attribute" and head.text == "astype" and len(term.parts) == 2:
+        if dtype_named := reader.dtype(term.parts[1]):
+            return _typed(reader, term, head.parts[0], dtype_named)
+    if reader.context.unit.python or reader.context.lookup(replace(head, text=owner)):
+        called = reader.context.source(head)[:40]
+        raise NotUnderstood(f"`{called}` is Python, and may stand for anything")
+    return None
+
+
+def _typed(reader: Expressions, term: Term, operand: Term, dtype: ir.DType) -> ir.Expr:
+    """`T.int8(3)` is a literal, and `T.int8(x)` or `int8(x)` a cast."""
+    if reader.context.family is Family.SCRIPT and dtype.lanes == 1 and term.text[-4:] != "Cast":
+        negative = (operand.type, operand.text) == ("unary", "-")
+        digits = operand.parts[0] if negative else operand
+        if digits.type in ("NUMBER", "STRING"):
+            value = literals.value_of(digits.text)
+            value = -(float(value) if dtype.is_float else value) if negative else value
+            if dtype.is_float or dtype.limits[0] <= value <= dtype.limits[1]:
+                return literals.typed(value, dtype, term.span)
+        if digits.text in ("True", "False") and digits.type == "NAME":
+            return literals.typed(digits.text == "True", dtype, term.span)
+    return _converted(reader.read(operand), dtype, term)
+
+
+def _converted(value: ir.Expr, dtype: ir.DType, term: Term) -> ir.Expr:
+    if value.dtype.lanes == dtype.lanes:
+        return ir.Cast(value, dtype, span=term.span)
+    if dtype.lanes == 1:
+        return ir.Cast(value, dtype.with_lanes(value.dtype.lanes), span=term.span)
+    return replace(converted(value, dtype), span=term.span)
+
+
+def _cast(call: _Call) -> ir.Expr:
+    type_first = call.context.family is not Family.SCRIPT or call.term.text.endswith("Cast")
+    named = call.type_keyword or call.need("dtype", 0 if type_first else 1)
+    operand = call.need("value", 1 if type_first and not call.type_keyword else 0)
+    value = call.reader.read(operand)
+    if dtype := call.reader.dtype(named):
+        return _converted(value, dtype, call.term)
+    return _untyped(call, (call.reader.opaque(named), value), ir.FLOAT32)  # The type is captured.
+
+
+def _operator(call: _Call) -> ir.Expr:
+    values = call.values()
+    if call.keywords or len(values) < 2:
+        return call.reader.opaque(call.term, call.name, ir.FLOAT32)  # A reduction over axes.
+    result = values[0]
+    for value in values[1:]:
+        span = call.span if value is values[-1] else None
+        result = call.reader.combine(_OPERATORS[call.name], result, value, span)
+    return result
+
+
+def _ceildiv(call: _Call) -> ir.Expr:
+    dividend, divisor = matched(*[call.reader.integer(term) for term in call.exactly(2)])
+    rounded = build.add(dividend, build.sub(textless(divisor), 1))
+    return call.reader.combine(Op.FLOORDIV, rounded, divisor, call.span)
+
+
+def _select(call: _Call) -> ir.Expr:
+    return call.reader.select(call.exactly(3), call.span, lazy=call.name == "if_then_else")
+
+
+def _not(call: _Call) -> ir.Expr:
+    condition = call.reader.condition(call.exactly(1)[0])
+    return ir.Not(condition, condition.dtype, span=call.span)
+
+
+def _ramp(call: _Call) -> ir.Expr:
+    first, second, count = call.exactly(3)
+    operands = call.reader.read(first), call.reader.read(second)
+    call.context.inference.meet(*operands)
+    base, stride = matched(*operands)
+    if base.dtype.lanes > 1:
+        return _nested_ramp(call, base, stride, call.reader.count(count))
+    dtype = base.dtype.with_lanes(call.reader.count(count))
+    return call.inherit(ir.Ramp(base, stride, dtype, span=call.span), *operands)
+
+
+def _nested_ramp(call: _Call, base: ir.Expr, stride: ir.Expr, count: int) -> ir.Expr:
+    """Halide's ramp of vectors: each step is a whole vector."""
+    dtype = base.dtype.with_lanes(base.dtype.lanes * count)
+    each = tuple(range(base.dtype.lanes))
+    steps = ir.Shuffle(
+        (build.ramp(build.const(0, dtype.element), 1, count),),
+        tuple(step for step in range(count) for _ in each),
+        dtype,
+    )
+    moves = ir.Binary(Op.MUL, ir.Shuffle((stride,), each * count, dtype), steps, dtype)
+    return ir.Binary(Op.ADD, ir.Shuffle((base,), each * count, dtype), moves, dtype, span=call.span)
+
+
+def _broadcast(call: _Call) -> ir.Expr:
+    if short := _BROADCAST.fullmatch(call.name):
+        value, count = call.reader.read(call.exactly(1)[0]), max(int(short[1]), 1)
+    else:
+        value, count = call.reader.read(call.exactly(2)[0]), call.reader.count(call.positional[1])
+    if value.dtype.lanes > 1:
+        return _chosen(call, [value], [*range(value.dtype.lanes)] * count)
+    return call.inherit(ir.Broadcast(value, value.dtype.with_lanes(count), span=call.span), value)
+
+
+def _chosen(call: _Call, vectors: list[ir.Expr], lanes: list[int]) -> ir.Expr:
+    available = sum([vector.dtype.lanes for vector in vectors])
+    if not 0 < len(lanes) < 2**16 or not all(0 <= lane < available for lane in lanes):
+        raise NotUnderstood(f"`{call.name}` asks for lanes that its {available} do not include")
+    for vector in vectors[1:]:
+        call.context.inference.meet(vectors[0], vector)
+    dtype = vectors[0].dtype.with_lanes(len(lanes))
+    return call.inherit(ir.Shuffle(tuple(vectors), tuple(lanes), dtype, span=call.span), *vectors)
+
+
+def _constants(call: _Call, values: list[ir.Expr]) -> list[int]:
+    numbers = [number for value in values if (number := build.int_value(value)) is not None]
+    if len(numbers) != len(values):
+        raise NotUnderstood(f"the lanes of `{call.name}` are not constants")
+    return numbers
+
+
+def _shuffle(call: _Call) -> ir.Expr:
+    read = call.reader.read
+    if len(call.positional) == 2 and call.positional[0].type == "list":
+        vectors, lanes = ([read(item) for item in part.items] for part in call.positional)
+        return _chosen(call, vectors, _constants(call, lanes))
+    values = call.values()  # Vectors and lanes share one list.
+    count = max((i + 1 for i, v in enumerate(values) if build.int_value(v) is None), default=1)
+    return _chosen(call, values[:count], _constants(call, values[count:]))
+
+
+def _rearranged(call: _Call) -> ir.Expr:
+    values = call.values()
+    if not values:
+        raise NotUnderstood(f"`{call.name}` has no arguments")
+    total, width = sum([value.dtype.lanes for value in values]), values[0].dtype.lanes
+    if call.name == "concat_vectors":
+        return _chosen(call, values, [*range(total)])
+    if call.name == "interleave_vectors":
+        lanes = [lane + start for lane in range(width) for start in range(0, total, width)]
+        return _chosen(call, values, lanes)
+    if call.name == "extract_element":
+        return _chosen(call, values[:-1], _constants(call, values[-1:]))
+    if len(values) < 4:
+        raise NotUnderstood("`slice_vectors` needs a start, a stride and a size")
+    start, stride, _ = _constants(call, values[-3:])
+    count = call.reader.count(call.positional[-1])
+    return _chosen(call, values[:-3], [start + lane * stride for lane in range(count)])
+
+
+def _let(call: _Call) -> ir.Expr:
+    if (where := call.get("where", 1)) is not None and where.type == "dict":
+        if len(where.parts) != 1 or len(where.parts[0].parts) != 2:
+            raise NotUnderstood("`Let` binds exactly one name")
+        target, value = where.parts[0].parts
+        return call.reader.let_in(target, value, call.need("expr", 0), call.span)
+    target, value, body = call.exactly(3)
+    return call.reader.let_in(target, value, body, call.span)
+
+
+def pointer_term(term: Term) -> Term:
+    """`P`, for the `P.data` of `T.load` and `T.store`."""
+    return replace(term, text=term.text.removesuffix(".data"))
+
+
+def _load(call: _Call) -> ir.Expr:
+    reader = call.reader
+    if call.context.family is not Family.SCRIPT:
+        return _generic(call)
+    if (dtype := reader.dtype(call.need("dtype", 0))) is None:
+        raise NotUnderstood("the type that `load` reads is not known")
+    pointer, index = pointer_term(call.need("var", 1)), call.need("index", 2)
+    load = reader.raw_load(pointer, [index], dtype, call.span)
+    return reader.with_mask(load, reader.mask(call.get("predicate", 3), dtype), call.span)
+
+
+def _extreme(call: _Call) -> ir.Expr:
+    named = call.type_keyword or call.need("dtype", 0)
+    if (dtype := call.reader.dtype(named)) is None:
+        return _untyped(call, (call.reader.opaque(named),), ir.FLOAT32)
+    if call.name == "infinity":
+        return literals.typed(float("inf"), dtype, call.span)
+    return literals.extreme(dtype, call.span, greatest=call.name == "max_value")
+
+
+def _barrier(call: _Call) -> ir.Expr:
+    """Halide's argument says which memory to fence: 1 for the device's, 2 for shared."""
+    device_only = [build.int_value(value) for value in call.values()] == [1]
+    scope = ir.Text("global" if device_only else "shared")
+    return ir.Call("tvm_storage_sync", (scope,), ir.INT32, span=call.span)
+
+
+def _opaque(call: _Call) -> ir.Expr:
+    return call.reader.opaque(call.term, call.name, call.stated or ir.FLOAT32)
+
+
+def _brace_form(call: _Call) -> Callable[[_Call], ir.Expr] | None:
+    context, name = call.context, call.name
+    if _BROADCAST.fullmatch(name):
+        return _broadcast
+    if name.startswith("reinterpret<"):
+        call.name, call.stated = "reinterpret", ir.dtype_named(name[12:-1]) or ir.HANDLE
+    elif context.family is Family.HALIDE and (math := _HALIDE_MATH.fullmatch(name)):
+        plain = "nearbyint" if math[1] == "round" else _RESPELLED.get(math[1], math[1])
+        call.name = plain if plain in calls.MATH else name
+    elif context.family is Family.HALIDE and name == "round":
+        call.name = "nearbyint"
+    elif context.family is not Family.PRIMFN and _is_unflattened_load(call):
+        return _unflattened_load
+    return None
+
+
+def _is_unflattened_load(call: _Call) -> bool:
+    """`P(i, j)` looks like a call. It is a load in text that has not been flattened yet."""
+    context, name = call.context, call.name
+    if isinstance(context.lookup(call.term, indexed=True), ir.Buffer):
+        return name not in context.subscripted
+    intrinsic = name in calls.KNOWN or name != call.term.text or re.match("_?halide_|tvm_", name)
+    return not intrinsic and call.stated is None and context.matches(_UNFLATTENED)
+
+
+def _unflattened_load(call: _Call) -> ir.Expr:
+    buffer = call.reader.buffer(call.term.parts[0])
+    return call.reader.load(buffer, call.reader.indices(buffer, call.positional), call.span)
+
+
+def _argument(call: _Call, term: Term) -> ir.Expr:
+    reader, term = call.reader, term.bare
+    if term.type in ("list", "tuple", "dict", "lambda", "attribute", "OPAQUE", "slice"):
+        return reader.opaque(term)
+    if call.name not in calls.KNOWN and term.type == "index":
+        # Such calls also take regions, which they may write: `T.copy(A[0:8, 0:8], B[0:8, 0:8])`.
+        slices = [part.type == "slice" for part in term.parts[1:]]
+        if any(slices[:-1]) or (any(slices) and "." in call.name):
+            return reader.opaque(term, "region")
+    return reader.read(term)
+
+
+def _stated_type(call: _Call) -> ir.DType | None:
+    """The result's type, if an argument gives it. That argument is taken out."""
+    terms = call.positional
+    if call.stated or not terms or call.context.family is not Family.SCRIPT:
+        return call.stated
+    position = -1 if call.name == "tvm_struct_get" else 0
+    if not call.name.startswith(_TAKE_A_NAME_FIRST) and terms[position].type != "call":
+        if dtype := call.reader.dtype(terms[position]):
+            del terms[position]
+            return dtype
+    return call.reader.dtype(call.keywords["ret_ty"]) if "ret_ty" in call.keywords else None
+
+
+def _generic(call: _Call) -> ir.Expr:
+    dtype, name = _stated_type(call), call.name
+    args = tuple([_argument(call, term) for term in (*call.positional, *call.keywords.values())])
+    source = None  # The argument whose type the result has.
+    if name in _TESTS:
+        dtype = ir.BOOL.with_lanes(args[0].dtype.lanes if args else 1)
+    elif name in _LIKE_THE_FIRST and args:
+        source = args[0]
+    elif name.startswith("tvm_warp_shuffle") and len(args) > 1:
+        source = args[1]
+    elif name in _GIVE_HANDLES:
+        dtype = dtype or ir.HANDLE
+    elif name == "tvm_warp_activemask":
+        dtype = ir.DType("uint", 32)
+    elif name in calls.BARRIERS | calls.HINTS or call.context.family is Family.HALIDE:
+        dtype = dtype or ir.INT32
+    if source is not None and name in calls.MATH - _TESTS and len(args) == 2 and name != "ldexp":
+        call.context.inference.meet(*args)
+        args = matched(*args)
+    if source is not None and dtype is None:
+        result = ir.Call(name, args, _result_type(name, args, source), span=call.span)
+        return call.inherit(result, source)
+    if dtype is None:
+        return _untyped(call, args, ir.INT32)
+    if source is not None and name != "abs":
+        call.context.inference.expect(source, dtype)
+    return ir.Call(name, args, dtype, tuple(call.keywords), span=call.span)
+
+
+def _result_type(name: str, args: tuple[ir.Expr, ...], source: ir.Expr) -> ir.DType:
+    return args[0].dtype if name in calls.MATH else source.dtype
+
+
+def _untyped(call: _Call, args: tuple[ir.Expr, ...], default: ir.DType) -> ir.Expr:
+    unknown = Unknown("call", str(call.span.start))
+    dtype = call.context.inference.guess(unknown, default)
+    result = ir.Call(call.name, args, dtype, tuple(call.keywords), span=call.span)
+    call.context.inference.loose[result] = unknown
+    return result
+
+
+_SPECIAL: dict[str, Callable[[_Call], ir.Expr]] = {
+    "if_then_else": _select, "select": _select, "cast": _cast, "Not": _not, "ceildiv": _ceildiv,
+    "ramp": _ramp, "broadcast": _broadcast, "shuffle": _shuffle, "let": _let, "load": _load,
+    "concat_vectors": _rearranged, "interleave_vectors": _rearranged,
+    "extract_element": _rearranged, "slice_vectors": _rearranged,
+    "min_value": _extreme, "max_value": _extreme, "infinity": _extreme,
+    "barrier": _barrier, "reduce": _opaque, "Reduce": _opaque,
+    "Any": lambda call: ir.Var("?", ir.INT32),
+    "float": lambda call: _typed(call.reader, call.term, call.exactly(1)[0], ir.FLOAT32),
+}  # fmt: skip

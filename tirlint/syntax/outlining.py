@@ -1,0 +1,257 @@
+"""Finds the functions and fragments in a text, among whatever else it holds."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from tirlint.errors import InputError
+from tirlint.limits import MAX_BYTES
+from tirlint.syntax import detection, extents
+from tirlint.syntax.dialects import Dialect, Family, dialect_named
+from tirlint.syntax.extents import Row, rows
+from tirlint.syntax.paste import LOG_PREFIX, Stripped, prefix_pattern
+from tirlint.syntax.units import Document, Unit
+
+_START = re.compile(
+    rf"""(?P<decorator>@(?:(?P<alias>[\w.]{{1,80}})\.)?prim_func\b)
+      | (?P<definition>def[ ]\w{{1,400}}[(\[])
+      | (?P<header>{extents.BRACE_HEADER})
+      | (?P<braces>{extents.BRACE_STATEMENT})
+      | (?P<script>{extents.SCRIPT_STATEMENT})""",
+    re.VERBOSE,
+)
+_START_AFTER_TEXT = re.compile(
+    rf"""(?<![\w./`])(?:@[\w.]{{0,80}}(?:prim_func|ir_module)\b | {extents.BRACE_HEADER}
+      | {extents.BRACE_STATEMENT} | (?:for[ ][\w, ]{{1,200}}[ ]in|with)[ ]T\.\w+\()""",
+    re.VERBOSE,
+)
+_DEFINITION = re.compile(r"\bdef (\w+)")
+_TIR_SIGNATURE = re.compile(r": (?:(T|tirx?)\.(?:handle|Buffer)|ty\.handle)\b")
+_IMPORT = re.compile(r"^[ \t]*(?:import [\w.]+|from (?!__future__)[\w.]+ import )", re.MULTILINE)
+_RENAMED = re.compile(r"\bprim_func as (\w+)|^(\w+) = [\w.]+\.prim_func *$", re.MULTILINE)
+_ALIAS = re.compile(r"\b(?:tirx?|language) as (\w+)")
+_STRINGS = re.compile(
+    r"""#.*|("{3}|'{3})(?s:\\.|.)*?\1|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+)
+_SKIPPED = re.compile(r"buffer [\w$]+ = \{$|#\[metadata\]|def @.*\{$")
+_GLOBAL_SYMBOL = re.compile(r'"global_symbol": "([\w.]+)"')
+_UNLIKE_TIR = re.compile(r";[ \t]*$|\bint \w|\bprint\(|\bnp\.|\blambda\b", re.MULTILINE)
+_LIKE_BRACES = re.compile(r"\{|\] = \(.*\)\s*$|\d[fh]\b|\bramp\(|^\s*let ", re.MULTILINE)
+_FIRST_COLUMNS = 400  # How far into a line that starts with other text a dump may begin.
+
+
+@dataclass(frozen=True, slots=True)
+class _Found:
+    start: int
+    end: int
+    script: bool
+    name: str = ""
+    alias: str = "T"
+    prefix: str = ""
+    cut: bool = False
+    certain: bool = True  # False for bare loops and stores, which could be in any language.
+
+
+def outline(text: str, dialect: str | None = None, *, python_file: bool = False) -> Document:
+    """Find each function without parsing its body. Text with no TIR has no units."""
+    if len(text) > MAX_BYTES:
+        raise InputError(f"the text is larger than {MAX_BYTES >> 20} MB, which is the limit")
+    chosen = dialect_named(dialect) if dialect else None
+    source = Stripped(text)
+    python = python_file or ("import " in text and _IMPORT.search(source.text) is not None)
+    try:
+        found = _Search(source.text, python, python_file, chosen).all()
+    except InputError as error:
+        raise InputError(error.message, source.after_cuts(error.offset)) from None
+    units = []
+    for place in found:
+        body = source.text[place.start : place.end]
+        start, end = source.before_cuts(place.start), source.after_cuts(place.end)
+        start += text.startswith("\ufeff", start)
+        end -= text.startswith("\r", end - 1)
+        by_hand = python and place.script
+        detected, assumptions = (chosen, ()) if chosen else _detect(body, place.script, by_hand)
+        if (detected.family is Family.SCRIPT) != place.script:
+            raise InputError(f"this text is not in the `{detected}` dialect", start)
+        symbol = None if place.name else _GLOBAL_SYMBOL.search(body)
+        unit = Unit(
+            place.name or (symbol[1] if symbol else "main"), text[start:end], detected, start,
+            place.alias, place.prefix, by_hand, place.cut, assumptions,
+        )  # fmt: skip
+        units.append(unit)
+    said = dict.fromkeys(sentence for unit in units for sentence in unit.assumptions)
+    return Document(text, str(units[0].dialect) if units else "", tuple(units), tuple(said))
+
+
+def _detect(body: str, script: bool, python: bool) -> detection.Detected:
+    return (
+        detection.script_dialect(body, python=python) if script else detection.brace_dialect(body)
+    )
+
+
+class _Search:
+    def __init__(self, text: str, python: bool, only_python: bool, dialect: Dialect | None) -> None:
+        self._text, self._python, self._dialect = text, python, dialect
+        self._only_python = only_python
+        self._prefix = ""
+        self._renamed: set[str] = set()
+        self._alias = "T"
+        self._visible = text
+        if python:
+            self._renamed = {f"@{first or second}" for first, second in _RENAMED.findall(text)}
+            self._alias = alias[1] if (alias := _ALIAS.search(text)) else "T"
+            self._visible = _STRINGS.sub(_hide_long_string, text)
+
+    def all(self) -> list[_Found]:
+        found: list[_Found] = []
+        position: int | None = 0
+        while position is not None:
+            position = self._advance(position, found)
+        certain = [place for place in found if place.certain]
+        return certain if certain or self._python else found
+
+    def _advance(self, position: int, found: list[_Found]) -> int | None:
+        """Add the next function to `found`, or skip something. Returns where to go on from."""
+        for row in rows(self._visible, position, self._prefix):
+            if self._python and self._is_renamed(row.code):
+                return self._add(found, self._function(row.start, None))
+            if self._only_python and not row.code.startswith(("@", "def ")):
+                continue
+            if _SKIPPED.match(row.code):
+                return self._past_braces(row)
+            if row.code.startswith("@R.function"):
+                return self._function(row.start, None).end
+            if place := self._at(row, row.start, row.code):
+                return self._add(found, place)
+            if self._only_python or row.code[0] in "#`" or (self._python and "(" not in row.code):
+                continue
+            if (lead := self._lead(row)) is not None:
+                prefix = self._visible[row.start : lead]
+                if not row.prefixed and prefix != self._prefix and self._repeats(prefix, row):
+                    self._prefix = prefix
+                    return self._first_with_prefix(row, position)
+                if place := self._at(row, lead, self._visible[lead : row.end]):
+                    return self._add(found, place)
+        return None
+
+    def _add(self, found: list[_Found], place: _Found) -> int:
+        body = self._text[place.start : place.end]
+        if not place.certain and _START_AFTER_TEXT.search(body):
+            place = replace(place, certain=True)
+        if place.certain or not _UNLIKE_TIR.search(body):
+            if found and found[-1].cut:  # It follows a `}` that closes nothing.
+                place = replace(place, cut=True)
+            found.append(place)
+        return place.end + 1
+
+    def _is_renamed(self, code: str) -> bool:
+        return code.partition("(")[0] in self._renamed
+
+    def _lead(self, row: Row) -> int | None:
+        """Where code may start in a line that starts with something else."""
+        text = self._visible
+        logged = LOG_PREFIX.match(text, row.start, row.end)
+        if logged and not row.prefixed:
+            code = text[logged.end() : row.end].strip()
+            if _START.match(code) or extents.SCRIPT_LINE.match(code) or code.startswith("@"):
+                return logged.end()
+        start = _START_AFTER_TEXT.search(text, row.start, min(row.end, row.start + _FIRST_COLUMNS))
+        if start is None or not text[row.start : start.start()].strip():
+            return None
+        before = text[row.start : start.start()]
+        return row.start + len(before.rstrip()) + before.endswith(" ")
+
+    def _repeats(self, prefix: str, row: Row) -> bool:
+        following = next(rows(self._visible, row.end + 1), None)
+        return bool(following and prefix_pattern(prefix).match(self._visible, following.start))
+
+    def _first_with_prefix(self, row: Row, floor: int) -> int:
+        """The lines above may hold code too, now that their prefix is known."""
+        start, pattern = row.start, prefix_pattern(self._prefix)
+        while start > floor:
+            above = max(self._visible.rfind("\n", floor, start - 1) + 1, floor)
+            if not pattern.match(self._visible, above):
+                break
+            start = above
+        return start
+
+    def _past_braces(self, row: Row) -> int:
+        """Skip Relay functions, metadata and Halide's embedded buffers."""
+        if row.code.startswith("buffer") and (end := self._text.find("\0", row.end)) >= 0:
+            if "\nexternal" not in self._text[row.end : end]:
+                return end + 1
+        for later in rows(self._text, row.end + 1, self._prefix):
+            if extents.FENCE.match(later.code) or _START.match(later.code) and later.indent == 0:
+                return later.start
+            if later.indent <= row.indent and later.code[0] == "}":
+                return later.end + 1
+        return len(self._text)
+
+    def _at(self, row: Row, start: int, code: str) -> _Found | None:
+        """The function or fragment that starts with `code`, if one does."""
+        match = _START.match(code.lstrip())
+        kind = match.lastgroup if match else None
+        if match and kind == "decorator":
+            return self._function(start, match["alias"])
+        if kind == "definition":
+            signature = _TIR_SIGNATURE.search(code)
+            if signature is None or self._python and not self._in_an_old_module(row, signature):
+                return None
+            return self._function(start, signature[1] or "tir")
+        if self._only_python:
+            return None
+        if match and kind == "header":
+            end = extents.brace_end(self._text, start, self._prefix, header=True).end
+            name = match["primfn"] or match["func"] or ""
+            return _Found(start, end, False, name, "tir", self._prefix)
+        certain = kind is not None
+        if not certain and (start != row.start or not _could_be_code(code)):
+            return None
+        script = kind == "script" or (not certain and self._looks_like_script(row))
+        if script and self._python:
+            return None
+        if script:
+            end = extents.script_end(self._text, start, self._prefix, header=False)
+            alias = "tir" if "tir." in code else "T"
+            return _Found(start, end, True, "", alias, self._prefix, certain=certain)
+        end, cut = extents.brace_end(self._text, start, self._prefix, header=False)
+        return _Found(start, max(end, row.end), False, "", "tir", self._prefix, cut, certain)
+
+    def _in_an_old_module(self, row: Row, signature: re.Match[str]) -> bool:
+        """Before `prim_func`, one decorator covered a function or all of a class."""
+        return signature[1] is None and "script.tir" in self._text[: row.start]
+
+    def _looks_like_script(self, row: Row) -> bool:
+        if self._dialect is not None:
+            return self._dialect.family is Family.SCRIPT
+        if row.code.endswith(":"):
+            return True
+        nearby = self._text[row.start : row.start + 2000].partition("```")[0]
+        return " T." in nearby or not _LIKE_BRACES.search(nearby)
+
+    def _function(self, start: int, alias: str | None) -> _Found:
+        """The `def` at `start`, or the one that the decorator there applies to."""
+        for count, row in enumerate(rows(self._text, start, self._prefix)):
+            if (name := _DEFINITION.search(row.code)) and not row.code.startswith("#"):
+                begins = row.start
+                break
+            if count > 50 or extents.FENCE.match(row.code):
+                return _Found(start, row.start - 1, True, certain=False)
+        else:
+            return _Found(start, len(self._text), True, certain=False)
+        end = extents.script_end(self._text, begins, self._prefix, header=True, python=self._python)
+        return _Found(start, end, True, name[1], alias or self._alias, self._prefix)
+
+
+def _could_be_code(code: str) -> bool:
+    if code.endswith("{"):
+        return code.startswith("if ")
+    if code.endswith(":"):
+        return re.match(r"for [\w, ]+ in range\(|if .*[<>=]", code) is not None
+    return re.match(rf"{extents.STORE}|let [\w.$]+(?: =|: )|\w+: T\.", code) is not None
+
+
+def _hide_long_string(match: re.Match[str]) -> str:
+    """A kernel quoted in a Python string is not one of the file's."""
+    return re.sub(r"[^\n]", " ", match[0]) if match[1] else match[0]

@@ -1,0 +1,213 @@
+"""Runs the grammar over one logical line's tokens."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tirlint.errors import InputError
+from tirlint.limits import MAX_EXPRESSION_DEPTH
+from tirlint.syntax.terms import Term
+
+if TYPE_CHECKING:
+    from lark import Lark
+
+ELIDED = "part of the text was left out"
+TOO_DEEP = f"an expression nests more than {MAX_EXPRESSION_DEPTH:,} deep, which is the limit"
+
+_LEVELS = ("or ||", "and &&", "not", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %")
+_PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops.split()}
+_TIGHTEST = len(_LEVELS)  # `**`, and the `if` of a masked load.
+_END = Term("$END", "", (), 0, 0)
+_OMITTED = Term("NAME", "None", (), 0, 0)
+_PUNCTUATION = frozenset({"EQUALS", "COLON", "COMMA", "IN", "AS", "ARROW", "IF", "ELSE"})
+
+
+def _made(kind: str, text: str, children: list[Term]) -> Term:
+    parts = tuple([child for child in children if child.type not in _PUNCTUATION])
+    return Term(kind, text, parts, children[0].start, children[-1].end)
+
+
+def _led(kind: str, children: list[Term]) -> Term:
+    """A term named by its first token."""
+    term = _made(kind, children[0].text, children)
+    term.parts = tuple([part for part in term.parts if part is not children[0]])
+    return term
+
+
+def _enclosed(kind: str, children: list[Any]) -> Term:
+    items = children[1] if len(children) == 3 else ()
+    return Term(kind, "", tuple(filter(None, items)), children[0].start, children[-1].end)
+
+
+def _applied(kind: str, children: list[Any]) -> Term:
+    head = children[0]
+    items = filter(None, children[2]) if len(children) == 4 else ()
+    name = head.text if head.type == "NAME" else ""
+    return Term(kind, name, (head, *items), head.start, children[-1].end)
+
+
+class Builder:
+    """Lark calls the method of each rule's name as it reduces, so no parse tree is built."""
+
+    def binary(self, children: list[Term]) -> Term:
+        left, operator, right = children
+        level = _PRECEDENCE.get(operator.text, _TIGHTEST)
+        parent, operand = None, left
+        while (
+            operand.type == "binary" or (operand.type == "unary" and operand.text == "not")
+        ) and _PRECEDENCE.get(operand.text, _TIGHTEST) < level:
+            operand.end = right.end
+            parent, operand = operand, operand.parts[-1]
+        joined = Term("binary", operator.text, (operand, right), operand.start, right.end)
+        if parent is None:
+            return joined
+        parent.parts = (*parent.parts[:-1], joined)
+        return left
+
+    def unary(self, children: list[Term]) -> Term:
+        kind = {"STATED": "stated", "LAMBDA": "lambda"}.get(children[0].type, "unary")
+        return _led(kind, children)
+
+    def call(self, children: list[Any]) -> Term:
+        return _applied("call", children)
+
+    def index(self, children: list[Any]) -> Term:
+        return _applied("index", children)
+
+    def attribute(self, children: list[Term]) -> Term:
+        owner, name = children
+        return Term("attribute", name.text[1:], (owner,), owner.start, name.end)
+
+    def group(self, children: list[Any]) -> Term:
+        single = len(children) == 3 and len(children[1]) == 1
+        return _enclosed("group" if single else "tuple", children)
+
+    def first_item(self, children: list[Term]) -> list[Term]:
+        return children
+
+    def next_item(self, children: list[Any]) -> list[Term | None]:
+        items: list[Term | None] = children[0]
+        items.append(children[2] if len(children) == 3 else None)
+        return items
+
+    def slice(self, children: list[Term]) -> Term:
+        parts = [_OMITTED]
+        for child in children:
+            if child.type == "COLON":
+                parts.append(_OMITTED)
+            else:
+                parts[-1] = child
+        return Term("slice", "", tuple(parts), children[0].start, children[-1].end)
+
+    def keyword(self, children: list[Term]) -> Term:
+        return _led("keyword", children)
+
+    def aligned(self, children: list[Term]) -> Term:
+        return children[0]
+
+    def conditional(self, children: list[Term]) -> Term:
+        return _made("conditional", "", children)
+
+    def let(self, children: list[Term]) -> Term:
+        return _led("let", children)
+
+    def declaration(self, children: list[Any]) -> Term:
+        name, kind = children[:2]
+        if len(children) > 2:
+            kind = _applied("call", children[1:])
+        return Term("declaration", name.text, (kind,), name.start, kind.end)
+
+    def assign(self, children: list[Term]) -> Term:
+        target, operator, value = children
+        return Term("assign", operator.text[:-1], (target, value), target.start, value.end)
+
+    def annotated(self, children: list[Term]) -> Term:
+        return _made("annotated", "", children)
+
+    def worded(self, children: list[Term]) -> Term:
+        return _led("attr" if children[0].type == "ATTR" else "worded", children)
+
+    def clause(self, children: list[Term]) -> Term:
+        return _led("clause", children)
+
+    def extended(self, children: list[Term]) -> Term:
+        head, clause = children
+        parts = head.parts if head.type == "extended" else (head,)
+        return Term("extended", "", (*parts, clause), head.start, clause.end)
+
+    def brace_line(self, children: list[Term]) -> Term:
+        return _made("line", "", children)
+
+    # These three come last, since they hide the built-in types from the annotations above.
+
+    def tuple(self, children: list[Term]) -> Term:
+        term = _made("tuple", ",", children)
+        if (rest := term.parts[-1]).type == "tuple" and rest.text:
+            term.parts = (term.parts[0], *rest.parts)
+        return term
+
+    def dict(self, children: list[Any]) -> Term:
+        return _enclosed("dict", children)
+
+    def list(self, children: list[Any]) -> Term:
+        return _enclosed("list", children)
+
+
+def _tables_file() -> str | bool:
+    """Where to keep the tables. Lark builds them afresh if the file is damaged or out of reach."""
+    with suppress(OSError, RuntimeError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tirlint"
+        folder.mkdir(parents=True, exist_ok=True)
+        return str(folder / f"grammar-{sys.implementation.cache_tag}.tables")
+    return False
+
+
+@cache
+def _parser() -> Lark:
+    from lark import Lark
+
+    return Lark(
+        (Path(__file__).parents[1] / "grammar.lark").read_text(encoding="utf-8"),
+        parser="lalr",
+        lexer="basic",
+        start=["script_line", "brace_line", "expr"],
+        transformer=Builder(),
+        cache=_tables_file(),
+    )
+
+
+def unread(tokens: list[Term], reason: str) -> Term:
+    return Term("unread", reason, tuple(tokens), tokens[0].start, tokens[-1].end)
+
+
+def parse_tokens(tokens: list[Term], start: str) -> Term:
+    """The line's term, which has the type `unread` if the grammar does not allow it."""
+    from lark import UnexpectedToken
+
+    feed: Any = _parser().parse_interactive(start=start).parser_state.feed_token
+    try:
+        for token in tokens:
+            feed(token)
+        term: Term = feed(_END, True)
+    except UnexpectedToken as error:
+        if any(token.type == "ELISION" for token in tokens):
+            return unread(tokens, ELIDED)
+        found: Any = error.token
+        ended = found is _END
+        return unread(tokens, "it ends early" if ended else f"unexpected `{found.text[:40]}`")
+    if len(tokens) > MAX_EXPRESSION_DEPTH:
+        _check_depth(term)
+    return term
+
+
+def _check_depth(root: Term) -> None:
+    level = [root]
+    for _ in range(MAX_EXPRESSION_DEPTH + 3):  # A line and a statement lie above the expression.
+        level = [part.bare for term in level for part in term.parts]
+    if level:
+        raise InputError(TOO_DEEP, root.start)

@@ -1,0 +1,66 @@
+"""From a unit's text to its tree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tirlint import ir
+from tirlint.errors import InputError
+from tirlint.limits import allow_deep_trees
+from tirlint.syntax.braces import BraceReader
+from tirlint.syntax.context import Context
+from tirlint.syntax.dialects import Dialect, Family
+from tirlint.syntax.expressions import Expressions
+from tirlint.syntax.inference import Inference, Unknown
+from tirlint.syntax.paste import Stripped
+from tirlint.syntax.scan_braces import BraceScanner
+from tirlint.syntax.scan_script import scan_expression, scan_script
+from tirlint.syntax.script import ScriptReader
+from tirlint.syntax.terms import NotUnderstood
+from tirlint.syntax.units import Unit
+
+_MOST_READINGS = 4  # The second nearly always confirms the types that the first found.
+
+
+def read(unit: Unit, types: Mapping[str, ir.DType] | None = None) -> ir.Function:
+    """`types` gives the element types of buffers that are printed with none."""
+    allow_deep_trees()
+    source, missing_braces = Stripped(unit.text, unit.prefix), 0
+    reader: type[ScriptReader | BraceReader] = ScriptReader
+    if unit.dialect.family is Family.SCRIPT:
+        lines = scan_script(source, python=unit.python)
+    else:
+        scanner = BraceScanner(source, unit.dialect.family)
+        reader, lines, missing_braces = BraceReader, scanner.lines, scanner.missing_braces
+    known: dict[Unknown, ir.DType] = {}
+    for _ in range(_MOST_READINGS):
+        context = Context(unit, types or {}, Inference(known, exact=not unit.python))
+        function = reader(context).function(lines)
+        known = context.inference.solution()
+        if known == context.inference.used:
+            break
+    if missing_braces:
+        context.assume(f"The text lacks its last {missing_braces} closing brace(s).")
+    return replace(
+        function,
+        division=unit.dialect.division,
+        fragment=function.fragment or unit.cut or missing_braces > 1,
+        ambiguities=tuple(context.ambiguities),
+        assumptions=tuple(context.assumptions),
+    )
+
+
+def parse_expression(text: str, variables: Mapping[str, ir.Var]) -> ir.Expr:
+    """Read a TVMScript expression. A name that is not in `variables` becomes an int32 symbol."""
+    allow_deep_trees()
+    context = Context(Unit("", text, Dialect.TVMSCRIPT), {}, Inference({}, exact=True))
+    context.symbols.update(variables)
+    context.symbol_type = ir.INT32
+    term = scan_expression(text)
+    try:
+        if term.type == "unread":
+            raise NotUnderstood(term.text)
+        return Expressions(context).read(term)
+    except NotUnderstood as reason:
+        raise InputError(f"cannot read the expression: {reason}", term.start) from None

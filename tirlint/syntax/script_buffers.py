@@ -1,0 +1,224 @@
+"""TVMScript's many ways to declare a buffer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tirlint import ir
+from tirlint.ir import build, trees
+from tirlint.source import Span
+from tirlint.syntax.conversions import converted, textless
+from tirlint.syntax.memory import Sizes
+from tirlint.syntax.scan_script import scan_expression
+from tirlint.syntax.statements import StatementReader
+from tirlint.syntax.terms import Arguments, NotUnderstood, Term, string_of
+
+_ALLOCATORS = {
+    "alloc_buffer": "global", "sblock_alloc_buffer": "global", "allocate": "global",
+    "alloc_local": "local", "alloc_shared": "shared", "alloc_fragment": "local.fragment",
+}  # fmt: skip
+_SCALARS = {
+    "alloc_scalar": "global", "local_scalar": "local", "shared_scalar": "shared",
+    "alloc_var": "local",
+}  # fmt: skip
+TYPES = frozenset({"Buffer", "Tensor", "buffer_decl"})
+DECLARERS = frozenset({*_ALLOCATORS, *_SCALARS, *TYPES, "decl_buffer", "match_buffer"}) | {
+    "allocate_const",
+}  # fmt: skip
+VIEW_METHODS = frozenset({"view", "local", "permute", "partition"})
+
+
+@dataclass(frozen=True, slots=True)
+class _Description:
+    dtype: ir.DType | None  # None if it is captured.
+    shape: Sizes | None
+    scope: str
+    strides: Sizes | None
+    offset: ir.Expr | None
+    opaque: bool
+
+
+class ScriptBuffers:
+    def __init__(self, reader: StatementReader) -> None:
+        self._reader = reader
+        self._context, self._values, self._memory = reader.context, reader.values, reader.memory
+
+    def parameter(self, name: str, annotation: Term) -> ir.Buffer:
+        return self._owner(name, self._describe(Arguments(annotation)), ir.Origin.PARAMETER)
+
+    def declare(self, name: str, call: Term, span: Span) -> list[ir.Stmt]:
+        """Bind `name` to what `call` makes, and return its declaration if it needs one."""
+        operation, arguments = self._context.operation(call), Arguments(call)
+        if operation in _SCALARS:
+            declare = ir.Declare(self._scalar(name, arguments, _SCALARS[operation]))
+        elif operation == "allocate_const":
+            declare = self._constant(name, arguments)
+        elif operation == "match_buffer":
+            declare = self._matched(name, arguments)
+        elif operation not in _ALLOCATORS and (data := arguments.get("data", 2)):
+            declare = self._over(name, data, self._describe(arguments))
+        else:
+            declare = self._allocated(name, operation, arguments)
+        self._context.bind(name, declare.buffer, span)
+        unsourced = declare.buffer.origin is ir.Origin.EXTERNAL and declare.pointer is None
+        if unsourced or declare.buffer.origin is ir.Origin.PARAMETER:
+            return []
+        return [replace(declare, span=span)]
+
+    def _allocated(self, name: str, operation: str, arguments: Arguments) -> ir.Declare:
+        description = self._describe(arguments, scope=_ALLOCATORS.get(operation, "global"))
+        if operation == "allocate" and (scope := arguments.get("scope", 2)):
+            description = replace(description, scope=self._scope(scope))
+        origin = ir.Origin.EXTERNAL if operation in TYPES else ir.Origin.ALLOCATED
+        buffer = self._owner(name, description, origin)
+        if operation == "allocate":
+            self._memory.pointers.add(buffer)
+        return ir.Declare(buffer)
+
+    def _scalar(self, name: str, arguments: Arguments, scope: str) -> ir.Buffer:
+        named, stated = arguments.get("dtype", 0), arguments.get("scope")
+        if len(arguments.positional) > 1 or "init" in arguments.keywords:
+            raise NotUnderstood(f"`{arguments.name}` has arguments that are not known")
+        dtype = self._values.dtype(named) if named else ir.FLOAT32
+        scope = self._scope(stated) if stated else scope
+        return self._context.new_buffer(name, dtype, (), ir.Origin.ALLOCATED, scope, scalar=True)
+
+    def _constant(self, name: str, arguments: Arguments) -> ir.Declare:
+        dtype, data = self._values.dtype(arguments.need("dtype", 1)), arguments.need("data", 0)
+        shape = self._sizes(arguments.need("extents", 2))
+        buffer = self._context.new_buffer(name, dtype, shape, ir.Origin.ALLOCATED)
+        items = data.parts if data.type == "list" else ()
+        values = [converted(self._values.read(item), buffer.dtype) for item in items]
+        constants = tuple(value for value in values if type(value) is ir.Const)
+        whole = shape is not None and build.int_value(build.product(shape)) == len(constants)
+        return ir.Declare(buffer, contents=constants if whole else ())
+
+    def _matched(self, name: str, arguments: Arguments) -> ir.Declare:
+        source = arguments.need("param", 0)
+        description = self._describe(arguments, first=1)
+        if source.type != "index" and not isinstance(self._context.lookup(source), ir.Buffer):
+            return self._over(name, source, description)
+        region = self._reader.region(source)
+        stated = arguments.get("dtype", 2)
+        dtype = description.dtype if stated or self._context.unit.python else ir.FLOAT32
+        return ir.Declare(self._memory.window(name, region, dtype, description.shape))
+
+    def _over(self, name: str, data: Term, d: _Description) -> ir.Declare:
+        """A buffer over a pointer. The first over a handle owns the memory; others are views."""
+        context = self._context
+        known = context.lookup(data) if data.type == "NAME" else None
+        if type(known) is ir.Var and known not in context.pointees:
+            parameter = known in context.unclaimed
+            sizes = trees.variables(*(d.shape or ()), *(d.strides or ()))
+            if not parameter:
+                context.pointees[known] = buffer = self._owner(name, d, ir.Origin.EXTERNAL)
+                return ir.Declare(buffer, known)
+            if d.offset is None and not any(self._is_local(var) for var in sizes):
+                context.pointees[known] = buffer = self._owner(name, d, ir.Origin.PARAMETER)
+                return ir.Declare(buffer)
+            self._memory.at(known, d.dtype)
+        elif known is None and data.type == "NAME":
+            owner = replace(data, text=data.text.removesuffix(".data"))
+            source = self._values.buffer(owner, d.dtype)
+            view = self._memory.view(
+                name, source, d.dtype, d.shape, d.strides, d.offset, opaque=d.opaque
+            )
+            return ir.Declare(view)
+        pointer = self._values.read(data)
+        if type(pointer) is ir.Call and pointer.name == "TVMBackendAllocWorkspace":
+            return ir.Declare(self._owner(name, d, ir.Origin.ALLOCATED))
+        found = self._memory.over(
+            name, pointer, d.dtype, d.shape, d.strides, d.offset, opaque=d.opaque
+        )
+        if found is None:
+            return ir.Declare(self._owner(name, d, ir.Origin.EXTERNAL), pointer)
+        return ir.Declare(found)
+
+    def _is_local(self, var: ir.Var) -> bool:
+        return self._context.symbols.get(var.name) is not var
+
+    def view(self, name: str, call: Term, span: Span) -> ir.Declare:
+        """`A.view(4, 8)`, `A.view("int8")`, and the views that rearrange."""
+        owner, _, method = call.text.rpartition(".")
+        source, arguments = self._values.buffer(replace(call.parts[0], text=owner)), Arguments(call)
+        terms, dtype = arguments.positional, source.dtype if source.typed else None
+        plain = not (source.opaque_layout or source.strides or arguments.keywords)
+        if method != "view" or not terms or not plain:
+            view = self._memory.somewhere_in(name, source, dtype, None)
+        elif terms[0].type == "STRING":
+            view = self._reinterpreted(name, source, self._values.dtype(terms[0]))
+        else:
+            shape = self._completed([self._size(term) for term in terms], source)
+            offset = source.offset and textless(source.offset)
+            view = self._memory.within(name, source, dtype, shape, None, offset)
+        self._context.bind(name, view, span)
+        return ir.Declare(view, span=span)
+
+    def _reinterpreted(self, name: str, source: ir.Buffer, dtype: ir.DType | None) -> ir.Buffer:
+        if dtype is None or not source.shape or source.offset is not None:
+            return self._memory.somewhere_in(name, source, dtype, None)
+        last = build.floordiv(build.mul(source.shape[-1], source.dtype.bits), dtype.bits)
+        shape = tuple(map(textless, (*source.shape[:-1], last)))
+        return self._memory.view(name, source, dtype, shape)
+
+    def _completed(self, shape: list[ir.Expr], source: ir.Buffer) -> Sizes | None:
+        """With any -1 replaced by what is left."""
+        given = [size for size in shape if build.int_value(size) != -1]
+        if len(given) == len(shape):
+            return tuple(shape)
+        if source.shape is None:
+            return None
+        left = textless(build.floordiv(build.product(source.shape), build.product(given)))
+        return tuple(size if size in given else left for size in shape)
+
+    def _owner(self, name: str, d: _Description, origin: ir.Origin) -> ir.Buffer:
+        return self._context.new_buffer(
+            name, d.dtype, d.shape, origin, d.scope,
+            strides=d.strides, offset=d.offset, opaque_layout=d.opaque,
+        )  # fmt: skip
+
+    def _describe(
+        self, arguments: Arguments, first: int = 0, scope: str = "global"
+    ) -> _Description:
+        shape = arguments.get("shape", first) or arguments.get("extents")
+        dtype, strides = arguments.get("dtype", first + 1), arguments.get("strides")
+        offset, stated_scope = arguments.get("elem_offset"), arguments.get("scope")
+        steps = self._sizes(strides) if strides else ()
+        start = self._size(offset) if offset else None
+        layout = arguments.get("layout")
+        opaque = steps is None or "byte_offset" in arguments.keywords
+        opaque |= layout is not None and layout.text != "default"
+        opaque |= len(arguments.positional) > first + 3 and "allocate" not in arguments.name
+        return _Description(
+            self._values.dtype(dtype) if dtype else ir.FLOAT32,
+            self._sizes(shape) if shape else None,
+            self._scope(stated_scope) if stated_scope else scope,
+            steps or None,
+            None if build.int_value(start) == 0 else start,
+            opaque,
+        )
+
+    def _scope(self, term: Term) -> str:
+        if term.type != "STRING":
+            raise NotUnderstood("the buffer's scope is captured, so who shares it is not known")
+        return string_of(term) or "global"
+
+    def _sizes(self, term: Term) -> Sizes | None:
+        """None if the list is captured, or is computed in Python."""
+        context, items = self._context, term.items
+        listed = term.bare.type in ("list", "tuple")
+        if not listed and context.unit.python and term.bare.type != "NUMBER":
+            if not (term.type == "NAME" and context.lookup(term)):
+                return None
+        return tuple([self._size(item) for item in items])
+
+    def _size(self, term: Term) -> ir.Expr:
+        if term.type != "STRING":
+            return self._values.integer(term)
+        context = self._context  # A size may be quoted, so that Python accepts a new symbol.
+        outer, context.symbol_type = context.symbol_type, context.symbol_type or ir.INT64
+        try:
+            size = textless(self._values.integer(scan_expression(term.text, term.start + 1)))
+        finally:
+            context.symbol_type = outer
+        return size if type(size) is ir.Var else replace(size, span=term.span)

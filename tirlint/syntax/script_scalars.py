@@ -1,0 +1,60 @@
+"""Tells TVMScript's mutable scalars from its lets: the same line can declare either."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+from itertools import pairwise
+
+from tirlint.syntax.terms import Line, Term
+
+
+def reassigned(lines: Sequence[Line], *, addresses: bool) -> set[Line]:
+    """The lines that bind a name which a later line may change. `addresses` may be taken."""
+    found: set[Line] = set()
+    _search(lines, ChainMap(), found, addresses)
+    return found
+
+
+def _search(
+    lines: Sequence[Line], live: ChainMap[str, Line | None], found: set[Line], addresses: bool
+) -> None:
+    for line in lines:
+        term = line.term
+        changed = _addressed(term) if addresses else []
+        if term.type == "unread":
+            changed += assigned_names(term)
+        elif term.type == "annotated":
+            live[term.parts[0].text] = line if term.parts[1].type != "index" else None
+        elif term.type == "assign" and term.parts[0].type == "NAME":
+            if live.get(name := term.parts[0].text):
+                changed.append(name)
+            else:
+                live[name] = line
+        found.update(binder for name in changed if (binder := live.get(name)))
+        if line.body:
+            inner = live.new_child()
+            if term.text in ("for", "with") and len(term.parts) == 2:
+                targets = term.parts[term.text == "with"]
+                inner.update(dict.fromkeys(target.text for target in targets.items))
+            _search(line.body, inner, found, addresses)
+
+
+def _addressed(term: Term) -> list[str]:
+    calls = (part for part in term.walk() if part.type == "call" and "address_of" in part.text)
+    return [call.parts[-1].text for call in calls if call.parts[-1].type == "NAME"]
+
+
+def assigned_names(term: Term) -> list[str]:
+    """The names that a line seems to assign, whether or not it parsed."""
+    if term.type in ("assign", "annotated"):
+        return [target.text for target in term.parts[0].items if target.type == "NAME"]
+    if term.type != "unread":
+        return []
+    names = []
+    for token, after in pairwise(term.parts):
+        if token.type != "NAME" and token.type != "COMMA":
+            break
+        if token.type == "NAME" and after.type in ("EQUALS", "UPDATE", "COMMA", "COLON"):
+            names.append(token.text)
+    return names
