@@ -146,7 +146,7 @@ class Threads(Statements):
             waits = self._waits
             self.statement(statement)
             only_nests = isinstance(statement, ir.Scope) or _always_runs(statement)
-            if self._waits > waits and not only_nests:
+            if self._launch and self._waits > waits and not only_nests:
                 self._catch_up()
 
     def store(self, store: ir.Store) -> None:
