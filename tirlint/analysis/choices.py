@@ -1,0 +1,162 @@
+"""The conditions that a kernel tests, and their comparisons as limits on its loop variables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Site, own_expressions, reads_memory
+from tirlint.arith import Facts
+from tirlint.ir import Expr, Op, build, trees
+
+Term = tuple[Expr, int]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Choice:
+    """An `if`, a `T.where` or a scalar `if_then_else`. `facts` hold where it is tested."""
+
+    condition: Expr
+    owner: ir.If | ir.Block | ir.Select
+    site: Site
+    facts: Facts
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Limit:
+    """`sum(atom * scale) < bound`. Atoms move with the loops and `bound` does not.
+
+    It describes a test, to say where the test may change. Nothing is dropped on its word alone.
+    """
+
+    terms: tuple[Term, ...]  # The coarsest first.
+    bound: Expr
+
+    @property
+    def variables(self) -> dict[ir.Var, None]:
+        return trees.variables(*(atom for atom, _ in self.terms))
+
+    @property
+    def key(self) -> object:
+        return tuple((trees.key(atom), scale) for atom, scale in self.terms), trees.key(self.bound)
+
+    def opposite(self) -> Limit:
+        terms = tuple((atom, -scale) for atom, scale in self.terms)
+        return Limit(terms, build.sub(1, self.bound))
+
+
+_known: WeakKeyDictionary[Kernel, list[Choice]] = WeakKeyDictionary()
+
+
+def choices(kernel: Kernel) -> list[Choice]:
+    """In source order."""
+    if kernel not in _known:
+        _known[kernel] = [choice for site in kernel.sites for choice in _choices_at(site)]
+    return _known[kernel]
+
+
+def _choices_at(site: Site) -> Iterator[Choice]:
+    match stmt := site.stmt:
+        case ir.If(condition) | ir.Block(where=condition) if condition is not None:
+            yield Choice(condition, stmt, site, site.facts)
+        case ir.Store() | ir.Let():
+            stack: list[tuple[ir.Node, Facts]] = [(e, site.facts) for e in own_expressions(stmt)]
+            while stack:
+                node, facts = stack.pop()
+                if type(node) is ir.Select and node.lazy and node.condition.dtype == ir.BOOL:
+                    yield Choice(node.condition, node, site, facts)
+                    stack.append((node.otherwise, facts.assuming(build.negate(node.condition))))
+                    stack.append((node.then, facts.assuming(node.condition)))
+                elif type(node) is not ir.Var and type(node) is not ir.Const:
+                    stack += [(child, facts) for child in trees.children(node)]
+
+
+def tests(condition: Expr) -> Iterator[Expr]:
+    """The operands of its `and`, `or` and `not` that read no memory, left to right."""
+    stack = [condition]
+    while stack:
+        match part := build.unhinted(stack.pop()):
+            case ir.Binary(Op.AND | Op.OR, left, right):
+                stack += [right, left]
+            case ir.Not(value):
+                stack.append(value)
+            case _ if not reads_memory(part):
+                yield part
+
+
+def limits(kernel: Kernel, test: Expr, site: Site) -> list[Limit]:
+    """One limit for an inequality, two for an equation, and none for any other test."""
+    test = kernel.expand(test)
+    if not (isinstance(test, ir.Binary) and test.op in ir.COMPARISONS and test.left.dtype.is_index):
+        return []
+    if test.dtype.lanes > 1 or any(map(kernel.is_data, trees.variables(test))):
+        return []
+    low, high = (test.right, test.left) if test.op in (Op.GT, Op.GE) else (test.left, test.right)
+    slacks = {Op.LT: [0], Op.GT: [0], Op.LE: [1], Op.GE: [1]}.get(test.op, [0, 1])
+    moving = {loop.var for loop in site.loops}
+    found = (_limit(build.sub(low, high), slack, moving) for slack in slacks)
+    return [limit for limit in found if limit.terms]
+
+
+def _limit(difference: Expr, slack: int, moving: set[ir.Var]) -> Limit:
+    """`difference < slack`, with TVM's respelling undone: `a + x // c < b` is `a*c + x < b*c`."""
+    terms, constant = written_terms(difference)
+    constant -= slack
+    while quotient := next((term for term in terms if _was_divided(term, moving)), None):
+        atom = quotient[0]
+        assert isinstance(atom, ir.Binary)
+        by = build.int_value(atom.right) or 1
+        others = (build.mul(term[0], term[1] * by) for term in terms if term is not quotient)
+        terms, offset = written_terms(build.total([*others, atom.left]))
+        constant = constant * by + offset
+
+    def moves(term: Term) -> bool:
+        return not moving.isdisjoint(trees.variables(term[0]))
+
+    bound = build.const(0, difference.dtype)
+    for atom, scale in (term for term in terms if not moves(term)):
+        bound = (build.sub if scale > 0 else build.add)(bound, build.mul(atom, abs(scale)))
+    order = sorted(filter(moves, terms), key=lambda t: (is_product(t[0]), abs(t[1])), reverse=True)
+    return Limit(tuple(order), build.sub(bound, constant))
+
+
+def is_product(atom: Expr) -> bool:
+    """A split into a fixed number of parts has a symbol for its stride."""
+    return isinstance(atom, ir.Binary) and atom.op is Op.MUL
+
+
+def _was_divided(term: Term, moving: set[ir.Var]) -> bool:
+    atom, scale = term
+    if not (scale == 1 and isinstance(atom, ir.Binary) and atom.op in ir.QUOTIENTS):
+        return False
+    return (build.int_value(atom.right) or 0) > 0 and not moving.isdisjoint(trees.variables(atom))
+
+
+def written_terms(expr: Expr) -> tuple[list[Term], int]:
+    """Its linear form. Quotients and remainders, the digits of a fused loop, are kept whole."""
+    names: dict[object, ir.Var] = {}
+    hidden = {
+        node: names.setdefault(trees.key(node), ir.Var("digit", node.dtype))
+        for node in trees.find(ir.Binary, expr)
+        if node.op in ir.DIVMODS
+    }
+    digits = {name: node for node, name in hidden.items()}
+    linear = Facts().linear(trees.substitute(expr, hidden))
+    return [
+        (trees.substitute(atom, digits), scale) for atom, scale in linear.terms
+    ], linear.constant
+
+
+def term_range(terms: list[Term] | tuple[Term, ...], facts: Facts) -> tuple[int, int]:
+    """The least and the greatest value of the sum, taking its atoms as independent."""
+    ends = [sorted(end * scale for end in facts.bounds(atom)) for atom, scale in terms]
+    return sum(low for low, _ in ends), sum(high for _, high in ends)
+
+
+def in_innermost_loop(kernel: Kernel, site: Site) -> bool:
+    """Whether the nearest loop around the statement holds no other loop."""
+    inside = kernel.sites_in(kernel.site(site.loops[-1]))[1:] if site.loops else None
+    return inside is not None and not any(isinstance(s.stmt, ir.For | ir.While) for s in inside)

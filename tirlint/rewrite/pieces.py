@@ -1,0 +1,102 @@
+"""The pieces of a cut loop, written as a person would write them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import count
+
+from tirlint import ir
+from tirlint.ir import Expr, LoopKind, Op, build, trees
+from tirlint.rewrite.peel_proof import Form
+
+
+def form_of(loop: ir.For, start: Expr, stop: Expr) -> Form:
+    """TVM wants vector and parallel loops to count from zero."""
+    layouts = (trees.layout(declare.buffer) for declare in trees.find(ir.Declare, loop))
+    first, end = build.int_value(start), build.int_value(stop)
+    if first is None or any(loop.var in trees.variables(*layout) for layout in layouts):
+        return Form.LOOP
+    if end == first + 1 and not loop.annotations:
+        return Form.INLINED
+    from_zero = loop.kind in (LoopKind.VECTORIZED, LoopKind.PARALLEL)
+    return Form.SHIFTED if first and from_zero else Form.LOOP
+
+
+def inlined(loop: ir.For, value: Expr, body: ir.Body) -> ir.Body:
+    return copied(_with_value(body, loop.var, value))
+
+
+def shortened(loop: ir.For, form: Form, start: Expr, stop: Expr, body: ir.Body) -> ir.For:
+    """A copy of the loop that runs `body` from `start` up to `stop`."""
+    if form is Form.SHIFTED:
+        body = _with_value(body, loop.var, build.add(loop.var, start))
+        start, stop = build.const(0, loop.var.dtype), build.sub(stop, start)
+    first, end = build.int_value(start), build.int_value(stop)
+    possible = {
+        LoopKind.VECTORIZED: first == 0 and end is not None and end > 1,
+        LoopKind.UNROLLED: first is not None and end is not None,
+        LoopKind.PARALLEL: first == 0,
+    }
+    kind = loop.kind if possible.get(loop.kind) else LoopKind.SERIAL
+    return trees.clone(replace(loop, start=start, stop=stop, body=body, kind=kind))
+
+
+def copied(body: ir.Body) -> ir.Body:
+    return trees.clone(ir.Scope("", "", body)).body
+
+
+def _with_value(body: ir.Body, var: ir.Var, value: Expr) -> ir.Body:
+    """Put the value in and fold it, through the lets that it makes constant."""
+    values: dict[ir.Node, Expr] = {var: value}
+    changed: set[ir.Node] = set()
+
+    def fold(node: ir.Node) -> ir.Node:
+        result = node
+        if node in values:
+            result = replace(values[node], span=None)
+        elif isinstance(node, ir.Let) and node.value in changed:
+            if isinstance(node.value, ir.Const):
+                values[node.var] = node.value
+            return node
+        elif isinstance(node, ir.Cast) and node.value in changed:
+            result = build.cast(node.value, node.dtype)
+        elif isinstance(node, ir.Binary) and changed.intersection((node.left, node.right)):
+            result = _folded(node) if node.dtype.is_index else node
+        else:
+            return node
+        changed.add(result)
+        return result
+
+    return trees.transform(ir.Scope("", "", body), fold).body
+
+
+def _folded(node: ir.Binary) -> Expr:
+    """Constants gather on the right of a sum."""
+    left, right = node.left, node.right
+    if node.op is Op.ADD and isinstance(left, ir.Const):
+        left, right = right, left
+    match left, build.int_value(right):
+        case ir.Binary(Op.ADD, rest, ir.Const(int(first))), int(second) if node.op in _SIGNS:
+            return build.add(rest, first + second * _SIGNS[node.op])
+    return build.binary(node.op, left, right)
+
+
+_SIGNS = {Op.ADD: 1, Op.SUB: -1}
+
+
+def with_distinct_blocks(body: ir.Body, function: ir.Function) -> ir.Body:
+    """A schedule finds a block by its name, so only the first copy of one keeps it."""
+    taken = {block.name for block in trees.find(ir.Block, function)}
+    seen = set()
+
+    def renamed(node: ir.Node) -> ir.Node:
+        if not isinstance(node, ir.Block) or not node.name:
+            return node
+        if (node.name, node.span) not in seen:
+            seen.add((node.name, node.span))
+            return node
+        names = (f"{node.name}_{number}" for number in count(1))
+        taken.add(name := next(name for name in names if name not in taken))
+        return replace(node, name=name)
+
+    return trees.transform(ir.Scope("", "", body), renamed).body if taken else body

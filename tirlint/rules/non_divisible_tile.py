@@ -1,0 +1,194 @@
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from tirlint import ir
+from tirlint.analysis import lanes
+from tirlint.analysis.choices import in_innermost_loop, is_product, term_range
+from tirlint.analysis.counts import executions, total
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Site, is_gpu_thread
+from tirlint.analysis.tails import Tail, tails
+from tirlint.ir import build, calls, trees
+from tirlint.rewrite.conditions import outcome
+from tirlint.rewrite.cuts import Aim, Target, can_cut, holds_cache
+from tirlint.rewrite.peel import obstacle, peel
+from tirlint.rewrite.plan import Declined
+from tirlint.rules.registry import Finding, Picture, Severity, rule
+
+ARITHMETIC_BOUND = 8
+"""With fewer operations for each element than this, a loop that streams waits for memory."""
+
+
+@rule("TIR401", "non-divisible-tile")
+def non_divisible_tile(kernel: Kernel) -> Iterator[Finding]:
+    """A split's tail guard is tested in the full tiles too.
+
+    When the factor does not divide the axis, TVM guards every iteration, although only the last
+    tile can fail. On a CPU it then leaves each vector loop scalar, which makes a matmul three to
+    four times slower. The fix runs the full tiles with no guard, then a shorter tail, and marks
+    the inner loop vectorized where it proves the iterations independent.
+
+    The tail of a GPU grid, and one in a loop that only streams memory, are notes.
+
+    ## Example
+
+    ```python
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((8, 100), "float32"), B: T.Buffer((100,), "float32")):
+        T.func_attr({"tirx.noalias": True})
+        for j_0, k, j_1 in T.grid(7, 8, 16):
+            if j_0 * 16 + j_1 < 100:
+                B[j_0 * 16 + j_1] = B[j_0 * 16 + j_1] + A[k, j_0 * 16 + j_1]
+    ```
+
+    ## In the schedule
+
+    Split by a factor that divides the axis, or cut the tail off first with
+    `sch.loop_partition(loop, factors=[96, None])`.
+
+    ## Limits
+
+    A thread loop is never split. Where whole blocks are full and no barrier is in the way, one
+    branch per block replaces the guard, as it does for a parallel or a fused loop. A nest grows
+    at most ten times; past that, its outer axes get a `min` in their bounds instead of a copy.
+    """
+    found = list(tails(kernel))
+    by_tile: dict[object, list[Tail]] = defaultdict(list)
+    for tail in found:
+        by_tile[trees.key(tail.tile)].append(tail)
+    for group in by_tile.values():
+        if first := next(filter(_is_tested_in_vain, group), None):
+            yield _finding(kernel, first, group, found)
+
+
+def _is_tested_in_vain(tail: Tail) -> bool:
+    """The last tile of a GPU kernel needs its guard, even when it stands alone."""
+    facts = tail.choice.facts
+    alone = tail.choice.site.on_gpu and facts.prove(build.negate(tail.is_full())).proved
+    return not alone and outcome(tail.test, facts) is None
+
+
+def _finding(kernel: Kernel, tail: Tail, group: list[Tail], everywhere: list[Tail]) -> Finding:
+    sites = dict.fromkeys(member.choice.site for member in group)
+    tests = total(executions(kernel, site) for site in sites)
+    costly = any(_costs_vectors(kernel, member) for member in group)
+    message = f"{_describe(kernel, tail)}; the guard is tested {tests} times"
+    plan = _plan(kernel, tail, everywhere)
+    return Finding(
+        tail.test.span,
+        message + (" and keeps the inner loop scalar" if costly else ""),
+        help=_advice(tail),
+        severity=Severity.WARNING if costly else Severity.NOTE,
+        waste=tests.estimate,
+        replacement="" if isinstance(plan, Declined) else "full tiles with no guard, then the tail",
+        fix=plan if isinstance(plan, Declined) else partial(peel, kernel, *plan),
+        picture=partial(_picture, tail),
+    )
+
+
+def _sizes(tail: Tail) -> tuple[int, int | None]:
+    """Of a tile and of the axis. A guard with one term has one tile."""
+    terms, facts = tail.limit.terms, tail.choice.facts
+    size = terms[0][1] if len(terms) > 1 else term_range(terms, facts)[1] + terms[0][1]
+    return size, build.int_value(tail.limit.bound)
+
+
+def _describe(kernel: Kernel, tail: Tail) -> str:
+    size, extent = _sizes(tail)
+    if extent is None or is_product(tail.tile):
+        tiles = "the tiles" if is_product(tail.tile) else f"tiles of {size:,}"
+        return f"{tiles} need not divide `{kernel.show(tail.limit.bound)}`"
+    if extent < size:
+        return f"a tile of {size:,} covers only {extent:,} elements"
+    full, rest = divmod(extent, size)
+    if not rest:
+        return f"the tiles of {size:,} run past the end at {extent:,}"
+    return f"{extent:,} is {full:,} full tile{'s' * (full > 1)} of {size:,} and a tail of {rest:,}"
+
+
+def _advice(tail: Tail) -> str:
+    size, extent = _sizes(tail)
+    if any(loop.kind is ir.LoopKind.THREAD for loop in tail.loops):
+        return "threads past the end only idle; a factor that divides the axis needs no guard"
+    if extent is None or extent < size:
+        return 'split by a divisor, or annotate the outer loop with "pragma_loop_partition_hint"'
+    main = extent // size * size
+    return f"split by a divisor of {extent}, or first `sch.loop_partition(loop, [{main}, None])`"
+
+
+def _costs_vectors(kernel: Kernel, tail: Tail) -> bool:
+    """Whether the guard sits in the lanes of a loop that arithmetic bounds, not memory."""
+    site = tail.choice.site
+    inner = site.loops[-1]
+    if site.on_gpu or tail.loops[-1] is not inner or not in_innermost_loop(kernel, site):
+        return False
+    for store in kernel.accesses_in(site):
+        if store.is_store and lanes.stride(kernel, store, inner) == 1:
+            moves = trees.variables(*map(kernel.expand, store.node.indices))
+            repeated = (loop for loop in site.loops if build.int_value(loop.stop) != 1)
+            if any(loop.var not in moves for loop in repeated):
+                return True
+            if _operations(store.node) >= ARITHMETIC_BOUND:
+                return True
+    return False
+
+
+def _operations(root: ir.Node) -> int:
+    return sum(
+        ARITHMETIC_BOUND if isinstance(node, ir.Call) else any(trees.find(ir.Load, node))
+        for node in trees.walk(root)
+        if isinstance(node, ir.Binary) or (isinstance(node, ir.Call) and node.name in calls.MATH)
+    )
+
+
+def _plan(
+    kernel: Kernel, tail: Tail, everywhere: list[Tail]
+) -> tuple[Site, list[Target]] | Declined:
+    """On a CPU, all the tails of a nest go at once, so that its growth can be bounded."""
+    if tail.choice.site.on_gpu:
+        root = _gpu_root(kernel, tail)
+        if isinstance(root, Declined):
+            return root
+        chosen, aim = [t for t in everywhere if trees.same(t.tile, tail.tile)], Aim.TILE
+    else:
+        roots = (kernel.site(other.loops[0]) for other in everywhere)
+        root = min((r for r in roots if r.contains(tail.choice.site)), key=lambda r: r.number)
+        chosen, aim = everywhere, Aim.TAIL
+    targets = [Target(t.choice, t.limit, aim) for t in chosen if root.contains(t.choice.site)]
+    return obstacle(kernel, root) or (root, targets)
+
+
+def _gpu_root(kernel: Kernel, tail: Tail) -> Site | Declined:
+    """The serial loop over the tiles, or the largest statement that a full block can branch on."""
+    last = tail.tile_loops[-1]
+    if last.var is tail.tile and last.kind is not ir.LoopKind.THREAD:
+        cuttable = can_cut(kernel, last)
+        return kernel.site(last) if cuttable else Declined("TVM would enlarge the loop's caches")
+    if any(map(is_gpu_thread, tail.tile_loops)) or is_product(tail.tile):
+        return Declined("a thread loop cannot be split")
+    root: Site | Declined = Declined("a thread loop cannot be split, and each thread tests once")
+    for site in tail.choice.site.ancestors():
+        stores = (access.storage for access in kernel.accesses_in(site) if access.is_store)
+        meets = kernel.effects.may_synchronize(site) or any("shared" in s.scope for s in stores)
+        threads = isinstance(site.stmt, ir.For) and site.stmt.kind is ir.LoopKind.THREAD
+        if site.stmt is last or threads or meets or holds_cache(kernel, site):
+            break
+        if isinstance(site.stmt, ir.For) and build.int_value(site.stmt.stop) != 1:
+            root = site
+    return root
+
+
+def _picture(tail: Tail) -> Picture | None:
+    size, extent = _sizes(tail)
+    if extent is None or size > 64 or not extent % size or is_product(tail.tile):
+        return None
+    full, rest = divmod(extent, size)
+    shown = min(full, 7)
+    return Picture(
+        f"The last {shown + 1} of {full + 1} tiles, one to a row",
+        (*["+" * size] * shown, "#" * rest + "." * (size - rest)),
+        (("+", "tested for nothing"), ("#", "the tail"), (".", "past the end")),
+    )
