@@ -1,0 +1,6 @@
+"""From trees back to text: a node alone, an edit to a unit, or whole functions."""
+
+from tirlint.syntax.printing.splicing import show, splice
+from tirlint.syntax.printing.style import Unprintable
+
+__all__ = ["Unprintable", "show", "splice"]

@@ -1,0 +1,186 @@
+"""Renames what would otherwise be illegal, or be taken for something else, once it is text."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from tirlint import ir
+from tirlint.ir import trees
+from tirlint.syntax.printing.comments import statements_in
+
+Named = ir.Var | ir.Buffer
+
+
+def identifier(name: str) -> str:
+    """The nearest name that Python accepts."""
+    if name.isidentifier() and not keyword.iskeyword(name):
+        return name
+    plain = re.sub(r"\W", "_", name.lstrip("."), flags=re.ASCII)
+    return plain if plain.isidentifier() and not keyword.iskeyword(plain) else f"v_{plain}"
+
+
+def unused(name: str, taken: set[str]) -> str:
+    """`name`, or it with the first free suffix. The result is added to `taken`."""
+    if name in taken:
+        name = next(each for number in count(1) if (each := f"{name}_{number}") not in taken)
+    taken.add(name)
+    return name
+
+
+class Bindings:
+    """What a function binds, what it takes from outside, and which names hide which."""
+
+    def __init__(self, function: ir.Function) -> None:
+        self.bound: dict[Named, None] = {}
+        self.used: dict[Named, None] = dict.fromkeys(function.params)
+        self.hidings: list[tuple[Named, Named]] = []  # (outer, inner)
+        self._threads: dict[Named, str] = {}
+        self._visit(function.body, {})
+        for buffer in [thing for thing in self.used if type(thing) is ir.Buffer]:
+            self.used[buffer.storage] = None
+            self.used.update(trees.variables(*trees.layout(buffer)))
+        self.free = [thing for thing in self.used if thing not in self.bound]
+        outside: dict[str, Named] = {}
+        for thing in self.free:
+            outside.setdefault(thing.name, thing)
+        self.hidings += [
+            (outer, thing)
+            for thing in (*self.free, *self.bound)
+            if (outer := outside.get(thing.name, thing)) is not thing
+        ]
+
+    def _visit(self, body: ir.Body, outer: dict[str, Named]) -> None:
+        live = dict(outer)
+        for statement in body:
+            parts = trees.children(statement)
+            self._note([part for part in parts if not isinstance(part, ir.Stmt)], live)
+            match statement:
+                case ir.Store(buffer):
+                    self.used[buffer] = None
+                case ir.Let(thing) | ir.Declare(thing):
+                    self.used[thing] = None
+                    self._bind(thing, live)
+                case ir.For(var, body=inner, thread=thread):
+                    self._threads[var] = thread
+                    self._visit(inner, self._with([var], live))
+                case ir.Block(axes=axes, body=inner, init=init):
+                    inside = self._with([axis.var for axis in axes], live)
+                    self._visit(inner, inside)
+                    self._visit(init or (), inside)
+                case ir.If(_, then, otherwise):
+                    self._visit(then, live)
+                    self._visit(otherwise, live)
+                case ir.While(body=inner) | ir.Scope(body=inner):
+                    self._visit(inner, live)
+
+    def _note(self, roots: list[ir.Node], live: dict[str, Named]) -> None:
+        for node in trees.walk(*roots):
+            if type(node) is ir.Var:
+                self.used[node] = None
+            elif isinstance(node, trees.BUFFER_USERS):
+                self.used[node.buffer] = None
+            elif type(node) is ir.LetIn:
+                self._with([node.var], live)
+
+    def _with(self, things: Iterable[Named], live: dict[str, Named]) -> dict[str, Named]:
+        inside = dict(live)
+        for thing in things:
+            self._bind(thing, inside)
+        return inside
+
+    def _bind(self, thing: Named, live: dict[str, Named]) -> None:
+        self.bound[thing] = None
+        outer = live.get(thing.name, thing)
+        one_thread = self._threads.get(outer) and self._threads[outer] == self._threads.get(thing)
+        if outer is not thing and not one_thread:
+            self.hidings.append((outer, thing))
+        live[thing.name] = thing
+
+
+def with_safe_names(
+    new: ir.Function, old: ir.Function, words: set[str], python: bool
+) -> ir.Function:
+    """`new`, with old names kept wherever they can be. `words` are those in the old text."""
+    before, after = Bindings(old), Bindings(new)
+    known = before.bound | before.used
+    reserved = words - {thing.name for thing in before.bound}
+    taken = words | {thing.name for thing in (*after.bound, *after.used)}
+    names: dict[Named, str] = {}
+    for thing in after.bound:
+        legal = identifier(thing.name) if python else thing.name
+        if thing not in known and (thing.name in reserved or legal != thing.name):
+            names[thing] = unused(legal, taken)
+    accepted = {(outer.name, inner) for outer, inner in before.hidings}
+    for outer, inner in after.hidings:
+        if outer in names or inner in names or (outer.name, inner) in accepted:
+            continue
+        thing = outer if inner in known and outer not in known and outer in after.bound else inner
+        if thing in after.bound:
+            names[thing] = unused(thing.name, taken)
+    return with_distinct_blocks(renamed(new, names), old.body)
+
+
+def renamed(function: ir.Function, names: Mapping[Named, str]) -> ir.Function:
+    if not names:
+        return function
+    made: dict[Any, Any] = {
+        thing: replace(thing, name=name) for thing, name in names.items() if type(thing) is ir.Var
+    }
+
+    def moved(exprs: tuple[ir.Expr, ...] | None) -> tuple[ir.Expr, ...] | None:
+        return exprs and tuple(trees.transform(expr, change) for expr in exprs)
+
+    def buffer_for(old: ir.Buffer) -> ir.Buffer:
+        if old not in made:
+            fields: dict[str, Any] = {
+                "name": names.get(old, old.name),
+                "base": old.base and buffer_for(old.base),
+                "shape": moved(old.shape),
+                "strides": moved(old.strides),
+                "offset": old.offset and trees.transform(old.offset, change),
+            }
+            same = all(value == getattr(old, field) for field, value in fields.items())
+            made[old] = old if same else replace(old, **fields)
+        buffer: ir.Buffer = made[old]
+        return buffer
+
+    def change(node: ir.Node) -> ir.Node:
+        if isinstance(node, trees.BINDERS) and node.var in made:
+            return replace(node, var=made[node.var])
+        if isinstance(node, trees.BUFFER_USERS) and buffer_for(node.buffer) is not node.buffer:
+            return replace(node, buffer=buffer_for(node.buffer))
+        result: ir.Node = made.get(node, node)
+        return result
+
+    params = tuple(
+        buffer_for(p) if type(p) is ir.Buffer else made.get(p, p) for p in function.params
+    )
+    return replace(trees.transform(function, change), params=params)
+
+
+def with_distinct_blocks(function: ir.Function, old: ir.Body = ()) -> ir.Function:
+    """A schedule finds blocks by name, so a copy of one gets a name of its own."""
+
+    def counted(body: ir.Body) -> Counter[str]:
+        return Counter(part.name for part in statements_in(body) if type(part) is ir.Block)
+
+    present, allowed = counted(function.body), counted(old)
+    repeated = {name for name, number in present.items() if name and number > max(allowed[name], 1)}
+    if not repeated:
+        return function
+    taken, seen = set(present), Counter[str]()
+
+    def change(node: ir.Node) -> ir.Node:
+        if type(node) is ir.Block and node.name in repeated:
+            seen[node.name] += 1
+            if seen[node.name] > max(allowed[node.name], 1):
+                return replace(node, name=unused(node.name, taken))
+        return node
+
+    return trees.transform(function, change)

@@ -1,0 +1,65 @@
+"""Turns a change to a tree into the least change to its text."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from tirlint import ir, syntax
+from tirlint.errors import InputError
+from tirlint.ir import trees
+from tirlint.limits import allow_deep_trees
+from tirlint.syntax.printing.comments import Shift
+from tirlint.syntax.printing.comparison import difference
+from tirlint.syntax.printing.names import with_safe_names
+from tirlint.syntax.printing.original import Original
+from tirlint.syntax.printing.style import Style, Unprintable, style_of
+from tirlint.syntax.printing.writer import Place, Writer
+from tirlint.syntax.units import Unit
+
+
+def show(node: ir.Node, unit: Unit | None = None) -> str:
+    """An expression or a statement, in the unit's dialect and style, or as current TVMScript."""
+    allow_deep_trees()
+    style = Style() if unit is None else replace(style_of(unit), prefix="", newline="\n")
+    writer = Writer(Original(style), ())
+    if isinstance(node, ir.Expr):
+        return writer.spelling.printed(node).text
+    assert isinstance(node, ir.Stmt), node
+    return writer.body([node], (), Place(""), Shift()).removeprefix("\n")
+
+
+def splice(unit: Unit, old: ir.Function, new: ir.Function) -> Unit:
+    """`unit`, which reads as `old`, edited so that it reads as `new`."""
+    if new.body == old.body:
+        return unit
+    if not old.body:
+        raise Unprintable("the function has no statement to edit")
+    allow_deep_trees()
+    style = style_of(unit)
+    original = Original(style, unit.text, unit.cleaned, old)
+    words = set(
+        re.findall(r"(?<![\w.])\w+\b(?!=[^=])" if style.script else r"[\w.$]+", original.code)
+    )
+    new = with_safe_names(
+        new, old, words | {"range", unit.alias} if style.script else words, style.script
+    )
+    result = unit.with_text(Writer(original, new.body).function(new.body, old.body))
+    _confirm(result, old, new)
+    return result
+
+
+def _confirm(result: Unit, old: ir.Function, new: ir.Function) -> None:
+    users = (node for node in trees.walk(new) if isinstance(node, trees.BUFFER_USERS))
+    types = {user.buffer.name: user.buffer.dtype for user in users if not user.buffer.typed}
+    try:
+        read = syntax.read(result, types)
+    except InputError as error:
+        raise Unprintable(f"the new text would not parse: {error}") from error
+    if len(read.ambiguities) > len(old.ambiguities):
+        raise Unprintable(f"`{read.ambiguities[-1].name}` would name two things at once")
+    if (wrong := difference(new, read)) is not None:
+        what = (
+            "the function's header" if wrong is new else f"`{show(wrong, result).splitlines()[0]}`"
+        )
+        raise Unprintable(f"{what} would read back as something else in {result.dialect} text")
