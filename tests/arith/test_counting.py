@@ -4,7 +4,7 @@ import random
 import pytest
 
 from tirlint import ir
-from tirlint.arith.counting import Counter
+from tirlint.arith.counting import count
 from tirlint.ir import Op, build
 
 VARIABLES = [ir.Var(name, ir.INT32) for name in "abc"]
@@ -36,8 +36,7 @@ def test_agrees_with_enumeration(seed):
     ]
     points = itertools.product(*(range(low, high + 1) for low, high in box.values()))
     expected = sum(all(value(t, dict(zip(box, p, strict=True))) for t in tests) for p in points)
-    counter = Counter()
-    assert (counter.count(box, tests), counter.exact) == (expected, True)
+    assert count(box, tests) == (expected, True)
 
 
 def test_a_huge_box_is_counted_exactly():
@@ -47,9 +46,16 @@ def test_a_huge_box_is_counted_exactly():
         build.le(15360, build.floormod(fused, 153600)),
         build.le(768, build.floormod(fused, 7680)),
     ]
-    counter = Counter()
-    assert (
-        counter.count({block: (0, 1_500_000 - 1), thread: (0, 1023)}, tests)
-        == 10_000 * 18 * 18 * 384
+    assert count({block: (0, 1_500_000 - 1), thread: (0, 1023)}, tests) == (
+        10_000 * 18 * 18 * 384,
+        True,
     )
-    assert counter.exact
+
+
+def test_a_fused_window_with_many_boundaries_is_counted_exactly():
+    fused, dy, dx = VARIABLES
+    row = build.add(build.floordiv(build.floormod(fused, 30 * 30 * 96), 30 * 96), dy)
+    column = build.add(build.floordiv(build.floormod(fused, 30 * 96), 96), dx)
+    tests = [test for at in (row, column) for test in (build.le(2, at), build.lt(at, 32))]
+    box = {fused: (0, 64 * 30 * 30 * 96 - 1), dy: (0, 4), dx: (0, 4)}
+    assert count(box, tests) == (64 * 96 * (30 * 5 - 6) ** 2, True)

@@ -91,14 +91,15 @@ def executions(kernel: Kernel, where: Site | Access, also: Sequence[Expr] = ()) 
 
 def evaluated(kernel: Kernel, factors: Sequence[Expr]) -> Count:
     """A product of sizes, such as a shape, as a count."""
-    sized = [_with_sizes(kernel, kernel.expand(factor)) for factor in factors]
+    sized = [with_sizes(kernel, kernel.expand(factor)) for factor in factors]
     numbers = [build.int_value(factor) for factor in sized]
     symbolic = tuple(f for f, number in zip(sized, numbers, strict=True) if number is None)
     number = prod(number for number in numbers if number is not None)
     return Count(((number, symbolic),), number * prod(map(_at_default, symbolic)))
 
 
-def _with_sizes(kernel: Kernel, expr: Expr) -> Expr:
+def with_sizes(kernel: Kernel, expr: Expr) -> Expr:
+    """With the values that the user gave for symbols."""
     sizes = kernel.settings.sizes
 
     def sized(node: ir.Node) -> ir.Node:
@@ -140,7 +141,7 @@ class _Nest:
         self.exact &= len(self.conditions) == len(parts)
 
     def resolved(self, expr: Expr) -> Expr:
-        return _with_sizes(self.kernel, trees.substitute(self.kernel.expand(expr), self.aliases))
+        return with_sizes(self.kernel, trees.substitute(self.kernel.expand(expr), self.aliases))
 
     def is_known(self, expr: Expr) -> bool:
         data = any(map(self.kernel.is_data, trees.variables(expr)))
@@ -157,9 +158,8 @@ class _Nest:
         for var in dims:
             start, stop = (counting.interval(end, box) for end in self.ranges[var])
             box[var] = start[0], stop[1] - 1
-        counter = counting.Counter()
-        number = counter.count(box, conditions)
-        self.exact &= counter.exact
+        number, exact = counting.count(box, conditions)
+        self.exact &= exact
         return number
 
     def groups(self) -> list[tuple[list[ir.Var], list[Expr]]]:

@@ -3,13 +3,16 @@
 Variables that no condition links are counted apart and multiplied. A variable in which the
 conditions repeat is counted over one period. What is left is halved until interval arithmetic
 decides each piece, so the work follows the conditions' boundaries and not the box's volume.
+Where the boundaries are many, pieces of bounded size are evaluated as arrays instead.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from math import lcm, prod
+from typing import Any
 
 from tirlint import ir
 from tirlint.ir import Expr, Op, Var, build, trees
@@ -19,7 +22,9 @@ Range = tuple[int, int]
 
 Box = Mapping[Var, Range]
 
-MAX_PIECES = 20_000
+MAX_PIECES = 600
+MAX_ARRAY_POINTS = 1 << 23
+MAX_ARRAYS = 40
 
 _CORNERS = frozenset({Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.LT, Op.LE, Op.GT, Op.GE})
 _UNDECIDED = (0, 1)
@@ -113,16 +118,42 @@ def _drift(expr: Expr, var: Var, box: Box) -> tuple[int, Fraction] | None:
     return period * (slope * period).denominator, slope * (expr.op in ir.QUOTIENTS)
 
 
-class Counter:
-    """`exact` turns false if the pieces ran out, and some were judged by their middle point."""
+class _TooManyPieces(Exception):
+    pass
 
-    def __init__(self) -> None:
-        self.exact = True
-        self._pieces = 0
-        self._uses: dict[Expr, list[Var]] = {}
+
+def count(box: Box, conditions: Sequence[Expr]) -> tuple[int, bool]:
+    """The number of points, and whether that is exact rather than the whole box.
+
+    Every variable of the conditions must be in the box.
+    """
+    for arrays in (False, True):
+        with suppress(_TooManyPieces):
+            return _Counter(box, arrays).count(box, conditions), True
+    return _volume(box), False
+
+
+class _Counter:
+    def __init__(self, whole: Box, arrays: bool) -> None:
+        self._whole, self._arrays = whole, arrays
+        self._budget = MAX_PIECES
+        self._effects: dict[Expr, dict[Var, tuple[int | None, float]]] = {}
+
+    def _effect(self, condition: Expr) -> dict[Var, tuple[int | None, float]]:
+        """For each variable: the period in which the condition repeats, and its steepest slope."""
+        if condition not in self._effects:
+            tests = (
+                n for n in trees.find(ir.Binary, condition) if n.op in ir.DIVMODS | ir.COMPARISONS
+            )
+            sums = [operand for test in tests for operand in (test.left, test.right)]
+            effects = self._effects[condition] = {}
+            for var in trees.variables(condition):
+                whole, *parts = [_drift(expr, var, self._whole) for expr in (condition, *sums)]
+                slope = max((abs(part[1]) for part in parts if part), default=0)
+                effects[var] = whole[0] if whole else None, float(slope or 1)
+        return self._effects[condition]
 
     def count(self, box: Box, conditions: Sequence[Expr]) -> int:
-        """Every variable of the conditions must be in the box."""
         if any(low > high for low, high in box.values()):
             return 0
         verdicts = [interval(condition, box) for condition in conditions]
@@ -131,9 +162,7 @@ class Counter:
         groups: list[tuple[dict[Var, Range], list[Expr]]] = []
         for condition, verdict in zip(conditions, verdicts, strict=True):
             if verdict == _UNDECIDED:
-                if condition not in self._uses:
-                    self._uses[condition] = list(trees.variables(condition))
-                part, tests = {var: box[var] for var in self._uses[condition]}, [condition]
+                part, tests = {var: box[var] for var in self._effect(condition)}, [condition]
                 for group in [g for g in groups if any(_varies(g[0].get(var)) for var in part)]:
                     groups.remove(group)
                     part, tests = group[0] | part, group[1] + tests
@@ -142,39 +171,58 @@ class Counter:
         return _volume(free) * prod([self._linked(part, tests) for part, tests in groups])
 
     def _linked(self, box: dict[Var, Range], conditions: list[Expr]) -> int:
-        self._pieces += 1
-        moving = [var for var in box if _varies(box[var])]
-        if not moving or self._pieces > MAX_PIECES:
-            self.exact = False
-            middle = {var: ((low + high) // 2,) * 2 for var, (low, high) in box.items()}
-            return _volume(box) * all(interval(test, middle)[1] for test in conditions)
+        self._budget -= 1
+        effects = {
+            var: [effect[var] for effect in map(self._effect, conditions) if var in effect]
+            for var in box
+            if _varies(box[var])
+        }
+        if not effects or self._budget < 0:
+            raise _TooManyPieces
 
         def over(var: Var, low: int, high: int) -> int:
             return self.count(box | {var: (low, high)}, conditions)
 
-        for var in moving:
-            drifts = [_drift(condition, var, box) for condition in conditions]
+        for var, own in effects.items():
             low, high = box[var]
-            if None not in drifts:
-                period = lcm(*[drift[0] for drift in drifts if drift])
-                turns, rest = divmod(high - low + 1, period)
-                if turns > 1:
-                    return turns * over(var, low, low + period - 1) + over(var, low, low + rest - 1)
-        var = max(moving, key=lambda var: _influence(var, box, conditions))
+            period = lcm(*[period or 0 for period, _ in own])
+            if period and (turns := (high - low + 1) // period) > 1:
+                rest = over(var, low + turns * period, high)
+                return turns * over(var, low, low + period - 1) + rest
+        if self._arrays and _volume(box) <= MAX_ARRAY_POINTS:
+            self._budget -= MAX_PIECES // MAX_ARRAYS
+            return _enumerated(box, conditions)
+        var = max(effects, key=lambda v: max(e[1] for e in effects[v]) * (box[v][1] - box[v][0]))
         low, high = box[var]
         return over(var, low, (low + high) // 2) + over(var, (low + high) // 2 + 1, high)
 
 
-def _influence(var: Var, box: Box, conditions: list[Expr]) -> Fraction:
-    """How far the variable can move the sums that it stands in."""
-    sums = [
-        operand
-        for node in trees.find(ir.Binary, *conditions)
-        if node.op in ir.DIVMODS or node.op in ir.COMPARISONS
-        for operand in (node.left, node.right)
-    ]
-    slopes = [abs(drift[1]) for operand in sums if (drift := _drift(operand, var, box))]
-    return (max(slopes, default=0) or Fraction(1)) * (box[var][1] - box[var][0])
+def _enumerated(box: Box, conditions: list[Expr]) -> int:
+    import numpy as np
+
+    grid = dict(zip(box, np.ix_(*[np.arange(lo, hi + 1) for lo, hi in box.values()]), strict=True))
+
+    def values(expr: Expr) -> Any:
+        match expr := build.unhinted(expr):
+            case Var():
+                return grid[expr]
+            case ir.Const(value):
+                return value
+            case ir.Not(value):
+                return np.logical_not(values(value))
+            case ir.Cast(value, ir.INT64):
+                return values(value)
+            case ir.Binary(op, left, right) if left.dtype.is_index or left.dtype == ir.BOOL:
+                if op in ir.DIVMODS:
+                    from_zero = op in (Op.FLOORDIV, Op.FLOORMOD) or interval(left, box)[0] >= 0
+                    if interval(right, box)[0] <= 0 or not from_zero:
+                        raise _TooManyPieces
+                    op = Op.FLOORDIV if op in ir.QUOTIENTS else Op.FLOORMOD
+                elementwise: dict[Op, Any] = {Op.MIN: np.minimum, Op.MAX: np.maximum}
+                return elementwise.get(op, build.INTEGER_OPS[op])(values(left), values(right))
+        raise _TooManyPieces
+
+    return int(np.count_nonzero(values(build.all_of(conditions))))
 
 
 def _varies(values: Range | None) -> bool:

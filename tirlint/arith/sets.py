@@ -291,15 +291,17 @@ def size(points: Set) -> int | None:
     return int(points.count_val().to_python()) if points.is_bounded() else None
 
 
+def union(maps: Iterable[Map]) -> Map:
+    """One relation from several, whose spaces may differ."""
+    return reduce(lambda all_, one: all_.union(one), maps, library.UnionMap("{ }"))
+
+
 def last_writes(read: Map, writes: Sequence[Map], order: Sequence[Map]) -> tuple[list[Map], Set]:
     """Exact dataflow, from relations of instances to cells and to times.
 
     Returns, for each write, the relation from the instances of `read` to the instances of the
     write that they see; and the instances of `read` that see no write.
     """
-
-    def union(maps: Iterable[Map]) -> Any:
-        return reduce(lambda all_, one: all_.union(one), maps, library.UnionMap("{ }"))
 
     question = library.UnionAccessInfo.from_sink(union([read])).set_must_source(union(writes))
     flow = question.set_schedule_map(union(order)).compute_flow()

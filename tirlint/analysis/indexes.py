@@ -1,0 +1,118 @@
+"""The indexes and guards of a kernel, and the div/mods that each one needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tirlint import ir
+from tirlint.analysis.sites import Guard, Site, own_expressions
+from tirlint.arith import Facts
+from tirlint.ir import Expr, Op, build, calls, trees
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Index:
+    """A whole subscript, bound, binding or integer condition. `var` is the name it is bound to."""
+
+    expr: Expr
+    site: Site
+    selects: tuple[Guard, ...] = ()  # The lazy selects around it.
+    var: ir.Var | None = None
+
+    @property
+    def is_guard(self) -> bool:
+        return self.expr.dtype.kind == "bool"
+
+    @property
+    def guards(self) -> tuple[Guard, ...]:
+        return self.site.guards + self.selects
+
+    @property
+    def facts(self) -> Facts:
+        facts = self.site.facts
+        for guard in self.selects:
+            facts = facts.assuming(guard.condition)
+        return facts
+
+
+def _is_integer_test(expr: Expr) -> bool:
+    stack = [expr]
+    while stack:
+        match stack.pop():
+            case ir.Binary(Op.AND | Op.OR, left, right):
+                stack += [left, right]
+            case ir.Not(value):
+                stack.append(value)
+            case ir.Binary(op, left) if op in ir.COMPARISONS and left.dtype.is_index:
+                pass
+            case _:
+                return False
+    return True
+
+
+def indexes_of(site: Site) -> Iterator[Index]:
+    """The statement's own, outer ones first. Arithmetic on data is not among them."""
+    stmt = site.stmt
+    names: dict[ir.Node, ir.Var] = {}
+    if isinstance(stmt, ir.Let):
+        names[stmt.value] = stmt.var
+    elif isinstance(stmt, ir.Block):
+        names = {axis.value: axis.var for axis in stmt.axes}
+    data = stmt.value if isinstance(stmt, ir.Store | ir.Evaluate | ir.Jump) else None
+    stack: list[tuple[ir.Node, bool, bool, tuple[Guard, ...]]] = [
+        (expr, expr is not data, False, ()) for expr in reversed(own_expressions(stmt))
+    ]
+    while stack:
+        node, wanted, inside, selects = stack.pop()
+        if type(node) is ir.Const or type(node) is ir.LetIn:
+            continue
+        expr: Expr = node  # type: ignore[assignment]
+        whole = expr.dtype.is_index if wanted else False
+        if not inside and (whole or (expr.dtype.kind == "bool" and _is_integer_test(expr))):
+            yield Index(expr, site, selects, names.get(node))
+            inside = True
+        match node:
+            case ir.Var():
+                pass
+            case ir.Select(condition, then, otherwise, lazy=True) if condition.dtype == ir.BOOL:
+                skipped = Guard(build.negate(condition), "else", node)
+                stack.append((otherwise, False, inside, (*selects, skipped)))
+                stack.append((then, False, inside, (*selects, Guard(condition, "then", node))))
+                stack.append((condition, False, inside, selects))
+            case _:
+                fresh = type(node) is ir.Load or (
+                    type(node) is ir.Call and node.name not in calls.KNOWN
+                )
+                below = reversed(trees.children(node))
+                stack += [(child, fresh, inside and not fresh, selects) for child in below]
+
+
+class Divisions:
+    """Numbers expressions by structure, as a compiler does to compute each of them only once."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[object, int] = {}
+        self._seen: dict[ir.Node, tuple[int, frozenset[int]]] = {}
+        self.nodes: dict[int, ir.Binary] = {}
+
+    def number(self, expr: ir.Node) -> int:
+        return self._visit(expr)[0]
+
+    def needed_by(self, expr: ir.Node) -> frozenset[int]:
+        """The numbers of the distinct div/mods in the expression."""
+        return self._visit(expr)[1]
+
+    def _visit(self, node: ir.Node) -> tuple[int, frozenset[int]]:
+        if (found := self._seen.get(node)) is None:
+            parts = [self._visit(child) for child in trees.children(node)]
+            own = node if type(node) is ir.Var else type(node)
+            plain = [getattr(node, name) for name in trees.PLAIN_FIELDS[type(node)]]
+            key = (own, *plain, *[part[0] for part in parts])
+            number = self._numbers.setdefault(key, len(self._numbers))
+            needed = frozenset[int]().union(*[part[1] for part in parts])
+            if type(node) is ir.Binary and node.op in ir.DIVMODS:
+                self.nodes[number] = node
+                needed |= {number}
+            found = self._seen[node] = number, needed
+        return found

@@ -1,0 +1,121 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tirlint import ir
+from tirlint.analysis.counts import executions
+from tirlint.analysis.indexes import Divisions
+from tirlint.analysis.kernel import Kernel
+from tirlint.arith import sets
+from tirlint.ir import build, trees
+from tirlint.rewrite.indexes import Cause, Search
+from tirlint.rewrite.plan import Declined
+from tirlint.rules.registry import Finding, Severity, rule
+
+_HELP = (
+    "flattening re-adds the digits of a fused loop: split along the buffer's own axes instead of "
+    "fusing first, or give the buffer a flat layout with `transform_layout`"
+)
+
+
+@rule("TIR101", "redundant-index")
+def redundant_index(kernel: Kernel) -> Iterator[Finding]:
+    """An index or guard has div/mods that an equal form avoids.
+
+    Fusing loops and splitting them again turns one index into digits, and flattening adds the
+    digits back together. TVM often fails to see that the sum is the fused index, so each access
+    pays for a chain of divisions, and a vector access becomes a gather.
+
+    Div/mods are counted once each, however many accesses and lets share them.
+
+    ## Example
+
+    ```python
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((4800,), "float32"), B: T.Buffer((4800,), "float32")):
+        for o, i in T.grid(75, 64):
+            B[o * 64 + i] = A[o // 15 * 960 + (o % 15 * 8 + i // 8) // 3 * 24 + (o * 16 + i) % 24]
+    ```
+
+    ## In the schedule
+
+    Split along the buffer's own axes instead of fusing first, or flatten the buffer with
+    `transform_layout`.
+
+    ## Limits
+
+    These are notes: anything inside a block, since TVM simplifies again when it lowers; one shift
+    in a guard; and an index whose div/mods the kernel needs anyway. A saving that comes only from
+    sharing one quotient between `//` and `%` is a note too, looked for only under `--select`.
+    An expression past the simplifier's size cap is left alone, and the report is incomplete.
+    """
+    search = Search(kernel, share=False)
+    causes = search.causes()
+    sets.Budget.exhaustions += len(search.too_large)
+    yield from (_finding(kernel, cause, shared=False) for cause in causes)
+    if kernel.settings.select and not causes:
+        yield from (_finding(kernel, c, shared=True) for c in Search(kernel, share=True).causes())
+    if kernel.is_block_form:
+        yield from _once_flattened(kernel)
+
+
+def _is_shift(node: ir.Binary) -> bool:
+    by = build.int_value(node.right)
+    return by is not None and by > 0 and by & (by - 1) == 0
+
+
+def _finding(kernel: Kernel, cause: Cause, *, shared: bool) -> Finding:
+    best, others = cause.improvements[0], len(cause.improvements) - 1
+    index, before, after = best.index, len(best.before), len(best.after)
+    kind = "guard" if index.is_guard else "index"
+    message = f"this {kind} takes {before} div/mod{'s' * (before > 1)}, and needs {after or 'none'}"
+    if others:
+        message += f"; with {others} more like it, {cause.saved} of {cause.before} can go"
+    in_block = index.site.block is not None or isinstance(index.site.stmt, ir.Block)
+    only_guards = all(improvement.index.is_guard for improvement in cause.improvements)
+    excuses = {
+        "by sharing a quotient between `//` and `%`": shared,
+        "TVM simplifies again when it lowers": in_block,
+        "the kernel needs them elsewhere": not cause.saved,
+        "it is only a shift": only_guards
+        and cause.saved == 1
+        and all(map(_is_shift, cause.removed)),
+    }
+    excuse = next((text for text, applies in excuses.items() if applies), None)
+    return Finding(
+        index.expr.span or index.site.stmt.span,
+        f"{message} ({excuse})" if excuse else message,
+        _HELP,
+        Severity.NOTE if excuse else Severity.WARNING,
+        waste=executions(kernel, index.site).estimate * cause.saved * index.expr.dtype.lanes,
+        replacement=f"`{kernel.show(best.new)}`",
+        fix=cause.rewrite,
+    )
+
+
+def _once_flattened(kernel: Kernel) -> Iterator[Finding]:
+    """Axes that are the digits of a fused and split loop, and that a subscript puts together."""
+    divisions = Divisions()
+    reported: set[ir.Block] = set()
+    for access in kernel.accesses:
+        block, node = access.site.block, access.node
+        if block is None or block in reported or access.storage.origin is ir.Origin.ALLOCATED:
+            continue
+        used = trees.variables(*node.indices)
+        digits = [a for a in block.axes if a.var in used and divisions.needed_by(a.value)]
+        flat = build.flat_index(node.buffer, node.indices)
+        if flat is None or len(digits) < 3:  # TVM rejoins a lone quotient and remainder itself.
+            continue
+        whole = kernel.expand(flat)
+        simpler = access.facts.simplify(whole, share=False)
+        before, after = (len(divisions.needed_by(form)) for form in (whole, simpler))
+        if after == 0:
+            reported.add(block)
+            yield Finding(
+                node.span,
+                f"once flattened, this index takes {before} div/mods and needs none",
+                _HELP,
+                Severity.NOTE,
+                waste=executions(kernel, access.site).estimate * before,
+                fix=Declined(f"a block must use its axes; lowered, it is `{kernel.show(simpler)}`"),
+            )
