@@ -145,13 +145,14 @@ class Polyhedra:
         return self._by_subscript[storage]
 
     @cached_property
-    def _thread_tags(self) -> list[str]:
+    def thread_tags(self) -> list[str]:
         loops = (site.stmt for site in self._kernel.sites if isinstance(site.stmt, ir.For))
         return sorted({loop.thread for loop in loops if is_gpu_thread(loop)})
 
-    def _threads(self, site: Site) -> list[Expr | None]:
+    def threads(self, site: Site) -> list[Expr | None]:
+        """The variable for each of `thread_tags`, or None where no loop around it binds that."""
         bound = {loop.thread: loop.var for loop in site.distinct_loops}
-        return [bound.get(tag) for tag in self._thread_tags]
+        return [bound.get(tag) for tag in self.thread_tags]
 
     def _copy(self, access: Access) -> tuple[Expr | None, ...]:
         storage = access.storage
@@ -161,7 +162,7 @@ class Polyhedra:
         around = declared.distinct_loops
         copies: list[Expr | None] = [loop.var for loop in around if not is_gpu_thread(loop)]
         if storage.scope.startswith("local"):
-            copies += self._threads(access.site)
+            copies += self.threads(access.site)
         elif not storage.scope.startswith("shared"):
             copies += [loop.var for loop in around if is_gpu_thread(loop)]
         return tuple(copies)
@@ -203,17 +204,21 @@ class Polyhedra:
     def _depth(self) -> int:
         return max(len(site.loops) for site in self._kernel.sites)
 
-    def times(self, access: Access) -> sets.Map:
-        """Instance -> time. Times of any two accesses compare lexicographically."""
-        time: list[Expr | None] = []
-        for loop in access.site.distinct_loops:
+    def moment(self, site: Site) -> list[Expr]:
+        """When a thread reaches the statement. Any two moments compare lexicographically."""
+        time: list[Expr] = []
+        for loop in site.distinct_loops:
             if not is_gpu_thread(loop):
                 backwards = (build.int_value(loop.step) or 1) < 0
                 time.append(build.const(self._kernel.site(loop).number))
                 time.append(build.sub(0, loop.var) if backwards else loop.var)
-        time.append(build.const(access.site.number))
-        time += [build.const(0)] * (2 * self._depth + 1 - len(time))
-        time += [thread or build.const(0) for thread in self._threads(access.site)]
+        time.append(build.const(site.number))
+        return time + [build.const(0)] * (2 * self._depth + 1 - len(time))
+
+    def times(self, access: Access) -> sets.Map:
+        """Instance -> time: the moment, then the thread, loads before the store, then the lane."""
+        time: list[Expr | None] = [*self.moment(access.site)]
+        time += [thread or build.const(0) for thread in self.threads(access.site)]
         lanes = self.dims(access)[len(self.domain(access.site).dims) :]
         time += [build.const(int(access.is_store)), *lanes, *[build.const(0)] * (2 - len(lanes))]
         return self.at(access, time)

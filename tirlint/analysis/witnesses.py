@@ -1,0 +1,87 @@
+"""Points at which something certainly goes wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from tirlint import ir
+from tirlint.analysis.counts import DEFAULT_SIZE, with_sizes
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Site, lane_of, own_expressions
+from tirlint.arith import counting, sets
+from tirlint.ir import Expr, build, calls, trees
+
+Point = Mapping[ir.Var, int]
+
+
+def is_surely_reached(kernel: Kernel, site: Site) -> bool:
+    """Unread text before the statement, or in a loop around it, may jump over it."""
+    reach = kernel.site(site.loops[0]).last if site.loops else site.number
+    earlier = any(unread.number <= reach for unread in kernel.effects.unread)
+    return not earlier and kernel.polyhedra.domain(site).exact
+
+
+def conditions_around(site: Site, target: ir.Node) -> list[Expr] | None:
+    """The selects and the mask that decide whether `target` matters; None under an unknown call.
+
+    An eager select counts too: lowering makes it lazy where it guards a load.
+    """
+
+    def search(node: ir.Node, conditions: list[Expr]) -> Iterator[list[Expr]]:
+        if node is target:
+            mask = node.mask if isinstance(node, ir.Load | ir.Store) else None
+            yield conditions + ([] if mask is None else [mask])
+        elif isinstance(node, ir.Select):
+            yield from search(node.condition, conditions)
+            yield from search(node.then, [*conditions, node.condition])
+            yield from search(node.otherwise, [*conditions, build.negate(node.condition)])
+        elif isinstance(node, ir.Binary) and node.op in (ir.Op.AND, ir.Op.OR):
+            yield from search(node.left, conditions)
+            needed = node.left if node.op is ir.Op.AND else build.negate(node.left)
+            yield from search(node.right, [*conditions, needed])
+        elif not isinstance(node, ir.Call) or node.name in calls.KNOWN - calls.HINTS:
+            for child in trees.children(node):
+                yield from search(child, conditions)
+
+    roots: list[ir.Node] = [target] if target is site.stmt else [*own_expressions(site.stmt)]
+    return next((found for root in roots for found in search(root, [])), None)
+
+
+def first_fault(
+    kernel: Kernel, site: Site, conditions: Sequence[Expr], fault: Expr, lane: ir.Var, lanes: int
+) -> Point | None:
+    """The first iteration at which `fault` holds, if there is one whatever the symbols are."""
+    if not is_surely_reached(kernel, site):
+        return None
+    polyhedra = kernel.polyhedra
+    domain = polyhedra.domain(site)
+    scalars = [with_sizes(kernel, lane_of(kernel.expand(c), lane)) for c in (*conditions, fault)]
+    *tests, wrong = [polyhedra.affine(scalar, site) for scalar in scalars]
+    if wrong is None or None in tests:
+        return None
+    dims = (*domain.dims, lane)
+    runs = [*(with_sizes(kernel, c) for c in domain.conditions), *filter(None, tests)]
+    runs += [build.le(0, lane), build.lt(lane, lanes)]
+    symbols = [var for var in trees.variables(*runs, wrong) if var not in dims]
+
+    def search() -> Point | None:
+        faults = sets.points(dims, [*runs, wrong])
+        if faults.is_empty() or not sets.points(dims, runs).params().is_subset(faults.params()):
+            return None
+        typical = [build.eq(symbol, DEFAULT_SIZE) for symbol in symbols]
+        first = sets.sample(sets.points([*symbols, *dims], [*runs, wrong, *typical]).lexmin())
+        return first and dict(zip([*symbols, *dims], first, strict=True))
+
+    return sets.attempt(search) or None
+
+
+def value_at(kernel: Kernel, site: Site, expr: Expr, point: Point) -> int:
+    scalar = kernel.polyhedra.affine(with_sizes(kernel, kernel.expand(expr)), site)
+    assert scalar is not None
+    return counting.interval(scalar, {var: (value, value) for var, value in point.items()})[0]
+
+
+def spelled(point: Point, lanes: int = 1) -> str:
+    """Such as " at i = 3, j = 0"; empty outside any loop."""
+    shown = {var: value for var, value in point.items() if var.name != "lane" or lanes > 1}
+    return " at " * bool(shown) + ", ".join(f"{var.name} = {value}" for var, value in shown.items())

@@ -1,0 +1,75 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.races import Race, Races
+from tirlint.analysis.sites import Access
+from tirlint.analysis.witnesses import spelled
+from tirlint.ir import calls
+from tirlint.rules.registry import Finding, Severity, rule
+
+
+@rule("TIR903", "missing-barrier")
+def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
+    """One thread writes a cell of shared memory that another reads, with no barrier between.
+
+    The barrier most often lost is the one on a loop's back edge: the next iteration overwrites
+    what a slower thread has yet to read. Views of different widths on one allocation are
+    compared by their bytes. The finding gives the two threads and the element.
+
+    ## Example
+
+    ```python
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((4, 64), "float32"), B: T.Buffer((4, 64), "float32")):
+        row = T.alloc_shared((64,))
+        tx = T.launch_thread("threadIdx.x", 64)
+        for y in range(4):
+            row[tx] = A[y, tx]
+            T.tvm_storage_sync("shared")
+            B[y, tx] = row[(tx + 1) % 64]
+    ```
+
+    ## In the schedule
+
+    Put `T.tvm_storage_sync("shared")` between the two accesses, outside any condition on the thread.
+
+    ## Limits
+
+    TVM places barriers late. So block form is not looked at, and in a kernel with no barrier at
+    all this is a note. Where memory is `volatile` or warps shuffle, the threads of a warp are
+    taken to keep in step. Two writes are not compared, since threads often write equal values.
+    """
+    shared = [storage for storage in kernel.storages if storage.scope.startswith("shared")]
+    if not shared or kernel.is_block_form:
+        return
+    text = kernel.unit.text if kernel.unit else ""
+    races = Races(kernel, warps_in_step="volatile" in text or "warp_shuffle" in text)
+    placed = any(calls.is_barrier(site.stmt) for site in races.barriers)
+    for storage in shared:
+        if race := next(races.find(storage), None):
+            yield _finding(kernel, race, placed)
+
+
+def _where(access: Access, point: dict[ir.Var, int]) -> str:
+    loops = {loop.var for loop in access.site.loops if not loop.thread.startswith("blockIdx")}
+    return spelled({var: value for var, value in point.items() if var in loops})
+
+
+def _finding(kernel: Kernel, race: Race, placed: bool) -> Finding:
+    storage, cell = race.store.storage, race.cell
+    if not kernel.polyhedra.uses_subscripts(storage):
+        cell = (cell[0] * kernel.polyhedra.cell_bytes(storage) // race.store.buffer.dtype.bytes,)
+    message = (
+        f"`{race.store.buffer.name}{list(cell)}` is written{_where(race.store, race.store_at)} and "
+        f"read{_where(race.load, race.load_at)}, with no barrier between"
+    )
+    return Finding(
+        race.store.node.span,
+        message if placed else f"{message} (no fault if TVM has yet to place the barriers)",
+        help=f'put `tvm_storage_sync("{storage.scope}")` between this store and the read '
+        f"`{kernel.show(race.load.node)}`",
+        severity=Severity.ERROR if placed else Severity.NOTE,
+    )

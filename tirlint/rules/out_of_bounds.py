@@ -1,0 +1,93 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tirlint import ir
+from tirlint.analysis import witnesses
+from tirlint.analysis.counts import with_sizes
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access, lane_of
+from tirlint.ir import Expr, build, trees
+from tirlint.rules.registry import Finding, Severity, rule
+
+
+@rule("TIR901", "out-of-bounds")
+def out_of_bounds(kernel: Kernel) -> Iterator[Finding]:
+    """An access leaves its buffer.
+
+    Usually a split that does not divide has lost its guard, or a statement was moved out from
+    under it. The finding gives the first iteration that goes wrong, and the element.
+
+    ## Example
+
+    ```python
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((30,), "float32"), B: T.Buffer((30,), "float32")):
+        for o, i in T.grid(4, 8):
+            B[o * 8 + i] = T.float32(0.0)
+            if o * 8 + i < 30:
+                B[o * 8 + i] = A[o * 8 + i]
+    ```
+
+    ## In the schedule
+
+    Restore the guard (`T.where`), split by a factor that divides, or pad the buffer.
+
+    ## Limits
+
+    Only what is certain is reported. A view is bounded by its storage, and a vector's lanes may
+    run on into the next row. An index or guard that depends on data is not judged, nor is a
+    fault that needs a particular value of a symbol: give one with `--size`.
+    """
+    blocks = (site.stmt for site in kernel.sites if isinstance(site.stmt, ir.Block))
+    if any('"tl.' in block.attributes or block.name == "tilelang_root" for block in blocks):
+        return  # TileLang adds the guards when it lowers.
+    for storage, accesses in kernel.storages.items():
+        compact = storage.strides is None and storage.offset is None and not storage.opaque_layout
+        if storage.shape is not None and compact and not storage.scalar:
+            found = (finding for access in accesses if (finding := _check(kernel, access)))
+            if first := next(found, None):
+                yield first
+
+
+def _limits(access: Access) -> Iterator[tuple[Expr, Expr, str]]:
+    """Each index with the size that it must stay below, and what to call that."""
+    buffer, storage, indices = access.buffer, access.storage, access.node.indices
+    shape = storage.shape or ()
+    if buffer is storage and len(indices) == len(shape) > 1 and access.lanes == 1:
+        for axis, (index, size) in enumerate(zip(indices, shape, strict=True)):
+            yield index, size, f"dimension {axis} of `{storage.name}`"
+    elif (flat := build.flat_index(buffer, indices)) is not None:
+        size = build.product(shape)
+        if buffer.dtype.bytes != storage.dtype.bytes:
+            size = build.floordiv(build.mul(size, storage.dtype.bytes), buffer.dtype.bytes)
+        yield flat, size, f"`{storage.name}`"
+
+
+def _check(kernel: Kernel, access: Access) -> Finding | None:
+    for index, size, what in _limits(access):
+        low, high = access.facts.bounds(index)
+        if low >= 0 and high < access.facts.bounds(size)[0]:
+            continue
+        if any(trees.find(ir.Load, index)) or not index.dtype.is_index:
+            continue
+        inside = build.all_of([build.le(0, index), build.lt(index, size)])
+        conditions = witnesses.conditions_around(access.site, access.node)
+        if conditions is None or access.facts.prove(inside).proved:
+            continue
+        lane = ir.Var("lane", ir.INT32)
+        index = lane_of(kernel.expand(index), lane)
+        outside = build.any_of([build.lt(index, 0), build.le(size, index)])
+        point = witnesses.first_fault(kernel, access.site, conditions, outside, lane, access.lanes)
+        if point is not None:
+            element = witnesses.value_at(kernel, access.site, index, point)
+            return Finding(
+                access.node.span,
+                f"{'writes' if access.is_store else 'reads'} element {element:,} of {what}, which "
+                f"has {kernel.show(with_sizes(kernel, size))},{witnesses.spelled(point, access.lanes)}".rstrip(
+                    ","
+                ),
+                help="guard the access (`T.where`), split by a factor that divides, or pad the buffer",
+                severity=Severity.ERROR,
+            )
+    return None
