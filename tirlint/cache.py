@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tirlint.syntax.parser import cache_folder
+from tirlint.folders import cache_folder
 
 _STALE_SECONDS = 30 * 24 * 3600
 _DIGEST_BYTES = 32

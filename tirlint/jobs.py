@@ -12,6 +12,7 @@ from tirlint.limits import allow_deep_trees
 from tirlint.settings import Settings
 
 Result = TypeVar("Result")
+Item = TypeVar("Item")
 
 
 def chosen_units(document: syntax.Document, settings: Settings) -> list[syntax.Unit]:
@@ -33,7 +34,7 @@ def require_tir(document: syntax.Document) -> syntax.Document:
 class Job(Generic[Result]):
     name: str
     on_unit: Callable[[syntax.Unit, Settings], Result]
-    abandoned: Callable[[syntax.Unit], Result]  # The answer for a unit that ran past its deadline.
+    abandoned: Callable[[syntax.Unit], Result | TirlintError]  # If it runs past its deadline.
     combined: Callable[[syntax.Document, Sequence[syntax.Unit], Sequence[Result]], Result]
 
     def outcome(self, unit: syntax.Unit, settings: Settings) -> Result | TirlintError:
@@ -65,3 +66,13 @@ class Job(Generic[Result]):
         units = chosen_units(document, settings)
         outcomes = {unit: self.outcome(unit, settings) for unit in dict.fromkeys(units)}
         return self.gathered(document, units, [outcomes[unit] for unit in units])
+
+
+def too_slow(unit: syntax.Unit) -> TirlintError:
+    return TirlintError(f"counting `{unit.name}` ran past its deadline")
+
+
+def concatenated(
+    document: syntax.Document, units: Sequence[syntax.Unit], results: Sequence[list[Item]]
+) -> list[Item]:
+    return [item for result in results for item in result]

@@ -1,0 +1,62 @@
+"""The functions that `import tirlint` offers. They read no settings file and print nothing.
+
+Each takes the fields of `Settings` as keywords, and raises `TirlintError` on bad input.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypedDict, Unpack
+
+from tirlint.checking import CHECK, Report
+from tirlint.expressions import simplify
+from tirlint.fixing import FIX
+from tirlint.gate.comparison import Comparison, compare
+from tirlint.gate.measures import MEASURE
+from tirlint.settings import Settings, Thresholds
+from tirlint.tallies import STATS, FunctionStats
+
+__all__ = ["Options", "check", "diff", "fix", "simplify", "stats"]
+
+
+class Options(TypedDict, total=False):
+    select: str | Sequence[str]
+    ignore: str | Sequence[str]
+    function: str
+    dialect: str
+    sizes: Mapping[str, int]
+    target: str
+    strict_float: bool
+    dma: Mapping[str, str]
+    thresholds: Thresholds
+
+
+def _settings(options: Options) -> Settings:
+    given: dict[str, Any] = dict(options)
+    for name in given.keys() & {"select", "ignore"}:
+        given[name] = tuple(given[name].split(",") if isinstance(given[name], str) else given[name])
+    return replace(Settings(), **given)
+
+
+def check(text: str, **options: Unpack[Options]) -> Report:
+    """The findings, worst first, and what could not be read."""
+    return CHECK.on_text(text, _settings(options))
+
+
+def fix(text: str, **options: Unpack[Options]) -> str:
+    """The text with the proved fixes applied. `fixing.fix_text` also tells what was done."""
+    return FIX.on_text(text, _settings(options)).text
+
+
+def stats(text: str, **options: Unpack[Options]) -> list[FunctionStats]:
+    """Operation and memory counts for each function."""
+    return STATS.on_text(text, _settings(options))
+
+
+def diff(old: str, new: str, **options: Unpack[Options]) -> Comparison:
+    """The two texts' functions, paired and judged: see `Comparison.regressed`."""
+    settings = _settings(options)
+    return compare(
+        MEASURE.on_text(old, settings), MEASURE.on_text(new, settings), settings.thresholds
+    )

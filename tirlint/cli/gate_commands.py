@@ -1,0 +1,108 @@
+"""`stats`, `baseline` and `diff`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from tirlint import files
+from tirlint.cli.options import FILE, no_cache, output_format, settings_options
+from tirlint.cli.running import finish, run_job
+from tirlint.config import Choices
+from tirlint.errors import TirlintError
+from tirlint.gate import baseline as stored
+from tirlint.gate.comparison import compare
+from tirlint.gate.measures import MEASURE, Measure
+from tirlint.report import counts
+from tirlint.report.wording import counted
+from tirlint.tallies import STATS
+
+_DIFF_FORMATS = {
+    "full": counts.diff_as_text,
+    "markdown": counts.diff_as_markdown,
+    "json": counts.diff_as_json,
+    "github": counts.diff_as_github,
+}
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@output_format("full", "json")
+@no_cache
+@settings_options()
+def stats(file: str, output_format: str, no_cache: bool, choices: Choices) -> None:
+    """Count operations and memory traffic, without running anything."""
+    counted_files = run_job(STATS, [file], choices, no_cache)
+    functions = [function for done in counted_files.done for function in done.result]
+    if functions:
+        click.echo(
+            (counts.stats_as_json if output_format == "json" else counts.stats_as_text)(functions)
+        )
+    finish(counted_files.errors or ([] if functions else [f"{file}: no TIR found"]))
+
+
+def _measured(
+    paths: Sequence[str], choices: Choices, no_cache: bool
+) -> tuple[list[Measure], list[str]]:
+    """A lone file has no path, so that it pairs with a file of any name."""
+    batch = run_job(MEASURE, paths, choices, no_cache)
+    root = os.path.commonpath([os.path.abspath(path) for path in paths])
+    measures = [
+        replace(
+            measure, path=Path(os.path.relpath(done.source.path, root)).as_posix().removesuffix(".")
+        )
+        for done in batch.done
+        for measure in done.result
+    ]
+    if not measures and not batch.errors:
+        raise TirlintError(f"{', '.join(paths)}: no TIR found")
+    return measures, batch.errors
+
+
+def _side(path: str, choices: Choices, no_cache: bool) -> tuple[list[Measure], list[str]]:
+    if not path.endswith(".json"):
+        return _measured([path], choices, no_cache)
+    source, function = files.read(path), choices.settings(path).function
+    with source.errors():
+        return [m for m in stored.loads(source.text) if function in (None, m.name)], []
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=FILE)
+@click.option("-o", "--output", required=True, type=FILE, help="The .json file to write.")
+@no_cache
+@settings_options("select", "ignore")
+def baseline(paths: tuple[str, ...], output: str, no_cache: bool, choices: Choices) -> None:
+    """Save the counts that `diff` compares with."""
+    if not output.endswith(".json"):
+        raise TirlintError(f"{output}: a baseline's name must end in .json")
+    measures, errors = _measured(paths, choices, no_cache)
+    if errors:
+        finish([*errors, f"{output} was not written"])
+    files.write(output, stored.dumps(measures))
+    click.echo(f"Saved {counted(len(measures), 'function')} to {output}.", err=True)
+
+
+@click.command()
+@click.argument("old", type=FILE)
+@click.argument("new", type=FILE)
+@output_format(*_DIFF_FORMATS)
+@click.option("--max-cost-growth", "cost", type=click.FloatRange(0), metavar="PERCENT")
+@click.option("--max-on-chip-growth", "on_chip", type=click.FloatRange(0), metavar="PERCENT")
+@no_cache
+@settings_options("select", "ignore")
+def diff(
+    old: str, new: str, output_format: str, no_cache: bool, choices: Choices, **limits: float | None
+) -> None:
+    """Fail if NEW is worse than OLD. Each is a file, a folder or a baseline."""
+    (before, old_errors), (after, new_errors) = (_side(p, choices, no_cache) for p in (old, new))
+    given = {name: percent for name, percent in limits.items() if percent is not None}
+    comparison = compare(before, after, replace(choices.settings(new).thresholds, **given))
+    errors = old_errors + new_errors
+    if comparison.pairs or not errors:
+        click.echo(_DIFF_FORMATS[output_format](comparison))
+    finish(errors, failed=comparison.regressed)
