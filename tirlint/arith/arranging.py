@@ -5,7 +5,7 @@ from __future__ import annotations
 from tirlint.arith.digits import from_digits, lowest_term, ratios, remainder_of
 from tirlint.arith.domain import Domain
 from tirlint.arith.ranges import atom_interval, digits, interval
-from tirlint.arith.terms import Extremum, Poly, Quotient, single
+from tirlint.arith.terms import Extremum, Operation, Poly, Quotient, single
 from tirlint.ir import Op
 
 
@@ -95,20 +95,42 @@ def _with_remainders(domain: Domain, poly: Poly) -> Poly:
             digit, value = remainder_of(domain, atom, ratio)
             traded = poly + weight * (digit - value)
             repeats = any(inner in traded.atoms for inner in ratio[0].quotients)
-            if len(traded.terms) < len(poly.terms) and not repeats:
+            if _operations(traded) < _operations(poly) and not repeats:
                 poly = traded
                 break
     return poly
 
 
-def within_extremum(domain: Domain, poly: Poly) -> Poly | None:
-    """The sum moved inside its one clamp, where its digits can recombine with the clamped one."""
+def _operations(poly: Poly) -> int:
+    return sum(len(monomial) + (abs(c) != 1) for monomial, c in poly.terms.items())
+
+
+def within_clamps(domain: Domain, poly: Poly) -> Poly | None:
+    """Move digits inside a clamp, if they recombine there with the digit that is clamped.
+
+    max(x // 8 - 1, 0) * 8 + x % 8   ->   max(x - 8, x % 8)
+    """
     clamps = [atom for atom in poly.atoms if isinstance(atom, Extremum)]
-    if len(clamps) != 1 or not poly.quotients:
+    if not clamps or not poly.quotients:
         return None
-    atom = clamps[0]
-    weight = poly.split((atom,))[0].value
-    if weight is None or weight < 0:
-        return None
-    arms = poly.replaced(atom, atom.left), poly.replaced(atom, atom.right)
-    return single(domain.operation(Extremum, atom.op, *arms))
+    start = form = digits(domain, poly)
+    for clamp in sorted(clamps, key=lambda atom: atom.order):
+        weight, rest = form.split((clamp,))
+        if weight.terms or weight.constant < 0 or clamp in rest.atoms:
+            continue
+        arms, moved = [clamp.left * weight, clamp.right * weight], False
+        for monomial, coefficient in rest.terms.items():
+            term = Poly({monomial: coefficient})
+            plain = from_digits(domain, term)
+            longer = [arm + plain for arm in arms]
+            if sum(map(_divisions, longer)) < sum(map(_divisions, [*arms, plain])):
+                arms, rest, moved = longer, rest - term, True
+        if moved:
+            form = rest + single(domain.operation(Extremum, clamp.op, *arms))
+    return None if form is start else form
+
+
+def _divisions(poly: Poly) -> int:
+    """The fewest div/mods that can spell `poly`."""
+    below = [atom for atom in poly.atoms if isinstance(atom, Operation)]
+    return len(poly.quotients) + sum([_divisions(a.left) + _divisions(a.right) for a in below])

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from tirlint.arith.conditions import (
     comparison,
-    comparisons,
     decided,
     junction,
-    negated,
+    leaves,
     restatements,
-    simplest,
 )
 from tirlint.arith.domain import Comparison, Condition, Domain, Junction
 from tirlint.arith.ranges import atom_interval, bounds, interval
@@ -34,9 +32,7 @@ def with_range(domain: Domain, var: Var, first: Poly, last: Poly) -> Domain:
     first = number(bounds(domain, first)[0]) if first.volatile else first
     last = number(bounds(domain, last)[1]) if last.volatile else last
     inner, atom = Domain(domain), domain.variable(var)
-    mentioned = atom in domain.ranges or any(
-        atom in part.poly.leaves for known in domain.conditions for part in comparisons(known)
-    )
+    mentioned = atom in domain.ranges or any(atom in leaves(known) for known in domain.conditions)
     if mentioned or atom in first.leaves | last.leaves:
         _assume(inner, comparison(Op.GE, single(atom) - first))
         _assume(inner, comparison(Op.GE, last - single(atom)))
@@ -137,15 +133,3 @@ def _narrow(domain: Domain, atom: Atom, limits: Interval) -> None:
         domain.empty = True
     elif (low, high) != old or isinstance(atom, Variable):
         domain.ranges[atom] = domain.intervals[atom] = low, high
-
-
-def equivalence(domain: Domain, first: Condition, second: Condition) -> Condition:
-    """What is left to prove of `first == second` once their clauses have been matched."""
-    first, second = simplest(domain, first), simplest(domain, second)
-    if first == second:
-        return True
-    implications = [
-        junction(Op.OR, [negated(a), decided(assuming(domain, a), b)])
-        for a, b in ((first, second), (second, first))
-    ]
-    return junction(Op.AND, implications)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from tirlint.arith.division import high_part, radixes, settled
 from tirlint.arith.domain import Comparison, Condition, Domain, Junction
 from tirlint.arith.ranges import bounds, interval, is_nonnegative
-from tirlint.arith.terms import Poly, Quotient, monomial_order, number
+from tirlint.arith.terms import Atom, Poly, Quotient, monomial_order, number
 from tirlint.ir import Op
 
 MAX_RESTATEMENTS = 12
@@ -69,6 +69,10 @@ def comparisons(condition: Condition) -> Iterator[Comparison]:
             yield part
 
 
+def leaves(condition: Condition) -> set[Atom]:
+    return {leaf for part in comparisons(condition) for leaf in part.poly.leaves}
+
+
 def _unit_quotients(domain: Domain, poly: Poly) -> Iterator[tuple[Quotient, int, Poly]]:
     """Each floor quotient of weight 1 or -1, with that weight and the other terms."""
     for atom in sorted(poly.quotients, key=lambda q: (-q.nesting, q.right.constant, q.text)):
@@ -81,7 +85,8 @@ def _unit_quotients(domain: Domain, poly: Poly) -> Iterator[tuple[Quotient, int,
 def _restated(domain: Domain, poly: Poly) -> Poly | None:
     # p >= 0 exactly when p // g >= 0, so low digits that cannot carry do not count.
     for radix in radixes(poly):
-        if (high := high_part(domain, poly, number(radix))) is not None:
+        high = high_part(domain, poly, number(radix))
+        if high is not None and (len(high.terms) < len(poly.terms) or radix == poly.content):
             return high
     # x // d >= y exactly when x >= y * d: compare the fused index rather than its digit.
     for atom, sign, rest in _unit_quotients(domain, poly):

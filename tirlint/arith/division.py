@@ -15,13 +15,14 @@ from collections.abc import Iterator
 from math import gcd
 
 from tirlint.arith import symbolic
-from tirlint.arith.digits import from_digits, lowest_term
+from tirlint.arith.digits import Ratio, from_digits, lowest_term
 from tirlint.arith.domain import Domain
 from tirlint.arith.ranges import bounds, digits, interval, is_nonnegative
 from tirlint.arith.terms import ONE, ZERO, Extremum, Poly, Quotient, number, single
 from tirlint.ir import Op
 
 MAX_RADIXES = 24
+MAX_STEPS = 12
 
 
 def quotient(domain: Domain, op: Op, dividend: Poly, divisor: Poly) -> Poly:
@@ -29,16 +30,18 @@ def quotient(domain: Domain, op: Op, dividend: Poly, divisor: Poly) -> Poly:
     if op is Op.FLOORDIV:
         return floor_quotient(domain, dividend, divisor)
     if is_nonnegative(domain, -divisor - 1):
-        return -quotient(domain, op, dividend, -divisor)
+        return -_unfloored_quotient(domain, op, dividend, -divisor)
+    return _unfloored_quotient(domain, op, dividend, divisor)
+
+
+def _unfloored_quotient(domain: Domain, op: Op, dividend: Poly, divisor: Poly) -> Poly:
     if is_nonnegative(domain, divisor - 1):
         exact = dividend.exactly_divided(divisor) is not None
         if op is Op.EUCLIDDIV or exact or is_nonnegative(domain, dividend):
             return floor_quotient(domain, dividend, divisor)
         if is_nonnegative(domain, -dividend):
             return -floor_quotient(domain, -dividend, divisor)
-        if is_nonnegative(domain, divisor - dividend - 1) and is_nonnegative(
-            domain, divisor + dividend - 1
-        ):
+        if all(is_nonnegative(domain, divisor + side - 1) for side in (dividend, -dividend)):
             return ZERO
     return single(domain.operation(Quotient, op, dividend, divisor))
 
@@ -79,9 +82,7 @@ def _complexity(poly: Poly) -> tuple[int, int]:
 
 
 def floor_quotient(domain: Domain, dividend: Poly, divisor: Poly) -> Poly:
-    if divisor.value == 1:
-        return dividend
-    key = (dividend, divisor)
+    key = ("quotient", dividend, divisor)
     found: Poly | None = domain.answers.get(key)
     if found is None:
         found = domain.answers[key] = _floor_quotient(domain, dividend, divisor)
@@ -89,19 +90,33 @@ def floor_quotient(domain: Domain, dividend: Poly, divisor: Poly) -> Poly:
 
 
 def _floor_quotient(domain: Domain, dividend: Poly, divisor: Poly) -> Poly:
-    if not is_nonnegative(domain, divisor - 1):
-        if is_nonnegative(domain, -divisor - 1):
-            return floor_quotient(domain, -dividend, -divisor)
-        if (exact := dividend.exactly_divided(divisor)) is not None:
-            return exact
-        return single(domain.operation(Quotient, Op.FLOORDIV, dividend, divisor))
+    if is_nonnegative(domain, -divisor - 1):
+        dividend, divisor = -dividend, -divisor
+    elif not is_nonnegative(domain, divisor - 1):
+        exact = dividend.exactly_divided(divisor)
+        return exact or single(domain.operation(Quotient, Op.FLOORDIV, dividend, divisor))
+    outside = ZERO
+    for _ in range(MAX_STEPS):
+        if divisor == ONE:
+            return outside + dividend
+        if shorter := _without_low_digits(domain, dividend, divisor):
+            dividend, divisor = shorter
+        elif merged := _merged(domain, dividend, divisor):
+            whole, dividend, divisor = merged
+            outside += whole
+        else:
+            break
+    whole, rest = dividend.divided(divisor)
+    if rest == ZERO:
+        return outside + whole
+    return outside + whole + single(domain.operation(Quotient, Op.FLOORDIV, rest, divisor))
+
+
+def _without_low_digits(domain: Domain, dividend: Poly, divisor: Poly) -> Ratio | None:
     for radix, rest in _factorings(domain, dividend, divisor):
         if (high := high_part(domain, dividend, radix)) is not None:
-            return floor_quotient(domain, high, rest)
-    if (merged := _merged(domain, dividend, divisor)) is not None:
-        return merged
-    whole, rest = dividend.divided(divisor)
-    return whole + single(domain.operation(Quotient, Op.FLOORDIV, rest, divisor))
+            return high, rest
+    return None
 
 
 def radixes(poly: Poly, multiple: int = 0) -> list[int]:
@@ -120,6 +135,8 @@ def _factorings(domain: Domain, dividend: Poly, divisor: Poly) -> Iterator[tuple
     for radix in radixes(dividend, content):
         if radix != divisor.value:
             yield number(radix), divisor.divided(radix)[0]
+    if dividend.leaves.isdisjoint(divisor.leaves):
+        return
     for factor in _symbolic_factors(divisor.divided(content)[0]):
         rest = divisor.exactly_divided(factor)
         if rest is not None and rest != ONE and is_nonnegative(domain, factor - 1):
@@ -200,8 +217,8 @@ def _symbolic_high_part(domain: Domain, poly: Poly, radix: Poly) -> Poly | None:
     return None
 
 
-def _merged(domain: Domain, dividend: Poly, divisor: Poly) -> Poly | None:
-    """The quotient with an inner quotient merged into it, if one has weight 1 or -1."""
+def _merged(domain: Domain, dividend: Poly, divisor: Poly) -> tuple[Poly, Poly, Poly] | None:
+    """`(w, x, d)` such that the quotient is `w + x // d`, with an inner one of weight 1 merged."""
     residue = dividend.divided(divisor)[1]
     for inner in sorted(dividend.quotients, key=lambda atom: atom.order, reverse=True):
         weight = dividend.terms.get((inner,), 0)
@@ -218,5 +235,5 @@ def _merged(domain: Domain, dividend: Poly, divisor: Poly) -> Poly | None:
             continue
         top = inner.left if sign > 0 else inner.right - inner.left - 1
         whole = single(inner) * ((weight - sign) // (divisor.value or 1))
-        return whole + floor_quotient(domain, rest * inner.right + top, inner.right * divisor)
+        return whole, rest * inner.right + top, inner.right * divisor
     return None

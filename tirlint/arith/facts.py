@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tirlint import ir
-from tirlint.arith import assumptions, division, overflow, proving
+from tirlint.arith import assumptions, clauses, division, overflow, proving
 from tirlint.arith.conditions import comparison, decided, negated
 from tirlint.arith.costs import cost, too_large
 from tirlint.arith.domain import Condition, Domain, Junction
@@ -23,6 +23,7 @@ from tirlint.arith.writing import Writer, is_printable, written
 from tirlint.ir import Division, Expr, Op, Var, build, trees
 
 MAX_PASSES = 4
+_LEAVES = (ir.Var, ir.Const)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,13 @@ class Linear:
 class _Let(NamedTuple):
     var: Var
     value: Expr
+
+
+def _is_sum(expr: Expr) -> bool:
+    return all(
+        node.op in (Op.ADD, Op.SUB, Op.MUL) if type(node) is ir.Binary else type(node) in _LEAVES
+        for node in trees.walk(expr)
+    )
 
 
 class Facts:
@@ -162,7 +170,7 @@ class Facts:
         lanes = range(max(one.dtype.lanes, other.dtype.lanes))
         if one.dtype.kind == other.dtype.kind == "bool":
             a, b = (decided(domain, condition_of(domain, x)) for x in (one, other))
-            goal = assumptions.equivalence(domain, a, b)
+            goal = clauses.equivalence(domain, a, b)
         else:
             goal = comparison(Op.EQ, value_of(domain, one) - value_of(domain, other))
 
@@ -260,7 +268,9 @@ class Facts:
             after = cost(new)
             if not no_dearer(after, before):
                 break
-            best, before, finished = new, after, not after.divmods or trees.same(new, best)
+            # Cheaper parts may make a cheaper whole, unless the whole is as plain as can be.
+            finished = not after < before or _is_sum(new)
+            best, before = new, after
             if finished:
                 break
         return best

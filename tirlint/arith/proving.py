@@ -8,11 +8,11 @@ from random import Random
 from typing import NamedTuple
 
 from tirlint import ir
-from tirlint.arith.conditions import comparison, comparisons
+from tirlint.arith.conditions import comparison, leaves
 from tirlint.arith.domain import Comparison, Condition, Domain, Junction
 from tirlint.arith.overflow import MAY_TRAP
 from tirlint.arith.ranges import atom_interval, bounds
-from tirlint.arith.terms import Atom, Extremum, Monomial, Poly, Quotient, Variable, single
+from tirlint.arith.terms import Extremum, Monomial, Poly, Quotient, Variable, single
 from tirlint.arith.verdict import Verdict
 from tirlint.ir import Expr, Op, Var, build, trees
 
@@ -186,10 +186,6 @@ def _wide(value: int) -> Expr:
     return ir.Const(value, ir.INT64)
 
 
-def _leaves(condition: Condition) -> set[Atom]:
-    return {leaf for part in comparisons(condition) for leaf in part.poly.leaves}
-
-
 def _known(domain: Domain) -> Iterator[Condition]:
     yield from domain.conditions
     for atom, (first, last) in domain.ends.items():
@@ -201,12 +197,14 @@ def by_isl(domain: Domain, goal: Condition) -> Verdict:
     """A refutation here is only a lead: its witness has yet to be checked against all the facts."""
     from tirlint.arith import sets
 
-    waiting = {known: _leaves(known) for known in _known(domain)}
-    related, leaves = [], _leaves(goal)
-    while joining := [known for known, theirs in waiting.items() if theirs & leaves or not leaves]:
+    waiting = {known: leaves(known) for known in _known(domain)}
+    related, reached = [], leaves(goal)
+    while joining := [
+        known for known, theirs in waiting.items() if theirs & reached or not reached
+    ]:
         for known in joining:
             related.append(known)
-            leaves |= waiting.pop(known)
+            reached |= waiting.pop(known)
     linear = _Linearised(domain)
     *assumptions, claim = [linear.condition(part) for part in [*related, goal]]
     verdict = sets.holds([*linear.ranges, *assumptions], claim)

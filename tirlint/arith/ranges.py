@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from math import gcd
 
 from tirlint.arith.digits import in_digits
@@ -24,7 +25,7 @@ from tirlint.arith.terms import (
 from tirlint.ir import Op, build
 
 MAX_ELIMINATED = 10
-MAX_EXTREMA = 4
+MAX_STEPS = 48
 
 
 def quotient_interval(op: Op, dividend: Interval, divisor: Interval) -> Interval:
@@ -104,7 +105,7 @@ def bounds(domain: Domain, poly: Poly) -> Interval:
     if not domain.sums and not _entangled(domain, poly):
         return interval(domain, poly)
     low, high = -ceiling(domain, -poly), ceiling(domain, poly)
-    return min(low, high), high  # They cross only if there is no point at all.
+    return (low, high) if low <= high else interval(domain, poly)  # Else there is no point at all.
 
 
 def is_nonnegative(domain: Domain, poly: Poly) -> bool:
@@ -121,81 +122,93 @@ def _entangled(domain: Domain, poly: Poly) -> list[Atom]:
     ]
 
 
-def ceiling(domain: Domain, poly: Poly, use_sums: bool = True) -> int:
+def ceiling(domain: Domain, poly: Poly) -> int:
     """An upper bound."""
-    if not poly.terms:
-        return poly.constant
-    content = poly.content
-    key = Poly({m: c // content for m, c in poly.terms.items()}), use_sums and bool(domain.sums)
-    best = domain.ceilings.get(key)
-    if best is None:
-        domain.ceilings[key] = best = interval(domain, key[0])[1]
-        domain.ceilings[key] = best = min([best, *_ceilings(domain, *key)])
-    return best * content + poly.constant
-
-
-def _ceilings(domain: Domain, poly: Poly, use_sums: bool) -> Iterator[int]:
-    if use_sums:
-        yield from _by_known_sums(domain, poly)
-    atoms = set(_entangled(domain, poly))
-    if not atoms or len(atoms) > MAX_ELIMINATED:
-        return
-    if len(poly.terms) > 1 and poly.quotients:
-        yield interval(domain, digits(domain, poly))[1]
-    if sum(type(atom) is Extremum for atom in atoms) > MAX_EXTREMA:
-        return
-    for atom in sorted(atoms, key=_elimination_order, reverse=True):
-        if (found := _without(domain, poly, atom, use_sums)) is not None:
-            yield found
-            return
+    return _Search(domain).ceiling(poly, use_sums=bool(domain.sums))
 
 
 def _elimination_order(atom: Atom) -> tuple[object, ...]:
     return *atom.order[:2], atom.right.constant if isinstance(atom, Quotient) else 0, atom.text
 
 
-def _by_known_sums(domain: Domain, poly: Poly) -> Iterator[int]:
-    """Add a multiple of something non-negative that cancels a term."""
-    for terms, constant in domain.sums.items():
-        multiples = set()
-        for monomial, theirs in terms.terms.items():
-            ours = poly.terms.get(monomial, 0)
-            if ours * theirs < 0:
-                common = gcd(ours, theirs)
-                multiples.add((abs(theirs) // common, abs(ours) // common))
-        for scale, times in multiples:
-            yield ceiling(domain, (poly * scale).plus(terms + constant, times), False) // scale
+@dataclass(slots=True)
+class _Search:
+    """One search for an upper bound. Once its steps are spent, it settles for intervals."""
 
+    domain: Domain
+    steps: int = MAX_STEPS
 
-def _without(domain: Domain, poly: Poly, atom: Atom, use_sums: bool) -> int | None:
-    """A bound from putting the atom at whichever of its ends makes `poly` greater."""
-    weight, rest = poly.split((atom,))
-    if atom in weight.atoms:
-        return None
-    rising = is_nonnegative(domain, weight)
-    if not rising and not is_nonnegative(domain, -weight):
-        return None
+    def ceiling(self, poly: Poly, use_sums: bool) -> int:
+        if not poly.terms:
+            return poly.constant
+        content, known = poly.content, self.domain.ceilings
+        terms = poly.terms if content == 1 else {m: c // content for m, c in poly.terms.items()}
+        key = Poly(terms), use_sums
+        best = known.get(key)
+        if best is None:
+            best = interval(self.domain, key[0])[1]
+            if self.steps > 0:
+                self.steps -= 1
+                known[key] = best  # For the case that the search comes back here.
+                best = known[key] = min([best, *self._ceilings(*key)])
+        return best * content + poly.constant
 
-    def at(value: Poly) -> int:
-        return ceiling(domain, rest + weight * value, use_sums)
+    def _ceilings(self, poly: Poly, use_sums: bool) -> Iterator[int]:
+        if use_sums:
+            yield from self._by_known_sums(poly)
+        atoms = set(_entangled(self.domain, poly))
+        if not atoms or len(atoms) > MAX_ELIMINATED:
+            return
+        if len(poly.terms) > 1 and poly.quotients:
+            yield interval(self.domain, digits(self.domain, poly))[1]
+        for atom in sorted(atoms, key=_elimination_order, reverse=True):
+            if (found := self._without(poly, atom, use_sums)) is not None:
+                yield found
+                return
 
-    if isinstance(atom, Extremum):
-        pick = min if rising == (atom.op is Op.MIN) else max
-        return pick(at(atom.left), at(atom.right))
-    if isinstance(atom, Quotient) and atom.op is Op.FLOORDIV:
-        # For d > 0, x - d + 1 <= x // d * d <= x.
-        if divisor := atom.right.value:
-            step = gcd(divisor, atom.left.content)
-            slack = atom.left.constant % step + (0 if rising else divisor - step)
-            return (
-                ceiling(domain, rest * divisor + weight * (atom.left - slack), use_sums) // divisor
-            )
-        times = weight.exactly_divided(atom.right)
-        if times is not None and is_nonnegative(domain, atom.right - 1):
-            end = atom.left if rising else atom.left - atom.right + 1
-            return ceiling(domain, rest + times * end, use_sums)
-    limit = number(atom_interval(domain, atom)[rising])
-    if atom not in domain.ends:
-        return at(limit)
-    end = domain.ends[atom][rising]
-    return at(end) if end.terms else at(limit)
+    def _by_known_sums(self, poly: Poly) -> Iterator[int]:
+        """Add a multiple of something non-negative that cancels a term, if the sum gets shorter."""
+        for terms, constant in self.domain.sums.items():
+            multiples = set()
+            for monomial, theirs in terms.terms.items():
+                ours = poly.terms.get(monomial, 0)
+                if ours * theirs < 0:
+                    common = gcd(ours, theirs)
+                    multiples.add((abs(theirs) // common, abs(ours) // common))
+            for scale, times in multiples:
+                rest = (poly * scale).plus(terms + constant, times)
+                if len(rest.terms) <= len(poly.terms):
+                    yield self.ceiling(rest, use_sums=False) // scale
+
+    def _is_nonnegative(self, poly: Poly) -> bool:
+        return interval(self.domain, poly)[0] >= 0 or self.ceiling(-poly, use_sums=False) <= 0
+
+    def _without(self, poly: Poly, atom: Atom, use_sums: bool) -> int | None:
+        """A bound from putting the atom at whichever of its ends makes `poly` greater."""
+        weight, rest = poly.split((atom,))
+        if atom in weight.atoms:
+            return None
+        rising = self._is_nonnegative(weight)
+        if not rising and not self._is_nonnegative(-weight):
+            return None
+
+        def at(value: Poly) -> int:
+            return self.ceiling(rest + weight * value, use_sums)
+
+        if isinstance(atom, Extremum):
+            pick = min if rising == (atom.op is Op.MIN) else max
+            return pick(at(atom.left), at(atom.right))
+        if isinstance(atom, Quotient) and atom.op is Op.FLOORDIV:
+            # For d > 0, x - d + 1 <= x // d * d <= x.
+            if divisor := atom.right.value:
+                step = gcd(divisor, atom.left.content)
+                end = atom.left - atom.left.constant % step - (0 if rising else divisor - step)
+                return self.ceiling(rest * divisor + weight * end, use_sums) // divisor
+            times = weight.exactly_divided(atom.right)
+            if times is not None and self._is_nonnegative(atom.right - 1):
+                end = atom.left if rising else atom.left - atom.right + 1
+                return self.ceiling(rest + times * end, use_sums)
+        ends = self.domain.ends.get(atom)
+        if ends and ends[rising].terms:
+            return at(ends[rising])
+        return at(number(atom_interval(self.domain, atom)[rising]))

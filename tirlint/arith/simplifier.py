@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from itertools import combinations
 
 from tirlint import ir
 from tirlint.arith import overflow
-from tirlint.arith.assumptions import assuming
-from tirlint.arith.conditions import comparisons, decided, junction, negated, restatements
+from tirlint.arith.clauses import follows, mergers
+from tirlint.arith.conditions import decided, negated, restatements
 from tirlint.arith.costs import Cost, cost
 from tirlint.arith.division import settled
 from tirlint.arith.domain import Comparison, Condition, Domain
 from tirlint.arith.ranges import bounds
 from tirlint.arith.reading import condition_of, is_boolean, operands, value_of
-from tirlint.arith.terms import Atom, Poly
+from tirlint.arith.terms import Poly
 from tirlint.arith.writing import Writer, written
 from tirlint.ir import Division, Expr, Op, build, calls, trees
 
@@ -23,6 +24,7 @@ MAX_ATTEMPTS = 200
 """How many subexpressions are respelled before the rest are left as they are."""
 
 MAX_CLAUSES = 24
+MAX_MERGED = 8
 
 
 def no_dearer(new: Cost, old: Cost) -> bool:
@@ -57,7 +59,7 @@ class Simplifier:
 
     def _rewritten(self, domain: Domain, expr: Expr) -> Expr:
         self.attempts += 1
-        if self.attempts > MAX_ATTEMPTS and not self.fresh:
+        if (self.attempts > MAX_ATTEMPTS or domain.empty) and not self.fresh:
             return expr
         if has_effects(expr):
             return self._by_parts(domain, expr)
@@ -121,22 +123,14 @@ class Simplifier:
         return self._by_parts(domain, expr)
 
     def _junction(self, domain: Domain, expr: ir.Binary) -> Expr:
-        """Simplify each clause, and drop those that the others make redundant."""
-        op = expr.op
-        clauses = [
-            part for old in _clauses(op, expr) for part in _clauses(op, self.rewritten(domain, old))
-        ]
-        # A clause matters only where the others do not decide the result.
-        needs = [condition_of(domain, clause) for clause in clauses]
-        needs = needs if op is Op.AND else [negated(need) for need in needs]
+        """Merge clauses about neighbouring digits, simplify each, and drop the redundant."""
+        op, clauses = expr.op, list(_clauses(expr.op, expr))
+        while len(clauses) <= MAX_MERGED and (fewer := self._merged(domain, op, clauses)):
+            clauses = fewer
+        clauses = [part for old in clauses for part in _clauses(op, self.rewritten(domain, old))]
+        needs = [_need(domain, op, clause) for clause in clauses]
         for at in reversed(range(len(clauses) if len(clauses) <= MAX_CLAUSES else 0)):
-            leaves = _leaves(needs[at])
-            others = [
-                n for k, n in enumerate(needs) if k != at and not leaves.isdisjoint(_leaves(n))
-            ]
-            known = needs[at] in others or decided(
-                assuming(domain, junction(Op.AND, others)), needs[at]
-            )
+            known = follows(domain, needs[:at] + needs[at + 1 :], needs[at])
             if known is False:
                 return build.const(op is Op.OR, expr.dtype)
             if known is True:
@@ -145,9 +139,31 @@ class Simplifier:
             return build.const(op is Op.AND, expr.dtype)
         return reduce(partial(build.binary, op), clauses)
 
+    def _merged(self, domain: Domain, op: Op, clauses: list[Expr]) -> list[Expr] | None:
+        """The clauses with one pair of them as a single comparison, if that saves a div/mod."""
+        for first, second in combinations(range(len(clauses)), 2):
+            pair = clauses[first], clauses[second]
+            for merged in mergers(domain, *(_need(domain, op, clause) for clause in pair)):
+                both = build.binary(op, *pair)
+                sides = (node.dtype for node in trees.walk(both) if node.dtype.is_index)  # type: ignore[attr-defined]
+                writer = self._writer(domain, next(sides, ir.INT32).with_lanes(both.dtype.lanes))
+                whole = merged if op is Op.AND else negated(merged)
+                if not isinstance(whole, Comparison):
+                    continue
+                apart = sum([cost(self.rewritten(domain, clause)).divmods for clause in pair])
+                for new in written(_comparisons(writer, whole)):
+                    if cost(new).divmods < apart and self._is_safe(domain, both, new):
+                        new = build.broadcast(new, both.dtype.lanes)
+                        return [
+                            new if k == first else c for k, c in enumerate(clauses) if k != second
+                        ]
+        return None
 
-def _leaves(condition: Condition) -> set[Atom]:
-    return {leaf for part in comparisons(condition) for leaf in part.poly.leaves}
+
+def _need(domain: Domain, op: Op, clause: Expr) -> Condition:
+    """What must hold for the other clauses to matter."""
+    condition = condition_of(domain, clause)
+    return condition if op is Op.AND else negated(condition)
 
 
 def _clauses(op: Op, expr: Expr) -> Iterator[Expr]:

@@ -10,12 +10,13 @@ from math import gcd, lcm
 from typing import NamedTuple
 
 from tirlint import ir
-from tirlint.arith.arranging import arrangements, natural_dividend, within_extremum
+from tirlint.arith.arranging import arrangements, natural_dividend, within_clamps
 from tirlint.arith.costs import cost
 from tirlint.arith.domain import Domain
 from tirlint.arith.ranges import atom_interval, bounds, is_nonnegative
 from tirlint.arith.terms import (
     INNERMOST,
+    ONE,
     ZERO,
     Atom,
     Extremum,
@@ -88,16 +89,25 @@ class Writer:
     ) -> None:
         self.domain, self.division, self.share, self.opaque = domain, division, share, opaque
         self.element, self.lanes = dtype.element, dtype.lanes
+        # What has no opaque atom in it is written alike by every writer with these settings.
+        key = ("written", dtype, division, share)
+        self.shared: dict[Poly, list[Expr]] = domain.answers.setdefault(key, {})
+        self.own: dict[Poly, list[Expr]] = {}
         self.atoms: dict[Atom, Expr] = {}
 
     def forms(self, poly: Poly) -> list[Poly]:
         forms = arrangements(self.domain, poly, self.share)
-        if self.share and (moved := within_extremum(self.domain, poly)):
+        if self.share and (moved := within_clamps(self.domain, poly)):
             forms.append(moved)
         return forms
 
     def candidates(self, poly: Poly) -> list[Expr]:
-        return written(partial(self.sum, form) for form in self.forms(poly))
+        found = self.shared.get(poly) or self.own.get(poly)
+        if found is None:
+            found = written(partial(self.sum, form) for form in self.forms(poly))
+            opaque = any(type(leaf) is Opaque for leaf in poly.leaves)
+            (self.own if opaque else self.shared)[poly] = found
+        return found
 
     def best(self, poly: Poly) -> Expr:
         for expr in self.candidates(poly):
@@ -155,7 +165,7 @@ class Writer:
             while grouping := self._common_factor(poly):
                 factor, scale, group = grouping
                 poly -= group * factor * scale
-                product = build.mul(self.sum(group), self.sum(factor))
+                product = reduce(build.mul, [self.sum(p) for p in (group, factor) if p != ONE])
                 first = min([_term_order(m, c) for m, c in (group * factor * scale).terms.items()])
                 found.append(_Summand(first, product, scale))
         for monomial, coefficient in poly.terms.items():
@@ -178,10 +188,13 @@ class Writer:
             scale = max([c for c, count in repeats.items() if count > 1], default=1)
             if scale == 1:
                 return None
-            factor, group = ZERO + 1, Poly({m: c for m, c in terms if abs(c) == scale})
+            factor, group = ONE, Poly({m: c for m, c in terms if abs(c) == scale})
         if all(coefficient < 0 for _, coefficient in group):
             scale = -scale
         return factor, scale, group.divided(scale)[0]
+
+    def _scaled(self, factor: Expr, coefficient: int) -> Expr:
+        return factor if coefficient == 1 else build.mul(factor, self.number(coefficient))
 
     def _joined(self, summands: list[_Summand], constant: int) -> Expr:
         summands.sort(key=lambda summand: summand.order)
@@ -190,10 +203,10 @@ class Writer:
             result, constant = self.number(constant), 0
         else:
             first = first or summands[0]
-            result = build.mul(first.factor, self.number(first.coefficient))
+            result = self._scaled(first.factor, first.coefficient)
         for summand in summands:
             if summand is not first:
-                term = build.mul(summand.factor, self.number(abs(summand.coefficient)))
+                term = self._scaled(summand.factor, abs(summand.coefficient))
                 result = build.binary(Op.ADD if summand.coefficient > 0 else Op.SUB, result, term)
         if constant:
             op = Op.ADD if constant > 0 else Op.SUB
@@ -201,6 +214,8 @@ class Writer:
         return result
 
     def atom(self, atom: Atom) -> Expr:
+        if type(atom) is Variable and atom.var.dtype == self.element:
+            return atom.var
         if atom not in self.atoms:
             self.atoms[atom] = self._atom(atom)
         return self.atoms[atom]

@@ -1,0 +1,87 @@
+"""How the clauses of a condition bear on one another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tirlint.arith.assumptions import assuming
+from tirlint.arith.conditions import (
+    comparison,
+    comparisons,
+    decided,
+    junction,
+    leaves,
+    negated,
+    simplest,
+)
+from tirlint.arith.domain import Comparison, Condition, Domain, Junction
+from tirlint.arith.ranges import bounds
+from tirlint.arith.terms import Poly, Quotient
+from tirlint.ir import Op
+
+
+def follows(domain: Domain, given: Sequence[Condition], claim: Condition) -> Condition:
+    """What is left of `claim` wherever all that is given holds."""
+    if claim in given:
+        return True
+    ours = leaves(claim)
+    related = [condition for condition in given if not ours.isdisjoint(leaves(condition))]
+    return decided(assuming(domain, junction(Op.AND, related)), claim)
+
+
+def equivalence(domain: Domain, first: Condition, second: Condition) -> Condition:
+    """What is left to prove of `first == second` once their clauses have been matched."""
+    first, second = simplest(domain, first), simplest(domain, second)
+    if first == second:
+        return True
+    implications = [
+        junction(Op.OR, [negated(a), decided(assuming(domain, a), b)])
+        for a, b in ((first, second), (second, first))
+    ]
+    return junction(Op.AND, implications)
+
+
+def mergers(domain: Domain, first: Condition, second: Condition) -> Iterator[Condition]:
+    """Single comparisons that equal `first and second`, taking one as the other's next digit."""
+    if leaves(first).isdisjoint(leaves(second)):
+        return
+    before = _quotients(first) | _quotients(second)
+    for high, low in ((first, second), (second, first)):
+        if before and isinstance(high, Comparison):
+            yield from (one for one in _fused(domain, high, low) if _quotients(one) < before)
+
+
+def _quotients(condition: Condition) -> set[Quotient]:
+    return {quotient for part in comparisons(condition) for quotient in part.poly.quotients}
+
+
+def _fused(domain: Domain, high: Comparison, low: Condition) -> Iterator[Condition]:
+    if isinstance(low, Junction):
+        # h >= 0 and (h != 0 or r >= 0) compares two digits in dictionary order.
+        rest = [part for part in low.parts if part != comparison(Op.NE, high.poly)]
+        if high.op is Op.GE and low.op is Op.OR and len(low.parts) == 2 and len(rest) == 1:
+            digit = rest[0]
+            if (
+                isinstance(digit, Comparison)
+                and digit.op is Op.GE
+                and (radix := _radix(domain, digit.poly))
+            ):
+                yield comparison(Op.GE, high.poly * radix + digit.poly)
+        return
+    if not isinstance(low, Comparison) or Op.NE in (high.op, low.op):
+        return
+    if not (radix := _radix(domain, low.poly)):
+        return
+    least, most = bounds(domain, high.poly)
+    if high.op is Op.GE and most != 0:
+        return
+    # `high` says that its digit is 0, and any other value would outweigh all of the low digit.
+    for sign in (1, -1):
+        if low.op is Op.EQ or (most if sign > 0 else least) == 0:
+            yield comparison(low.op, high.poly * (sign * radix) + low.poly)
+
+
+def _radix(domain: Domain, digit: Poly) -> int | None:
+    """How many values a digit takes, if 0 is among them."""
+    least, most = bounds(domain, digit)
+    return most - least + 1 if least <= 0 <= most else None
