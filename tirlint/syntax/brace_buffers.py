@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.source import Span
-from tirlint.syntax.expressions import pointed_type
+from tirlint.syntax.accesses import pointed_type
 from tirlint.syntax.statements import Cursor, Range, StatementReader
 from tirlint.syntax.terms import Arguments, Line, NotUnderstood, Term, name_of
 
@@ -92,7 +92,7 @@ class BraceBuffers:
             raise NotUnderstood("nothing is realized")
         name = name_of(target)
         described = target.type == "declaration"
-        known = self._values.buffer(target) if described else self._context.lookup(target)
+        known = self._values.access.buffer(target) if described else self._context.lookup(target)
         dtype = known.dtype if isinstance(known, ir.Buffer) and known.typed else None
         if isinstance(known, ir.Var) and known in self._context.unclaimed:
             return reader.headed(line, lambda _: ())
@@ -127,7 +127,9 @@ class BraceBuffers:
             else:  # Its shape is not printed, so it may or may not keep the single indexes.
                 buffer = self._memory.somewhere_in(name, region.buffer, region.buffer.dtype, None)
         elif kind == "decl_buffer":
-            buffer = values.described(Term("declaration", name, (call,), call.start, call.end))
+            buffer = values.access.described(
+                Term("declaration", name, (call,), call.start, call.end)
+            )
         elif first.type == "index":
             shape = tuple([values.integer(size) for size in first.parts[1:]])
             dtype = values.dtype(first.parts[0])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tirlint import ir
 from tirlint.ir import build
 from tirlint.source import Span
-from tirlint.syntax.expressions import pointed_type
+from tirlint.syntax.accesses import pointed_type
 from tirlint.syntax.statements import StatementReader, states_noalias
 from tirlint.syntax.terms import Arguments, Line, NotUnderstood, Term, name_of
 
@@ -64,7 +64,7 @@ def _fill(reader: StatementReader, header: Header, terms: list[Term]) -> None:
 
 
 def _asserted_types(text: str) -> dict[str, ir.DType | None]:
-    """Halide checks each buffer's type code on entry: its kind is one byte, and its bits the next."""
+    """Halide checks each buffer's type on entry: one byte gives its kind, the next its bits."""
     codes = ((name, int(code)) for name, code in _HALIDE_TYPE.findall(text))
     return {
         name: ir.dtype_named(f"{_HALIDE_KINDS.get(code & 255)}{code >> 8 & 255}")
@@ -101,7 +101,7 @@ def _match_buffers(reader: StatementReader, tables: dict[str, Term]) -> None:
         if term.type != "declaration" or term.parts[0].type != "call":
             continue
         if (handle := handles.get(term.text)) is None:
-            reader.values.buffer(term)
+            reader.values.access.buffer(term)
         else:
             context.pointees[handle] = _matched(reader, term)
 
@@ -110,7 +110,7 @@ def _matched(reader: StatementReader, declaration: Term) -> ir.Buffer:
     """The parameter that `name: Buffer(..)` describes. Its data pointer becomes a flat view."""
     context, values, arguments = reader.context, reader.values, Arguments(declaration.parts[0])
     data, given = arguments.need("data", 0), arguments.get("elem_offset")
-    shape, strides = values.layout(declaration.parts[0])
+    shape, strides = values.access.layout(declaration.parts[0])
     offset = values.integer(given) if given else None
     stated = arguments.get("scope")
     scope = stated.text if stated else pointed_type(data.parts[0])[0] if data.parts else ""

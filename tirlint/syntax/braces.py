@@ -9,12 +9,12 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.ir import LoopKind, build, trees
 from tirlint.source import Span
+from tirlint.syntax.accesses import accessed_type, pointed_type
 from tirlint.syntax.brace_buffers import ALLOCATIONS, REALIZES, BraceBuffers
 from tirlint.syntax.brace_headers import read_header
 from tirlint.syntax.context import Context
 from tirlint.syntax.conversions import textless
 from tirlint.syntax.dialects import Bound, Family
-from tirlint.syntax.expressions import accessed_type, pointed_type
 from tirlint.syntax.statements import BlockParts, Cursor, Range, StatementReader
 from tirlint.syntax.terms import Arguments, Line, NotUnderstood, Term, name_of
 
@@ -174,8 +174,8 @@ class BraceReader(StatementReader):
             source, mask = source.parts
         value = values.opaque(source, "tuple") if source.type == "dict" else values.read(source)
         stated = value.dtype.element if family is Family.PRIMFN else None
-        buffer = values.buffer(head, stated)
-        indices = values.indices(buffer, at)
+        buffer = values.access.buffer(head, stated)
+        indices = values.access.indices(buffer, at)
         if family is Family.PRIMFN and buffer in self.memory.pointers and not _is_bare(source):
             buffer = self.memory.as_type(buffer, value.dtype, indices)
         elif family is Family.PRIMFN and buffer in self.memory.pointers:
@@ -185,9 +185,9 @@ class BraceReader(StatementReader):
             self._check_width(buffer, value)
         if masked and type(value) is ir.Load:
             self.context.assume("In `P[i] = Q[j] if m`, both the load and the store are masked.")
-            shared = values.mask(mask, accessed_type(buffer, indices))
-            value = values.with_mask(value, shared and textless(shared), value.span)
-        return values.store(buffer, indices, value, span, mask)
+            shared = values.access.mask(mask, accessed_type(buffer, indices))
+            value = values.access.with_mask(value, shared and textless(shared), value.span)
+        return values.access.store(buffer, indices, value, span, mask)
 
     def _check_width(self, buffer: ir.Buffer, value: ir.Expr) -> None:
         """Memory that is reused for another type has loads whose type the text has lost."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -130,6 +131,13 @@ class Context:
             self.ambiguities.append(ir.Ambiguity(name, use.span, tuple(b.span for b in live)))
         return live[-1].meaning
 
+    def owner(self, term: Term) -> ir.Var | ir.Buffer | None:
+        """`A`, for TVMScript's name `A.shape`."""
+        owner, dot, _ = term.text.partition(".")
+        if not dot or self.family is not Family.SCRIPT or self.operation(term):
+            return None
+        return self.lookup(replace(term, text=owner))
+
     def symbol(self, name: str, dtype: ir.DType | None = None) -> ir.Var:
         """The one variable for a name that nothing binds."""
         if name not in self.symbols:
@@ -150,7 +158,7 @@ class Context:
         scope: str = "global",
         **layout: object,
     ) -> ir.Buffer:
-        """A buffer, whose type is inferred if neither the text nor the caller of `read` gives it."""
+        """A buffer. Its type is inferred unless the text or the caller of `read` gives it."""
         unknown = Unknown("buffer", name)
         stated = dtype or self._types.get(name)
         element = stated or self.inference.guess(unknown, ir.FLOAT32)

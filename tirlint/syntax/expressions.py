@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -10,11 +9,12 @@ from tirlint import ir
 from tirlint.ir import Op, build
 from tirlint.source import Span
 from tirlint.syntax import conversions, intrinsics, literals
+from tirlint.syntax.accesses import Accesses, is_metadata
 from tirlint.syntax.context import Context
-from tirlint.syntax.conversions import converted, matched, textless
+from tirlint.syntax.conversions import converted, matched
 from tirlint.syntax.dialects import Dialect, Family
 from tirlint.syntax.memory import Memory
-from tirlint.syntax.terms import Arguments, NotUnderstood, Term
+from tirlint.syntax.terms import NotUnderstood, Term
 
 _OPERATORS = {
     "+": Op.ADD, "-": Op.SUB, "*": Op.MUL, "//": Op.FLOORDIV,
@@ -34,13 +34,14 @@ class Expressions:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.memory = Memory(context)
+        self.access = Accesses(self)
         self._inference = context.inference
         self._loose = context.inference.loose
         self._script = context.family is Family.SCRIPT
         self._operators = _OPERATORS | {"/": context.dialect.slash, "%": context.dialect.percent}
         self._readers: dict[str, Callable[[Term], ir.Expr]] = {
             "NAME": self._name, "NUMBER": self._number, "binary": self._binary,
-            "unary": self._unary, "index": self._index, "stated": self._stated,
+            "unary": self._unary, "index": self.access.index, "stated": self._stated,
             "declaration": self._declaration, "let": self._let, "conditional": self._conditional,
             "call": lambda term: intrinsics.read_call(self, term),
             "STRING": lambda term: ir.Text(term.text, span=term.span),
@@ -103,10 +104,12 @@ class Expressions:
         context = self.context
         mentioned: dict[ir.Var | ir.Buffer, None] = {}
         for part in term.walk():
-            if part.type == "index" and part.text and not _is_metadata(part):
+            if part.type == "index" and part.text and not is_metadata(part):
                 if not context.operation(part):
-                    mentioned[self.buffer(part.parts[0])] = None
-            elif part.type == "NAME" and (known := self._owner(part) or context.lookup(part)):
+                    mentioned[self.access.buffer(part.parts[0])] = None
+            elif part.type == "NAME" and (
+                known := self.context.owner(part) or context.lookup(part)
+            ):
                 mentioned[known] = None
         if not mentioned:
             return ir.Text(context.source(term), True, dtype, span=term.span)
@@ -125,7 +128,7 @@ class Expressions:
         if not isinstance(meaning, ir.Buffer):
             return meaning
         if meaning.scalar:
-            return self.load(meaning, (), term.span)
+            return self.access.load(meaning, (), term.span)
         return ir.Pointer(meaning, span=term.span)
 
     def _undeclared(self, term: Term) -> ir.Expr | ir.Buffer:
@@ -141,64 +144,19 @@ class Expressions:
         if name in context.subscripted:
             return context.external(name)
         if self._script and name.endswith(".data"):
-            return self.buffer(replace(term, text=name.removesuffix(".data")))
-        if self._owner(term):
+            return self.access.buffer(replace(term, text=name.removesuffix(".data")))
+        if self.context.owner(term):
             return self.opaque(term, "attribute", ir.INT32)  # Such as `A.elem_offset`.
         return context.symbol(name, ir.HANDLE if name.endswith(".buffer") else None)
-
-    def _owner(self, term: Term) -> ir.Var | ir.Buffer | None:
-        """`A`, for the name `A.shape`."""
-        owner, dot, _ = term.text.partition(".")
-        if not (dot and self._script) or self.context.operation(term):
-            return None
-        return self.context.lookup(replace(term, text=owner))
 
     def _declaration(self, term: Term) -> ir.Expr:
         """primfn gives a name's type where it is first used."""
         kind = term.parts[0]
         if kind.type == "call" or (term.text in self.context.subscripted and "(" in kind.text):
-            return ir.Pointer(self.buffer(term), span=term.span)
+            return ir.Pointer(self.access.buffer(term), span=term.span)
         if self.context.lookup(term) is None:
             self.context.symbol(term.text, self.dtype(kind))
         return self._name(term)
-
-    def buffer(self, term: Term, dtype: ir.DType | None = None) -> ir.Buffer:
-        """The buffer that `term` names. `dtype` is for one that nothing has declared."""
-        context = self.context
-        if _is_metadata(term):
-            return context.external(context.source(term), dtype)
-        if term.type == "declaration":
-            if term.parts[0].type == "call":
-                return context.outer_buffers.setdefault(term.text, self.described(term))
-            dtype = pointed_type(term.parts[0])[1]
-        elif term.type != "NAME" or context.operation(term) or self._owner(term):
-            raise NotUnderstood(f"`{context.source(term)[:40]}` is no buffer")
-        meaning = context.lookup(term, indexed=True)
-        if isinstance(meaning, ir.Buffer):
-            return meaning
-        if meaning is not None and meaning.dtype == ir.HANDLE:
-            return self.memory.at(meaning, dtype)
-        if meaning is not None and self._script:
-            raise NotUnderstood(f"`{term.text}` is indexed but is no buffer")
-        return context.external(term.text, dtype)
-
-    def layout(self, call: Term) -> tuple[tuple[ir.Expr, ...], tuple[ir.Expr, ...] | None]:
-        """The shape and strides of primfn's `Buffer(data, dtype, shape, strides)`."""
-        arguments = Arguments(call)
-        shape = tuple([self.integer(item) for item in arguments.need("shape", 2).items])
-        strides = arguments.get("strides", 3)
-        return shape, tuple([self.integer(s) for s in (strides.items if strides else ())]) or None
-
-    def described(self, declaration: Term) -> ir.Buffer:
-        """The view that primfn's `name: Buffer(..)` describes."""
-        arguments = Arguments(declaration.parts[0])
-        dtype = self.dtype(arguments.need("dtype", 1))
-        shape, strides = self.layout(declaration.parts[0])
-        offset = arguments.get("elem_offset")
-        source = self.buffer(arguments.need("data", 0), dtype)
-        return self.memory.view(
-            declaration.text, source, dtype, shape, strides, offset and self.integer(offset)
-        )
 
     # Literals and operators
 
@@ -230,7 +188,7 @@ class Expressions:
         first, second = term.parts
         op = self._operators.get(term.text)
         if op is None:
-            return self._masked(term)
+            return self.access.masked(term)
         if first.type == "binary" and first.text in _COMPARISONS and term.text in _COMPARISONS:
             # The printer drops the brackets of `(a < b) == c`. A person means `a < b and b < c`.
             if term.text in _ORDERINGS or self.context.unit.python:
@@ -277,7 +235,8 @@ class Expressions:
         return self.select((condition, then, otherwise), term.span, lazy=True)
 
     def _let(self, term: Term) -> ir.Expr:
-        return self.let_in(*term.parts, span=term.span)
+        target, value, body = term.parts
+        return self.let_in(target, value, body, term.span)
 
     def let_in(self, target: Term, bound: Term, body: Term, span: Span) -> ir.Expr:
         value = self.read(bound)
@@ -298,7 +257,7 @@ class Expressions:
         name, operand = term.text[1:-1], term.parts[0]
         if operand.type == "index" and (loaded := ir.dtype_named(name.rstrip("*"))):
             if self.context.family is Family.PRIMFN:
-                return self.raw_load(operand.parts[0], operand.parts[1:], loaded, term.span)
+                return self.access.raw_load(operand.parts[0], operand.parts[1:], loaded, term.span)
         dtype = ir.dtype_named(name) or ir.HANDLE
         negative = (operand.type, operand.text) == ("unary", "-")
         digits = operand.parts[0] if negative else operand
@@ -318,109 +277,6 @@ class Expressions:
             return converted(value, dtype)
         return converted(replace(value, span=term.span), dtype)
 
-    # Memory
-
-    def indices(self, buffer: ir.Buffer, terms: Sequence[Term]) -> tuple[ir.Expr, ...]:
-        if len(terms) == 1 and terms[0].type == "tuple":
-            terms = terms[0].parts
-        if buffer.shape is not None and len(terms) != len(buffer.shape):
-            if len(terms) != 1 or (self.context.unit.python and buffer.shape):
-                raise NotUnderstood(
-                    f"`{buffer.name}` has {len(buffer.shape)} dimensions but {len(terms)} indexes"
-                )
-        return tuple([self._ramp(t) if t.type == "slice" else self.integer(t) for t in terms])
-
-    def _ramp(self, term: Term) -> ir.Expr:
-        first, last, *rest = term.parts
-        start = self.integer(first) if first.end else ir.Const(0, ir.INT32)
-        step = self.integer(rest[0]) if rest and rest[0].end else ir.Const(1, start.dtype)
-        text = self.context.source
-        if (
-            last.text == "+"
-            and last.parts[1].type == "NUMBER"
-            and text(last.parts[0]) == text(first)
-        ):
-            length = build.int_value(self._number(last.parts[1]))
-        else:
-            length = conversions.distance(start, self.integer(last))
-        stride = build.int_value(step)
-        if length is None or not stride or not 0 < -(-length // stride) < 2**16:
-            raise NotUnderstood("a slice has no constant number of lanes")
-        if (lanes := -(-length // stride)) == 1:
-            return start
-        start, step = matched(start, step)
-        return ir.Ramp(start, step, start.dtype.with_lanes(lanes), span=term.span)
-
-    def load(self, buffer: ir.Buffer, indices: tuple[ir.Expr, ...], span: Span) -> ir.Load:
-        load = ir.Load(buffer, indices, accessed_type(buffer, indices), span=span)
-        if buffer in self.context.untyped:
-            self._loose[load] = self.context.untyped[buffer]
-        return load
-
-    def raw_load(self, pointer: Term, at: Sequence[Term], dtype: ir.DType, span: Span) -> ir.Load:
-        """A load through a pointer, which counts in elements of the type that it loads."""
-        buffer = self.buffer(pointer, dtype.element)
-        indices = tuple([self.integer(term) for term in at])
-        return self.load(self.memory.as_type(buffer, dtype, indices), indices, span)
-
-    def _index(self, term: Term) -> ir.Expr:
-        head = term.parts[0]
-        if _is_metadata(term):
-            source = self.context.source(term)
-            is_variable = "Var" in source
-            return self.context.symbol(source) if is_variable else self.opaque(term)
-        if "." in head.text and (owner := self._owner(head)):
-            return self._dimension(owner, term)
-        buffer = self.buffer(head)
-        indices = self.indices(buffer, term.parts[1:])
-        if self.context.family is Family.CLIKE:
-            buffer = self.memory.as_printed(buffer, indices)
-        return self.load(buffer, indices, term.span)
-
-    def _dimension(self, owner: ir.Var | ir.Buffer, term: Term) -> ir.Expr:
-        """`A.shape[0]` or `A.strides[1]`."""
-        axis = build.int_value(self.read(term.parts[-1])) if len(term.parts) == 2 else None
-        if isinstance(owner, ir.Buffer) and axis is not None:
-            sizes = {"shape": owner.shape, "strides": owner.strides}.get(term.text.split(".")[-1])
-            if sizes and -len(sizes) <= axis < len(sizes):
-                size = textless(sizes[axis])
-                return size if type(size) is ir.Var else replace(size, span=term.span)
-        raise NotUnderstood(f"`{self.context.source(term)[:40]}` has no known value")
-
-    def _masked(self, term: Term) -> ir.Expr:
-        if term.text != "if":
-            raise NotUnderstood(f"`{term.text}` is not an operator of tensor IR")
-        load = self.read(term.parts[0])
-        if type(load) is not ir.Load:
-            raise NotUnderstood("only a load or a store can have a mask")
-        return self.with_mask(load, self.mask(term.parts[1], load.dtype), term.span)
-
-    def with_mask(self, load: ir.Load, mask: ir.Expr | None, span: Span | None) -> ir.Expr:
-        return self._inference.inherit(replace(load, mask=mask, span=span), load)
-
-    def mask(self, term: Term | None, accessed: ir.DType) -> ir.Expr | None:
-        if term is None:
-            return None
-        match mask := self.condition(term):
-            case ir.Const(True) | ir.Broadcast(ir.Const(True)):
-                return None
-        return converted(mask, ir.BOOL.with_lanes(accessed.lanes))
-
-    def store(
-        self,
-        buffer: ir.Buffer,
-        indices: tuple[ir.Expr, ...],
-        value: ir.Expr,
-        span: Span,
-        mask: Term | None = None,
-    ) -> ir.Store:
-        dtype = accessed_type(buffer, indices)
-        if buffer in self.context.untyped:
-            self._inference.equate(self.context.untyped[buffer], value)
-        else:
-            self._inference.expect(value, dtype)
-        return ir.Store(buffer, indices, converted(value, dtype), self.mask(mask, dtype), span=span)
-
 
 def _operation(op: Op, left: ir.Expr, right: ir.Expr, span: Span | None) -> ir.Expr:
     dtype = left.dtype
@@ -437,24 +293,3 @@ def _operation(op: Op, left: ir.Expr, right: ir.Expr, span: Span | None) -> ir.E
             return ir.Call(name, (left, right), dtype, span=span)
         op = Op.DIV
     return ir.Binary(op, left, right, dtype, span=span)
-
-
-def accessed_type(buffer: ir.Buffer, indices: Sequence[ir.Expr]) -> ir.DType:
-    lanes = max([index.dtype.lanes for index in indices], default=1)
-    return buffer.dtype.with_lanes(lanes * buffer.dtype.lanes)
-
-
-def pointed_type(annotation: Term) -> tuple[str, ir.DType | None]:
-    """The scope and element type in primfn's `: Pointer(shared int8)`."""
-    match = re.search(r"Pointer\((?:(\S+) )?(\w*)\)", annotation.text)
-    return (match[1] or "", ir.dtype_named(match[2])) if match else ("", None)
-
-
-def _is_metadata(term: Term) -> bool:
-    """Whether it is `metadata["kind"][0]` or `meta[Kind][0]`."""
-    if term.type != "index":
-        return False
-    table = term.parts[0] if term.parts[0].type == "index" else term
-    if table.text not in ("metadata", "meta", "tir.meta", "T.meta"):
-        return False
-    return table is not term or table.parts[-1].type == "STRING" or "." in table.parts[-1].text

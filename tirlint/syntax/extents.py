@@ -26,7 +26,8 @@ SCRIPT_STATEMENT = r"""
 """
 STORE = r"[\w.$]+(?:\[[^\n]*(?:\][ ]?[-+*]?=(?!=)|[-+*,(][ ]*$))"
 SCRIPT_LINE = re.compile(
-    rf"""{SCRIPT_STATEMENT} | {STORE} | (?:for[ ].*[ ]in[ ].*|(?:if|elif|while)[ ].*|else):[ ]*(?:\#.*)?$
+    rf"""{SCRIPT_STATEMENT} | {STORE}
+      | (?:for[ ].*[ ]in[ ].*|(?:if|elif|while)[ ].*|else):[ ]*(?:\#.*)?$
       | \w+:[ ]T\.[^=]*= | \w+[ ]=[ ]\w+(?:\.view\(|\[) | assert[ ]""",
     re.VERBOSE,
 )
@@ -78,7 +79,7 @@ class Extent(NamedTuple):
 
 
 def _surplus(code: str, pairs: tuple[str, ...] = ("()", "[]", "{}")) -> int:
-    return sum(code.count(left) - code.count(right) for left, right in pairs)
+    return sum(code.count(pair[0]) - code.count(pair[1]) for pair in pairs)
 
 
 class _OpenBrackets:
@@ -134,8 +135,7 @@ def brace_end(text: str, start: int, prefix: str, *, header: bool) -> Extent:
             break
         code = _BRACE_NOISE.sub("", row.code).strip()
         wrapped = brackets > 0 or last.endswith((*"+-*/%=,", " in")) or _WRAPPED.match(code)
-        known = row is first or wrapped or BRACE_LINE.match(code) or _ELISION.match(code)
-        known = known or code.endswith(("{", "}")) or (header and _HEADER_LINE.match(code))
+        known = row is first or wrapped or _is_brace_code(code, header)
         if not code or (not known and braces > 0 and code[0] != "}"):
             continue  # It belongs only if more code follows.
         if braces <= 0 and (code[0] == "}" or not known):
@@ -151,6 +151,12 @@ def brace_end(text: str, start: int, prefix: str, *, header: bool) -> Extent:
             _refuse_a_remainder(next(lines, None), first)
             break
     return Extent(end)
+
+
+def _is_brace_code(code: str, header: bool) -> bool:
+    if code.endswith(("{", "}")) or (header and _HEADER_LINE.match(code)):
+        return True
+    return bool(BRACE_LINE.match(code) or _ELISION.match(code))
 
 
 def _refuse_a_remainder(row: Row | None, header: Row) -> None:

@@ -93,12 +93,14 @@ def _method(reader: Expressions, term: Term) -> ir.Expr | None:
     owner, _, method = term.text.rpartition(".")
     head, arguments = term.parts[0], Arguments(term)
     if method == "vload":
-        buffer = reader.buffer(replace(head, text=owner))
-        load = reader.load(buffer, reader.indices(buffer, arguments.need("at", 0).items), term.span)
+        buffer = reader.access.buffer(replace(head, text=owner))
+        load = reader.access.load(
+            buffer, reader.access.indices(buffer, arguments.need("at", 0).items), term.span
+        )
         if (dtype := arguments.get("dtype", 1)) and reader.dtype(dtype) != load.dtype:
             raise NotUnderstood("`vload` changes the type")
-        return reader.with_mask(
-            load, reader.mask(arguments.get("predicate"), load.dtype), term.span
+        return reader.access.with_mask(
+            load, reader.access.mask(arguments.get("predicate"), load.dtype), term.span
         )
     if method == "access_ptr":
         return reader.opaque(term, "access_ptr")
@@ -272,8 +274,10 @@ def _load(call: _Call) -> ir.Expr:
     if (dtype := reader.dtype(call.need("dtype", 0))) is None:
         raise NotUnderstood("the type that `load` reads is not known")
     pointer, index = pointer_term(call.need("var", 1)), call.need("index", 2)
-    load = reader.raw_load(pointer, [index], dtype, call.span)
-    return reader.with_mask(load, reader.mask(call.get("predicate", 3), dtype), call.span)
+    load = reader.access.raw_load(pointer, [index], dtype, call.span)
+    return reader.access.with_mask(
+        load, reader.access.mask(call.get("predicate", 3), dtype), call.span
+    )
 
 
 def _extreme(call: _Call) -> ir.Expr:
@@ -322,8 +326,10 @@ def _is_unflattened_load(call: _Call) -> bool:
 
 
 def _unflattened_load(call: _Call) -> ir.Expr:
-    buffer = call.reader.buffer(call.term.parts[0])
-    return call.reader.load(buffer, call.reader.indices(buffer, call.positional), call.span)
+    buffer = call.reader.access.buffer(call.term.parts[0])
+    return call.reader.access.load(
+        buffer, call.reader.access.indices(buffer, call.positional), call.span
+    )
 
 
 def _argument(call: _Call, term: Term) -> ir.Expr:

@@ -182,7 +182,7 @@ class _Search:
             if "\nexternal" not in self._text[row.end : end]:
                 return end + 1
         for later in rows(self._text, row.end + 1, self._prefix):
-            if extents.FENCE.match(later.code) or _START.match(later.code) and later.indent == 0:
+            if extents.FENCE.match(later.code) or (_START.match(later.code) and later.indent == 0):
                 return later.start
             if later.indent <= row.indent and later.code[0] == "}":
                 return later.end + 1
@@ -196,7 +196,7 @@ class _Search:
             return self._function(start, match["alias"])
         if kind == "definition":
             signature = _TIR_SIGNATURE.search(code)
-            if signature is None or self._python and not self._in_an_old_module(row, signature):
+            if signature is None or (self._python and not self._in_an_old_module(row, signature)):
                 return None
             return self._function(start, signature[1] or "tir")
         if self._only_python:

@@ -8,15 +8,14 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.errors import InputError
 from tirlint.limits import allow_deep_trees
-from tirlint.syntax.braces import BraceReader
 from tirlint.syntax.context import Context
 from tirlint.syntax.dialects import Dialect, Family
 from tirlint.syntax.expressions import Expressions
 from tirlint.syntax.inference import Inference, Unknown
 from tirlint.syntax.paste import Stripped
-from tirlint.syntax.scan_braces import BraceScanner
 from tirlint.syntax.scan_script import scan_expression, scan_script
 from tirlint.syntax.script import ScriptReader
+from tirlint.syntax.statements import StatementReader
 from tirlint.syntax.terms import NotUnderstood
 from tirlint.syntax.units import Unit
 
@@ -27,10 +26,13 @@ def read(unit: Unit, types: Mapping[str, ir.DType] | None = None) -> ir.Function
     """`types` gives the element types of buffers that are printed with none."""
     allow_deep_trees()
     source, missing_braces = Stripped(unit.text, unit.prefix), 0
-    reader: type[ScriptReader | BraceReader] = ScriptReader
+    reader: type[StatementReader] = ScriptReader
     if unit.dialect.family is Family.SCRIPT:
         lines = scan_script(source, python=unit.python)
     else:
+        from tirlint.syntax.braces import BraceReader  # Its patterns take 20 ms to compile.
+        from tirlint.syntax.scan_braces import BraceScanner
+
         scanner = BraceScanner(source, unit.dialect.family)
         reader, lines, missing_braces = BraceReader, scanner.lines, scanner.missing_braces
     known: dict[Unknown, ir.DType] = {}

@@ -204,8 +204,8 @@ class ScriptReader(StatementReader):
         target, value = line.term.parts
         context, operation = self.context, self.context.operation(value)
         if target.type == "index":
-            buffer = self.values.buffer(target.parts[0])
-            return [self._store(line, buffer, self.values.indices(buffer, target.parts[1:]))]
+            buffer = self.values.access.buffer(target.parts[0])
+            return [self._store(line, buffer, self.values.access.indices(buffer, target.parts[1:]))]
         if value.type == "call" and (operation in AXIS_KINDS or operation == "axis.remap"):
             axes = self._loops.axes(line)  # A fragment that was cut from inside a block.
             return [ir.Let(axis.var, axis.value, span=line.span) for axis in axes]
@@ -233,9 +233,9 @@ class ScriptReader(StatementReader):
         target, source = line.term.parts
         value = self.values.read(source)
         if line.term.text:
-            old = self.values.load(buffer, tuple(map(textless, indices)), target.span)
+            old = self.values.access.load(buffer, tuple(map(textless, indices)), target.span)
             value = self.values.apply(line.term.text, old, value, line.span)
-        return self.values.store(buffer, indices, value, line.span)
+        return self.values.access.store(buffer, indices, value, line.span)
 
     def _annotated(self, line: Line) -> Sequence[ir.Stmt]:
         target, annotation, source = line.term.parts
@@ -316,20 +316,22 @@ class ScriptReader(StatementReader):
                 return [self.evaluate(arguments.exactly(1)[0], line.span)]
             case "store":
                 value = values.read(arguments.need("value", 2))
-                pointer = values.buffer(pointer_term(arguments.need("var", 0)), value.dtype.element)
+                pointer = values.access.buffer(
+                    pointer_term(arguments.need("var", 0)), value.dtype.element
+                )
                 indices = (values.integer(arguments.need("index", 1)),)
                 bare = arguments.need("value", 2).type == "NUMBER" and self.context.unit.python
                 buffer = self.memory.as_type(
                     pointer, pointer.dtype if bare else value.dtype, indices
                 )
                 mask = arguments.get("predicate", 3)
-                return [values.store(buffer, indices, value, line.span, mask)]
+                return [values.access.store(buffer, indices, value, line.span, mask)]
             case ".vstore":
                 head = line.term.parts[0]
-                buffer = values.buffer(replace(head, text=head.text.removesuffix(".vstore")))
-                at = values.indices(buffer, arguments.need("begin", 0).items)
+                buffer = values.access.buffer(replace(head, text=head.text.removesuffix(".vstore")))
+                at = values.access.indices(buffer, arguments.need("begin", 0).items)
                 value, mask = values.read(arguments.need("value", 1)), arguments.get("predicate", 2)
-                return [values.store(buffer, at, value, line.span, mask)]
+                return [values.access.store(buffer, at, value, line.span, mask)]
             case _ if operation in _DESCRIPTIONS:
                 return [self.hint("prefetch" if operation == "prefetch" else "hint", line)]
         return [self.evaluate(line.term, line.span)]

@@ -119,7 +119,7 @@ class ScriptBuffers:
             self._memory.at(known, d.dtype)
         elif known is None and data.type == "NAME":
             owner = replace(data, text=data.text.removesuffix(".data"))
-            source = self._values.buffer(owner, d.dtype)
+            source = self._values.access.buffer(owner, d.dtype)
             view = self._memory.view(
                 name, source, d.dtype, d.shape, d.strides, d.offset, opaque=d.opaque
             )
@@ -140,7 +140,10 @@ class ScriptBuffers:
     def view(self, name: str, call: Term, span: Span) -> ir.Declare:
         """`A.view(4, 8)`, `A.view("int8")`, and the views that rearrange."""
         owner, _, method = call.text.rpartition(".")
-        source, arguments = self._values.buffer(replace(call.parts[0], text=owner)), Arguments(call)
+        source, arguments = (
+            self._values.access.buffer(replace(call.parts[0], text=owner)),
+            Arguments(call),
+        )
         terms, dtype = arguments.positional, source.dtype if source.typed else None
         plain = not (source.opaque_layout or source.strides or arguments.keywords)
         if method != "view" or not terms or not plain:

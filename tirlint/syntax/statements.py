@@ -80,6 +80,9 @@ class StatementReader:
         self.memory = self.values.memory
         self.loops: list[tuple[ir.Var, Range]] = []  # Those open since the last block began.
 
+    def function(self, lines: list[Line]) -> ir.Function:
+        raise NotImplementedError
+
     def statement(self, line: Line, rest: Cursor) -> Sequence[ir.Stmt]:
         """Read `line`, and take from `rest` any lines that belong to it."""
         raise NotImplementedError
@@ -223,7 +226,7 @@ class StatementReader:
 
     def region(self, term: Term) -> ir.Region:
         term = term.bare
-        buffer = self.values.buffer(term.parts[0] if term.type == "index" else term)
+        buffer = self.values.access.buffer(term.parts[0] if term.type == "index" else term)
         items = term.parts[1:] if term.type == "index" else ()
         if len(items) == 1 and items[0].type == "tuple":
             items = items[0].parts

@@ -21,7 +21,9 @@ The spans in a tree that was read index its unit's `text`, and follow these rule
 - A bare literal takes the type that it is converted to, and keeps its span.
 - In `A[i] += e` the sum and its load span the whole statement and `A[i]`.
 - Lines that only declare something are not in the tree, and lie between the statements' spans:
-  `T.func_attr`, `n = T.int32()`, `T.env_thread`, a parameter's `T.match_buffer`, docstrings, `pass`.
+  `T.func_attr`, `n = T.int32()`, `T.env_thread`, a parameter's `T.match_buffer`, a docstring.
+- The attribute that gives an allocation's scope, on the line before it, is part of its `Declare`.
+- A mutable scalar's first line is a `Declare` and a `Store`, which both span it.
 - A pointer and the buffer over it: `p = T.allocate(..)` declares a flat buffer `p`, and
   `T.Buffer(.., data=p)` declares a view of it.
 """

@@ -1,0 +1,195 @@
+"""Reads loads and stores, and the names of the buffers that they reach."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tirlint import ir
+from tirlint.ir import build
+from tirlint.source import Span
+from tirlint.syntax import conversions
+from tirlint.syntax.conversions import converted, matched, textless
+from tirlint.syntax.dialects import Family
+from tirlint.syntax.terms import Arguments, NotUnderstood, Term
+
+if TYPE_CHECKING:
+    from tirlint.syntax.expressions import Expressions
+
+
+class Accesses:
+    def __init__(self, values: Expressions) -> None:
+        self._values = values
+        self._context, self._memory = values.context, values.memory
+        self._inference = values.context.inference
+
+    def buffer(self, term: Term, dtype: ir.DType | None = None) -> ir.Buffer:
+        """The buffer that `term` names. `dtype` is for one that nothing has declared."""
+        context = self._context
+        if is_metadata(term):
+            return context.external(context.source(term), dtype)
+        if term.type == "declaration":
+            if term.parts[0].type == "call":
+                return context.outer_buffers.setdefault(term.text, self.described(term))
+            dtype = pointed_type(term.parts[0])[1]
+        elif term.type != "NAME" or context.operation(term) or self._context.owner(term):
+            raise NotUnderstood(f"`{context.source(term)[:40]}` is no buffer")
+        meaning = context.lookup(term, indexed=True)
+        if isinstance(meaning, ir.Buffer):
+            return meaning
+        if meaning is not None and meaning.dtype == ir.HANDLE:
+            return self._memory.at(meaning, dtype)
+        if meaning is not None and self._context.family is Family.SCRIPT:
+            raise NotUnderstood(f"`{term.text}` is indexed but is no buffer")
+        return context.external(term.text, dtype)
+
+    def layout(self, call: Term) -> tuple[tuple[ir.Expr, ...], tuple[ir.Expr, ...] | None]:
+        """The shape and strides of primfn's `Buffer(data, dtype, shape, strides)`."""
+        arguments = Arguments(call)
+        shape = tuple([self._values.integer(item) for item in arguments.need("shape", 2).items])
+        strides = arguments.get("strides", 3)
+        return shape, tuple(
+            [self._values.integer(s) for s in (strides.items if strides else ())]
+        ) or None
+
+    def described(self, declaration: Term) -> ir.Buffer:
+        """The view that primfn's `name: Buffer(..)` describes."""
+        arguments = Arguments(declaration.parts[0])
+        dtype = self._values.dtype(arguments.need("dtype", 1))
+        shape, strides = self.layout(declaration.parts[0])
+        offset = arguments.get("elem_offset")
+        source = self.buffer(arguments.need("data", 0), dtype)
+        return self._memory.view(
+            declaration.text,
+            source,
+            dtype,
+            shape,
+            strides,
+            self._values.integer(offset) if offset else None,
+        )
+
+    def indices(self, buffer: ir.Buffer, terms: Sequence[Term]) -> tuple[ir.Expr, ...]:
+        if len(terms) == 1 and terms[0].type == "tuple":
+            terms = terms[0].parts
+        if buffer.shape is not None and len(terms) != len(buffer.shape):
+            if len(terms) != 1 or (self._context.unit.python and buffer.shape):
+                raise NotUnderstood(
+                    f"`{buffer.name}` has {len(buffer.shape)} dimensions but {len(terms)} indexes"
+                )
+        return tuple(
+            [self._ramp(t) if t.type == "slice" else self._values.integer(t) for t in terms]
+        )
+
+    def _ramp(self, term: Term) -> ir.Expr:
+        first, last, *rest = term.parts
+        start = self._values.integer(first) if first.end else ir.Const(0, ir.INT32)
+        step = self._values.integer(rest[0]) if rest and rest[0].end else ir.Const(1, start.dtype)
+        text = self._context.source
+        if (
+            last.text == "+"
+            and last.parts[1].type == "NUMBER"
+            and text(last.parts[0]) == text(first)
+        ):
+            length = build.int_value(self._values.read(last.parts[1]))
+        else:
+            length = conversions.distance(start, self._values.integer(last))
+        stride = build.int_value(step)
+        if length is None or not stride or not 0 < -(-length // stride) < 2**16:
+            raise NotUnderstood("a slice has no constant number of lanes")
+        if (lanes := -(-length // stride)) == 1:
+            return start
+        start, step = matched(start, step)
+        return ir.Ramp(start, step, start.dtype.with_lanes(lanes), span=term.span)
+
+    def load(self, buffer: ir.Buffer, indices: tuple[ir.Expr, ...], span: Span) -> ir.Load:
+        load = ir.Load(buffer, indices, accessed_type(buffer, indices), span=span)
+        if buffer in self._context.untyped:
+            self._inference.loose[load] = self._context.untyped[buffer]
+        return load
+
+    def raw_load(self, pointer: Term, at: Sequence[Term], dtype: ir.DType, span: Span) -> ir.Load:
+        """A load through a pointer, which counts in elements of the type that it loads."""
+        buffer = self.buffer(pointer, dtype.element)
+        indices = tuple([self._values.integer(term) for term in at])
+        return self.load(self._memory.as_type(buffer, dtype, indices), indices, span)
+
+    def index(self, term: Term) -> ir.Expr:
+        head = term.parts[0]
+        if is_metadata(term):
+            source = self._context.source(term)
+            is_variable = "Var" in source
+            return self._context.symbol(source) if is_variable else self._values.opaque(term)
+        if "." in head.text and (owner := self._context.owner(head)):
+            return self._dimension(owner, term)
+        buffer = self.buffer(head)
+        indices = self.indices(buffer, term.parts[1:])
+        if self._context.family is Family.CLIKE:
+            buffer = self._memory.as_printed(buffer, indices)
+        return self.load(buffer, indices, term.span)
+
+    def _dimension(self, owner: ir.Var | ir.Buffer, term: Term) -> ir.Expr:
+        """`A.shape[0]` or `A.strides[1]`."""
+        axis = build.int_value(self._values.read(term.parts[-1])) if len(term.parts) == 2 else None
+        if isinstance(owner, ir.Buffer) and axis is not None:
+            sizes = {"shape": owner.shape, "strides": owner.strides}.get(term.text.split(".")[-1])
+            if sizes and -len(sizes) <= axis < len(sizes):
+                size = textless(sizes[axis])
+                return size if type(size) is ir.Var else replace(size, span=term.span)
+        raise NotUnderstood(f"`{self._context.source(term)[:40]}` has no known value")
+
+    def masked(self, term: Term) -> ir.Expr:
+        if term.text != "if":
+            raise NotUnderstood(f"`{term.text}` is not an operator of tensor IR")
+        load = self._values.read(term.parts[0])
+        if type(load) is not ir.Load:
+            raise NotUnderstood("only a load or a store can have a mask")
+        return self.with_mask(load, self.mask(term.parts[1], load.dtype), term.span)
+
+    def with_mask(self, load: ir.Load, mask: ir.Expr | None, span: Span | None) -> ir.Expr:
+        return self._inference.inherit(replace(load, mask=mask, span=span), load)
+
+    def mask(self, term: Term | None, accessed: ir.DType) -> ir.Expr | None:
+        if term is None:
+            return None
+        match mask := self._values.condition(term):
+            case ir.Const(True) | ir.Broadcast(ir.Const(True)):
+                return None
+        return converted(mask, ir.BOOL.with_lanes(accessed.lanes))
+
+    def store(
+        self,
+        buffer: ir.Buffer,
+        indices: tuple[ir.Expr, ...],
+        value: ir.Expr,
+        span: Span,
+        mask: Term | None = None,
+    ) -> ir.Store:
+        dtype = accessed_type(buffer, indices)
+        if buffer in self._context.untyped:
+            self._inference.equate(self._context.untyped[buffer], value)
+        else:
+            self._inference.expect(value, dtype)
+        return ir.Store(buffer, indices, converted(value, dtype), self.mask(mask, dtype), span=span)
+
+
+def accessed_type(buffer: ir.Buffer, indices: Sequence[ir.Expr]) -> ir.DType:
+    lanes = max([index.dtype.lanes for index in indices], default=1)
+    return buffer.dtype.with_lanes(lanes * buffer.dtype.lanes)
+
+
+def pointed_type(annotation: Term) -> tuple[str, ir.DType | None]:
+    """The scope and element type in primfn's `: Pointer(shared int8)`."""
+    match = re.search(r"Pointer\((?:(\S+) )?(\w*)\)", annotation.text)
+    return (match[1] or "", ir.dtype_named(match[2])) if match else ("", None)
+
+
+def is_metadata(term: Term) -> bool:
+    """Whether it is `metadata["kind"][0]` or `meta[Kind][0]`."""
+    if term.type != "index":
+        return False
+    table = term.parts[0] if term.parts[0].type == "index" else term
+    if table.text not in ("metadata", "meta", "tir.meta", "T.meta"):
+        return False
+    return table is not term or table.parts[-1].type == "STRING" or "." in table.parts[-1].text
