@@ -112,6 +112,8 @@ class Survey:
                     stack.append((value, guards, facts))
                     stack.append((body, guards, self._bind(var, value, site, facts)))
                     continue
+                case ir.Call("free"):
+                    continue
                 case ir.Pointer(buffer):
                     self.escaped.add(buffer.storage)
                 case ir.Call(name) if name not in calls.KNOWN:
