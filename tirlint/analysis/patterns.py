@@ -1,0 +1,150 @@
+"""Sets of integers as nested strides: {0, 4, 8, 36, 40, 44} is `4*a + 36*b`, a < 3 and b < 2.
+
+Call these inside `sets.attempt`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import gcd, prod
+
+from tirlint import ir
+from tirlint.arith import sets
+from tirlint.ir import Expr, build
+
+MAX_DIGITS = 6
+MAX_DRAWN = 32
+"""A picture shows this many rows and columns at most."""
+
+
+@dataclass(frozen=True, slots=True)
+class Digit:
+    stride: int
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    """`first + sum(digit * stride)`. Each stride is longer than all that the later digits span."""
+
+    first: int
+    digits: tuple[Digit, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return prod(digit.count for digit in self.digits)
+
+    @property
+    def span(self) -> int:
+        """The distance from the first member to the last."""
+        return sum(digit.stride * (digit.count - 1) for digit in self.digits)
+
+    def value(self, digits: Sequence[Expr]) -> Expr:
+        terms = (build.mul(x, digit.stride) for x, digit in zip(digits, self.digits, strict=True))
+        return build.add(build.total(terms), self.first)
+
+    def member(self, rank: Expr) -> Expr:
+        """The member that has `rank` members before it."""
+        return self.value(digits_of(rank, [digit.count for digit in self.digits]))
+
+    def rank(self, member: Expr) -> Expr:
+        rank, rest = build.const(0, member.dtype), build.sub(member, self.first)
+        for digit in self.digits:
+            rank = build.add(build.mul(rank, digit.count), build.floordiv(rest, digit.stride))
+            rest = build.floormod(rest, digit.stride)
+        return rank
+
+    def members(self) -> sets.Set:
+        counters = [ir.Var("digit", ir.INT64) for _ in self.digits]
+        pairs = zip(counters, self.digits, strict=True)
+        ranges = [test for var, digit in pairs for test in within(var, digit.count)]
+        return sets.relation(counters, ranges, [self.value(counters)]).range()
+
+
+def within(value: Expr, count: int) -> list[Expr]:
+    return [build.le(0, value), build.lt(value, count)]
+
+
+def digits_of(number: Expr, counts: Sequence[int]) -> list[Expr]:
+    """Most significant first. The first takes whatever is too large for the others."""
+    quotients = [build.floordiv(number, prod(counts[at + 1 :])) for at in range(len(counts))]
+    return quotients[:1] + list(map(build.floormod, quotients[1:], counts[1:]))
+
+
+def image(points: sets.Set, dims: Sequence[ir.Var], values: Sequence[Expr]) -> sets.Set:
+    """The values that affine expressions over `dims` take on the points."""
+    return points.apply(sets.relation(dims, (), values))
+
+
+def without_symbols(points: sets.Set) -> sets.Set:
+    """The points that are in the set for some value of the symbols."""
+    return points.project_out(sets.Dim.param, 0, points.dim(sets.Dim.param))
+
+
+def _least(values: sets.Set) -> int:
+    return int(values.dim_min_val(0).to_python())
+
+
+def common_divisor(values: sets.Set) -> int:
+    """Of a set of integers with no symbols; 0 if it has no member but 0."""
+    x, divisor = ir.Var("x", ir.INT64), 0
+    while divisor != 1:
+        rest = build.floormod(x, divisor) if divisor else x
+        odd_one = sets.sample(values.intersect(sets.points([x], [build.ne(rest, 0)])))
+        if odd_one is None:
+            break
+        divisor = gcd(divisor, odd_one[0])
+    return divisor
+
+
+def pattern_of(values: sets.Set) -> Pattern | None:
+    """A small pattern that holds all the values, or None if they have no constant bounds."""
+    values = without_symbols(values).coalesce()
+    if values.is_empty() or not values.is_bounded():
+        return None
+    x, first = ir.Var("x", ir.INT64), _least(values)
+    span = int(values.dim_max_val(0).to_python()) - first
+    if span == 0:
+        return Pattern(first)
+    stride = common_divisor(image(values, [x], [build.sub(x, first)]))
+    even = Pattern(first, (Digit(stride, span // stride + 1),))
+    nested = _nested(values.compute_divs().coalesce(), first)
+    return nested if nested is not None and nested.size < even.size else even
+
+
+def _nested(values: sets.Set, first: int) -> Pattern | None:
+    """Repeat what is covered so far at the first value that is not, for as long as it fits."""
+    x, repeat = ir.Var("x", ir.INT64), ir.Var("repeat", ir.INT64)
+    pattern = Pattern(first)
+    while not (rest := values.subtract(pattern.members())).is_empty():
+        stride = _least(rest) - first
+        if stride <= pattern.span or len(pattern.digits) == MAX_DIGITS:
+            return None
+        copies = pattern.members().flat_product(sets.points([repeat], [build.le(2, repeat)]))
+        moved = sets.relation([x, repeat], (), [build.add(x, build.mul(repeat, stride))])
+        misses = copies.subtract(moved.intersect_range(values).domain())
+        count = _least(image(misses, [x, repeat], [repeat]))
+        pattern = Pattern(first, (Digit(stride, count), *pattern.digits))
+    return pattern
+
+
+def drawn(layers: Mapping[str, sets.Set]) -> tuple[str, ...]:
+    """Sets of (row, column) as rows of their marks. The first sets the frame; later ones cover."""
+    row, column = ir.Var("row", ir.INT64), ir.Var("column", ir.INT64)
+    frame = next(iter(layers.values()))
+    if frame.is_empty() or not frame.is_bounded():
+        return ()
+    top, left = (int(frame.dim_min_val(at).to_python()) for at in (0, 1))
+    shifted = [build.sub(row, top), build.sub(column, left)]
+    window = sets.points([row, column], [*within(row, MAX_DRAWN), *within(column, MAX_DRAWN)])
+    marks: dict[tuple[int, ...], str] = {}
+    for mark, layer in layers.items():
+        points: list[sets.Set] = []
+        image(layer, [row, column], shifted).intersect(window).foreach_point(points.append)
+        for point in points:
+            marks[
+                tuple(point.get_coordinate_val(sets.Dim.set, at).to_python() for at in (0, 1))
+            ] = mark
+    height, width = (1 + max(cell[at] for cell in marks) for at in (0, 1))
+    return tuple("".join(marks.get((y, x), " ") for x in range(width)) for y in range(height))

@@ -1,0 +1,276 @@
+"""The iterations on which a factor is zero, followed back through the stages that copy it.
+
+A *hole* is a zero that dilation or zero-stuffing put between two real values. Border padding is
+zero too, but is no hole. Call the methods of `ZeroFlow` inside `sets.attempt`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import gcd
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access, Site, reads_memory
+from tirlint.arith import Facts, sets
+from tirlint.ir import Expr, Op, build, calls, trees
+
+
+@dataclass(frozen=True, slots=True)
+class Zeros:
+    """Sets of iterations of one statement."""
+
+    zero: sets.Set  # Every lane of the value is certainly zero.
+    holes: sets.Set  # Some lane is a hole.
+    stages: tuple[Access, ...] = ()  # The stores that the holes pass through, earliest first.
+
+
+@dataclass(frozen=True, slots=True)
+class Product:
+    """A product in a store, with the factors that may have holes."""
+
+    site: Site
+    node: Expr
+    suspects: tuple[Expr, ...]
+
+    @property
+    def store(self) -> ir.Store:
+        assert isinstance(self.site.stmt, ir.Store)
+        return self.site.stmt
+
+
+def bare(expr: Expr) -> Expr:
+    """The value inside any casts and broadcasts, which keep a zero."""
+    while type(expr) is ir.Cast or type(expr) is ir.Broadcast:
+        expr = expr.value
+    return expr
+
+
+def is_zero(expr: Expr) -> bool:
+    """`0.000000f` counts, although it may be a tiny number: a fix must say so."""
+    value = bare(expr)
+    return type(value) is ir.Const and value.value == 0
+
+
+def factors(expr: Expr) -> list[Expr]:
+    found, stack = [], [expr]
+    while stack:
+        node = bare(part := stack.pop())
+        if type(node) is ir.Binary and node.op is Op.MUL:
+            stack += [node.right, node.left]
+        else:
+            found.append(part)
+    return found
+
+
+def addend(store: ir.Store) -> Expr | None:
+    """`term`, if the statement is `acc = acc + term` or `acc = acc - term` and does no more."""
+    value = store.value
+    if not (isinstance(value, ir.Binary) and value.op in (Op.ADD, Op.SUB)) or store.mask:
+        return None
+    if any(call.name not in calls.PURE for call in trees.find(ir.Call, store)):
+        return None
+    own = ir.Load(store.buffer, store.indices, value.dtype)
+    if trees.same(value.left, own):
+        return value.right
+    return value.left if value.op is Op.ADD and trees.same(value.right, own) else None
+
+
+def _oriented(select: ir.Select) -> tuple[list[Expr], Expr, Expr]:
+    """The tests, the arm that is taken when all hold, and the other, which is the zero if any."""
+    if not is_zero(select.then):
+        return list(build.conjuncts(select.condition)), select.then, select.otherwise
+    return list(_denials(select.condition)), select.otherwise, select.then
+
+
+def _denials(condition: Expr) -> Iterator[Expr]:
+    condition = build.unhinted(condition)
+    if isinstance(condition, ir.Binary) and condition.op is Op.OR:
+        yield from _denials(condition.left)
+        yield from _denials(condition.right)
+    else:
+        yield from build.conjuncts(build.negate(condition))
+
+
+def _arms(expr: Expr) -> Iterator[Expr]:
+    """The selects in a value that is only chosen and copied, and the values that they choose."""
+    stack = [expr]
+    while stack:
+        yield (node := bare(stack.pop()))
+        if type(node) is ir.Select:
+            stack += [node.otherwise, node.then]
+
+
+def _products(value: Expr) -> Iterator[Expr]:
+    stack = [value]
+    while stack:
+        node = bare(stack.pop())
+        if type(node) is ir.Binary and node.op is Op.MUL:
+            yield node
+        elif type(node) is ir.Binary or type(node) is ir.Call:
+            stack += reversed(node.args) if type(node) is ir.Call else [node.right, node.left]
+
+
+class ZeroFlow:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._stored: dict[Access, Zeros | None] = {}
+        self._stores = [(a, a.node.value) for a in kernel.accesses if type(a.node) is ir.Store]
+        self._fills = {a for a, value in self._stores if is_zero(value) and self._is_fill(a)}
+        self._carriers = {fill.storage for fill in self._fills}
+        copies = [(a, value) for a, value in self._stores if type(bare(value)) is not ir.Binary]
+        while more := {
+            access.storage
+            for access, value in copies
+            if access.storage not in self._carriers and self.may_have_holes(value)
+        }:
+            self._carriers |= more
+
+    # What the text alone shows
+
+    def products(self) -> list[Product]:
+        return [
+            Product(access.site, product, suspects)
+            for access, value in self._stores
+            for product in _products(value)
+            if (suspects := tuple(filter(self.may_have_holes, factors(product))))
+        ]
+
+    def may_have_holes(self, value: Expr) -> bool:
+        for node in _arms(value):
+            if type(node) is ir.Load and node.buffer.storage in self._carriers:
+                return True
+            if type(node) is ir.Select and self._stride_tests(node):
+                return True
+        return False
+
+    def _uses(self, expr: Expr, ops: frozenset[Op]) -> bool:
+        return any(node.op in ops for node in trees.find(ir.Binary, self._kernel.expand(expr)))
+
+    def _is_periodic(self, test: Expr) -> bool:
+        match test:
+            case ir.Binary(Op.EQ, ir.Binary(Op.MUL)) | ir.Binary(Op.EQ, _, ir.Binary(Op.MUL)):
+                return not reads_memory(test) and self._uses(test, ir.DIVMODS)
+            case ir.Binary(Op.EQ) | ir.Binary(Op.NE, ir.Binary(right=ir.Const(2))):
+                return not reads_memory(test) and self._uses(test, ir.REMAINDERS | {Op.BITAND})
+        return False
+
+    def _stride_tests(self, select: ir.Select) -> list[Expr]:
+        """The tests like `i % 4 == 0` that choose between a value like `W[i // 4]` and zero."""
+        tests, real, other = _oriented(select)
+        periodic = list(filter(self._is_periodic, tests)) if is_zero(other) else []
+        return periodic if periodic and self._uses(real, ir.QUOTIENTS | {Op.SHR}) else []
+
+    def _is_fill(self, zeroing: Access) -> bool:
+        """Whether the store of zero makes the gaps in what one other store spreads out."""
+        stores = self._kernel.storages[zeroing.storage]
+        others = (a for a in stores if type(a.node) is ir.Store and not is_zero(a.node.value))
+        spread = next(others, None)
+        if spread is None or spread.lanes > 1 or next(others, None) is not None:
+            return False
+        if any(a.storage is spread.storage for a in spread.site.accesses[:-1]):
+            return False
+        guards = (guard for guard in spread.site.guards if guard not in zeroing.site.guards)
+        if any(self._is_periodic(t) for guard in guards for t in build.conjuncts(guard.condition)):
+            return True
+        scales = (spread.facts.linear(index).terms for index in spread.node.indices)
+        return any(gcd(*(scale for _, scale in terms)) > 1 for terms in scales)
+
+    # What dataflow shows
+
+    def of_product(self, product: Product) -> Zeros:
+        """The zeros of those factors that have holes."""
+        nothing = self._nothing(product.site)
+        zero, holes, stages = nothing, nothing, list[Access]()
+        for factor in product.suspects:
+            found = self._of(factor, product.site)
+            if not found.holes.is_empty():
+                zero, holes = zero.union(found.zero), holes.union(found.holes)
+                stages += found.stages
+        return Zeros(zero.coalesce(), holes.coalesce(), tuple(dict.fromkeys(stages)))
+
+    def idle(self, site: Site) -> sets.Set:
+        """The iterations on which the statement only adds a product with zero to a sum."""
+        term = addend(site.stmt) if isinstance(site.stmt, ir.Store) else None
+        idle = self._nothing(site)
+        for factor in factors(term) if term is not None else ():
+            idle = idle.union(self._of(factor, site).zero)
+        return idle
+
+    def _nothing(self, site: Site) -> sets.Set:
+        return sets.points(self._kernel.polyhedra.domain(site).dims, [build.FALSE])
+
+    def _of(self, expr: Expr, site: Site) -> Zeros:
+        node, nothing = bare(expr), self._nothing(site)
+        if is_zero(node):
+            return Zeros(self._kernel.polyhedra.iterations(site), nothing)
+        if isinstance(node, ir.Select):
+            return self._of_select(node, site)
+        if isinstance(node, ir.Load) and node.buffer.storage in self._carriers and not node.mask:
+            return self._of_load(self._kernel.access(node))
+        return Zeros(nothing, nothing)
+
+    def _of_select(self, select: ir.Select, site: Site) -> Zeros:
+        polyhedra, plain = self._kernel.polyhedra, Facts(self._kernel.function.division)
+
+        def holding(tests: list[Expr]) -> tuple[sets.Set, bool]:
+            affine = [polyhedra.affine(test, site, plain) for test in tests]
+            return sets.points(polyhedra.domain(site).dims, filter(None, affine)), all(affine)
+
+        tests, *arms = _oriented(select)
+        real, other = (self._of(arm, site) for arm in arms)
+        taken, exact = holding(tests)
+        chosen = real.zero if exact else real.zero.intersect(other.zero)
+        zero = chosen.intersect(taken).union(other.zero.subtract(taken))
+        holes = real.holes.intersect(taken).union(other.holes.subtract(taken))
+        holes = holes.union(other.zero.subtract(holding(self._stride_tests(select))[0]))
+        return Zeros(zero.coalesce(), holes.coalesce(), real.stages + other.stages)
+
+    def _of_load(self, load: Access) -> Zeros:
+        polyhedra = self._kernel.polyhedra
+        zero = holes = polyhedra.instances(load).subtract(polyhedra.instances(load))
+        flow, stages = polyhedra.flow(load), list[Access]()
+        for store, seen in flow.sources if flow else ():
+            if (stored := self.of_store(store)) is not None:
+                source = seen.apply_range(iteration_of(self._kernel, store))
+                zero = zero.union(source.intersect_range(stored.zero).domain())
+                holes = holes.union(source.intersect_range(stored.holes).domain())
+                stages += [*stored.stages, store]
+        iteration = iteration_of(self._kernel, load)
+        everywhere = zero.apply(iteration)
+        if len(polyhedra.dims(load)) > len(polyhedra.domain(load.site).dims):
+            everywhere = everywhere.subtract(iteration.subtract_domain(zero).range())
+        if holes.is_empty():
+            stages = []
+        return Zeros(everywhere.coalesce(), holes.apply(iteration).coalesce(), tuple(stages))
+
+    def of_store(self, store: Access) -> Zeros | None:
+        if store not in self._stored:
+            self._stored[store] = None  # A store that feeds itself is not followed round again.
+            assert isinstance(store.node, ir.Store)
+            found = self._of(store.node.value, store.site)
+            self._stored[store] = Zeros(found.zero, found.zero) if store in self._fills else found
+        return self._stored[store]
+
+
+def iteration_of(kernel: Kernel, access: Access) -> sets.Map:
+    """Instance of the access -> iteration of its statement: the lanes are forgotten."""
+    return kernel.polyhedra.at(access, [*kernel.polyhedra.domain(access.site).dims])
+
+
+def spatial_variables(kernel: Kernel, sums: Sequence[Site]) -> set[ir.Var]:
+    """Those that choose which sum is added to, and not which term."""
+    indices = [kernel.expand(index) for site in sums for index in site.accesses[-1].node.indices]
+    threads = {loop.var for loop in sums[0].loops if loop.kind is ir.LoopKind.THREAD}
+    return threads.union(trees.variables(*indices))
+
+
+def deciding_variables(kernel: Kernel, site: Site, points: sets.Set) -> list[ir.Var]:
+    """The loop variables on which it depends whether an iteration is among the points."""
+    iterations, found = kernel.polyhedra.iterations(site), []
+    others = iterations.subtract(points)
+    for at, var in enumerate(kernel.polyhedra.domain(site).dims):
+        if not points.eliminate(sets.Dim.set, at, 1).is_disjoint(others):
+            found.append(var)
+    return found

@@ -1,0 +1,137 @@
+"""Do without a stage: each load from it becomes the expression that it stored there."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.polyhedra import same_threads
+from tirlint.analysis.sites import Access, Site
+from tirlint.arith import sets
+from tirlint.arith.verdict import PROVED, Verdict, unknown
+from tirlint.ir import Expr, build, calls, trees
+from tirlint.rewrite.plan import Declined, Rewrite
+from tirlint.rewrite.prune import without
+from tirlint.rewrite.respell import respelled
+from tirlint.rewrite.steps import counterparts
+from tirlint.rewrite.values import Comparison, expanded
+
+
+def readers(kernel: Kernel, stage: Site) -> list[Access] | None:
+    """The loads that see what the store writes, or None if they cannot all be known."""
+    store = stage.accesses[-1]
+    flows = {load: kernel.polyhedra.flow(load) for load in kernel.loads(store.storage)}
+    if None in flows.values() or not kernel.effects.is_private(store.storage):
+        return None
+    return [load for load, flow in flows.items() if flow and store in dict(flow.sources)]
+
+
+def forward(kernel: Kernel, stage: Site) -> Rewrite | Declined:
+    """Each load must see this store alone, and what the store reads must not have changed."""
+    store = stage.accesses[-1]
+    assert isinstance(store.node, ir.Store)
+    if (loads := readers(kernel, stage)) is None:
+        return Declined(f"not every reader of `{store.buffer.name}` is known")
+    replacements, origins = {}, {}
+    for load in loads:
+        if obstacle := _obstacle(kernel, store, load):
+            return Declined(obstacle)
+        origins[load] = _origin(kernel, store, load)
+        value = _by_subscript(kernel, store.node, load)
+        if value is None:
+            value = trees.substitute(kernel.expand(store.node.value), origins[load])
+        replacements[load.node] = trees.clone(value)
+    function = respelled(kernel, replacements)
+    if isinstance(function, Declined):
+        return function
+    direct = kernel.rewritten(function)
+    function = without(direct, [counterparts(kernel, direct)[stage]], {store.storage})
+    return Rewrite({kernel.function: function}, [Recomputes(store, origins)], "forwarded")
+
+
+def _origin(kernel: Kernel, store: Access, load: Access) -> dict[ir.Var, Expr]:
+    """The store's loop variables, at the iteration that the load sees, in terms of the load's."""
+    polyhedra, flow = kernel.polyhedra, kernel.polyhedra.flow(load)
+    assert flow is not None
+    found = sets.expressions_for(flow.sources[0][1], polyhedra.dims(load), kernel.symbols)
+    pairs = zip(polyhedra.dims(store), found, strict=True)
+    values = {var: build.cast(value, var.dtype) for var, value in pairs}
+    return values | {again: values[first] for again, first in same_threads(store.site).items()}
+
+
+def _by_subscript(kernel: Kernel, store: ir.Store, load: Access) -> Expr | None:
+    """`S[i, j] = f(i, j)` gives `f(a, b)` for `S[a, b]`, in the reader's own words."""
+    if store.buffer is not load.buffer or len(store.indices) != len(load.node.indices):
+        return None
+    pairs = zip(store.indices, load.node.indices, strict=True)
+    values = {i: build.cast(at, i.dtype) for i, at in pairs if isinstance(i, ir.Var)}
+    if trees.variables(store.value).keys() <= {*values, *kernel.symbols}:
+        return trees.substitute(store.value, values)
+    return None
+
+
+def _obstacle(kernel: Kernel, store: Access, load: Access) -> str | None:
+    assert isinstance(store.node, ir.Store)
+    flow, value = kernel.polyhedra.flow(load), kernel.expand(store.node.value)
+    if not flow or [s for s, _ in flow.sources] != [store] or not flow.unwritten.is_empty():
+        return "the load sees more than one store"
+    scalar = (
+        load.node.dtype == value.dtype and value.dtype.lanes == 1 and load.site is not store.site
+    )
+    if not scalar or load.node.mask or not isinstance(load.site.stmt, ir.Store):
+        return "the load is not a plain scalar operand"
+    pure = all(call.name in calls.PURE for call in trees.find(ir.Call, value))
+    if not pure or any(map(kernel.is_data, trees.variables(value))):
+        return "the stored value cannot be computed again"
+    for source in store.site.accesses[:-1]:
+        if not _is_unchanged(kernel, source.buffer, store.site, load.site):
+            return f"`{source.buffer.name}` may have changed in between"
+    binders = kernel.survey.binders
+    symbols = (
+        binders[v][0] for v in trees.variables(value) if v in binders and v in kernel.symbols
+    )
+    if any(site.scope_end < load.site.number for site in symbols):
+        return "the stored value uses a name that is out of scope"
+    return None
+
+
+def _is_unchanged(kernel: Kernel, buffer: ir.Buffer, first: Site, second: Site) -> bool:
+    """Whether the name is in scope at both, and nothing writes it in their loops or between."""
+    declared = kernel.declarations.get(buffer)
+    if declared is not None and not declared.number < second.number <= declared.scope_end:
+        return False
+    nests = [kernel.site(site.loops[0]) if site.loops else site for site in (first, second)]
+    span = kernel.sites[min(n.number for n in nests) : max(n.last for n in nests) + 1]
+    leaves = (site for site in span if site.last == site.number or site in nests)
+    return not any(kernel.effects.may_write(buffer.storage, site) for site in leaves)
+
+
+@dataclass(frozen=True, slots=True)
+class Recomputes:
+    """The store is gone, and each load that saw it computes the value of the iteration it saw."""
+
+    store: Access
+    origins: Mapping[Access, Mapping[ir.Var, Expr]]
+
+    def prove(self, old: Kernel, new: Kernel) -> Verdict:
+        polyhedra, twins = old.polyhedra, counterparts(old, new, [self.store.site])
+        loads = readers(old, self.store.site)
+        if loads is None or set(loads) != set(self.origins):
+            return unknown("something else may read the store")
+        stored = expanded(old, self.store.site.stmt).value
+        values: dict[Site, dict[ir.Node, Expr]] = {}
+        for load, origin in self.origins.items():
+            flow = polyhedra.flow(load)
+            if flow is None or (obstacle := _obstacle(old, self.store, load)):
+                return unknown(obstacle if flow else "the load's source is not known")
+            claimed = polyhedra.at(load, [origin[var] for var in polyhedra.dims(self.store)])
+            if not flow.sources[0][1].reset_tuple_id(sets.Dim.out).is_subset(claimed):
+                return unknown("the load sees another iteration of the store")
+            values.setdefault(load.site, {})[load.node] = trees.substitute(stored, origin)
+        for site, changes in values.items():
+            expected, twin = expanded(old, trees.substitute(site.stmt, changes)), twins[site]
+            if not Comparison(new, twin).same(expected, expanded(new, twin.stmt)):
+                return unknown("the forwarded value could not be proved equal to the stored one")
+        return PROVED

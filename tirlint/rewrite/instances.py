@@ -1,0 +1,161 @@
+"""The claim that a kernel runs fewer of its iterations, and that nothing misses the others."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from itertools import product
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.polyhedra import same_threads
+from tirlint.analysis.sites import Access, Site, is_gpu_thread
+from tirlint.analysis.zeros import ZeroFlow, iteration_of
+from tirlint.arith import sets
+from tirlint.arith.verdict import PROVED, Verdict, unknown
+from tirlint.ir import Expr, calls, trees
+from tirlint.rewrite.steps import counterparts
+from tirlint.rewrite.values import Comparison, expanded
+
+
+@dataclass(frozen=True, slots=True)
+class RunsFewer:
+    """Each iteration of a store does what a distinct old one did, and conflicts keep their order.
+
+    An old iteration that is left out either stored to a private buffer what no remaining load
+    saw or, if `zeros` allows, added a product with zero to a sum.
+
+    `origins` has every store whose loops or guards changed, with the old loop variables in
+    terms of the new. A variable that is not given keeps its value.
+    """
+
+    origins: Mapping[Site, Mapping[ir.Var, Expr]] = field(default_factory=dict)
+    removed: Collection[Site] = ()
+    zeros: bool = False
+
+    def prove(self, old: Kernel, new: Kernel) -> Verdict:
+        proof = _Proof(self, old, new)
+        reason = proof.mismatch() or proof.reordering() or proof.loss()
+        return unknown(reason) if reason else PROVED
+
+
+class _Proof:
+    def __init__(self, claim: RunsFewer, old: Kernel, new: Kernel) -> None:
+        self.claim, self.old, self.new = claim, old, new
+        self.twins = counterparts(old, new, claim.removed)
+        self.origin: dict[Site, sets.Map] = {}  # New iteration -> old iteration.
+
+    def mismatch(self) -> str | None:
+        for site, values in self.claim.origins.items():
+            twin = self.twins[site]
+            before, after = self.old.polyhedra.domain(site), self.new.polyhedra.domain(twin)
+            images = [self.new.polyhedra.affine(values.get(v, v), twin) for v in before.dims]
+            if not (before.exact and after.exact) or None in images:
+                return "its loops or guards are not affine"
+            origin = self.origin[site] = sets.relation(after.dims, after.conditions, images)
+            inside = origin.range().is_subset(self.old.polyhedra.iterations(site))
+            if not (inside and origin.is_injective()):
+                return "the new loops would run an iteration twice, or one that did not run"
+            moved = trees.substitute(expanded(self.old, site.stmt), values)
+            if not Comparison(self.new, twin).same(moved, expanded(self.new, twin.stmt)):
+                return "a rewritten statement could not be proved equal to the old one"
+            if any(is_gpu_thread(loop) and loop.var in values for loop in site.loops):
+                own = any(access.storage.scope.startswith("local") for access in site.accesses)
+                if own or not is_fenced(self.new, twin.accesses[-1].storage):
+                    return "another thread would do the work, with no barrier to wait for it"
+        return None
+
+    def reordering(self) -> str | None:
+        for first, second in product(self.origin, repeat=2):
+            if first.loops[:1] != second.loops[:1] or not first.loops:
+                continue
+            was = [self.origin[s].apply_range(_clock(self.old, s)) for s in (first, second)]
+            now = [_clock(self.new, self.twins[s]) for s in (first, second)]
+            swapped = now[0].lex_lt_map(now[1]).intersect(was[0].lex_gt_map(was[1]))
+            if not swapped.is_empty() and self.conflict(first, second, swapped):
+                return "it would change the order of accesses to one cell"
+        return None
+
+    def conflict(self, first: Site, second: Site, pairs: sets.Map) -> bool:
+        def cells(access: Access) -> sets.Map:
+            iteration = iteration_of(self.new, access)
+            return iteration.reverse().apply_range(self.new.polyhedra.cells(access))
+
+        for a, b in product(self.twins[first].accesses, self.twins[second].accesses):
+            if (a.is_store or b.is_store) and self.new.effects.may_alias(a.storage, b.storage):
+                if a.storage is not b.storage:
+                    return True
+                if not cells(a).apply_range(cells(b).reverse()).intersect(pairs).is_empty():
+                    return True
+        return False
+
+    def loss(self) -> str | None:
+        iterations = self.old.polyhedra.iterations
+        dropped = {site: iterations(site) for site in self.claim.removed}
+        dropped |= {s: iterations(s).subtract(origin.range()) for s, origin in self.origin.items()}
+        dropped = {site: points for site, points in dropped.items() if not points.is_empty()}
+        zeros = ZeroFlow(self.old) if self.claim.zeros else None
+        idle = {s for s, points in dropped.items() if zeros and points.is_subset(zeros.idle(s))}
+        # A sum whose update is skipped passes an earlier store's value on to later loads.
+        sums = {site.accesses[-1].storage for site in idle}
+        for storage in dict.fromkeys(s.accesses[-1].storage for s in dropped if s not in idle):
+            if storage in sums or not self.old.effects.is_private(storage):
+                return f"a store to `{storage.name}` would be skipped"
+            if any(self.sees(load, dropped) for load in self.old.loads(storage)):
+                return f"a store to `{storage.name}` that may be read would be skipped"
+        return None
+
+    def sees(self, load: Access, dropped: Mapping[Site, sets.Set]) -> bool:
+        if load.site in self.claim.removed:
+            return False
+        flow = self.old.polyhedra.flow(load)
+        if flow is None:
+            return True
+        reader = iteration_of(self.old, load)
+        if load.site in dropped:
+            reader = reader.subtract_range(dropped[load.site])
+        for store, seen in flow.sources:
+            if store.site in dropped:
+                used = reader.domain().apply(seen).apply(iteration_of(self.old, store))
+                if not used.intersect(dropped[store.site]).is_empty():
+                    return True
+        return False
+
+
+def _clock(kernel: Kernel, site: Site) -> sets.Map:
+    """Iteration of a store -> time."""
+    store = site.accesses[-1]
+    return iteration_of(kernel, store).reverse().apply_range(kernel.polyhedra.times(store))
+
+
+def is_fenced(kernel: Kernel, storage: ir.Buffer) -> bool:
+    """Whether a barrier parts each store to shared memory from each load, whoever makes them.
+
+    In block form TVM has yet to place the barriers, and it places all that are needed.
+    """
+    if not storage.scope.startswith("shared"):
+        return False
+    barriers = [site for site in kernel.sites if calls.is_barrier(site.stmt) and not site.guards]
+    if kernel.is_block_form and not barriers:
+        return True
+    stores, loads = ({a.site for a in side(storage)} for side in (kernel.stores, kernel.loads))
+    return all(_parted(kernel, store, load, barriers) for store, load in product(stores, loads))
+
+
+def _parted(kernel: Kernel, a: Site, b: Site, barriers: list[Site]) -> bool:
+    first, second = sorted((a.number, b.number))
+    shared = {loop for loop in a.loops if loop in b.loops}
+    sure = [s for s in barriers if all(loop in shared or loop.thread for loop in s.loops)]
+    repeats = [loop for loop in a.loops if loop in shared and not loop.thread]
+    between = any(first < barrier.number < second for barrier in sure)
+    if not repeats:
+        return between
+    inside = filter(kernel.site(repeats[-1]).contains, sure)
+    return between and any(not first < barrier.number < second for barrier in inside)
+
+
+def innermost_threads(site: Site) -> dict[ir.Var, ir.Var]:
+    """Each variable that first binds a thread -> the last one that binds it again."""
+    order = {loop.var: at for at, loop in enumerate(site.loops)}
+    aliases = sorted(same_threads(site).items(), key=lambda pair: order[pair[0]])
+    return {first: again for again, first in aliases}

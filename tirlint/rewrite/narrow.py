@@ -1,0 +1,276 @@
+"""Rebuild a nest so that its stores run only the iterations that a `Narrowing` picks.
+
+    for k in range(9):                     for k in range(3):
+        if k == 0: B[x] = 0          ->        if k == 0: B[x] = 0
+        B[x] += A[x + k] * D[k]                B[x] += A[x + k * 4] * D[k * 4]
+
+A statement that ran on a loop's first iteration alone still does, whichever old iteration that
+now stands for. So a sum is initialised once and first, even if its first tap is a hole.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.patterns import within
+from tirlint.analysis.sites import Site, own_expressions
+from tirlint.arith import sets
+from tirlint.ir import Expr, build, calls, trees
+from tirlint.rewrite.instances import RunsFewer, innermost_threads
+from tirlint.rewrite.lattices import Narrowing
+from tirlint.rewrite.plan import Declined, Rewrite
+from tirlint.rewrite.respell import plain_axis, respelled
+
+Values = dict[ir.Var, Expr]
+
+
+@dataclass(frozen=True, slots=True)
+class Nest:
+    """Stores that have the same loops, each with the iterations that must and must not run."""
+
+    needed: Mapping[Site, sets.Set]
+    unwanted: Mapping[Site, sets.Set]
+
+    @property
+    def site(self) -> Site:
+        return next(iter(self.needed))
+
+    @property
+    def all_needed(self) -> sets.Set:
+        first, *others = self.needed.values()
+        for points in others:
+            first = first.union(points)
+        return first.coalesce()
+
+
+def stores_in(kernel: Kernel, stmt: ir.Stmt) -> list[Site]:
+    return [s for s in kernel.sites_in(kernel.site(stmt)) if isinstance(s.stmt, ir.Store)]
+
+
+def runs_only_first(site: Site, loop: ir.For) -> bool:
+    return bool(site.guards) and site.facts.prove(build.eq(loop.var, loop.start)).proved
+
+
+def is_plain(kernel: Kernel, loop: ir.For) -> bool:
+    """Whether the loop's whole effect is that of its stores, so that it may be shortened."""
+
+    def plain(site: Site) -> bool:
+        match site.stmt:
+            case ir.Let(var):
+                return var in kernel.survey.transparent
+            case ir.Declare(buffer):
+                return buffer.base is None
+            case ir.Evaluate():
+                return calls.is_barrier(site.stmt) and site.guards == region.guards
+        return isinstance(site.stmt, ir.For | ir.If | ir.Store | ir.Block | ir.Scope)
+
+    region = kernel.site(loop)
+    fixed = loop.kind is ir.LoopKind.THREAD or kernel.effects.is_opaque(region)
+    return not fixed and all(map(plain, kernel.sites_in(region)))
+
+
+def guard_for(kernel: Kernel, nest: Nest, site: Site, narrowing: Narrowing) -> Expr:
+    """What must be tested so that the new loops run no unwanted iteration of the store."""
+    polyhedra = kernel.polyhedra
+    dims, ranges = list[ir.Var](), list[Expr]()
+    for loop in site.distinct_loops:
+        counters = narrowing.loops.get(loop)
+        dims += [loop.var] if counters is None else [var for var, _ in counters]
+        ranges += [test for var, count in counters or () for test in within(var, count)]
+
+    def affine(exprs: Sequence[Expr]) -> list[Any]:
+        return [polyhedra.affine(expr, site) for expr in exprs]
+
+    olds = [narrowing.values.get(var, var) for var in polyhedra.domain(site).dims]
+    origin = sets.relation(dims, [*ranges, *affine(narrowing.tests)], affine(olds))
+    running = origin.intersect_range(polyhedra.iterations(site)).domain()
+    unwanted = origin.intersect_range(nest.unwanted[site]).domain()
+    if unwanted.is_empty():
+        return build.TRUE
+    options = running.subtract(unwanted), origin.intersect_range(nest.needed[site]).domain()
+    tests = [sets.condition_for(points, running, dims, kernel.symbols) for points in options]
+    return min(tests, key=lambda test: sum(1 for _ in trees.walk(test)))
+
+
+def needs_guard(kernel: Kernel, nest: Nest, narrowing: Narrowing) -> bool:
+    return any(guard_for(kernel, nest, site, narrowing) is not build.TRUE for site in nest.needed)
+
+
+def narrow(
+    kernel: Kernel, plans: Sequence[tuple[Nest, Narrowing]], *, zeros: bool = False
+) -> Rewrite | Declined:
+    """The nests must not share a narrowed loop."""
+    replacements: dict[ir.Node, trees.Replacement] = {}
+    origins: dict[Site, Values] = {}
+    for nest, narrowing in plans:
+        builder = _Builder(kernel, nest, narrowing)
+        for root in builder.roots():
+            replacements[root] = builder.rebuilt(root)
+        origins |= builder.origins
+    function = respelled(kernel, replacements)
+    if isinstance(function, Declined):
+        return function
+    bound = {node.var for node in trees.walk(kernel.function) if isinstance(node, trees.BINDERS)}
+    if _strays(kernel.rewritten(function), bound):
+        return Declined("which iterations matter depends on a loop further in")
+    return Rewrite({kernel.function: function}, [RunsFewer(origins, zeros=zeros)], "narrowed")
+
+
+def _strays(kernel: Kernel, bound: set[ir.Var]) -> bool:
+    """Whether a statement names a loop variable outside its loop."""
+    loops = {site.stmt.var for site in kernel.sites if isinstance(site.stmt, ir.For)}
+    gone = bound - kernel.survey.binders.keys()
+    for site in kernel.sites:
+        used = trees.variables(*own_expressions(site.stmt)).keys()
+        if used & gone or (used & loops) - {loop.var for loop in site.loops}:
+            return True
+    return False
+
+
+class _Builder:
+    """A moved statement gets the narrowing's values. One that stays gets the first iteration's."""
+
+    def __init__(self, kernel: Kernel, nest: Nest, narrowing: Narrowing) -> None:
+        self.kernel, self.nest, self.narrowing = kernel, nest, narrowing
+        self.origins: dict[Site, Values] = {}
+        self.inward = innermost_threads(nest.site)
+        self.moved: Values = {
+            v: trees.substitute(x, self.inward) for v, x in narrowing.values.items()
+        }
+        self.stayed: Values = {}
+        for loop, counters in narrowing.loops.items():
+            first = build.add(loop.start, build.total(var for var, _ in counters))
+            if first is not loop.var:
+                self.stayed[loop.var] = build.cast(first, loop.var.dtype)
+        self.loop_values = dict(self.moved), dict(self.stayed)
+        for var, value in kernel.survey.transparent.items():
+            if isinstance(kernel.survey.binders[var][0].stmt, ir.Let):
+                self.inline(var, value)
+
+    def inline(self, var: ir.Var, value: Expr) -> None:
+        """A let that depends on a changed loop is put in where it is used."""
+        if (changed := trees.substitute(value, self.moved)) is not value:
+            self.moved[var] = changed
+
+    def roots(self) -> list[ir.Stmt]:
+        """The outermost statements to rebuild."""
+        site, values = self.nest.site, self.narrowing.values
+        changed = [
+            outer.stmt
+            for outer in site.ancestors()
+            if isinstance(outer.stmt, ir.For)
+            and outer.stmt.var in values
+            and not (
+                outer.stmt.thread and set(stores_in(self.kernel, outer.stmt)) - {*self.nest.needed}
+            )
+        ]
+        return changed[-1:] or [store.stmt for store in self.nest.needed]
+
+    def stays(self, store: Site) -> bool:
+        loops = [loop for loop in store.loops if loop in self.narrowing.loops]
+        return store not in self.nest.needed and all(runs_only_first(store, x) for x in loops)
+
+    def body(self, body: ir.Body) -> ir.Body:
+        return tuple(new for stmt in body for new in self.rebuilt(stmt))
+
+    def rebuilt(self, stmt: ir.Stmt) -> ir.Body:
+        stays = all(map(self.stays, stores_in(self.kernel, stmt)))
+        values = self.stayed if stays else self.moved
+
+        def put(expr: Expr) -> Expr:
+            return trees.substitute(expr, values)
+
+        match stmt:
+            case ir.Store():
+                return (self.store(stmt, stays),)
+            case ir.For() if stmt in self.narrowing.loops:
+                return self.loops(stmt)
+            case ir.For():
+                body = self.body(stmt.body)
+                return (replace(stmt, start=put(stmt.start), stop=put(stmt.stop), body=body),)
+            case ir.If(condition, then, otherwise):
+                then, otherwise = self.body(then), self.body(otherwise)
+                return (replace(stmt, condition=put(condition), then=then, otherwise=otherwise),)
+            case ir.Scope():
+                return (replace(stmt, body=self.body(stmt.body)),)
+            case ir.Block():
+                return (self.block(stmt, values),)
+        return (trees.substitute(stmt, self.stayed),)
+
+    def tests(self, site: Site) -> Expr:
+        narrowing = self.narrowing
+        seen = {v for loop in site.loops for v, _ in narrowing.loops.get(loop, ((loop.var, 0),))}
+        counters = {var for loop in narrowing.loops.values() for var, _ in loop}
+        tests = [t for t in narrowing.tests if counters & trees.variables(t).keys() <= seen]
+        if site in self.nest.needed:
+            tests.append(guard_for(self.kernel, self.nest, site, narrowing))
+        return trees.substitute(build.all_of(tests), self.inward)
+
+    def store(self, store: ir.Store, stays: bool) -> ir.Stmt:
+        site = self.kernel.site(store)
+        values = self.loop_values[stays]
+        self.origins[site] = {x.var: values[x.var] for x in site.loops if x.var in values}
+        if stays:
+            return trees.substitute(store, self.stayed)
+        moved, test = trees.substitute(store, self.moved), self.tests(site)
+        return moved if test is build.TRUE else ir.If(test, (moved,))
+
+    def loops(self, loop: ir.For) -> ir.Body:
+        body, counters = self.body(loop.body), self.narrowing.loops[loop]
+        if not counters and any(isinstance(stmt, ir.Declare) for stmt in body):
+            counters = ((loop.var, 1),)
+        for at, (var, count) in reversed(list(enumerate(counters))):
+            start, stop = build.const(0, var.dtype), build.const(count, var.dtype)
+            if build.int_value(loop.start) == 0:
+                start = loop.start if at == 0 else start
+            inner = at == len(counters) - 1 or loop.kind is not ir.LoopKind.VECTORIZED
+            kind = loop.kind if inner and count > 1 else ir.LoopKind.SERIAL
+            if at == 0:
+                body = (replace(loop, var=var, start=start, stop=stop, body=body, kind=kind),)
+            else:
+                serial = kind is ir.LoopKind.PARALLEL
+                body = (ir.For(var, start, stop, body, ir.LoopKind.SERIAL if serial else kind),)
+        return body
+
+    def block(self, block: ir.Block, values: Values) -> ir.Block:
+        site, axes = self.kernel.site(block), list[ir.Axis]()
+        for axis in block.axes:
+            value = trees.substitute(axis.value, values)
+            plain = any(axis.value is loop.var for loop in self.narrowing.loops)
+            if value is axis.value and not plain:
+                axes.append(axis)
+            elif axis.kind is ir.AxisKind.REDUCE or (plain and len(trees.variables(value)) == 1):
+                values[axis.var] = value
+                axes += self.counting_axes(axis, site, axes)
+            else:
+                axes.append(replace(axis, value=value))
+        for let in trees.find(ir.Let, block):
+            self.inline(let.var, let.value)
+        where = block.where and trees.substitute(block.where, values)
+        init, body = block.init and self.body(block.init), self.body(block.body)
+        match block.body, body:
+            case (ir.Store(),), (ir.If(test, guarded),) if init is None:
+                where, body = build.all_of([test, where or build.TRUE]), guarded
+        return replace(block, axes=tuple(axes), where=where, init=init, body=body)
+
+    def counting_axes(self, axis: ir.Axis, site: Site, others: list[ir.Axis]) -> list[ir.Axis]:
+        """One axis for each loop that `axis` was made of, so that all start together."""
+        used, axes = trees.variables(self.kernel.expand(axis.value)), []
+        for loop in (loop for loop in site.loops if loop.var in used):
+            parts = [
+                ir.For(var, build.const(0, var.dtype), build.const(count, var.dtype), ())
+                for var, count in self.narrowing.loops.get(loop, ())
+            ]
+            for part in parts if loop in self.narrowing.loops else [loop]:
+                if all(other.value is not part.var for other in others):
+                    axes.append(plain_axis(part, axis.kind))
+        if not axes and axis.kind is ir.AxisKind.REDUCE:
+            zero, one = (build.const(n, axis.var.dtype) for n in (0, 1))
+            return [replace(axis, start=zero, stop=one, value=trees.clone(zero))]
+        if len(axes) == 1:
+            return [replace(axis, start=axes[0].start, stop=axes[0].stop, value=axes[0].value)]
+        return axes

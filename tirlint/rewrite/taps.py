@@ -1,0 +1,205 @@
+"""Make a sum iterate over its real taps, and do without the buffer that held the holes.
+
+for k in range(9):
+    D[k] = W[k // 4] if k % 4 == 0 else 0        for k in range(3):
+for k in range(9):                          ->       B[x] += A[x + k * 4] * W[k]
+    B[x] += A[x + k] * D[k]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from math import copysign, isfinite
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Site
+from tirlint.analysis.zeros import (
+    Product,
+    ZeroFlow,
+    Zeros,
+    addend,
+    bare,
+    deciding_variables,
+    factors,
+    spatial_variables,
+)
+from tirlint.ir import Expr, trees
+from tirlint.rewrite.forward import forward, readers
+from tirlint.rewrite.lattices import Narrowing, dealt_out, extent_of, loop_by_loop
+from tirlint.rewrite.narrow import Nest, is_plain, narrow, needs_guard, runs_only_first, stores_in
+from tirlint.rewrite.plan import Declined, Rewrite
+from tirlint.rewrite.prune import prune
+from tirlint.rewrite.steps import Steps
+
+ASSUMPTION = (
+    "`x * 0.0` is taken as 0, as TVM's own constant folder does: "
+    "an infinity or NaN under a skipped zero no longer makes the sum NaN"
+)
+
+ROUNDING = "`0.000000f` is taken as zero, although this printer also rounds a tiny number to it"
+
+MAX_UNROLLED = 400
+"""Each copy of an unrolled statement is proved on its own, which takes some milliseconds."""
+
+
+def obstacle(
+    kernel: Kernel, products: Sequence[Product], site: Site, zeros: Zeros
+) -> Declined | None:
+    """What is plainly in the way. The products have the same loops; `zeros` are those of one."""
+    if not kernel.polyhedra.iterations(site).is_subset(zeros.zero):
+        loops = {loop.var for loop in reduction_loops(kernel, [p.site for p in products])}
+        if loops.isdisjoint(deciding_variables(kernel, site, zeros.holes)):
+            return Declined(
+                "which taps are real changes with the thread or the output, and they are "
+                "unrolled or share their loop with other work, so no loop can step over the holes"
+            )
+    if len(products) > MAX_UNROLLED:
+        return Declined(f"the sum is unrolled into more than {MAX_UNROLLED} statements")
+    for product in products:
+        term = addend(product.store)
+        if term is None or bare(term) is not product.node:
+            return Declined("the statement does more than add the product to a sum")
+    if kernel.settings.strict_float and _has_rounded_zero(kernel):
+        return Declined("under --strict-float, `0.000000f` may be a tiny number and not zero")
+    if kernel.settings.strict_float and not all(is_exact(kernel, p) for p in products):
+        return Declined(
+            "under --strict-float the other factor must be provably finite, "
+            "and the sum must start at +0.0"
+        )
+    return None
+
+
+def _has_rounded_zero(kernel: Kernel) -> bool:
+    return not all(const.exact for const in trees.find(ir.Const, kernel.function))
+
+
+def is_exact(kernel: Kernel, product: Product) -> bool:
+    """Whether `acc + x * 0` is `acc` for every input."""
+    if not product.store.value.dtype.is_float or not product.node.dtype.is_float:
+        return not product.store.value.dtype.is_float or _never_minus_zero(kernel, product)
+    parts = factors(product.node)
+    others = [part for part in parts if part not in product.suspects]
+    finite = len(parts) == 2 and len(others) == 1 and _is_whole_number(others[0])
+    direct = isinstance(product.node, ir.Binary) and others[:1] in (
+        [product.node.left],
+        [product.node.right],
+    )
+    return finite and direct and _never_minus_zero(kernel, product)
+
+
+def _is_whole_number(expr: Expr) -> bool:
+    """A small integer is finite, and its product with a float does not underflow to -0.0."""
+    if not (isinstance(expr, ir.Cast) and expr.value.dtype.is_integer):
+        return False
+    return expr.dtype.bits >= 32 or (expr.dtype.bits == 16 and expr.value.dtype.bits <= 8)
+
+
+def _never_minus_zero(kernel: Kernel, product: Product) -> bool:
+    """A sum is -0.0 only if both operands are, so one that starts otherwise never is."""
+
+    def harmless(store: ir.Load | ir.Store) -> bool:
+        if store is product.store or not isinstance(store, ir.Store):
+            return True
+        start = store.value.value if isinstance(store.value, ir.Broadcast) else store.value
+        if isinstance(start, ir.Const):
+            return isfinite(start.value) and copysign(1, start.value) > 0
+        term = addend(store)
+        return term is not None and any(map(_is_whole_number, factors(term)))
+
+    storage = product.store.buffer.storage
+    loads = [a for a in product.site.accesses[:-1] if a.storage is storage]
+    flows = [kernel.polyhedra.flow(load) for load in loads]
+    written = all(flow is not None and flow.unwritten.is_empty() for flow in flows)
+    return written and all(harmless(store.node) for store in kernel.stores(storage))
+
+
+def reduction_loops(kernel: Kernel, stores: Sequence[Site]) -> list[ir.For]:
+    """The loops that the sums run over and that can be shortened."""
+    spatial, own = spatial_variables(kernel, stores), set(stores)
+    sums = {site.accesses[-1].storage for site in stores}
+
+    def follows(store: Site, loop: ir.For) -> bool:
+        storage = store.accesses[-1].storage
+        feeds = storage not in sums and kernel.effects.is_private(storage)
+        return store in own or feeds or runs_only_first(store, loop)
+
+    return [
+        loop
+        for loop in stores[0].loops
+        if loop.var not in spatial
+        and (extent_of(kernel, loop) or 1) > 1
+        and is_plain(kernel, loop)
+        and all(follows(store, loop) for store in stores_in(kernel, loop))
+    ]
+
+
+def skip_holes(kernel: Kernel, products: Sequence[Product]) -> Rewrite | Declined:
+    """The products have the same loops: they are one product, or its unrolled copies."""
+    flow = ZeroFlow(kernel)
+    zeros = {product.site: flow.of_product(product) for product in products}
+    iterations = kernel.polyhedra.iterations
+    idle = [site for site, found in zeros.items() if iterations(site).is_subset(found.zero)]
+    steps: Steps | Declined = Steps.on(kernel)
+    if idle:
+        steps = Steps.on(kernel).then(prune(kernel, idle, zeros=True), idle)
+    if isinstance(steps, Declined):
+        return steps
+    share = Fraction(len(zeros) - len(idle), len(zeros))
+    if (plan := _plan(steps.kernel, steps.now(zeros))) is not None:
+        if isinstance(plan, Declined):
+            return plan
+        share *= Fraction(plan[1].share(steps.kernel)).limit_denominator(10**6)
+        steps = steps.then(narrow(steps.kernel, [plan], zeros=True))
+    if isinstance(steps, Declined):
+        return steps
+    stages = [stage.site for found in zeros.values() for stage in found.stages]
+    steps = _without_stages(steps, list(dict.fromkeys(stages)), list(zeros))
+    exact = all(is_exact(kernel, product) for product in products)
+    assumptions = (ASSUMPTION,) * (not exact) + (ROUNDING,) * _has_rounded_zero(kernel)
+    return steps.as_one(f"kept {share.numerator} in {share.denominator} products", assumptions)
+
+
+def _plan(kernel: Kernel, sums: Sequence[Site]) -> tuple[Nest, Narrowing] | Declined | None:
+    """The shortest loops for the sums, or None if they meet no hole."""
+    flow, iterations = ZeroFlow(kernel), kernel.polyhedra.iterations
+    zeros = {p.site: flow.of_product(p) for p in flow.products() if p.site in sums}
+    if all(found.holes.is_empty() for found in zeros.values()):
+        return None
+    nest = Nest(
+        {site: iterations(site).subtract(found.zero) for site, found in zeros.items()},
+        {site: found.holes.intersect(found.zero) for site, found in zeros.items()},
+    )
+    options = []
+    for narrowing in _narrowings(kernel, nest, reduction_loops(kernel, sums)):
+        if narrowing is not None and narrowing.loops:
+            if not needs_guard(kernel, nest, narrowing):
+                return nest, narrowing
+            options.append(narrowing)
+    if not options:
+        return Declined("no loop of the sum can step over the holes, and a test would cost as much")
+    return nest, min(options, key=lambda narrowing: narrowing.share(kernel))
+
+
+def _narrowings(kernel: Kernel, nest: Nest, loops: list[ir.For]) -> Iterator[Narrowing | None]:
+    """The plainest first."""
+    site, needed = nest.site, nest.all_needed
+    for unfuse in (False, True):
+        yield loop_by_loop(kernel, site, needed, loops, windows=False, unfuse=unfuse)
+    if len(loops) > 1:
+        yield dealt_out(kernel, site, needed, loops)
+
+
+def _without_stages(steps: Steps, stages: list[Site], sums: list[Site]) -> Steps:
+    """Read the source directly, in place of each stage that only the sums depend on."""
+    served = set(steps.now(sums))
+    for stage in reversed(steps.now(stages)):
+        loads = readers(steps.kernel, stage)
+        if loads is not None and all(load.site in served for load in loads):
+            served.add(stage)
+    for stage in [stage for stage in stages if steps.stores.get(stage) in served]:
+        shorter = steps.then(forward(steps.kernel, steps.stores[stage]), steps.now([stage]))
+        if isinstance(shorter, Steps):
+            steps = shorter
+    return steps

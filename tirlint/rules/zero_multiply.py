@@ -1,0 +1,156 @@
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from statistics import mean
+
+from tirlint import ir
+from tirlint.analysis.counts import executions, total
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.patterns import drawn, image, without_symbols
+from tirlint.analysis.sites import Site
+from tirlint.analysis.zeros import (
+    Product,
+    ZeroFlow,
+    Zeros,
+    bare,
+    deciding_variables,
+    spatial_variables,
+)
+from tirlint.arith import sets
+from tirlint.ir import build
+from tirlint.rewrite.taps import obstacle, skip_holes
+from tirlint.rules.registry import Finding, Picture, rule
+
+SAMPLES = 12
+"""How many unrolled copies of one product are looked at."""
+
+
+@rule("TIR201", "zero-multiply")
+def zero_multiply(kernel: Kernel) -> Iterator[Finding]:
+    """Products with zeros that dilation or a transposed convolution inserted.
+
+    A 3x3 filter dilated by 4 is a 9x9 filter in which 72 taps are zero, and a transposed
+    convolution of stride 2 puts three zeros beside each input. TVM multiplies by them all. The
+    fix steps over the holes, keeps the order of the real taps, and reads the source directly
+    unless something else needs the dilated buffer.
+
+    ## Example
+
+    ```python
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((24,), "int32"), W: T.Buffer((3,), "int32"), B: T.Buffer((16,), "int32")):
+        T.func_attr({"tirx.noalias": True})
+        dilated = T.alloc_buffer((9,), "int32")
+        for t in range(9):
+            dilated[t] = T.if_then_else(t % 4 == 0, W[t // 4], 0)
+        for x in range(16):
+            B[x] = 0
+            for t in range(9):
+                B[x] = B[x] + A[x + t] * dilated[t]
+    ```
+
+    ## In the schedule
+
+    Pass `dilation=` to the convolution instead of dilating its filter. Write a transposed
+    convolution as one small convolution for each phase of the output.
+
+    ## Limits
+
+    For floats the fix takes `x * 0.0` as 0 and says so. With `--strict-float` it applies only
+    where the other factor is an integer and the sum starts at +0.0. Zeros of border padding are
+    not reported.
+    """
+    flow = ZeroFlow(kernel)
+    causes: dict[object, list[Product]] = defaultdict(list)
+    for product in flow.products():
+        sources = (bare(factor) for factor in product.suspects)
+        storages = frozenset(s.buffer.storage for s in sources if isinstance(s, ir.Load))
+        causes[product.site.loops, storages].append(product)
+    for products in causes.values():
+        if finding := sets.attempt(partial(_finding, kernel, flow, products)):
+            yield finding
+
+
+def _finding(kernel: Kernel, flow: ZeroFlow, products: Sequence[Product]) -> Finding | None:
+    sampled = ((product, flow.of_product(product)) for product in products[:SAMPLES])
+    product, zeros = next((p for p in sampled if not p[1].holes.is_empty()), (None, None))
+    if product is None or zeros is None:
+        return None
+    every = total(executions(kernel, p.site) * p.node.dtype.lanes for p in products)
+    wasted = _share(kernel, product.site, zeros)
+    if len(products) > 1:
+        wasted = _unrolled_share(kernel, flow, products, zeros)
+    if every.value is not None and len(products) == 1 and product.node.dtype.lanes == 1:
+        amount = f"{round(every.value * wasted):,} of {every.value:,} products ({wasted:.0%})"
+    else:
+        amount = f"about {wasted:.0%} of {every} products"
+    source = f"`{zeros.stages[0].buffer.name}`" if zeros.stages else "a dilated operand"
+    return Finding(
+        product.node.span,
+        f"{amount} are with the zeros of {source}",
+        help=_advice(kernel, product, zeros),
+        waste=every.estimate * wasted,
+        replacement="iterate over the real taps only",
+        fix=obstacle(kernel, products, product.site, zeros)
+        or partial(skip_holes, kernel, products),
+        picture=lambda: sets.attempt(partial(_picture, kernel, product, zeros), optional=True),
+    )
+
+
+def _share(kernel: Kernel, site: Site, zeros: Zeros) -> float:
+    """The part of the statement's iterations on which the value is zero."""
+    iterations, dims = kernel.polyhedra.iterations(site), kernel.polyhedra.domain(site).dims
+    real = iterations.subtract(zeros.zero).subtract(zeros.holes)
+    if real.is_empty():
+        return 1
+    test = sets.condition_for(real, iterations, dims, kernel.symbols)
+    return 1 - executions(kernel, site, [test]).estimate / (executions(kernel, site).estimate or 1)
+
+
+def _unrolled_share(
+    kernel: Kernel, flow: ZeroFlow, products: Sequence[Product], zeros: Zeros
+) -> float:
+    """There are fewer stores to the last stage than products, and they have the same share."""
+    if not zeros.stages:
+        return mean(_share(kernel, p.site, flow.of_product(p)) for p in products[:SAMPLES])
+    last = zeros.stages[-1]
+    stores = [s for s in kernel.stores(last.storage) if s.site.loops == last.site.loops][:SAMPLES]
+    stored = [(store.site, flow.of_store(store)) for store in stores]
+    return mean(_share(kernel, site, found) for site, found in stored if found is not None)
+
+
+def _advice(kernel: Kernel, product: Product, zeros: Zeros) -> str:
+    outputs = spatial_variables(kernel, [product.site])
+    if outputs.intersection(deciding_variables(kernel, product.site, zeros.holes)):
+        return (
+            "write the transposed convolution as one small convolution for each phase of the "
+            "output, so that its input is never dilated"
+        )
+    return (
+        "pass `dilation=` to the convolution instead of dilating its filter, or "
+        "`compute_inline` the dilation and `unroll` the taps"
+    )
+
+
+def _picture(kernel: Kernel, product: Product, zeros: Zeros) -> Picture | None:
+    """The innermost two loops that decide, at an iteration of the others that has a real tap."""
+    dims, iterations = kernel.polyhedra.domain(product.site).dims, kernel.polyhedra.iterations
+    shown = deciding_variables(kernel, product.site, zeros.holes)[-2:]
+    real = iterations(product.site).subtract(zeros.zero).subtract(zeros.holes)
+    if not shown or (point := sets.sample(real)) is None:
+        return None
+    pinned = [build.eq(var, at) for var, at in zip(dims, point, strict=True) if var not in shown]
+    plane = [build.const(0), *shown][-2:]
+
+    def cells(points: sets.Set) -> sets.Set:
+        return without_symbols(image(points.intersect(sets.points(dims, pinned)), dims, plane))
+
+    layers = {"+": iterations(product.site), ".": zeros.holes, "#": real}
+    rows = drawn({mark: cells(points) for mark, points in layers.items()})
+    legend = (("#", "real tap"), (".", "inserted zero"), ("+", "border padding"))
+    caption = "the products over " + " and ".join(f"`{var.name}`" for var in shown)
+    return (
+        Picture(caption, rows, tuple(e for e in legend if e[0] in "".join(rows))) if rows else None
+    )
