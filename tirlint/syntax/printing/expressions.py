@@ -38,6 +38,18 @@ _TYPE_FIRST = (
 )  # fmt: skip
 
 
+_KEPT_AS_TEXT = calls.HINTS | {
+    "opaque",
+    "region",
+    "reduce",
+    "Reduce",
+    "access_ptr",
+    "attribute",
+    "tuple",
+}
+"""Calls whose first argument is their own source. The others are only what that mentions."""
+
+
 class Printed(NamedTuple):
     text: str
     precedence: int = ATOM
@@ -63,7 +75,12 @@ class Expressions:
         self._reuse = reuse
 
     def printed(self, expr: ir.Expr) -> Printed:
-        return self._reuse(expr) or self.spelled(expr)
+        if reused := self._reuse(expr):
+            return reused
+        match expr:
+            case ir.Call(name, (ir.Text(text, True), *_)) if name in _KEPT_AS_TEXT:
+                return Printed(text)
+        return self.spelled(expr)
 
     def spelled(self, expr: ir.Expr) -> Printed:
         raise NotImplementedError
@@ -277,6 +294,8 @@ class BraceExpressions(Expressions):
                 return f"shuffle([{self.listed(vectors)}], {list(lanes)})"
             case ir.Shuffle(vectors, lanes):
                 return f"shuffle({self.listed(vectors)}, {', '.join(map(str, lanes))})"
+            case ir.Call("tvm_storage_sync", (ir.Text(scope),)) if halide:
+                return f"gpu_thread_barrier({1 if scope == 'global' else 2})"
             case ir.Call("reinterpret", (value,), dtype) if halide:
                 return f"reinterpret<{dtype}>({self.text(value)})"
             case ir.Call(name, _, dtype) if halide and name in calls.MATH and dtype.is_float:

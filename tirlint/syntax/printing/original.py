@@ -12,7 +12,7 @@ from tirlint.ir import trees
 from tirlint.source import Span
 from tirlint.syntax.dialects import Family
 from tirlint.syntax.printing.statements import Clause, Part
-from tirlint.syntax.printing.style import Style
+from tirlint.syntax.printing.style import Style, Unprintable
 
 N = TypeVar("N", bound=ir.Node)
 
@@ -30,8 +30,15 @@ _BODY_MARKER = re.compile(r'# (body|with [\w.]+\("root"\):?)\s*')
 
 
 def span_of(node: ir.Node) -> Span:
-    assert node.span is not None, node
+    if node.span is None:
+        raise Unprintable("a statement beside the change has no text of its own")
     return node.span
+
+
+def head_of(scope: ir.Scope) -> ir.Body:
+    """The declaration that a `with` makes, unless it only restates a parameter."""
+    starts = [part.span and part.span.start for part in scope.body[:1]]
+    return scope.body[:1] if scope.span and starts == [scope.span.start] else ()
 
 
 class Original:
@@ -52,7 +59,7 @@ class Original:
                 if type(node) is ir.For:
                     self._grids.setdefault(node.span, []).append(node)
                 elif type(node) is ir.Scope and node.kind == "with":
-                    self._heads.add(node.body[0])
+                    self._heads.update(head_of(node))
 
     def _mask(self, match: re.Match[str]) -> str:
         if match[1] is None:

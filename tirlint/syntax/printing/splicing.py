@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from tirlint import ir, syntax
+from tirlint import ir
 from tirlint.errors import InputError
 from tirlint.ir import trees
 from tirlint.limits import allow_deep_trees
+from tirlint.syntax import reading
 from tirlint.syntax.printing.comments import Shift
 from tirlint.syntax.printing.comparison import difference
 from tirlint.syntax.printing.names import with_safe_names
@@ -53,7 +54,7 @@ def _confirm(result: Unit, old: ir.Function, new: ir.Function) -> None:
     users = (node for node in trees.walk(new) if isinstance(node, trees.BUFFER_USERS))
     types = {user.buffer.name: user.buffer.dtype for user in users if not user.buffer.typed}
     try:
-        read = syntax.read(result, types)
+        read = reading.read(result, types)
     except InputError as error:
         raise Unprintable(f"the new text would not parse: {error}") from error
     if len(read.ambiguities) > len(old.ambiguities):

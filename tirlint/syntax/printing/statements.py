@@ -102,8 +102,8 @@ class ScriptStatements(ScriptExpressions):
                 return f"with {self.call('block', f'[{ranges}]', quoted(name))} as [{names}]:"
             case ir.Block(name):
                 return f"with {self.call('sblock' if self.style.tirx else 'block', quoted(name))}:"
-            case ir.Scope(label=label):
-                return f"with {self.call('attr', label)}:"
+            case ir.Scope(kind, label):
+                return f"with {self.call(kind, quoted(label))}:"
         return f"with {self.call('init')}:"
 
     def grid(self, loops: Sequence[ir.For]) -> str:
@@ -140,7 +140,8 @@ class ScriptStatements(ScriptExpressions):
         if declare.contents is not None:
             raise self.missing(f"the constant array `{buffer.name}`")
         if buffer.scalar:
-            return f"{buffer.name}: {style.alias}.{buffer.dtype}"
+            kind = f"dtype={quoted(buffer.dtype)}", f"scope={quoted(buffer.scope)}"
+            return f"{buffer.name} = {self.call('alloc_scalar', *kind)}"
         arguments = self.layout(buffer)
         if buffer.base is not None or declare.pointer is not None:
             data = (

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
+from itertools import pairwise
 from typing import NamedTuple
 
 from tirlint import ir
@@ -18,7 +19,7 @@ from tirlint.source import Span
 from tirlint.syntax.dialects import Bound, Family
 from tirlint.syntax.printing.blocks import block_parts
 from tirlint.syntax.printing.comments import Comments, Shift, statements_in
-from tirlint.syntax.printing.original import Original, has_line_break, span_of
+from tirlint.syntax.printing.original import Original, has_line_break, head_of, span_of
 from tirlint.syntax.printing.patching import Patcher
 from tirlint.syntax.printing.statements import Clause, Part, ScriptStatements, is_zero
 
@@ -43,7 +44,8 @@ class Writer:
 
     def body(self, new: Sequence[Part], old: Sequence[Part], place: Place, shift: Shift) -> str:
         """What replaces the text from the lead of `old`'s first statement to its last's end."""
-        parts = list(self._standing(new)) or [ir.Evaluate(build.const(0))]
+        parts = _one_a_line(list(self._standing(new))) or [ir.Evaluate(build.const(0))]
+        old = _one_a_line(old)
         extents = [self.original.extent(part) for part in old]
         leads = [self.original.lead(part) for part in old[:1]] + [span.end for span in extents]
         runs = _runs(old, parts)
@@ -67,10 +69,16 @@ class Writer:
     def _standing(self, parts: Sequence[Part]) -> Iterator[Part]:
         """The parts, with the statements of any scope that cannot be written in its place."""
         for part in parts:
-            if type(part) is ir.Scope and part.kind == "with" and self._with_head(part) is None:
+            if type(part) is ir.Scope and not self._can_write(part):
                 yield from self._standing(part.body)
             else:
                 yield part
+
+    def _can_write(self, scope: ir.Scope) -> bool:
+        if scope.kind == "with":
+            return self._with_head(scope) is not None
+        labelled = scope.kind in ("produce", "consume") and not self.style.script
+        return labelled or self.original.of(scope) is not None
 
     def _in_place_of(
         self, new: Part, old: Part, lead: Span, place: Place, shift: Shift, aligned: bool
@@ -133,7 +141,8 @@ class Writer:
                 body = block_parts(new, parts, self._loops, self.style.binds)
                 return self._compound(self._head(new, old, place), old, body, parts, place)
             case ir.Scope("with") if type(old) is ir.Scope and (head := self._with_head(new)):
-                return self._compound(head, old, new.body[1:], old.body[1:], place)
+                skipped = len(head_of(old))
+                return self._compound(head, old, new.body[skipped:], old.body[skipped:], place)
             case ir.While() | ir.Scope() | Clause("init"):
                 head = self._head(new, old, place)
                 return self._compound(head, old, new.body, getattr(old, "body", ()), place)
@@ -170,6 +179,8 @@ class Writer:
 
     def _with_head(self, new: ir.Scope) -> str | None:
         old = self.original.of(new)
+        if old is not None and not head_of(old):
+            return self._old_head(old)
         if old is None or not new.body or self.original.of(new.body[0]) is not old.body[0]:
             return None
         first, header = new.body[0], old.body[0]
@@ -185,13 +196,19 @@ class Writer:
         return before + text + self.original.slice(end, max(end, self.original.head_end(old)))
 
     def _loop(self, loop: ir.For, place: Place) -> str:
-        nest = self._nest(loop)
+        kept = self._kept_nest(loop)
+        nest = kept or self._nest(loop)
         olds = next(filter(None, map(self.original.grid, nest)), [])
-        head = self._nest_head(nest)
-        if olds and head == self._nest_head(olds):
+        if kept and any(part.span == loop.span for part in olds[-1].body[:1]):
+            # The oldest blocks imply their loops, which then have no head.
+            return self.body(nest[-1].body, (), place, Shift()).removeprefix(
+                self.line(place.indent)
+            )
+        if kept:
             head = self._shift(olds[0], place).of(self._old_head(olds[0]))
-        elif len(olds) == len(nest) == 1:
-            head = self._with_new_stop(loop, olds[0]) or head
+        else:
+            patched = len(olds) == len(nest) == 1 and self._with_new_stop(loop, olds[0])
+            head = patched or self._nest_head(nest)
         body, outer = nest[-1].body, self._loops
         split = olds and any(part.span == olds[0].span for part in body)
         self._loops = {**outer, **{each.var: each for each in nest}}
@@ -201,6 +218,18 @@ class Writer:
             text = self._compound(head, None, body, (), place)
         self._loops = outer
         return text
+
+    def _kept_nest(self, loop: ir.For) -> list[ir.For]:
+        """The loops from `loop` inwards that the old head still states, or none."""
+        nest: list[ir.For] = []
+        body: ir.Body = (loop,)
+        for old in self.original.grid(loop):
+            new = body[0] if len(body) == 1 else None
+            if type(new) is not ir.For or self.spelling.head(new) != self.spelling.head(old):
+                return []
+            nest.append(new)
+            body = new.body
+        return nest
 
     def _nest(self, loop: ir.For) -> list[ir.For]:
         """The loops from `loop` inwards that make one grid: new ones, and those of one old grid."""
@@ -341,6 +370,21 @@ class Writer:
         if start < 0:
             return text.removeprefix(self.style.newline) + self.original.text[end:]
         return self.original.text[:start] + text + self.original.text[end:]
+
+
+def _one_a_line(parts: Sequence[Part]) -> Sequence[Part]:
+    """One line may have been read as several statements, of which one stands for it.
+
+    `x: T.int32 = e` declares and stores, and a `remap` outside a block is a let for each name.
+    """
+    dropped = set()
+    for at, (first, second) in enumerate(pairwise(parts)):
+        if first.span is not None and first.span == second.span:
+            if type(first) is ir.Declare and type(second) is ir.Store:
+                dropped.add(at)
+            elif type(first) is type(second) is ir.Let and first.var.name != second.var.name:
+                dropped.add(at + 1)
+    return [part for at, part in enumerate(parts) if at not in dropped]
 
 
 def _identity(part: Part) -> object:

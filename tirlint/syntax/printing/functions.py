@@ -1,0 +1,82 @@
+"""Whole functions as the TVMScript of TVM 0.27."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tirlint import ir
+from tirlint.ir import trees
+from tirlint.limits import allow_deep_trees
+from tirlint.syntax.printing.comments import Shift, statements_in
+from tirlint.syntax.printing.legalizing import legalized
+from tirlint.syntax.printing.names import Bindings, identifier, unused
+from tirlint.syntax.printing.original import Original
+from tirlint.syntax.printing.statements import ScriptStatements
+from tirlint.syntax.printing.style import Style
+from tirlint.syntax.printing.writer import Place, Writer
+
+_STYLE = Style()
+_WIDTH = 100
+_IMPORT = "# from tvm.script import tirx as T\n"
+
+
+def to_script(functions: Sequence[ir.Function]) -> str:
+    """One `prim_func`, or a module of several. Raises `Unprintable` for what TVM has no form of."""
+    allow_deep_trees()
+    taken: set[str] = set()
+    indent = "" if len(functions) == 1 else _STYLE.step
+    texts = [
+        _function(legalized(function), unused(identifier(function.name or "main"), taken), indent)
+        for function in functions
+    ]
+    if len(texts) == 1:
+        return f"{_IMPORT}\n{texts[0]}"
+    return (
+        f"# from tvm.script import ir as I\n{_IMPORT}\n@I.ir_module\nclass Module:\n"
+        + "\n".join(texts)
+    )
+
+
+def _function(function: ir.Function, name: str, indent: str) -> str:
+    writer, step = Writer(Original(_STYLE), ()), _STYLE.step
+    spelling = writer.spelling
+    assert isinstance(spelling, ScriptStatements)
+    parameters, prologue = _signature(function, spelling)
+    head = [f"def {name}({', '.join(parameters)}):"]
+    if len(indent + head[0]) > _WIDTH:
+        head = [f"def {name}(", *(f"{step}{parameter}," for parameter in parameters), "):"]
+    lines = [
+        "@T.prim_func(s_tir=True)",
+        *head,
+        *(step + line for line in _attributes(function) + prologue),
+    ]
+    in_block = any(type(part) is ir.Block for part in statements_in(function.body))
+    body = writer.body(function.body, (), Place(indent + step, in_block=in_block), Shift())
+    return "\n".join(indent + line for line in lines) + body + "\n"
+
+
+def _attributes(function: ir.Function) -> list[str]:
+    entries = [f'"target": {function.target}'] if function.target.startswith("T.target(") else []
+    if function.noalias is not False:  # The dialects that do not say compiled them as distinct.
+        entries.append('"tirx.noalias": True')
+    return [f"T.func_attr({{{', '.join(entries)}}})"] if entries else []
+
+
+def _signature(function: ir.Function, spelling: ScriptStatements) -> tuple[list[str], list[str]]:
+    """The parameters, and the lines that give symbolic shapes to those passed as handles."""
+    bindings = Bindings(function)
+    taken = {thing.name for thing in (*bindings.bound, *bindings.free)}
+    symbols = [v for v in bindings.free if type(v) is ir.Var and v not in function.params]
+    parameters, prologue = [], [f"{var.name} = T.{var.dtype}()" for var in symbols]
+    for thing in function.params:
+        if type(thing) is not ir.Buffer:
+            parameters.append(f"{thing.name}: T.{thing.dtype}")
+            continue
+        layout = spelling.layout(thing, with_dtype=True)
+        if trees.variables(*trees.layout(thing)):
+            handle = unused(f"{thing.name}_handle", taken)
+            parameters.append(f"{handle}: T.handle")
+            prologue.append(f"{thing.name} = {spelling.call('match_buffer', handle, *layout)}")
+        else:
+            parameters.append(f"{thing.name}: {spelling.call('Buffer', *layout)}")
+    return parameters, prologue
