@@ -52,10 +52,16 @@ def tails(kernel: Kernel) -> Iterator[Tail]:
         inequalities = [(part, both[0]) for part, both in found if len(both) == 1]
         # A padding test also has a lower limit. A split starts at zero and needs none.
         lower = [limit.variables for _, limit in inequalities if limit.terms[0][1] < 0]
-        for part, limit in inequalities:
-            moving = _without_constants(limit, choice)
-            if limit.variables not in lower and _is_split(kernel, moving, choice):
-                yield Tail(choice, part, moving)
+        found_here = [
+            Tail(choice, part, moving)
+            for part, limit in inequalities
+            if limit.variables not in lower
+            if _counts_up(moving := _without_constants(limit, choice), choice)
+        ]
+        beside_a_split = any(len(tail.limit.terms) > 1 for tail in found_here)
+        for tail in found_here:
+            if len(tail.limit.terms) > 1 or _is_lone_tail(kernel, tail, beside_a_split):
+                yield tail
 
 
 def _pads(owner: ir.If | ir.Block) -> bool:
@@ -73,12 +79,10 @@ def _without_constants(limit: Limit, choice: Choice) -> Limit:
     return Limit(terms, build.sub(limit.bound, fixed))
 
 
-def _is_split(kernel: Kernel, limit: Limit, choice: Choice) -> bool:
+def _counts_up(limit: Limit, choice: Choice) -> bool:
     """Whether the terms are the digits of one index, where a window's would be added together."""
     if not limit.terms or any(scale < 0 for _, scale in limit.terms):
         return False
-    if len(limit.terms) == 1:
-        return _cuts_one_loop_short(kernel, limit.terms[0][0], choice.site)
     for at, (atom, step) in enumerate(limit.terms[:-1]):
         low, high = term_range(limit.terms[at + 1 :], choice.facts)
         with_halo = step >= 4 and high - low < 2 * step
@@ -87,11 +91,20 @@ def _is_split(kernel: Kernel, limit: Limit, choice: Choice) -> bool:
     return True
 
 
-def _cuts_one_loop_short(kernel: Kernel, atom: Expr, site: Site) -> bool:
-    """A tile longer than its axis: the loop does nothing but under this guard."""
-    loop = next((loop for loop in site.loops if loop.var is atom), None)
-    if loop is None or (isinstance(site.stmt, ir.If) and site.stmt.otherwise):
+def _is_lone_tail(kernel: Kernel, tail: Tail, beside_a_split: bool) -> bool:
+    """One term guards a tile longer than its axis, or one offset of a tile that was unrolled."""
+    site = tail.choice.site
+    if (isinstance(site.stmt, ir.If) and site.stmt.otherwise) or is_product(tail.tile):
         return False
+    loop = tail.loops[-1]
+    if loop.var is tail.tile and guards_all(kernel, site, loop):
+        return True
+    earlier = site.facts.assuming(build.lt(loop.var, build.sub(loop.stop, 1)))
+    return not site.on_gpu and (beside_a_split or earlier.prove(tail.test).proved)
+
+
+def guards_all(kernel: Kernel, guard: Site, loop: ir.For) -> bool:
+    """Whether the loop does nothing outside this statement."""
     inside = kernel.sites_in(kernel.site(loop))
-    work = (s for s in inside if isinstance(s.stmt, ir.Store | ir.Evaluate | ir.Unread))
-    return all(map(site.contains, work))
+    work = (site for site in inside if isinstance(site.stmt, ir.Store | ir.Evaluate | ir.Unread))
+    return all(map(guard.contains, work))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.analysis.sites import reads_memory
 from tirlint.arith import Facts
-from tirlint.ir import Expr, Op, build
+from tirlint.ir import Expr, Op, build, trees
 
 
 def outcome(test: Expr, facts: Facts) -> bool | None:
@@ -43,7 +43,9 @@ def _reduced_pair(pair: ir.Binary, facts: Facts, wanted: Container[ir.Node]) -> 
     def beside(other: Expr) -> Facts:
         return facts.assuming(other if pair.op is Op.AND else build.negate(other))
 
-    if reads_memory(pair):  # A test may be there to protect a load on its right.
+    # A test may be there to protect a load on its right, and quotients are dear to assume.
+    operators = (node.op for node in trees.find(ir.Binary, facts.expanded(pair)))
+    if reads_memory(pair) or not ir.DIVMODS.isdisjoint(operators):
         left, right = reduced(pair.left, facts, wanted), reduced(pair.right, facts, wanted)
     else:
         right = reduced(pair.right, beside(pair.left), wanted)

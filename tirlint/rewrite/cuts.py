@@ -12,6 +12,7 @@ from tirlint.analysis.choices import Choice, Limit, Term, term_range
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site, reads_memory
 from tirlint.analysis.survey import loop_facts
+from tirlint.analysis.tails import guards_all
 from tirlint.arith import Facts
 from tirlint.ir import Expr, LoopKind, build, trees
 from tirlint.rewrite.conditions import outcome
@@ -88,7 +89,8 @@ class Cutter:
         for target, inside in self._open(mine, len(site.loops), facts):
             found += self._points_for(loop, target, facts, inside)
         points: list[Expr] = []
-        for point in sorted(found, key=lambda point: build.int_value(point) or 0):
+        distinct = {trees.key(point): point for point in found}.values()
+        for point in sorted(distinct, key=lambda point: build.int_value(point) or 0):
             previous = points[-1] if points else loop.start
             if _at_most(point, previous, facts) or _at_most(loop.stop, point, facts):
                 continue
@@ -102,6 +104,7 @@ class Cutter:
     def full_tiles(self, loop: ir.For, facts: Facts) -> Iterator[Expr]:
         """In the body: that the tile is full, for each tail that the loop was not cut for."""
         mine = [t for t in self._at(loop) if t.aim is Aim.TAIL and not self._cuts(loop, t)]
+        mine = [t for t in mine if t.choice.site.loops[-1] is not loop]  # That would save no test.
         fixed = (*self.kernel.site(loop).loops, loop)
         for target, inside in self._open(mine, len(fixed), facts):
             yield from _full(target.limit, *target.divided(target.limit, fixed), facts, inside)
@@ -139,19 +142,21 @@ class Cutter:
     def _cuts(self, loop: ir.For, target: Target) -> bool:
         """Two parallel loops would be two launches, so one is only ever cut short."""
         atoms = [atom for atom, _ in target.limit.terms if loop.var in trees.variables(atom)]
-        last = target.last_loop is loop
-        if atoms != [loop.var] or (loop.kind is LoopKind.PARALLEL and not last):
+        site, last = target.choice.site, target.last_loop is loop
+        copying = not (last and (site.loops[-1] is loop or guards_all(self.kernel, site, loop)))
+        if atoms != [loop.var] or (loop.kind is LoopKind.PARALLEL and copying):
             return False
         coarsest = target.limit.terms[0][0] is loop.var
         wanted = {Aim.CLAMP: last, Aim.TILE: coarsest}.get(target.aim, True)
-        return wanted and can_cut(self.kernel, loop, copying=not last)
+        return wanted and can_cut(self.kernel, loop, copying=copying)
 
     def _points_for(self, loop: ir.For, target: Target, facts: Facts, inside: Facts) -> list[Expr]:
         """Where the test first changes for some values of the inner loops, and then for all."""
         outside = self.kernel.site(loop).loops
+        uniform = target.aim in (Aim.TILE, Aim.INTERIOR)  # One point, whatever the loops outside.
         rising = dict(target.limit.terms)[loop.var] > 0
         limit = target.limit if rising else target.limit.opposite()
-        outer, inner = target.divided(limit, () if target.aim is Aim.TILE else outside)
+        outer, inner = target.divided(limit, () if uniform else outside)
         low, high = term_range([term for term in inner if term[0] is not loop.var], inside)
         if high - low > WIDEST_TILE:
             return []
@@ -162,13 +167,14 @@ class Cutter:
         )
         if some is None or every is None:
             return []
-        used = trees.variables(some, every)
-        if target.aim in (Aim.INTERIOR, Aim.FIRST) and any(k.var in used for k in outside):
+        if target.aim is Aim.FIRST and any(k.var in trees.variables(some, every) for k in outside):
             return []
         if target.aim is not Aim.INTERIOR:
             return [some, every]
         extent = build.sub(some, loop.start) if rising else build.sub(loop.stop, every)
-        return [some if rising else every] if facts.bounds(extent)[1] >= LEAST_INTERIOR else []
+        longest = facts.bounds(extent)[1]
+        worth_it = longest >= LEAST_INTERIOR and longest * scale > high - low
+        return [some if rising else every] if worth_it else []
 
 
 def _sum(terms: Sequence[Term]) -> Expr:
@@ -189,7 +195,7 @@ def _full(
 ) -> Iterator[Expr]:
     """That the limit holds at the last offset; as a bound on the tile's number if it has one."""
     last = term_range(offset, inside)[1]
-    if not (tile and offset) or last > WIDEST_TILE:
+    if not tile or last > WIDEST_TILE:
         return
     left, room = _written(_sum(tile), facts), build.sub(limit.bound, last)
     if len(tile) == 1:

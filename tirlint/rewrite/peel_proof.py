@@ -263,21 +263,18 @@ class _Replay:
             return True
         if getattr(old, "dtype", None) is None or old.dtype != new.dtype:
             return False
-        if not (old.dtype.is_float or reads_memory(old) or reads_memory(new)):
-            value = trees.substitute(new, self.values)
-            if old.dtype != ir.BOOL:
-                return facts.equal(old, value).proved
-            return _holds(old, facts.assuming(value)) and _holds(value, facts.assuming(old))
         match old:
             case ir.Select(condition, then) if _holds(condition, facts):
                 return self.same(then, new, facts)
             case ir.Select(condition, _, otherwise) if _holds(build.negate(condition), facts):
                 return self.same(otherwise, new, facts)
             case ir.Binary(Op.AND | Op.OR as op, left, right):
-                for gone, left_over in ((left, right), (right, left)):
+                for gone, left_over in ((right, left), (left, right)):
                     if _holds(gone if op is Op.AND else build.negate(gone), facts):
                         return self.same(left_over, new, facts)
-        return False
+        if old.dtype.is_float or reads_memory(old) or reads_memory(new):
+            return False
+        return facts.equal(old, trees.substitute(new, self.values)).proved
 
     def same_parts(self, old: Any, new: Any, facts: Facts) -> bool:
         if isinstance(old, ir.Var):

@@ -10,7 +10,7 @@ from tirlint.analysis.choices import in_innermost_loop, is_product, term_range
 from tirlint.analysis.counts import executions, total
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site, is_gpu_thread
-from tirlint.analysis.tails import Tail, tails
+from tirlint.analysis.tails import Tail, guards_all, tails
 from tirlint.ir import build, calls, trees
 from tirlint.rewrite.conditions import outcome
 from tirlint.rewrite.cuts import Aim, Target, can_cut, holds_cache
@@ -60,8 +60,9 @@ def non_divisible_tile(kernel: Kernel) -> Iterator[Finding]:
     for tail in found:
         by_tile[trees.key(tail.tile)].append(tail)
     for group in by_tile.values():
-        if first := next(filter(_is_tested_in_vain, group), None):
-            yield _finding(kernel, first, group, found)
+        if live := list(filter(_is_tested_in_vain, group)):
+            shown = max(live, key=lambda t: (_costs_vectors(kernel, t), len(t.limit.terms) > 1))
+            yield _finding(kernel, shown, group, found)
 
 
 def _is_tested_in_vain(tail: Tail) -> bool:
@@ -74,7 +75,7 @@ def _is_tested_in_vain(tail: Tail) -> bool:
 def _finding(kernel: Kernel, tail: Tail, group: list[Tail], everywhere: list[Tail]) -> Finding:
     sites = dict.fromkeys(member.choice.site for member in group)
     tests = total(executions(kernel, site) for site in sites)
-    costly = any(_costs_vectors(kernel, member) for member in group)
+    costly = _costs_vectors(kernel, tail)
     message = f"{_describe(kernel, tail)}; the guard is tested {tests} times"
     plan = _plan(kernel, tail, everywhere)
     return Finding(
@@ -98,6 +99,8 @@ def _sizes(tail: Tail) -> tuple[int, int | None]:
 
 def _describe(kernel: Kernel, tail: Tail) -> str:
     size, extent = _sizes(tail)
+    if len(tail.limit.terms) == 1 and not guards_all(kernel, tail.choice.site, tail.loops[-1]):
+        return f"`{kernel.show(tail.test)}` fails only in the last tile"
     if extent is None or is_product(tail.tile):
         tiles = "the tiles" if is_product(tail.tile) else f"tiles of {size:,}"
         return f"{tiles} need not divide `{kernel.show(tail.limit.bound)}`"
