@@ -24,10 +24,9 @@ def difference(meant: ir.Function, read: ir.Function) -> ir.Node | None:
     folded, and the width of a literal whose type nothing takes.
     """
     comparison = _Comparison()
-    if len(meant.params) != len(read.params):
+    if [param.name for param in meant.params] != [param.name for param in read.params]:
         return meant
-    params = zip(meant.params, read.params, strict=True)
-    if all(comparison.free(a, b) for a, b in params) and comparison.bodies(meant.body, read.body):
+    if comparison.bodies(meant.body, read.body):
         return None
     return comparison.latest or meant
 
@@ -62,7 +61,7 @@ class _Comparison:
                 return False
         return True
 
-    def free(self, meant: ir.Var | ir.Buffer, read: ir.Var | ir.Buffer) -> bool:
+    def _free(self, meant: ir.Var | ir.Buffer, read: ir.Var | ir.Buffer) -> bool:
         if read in self._bound or type(meant) is not type(read):
             return False
         unnamed = type(meant) is ir.Buffer and meant.base is not None
@@ -70,7 +69,7 @@ class _Comparison:
 
     def _use(self, meant: ir.Var | ir.Buffer, read: ir.Var | ir.Buffer) -> bool:
         paired = self._pairs.get(meant)
-        return paired is read or (paired not in self._bound and self.free(meant, read))
+        return paired is read or (paired not in self._bound and self._free(meant, read))
 
     def _pair(self, meant: ir.Var | ir.Buffer, read: ir.Var | ir.Buffer) -> bool:
         self._pairs[meant] = read

@@ -15,6 +15,7 @@ from tirlint.ir import trees
 from tirlint.syntax.printing.comments import statements_in
 
 Named = ir.Var | ir.Buffer
+Live = dict[str, tuple[Named, ...]]
 
 
 def identifier(name: str) -> str:
@@ -33,6 +34,11 @@ def unused(name: str, taken: set[str]) -> str:
     return name
 
 
+def _is_retyped(thing: Named) -> bool:
+    """Whether it is only another type for a pointer, whose name it shares."""
+    return type(thing) is ir.Buffer and thing.base is not None and thing.base.name == thing.name
+
+
 class Bindings:
     """What a function binds, what it takes from outside, and which names hide which."""
 
@@ -45,7 +51,7 @@ class Bindings:
         for buffer in [thing for thing in self.used if type(thing) is ir.Buffer]:
             self.used[buffer.storage] = None
             self.used.update(trees.variables(*trees.layout(buffer)))
-        self.free = [thing for thing in self.used if thing not in self.bound]
+        self.free = [thing for thing in self.used if thing not in self.bound and not _is_retyped(thing)]
         outside: dict[str, Named] = {}
         for thing in self.free:
             outside.setdefault(thing.name, thing)
@@ -55,7 +61,7 @@ class Bindings:
             if (outer := outside.get(thing.name, thing)) is not thing
         ]
 
-    def _visit(self, body: ir.Body, outer: dict[str, Named]) -> None:
+    def _visit(self, body: ir.Body, outer: Live) -> None:
         live = dict(outer)
         for statement in body:
             parts = trees.children(statement)
@@ -79,7 +85,7 @@ class Bindings:
                 case ir.While(body=inner) | ir.Scope(body=inner):
                     self._visit(inner, live)
 
-    def _note(self, roots: list[ir.Node], live: dict[str, Named]) -> None:
+    def _note(self, roots: list[ir.Node], live: Live) -> None:
         for node in trees.walk(*roots):
             if type(node) is ir.Var:
                 self.used[node] = None
@@ -88,19 +94,21 @@ class Bindings:
             elif type(node) is ir.LetIn:
                 self._with([node.var], live)
 
-    def _with(self, things: Iterable[Named], live: dict[str, Named]) -> dict[str, Named]:
+    def _with(self, things: Iterable[Named], live: Live) -> Live:
         inside = dict(live)
         for thing in things:
             self._bind(thing, inside)
         return inside
 
-    def _bind(self, thing: Named, live: dict[str, Named]) -> None:
+    def _bind(self, thing: Named, live: Live) -> None:
         self.bound[thing] = None
-        outer = live.get(thing.name, thing)
-        one_thread = self._threads.get(outer) and self._threads[outer] == self._threads.get(thing)
-        if outer is not thing and not one_thread:
-            self.hidings.append((outer, thing))
-        live[thing.name] = thing
+        outers, thread = live.get(thing.name, ()), self._threads.get(thing)
+        self.hidings += [
+            (outer, thing)
+            for outer in outers
+            if outer is not thing and not (thread and thread == self._threads.get(outer))
+        ]
+        live[thing.name] = (*outers, thing)
 
 
 def with_safe_names(
@@ -139,7 +147,7 @@ def renamed(function: ir.Function, names: Mapping[Named, str]) -> ir.Function:
     def buffer_for(old: ir.Buffer) -> ir.Buffer:
         if old not in made:
             fields: dict[str, Any] = {
-                "name": names.get(old, old.name),
+                "name": names.get(old, names.get(old.storage, old.name) if _is_retyped(old) else old.name),
                 "base": old.base and buffer_for(old.base),
                 "shape": moved(old.shape),
                 "strides": moved(old.strides),

@@ -10,8 +10,10 @@ from tirlint.errors import InputError
 from tirlint.ir import trees
 from tirlint.limits import allow_deep_trees
 from tirlint.syntax import reading
+from tirlint.syntax.dialects import Family
 from tirlint.syntax.printing.comments import Shift
 from tirlint.syntax.printing.comparison import difference
+from tirlint.syntax.printing.first_uses import with_views_declared
 from tirlint.syntax.printing.names import with_safe_names
 from tirlint.syntax.printing.original import Original
 from tirlint.syntax.printing.style import Style, Unprintable, style_of
@@ -46,6 +48,8 @@ def splice(unit: Unit, old: ir.Function, new: ir.Function) -> Unit:
         new, old, words | {"range", unit.alias} if style.script else words, style.script
     )
     result = unit.with_text(Writer(original, new.body).function(new.body, old.body))
+    if style.family is Family.PRIMFN:
+        result = with_views_declared(result, original, old, new)
     _confirm(result, old, new)
     return result
 
