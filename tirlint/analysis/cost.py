@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from math import prod
 
 from tirlint import ir
-from tirlint.analysis.counts import DEFAULT_SIZE, evaluated, executions
+from tirlint.analysis.compaction import compacted_shape
+from tirlint.analysis.counts import evaluated, executions
 from tirlint.analysis.indexes import Divisions
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.operations import Operation, operations
-from tirlint.analysis.sites import Access, Site, is_gpu_thread, lane_of
-from tirlint.arith import counting
+from tirlint.analysis.sites import Access, Site, lane_of
 from tirlint.ir import Expr, build, trees
 
 PARTS = ("arithmetic", "divmods", "guards", "global", "shared", "local")
@@ -50,7 +50,7 @@ def memory_level(storage: ir.Buffer) -> str:
 
 
 def _vector_share(kernel: Kernel, site: Site, dtype: ir.DType) -> float:
-    """Instructions for each execution: a wide vector takes several, a vectorized loop a fraction."""
+    """Instructions per execution: several for a wide vector, a fraction in a vectorized loop."""
     if site.on_gpu:
         return dtype.lanes
     per_register = max(VECTOR_BYTES // max(dtype.element.bytes, 1), 1)
@@ -153,28 +153,7 @@ def on_chip_bytes(kernel: Kernel) -> int:
     for storage in kernel.declarations:
         if storage.origin is ir.Origin.ALLOCATED and memory_level(storage) != "global":
             elements = round(evaluated(kernel, storage.shape or ()).estimate)
-            if kernel.is_block_form and storage in kernel.storages:
-                elements = min(elements, _compacted(kernel, storage) or elements)
+            if kernel.is_block_form and (shape := compacted_shape(kernel, storage)):
+                elements = min(elements, prod(shape))
             total += elements * storage.dtype.bytes
     return total
-
-
-def _compacted(kernel: Kernel, storage: ir.Buffer) -> int | None:
-    accesses = kernel.storages[storage]
-    if any(a.buffer is not storage or a.lanes > 1 for a in accesses):
-        return None
-    common = set.intersection(*(set(access.site.loops) for access in accesses))
-    per_thread = memory_level(storage) == "local"
-    hull: dict[int, tuple[int, int]] = {}
-    for access in accesses:
-        box = {s: (kernel.settings.sizes.get(s.name, DEFAULT_SIZE),) * 2 for s in kernel.symbols}
-        for loop in access.site.loops:
-            first = counting.interval(kernel.expand(loop.start), box)[0]
-            last = counting.interval(kernel.expand(loop.stop), box)[1] - 1
-            pinned = per_thread if is_gpu_thread(loop) else loop in common
-            box[loop.var] = first, first if pinned else max(first, last)
-        for axis, index in enumerate(access.node.indices):
-            low, high = counting.interval(kernel.expand(index), box)
-            least, most = hull.get(axis, (low, high))
-            hull[axis] = min(least, low), max(most, high)
-    return prod(high - low + 1 for low, high in hull.values())

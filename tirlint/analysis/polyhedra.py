@@ -66,7 +66,7 @@ class Polyhedra:
     # In terms of expressions
 
     def affine(self, expr: Expr, site: Site, facts: Facts | None = None) -> Expr | None:
-        """A scalar index or condition over the site's dimensions and symbols, if isl can take it."""
+        """A scalar index or condition over dimensions and symbols, if isl can take it."""
         expr = self._kernel.expand(expr)
         if not sets.is_affine(expr):
             if any(isinstance(node, ir.Load | ir.Call) for node in trees.walk(expr)):

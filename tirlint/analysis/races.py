@@ -11,11 +11,10 @@ from tirlint import ir
 from tirlint.analysis.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site, is_gpu_thread
+from tirlint.analysis.warps import WARP_SIZE
 from tirlint.analysis.witnesses import conditions_around, is_surely_reached
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls
-
-WARP_SIZE = 32
 
 _START = -1
 """Stands for the start of a launch, among the numbers of barrier statements."""
@@ -88,9 +87,9 @@ class Races:
     def find(self, storage: ir.Buffer) -> Iterator[Race]:
         kernel, last = self.kernel, self._last_barriers
         for store, load in product(kernel.stores(storage), kernel.loads(storage)):
-            if last[store.site] & last[load.site] and self._could_meet(store, load):
-                if race := sets.attempt(partial(self._witness, store, load)):
-                    yield race
+            unfenced = last[store.site] & last[load.site] and self._could_meet(store, load)
+            if unfenced and (race := sets.attempt(partial(self._witness, store, load))):
+                yield race
 
     def _could_meet(self, store: Access, load: Access) -> bool:
         launches = [next((x for x in a.site.loops if x.thread), None) for a in (store, load)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
@@ -117,7 +118,7 @@ def _slides(kernel: Kernel, cache: ir.Buffer, stores: list[Access]) -> Iterator[
     def is_consumed_after(producer: Site, within: Site) -> bool:
         return any(producer.last < load.site.number <= within.last for load in loads)
 
-    for producer, outer in zip(around, around[1:], strict=False):
+    for producer, outer in pairwise(around):
         if is_consumed_after(producer, outer):
             break
     else:
@@ -125,17 +126,16 @@ def _slides(kernel: Kernel, cache: ir.Buffer, stores: list[Access]) -> Iterator[
     loop = next((x for x in reversed(producer.loops) if _extent(x, kernel) != 1), None)
     if loop is None or loop.step or loop.kind not in (ir.LoopKind.SERIAL, ir.LoopKind.UNROLLED):
         return
-    for site in around:
-        if isinstance(site.stmt, ir.For) and producer.contains(site) and not site.stmt.step:
-            if window := _along(kernel, stores, loop, producer, site.stmt):
-                yield window
+    for axis in (site.stmt for site in around if producer.contains(site)):
+        if isinstance(axis, ir.For) and (window := _along(kernel, stores, loop, producer, axis)):
+            yield window
 
 
 def _along(
     kernel: Kernel, stores: list[Access], loop: ir.For, producer: Site, axis: ir.For
 ) -> Window | None:
     size, cache = _extent(axis, kernel), stores[0].storage
-    if size is None or size < 2:
+    if size is None or size < 2 or axis.step:
         return None
     position = ir.Var("position", axis.var.dtype)
     normal = {axis.var: build.add(kernel.expand(axis.start), position)}

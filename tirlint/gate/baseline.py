@@ -68,7 +68,7 @@ def loads(text: str) -> list[Measure]:
     version, functions = stored.get("version"), stored.get("functions")
     if _is_count(version) and stored["version"] > VERSION:
         raise TirlintError(
-            f"this baseline has version {version}, and this tirlint reads up to {VERSION}: upgrade it"
+            f"the baseline has version {version}, but tirlint reads up to {VERSION}: upgrade it"
         )
     if version != VERSION or not isinstance(functions, list):
         raise TirlintError(f"damaged baseline: no valid `version` and `functions`; {_REMEDY}")

@@ -61,8 +61,8 @@ def _regressions(old: Measure, new: Measure, limits: Thresholds) -> Iterator[str
         part = max(new.costs, key=lambda part: new.costs[part] - old.costs[part])
         rules = [rule for rule, count in new.warnings.items() if count > old.warnings.get(rule, 0)]
         yield (
-            f"the cost grew ({growth(old.cost, new.cost)}; the limit is {limits.cost:g}%), most of all "
-            f"in {PART_NAMES[part]}: {old.counts[part]:,} to {new.counts[part]:,}"
+            f"the cost grew ({growth(old.cost, new.cost)}; the limit is {limits.cost:g}%), "
+            f"most of all in {PART_NAMES[part]}: {old.counts[part]:,} to {new.counts[part]:,}"
             + (f"; `tirlint check` newly finds {', '.join(sorted(rules))}" if rules else "")
         )
     allowed = max(old.on_chip_bytes * limits.on_chip / 100, ON_CHIP_SLACK_BYTES)

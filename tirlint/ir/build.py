@@ -94,22 +94,22 @@ def _matched(left: Expr | int, right: Expr | int) -> tuple[Expr, Expr]:
 
 
 def _folded(op: Op, left: Expr, right: Expr, dtype: DType) -> Expr | None:
-    a, b = int_value(left), int_value(right)
+    a, b = (int_value(x.value if type(x) is Broadcast else x) for x in (left, right))
     if a is not None and b is not None and op not in (Op.SHL, Op.SHR) and (b or op not in DIVMODS):
         value = INTEGER_OPS[op](a, b)
         if dtype.limits[0] <= value <= dtype.limits[1]:
-            return Const(bool(value) if dtype == BOOL else value, dtype)
+            return const(bool(value) if dtype.kind == "bool" else value, dtype)
     if (b == 0 and op in (Op.ADD, Op.SUB)) or (b == 1 and (op is Op.MUL or op in QUOTIENTS)):
         return left
     if (a == 0 and op is Op.ADD) or (a == 1 and op is Op.MUL):
         return right
     if (op is Op.MUL and 0 in (a, b)) or (op in REMAINDERS and b == 1):
-        return Const(0, dtype)
+        return const(0, dtype)
     if op in (Op.AND, Op.OR) and (a is not None or b is not None):
         literal, other = (left, right) if a is not None else (right, left)
-        return other if bool(int_value(literal)) == (op is Op.AND) else literal
+        return other if bool(b if a is None else a) == (op is Op.AND) else literal
     if op in (Op.ADD, Op.SUB) and b is not None and dtype.limits[0] < b < 0:
-        return Binary(Op.SUB if op is Op.ADD else Op.ADD, left, Const(-b, dtype), dtype)
+        return Binary(Op.SUB if op is Op.ADD else Op.ADD, left, const(-b, dtype), dtype)
     return None
 
 

@@ -115,8 +115,8 @@ class _Folder:
         return Rewrite(
             {**replacements, loop: (*hoisted, *first, new_loop)},
             [SameValues(window, self.buffers.get(window.cache, window.cache), copies)],
-            f"`{window.cache.name}` is a {'shift register' if shifted else 'ring'} of {window.size}, "
-            f"filled {len(self.fresh)} at a time",
+            f"`{window.cache.name}` is a {'shift register' if shifted else 'ring'} "
+            f"of {window.size}, filled {len(self.fresh)} at a time",
         )
 
     def _resized(self) -> dict[ir.Buffer, ir.Buffer]:

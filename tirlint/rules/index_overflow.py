@@ -119,7 +119,8 @@ def _check(kernel: Kernel, index: Index) -> Finding | None:
     value = witnesses.value_at(kernel, index.site, step, point)
     return Finding(
         index.expr.span or index.site.stmt.span,
-        f"`{kernel.show(step)}` is {value:,}{witnesses.spelled(point, lanes)}, which does not fit {step.dtype}",
+        f"`{kernel.show(step)}` is {value:,}{witnesses.spelled(point, lanes)}, "
+        f"which does not fit {step.dtype}",
         help="give the shapes as `T.int64`, so that loops and indexes are 64-bit too",
         severity=Severity.ERROR,
     )

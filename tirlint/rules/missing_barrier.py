@@ -34,7 +34,7 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
 
     ## In the schedule
 
-    Put `T.tvm_storage_sync("shared")` between the two accesses, outside any condition on the thread.
+    Put `T.tvm_storage_sync("shared")` between the two, outside any condition on the thread.
 
     ## Limits
 

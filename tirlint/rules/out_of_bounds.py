@@ -83,11 +83,9 @@ def _check(kernel: Kernel, access: Access) -> Finding | None:
             element = witnesses.value_at(kernel, access.site, index, point)
             return Finding(
                 access.node.span,
-                f"{'writes' if access.is_store else 'reads'} element {element:,} of {what}, which "
-                f"has {kernel.show(with_sizes(kernel, size))},{witnesses.spelled(point, access.lanes)}".rstrip(
-                    ","
-                ),
-                help="guard the access (`T.where`), split by a factor that divides, or pad the buffer",
+                f"{'writes' if access.is_store else 'reads'} element {element:,} of {what} (size "
+                f"{kernel.show(with_sizes(kernel, size))}){witnesses.spelled(point, access.lanes)}",
+                help="guard it (`T.where`), split by a factor that divides, or pad the buffer",
                 severity=Severity.ERROR,
             )
     return None

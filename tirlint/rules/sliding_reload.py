@@ -95,7 +95,7 @@ def _finding(kernel: Kernel, window: Window) -> Finding:
         if pays and not (store.site.on_gpu and isinstance(fix, Declined))
         else Severity.NOTE,
         waste=waste,
-        replacement=f"a {kind} of {window.size}: a prologue, then {abs(window.stride)} new per step",
+        replacement=f"a {kind} of {window.size}: a prologue, then {abs(window.stride)} a step",
         fix=fix,
         picture=partial(_picture, window),
     )

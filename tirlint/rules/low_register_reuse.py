@@ -1,0 +1,125 @@
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from math import ceil, prod
+
+from tirlint import ir
+from tirlint.analysis.counts import executions
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access, Site
+from tirlint.ir import Op, build, trees
+from tirlint.rewrite.plan import Declined
+from tirlint.rules.registry import Finding, Severity, rule
+
+LEAST_PRODUCTS, LEAST_TERMS = 512, 8
+"""Smaller nests, and shorter sums, gain nothing from a register tile."""
+
+
+@rule("TIR503", "low-register-reuse")
+def low_register_reuse(kernel: Kernel) -> Iterator[Finding]:
+    """A multiply-add loop keeps too few accumulators in registers.
+
+    Each multiply-add waits for the last one on its accumulator, and each operand that is loaded
+    serves only the accumulators of the tile. The rule wants enough accumulators to cover the
+    latency, and at least half of the vector registers, on the processor that `--target` names.
+
+    ## Example
+
+    ```python
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((64, 64), "float32"), B: T.Buffer((64, 8), "float32"), C: T.Buffer((64, 8), "float32")):
+        for i, k in T.grid(64, 64):
+            for j in T.vectorized(8):
+                C[i, j] = C[i, j] + A[i, k] * B[k, j]
+    ```
+
+    ## In the schedule
+
+    Tile two output axes inside the reduction, `unroll` one and `vectorize` the other, and keep
+    the tile in a local `cache_write`. `tirlint optimize` does this.
+
+    ## Limits
+
+    It is a warning only for a vectorized loop on a processor that was named, by `--target` or by
+    an Arm target attribute. Otherwise it is a note.
+    """
+    sums: dict[ir.For, list[Site]] = defaultdict(list)
+    for site in () if kernel.binds_threads else kernel.sites:
+        if _is_multiply_add(site) and (loop := _reduction_loop(kernel, site)):
+            sums[loop].append(site)
+    for loop, sites in sums.items():
+        if finding := _judged(kernel, loop, sites):
+            yield finding
+
+
+def _is_multiply_add(site: Site) -> bool:
+    match site.stmt:
+        case ir.Store(buffer, _, ir.Binary(Op.ADD, ir.Load() as old, ir.Binary(Op.MUL))):
+            return old.buffer.storage is buffer.storage
+    return False
+
+
+def _uses(kernel: Kernel, access: Access) -> dict[ir.Var, None]:
+    return trees.variables(*map(kernel.expand, access.node.indices))
+
+
+def _trips(loop: ir.For) -> int | None:
+    return build.int_value(build.sub(loop.stop, loop.start))
+
+
+def _reduction_loop(kernel: Kernel, site: Site) -> ir.For | None:
+    """The innermost rolled loop that keeps adding to the same cells."""
+    used = _uses(kernel, site.accesses[-1])
+    rolled = (x for x in reversed(site.loops) if x.kind is ir.LoopKind.SERIAL and _trips(x) != 1)
+    return next((loop for loop in rolled if loop.var not in used), None)
+
+
+def _vectors(kernel: Kernel, access: Access, loop: ir.For) -> int:
+    """The registers that hold what the access touches in one iteration of the loop."""
+    used, loops = _uses(kernel, access), access.site.loops
+    inner = [x for x in loops[loops.index(loop) + 1 :] if x.var in used]
+    lanes = access.lanes * prod(_trips(x) or 1 for x in inner if x.kind is ir.LoopKind.VECTORIZED)
+    copies = prod(_trips(x) or 1 for x in inner if x.kind is not ir.LoopKind.VECTORIZED)
+    return copies * ceil(lanes * access.buffer.dtype.bytes / kernel.target.vector_bytes)
+
+
+def _judged(kernel: Kernel, loop: ir.For, sites: list[Site]) -> Finding | None:
+    target, store = kernel.target, sites[0].accesses[-1]
+    products = sum(
+        executions(kernel, s).estimate * s.accesses[-1].lanes * store.buffer.dtype.lanes
+        for s in sites
+    )
+    terms = prod(
+        _trips(x) or LEAST_TERMS for x in sites[0].loops if x.var not in _uses(kernel, store)
+    )
+    if products < LEAST_PRODUCTS or terms < LEAST_TERMS:
+        return None
+
+    def distinct(accesses: list[Access]) -> int:
+        by_place = {(a.buffer, *map(trees.key, a.node.indices)): a for a in accesses}
+        return sum(_vectors(kernel, access, loop) for access in by_place.values())
+
+    accumulators = distinct([site.accesses[-1] for site in sites])
+    operations = sum(_vectors(kernel, site.accesses[-1], loop) for site in sites)
+    loads = distinct([a for site in sites for a in site.accesses if a.storage is not store.storage])
+    wanted = max(target.latency * target.pipes, target.registers // 2)
+    in_memory = store.storage.origin is not ir.Origin.ALLOCATED or accumulators > target.registers
+    if accumulators >= wanted and not in_memory:
+        return None
+    place = f"in `{store.storage.name}`, not in registers" if in_memory else "in registers"
+    vectorized = store.lanes * store.buffer.dtype.lanes > 1 or any(
+        x.kind is ir.LoopKind.VECTORIZED for x in store.site.loops
+    )
+    named = kernel.settings.target is not None or target.name != "host"
+    return Finding(
+        store.node.span,
+        f"loop `{loop.var.name}` keeps {accumulators} accumulator{'s' * (accumulators != 1)} {place}, "
+        f"with {loads / operations:.2g} operand loads per multiply-add; {target.name} wants "
+        f"{wanted} or more of its {target.registers} registers",
+        "tile two output axes inside the reduction, `unroll` one and `vectorize` the other, "
+        "and keep the tile in a local `cache_write`",
+        Severity.WARNING if vectorized and named else Severity.NOTE,
+        waste=products * (0.5 if in_memory else 1 - accumulators / wanted) / 4,
+        fix=Declined("it takes a new schedule: `tirlint optimize` writes one"),
+    )
