@@ -1,0 +1,125 @@
+"""Small parts that new nests are built from: loops, scratch buffers and vector expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from tirlint import ir
+from tirlint.ir import Body, Expr, build, trees
+from tirlint.rewrite.schedule import indexes
+from tirlint.rewrite.schedule.computation import Axes, Axis, Computation
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    var: ir.Var
+    start: Expr
+    stop: Expr
+
+    @staticmethod
+    def over(axis: Axis) -> Loop:
+        return Loop(axis.var, build.const(0), build.const(axis.extent))
+
+
+@dataclass(frozen=True, slots=True)
+class Walk:
+    """The loops that feed an accumulator, as a claim for `legality` to check.
+
+    Where `context` holds, the loops and `guards` visit each useful reduced point of
+    `computation` once and in order. `point` gives each reduced axis in terms of the loops.
+    """
+
+    computation: Computation
+    loops: tuple[Loop, ...]
+    point: tuple[Expr, ...]
+    context: tuple[Expr, ...] = ()
+    guards: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Nest:
+    body: Body
+    walks: tuple[Walk, ...] = ()
+    skips_inexactly: bool = False  # It leaves out products with 0.0.
+
+
+def nested(
+    loops: Iterable[Loop | Axis], body: Sequence[ir.Stmt], *, parallel: bool = False
+) -> Body:
+    """The loops around the body, outermost first. One that runs once leaves no trace."""
+    ranges = [Loop.over(loop) if isinstance(loop, Axis) else loop for loop in loops]
+    once = {r.var: r.start for r in ranges if build.int_value(build.sub(r.stop, r.start)) == 1}
+    kept = [loop for loop in ranges if loop.var not in once]
+    # Fresh variables, since the same axes may be looped over in several places.
+    fresh = {loop.var: replace(loop.var) for loop in kept}
+    result = tuple(body)
+    for loop in reversed(kept):
+        kind = ir.LoopKind.PARALLEL if parallel and loop is kept[0] else ir.LoopKind.SERIAL
+        result = (ir.For(fresh[loop.var], loop.start, loop.stop, result, kind),)
+    return tuple(trees.substitute(stmt, {**once, **fresh}) for stmt in result)
+
+
+def scoped(body: Sequence[ir.Stmt]) -> Body:
+    """The body in a loop that runs once, which ends the life of what it allocates."""
+    return (ir.For(ir.Var("once", ir.INT32), build.const(0), build.const(1), tuple(body)),)
+
+
+def scratch(name: str, dtype: ir.DType, elements: int, scope: str = "global") -> ir.Buffer:
+    return ir.Buffer(name, dtype, (build.const(elements),), ir.Origin.ALLOCATED, scope)
+
+
+def run(index: Expr, lanes: int, step: int = 1) -> Expr:
+    return index if lanes == 1 else build.ramp(index, step, lanes)
+
+
+def digits(number: Expr, axes: Axes) -> dict[ir.Var, Expr]:
+    """The point of the axes with this row-major number."""
+    point = {}
+    for axis in reversed(axes):
+        point[axis.var] = number if axis is axes[0] else build.floormod(number, axis.extent)
+        number = build.floordiv(number, axis.extent)
+    return point
+
+
+def can_vectorize(expr: Expr, var: ir.Var) -> bool:
+    """Whether lanes along the variable need only arithmetic and loads at constant strides."""
+    match expr:
+        case ir.Load(_, (index,)):
+            return indexes.stride(index, var) is not None
+        case ir.Select(condition, then, otherwise):
+            data = any(isinstance(node, ir.Load | ir.Call) for node in trees.walk(condition))
+            uniform = not data and var not in trees.variables(condition)
+            return uniform and can_vectorize(then, var) and can_vectorize(otherwise, var)
+        case ir.Binary(op, left, right):
+            plain = op not in ir.DIVMODS and expr.dtype != ir.BOOL
+            return plain and can_vectorize(left, var) and can_vectorize(right, var)
+        case ir.Cast(value):
+            return can_vectorize(value, var)
+        case ir.Call(name):
+            return name == "total"
+    return isinstance(expr, ir.Var | ir.Const)
+
+
+def vectorized(expr: Expr, var: ir.Var, lanes: int, total: tuple[Expr, Expr]) -> Expr:
+    """The expression at `var`, `var + 1` and so on. `total` is the placeholder and its vector."""
+    if lanes == 1:
+        return trees.substitute(expr, dict([total]))
+    if expr is total[0]:
+        return total[1]
+    if not any(node is var or node is total[0] for node in trees.walk(expr)):
+        return build.broadcast(expr, lanes)
+    wide = expr.dtype.with_lanes(lanes)
+    match expr:
+        case ir.Var():
+            return run(var, lanes)
+        case ir.Load(buffer, (index,)):
+            return build.load(buffer, [run(index, lanes, indexes.stride(index, var) or 0)])
+        case ir.Select(condition, then, otherwise):
+            then, otherwise = (vectorized(arm, var, lanes, total) for arm in (then, otherwise))
+            return ir.Select(condition, then, otherwise, wide)
+        case ir.Cast(value):
+            return ir.Cast(vectorized(value, var, lanes, total), wide)
+    assert isinstance(expr, ir.Binary)
+    left, right = (vectorized(side, var, lanes, total) for side in (expr.left, expr.right))
+    return ir.Binary(expr.op, left, right, wide)

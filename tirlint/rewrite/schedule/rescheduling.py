@@ -1,0 +1,209 @@
+"""Reschedule a function, one outermost loop nest at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Site
+from tirlint.arith import sets
+from tirlint.ir import trees
+from tirlint.rewrite.schedule import indexes, legality, planning
+from tirlint.rewrite.schedule.axes import pieces_of
+from tirlint.rewrite.schedule.computation import Unschedulable, facts_of, volume
+from tirlint.rewrite.schedule.lifting import Lifted, lift
+from tirlint.rewrite.schedule.planning import Plan
+from tirlint.rewrite.schedule.sweep import Sweep
+
+OPERATIONS = 4 * sets.OPERATIONS
+ELEMENT_TYPES = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
+ELEMENT_TYPES |= {"float32", "float64", "bool"}
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What became of one nest. `summary` is the new schedule, or why there is none."""
+
+    outputs: tuple[str, ...]
+    rescheduled: bool
+    summary: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rescheduled:
+    function: ir.Function
+    outcomes: tuple[Outcome, ...]
+    nests: tuple[ir.Scope, ...] = ()  # The new statements of `function`, each with its views.
+    skips_float_zeros: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class _Replacement:
+    body: ir.Body
+    summary: str
+    skips_float_zeros: bool
+
+
+def reschedule(kernel: Kernel) -> Rescheduled:
+    if reason := _obstacle(kernel):
+        return Rescheduled(kernel.function, (Outcome((), False, reason),))
+    replacements: dict[Site, _Replacement] = {}
+    outcomes: dict[Site, Outcome] = {}
+    dead: list[Site] = []
+    read: set[ir.Buffer] = set()
+    # Backwards, since a nest that sees through an earlier one may leave that with no reader.
+    for site in reversed(list(_outermost(kernel))):
+        stored = {a.storage: None for a in kernel.accesses_in(site) if a.is_store}
+        private = [storage for storage in stored if kernel.effects.is_private(storage)]
+        names = tuple(s.name for s in stored if s in read or s not in private)
+        if stored and not names and not kernel.effects.is_opaque(site):
+            dead.append(site)
+            continue
+        if isinstance(site.stmt, ir.For):
+            try:
+                replacements[site] = _rebuilt(kernel, site)
+                outcomes[site] = Outcome(names, True, replacements[site].summary)
+            except Unschedulable as reason:
+                outcomes[site] = Outcome(names, False, str(reason))
+        body = replacements[site].body if site in replacements else (site.stmt,)
+        read.update(load.buffer.storage for load in trees.find(ir.Load, *body))
+    nests = {site.stmt: _with_views(new.body) for site, new in replacements.items()}
+    function = kernel.function
+    if nests:
+        changes: dict[ir.Stmt, trees.Replacement] = {site.stmt: () for site in dead}
+        function = _without_unused(trees.substitute(function, {**changes, **nests}))
+    skips = any(new.skips_float_zeros for new in replacements.values())
+    return Rescheduled(function, tuple(reversed(outcomes.values())), tuple(nests.values()), skips)
+
+
+def _obstacle(kernel: Kernel) -> str | None:
+    if kernel.binds_threads or any(loop.thread for loop in trees.find(ir.For, kernel.function)):
+        return "it is a GPU kernel"
+    if kernel.function.ambiguities:
+        return "one printed name stands for two variables"
+    if kernel.effects.unread or kernel.survey.unknown_calls:
+        return "it holds code or calls whose effects are unknown"
+    return None
+
+
+def _outermost(kernel: Kernel) -> Iterator[Site]:
+    """The statements that run once, in order, looking inside plain groups."""
+
+    def is_group(stmt: ir.Stmt) -> bool:
+        bare = isinstance(stmt, ir.Block) and not (stmt.axes or stmt.where or stmt.init)
+        return bare or isinstance(stmt, ir.Scope)
+
+    for site in kernel.sites:
+        if not is_group(site.stmt) and all(is_group(outer.stmt) for outer in site.ancestors()):
+            yield site
+
+
+def _refuse_obstacles(kernel: Kernel, nest: Site) -> None:
+    for site in kernel.sites_in(nest):
+        if isinstance(site.stmt, ir.While | ir.Jump | ir.Assert | ir.Evaluate):
+            raise Unschedulable("it holds more than loops, conditions and stores")
+    if symbols := [var for var in trees.variables(nest.stmt) if var in kernel.symbols]:
+        raise Unschedulable(f"it depends on the symbol `{symbols[0].name}`")
+    accesses = kernel.accesses_in(nest)
+    for access in accesses:
+        if access.lanes > 1 or access.buffer.dtype.lanes > 1:
+            raise Unschedulable("it is written in vectors already")
+        if str(access.buffer.dtype) not in ELEMENT_TYPES:
+            raise Unschedulable(f"it computes in {access.buffer.dtype}")
+    for stored in dict.fromkeys(access.storage for access in accesses if access.is_store):
+        for other in dict.fromkeys(access.storage for access in accesses):
+            if other is not stored and kernel.effects.may_alias(stored, other):
+                raise Unschedulable(f"`{stored.name}` and `{other.name}` may overlap: no `noalias`")
+
+
+def _rebuilt(kernel: Kernel, nest: Site) -> _Replacement:
+    _refuse_obstacles(kernel, nest)
+    attempt = partial(_within_budget, kernel, nest)
+    try:
+        return attempt(across=True)
+    except Unschedulable:
+        earlier = (a for load in kernel.accesses_in(nest) for a in kernel.stores(load.storage))
+        if all(nest.contains(store.site) for store in earlier):
+            raise
+        return attempt(across=False)
+
+
+def _within_budget(kernel: Kernel, nest: Site, *, across: bool) -> _Replacement:
+    work = partial(_replacement, kernel, nest, across)
+    if replacement := sets.attempt(work, OPERATIONS, optional=True):
+        return replacement
+    raise Unschedulable("its analysis ran out of budget")
+
+
+def _replacement(kernel: Kernel, nest: Site, across: bool) -> _Replacement:
+    target, strict = kernel.target, kernel.settings.strict_float
+    computations = lift(kernel, nest, across=across)
+    plans: list[Plan] = []
+    skips = False
+    for lifted in computations:
+        _refuse_overflow(lifted)
+        own = planning.plan_all(pieces_of(lifted, strict_float=strict), target, strict_float=strict)
+        skips |= legality.prove_pieces(lifted, [plan.piece for plan in own], strict_float=strict)
+        plans += own
+    _refuse_no_gain(kernel, nest, plans)
+    body: ir.Body = ()
+    for plan in plans:
+        new = planning.built(plan, target, strict_float=strict)
+        legality.prove_nest(plan.piece.computation, new, strict_float=strict)
+        body, skips = body + new.body, skips or new.skips_inexactly
+    return _Replacement(body, _summary(computations, plans), skips)
+
+
+def _refuse_overflow(lifted: Lifted) -> None:
+    """Indexes are redone in exact int32 arithmetic, which is wrong where data wraps."""
+    computation = lifted.computation
+    facts = facts_of(computation.axes)
+    for index in indexes.indexes_in(*computation.expressions):
+        if not isinstance(index, ir.Const) and not facts.fits(indexes.narrowed(index)).proved:
+            raise Unschedulable("its arithmetic on loop variables may not fit 32 bits")
+
+
+def _refuse_no_gain(kernel: Kernel, nest: Site, plans: list[Plan]) -> None:
+    if not plans:
+        raise Unschedulable("it leaves nothing in memory")
+    sweeps = [plan.schedule for plan in plans if isinstance(plan.schedule, Sweep)]
+    if len(sweeps) < len(plans):
+        return
+    if not all(indexes.is_linear(*sweep.computation.expressions) for sweep in sweeps):
+        raise Unschedulable("an index keeps a division")
+    if all(sweep.lanes == 1 for sweep in sweeps) and not _divides(kernel, nest):
+        floats = all(s.computation.reduced and s.computation.total.dtype.is_float for s in sweeps)
+        if not floats:
+            raise Unschedulable("no axis suits vectors")
+
+
+def _divides(kernel: Kernel, nest: Site) -> bool:
+    subscripts = (index for a in kernel.accesses_in(nest) for index in a.node.indices)
+    return bool(indexes.divisions_in(*map(kernel.expand, subscripts)))
+
+
+def _summary(computations: list[Lifted], plans: list[Plan]) -> str:
+    largest = max(plans, key=lambda plan: volume(plan.piece.computation.axes))
+    summary = planning.described(largest.schedule)
+    if len(plans) > 1:
+        summary = f"{len(plans)} pieces, the largest {summary}"
+    before = sum(volume(lifted.computation.axes) for lifted in computations)
+    after = sum(volume(plan.piece.computation.axes) for plan in plans)
+    return f"{summary}; {after:,} of {before:,} iterations remain" if after < before else summary
+
+
+def _with_views(body: ir.Body) -> ir.Scope:
+    accesses = (node for node in trees.walk(*body) if isinstance(node, ir.Load | ir.Store))
+    views = {node.buffer: None for node in accesses if node.buffer.base is not None}
+    return ir.Scope("", "", (*map(ir.Declare, views), *body))
+
+
+def _without_unused(function: ir.Function) -> ir.Function:
+    users = ir.Load | ir.Store | ir.Pointer | ir.Region
+    named = (node.buffer for node in trees.walk(function) if isinstance(node, users))
+    used = {name for buffer in named for name in (buffer, buffer.storage)}
+    unused = (declare for declare in trees.find(ir.Declare, function) if declare.buffer not in used)
+    return trees.substitute(function, dict.fromkeys(unused, ()))

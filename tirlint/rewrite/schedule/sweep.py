@@ -1,0 +1,237 @@
+"""The direct schedule: vectors along one axis, each reduced in a register of its own.
+
+It serves pools, stencils and depthwise convolutions, where no loaded value is shared by many
+outputs, and it makes every copy that the panel schedule needs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tirlint import ir
+from tirlint.ir import Body, Expr, build, trees
+from tirlint.rewrite.schedule import indexes, nests, padding
+from tirlint.rewrite.schedule.axes import merged
+from tirlint.rewrite.schedule.computation import Axes, Axis, Computation, box, facts_of, volume
+from tirlint.rewrite.schedule.nests import Loop, Nest, Walk
+from tirlint.targets import Target
+
+MAX_SEGMENTS = 9
+LOOP_CYCLES = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """A range of the vector axis. If it is `uniform`, no condition changes along it."""
+
+    values: range
+    lanes: int
+    uniform: bool
+
+    @property
+    def vectors(self) -> int:
+        return len(self.values) // self.lanes + len(self.widths())
+
+    def widths(self) -> list[int]:
+        """The vectors that cover what whole vectors leave over."""
+        rest = len(self.values) % self.lanes
+        return [1 << bit for bit in reversed(range(rest.bit_length())) if rest >> bit & 1]
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    computation: Computation
+    around: Axes  # The enclosing loops whose variables it uses.
+    axis: Axis
+    stretches: tuple[Stretch, ...]
+    accumulators: int
+    cycles: float
+
+    @property
+    def lanes(self) -> int:
+        return max(min(s.lanes, 1 << len(s.values).bit_length() - 1) for s in self.stretches)
+
+
+def plan_sweep(computation: Computation, target: Target, around: Axes = ()) -> Sweep:
+    computation = merged(computation, around)
+    axes = computation.spatial or (Axis.named("only", 1),)
+    plans = [_along(axis, computation, target, around) for axis in reversed(axes)]
+    return min(plans, key=lambda plan: plan.cycles)
+
+
+def _along(axis: Axis, computation: Computation, target: Target, around: Axes) -> Sweep:
+    values = computation.expressions[1:]
+    others = [other for other in around + computation.axes if other is not axis]
+    ranges = padding.segments(axis, values, others)
+    if ranges is None:
+        parts = [(range(axis.extent), False)]
+    elif len(ranges) > MAX_SEGMENTS:
+        middle = max(ranges, key=len)
+        sides = range(middle.start), range(middle.stop, axis.extent)
+        parts = [(sides[0], False), (middle, True), (sides[1], False)]
+    else:
+        parts = [(part, True) for part in ranges]
+    inside = [padding.within(value, axis, range(1)) for value in values]
+    loads = [_strides(value, axis) for value in inside]
+    stored = indexes.stride(computation.cell, axis.var)
+    if computation.is_pointwise:  # A compiler interleaves and gathers better than lanes do.
+        suits = stored == 1 and set(loads[0] + loads[2]) <= {0, 1}
+    else:
+        suits = all(step is not None and abs(step) <= 4 for step in loads[1])
+    lanes = 1
+    if suits and all(nests.can_vectorize(value, axis.var) for value in inside):
+        lanes = max(1, target.vector_bytes // _widest(values))
+    stretches = tuple(Stretch(part, lanes if same else 1, same) for part, same in parts if part)
+    once, repeated = [stored, *loads[0], *loads[2]], loads[1]
+    taps = volume(computation.reduced)
+    work = _arithmetic(computation.step, target)
+    row = sum(
+        _cycles(s, once) + taps * (_cycles(s, repeated) + work * s.vectors) + LOOP_CYCLES
+        for s in stretches
+    )
+    cycles = row * volume(computation.spatial) / axis.extent
+    accumulators = 1 if computation.is_pointwise else target.latency * min(target.pipes, 2)
+    return Sweep(computation, around, axis, stretches, accumulators, cycles)
+
+
+def _strides(value: Expr, axis: Axis) -> list[int | None]:
+    return [indexes.stride(load.indices[0], axis.var) for load in trees.find(ir.Load, value)]
+
+
+def _widest(values: Sequence[Expr]) -> int:
+    """The size of the widest data, leaving indexes aside."""
+    stack, widest = list(values), 1
+    while stack:
+        expr = stack.pop()
+        widest = max(widest, expr.dtype.bytes)
+        below = [] if isinstance(expr, ir.Load) else trees.children(expr)
+        stack += [e for e in below if isinstance(e, ir.Expr) and e.dtype != ir.BOOL]
+    return widest
+
+
+def _arithmetic(step: Expr, target: Target) -> float:
+    """The cycles of one step beyond its loads. x86 multiplies bytes by unpacking them."""
+    multiplies = [b for b in trees.find(ir.Binary, step) if b.op is ir.Op.MUL and b.dtype.bits == 8]
+    return len(list(trees.find(ir.Cast, step))) * 0.3 + (
+        0 if target.is_arm else 2 * len(multiplies)
+    )
+
+
+def _cycles(stretch: Stretch, strides: Sequence[int | None]) -> float:
+    """Two accesses a cycle; lane by lane if they are apart, and slower if by a cache line."""
+    points, vectors = len(stretch.values), stretch.vectors
+    apart = [step for step in strides if step not in (0, 1)]
+    slow = sum(1.0 if step is None or abs(step) >= 16 else 0.6 for step in apart)
+    return (
+        0.6 * vectors * (len(strides) - len(apart)) + slow * points + points * (not stretch.uniform)
+    )
+
+
+def build_sweep(sweep: Sweep, *, strict_float: bool = True, parallel: bool = False) -> Nest:
+    computation = sweep.computation
+    parts = [_Stretcher(sweep, stretch, strict_float) for stretch in sweep.stretches]
+    body = [stmt for part in parts for stmt in part.statements()]
+    outer = [axis for axis in computation.spatial if axis is not sweep.axis]
+    outer.sort(key=lambda axis: -abs(indexes.stride(computation.cell, axis.var) or 0))
+    return Nest(
+        nests.nested(outer, body, parallel=parallel),
+        tuple(part.walk for part in parts if not computation.is_pointwise),
+        any(part.skips_inexactly for part in parts),
+    )
+
+
+class _Stretcher:
+    """Builds the statements for one stretch of the vector axis."""
+
+    def __init__(self, sweep: Sweep, stretch: Stretch, strict_float: bool) -> None:
+        self.sweep, self.stretch, self.var = sweep, stretch, sweep.axis.var
+        whole = computation = sweep.computation
+        self.facts = facts_of(sweep.around + whole.axes)
+        if stretch.uniform:
+            computation = whole.mapped(
+                lambda expr: self._tidy(padding.within(expr, sweep.axis, stretch.values))
+            )
+        useful = padding.useful(computation, strict_float=strict_float)
+        if not stretch.uniform:
+            useful = padding.Useful((), computation.step)
+        self.computation = replace(computation, step=useful.step)
+        self.skips_inexactly = bool(useful.conditions) and not useful.exact
+        loops, guards = _bounded(whole.reduced, useful.conditions)
+        part = build.le(stretch.values.start, self.var), build.lt(self.var, stretch.values.stop)
+        context = (*box(sweep.around + whole.spatial), *part)
+        self.walk = Walk(whole, loops, tuple(a.var for a in whole.reduced), context, guards)
+
+    def _tidy(self, expr: Expr) -> Expr:
+        return indexes.simplified(expr, self.facts)
+
+    def statements(self) -> Body:
+        values, lanes, group = self.stretch.values, self.stretch.lanes, self.sweep.accumulators
+        if lanes == 1 and not self.stretch.uniform:
+            group = 1
+        vectors, tail = len(values) // lanes, self.stretch.widths()
+        # An even share for each group, so that the last is not too short to hide latency.
+        group = next((n for n in range(group, group // 2, -1) if vectors % n == 0), group)
+        groups = Axis.named(self.var.name, vectors // group)
+        rest = [lanes] * (vectors % group) + tail
+        body: Body = ()
+        if groups.extent:
+            first = build.add(build.mul(groups.var, group * lanes), values.start)
+            body = nests.nested([groups], self._tile(first, [lanes] * group))
+        return body + self._tile(build.const(values.stop - sum(rest)), rest)
+
+    def _tile(self, first: Expr, widths: list[int]) -> Body:
+        """Vectors of these widths, side by side from `first` on."""
+        computation, dtype = self.computation, self.computation.total.dtype
+        declared: list[ir.Stmt] = []
+        starts: list[ir.Stmt] = []
+        steps: list[ir.Stmt] = []
+        stores: list[ir.Stmt] = []
+        registers: dict[int, ir.Buffer] = {}
+        for at, lanes in enumerate(widths):
+            here = build.add(first, sum(widths[:at]))
+            total = self._lanes(computation.start, here, lanes, computation.total)
+            if not computation.is_pointwise:
+                if lanes not in registers:
+                    wide, count = dtype.with_lanes(lanes), widths.count(lanes)
+                    registers[lanes] = nests.scratch("acc", wide, count, "local")
+                    declared.append(ir.Declare(registers[lanes]))
+                slot = (build.const(widths[:at].count(lanes)),)
+                starts.append(ir.Store(registers[lanes], slot, total))
+                total = build.load(registers[lanes], slot)
+                step = self._lanes(computation.step, here, lanes, total)
+                steps.append(ir.Store(registers[lanes], slot, step))
+            stores.append(self._store(here, lanes, total))
+        if steps and self.walk.guards:
+            steps = [ir.If(build.all_of(self.walk.guards), tuple(steps))]
+        return (
+            *declared,
+            *starts,
+            *(nests.nested(self.walk.loops, steps) if steps else ()),
+            *stores,
+        )
+
+    def _lanes(self, expr: Expr, here: Expr, lanes: int, total: Expr) -> Expr:
+        wide = nests.vectorized(expr, self.var, lanes, (self.computation.total, total))
+        return trees.substitute(wide, {self.var: here})
+
+    def _store(self, here: Expr, lanes: int, total: Expr) -> ir.Store:
+        computation = self.computation
+        step = indexes.stride(computation.cell, self.var) or 0
+        cell = nests.run(trees.substitute(computation.cell, {self.var: here}), lanes, step)
+        value = self._lanes(computation.result, here, lanes, total)
+        return ir.Store(computation.output, (cell,), value)
+
+
+def _bounded(axes: Axes, conditions: Sequence[Expr]) -> tuple[tuple[Loop, ...], tuple[Expr, ...]]:
+    """The reduced loops with the conditions as their bounds, and the conditions left over."""
+    loops, guards = {axis.var: Loop.over(axis) for axis in axes}, []
+    for test in conditions:
+        var = next((var for var in reversed(loops) if var in trees.variables(test)), None)
+        if var is None or not (bound := indexes.bound_on(test, var)):
+            guards.append(test)
+        elif bound[0]:
+            loops[var] = replace(loops[var], start=build.maximum(loops[var].start, bound[1]))
+        else:
+            loops[var] = replace(loops[var], stop=build.minimum(loops[var].stop, bound[1]))
+    return tuple(loops.values()), tuple(guards)
