@@ -9,16 +9,17 @@ from tirlint import ir
 from tirlint.analysis.signature import signature
 from tirlint.backends import steering
 from tirlint.backends.execution import Binding, Fault, Inputs, Number, Outcome, bind
+from tirlint.backends.runners import INTERPRETER
 from tirlint.backends.samples import Style, candidates
 from tirlint.errors import TirlintError
 from tirlint.ir import trees
 from tirlint.verification import sizes
 from tirlint.verification.findings import Failure, Verification
 from tirlint.verification.pairing import Pair, Version
-from tirlint.verification.trials import INTERPRETER, Options, Trials
+from tirlint.verification.trials import Options, Trials
 
 # In nodes evaluated by one version. Counting work, not time, makes a verdict repeatable.
-_INTERPRETER_TRIAL = 40_000_000
+_INTERPRETER_TRIAL = 150_000_000
 _INTERPRETER_BUDGET = 60_000_000
 _COMPILED_BUDGET = 30_000_000_000
 _MOST_TRIALS = 200

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tirlint import ir
-from tirlint.backends import interpreter
-from tirlint.backends.execution import Array, Binding, FaultKind, Outcome
+from tirlint.backends import interpreter, runners
+from tirlint.backends.execution import Array, Binding, FaultKind, Outcome, as_numbers
+from tirlint.backends.runners import INTERPRETER
 from tirlint.ir import calls, trees
 from tirlint.source import Span
 from tirlint.verification.findings import Failure
 from tirlint.verification.pairing import Pair
-
-INTERPRETER = "interp"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,16 +33,14 @@ class Trials:
 
     def run(self, binding: Binding, backend: str) -> Outcome:
         if backend == INTERPRETER:
-            return interpreter.run(binding, seconds=60, infer_barriers=self.infer_barriers)
-        from tirlint.backends import runners
-
+            return interpreter.run(binding, infer_barriers=self.infer_barriers)
         return runners.run(binding, backend, runners.Options(target=self._options.target))
 
     def run_old(self, binding: Binding, backend: str) -> Outcome:
         outcome = self.run(binding, backend)
         raced = outcome.fault is not None and outcome.fault.kind is FaultKind.RACE
         if raced and backend == INTERPRETER and self.infer_barriers is None:
-            synced = interpreter.run(binding, seconds=60, infer_barriers=True)
+            synced = interpreter.run(binding, infer_barriers=True)
             if synced.fault is None:
                 self.infer_barriers = True
                 return synced
@@ -60,7 +57,10 @@ class Trials:
             if want.size != got.size:
                 sizes = f"{want.size:,} elements in OLD and {got.size:,} in NEW"
                 return Failure("different-signature", f"`{before.name}` has {sizes}")
-            want, got = _numbers(want, before), _numbers(got, after).reshape(want.shape)
+            want, got = (
+                as_numbers(want, before.dtype),
+                as_numbers(got, after.dtype).reshape(want.shape),
+            )
             if (differing := np.flatnonzero(~self._agree(want, got))).size:
                 first = int(differing[0])
                 index = list(map(int, np.unravel_index(first, want.shape)))
@@ -95,9 +95,3 @@ class Trials:
             if store := interpreter.last_store(binding, buffer, element, infer_barriers=infer):
                 return store.span
         return stores[-1].span if stores else None
-
-
-def _numbers(array: Array, buffer: ir.Buffer) -> Array:
-    if buffer.dtype.kind == "bfloat":
-        return np.asarray(array.astype("uint32") << 16).view("float32")
-    return array
