@@ -90,6 +90,8 @@ def _read(text: str, ranges: Ranges) -> tuple[Facts, Expr]:
 
 
 def _bound(name: str, end: int | str, variables: dict[str, ir.Var]) -> Expr:
+    if type(end) is int and abs(end) < 2**31:
+        return build.const(end)
     try:
         bound = syntax.parse_expression(str(end), variables)
     except InputError as error:

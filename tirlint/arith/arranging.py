@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tirlint.arith.digits import from_digits, lowest_term, ratios, remainder_of
+from tirlint.arith.digits import MAX_QUOTIENTS, from_digits, lowest_term, ratios, remainder_of
 from tirlint.arith.domain import Domain
 from tirlint.arith.ranges import atom_interval, digits, interval
 from tirlint.arith.terms import Extremum, Operation, Poly, Quotient, single
@@ -11,7 +11,7 @@ from tirlint.ir import Op
 
 def arrangements(domain: Domain, poly: Poly, share: bool) -> list[Poly]:
     """With `share`, these include sums in which one quotient serves for `//` and `%` alike."""
-    if not poly.quotients:
+    if not 0 < len(poly.quotients) <= MAX_QUOTIENTS:
         return [poly]
     in_digits = digits(domain, poly)
     bases = [in_digits, poly, _with_remainders(domain, poly)] if share else [in_digits]
@@ -111,7 +111,7 @@ def within_clamps(domain: Domain, poly: Poly) -> Poly | None:
     max(x // 8 - 1, 0) * 8 + x % 8   ->   max(x - 8, x % 8)
     """
     clamps = [atom for atom in poly.atoms if isinstance(atom, Extremum)]
-    if not clamps or not poly.quotients:
+    if not clamps or not 0 < len(poly.quotients) <= MAX_QUOTIENTS:
         return None
     start = form = digits(domain, poly)
     for clamp in sorted(clamps, key=lambda atom: atom.order):

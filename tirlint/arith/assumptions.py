@@ -38,7 +38,7 @@ def with_range(domain: Domain, var: Var, first: Poly, last: Poly) -> Domain:
         _assume(inner, comparison(Op.GE, last - single(atom)))
         return inner
     _assume(inner, comparison(Op.GE, last - first))
-    atom = inner.variables[var] = Variable(var, len(inner.variables) + 1)
+    atom = inner.variables[var] = Variable(var, len(inner.variables) + 1, (first, last))
     _narrow(inner, atom, (bounds(inner, first)[0], bounds(inner, last)[1]))
     if first.terms or last.terms:
         inner.ends[atom] = first, last

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from tirlint.arith.division import high_part, radixes, settled
 from tirlint.arith.domain import Comparison, Condition, Domain, Junction
-from tirlint.arith.ranges import bounds, interval, is_nonnegative
+from tirlint.arith.ranges import interval, is_nonnegative
+from tirlint.arith.samples import sampled, varies
 from tirlint.arith.terms import Atom, Poly, Quotient, monomial_order, number
 from tirlint.ir import Op
 
@@ -115,10 +116,13 @@ def _sign_is_known(domain: Domain, poly: Poly) -> bool | None:
     low, high = interval(domain, poly)
     if low >= 0 or high < 0:
         return low >= 0
-    for form in restatements(domain, poly) if poly.quotients else [poly]:
-        low, high = bounds(domain, form)
-        if low >= 0 or high < 0:
-            return low >= 0
+    if varies(value >= 0 for value in sampled(domain, poly)):
+        return None
+    last = restatements(domain, poly)[-1] if poly.quotients else poly
+    for form in dict.fromkeys([last, poly]):
+        for known, claim in ((True, form), (False, -form - 1)):
+            if is_nonnegative(domain, claim):
+                return known
     return None
 
 

@@ -18,6 +18,7 @@ from tirlint.arith import symbolic
 from tirlint.arith.digits import Ratio, from_digits, lowest_term
 from tirlint.arith.domain import Domain
 from tirlint.arith.ranges import bounds, digits, interval, is_nonnegative
+from tirlint.arith.samples import sampled, varies
 from tirlint.arith.terms import ONE, ZERO, Extremum, Poly, Quotient, number, single
 from tirlint.ir import Op
 
@@ -197,12 +198,14 @@ def _low_parts(poly: Poly, radix: int) -> list[Poly]:
 
 
 def _constant_high_part(domain: Domain, poly: Poly, radix: int) -> Poly | None:
-    thorough = domain.sums or domain.ends or any(atom.nesting > 1 for atom in poly.atoms)
-    lows = _low_parts(poly, radix)
-    if domain.sums and poly not in lows:
-        lows.append(poly)
-    for low in lows:
-        least, most = (bounds if thorough else interval)(domain, low)
+    # Known sums, symbolic ranges and nested quotients can make a sum narrower than its interval.
+    subtle = domain.sums or any(atom.nesting > 1 or atom in domain.ends for atom in poly.atoms)
+    for low in dict.fromkeys([*_low_parts(poly, radix), *[poly] * bool(domain.sums)]):
+        least, most = interval(domain, low)
+        if least // radix != most // radix:
+            if not subtle or varies(value // radix for value in sampled(domain, low)):
+                continue
+            least, most = bounds(domain, low)
         if least // radix == most // radix:
             return (poly - low).divided(radix)[0] + least // radix
     return None

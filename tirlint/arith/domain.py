@@ -31,11 +31,29 @@ class Junction:
 Condition: TypeAlias = bool | Comparison | Junction
 
 
+MAX_EFFORT = 2_500
+"""Steps of algebra for one question, about a tenth of a second. Intervals do the rest."""
+
+
+@dataclass(slots=True)
+class Effort:
+    left: int = MAX_EFFORT
+
+    def spend(self, steps: int = 1) -> bool:
+        """Whether there were any steps left."""
+        self.left -= steps
+        return self.left + steps > 0
+
+    def renew(self) -> None:
+        self.left = MAX_EFFORT
+
+
 class Domain:
     """A set of points. It is changed only while it is being made, by `assumptions.py`."""
 
     def __init__(self, parent: Domain | None = None) -> None:
         self.parent = parent
+        self.effort: Effort = parent.effort if parent else Effort()
         self.interned: dict[Hashable, Any] = parent.interned if parent else {}
         self.variables: dict[Var, Variable] = dict(parent.variables) if parent else {}
         self.ranges: dict[Atom, Interval] = dict(parent.ranges) if parent else {}

@@ -86,6 +86,7 @@ class Facts:
 
     @property
     def _here(self) -> Domain:
+        """The domain, with a fresh budget for the question that is being asked."""
         if self._domain is None:
             pending, facts = [], self
             while facts._domain is None and facts._parent is not None:
@@ -93,8 +94,10 @@ class Facts:
                 facts = facts._parent
             domain = facts._domain = facts._domain or Domain()
             for facts in reversed(pending):
+                domain.effort.renew()
                 domain = facts._domain = facts._narrowed(domain)
         assert self._domain is not None
+        self._domain.effort.renew()
         return self._domain
 
     def _narrowed(self, domain: Domain) -> Domain:
@@ -262,9 +265,9 @@ class Facts:
         best = self.expanded(expr)
         if too_large(best):
             return expr
-        before = cost(best)
+        before, domain = cost(best), self._here
         for _ in range(MAX_PASSES):
-            new = Simplifier(self.division, share).rewritten(self._here, best)
+            new = Simplifier(self.division, share).rewritten(domain, best)
             after = cost(new)
             if not no_dearer(after, before):
                 break
@@ -273,6 +276,10 @@ class Facts:
             best, before = new, after
             if finished:
                 break
+        if domain.effort.left <= 0 and before.divmods:
+            from tirlint.arith import sets
+
+            sets.Budget.exhaustions += 1  # The report must not call this index clean.
         return best
 
     def canonical(self, expr: Expr) -> Expr | None:

@@ -8,6 +8,7 @@ from math import gcd
 
 from tirlint.arith.digits import in_digits
 from tirlint.arith.domain import Domain
+from tirlint.arith.samples import sampled
 from tirlint.arith.terms import (
     Atom,
     Extremum,
@@ -102,14 +103,17 @@ def digits(domain: Domain, poly: Poly) -> Poly:
 
 
 def bounds(domain: Domain, poly: Poly) -> Interval:
-    if not domain.sums and not _entangled(domain, poly):
+    if not _entangled(domain, poly) and not any(bears_on(known, poly) for known in domain.sums):
         return interval(domain, poly)
     low, high = -ceiling(domain, -poly), ceiling(domain, poly)
     return (low, high) if low <= high else interval(domain, poly)  # Else there is no point at all.
 
 
 def is_nonnegative(domain: Domain, poly: Poly) -> bool:
-    return interval(domain, poly)[0] >= 0 or ceiling(domain, -poly) <= 0
+    low, high = interval(domain, poly)
+    if low >= 0 or high < 0:
+        return low >= 0
+    return all(value >= 0 for value in sampled(domain, poly)) and ceiling(domain, -poly) <= 0
 
 
 def _entangled(domain: Domain, poly: Poly) -> list[Atom]:
@@ -120,6 +124,14 @@ def _entangled(domain: Domain, poly: Poly) -> list[Atom]:
         for atom in monomial
         if len(monomial) > 1 or isinstance(atom, Operation) or atom in domain.ends
     ]
+
+
+def bears_on(known: Poly, poly: Poly) -> bool:
+    """Whether `poly` has all the terms of a known sum, but for at most one without a quotient."""
+    missing = known.terms.keys() - poly.terms.keys()
+    if len(missing) >= min(len(known.terms), 2):
+        return False
+    return not any(atom.nesting and atom.inner for monomial in missing for atom in monomial)
 
 
 def ceiling(domain: Domain, poly: Poly) -> int:
@@ -147,7 +159,7 @@ class _Search:
         best = known.get(key)
         if best is None:
             best = interval(self.domain, key[0])[1]
-            if self.steps > 0:
+            if self.steps > 0 and self.domain.effort.spend():
                 self.steps -= 1
                 known[key] = best  # For the case that the search comes back here.
                 best = known[key] = min([best, *self._ceilings(*key)])
@@ -169,6 +181,8 @@ class _Search:
     def _by_known_sums(self, poly: Poly) -> Iterator[int]:
         """Add a multiple of something non-negative that cancels a term, if the sum gets shorter."""
         for terms, constant in self.domain.sums.items():
+            if not bears_on(terms, poly):
+                continue
             multiples = set()
             for monomial, theirs in terms.terms.items():
                 ours = poly.terms.get(monomial, 0)
@@ -177,7 +191,7 @@ class _Search:
                     multiples.add((abs(theirs) // common, abs(ours) // common))
             for scale, times in multiples:
                 rest = (poly * scale).plus(terms + constant, times)
-                if len(rest.terms) <= len(poly.terms):
+                if len(rest.terms) < len(poly.terms) + (len(terms.terms) <= 2):
                     yield self.ceiling(rest, use_sums=False) // scale
 
     def _is_nonnegative(self, poly: Poly) -> bool:

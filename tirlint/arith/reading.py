@@ -13,7 +13,7 @@ from tirlint.arith.ranges import bounds, is_nonnegative, quotient_interval, rema
 from tirlint.arith.terms import Interval, Opaque, Poly, number, product_of, single, within
 from tirlint.ir import Expr, Op, build, calls, trees
 
-MAX_NESTING = 8
+MAX_NESTING = 5
 MAX_DEGREE = 6
 MAX_TERMS = 256
 
@@ -118,7 +118,7 @@ def _binary(domain: Domain, op: Op, left: Poly, right: Poly, dtype: ir.DType) ->
         return left - right
     if op is Op.MUL and not (left.terms and right.terms):
         return left * right
-    if _too_complex(left, right):
+    if _too_complex(left, right) or not domain.effort.spend(_weight(left, right)):
         return None
     if op is Op.MUL:
         return left * right
@@ -145,6 +145,10 @@ def _binary(domain: Domain, op: Op, left: Poly, right: Poly, dtype: ir.DType) ->
 
 def _is_bitwise(op: Op, left: Poly) -> bool:
     return op in (Op.BITAND, Op.BITOR, Op.BITXOR) and not left.terms
+
+
+def _weight(left: Poly, right: Poly) -> int:
+    return 1 + sum([atom.nesting for atom in left.atoms + right.atoms]) ** 2 // 2
 
 
 def _too_complex(left: Poly, right: Poly) -> bool:

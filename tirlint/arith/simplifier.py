@@ -20,9 +20,7 @@ from tirlint.arith.terms import Poly
 from tirlint.arith.writing import Writer, written
 from tirlint.ir import Division, Expr, Op, build, calls, trees
 
-MAX_ATTEMPTS = 200
-"""How many subexpressions are respelled before the rest are left as they are."""
-
+STEPS_TO_WRITE = 6
 MAX_CLAUSES = 24
 MAX_MERGED = 8
 
@@ -46,7 +44,6 @@ class Simplifier:
     division: Division
     share: bool = True
     fresh: bool = False
-    attempts: int = 0
     done: dict[tuple[Domain, Expr], Expr] = field(default_factory=dict)
 
     def rewritten(self, domain: Domain, expr: Expr) -> Expr:
@@ -58,9 +55,9 @@ class Simplifier:
         return self.done[domain, expr]
 
     def _rewritten(self, domain: Domain, expr: Expr) -> Expr:
-        self.attempts += 1
-        if (self.attempts > MAX_ATTEMPTS or domain.empty) and not self.fresh:
+        if not self.fresh and (domain.empty or domain.effort.left <= 0):
             return expr
+        domain.effort.spend(STEPS_TO_WRITE + cost(expr).total // 8)
         if has_effects(expr):
             return self._by_parts(domain, expr)
         if is_boolean(expr):

@@ -11,12 +11,13 @@ from itertools import count
 from math import gcd
 from operator import attrgetter
 
-from tirlint.ir import DType, Expr, Op, Var
+from tirlint.ir import Division, DType, Expr, Op, Var
 
 Interval = tuple[int, int]
 """Inclusive at both ends."""
 
 INNERMOST = 1 << 20
+REMAINDER_OF = dict(kind.value for kind in Division)
 _serials = count()
 _by_serial = attrgetter("serial")
 
@@ -52,12 +53,13 @@ class Atom:
 
 
 class Variable(Atom):
-    """A loop variable at `depth` or, at depth 0, a symbol."""
+    """A symbol or, given its `depth` and its first and last value, a loop variable."""
 
-    __slots__ = ("var",)
+    __slots__ = ("ends", "var")
 
-    def __init__(self, var: Var, depth: int = 0) -> None:
+    def __init__(self, var: Var, depth: int = 0, ends: tuple[Poly, Poly] | None = None) -> None:
         super().__init__(var.name)
+        self.ends = ends
         self.var, self.vector = var, var.dtype.lanes > 1
         if depth:
             self.outer = self.inner = depth

@@ -17,6 +17,7 @@ from tirlint.arith.ranges import atom_interval, bounds, is_nonnegative
 from tirlint.arith.terms import (
     INNERMOST,
     ONE,
+    REMAINDER_OF,
     ZERO,
     Atom,
     Extremum,
@@ -33,8 +34,6 @@ from tirlint.arith.terms import (
     within,
 )
 from tirlint.ir import Division, Expr, Op, build, trees
-
-_REMAINDER_OF = dict(kind.value for kind in Division)
 
 
 class Unwritable(Exception):
@@ -265,7 +264,7 @@ class Writer:
                 result = build.binary(kind, left, divisor)
                 return build.sub(result, self.number(shift)) if shift else result
             if not _subtracts(left):  # TVM compiles `(13 - i) % 3` wrongly.
-                return build.binary(_REMAINDER_OF[kind], left, divisor)
+                return build.binary(REMAINDER_OF[kind], left, divisor)
         raise Unwritable
 
     def _shift_to_nonnegative(self, dividend: Poly, divisor: Poly) -> int:

@@ -1,0 +1,94 @@
+"""A few points of a domain. One that contradicts a claim saves the search for its proof.
+
+They are a shortcut and no evidence: a wrong point could lose a proof, but never make one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from zlib import crc32
+
+from tirlint.arith.domain import Comparison, Condition, Domain, Junction
+from tirlint.arith.terms import (
+    REMAINDER_OF,
+    Atom,
+    Lane,
+    Opaque,
+    Operation,
+    Poly,
+    Remainder,
+    Variable,
+)
+from tirlint.ir import Op, build
+
+COUNT = 20
+USED = 10
+SYMBOL_VALUES = (33, 1, 7, 64, 130)
+
+
+class Sample:
+    """Gives each atom a value when first asked. Sample 0 is the last point, and 1 the first."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.values: dict[Atom, int] = {}
+
+    def value(self, poly: Poly) -> int:
+        result, values = poly.constant, self.values
+        for monomial, term in poly.terms.items():
+            for atom in monomial:
+                if atom not in values:
+                    values[atom] = self._chosen(atom)
+                term *= values[atom]
+            result += term
+        return result
+
+    def satisfies(self, condition: Condition) -> bool:
+        match condition:
+            case Comparison(op, poly):
+                return bool(build.INTEGER_OPS[op](self.value(poly), 0))
+            case Junction(op, parts):
+                return (all if op is Op.AND else any)([self.satisfies(part) for part in parts])
+        return condition
+
+    def _chosen(self, atom: Atom) -> int:
+        if isinstance(atom, Operation):
+            op = REMAINDER_OF[atom.op] if isinstance(atom, Remainder) else atom.op
+            left, right = self.value(atom.left), self.value(atom.right)
+            return build.INTEGER_OPS[op](left, right) if right or op in (Op.MIN, Op.MAX) else 0
+        name = "" if isinstance(atom, Opaque) else atom.text
+        luck = crc32(name.encode(), self.number * 977 + atom.inner) * 2_654_435_761 >> 24
+        match atom:
+            case Variable(ends=(first, last)):
+                low, high = self.value(first), self.value(last)
+            case Lane():
+                low, high = 0, atom.lanes - 1
+            case Opaque():
+                low, high = atom.bounds
+            case _:
+                assert isinstance(atom, Variable)
+                return min(SYMBOL_VALUES[luck % len(SYMBOL_VALUES)], atom.var.dtype.limits[1])
+        inside = low + luck // 4 % max(high - low + 1, 1)
+        return (high, low, inside, inside)[self.number if self.number < 2 else luck % 4]
+
+
+def _samples(domain: Domain) -> list[Sample]:
+    if "samples" not in domain.answers:
+        if domain.parent is None:
+            found = [Sample(number) for number in range(COUNT)]
+        else:
+            added = domain.conditions[len(domain.parent.conditions) :]
+            found = [s for s in _samples(domain.parent) if all(map(s.satisfies, added))]
+        domain.answers["samples"] = [] if domain.empty else found
+    samples: list[Sample] = domain.answers["samples"]
+    return samples
+
+
+def sampled(domain: Domain, poly: Poly) -> Iterator[int]:
+    """Some values that `poly` takes."""
+    return (sample.value(poly) for sample in _samples(domain)[:USED])
+
+
+def varies(values: Iterator[int]) -> bool:
+    first = next(values, None)
+    return any(value != first for value in values)
