@@ -40,6 +40,13 @@ _EXCERPT = 100
     default=0.0,
     help="Let floats differ by this fraction of their buffer's largest value.",
 )
+@click.option(
+    "--extern",
+    "externs",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    help="A C file that defines the kernels' extern functions.",
+)
 @output_format("full", "concise", "json")
 @settings_options()
 def verify(
@@ -48,6 +55,7 @@ def verify(
     inputs: str | None,
     backend: str,
     tolerance: float,
+    externs: tuple[Path, ...],
     output_format: str,
     choices: Choices,
 ) -> None:
@@ -67,7 +75,13 @@ def verify(
     for before, after in pairs:
         try:
             found = verification.verify(
-                before, after, settings, given, backend=backend, tolerance=tolerance
+                before,
+                after,
+                settings,
+                given,
+                backend=backend,
+                tolerance=tolerance,
+                externs=externs,
             )
         except TirlintError as error:
             errors.append(f"{error} (in `{before.unit.name}`)" if len(pairs) > 1 else str(error))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from tirlint.backends import runners
 from tirlint.backends.execution import Inputs
 from tirlint.errors import TirlintError
 from tirlint.files import SourceFile
@@ -40,12 +42,16 @@ def verify(
     *,
     backend: str = "auto",
     tolerance: float = 0.0,
+    externs: Sequence[Path] = (),
 ) -> Verification:
     """Raises `TirlintError` if either cannot be run, or if OLD faults on every input."""
     pair = paired(old, new, inputs.types if inputs else {})
     if mismatch := pair.mismatch():
         return Verification(pair.old.name, Failure("different-signature", mismatch))
-    options = Options(backend, settings.target, settings.strict_float, tolerance)
+    if externs and backend == "auto":
+        backend = "c"
+    running = runners.Options(settings.target, tuple(externs))
+    options = Options(backend, running, settings.strict_float, tolerance)
     campaign = Campaign(old, new, pair, options)
     if inputs is None:
         return campaign.generated(settings.sizes)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from tirlint import ir, syntax
 from tirlint.analysis.signature import signature
 from tirlint.backends.execution import Binding, Inputs, bind
-from tirlint.backends.runners import prepared
+from tirlint.backends.externs import prepared
 from tirlint.files import SourceFile
 from tirlint.source import Span
 

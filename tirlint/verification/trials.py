@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from tirlint.verification.pairing import Pair
 @dataclass(frozen=True, slots=True)
 class Options:
     backend: str = "auto"
-    target: str | None = None
+    running: runners.Options = field(default_factory=runners.Options)
     strict_float: bool = False
     tolerance: float = 0.0  # For floats, relative to the largest value in the buffer.
 
@@ -34,7 +34,7 @@ class Trials:
     def run(self, binding: Binding, backend: str) -> Outcome:
         if backend == INTERPRETER:
             return interpreter.run(binding, infer_barriers=self.infer_barriers)
-        return runners.run(binding, backend, runners.Options(target=self._options.target))
+        return runners.run(binding, backend, self._options.running)
 
     def run_old(self, binding: Binding, backend: str) -> Outcome:
         outcome = self.run(binding, backend)

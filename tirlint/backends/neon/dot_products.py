@@ -1,0 +1,101 @@
+"""Sums of four neighbouring byte products become the `sdot` and `udot` calls that TVM writes.
+
+    for k in range(4):
+        C[j:j + 4] += int32(A[i + k]) * int32(B[T.Ramp(b + k, 4, 4)])
+
+Integer sums wrap, so their order is free.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from tirlint import ir
+from tirlint.arith import Facts
+from tirlint.backends.lowering.bodies import accesses, mentions, transformed
+from tirlint.backends.lowering.lanes import as_ramp, contiguous, joined, piece
+from tirlint.backends.neon.shapes import before_widening
+from tirlint.ir import Op, build, trees
+
+_TERMS = 4
+_LANES = 4
+
+
+def with_dot_products(body: ir.Body, facts: Facts) -> ir.Body:
+    def change(node: ir.Node) -> trees.Replacement:
+        match node:
+            case ir.For(
+                start=ir.Const(0), stop=ir.Const(int(n)), body=(ir.Store() as store,), step=None
+            ):
+                if n % _TERMS == 0 and node.kind in (ir.LoopKind.SERIAL, ir.LoopKind.UNROLLED):
+                    return _from_loop(node, n // _TERMS, store, facts) or node
+            case ir.Call("vector_reduce_add", (terms,), dtype):
+                if terms.dtype.lanes == _TERMS * dtype.lanes and (factors := _byte_factors(terms)):
+                    return _dot_product(build.const(0, dtype), *factors) or node
+        return node
+
+    return transformed(body, change)
+
+
+def _byte_factors(product: ir.Expr) -> tuple[ir.Expr, ir.Expr] | None:
+    if isinstance(product, ir.Binary) and product.op is Op.MUL and product.dtype.is_integer:
+        for byte in (ir.DType("int", 8), ir.DType("uint", 8)):
+            left, right = before_widening(product.left, byte), before_widening(product.right, byte)
+            if left and right:
+                return left, right
+    return None
+
+
+def _dot_product(total: ir.Expr, left: ir.Expr, right: ir.Expr) -> ir.Expr | None:
+    dtype, kind = total.dtype, left.dtype.kind
+    if dtype.bits != 32 or dtype.lanes % _LANES:
+        return None
+    name = ir.Text(f"llvm.aarch64.neon.{'sdot' if kind == 'int' else 'udot'}")
+    word, parts = ir.DType(kind, 32, _LANES), []
+    for first in range(0, dtype.lanes, _LANES):
+        factors = (piece(x, first * _TERMS, _LANES * _TERMS) for x in (left, right))
+        arguments = name, build.cast(piece(total, first, _LANES), word), *factors
+        call = ir.Call("call_llvm_pure_intrin", arguments, word)
+        parts.append(build.cast(call, dtype.with_lanes(_LANES)))
+    return joined(parts)
+
+
+def _from_loop(loop: ir.For, groups: int, store: ir.Store, facts: Facts) -> ir.For | None:
+    match store.value:
+        case ir.Binary(Op.ADD, ir.Load(store.buffer, (index,), mask=None) as total, product):
+            factors = _byte_factors(product)
+        case _:
+            return None
+    if not factors or contiguous(store) is None or not trees.same(index, store.indices[0]):
+        return None
+    read = {access.buffer.storage for access in accesses(product, index)}
+    if mentions(index, [loop.var]) or store.buffer.storage in read:
+        return None
+    left, right = map(partial(_four_iterations, loop.var, facts), factors)
+    value = left and right and _dot_product(total, left, right)
+    stop = build.const(groups, loop.stop.dtype)
+    return value and replace(loop, stop=stop, body=(replace(store, value=value),))
+
+
+def _four_iterations(var: ir.Var, facts: Facts, factor: ir.Expr) -> ir.Expr | None:
+    """The bytes that each lane of `factor` takes from iteration `4 * var` on, side by side."""
+    lanes = factor.dtype.lanes
+    load = factor.value if isinstance(factor, ir.Broadcast) else factor
+    if not isinstance(load, ir.Load) or load.mask is not None:
+        return None
+    (first,) = load.indices
+    if load is factor:
+        ramp = as_ramp(first)
+        if ramp is None or build.int_value(ramp.stride) != _TERMS:
+            return None
+        first = ramp.base
+    moving = [term for term in facts.linear(first).terms if mentions(term[0], [var])]
+    if moving != [(var, 1)]:
+        return None
+    first = trees.substitute(first, {var: build.mul(var, _TERMS)})
+    loaded = build.load(load.buffer, [build.ramp(first, 1, _TERMS * load.dtype.lanes)])
+    if load is factor:
+        return loaded
+    words = build.broadcast(ir.Call("reinterpret", (loaded,), ir.DType(load.dtype.kind, 32)), lanes)
+    return ir.Call("reinterpret", (words,), load.dtype.with_lanes(_TERMS * lanes))
