@@ -96,11 +96,12 @@ def _is_lone_tail(kernel: Kernel, tail: Tail, beside_a_split: bool) -> bool:
     site = tail.choice.site
     if (isinstance(site.stmt, ir.If) and site.stmt.otherwise) or is_product(tail.tile):
         return False
-    loop = tail.loops[-1]
-    if loop.var is tail.tile and guards_all(kernel, site, loop):
-        return True
+    loop, on_cpu = tail.loops[-1], not site.on_gpu
+    if loop.var is not tail.tile:
+        return on_cpu and beside_a_split
     earlier = site.facts.assuming(build.lt(loop.var, build.sub(loop.stop, 1)))
-    return not site.on_gpu and (beside_a_split or earlier.prove(tail.test).proved)
+    unrolled = on_cpu and (beside_a_split or earlier.prove(tail.test).proved)
+    return unrolled or guards_all(kernel, site, loop)
 
 
 def guards_all(kernel: Kernel, guard: Site, loop: ir.For) -> bool:

@@ -103,7 +103,7 @@ class _Peeler(Specializer):
             body = self.body((stmt,), site.facts)
         else:
             body = self.fork(condition, site.facts, lambda facts: self.body((stmt,), facts))
-        return Unfolds(stmt, pieces.with_distinct_blocks(body, self.kernel.function), self.steps)
+        return Unfolds(stmt, body, self.steps)
 
     def statement(self, stmt: ir.Stmt, facts: Facts) -> tuple[Step, ir.Body]:
         if len(self.steps) > self.allowance:

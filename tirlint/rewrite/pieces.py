@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import count
 
 from tirlint import ir
+from tirlint.analysis.sites import reads_memory
 from tirlint.ir import Expr, LoopKind, Op, build, trees
 from tirlint.rewrite.peel_proof import Form
 
@@ -61,7 +61,7 @@ def _with_value(body: ir.Body, var: ir.Var, value: Expr) -> ir.Body:
         elif isinstance(node, ir.Cast) and node.value in changed:
             result = build.cast(node.value, node.dtype)
         elif isinstance(node, ir.Binary) and changed.intersection((node.left, node.right)):
-            result = _folded(node) if node.dtype.is_index else node
+            result = _folded(node) if node.dtype.is_index and not reads_memory(node) else node
         else:
             return node
         changed.add(result)
@@ -75,28 +75,11 @@ def _folded(node: ir.Binary) -> Expr:
     left, right = node.left, node.right
     if node.op is Op.ADD and isinstance(left, ir.Const):
         left, right = right, left
-    match left, build.int_value(right):
-        case ir.Binary(Op.ADD, rest, ir.Const(int(first))), int(second) if node.op in _SIGNS:
-            return build.add(rest, first + second * _SIGNS[node.op])
+    match left, right:
+        case ir.Binary(Op.ADD, rest, ir.Const() as first), ir.Const() if node.op in (
+            Op.ADD,
+            Op.SUB,
+        ):
+            if isinstance(both := build.binary(node.op, first, right), ir.Const):
+                return build.add(rest, both)
     return build.binary(node.op, left, right)
-
-
-_SIGNS = {Op.ADD: 1, Op.SUB: -1}
-
-
-def with_distinct_blocks(body: ir.Body, function: ir.Function) -> ir.Body:
-    """A schedule finds a block by its name, so only the first copy of one keeps it."""
-    taken = {block.name for block in trees.find(ir.Block, function)}
-    seen = set()
-
-    def renamed(node: ir.Node) -> ir.Node:
-        if not isinstance(node, ir.Block) or not node.name:
-            return node
-        if (node.name, node.span) not in seen:
-            seen.add((node.name, node.span))
-            return node
-        names = (f"{node.name}_{number}" for number in count(1))
-        taken.add(name := next(name for name in names if name not in taken))
-        return replace(node, name=name)
-
-    return trees.transform(ir.Scope("", "", body), renamed).body if taken else body

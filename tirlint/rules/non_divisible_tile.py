@@ -9,9 +9,9 @@ from tirlint.analysis import lanes
 from tirlint.analysis.choices import in_innermost_loop, is_product, term_range
 from tirlint.analysis.counts import executions, total
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Site, is_gpu_thread
+from tirlint.analysis.sites import Site, is_gpu_thread, reads_memory
 from tirlint.analysis.tails import Tail, guards_all, tails
-from tirlint.ir import build, calls, trees
+from tirlint.ir import build, trees
 from tirlint.rewrite.conditions import outcome
 from tirlint.rewrite.cuts import Aim, Target, can_cut, holds_cache
 from tirlint.rewrite.peel import obstacle, peel
@@ -139,12 +139,11 @@ def _costs_vectors(kernel: Kernel, tail: Tail) -> bool:
     return False
 
 
-def _operations(root: ir.Node) -> int:
-    return sum(
-        ARITHMETIC_BOUND if isinstance(node, ir.Call) else any(trees.find(ir.Load, node))
-        for node in trees.walk(root)
-        if isinstance(node, ir.Binary) or (isinstance(node, ir.Call) and node.name in calls.MATH)
-    )
+def _operations(store: ir.Node) -> int:
+    """Those on data. A call to the math library is scalar with or without the guard."""
+    if any(call.name != "likely" for call in trees.find(ir.Call, store)):
+        return 0
+    return sum(map(reads_memory, trees.find(ir.Binary, store)))
 
 
 def _plan(

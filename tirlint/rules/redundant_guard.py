@@ -2,18 +2,23 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from random import Random
 
 from tirlint import ir
 from tirlint.analysis.choices import Choice, choices, in_innermost_loop, tests
 from tirlint.analysis.counts import executions, total
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
+from tirlint.arith.proving import Unknowable, value_at
 from tirlint.ir import Expr, trees
 from tirlint.rewrite.conditions import reduced
 from tirlint.rewrite.plan import Rewrite
 from tirlint.rewrite.specialize import Specializer
 from tirlint.rules.registry import Finding, Severity, rule
+
+SAMPLES = 64
 
 
 @rule("TIR102", "redundant-guard")
@@ -45,9 +50,42 @@ def redundant_guard(kernel: Kernel) -> Iterator[Finding]:
             alike[choice.site.loops, choice.site.guards, trees.key(choice.condition)].append(choice)
     for group in alike.values():
         first = group[0]
-        rest = reduced(first.condition, first.facts, set(tests(first.condition)))
+        rest = reduced(first.condition, first.facts, _suspects(kernel, first))
         if rest is not first.condition:
             yield _finding(kernel, group, rest)
+
+
+def _suspects(kernel: Kernel, choice: Choice) -> set[Expr]:
+    """The tests worth a proof. One with quotients is not, once samples show it go both ways."""
+    expanded = {test: kernel.expand(test) for test in tests(choice.condition)}
+    nested = isinstance(choice.owner, ir.Select) and choice.facts is not choice.site.facts
+    if nested or not any(map(_divides, expanded.values())):
+        return set(expanded)
+    outcomes: dict[Expr, set[int]] = {test: set() for test in expanded}
+    with suppress(Unknowable):
+        for point in _samples(kernel, choice.site):
+            for test, seen in list(outcomes.items()):
+                seen.add(value_at(expanded[test], point))
+                if len(seen) > 1:
+                    del outcomes[test]
+            if not outcomes:
+                break
+    return set(outcomes)
+
+
+def _samples(kernel: Kernel, site: Site) -> Iterator[dict[ir.Var, int]]:
+    """Iterations that reach the statement, often at a loop's ends."""
+    random = Random(0)
+    ranges = {loop.var: site.facts.bounds(loop.var) for loop in site.loops}
+    guards = [kernel.expand(guard.condition) for guard in site.guards]
+    for _ in range(SAMPLES if all(low <= high for low, high in ranges.values()) else 0):
+        point = {var: random.choice([*ends, random.randint(*ends)]) for var, ends in ranges.items()}
+        if all(value_at(guard, point) for guard in guards):
+            yield point
+
+
+def _divides(expr: Expr) -> bool:
+    return any(node.op in ir.DIVMODS for node in trees.find(ir.Binary, expr))
 
 
 def _finding(kernel: Kernel, group: list[Choice], rest: Expr) -> Finding:
@@ -82,8 +120,9 @@ def _costs_vectors(kernel: Kernel, choice: Choice) -> bool:
         return False
     condition = kernel.expand(choice.condition)
     used = trees.variables(condition)
-    divides = any(node.op in ir.DIVMODS for node in trees.find(ir.Binary, condition))
-    return site.loops[-1].var in used and (divides or any(var in used for var in kernel.symbols))
+    return site.loops[-1].var in used and (
+        _divides(condition) or any(var in used for var in kernel.symbols)
+    )
 
 
 def _without(kernel: Kernel, group: list[Choice]) -> Rewrite:
