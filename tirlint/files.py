@@ -6,7 +6,7 @@ import os
 import stat
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -103,11 +103,19 @@ def under(folder: str, excluded: Callable[[str], bool]) -> Iterator[str]:
         yield from (os.path.normpath(path) for path in paths if not excluded(path))
 
 
+def refuse_to_overwrite(output: str, inputs: Iterable[str]) -> None:
+    if os.path.realpath(output) in map(os.path.realpath, inputs):
+        raise TirlintError(f"{output}: is an input too, and was left as it is")
+
+
 def write(path: str, text: str, *, replacing: SourceFile | None = None) -> None:
     """Write all of the text or none of it, keeping permissions and symbolic links.
 
-    With `replacing`, the file must still hold what was read from it.
+    With `replacing`, the file must still hold what was read from it. `-` is standard output.
     """
+    if path == STANDARD_INPUT:
+        sys.stdout.buffer.write(text.encode())
+        return
     target = Path(os.path.realpath(path))
     try:
         old = target.stat() if target.exists() else None

@@ -45,9 +45,8 @@ class Fixed:
 class _Fixer:
     """Fixes one function. `kernel` is always what its current text reads as."""
 
-    def __init__(self, unit: syntax.Unit, settings: Settings) -> None:
-        self.unit, self.settings = unit, settings
-        self.kernel = Kernel(syntax.read(unit), unit, settings)
+    def __init__(self, unit: syntax.Unit, kernel: Kernel) -> None:
+        self.unit, self.kernel, self.settings = unit, kernel, kernel.settings
         self.applied: list[Change] = []
         self.declined: dict[str, list[Change]] = {}
         self.assumptions: list[str] = []
@@ -56,6 +55,7 @@ class _Fixer:
     def run(self) -> None:
         function = self.kernel.function
         rules = selection.chosen_rules(function, self.settings)
+        passes: dict[str, Callable[[], Iterator[Proposal | Declined]]]
         passes = {rule.name: partial(self.proposals, rule) for rule in rules}
         if self.settings.dma and not function.ambiguities:
             passes["dma"] = self.dma_proposals
@@ -126,9 +126,16 @@ def _covered(rewrite: Rewrite) -> set[ir.Node]:
     return {node for node in trees.walk(*rewrite.replacements) if not isinstance(node, ir.Var)}
 
 
+def preview(kernel: Kernel, proposal: Proposal) -> str | None:
+    """The function's text after this one fix, if it holds."""
+    assert kernel.unit is not None
+    fixer = _Fixer(kernel.unit, kernel)
+    return fixer.unit.text if fixer.step("", iter([proposal])) else None
+
+
 def fix_unit(unit: syntax.Unit, settings: Settings) -> Fixed:
     exhaustions = sets.Budget.exhaustions
-    fixer = _Fixer(unit, settings)
+    fixer = _Fixer(unit, Kernel(syntax.read(unit), unit, settings))
     fixer.run()
     relied_on = fixer.kernel.function.assumptions if fixer.applied else ()
     return Fixed(

@@ -71,7 +71,7 @@ def function_stats(kernel: Kernel) -> FunctionStats:
         while name in buffers:  # Sibling scopes can reuse a name.
             name += "'"
         buffers[name] = BufferStats(
-            storage.scope, size and _figure(size), _figure(loads), _figure(stores)
+            storage.scope, None if size is None else _figure(size), _figure(loads), _figure(stores)
         )
     return FunctionStats(
         kernel.function.name,

@@ -38,7 +38,7 @@ class Count:
 
     def __add__(self, other: Count) -> Count:
         numbers: dict[object, int] = defaultdict(int)
-        factors = {}
+        factors: dict[object, tuple[Expr, ...]] = {}
         for number, product in self.terms + other.terms:
             key = tuple(map(trees.key, product))
             numbers[key] += number

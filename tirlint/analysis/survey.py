@@ -69,7 +69,7 @@ class Survey:
                     opposite = build.negate(condition)
                     descend(otherwise, site.facts.assuming(opposite), Guard(opposite, "else", stmt))
             case ir.Block():
-                facts, where = site.facts, ()
+                facts = site.facts
                 for axis in stmt.axes:
                     facts = self._bind(axis.var, axis.value, site, facts)
                 where = () if stmt.where is None else (Guard(stmt.where, "where", stmt),)

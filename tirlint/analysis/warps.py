@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -45,7 +44,7 @@ class Request:
         return -(-len(self._units(1, self.addresses)) // SECTOR_BYTES)
 
     def banks(self) -> list[int]:
-        """The distinct words asked of each bank, in the worst of the phases that wide types take."""
+        """The distinct words asked of each bank, in the worst phase if the type is wide."""
         threads = WARP_SIZE * BANK_BYTES // max(self.width, BANK_BYTES)
         phases = []
         for first in range(0, len(self.addresses), threads):
@@ -154,8 +153,8 @@ def _dense_lanes(site: Site, index: Expr, point: counting.Box) -> int:
 
 def by_storage(kernel: Kernel, level: str) -> dict[ir.Buffer, list[Access]]:
     """The accesses that threads make to memory of this scope."""
-    found = defaultdict(list)
+    found = {}
     for storage, accesses in kernel.storages.items():
         if storage.scope.partition(".")[0] == level:
-            found[storage] += [a for a in accesses if any(map(is_gpu_thread, a.site.loops))]
+            found[storage] = [a for a in accesses if any(map(is_gpu_thread, a.site.loops))]
     return found

@@ -150,7 +150,7 @@ def _along(
     if len(moving) != 1 or subscripts[moving[0]][1] <= 0:
         return None
     inputs = _inputs(kernel, stores, loop, axis)
-    ratios = (divmod(*s) for expr in inputs or () if (s := slopes(expr))[1])
+    ratios = (divmod(step, along) for step, along in map(slopes, inputs or ()) if along)
     stride = next((ratio for ratio, rest in ratios if not rest), 0)
     travel, pitch = subscripts[moving[0]]
     if not (inputs and 0 < abs(stride) < size and travel in (0, stride * pitch)):

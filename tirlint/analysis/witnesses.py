@@ -70,9 +70,9 @@ def first_fault(
             return None
         typical = [build.eq(symbol, DEFAULT_SIZE) for symbol in symbols]
         first = sets.sample(sets.points([*symbols, *dims], [*runs, wrong, *typical]).lexmin())
-        return first and dict(zip([*symbols, *dims], first, strict=True))
+        return None if first is None else dict(zip([*symbols, *dims], first, strict=True))
 
-    return sets.attempt(search) or None
+    return sets.attempt(search)
 
 
 def value_at(kernel: Kernel, site: Site, expr: Expr, point: Point) -> int:

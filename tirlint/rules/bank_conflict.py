@@ -108,7 +108,8 @@ class _Tile:
             fix = Declined("padding the rows would not halve the conflicts")
         return Finding(
             access.node.span,
-            f"{request.ways}-way bank conflict: a warp's {'store to' if access.is_store else 'load from'} "
+            f"{request.ways}-way bank conflict: a warp's "
+            f"{'store to' if access.is_store else 'load from'} "
             f"`{self.storage.name}` takes {request.ways} turns where one would do",
             f"call `storage_align` on the block that writes `{self.storage.name}`",
             Severity.WARNING if request.ways >= WARNING_FROM else Severity.NOTE,

@@ -28,7 +28,7 @@ def low_register_reuse(kernel: Kernel) -> Iterator[Finding]:
 
     ```python
     @T.prim_func(s_tir=True)
-    def main(A: T.Buffer((64, 64), "float32"), B: T.Buffer((64, 8), "float32"), C: T.Buffer((64, 8), "float32")):
+    def main(A: T.Buffer((64, 64)), B: T.Buffer((64, 8)), C: T.Buffer((64, 8))):
         for i, k in T.grid(64, 64):
             for j in T.vectorized(8):
                 C[i, j] = C[i, j] + A[i, k] * B[k, j]
@@ -114,9 +114,9 @@ def _judged(kernel: Kernel, loop: ir.For, sites: list[Site]) -> Finding | None:
     named = kernel.settings.target is not None or target.name != "host"
     return Finding(
         store.node.span,
-        f"loop `{loop.var.name}` keeps {accumulators} accumulator{'s' * (accumulators != 1)} {place}, "
-        f"with {loads / operations:.2g} operand loads per multiply-add; {target.name} wants "
-        f"{wanted} or more of its {target.registers} registers",
+        f"loop `{loop.var.name}` keeps {accumulators} accumulator{'s' * (accumulators != 1)} "
+        f"{place}, with {loads / operations:.2g} operand loads per multiply-add; "
+        f"{target.name} wants {wanted} or more of its {target.registers} registers",
         "tile two output axes inside the reduction, `unroll` one and `vectorize` the other, "
         "and keep the tile in a local `cache_write`",
         Severity.WARNING if vectorized and named else Severity.NOTE,

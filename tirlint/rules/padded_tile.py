@@ -26,7 +26,7 @@ def padded_tile(kernel: Kernel) -> Iterator[Finding]:
 
     ```python
     @T.prim_func(s_tir=True)
-    def main(A: T.Buffer((6, 32), "float32"), X: T.Buffer((32,), "float32"), Y: T.Buffer((64,), "float32")):
+    def main(A: T.Buffer((6, 32)), X: T.Buffer((32,)), Y: T.Buffer((64,))):
         tile = T.alloc_local((64, 32))
         for i, k in T.grid(64, 32):
             tile[i, k] = T.if_then_else(i < 6, A[i, k], T.float32(0.0))

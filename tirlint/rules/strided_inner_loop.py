@@ -101,8 +101,9 @@ def _check(kernel: Kernel, site: Site) -> Finding | None:
         if all(_stride(kernel, a, loop) in allowed[a.is_store] for a in kernel.accesses_in(outer)):
             return Finding(
                 access.node.span,
-                f"the innermost loop `{inner.var.name}` walks `{access.storage.name}` {jump:,} bytes "
-                f"at a step, {times} times; along `{loop.var.name}` every access is contiguous",
+                f"the innermost loop `{inner.var.name}` walks `{access.storage.name}` "
+                f"{jump:,} bytes at a step, {times} times; "
+                f"along `{loop.var.name}` every access is contiguous",
                 f"`reorder` the loops so that `{loop.var.name}` is innermost",
                 Severity.NOTE if kernel.is_block_form else Severity.WARNING,
                 waste=times.estimate,

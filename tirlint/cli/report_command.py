@@ -1,0 +1,31 @@
+"""`report`."""
+
+from __future__ import annotations
+
+import click
+
+from tirlint import files
+from tirlint.cli.options import FILE, no_cache, settings_options
+from tirlint.cli.running import finish, run_job
+from tirlint.config import Choices
+from tirlint.portraits import PORTRAY
+from tirlint.report.page import page
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=FILE)
+@click.option("-o", "--output", default="report.html", show_default=True, type=FILE)
+@no_cache
+@settings_options("select", "ignore")
+def report(paths: tuple[str, ...], output: str, no_cache: bool, choices: Choices) -> None:
+    """Write one HTML page that shows where the work and the waste are."""
+    files.refuse_to_overwrite(output, paths)
+    batch = run_job(PORTRAY, paths, choices, no_cache)
+    functions = [
+        (f"{done.source.path}: " * (len(batch.done) > 1) + portrait.name, portrait)
+        for done in batch.done
+        for portrait in done.result
+    ]
+    if functions:
+        files.write(output, page(", ".join(paths), functions))
+    finish(batch.errors or ([] if functions else [f"{', '.join(paths)}: no TIR found"]))
