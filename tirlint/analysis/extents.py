@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from tirlint import ir
+from tirlint.arith import Facts
 from tirlint.ir import build, trees
 
 
@@ -15,8 +16,6 @@ def inferred_shapes(
 
     It may be too large where a guard is beyond the prover, and is vast where an index is data.
     """
-    from tirlint.arith import Facts
-
     shapes: dict[ir.Buffer, tuple[int, ...]] = dict.fromkeys(buffers, ())
     facts = Facts(function.division)
     for var, size in sizes.items():

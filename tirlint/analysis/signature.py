@@ -21,7 +21,7 @@ class Signature:
 
 
 def signature(function: ir.Function) -> Signature:
-    nodes = list(trees.walk(function))
+    nodes = list(_evaluated(function))
     kept = results(function)
     parameters = [p.storage for p in function.params if isinstance(p, ir.Buffer)]
     derived = {n.buffer for n in nodes if type(n) is ir.Declare and n.pointer is not None}
@@ -38,7 +38,13 @@ def signature(function: ir.Function) -> Signature:
 
     bound = {node.var for node in nodes if isinstance(node, trees.BINDERS)}
     scalars = [p for p in function.params if isinstance(p, ir.Var)]
-    used = [*layouts(*parameters), *trees.variables(function), *layouts(*outside, *mentioned)]
+    used = list(layouts(*parameters))
+    for node in nodes:
+        if type(node) is ir.Var:
+            used.append(node)
+        elif type(node) is ir.Declare:
+            used += layouts(node.buffer)
+    used += layouts(*outside, *mentioned)
     symbols = dict.fromkeys([*scalars, *(var for var in used if var not in bound)])
 
     def touched_by(*kinds: type) -> frozenset[ir.Buffer]:
@@ -54,6 +60,15 @@ def signature(function: ir.Function) -> Signature:
     )
     written = touched_by(ir.Store, ir.Pointer) | escaped.intersection(buffers)
     return Signature(buffers, tuple(symbols), kept, touched_by(ir.Load, ir.Pointer), written)
+
+
+def _evaluated(function: ir.Function) -> Iterator[ir.Node]:
+    """Every node in source order, but for what an attribute merely mentions."""
+    stack: list[ir.Node] = [function]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack += reversed(node.body if type(node) is ir.Scope else trees.children(node))
 
 
 def results(function: ir.Function) -> frozenset[ir.Buffer]:

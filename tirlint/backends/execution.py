@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from tirlint import ir
 from tirlint.analysis.extents import inferred_shapes
 from tirlint.analysis.signature import Signature, signature
+from tirlint.backends.externs import prepared
 from tirlint.errors import TirlintError
 from tirlint.ir import build, trees
 from tirlint.source import Span
@@ -124,6 +125,13 @@ def numpy_type(dtype: ir.DType) -> np.dtype[Any]:
     raise TirlintError(f"cannot run a kernel that holds {dtype.element} values")
 
 
+def as_numbers(array: Array, dtype: ir.DType) -> Array:
+    """The array's values in a type that NumPy can compare."""
+    if dtype.kind == "bfloat":
+        return np.asarray(array.astype("uint32") << 16).view("float32")
+    return array
+
+
 def evaluate(expr: ir.Expr, symbols: Mapping[ir.Var, Number]) -> int | None:
     """The value of a size, or None if it needs more than these symbols."""
     match expr:
@@ -146,6 +154,7 @@ def bind(function: ir.Function, inputs: Inputs, *, partial: bool = False) -> Bin
     A buffer that is not given starts as zeros. Unless `partial`, that is an error for one that is
     only read. So `bind(function, Inputs(symbols=...), partial=True)` tells what a function takes.
     """
+    function = prepared(function)
     takes = signature(function)
     given = {b: inputs.arrays[b.name] for b in takes.buffers if b.name in inputs.arrays}
     if not partial:
@@ -197,9 +206,9 @@ def _solve(
             *zip(buffer.strides or (), compact, strict=False),
             (buffer.offset, None),
         ]:
-            if type(expr) is ir.Var and expr not in symbols:
-                if (value := 0 if usual is None else evaluate(usual, symbols)) is not None:
-                    symbols[expr] = value
+            value = 0 if usual is None else evaluate(usual, symbols)
+            if type(expr) is ir.Var and value is not None:
+                symbols.setdefault(expr, value)
     if missing := [var.name for var in takes.symbols if var not in symbols]:
         raise TirlintError(
             f"no value for `{'`, `'.join(missing)}`: "

@@ -1,0 +1,190 @@
+"""The C back end: one function that GCC or Clang compiles with no other file."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Callable
+from pathlib import Path
+
+from tirlint import ir
+from tirlint.backends import tools
+from tirlint.backends.emitter.arithmetic import Arithmetic
+from tirlint.backends.emitter.code import Level, Prelude, Source
+from tirlint.backends.emitter.expressions import exact_quotient
+from tirlint.backends.emitter.names import function_name
+from tirlint.backends.emitter.statements import Emitter, heading
+from tirlint.backends.emitter.vectors import ExtensionVectors, Vectors
+from tirlint.backends.lowering import Lowered
+from tirlint.backends.lowering.blocks import tidied
+from tirlint.backends.lowering.bodies import accesses, length, mentions, with_bodies
+from tirlint.backends.lowering.fission import serialized
+from tirlint.backends.lowering.lanes import contiguous, split
+from tirlint.backends.lowering.vectorize import vectorized
+from tirlint.backends.programs import Toolchain
+from tirlint.ir import build, trees
+from tirlint.targets import Target
+
+TOOLS = (tools.C_COMPILER,)
+
+MAX_STACK_ARRAY_BYTES = 64 * 1024
+MAX_STACK_BYTES = 256 * 1024
+MAX_REGISTER_ARRAY_BYTES = 4 * 1024
+
+
+def emit(kernel: Lowered, target: Target, checked: bool = False) -> Source:
+    return emit_with(kernel, lambda a: ExtensionVectors(a, target.vector_bytes), checked)
+
+
+def emit_with(kernel: Lowered, make: Callable[[Arithmetic], Vectors], checked: bool) -> Source:
+    """C in which vectors are printed by the given class."""
+    vectors = make(Arithmetic(Prelude("static inline __attribute__((always_inline))")))
+    body = tidied(serialized(kernel.body, checked))
+    body = vectors.combined(vectorized(body, kernel.facts, vectors.width), kernel.facts)
+    body = tidied(split(body, vectors.width))
+    body = _with_allocations_hoisted(body, kernel.symbols)
+    return _CEmitter(kernel, body, vectors, checked).function(body)
+
+
+def toolchain(target: Target, timing: bool) -> Toolchain:
+    compiler = tools.C_COMPILER.need()
+    native = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
+    flags = ("-O3", native) if timing else ("-O2", native, "-ffp-contract=off")
+    return Toolchain(
+        f"C, built by {Path(compiler).name} {' '.join(flags)}", (compiler, *flags, "-w")
+    )
+
+
+def figures(source: Source, target: Target) -> dict[str, int | float | str]:
+    """None: this back end's code can always be timed."""
+    return {}
+
+
+def _bytes(buffer: ir.Buffer) -> int | None:
+    count = buffer.shape and build.int_value(length(buffer))
+    return count * buffer.dtype.bytes if isinstance(count, int) else None
+
+
+def _with_allocations_hoisted(body: ir.Body, symbols: tuple[ir.Var, ...]) -> ir.Body:
+    """A heap array that a serial loop allocates is allocated once, before everything."""
+    hoisted: list[ir.Stmt] = []
+
+    def is_movable(stmt: ir.Stmt) -> bool:
+        if (
+            not isinstance(stmt, ir.Declare)
+            or stmt.pointer
+            or stmt.contents
+            or not stmt.buffer.shape
+        ):
+            return False
+        size = length(stmt.buffer)
+        is_fixed = not accesses(size) and set(trees.variables(size)) <= set(symbols)
+        is_large = (_bytes(stmt.buffer) or 0) > MAX_STACK_ARRAY_BYTES
+        return is_fixed and (is_large or mentions(size, symbols))
+
+    def search(body: ir.Body) -> ir.Body:
+        hoisted.extend(filter(is_movable, body))
+        return tuple(
+            stmt if _is_parallel(stmt) else with_bodies(stmt, search)
+            for stmt in body
+            if not is_movable(stmt)
+        )
+
+    rest = search(body)
+    return (*hoisted, *rest)
+
+
+def _is_parallel(stmt: ir.Stmt) -> bool:
+    return isinstance(stmt, ir.For) and stmt.kind is ir.LoopKind.PARALLEL
+
+
+class _CEmitter(Emitter):
+    def __init__(self, kernel: Lowered, body: ir.Body, vectors: Vectors, checked: bool) -> None:
+        super().__init__(kernel, body, vectors, checked)
+        self._accesses: dict[ir.Buffer, list[ir.Load | ir.Store]] = {}
+        for access in accesses(*body):
+            self._accesses.setdefault(access.buffer.storage, []).append(access)
+        self._stack_bytes = 0
+        self._in_parallel = False
+
+    def function(self, body: ir.Body) -> Source:
+        kernel = self.kernel
+        entry = function_name(kernel.name)
+        parameters = [self.parameter(p, "restrict") for p in (*kernel.buffers, *kernel.symbols)]
+        self.line(heading(f"void {entry}", parameters))
+        with self.indented():
+            self.body(body)
+        self.line("}")
+        return self.source(entry, self.vectors.purpose, ["\n".join(self.lines)])
+
+    def unroll_pragma(self, count: int) -> str:
+        return f"#pragma GCC unroll {count}"
+
+    def trap(self) -> str:
+        return "__builtin_trap()"
+
+    def loop(self, loop: ir.For) -> None:
+        if not self._runs_in_parallel(loop):
+            super().loop(loop)
+            return
+        self.lines += ["#ifdef _OPENMP", "#pragma omp parallel for", "#endif"]
+        self._in_parallel = True
+        super().loop(loop)
+        self._in_parallel = False
+
+    def _runs_in_parallel(self, loop: ir.For) -> bool:
+        """Not if the iterations share a scratch array, which TVM would give each its own of."""
+        if not _is_parallel(loop) or self._in_parallel or any(trees.find(ir.Jump, loop)):
+            return False
+        inside = set(accesses(loop))
+        own = {declare.buffer for declare in trees.find(ir.Declare, loop)}
+        written = {store.buffer.storage for store in trees.find(ir.Store, loop)} - own
+        scratch = [
+            b for b in written - set(self.kernel.buffers) if inside.issuperset(self._accesses[b])
+        ]
+        return not scratch and self.roles.is_pure(loop.stop)
+
+    def allocate(self, buffer: ir.Buffer) -> None:
+        element, size = self.arithmetic.memory_type(buffer.dtype), _bytes(buffer)
+        count = self.index(length(buffer))
+        name = self.names.bind(buffer, buffer.name)
+        room = min(MAX_STACK_ARRAY_BYTES, max(MAX_STACK_BYTES - self._stack_bytes, 1024))
+        if size is None or size > room:
+            self._define_heap()
+            total = f"{count.at(Level.PRODUCT)} * (int64_t)sizeof({element})"
+            self.line(f"HEAP {element} *{name} = allocate({total});")
+            return
+        self._stack_bytes += size
+        if size <= MAX_REGISTER_ARRAY_BYTES and (vector := self._register_type(buffer)):
+            self.registers[buffer] = vector
+            self.line(f"{self.type(vector)} {name}[{-(-size // vector.bytes)}];")
+        else:
+            alignment = "_Alignas(64) " if size >= 256 else ""
+            self.line(f"{alignment}{element} {name}[{count if size else 1}];")
+
+    def _register_type(self, buffer: ir.Buffer) -> ir.DType | None:
+        """The one vector type in which the whole array is written, if there is one."""
+        types = set()
+        for store in (a for a in self._accesses[buffer] if isinstance(a, ir.Store)):
+            first, dtype = contiguous(store), store.value.dtype
+            if (
+                first is None
+                or store.buffer is not buffer
+                or not exact_quotient(first, dtype.lanes)
+            ):
+                return None
+            types.add(dtype)
+        fits = len(types) == 1 and all(map(self.vectors.is_packed, types))
+        return types.pop() if fits and not self.checked else None
+
+    def _define_heap(self) -> None:
+        self.prelude.include("stdlib.h")
+        self.prelude.define(
+            "allocate",
+            "__attribute__((malloc)) static inline void *allocate(int64_t bytes) {\n"
+            "  void *memory = aligned_alloc(64, bytes > 0 ? (bytes + 63) / 64 * 64 : 64);\n"
+            "  if (!memory) abort();\n"
+            "  return memory;\n"
+            "}\n"
+            "static inline void tirlint_free(void *pointer) { free(*(void **)pointer); }\n"
+            "#define HEAP __attribute__((cleanup(tirlint_free)))  // Freed as it leaves scope.",
+        )

@@ -1,0 +1,60 @@
+"""CUDA's vectors: one wide load or store, and arithmetic lane by lane."""
+
+from __future__ import annotations
+
+from tirlint import ir
+from tirlint.backends.emitter.arithmetic import FLOAT16, Arithmetic
+from tirlint.backends.emitter.code import Code, Level, Prelude, called, converted, prefixed, suffix
+from tirlint.backends.emitter.vectors import Print, Vectors, has_vector_form
+
+WIDEST_ACCESS_BYTES = 16
+
+
+class _CudaArithmetic(Arithmetic):
+    def scalar_type(self, dtype: ir.DType) -> str:
+        if dtype.element != FLOAT16:
+            return super().scalar_type(dtype)
+        self.prelude.define("__half", "#ifdef __CUDACC__\n#include <cuda_fp16.h>\n#endif")
+        return "__half"
+
+    def aliasing_type(self, dtype: ir.DType) -> str:
+        return self.memory_type(dtype)
+
+
+class StructVectors(Vectors):
+    def __init__(self) -> None:
+        super().__init__(_CudaArithmetic(Prelude("static inline __host__ __device__")))
+
+    def width(self, element: ir.DType) -> int:
+        is_plain = has_vector_form(element) or element == FLOAT16
+        return WIDEST_ACCESS_BYTES // element.bytes if is_plain else 1
+
+    def type(self, dtype: ir.DType) -> str:
+        name, lanes = suffix(dtype), f"{self.arithmetic.scalar_type(dtype)} lane[{dtype.lanes}];"
+        alignment = min(
+            WIDEST_ACCESS_BYTES, max(dtype.bytes & -dtype.bytes, 4 * (dtype.kind == "bfloat"))
+        )
+        return self.prelude.define(name, f"struct __align__({alignment}) {name} {{ {lanes} }};")
+
+    def load(self, pointer: Code, dtype: ir.DType, aliased: bool) -> Code:
+        return prefixed("*", converted(f"const {self.type(dtype)} *", pointer))
+
+    def store(self, pointer: Code, value: Code, dtype: ir.DType, aliased: bool) -> Code:
+        return Code(f"*{converted(f'{self.type(dtype)} *', pointer)} = {value}", Level.CONDITIONAL)
+
+    def operation(self, expr: ir.Expr, show: Print) -> Code | None:
+        return None
+
+    def gathered(self, lanes: list[Code], dtype: ir.DType) -> Code:
+        names, scalar = [f"a{i}" for i in range(dtype.lanes)], self.arithmetic.scalar_type(dtype)
+        parameters, body = (
+            ", ".join(f"{scalar} {n}" for n in names),
+            f"return {{{{{', '.join(names)}}}}};",
+        )
+        return called(
+            self.prelude.function(self.type(dtype), f"make_{suffix(dtype)}", parameters, body),
+            *lanes,
+        )
+
+    def lane(self, vector: Code, at: int, dtype: ir.DType) -> Code:
+        return Code(f"{vector.at(Level.ATOM)}.lane[{at}]")

@@ -1,0 +1,143 @@
+"""Insert the barriers that block form leaves for TVM to add.
+
+One goes between two accesses to a storage, one of them a store, unless they have the same index
+and the same guards, and so reach the same element from the same thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import own_expressions
+from tirlint.backends.lowering import bodies
+from tirlint.backends.lowering.launch import Launch
+from tirlint.ir import build, calls, trees
+
+
+class _Use(NamedTuple):
+    storage: ir.Buffer
+    is_store: bool
+    place: object  # Equal for uses that need no barrier between them.
+
+
+_Uses = frozenset[_Use]
+
+
+def _conflict(earlier: _Uses, later: _Uses) -> bool:
+    return any(
+        a.storage is b.storage and (a.is_store or b.is_store) and a.place != b.place
+        for a in earlier
+        for b in later
+    )
+
+
+def with_barriers(launch: Launch, independent: Mapping[ir.Node, ir.For]) -> Launch:
+    """Accesses that `independent` maps to the same loop need no barrier in global memory."""
+    return replace(launch, body=_Planner(launch, independent).place(launch.body, frozenset())[0])
+
+
+class _Planner:
+    def __init__(self, launch: Launch, independent: Mapping[ir.Node, ir.For]) -> None:
+        self.private = {declare.buffer for declare in trees.find(ir.Declare, *launch.body)}
+        self.varying = {loop.var for loop in launch.threads if build.int_value(loop.stop) != 1}
+        for let in trees.find(ir.Let, *launch.body):
+            if self._varies(let.value):
+                self.varying.add(let.var)
+        kernel = Kernel(ir.Function("", (), launch.nest()))
+        shared = {declare.buffer for declare in launch.shared}
+        self.uses: dict[ir.Node, _Use] = {}
+        for access in kernel.accesses:
+            if access.storage in self.private or not kernel.stores(access.storage):
+                continue
+            place: object = None if access.storage in shared else independent.get(access.node)
+            if place is None:
+                guards = [kernel.expand(guard.condition) for guard in access.site.guards]
+                parts = [*filter(self._varies, guards), kernel.expand(access.node.indices[0])]
+                place = access.buffer, *map(trees.key, parts)
+            self.uses[access.node] = _Use(access.storage, access.is_store, place)
+
+    def _varies(self, expr: ir.Expr) -> bool:
+        """Whether the threads of a block may disagree on it."""
+        loads = trees.find(ir.Load, expr)
+        return bodies.mentions(expr, self.varying) or any(
+            load.buffer.storage in self.private for load in loads
+        )
+
+    def _uses(self, roots: Iterable[ir.Node]) -> _Uses:
+        return frozenset(self.uses[a] for a in bodies.accesses(*roots) if a in self.uses)
+
+    def place(self, body: ir.Body, pending: _Uses) -> tuple[ir.Body, _Uses]:
+        """The body with barriers, and the uses since the last of them."""
+        done: list[ir.Stmt] = []
+        for stmt in body:
+            uses = self._uses([stmt])
+            opens = isinstance(stmt, ir.For | ir.While | ir.If) and (
+                bodies.synchronizes(stmt) or _conflict(uses, uses)
+            )
+            varies = any(map(self._varies, own_expressions(stmt)))
+            if opens and varies and (pieces := _distributed(stmt)):
+                inner, pending = self.place(pieces, pending)
+                done += inner
+                continue
+            opens = opens and not varies
+            uses = self._uses(own_expressions(stmt)) if opens else uses
+            if _conflict(pending, uses):
+                done.append(bodies.barrier())
+                pending = frozenset()
+            pending = frozenset() if calls.is_barrier(stmt) else pending | uses
+            if opens:
+                stmt, pending = self._inside(stmt, pending)
+            done.append(stmt)
+        return tuple(done), pending
+
+    def _inside(self, stmt: ir.Stmt, pending: _Uses) -> tuple[ir.Stmt, _Uses]:
+        if isinstance(stmt, ir.If):
+            then, after = self.place(stmt.then, pending)
+            otherwise, after_otherwise = self.place(stmt.otherwise, pending)
+            return replace(stmt, then=then, otherwise=otherwise), after | after_otherwise
+        assert isinstance(stmt, ir.For | ir.While)
+        body, carried = self.place(stmt.body, pending)
+        body, after = self.place(body, pending | carried)
+        runs = isinstance(stmt, ir.For) and (build.int_value(bodies.extent(stmt)) or 0) > 0
+        return replace(stmt, body=body), after if runs else after | pending
+
+
+def _distributed(stmt: ir.Stmt) -> ir.Body:
+    """A guard that differs by thread, moved one level in so that a barrier can stand outside it.
+
+    Returns nothing if it cannot move. A barrier that the text itself guards stays guarded.
+    """
+    if not isinstance(stmt, ir.If) or bodies.accesses(stmt.condition):
+        return ()
+    if any(calls.is_barrier(node) and node.span for node in trees.walk(stmt)):
+        return ()
+    if len(stmt.then) == 1 and not stmt.otherwise and isinstance(stmt.then[0], ir.Store):
+        return ()
+    done: list[ir.Stmt] = []
+    for condition, body in (
+        (stmt.condition, stmt.then),
+        (build.negate(stmt.condition), stmt.otherwise),
+    ):
+        for inner in body:
+            match inner:
+                case ir.Let(var, value) if bodies.accesses(value):
+                    chosen = build.select(condition, value, build.const(0, var.dtype))
+                    done.append(replace(inner, value=chosen))
+                case ir.Let() | ir.Declare():
+                    done.append(inner)
+                case ir.For() if not bodies.accesses(*own_expressions(inner)):
+                    done.append(replace(inner, body=bodies.guarded(condition, inner.body)))
+                case ir.If(test, then, otherwise) if not bodies.accesses(test):
+                    done += bodies.guarded(build.all_of([condition, test]), then)
+                    done += bodies.guarded(build.all_of([condition, build.negate(test)]), otherwise)
+                case _ if calls.is_barrier(inner):
+                    done.append(inner)
+                case _ if len(body) == 1 and not stmt.otherwise:
+                    return ()
+                case _:
+                    done += bodies.guarded(condition, (inner,))
+    return tuple(done)

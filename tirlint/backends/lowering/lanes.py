@@ -1,0 +1,220 @@
+"""Take vector expressions apart: into pieces that fit a register, or into single lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from tirlint import ir
+from tirlint.backends.externs import text_of
+from tirlint.backends.lowering.bodies import accesses, guarded, transformed
+from tirlint.backends.lowering.support import DOT_PRODUCTS
+from tirlint.ir import build, calls, trees
+
+Width = Callable[[ir.DType], int]
+"""How many lanes of an element type one register holds; 1 if the type has no vector form."""
+
+_LANEWISE = calls.MATH | {"bitwise_not", "clz", "popcount", "q_multiply_shift"}
+
+
+def as_ramp(index: ir.Expr) -> ir.Ramp | None:
+    """The vector index as one ramp, if it is built from ramps, broadcasts, sums and scalings."""
+
+    def affine(expr: ir.Expr) -> tuple[ir.Expr, ir.Expr] | None:
+        match expr:
+            case ir.Ramp(base, stride) if base.dtype.lanes == 1:
+                return base, stride
+            case ir.Broadcast(value) if value.dtype.lanes == 1:
+                return value, build.const(0, value.dtype)
+            case ir.Cast(value, dtype) if value.dtype.is_index and dtype.bits >= value.dtype.bits:
+                pair = affine(value)
+                return pair and (
+                    build.cast(pair[0], dtype.element),
+                    build.cast(pair[1], dtype.element),
+                )
+            case ir.Binary(op, left, right) if (a := affine(left)) and (b := affine(right)):
+                if op in (ir.Op.ADD, ir.Op.SUB):
+                    return build.binary(op, a[0], b[0]), build.binary(op, a[1], b[1])
+                if op is ir.Op.MUL and 0 in (build.int_value(a[1]), build.int_value(b[1])):
+                    stride = build.add(build.mul(a[0], b[1]), build.mul(a[1], b[0]))
+                    return build.mul(a[0], b[0]), stride
+        return None
+
+    pair = affine(index) if index.dtype.lanes > 1 and index.dtype.is_index else None
+    return pair and build.ramp(*pair, index.dtype.lanes)
+
+
+def contiguous(access: ir.Load | ir.Store) -> ir.Expr | None:
+    """The first index of an unmasked vector access to neighbouring elements."""
+    match access.indices:
+        case (ir.Ramp(base, ir.Const(1)),) if base.dtype.lanes == 1 and access.mask is None:
+            return base
+    return None
+
+
+def lane(expr: ir.Expr, at: int) -> ir.Expr:
+    return piece(expr, at, 1)
+
+
+def joined(parts: Sequence[ir.Expr]) -> ir.Expr:
+    count = sum(part.dtype.lanes for part in parts)
+    whole = parts[0].dtype.with_lanes(count)
+    return parts[0] if len(parts) == 1 else ir.Shuffle(tuple(parts), tuple(range(count)), whole)
+
+
+def piece(expr: ir.Expr, first: int, count: int) -> ir.Expr:
+    """`count` lanes of the vector, from `first` on. A scalar stands for all lanes."""
+    if expr.dtype.lanes == 1:
+        return expr
+    dtype = expr.dtype.with_lanes(count)
+    match expr:
+        case ir.Broadcast(value) if value.dtype.lanes == 1:
+            return build.broadcast(value, count)
+        case ir.Broadcast(value):
+            return _chosen((value,), [(first + i) % value.dtype.lanes for i in range(count)])
+        case ir.Ramp(base, stride) if base.dtype.lanes == 1:
+            start = build.add(base, build.mul(stride, first))
+            return start if count == 1 else ir.Ramp(start, stride, dtype)
+        case ir.Ramp(base, stride):
+            places = [divmod(first + i, base.dtype.lanes) for i in range(count)]
+            return joined(
+                [build.add(lane(base, i), build.mul(lane(stride, i), n)) for n, i in places]
+            )
+        case ir.Shuffle(vectors, chosen):
+            return _chosen(vectors, chosen[first : first + count])
+        case ir.Load(mask=mask) if mask is not None and count == 1:
+            value = lane(replace(expr, mask=None), first)
+            return ir.Select(lane(mask, first), value, build.const(0, dtype), dtype)
+        case ir.LetIn(body=body):
+            return replace(expr, body=piece(body, first, count), dtype=dtype)
+        case ir.Call("call_llvm_pure_intrin") if text_of(expr).startswith(DOT_PRODUCTS):
+            return _dot_product_piece(expr, first, count)
+        case ir.Call("vector_reduce_add", (terms,)):
+            group = terms.dtype.lanes // expr.dtype.lanes
+            return replace(expr, args=(piece(terms, first * group, count * group),), dtype=dtype)
+        case ir.Call("reinterpret", (value,)) if dtype.bytes % value.dtype.element.bytes == 0:
+            size = value.dtype.element.bytes
+            source = piece(value, first * dtype.element.bytes // size, dtype.bytes // size)
+            return replace(expr, args=(source,), dtype=dtype)
+        case ir.Call(name) if name not in _LANEWISE:
+            pass
+        case ir.Binary() | ir.Not() | ir.Cast() | ir.Select() | ir.Load() | ir.Call():
+            operands = [child for child in trees.children(expr) if isinstance(child, ir.Expr)]
+            parts = [piece(operand, first, count) for operand in operands]
+            return replace(trees.with_children(expr, parts), dtype=dtype)
+    whole = count == expr.dtype.lanes
+    return expr if whole else ir.Shuffle((expr,), tuple(range(first, first + count)), dtype)
+
+
+def _chosen(vectors: Sequence[ir.Expr], chosen: Sequence[int]) -> ir.Expr:
+    origins = [(n, i) for n, vector in enumerate(vectors) for i in range(vector.dtype.lanes)]
+    wanted = [origins[i] for i in chosen]
+    source, first = wanted[0]
+    if wanted == [(source, first + i) for i in range(len(wanted))]:
+        return piece(vectors[source], first, len(wanted))
+    if len(set(wanted)) == 1:
+        return build.broadcast(lane(vectors[source], first), len(wanted))
+    needed = sorted({n for n, _ in wanted})
+    origins = [origin for origin in origins if origin[0] in needed]
+    dtype = vectors[0].dtype.with_lanes(len(wanted))
+    return ir.Shuffle(tuple(vectors[n] for n in needed), tuple(map(origins.index, wanted)), dtype)
+
+
+def _dot_product_piece(call: ir.Call, first: int, count: int) -> ir.Expr:
+    """Each lane adds four neighbouring byte products to its accumulator."""
+    *_, total, left, right = call.args
+    if count == call.dtype.lanes:
+        return call
+    if count > 1:
+        return joined([lane(call, first + i) for i in range(count)])
+    byte = ir.DType("int" if "sdot" in text_of(call) else "uint", 8)
+    result = lane(total, first)
+    for i in range(4 * first, 4 * first + 4):
+        a, b = (build.cast(build.cast(lane(x, i), byte), result.dtype) for x in (left, right))
+        result = ir.Binary(ir.Op.ADD, result, ir.Binary(ir.Op.MUL, a, b, a.dtype), a.dtype)
+    return result
+
+
+def split(body: ir.Body, width: Width) -> ir.Body:
+    """Cut each vector statement into pieces whose values fit one register."""
+    # An array can stay in registers only if all its stores have one width.
+    widths: dict[ir.Buffer, int] = {}
+    for stmt in trees.find(ir.Store, *body):
+        if stmt.value.dtype.lanes > 1 and stmt.buffer.origin is ir.Origin.ALLOCATED:
+            own = _store_width(stmt, width)
+            widths[stmt.buffer] = min(own, widths.get(stmt.buffer, own)) if own > 1 else 1 << 30
+    parts: dict[ir.Node, ir.Expr] = {}
+
+    def cut(node: ir.Node) -> trees.Replacement:
+        match node:
+            case ir.Var():
+                return parts.get(node, node)
+            case ir.Shuffle(vectors, (only,)):
+                return _chosen(vectors, [only])
+            case ir.Let(var, value) if var.dtype.lanes > 1:
+                lets = _lets(var.name, value, statement_width(value, width))
+                parts[var] = joined([let.var for let in lets])
+                return lets
+            case ir.Store(buffer, value=value) if value.dtype.lanes > 1 or node.mask is not None:
+                return _stores(node, min(_store_width(node, width), widths.get(buffer, 1 << 30)))
+        return node
+
+    return transformed(body, cut)
+
+
+def statement_width(value: ir.Expr, width: Width) -> int:
+    """The most lanes for which every vector that `value` computes fits a register."""
+    most, stack = value.dtype.lanes, [value]
+    while stack:
+        expr = stack.pop()
+        if expr.dtype.kind != "bool":
+            most = min(
+                most, max(1, width(expr.dtype.element) * value.dtype.lanes // expr.dtype.lanes)
+            )
+        elif expr is value or not isinstance(expr, ir.Binary | ir.Not | ir.Broadcast):
+            return 1
+        if isinstance(expr, ir.Cast) and expr.value.dtype.kind == "bool":
+            return 1
+        if not isinstance(expr, ir.Load | ir.Shuffle):
+            operands = [child for child in trees.children(expr) if isinstance(child, ir.Expr)]
+            stack += [operand for operand in operands if operand.dtype.lanes > 1]
+    return most
+
+
+def _store_width(stmt: ir.Store, width: Width) -> int:
+    return 1 if stmt.mask is not None else statement_width(stmt.value, width)
+
+
+def pieces(lanes: int, most: int) -> Iterator[tuple[int, int]]:
+    """The first lane and the size of each piece. Sizes are powers of two."""
+    first = 0
+    while first < lanes:
+        count = 1 << min(most, lanes - first).bit_length() - 1
+        yield first, count
+        first += count
+
+
+def _lets(name: str, value: ir.Expr, most: int) -> tuple[ir.Let, ...]:
+    values = [piece(value, *cut) for cut in pieces(value.dtype.lanes, most)]
+    return tuple(ir.Let(ir.Var(name, part.dtype), part) for part in values)
+
+
+def _stores(stmt: ir.Store, most: int) -> ir.Body:
+    (index,), value = stmt.indices, stmt.value
+    lets: tuple[ir.Let, ...] = ()
+    cuts = list(pieces(value.dtype.lanes, most))
+    if contiguous(stmt) is None:
+        cuts = list(pieces(value.dtype.lanes, 1))
+    rereads = [a for a in accesses(value) if a.buffer.storage is stmt.buffer.storage]
+    overlaps = any(not trees.same(a.indices[0], index) for a in rereads) or (
+        rereads and contiguous(stmt) is None
+    )
+    # All lanes are read before any is written, and a scattered vector is computed only once.
+    if len(cuts) > 1 and stmt.mask is None and (overlaps or cuts[0][1] == 1 < most):
+        lets = _lets("lanes", value, most)
+        value = joined([let.var for let in lets])
+    stores: list[ir.Stmt] = []
+    for cut in cuts:
+        part = replace(stmt, indices=(piece(index, *cut),), value=piece(value, *cut), mask=None)
+        stores += (part,) if stmt.mask is None else guarded(lane(stmt.mask, cut[0]), (part,))
+    return (*lets, *stores)

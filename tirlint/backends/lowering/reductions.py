@@ -1,0 +1,207 @@
+"""Reductions across the threads of a block: block form's, and `tvm_thread_allreduce`."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tirlint import ir, syntax
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Site
+from tirlint.backends.lowering import bodies
+from tirlint.backends.lowering.bodies import barrier, guarded, load, mentions, scratch, store
+from tirlint.backends.lowering.launch import Launch, position
+from tirlint.backends.lowering.support import cannot_run
+from tirlint.ir import Op, build, trees
+
+Combine = Callable[[Sequence[ir.Expr], Sequence[ir.Expr]], Sequence[ir.Expr]]
+
+_LAMBDA = re.compile(r"lambda\s+([\w\s,]+):(.*)", re.DOTALL)
+
+
+def with_reductions(launch: Launch) -> Launch:
+    reducer = _Reducer(launch)
+    changes: dict[ir.Node, ir.Body] = {}
+    for site in reducer.kernel.sites:
+        match site.stmt:
+            case ir.Block():
+                changes.update(reducer.block(site, site.stmt))
+            case ir.Evaluate(ir.Call("tvm_thread_allreduce") as call):
+                changes[site.stmt] = reducer.allreduce(site, call)
+    body = trees.substitute(ir.Function("", (), launch.body), changes).body
+    return replace(launch, shared=(*launch.shared, *reducer.shared), body=body)
+
+
+def _identity(op: Op, dtype: ir.DType) -> ir.Expr | None:
+    low, high = (-math.inf, math.inf) if dtype.is_float else dtype.limits
+    values = {Op.ADD: 0, Op.MUL: 1, Op.MIN: high, Op.MAX: low, Op.BITOR: 0, Op.BITXOR: 0}
+    values |= {Op.OR: 0, Op.AND: 1, Op.BITAND: -1 if low else high}
+    return build.const(values[op], dtype) if op in values and dtype.lanes == 1 else None
+
+
+class _Reducer:
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.kernel = Kernel(ir.Function("", (), launch.nest()))
+        self.private = {declare.buffer for declare in trees.find(ir.Declare, *launch.body)}
+        self.shared: list[ir.Declare] = []
+
+    def _axes_in(self, exprs: Sequence[ir.Expr]) -> tuple[tuple[ir.For, ...], set[ir.Var]]:
+        used = set(trees.variables(*map(self.kernel.expand, exprs)))
+        return tuple(loop for loop in self.launch.threads if loop.var in used), used
+
+    def tree(
+        self, across: tuple[ir.For, ...], values: Sequence[ir.Expr], combine: Combine
+    ) -> tuple[ir.Body, list[ir.Expr]]:
+        """Statements that reduce `values` over the threads `across`, and each thread's totals."""
+        others = tuple(loop for loop in self.launch.threads if loop not in across)
+        count = build.int_value(build.product(loop.stop for loop in across))
+        if count is None:
+            raise cannot_run("a reduction over a symbolic number of threads")
+        first, own = build.mul(position(others), count), position(across)
+        slot = build.add(first, own)
+        cells = [scratch("partial", value.dtype, self.launch.size, "shared") for value in values]
+        self.shared += map(ir.Declare, cells)
+        steps: list[ir.Stmt] = [barrier()]
+        steps += [store(cell, value, slot) for cell, value in zip(cells, values, strict=True)]
+        for level in reversed(range((count - 1).bit_length())):
+            gap = 1 << level
+            merged = combine(
+                [load(cell, slot) for cell in cells],
+                [load(cell, build.add(slot, gap)) for cell in cells],
+            )
+            lets = [ir.Let(ir.Var("merged", value.dtype), value) for value in merged]
+            stores = [store(cell, let.var, slot) for cell, let in zip(cells, lets, strict=True)]
+            steps += [barrier(), ir.If(build.lt(own, min(gap, count - gap)), (*lets, *stores))]
+        return (*steps, barrier()), [load(cell, first) for cell in cells]
+
+    def block(self, site: Site, block: ir.Block) -> dict[ir.Node, ir.Body]:
+        """Each thread reduces its share, the shares are combined, and one thread stores."""
+        reduced = [axis.value for axis in block.axes if axis.kind is ir.AxisKind.REDUCE]
+        across, feeding = self._axes_in(reduced)
+        if not across:
+            return {}
+        loops = [s for s in site.ancestors() if isinstance(s.stmt, ir.For) and not s.stmt.launched]
+        region = next((s for s in reversed(loops) if s.stmt.var in feeding), site)  # type: ignore[union-attr]
+        updates = self._updates(block)
+        inner = {
+            loop.var
+            for loop in site.loops[len(region.loops) :]
+            if build.int_value(bodies.extent(loop)) != 1
+        }
+        targets = [load(u.buffer, self.kernel.expand(u.indices[0])) for u, _ in updates]
+        if not updates or any(mentions(target, inner) for target in targets):
+            return {block: self._in_turns(block, across)}
+        ops = [value.op for _, value in updates]
+        shares = [scratch(f"{u.buffer.name}_share", u.buffer.dtype) for u, _ in updates]
+
+        def combine(left: Sequence[ir.Expr], right: Sequence[ir.Expr]) -> list[ir.Expr]:
+            return [ir.Binary(op, a, b, a.dtype) for op, a, b in zip(ops, left, right, strict=True)]
+
+        def apply(cells: Sequence[ir.Load], terms: Sequence[ir.Expr]) -> ir.Body:
+            merged = zip(cells, combine(cells, terms), strict=True)
+            return tuple(store(cell.buffer, value, cell.indices[0]) for cell, value in merged)
+
+        start: list[ir.Stmt] = []
+        for share, op in zip(shares, ops, strict=True):
+            start += [ir.Declare(share), store(share, _identity(op, share.dtype) or build.FALSE)]
+        own = [load(share) for share in shares]
+        partial = replace(block, init=None, body=apply(own, [value.right for _, value in updates]))
+        steps, totals = self.tree(across, own, combine)
+        # What bounds the reduction does not bound the store; nor does a loop that has ended.
+        ended = {loop.var: loop.start for loop in site.loops[len(region.loops) :]}
+        guards = [g.condition for g in site.guards[len(region.guards) :]] + [
+            block.where or build.TRUE
+        ]
+        parts = [part for guard in guards for part in build.conjuncts(self.kernel.expand(guard))]
+        reduction = inner | {loop.var for loop in across}
+        kept = [part for part in parts if not mentions(part, reduction)]
+        if not all(target.buffer.storage in self.private for target in targets):
+            kept += [build.eq(loop.var, 0) for loop in across]
+        finish = ir.If(build.all_of(kept), (*(block.init or ()), *apply(targets, totals)))
+        finish = trees.substitute(self.kernel.expand(finish), ended)  # type: ignore[arg-type,assignment]
+        shared_out = trees.substitute(region.stmt, {block: partial})
+        return {region.stmt: (*start, shared_out, *steps, finish)}
+
+    def _updates(self, block: ir.Block) -> list[tuple[ir.Store, ir.Binary]]:
+        """The block's stores, each as `cell op term`; none unless all have that form."""
+        lets: dict[ir.Var, ir.Expr] = {}
+        found = []
+        written = {stmt.buffer.storage for stmt in trees.find(ir.Store, *block.body)}
+        for stmt in block.body:
+            if isinstance(stmt, ir.Let):
+                lets[stmt.var] = trees.substitute(stmt.value, lets)
+                continue
+            if not isinstance(stmt, ir.Store):
+                return []
+            value, cell = trees.substitute(stmt.value, lets), load(stmt.buffer, stmt.indices[0])
+            if not isinstance(value, ir.Binary) or _identity(value.op, value.dtype) is None:
+                return []
+            if trees.same(value.right, cell):
+                value = replace(value, left=value.right, right=value.left)
+            rereads = any(a.buffer.storage in written for a in bodies.accesses(value.right))
+            if rereads or not trees.same(value.left, cell):
+                return []
+            found.append((stmt, value))
+        return found
+
+    def _in_turns(self, block: ir.Block, across: tuple[ir.For, ...]) -> ir.Body:
+        """Any reducer at all: the threads run the block one after another."""
+        if any(stmt.buffer.storage in self.private for stmt in trees.find(ir.Store, *block.body)):
+            raise cannot_run("this reduction across threads into a local buffer", block)
+        own = position(across)
+        turn, count = ir.Var("turn", own.dtype), build.product(loop.stop for loop in across)
+        step = (*guarded(build.eq(own, turn), (block,)), barrier())
+        return (ir.For(turn, build.const(0, own.dtype), count, step),)
+
+    def allreduce(self, site: Site, call: ir.Call) -> ir.Body:
+        """The arguments are a count n, n values, a condition, n destinations, and the threads."""
+        count = build.int_value(call.args[0]) or 0
+        values, (condition, *rest) = call.args[1 : count + 1], call.args[count + 1 :]
+        scopes = [outer.stmt for outer in site.ancestors() if isinstance(outer.stmt, ir.Scope)]
+        combine, identities = reducer_in(scopes, [value.dtype for value in values], call)
+        shares = [build.select(condition, v, i) for v, i in zip(values, identities, strict=True)]
+        steps, totals = self.tree(self._axes_in(rest[count:])[0], shares, combine)
+        cells = [next(trees.find(ir.Load, destination)) for destination in rest[:count]]
+        pairs = zip(cells, totals, strict=True)
+        return (*steps, *(store(cell.buffer, total, cell.indices[0]) for cell, total in pairs))
+
+
+def reducer_in(
+    scopes: Sequence[ir.Scope], dtypes: list[ir.DType], at: ir.Node
+) -> tuple[Combine, list[ir.Expr]]:
+    """Read the `comm_reducer(lambda x, y: ..., [identity])` of the first scope that has one."""
+    for call in trees.find(ir.Call, *(operand for scope in scopes for operand in scope.operands)):
+        texts = [text.value for text in trees.find(ir.Text, call)]
+        found = _LAMBDA.fullmatch(texts[0]) if call.name == "comm_reducer" and texts else None
+        names = [name.strip() for name in found[1].split(",")] if found else []
+        if not found or len(names) != 2 * len(dtypes):
+            continue
+        params = [ir.Var(name, dtype) for name, dtype in zip(names, dtypes * 2, strict=True)]
+        results = _expressions(found[2], params)
+        identities = _expressions(texts[1], []) if texts[1:] else [*trees.find(ir.Const, call)]
+
+        def combine(
+            left: Sequence[ir.Expr],
+            right: Sequence[ir.Expr],
+            params: list[ir.Var] = params,
+            results: list[ir.Expr] = results,
+        ) -> list[ir.Expr]:
+            operands = dict(zip(params, [*left, *right], strict=True))
+            return [trees.substitute(result, operands) for result in results]
+
+        if len(results) == len(identities) == len(dtypes):
+            return combine, list(identities)
+    raise cannot_run("`tvm_thread_allreduce` without its reducer in the text", at)
+
+
+def _expressions(text: str, variables: list[ir.Var]) -> list[ir.Expr]:
+    """Read one expression, or a tuple or list of them, as the arguments of a call."""
+    scope = {var.name: var for var in variables}
+    text = text.strip()
+    if text[0] + text[-1] == "[]" or (len(variables) > 2 and text[0] + text[-1] == "()"):
+        text = text[1:-1]
+    call = syntax.parse_expression(f"T.tvm_tuple({text})", scope)
+    return list(call.args) if isinstance(call, ir.Call) else []

@@ -1,0 +1,38 @@
+"""What compiled code can do, and the error for what it cannot."""
+
+from __future__ import annotations
+
+import re
+
+from tirlint import ir
+from tirlint.backends.externs import EXTERN_CALLS, text_of
+from tirlint.errors import InputError
+from tirlint.ir import calls, trees
+
+DOT_PRODUCTS = ("llvm.aarch64.neon.sdot", "llvm.aarch64.neon.udot")
+
+_SUPPORTED = calls.KNOWN | EXTERN_CALLS | {"address_of", "tvm_access_ptr", "tvm_thread_allreduce"}
+_TENSOR_CORE = re.compile(r"ptx|mma|matrix_sync|fill_fragment")
+
+
+def cannot_run(what: str, node: ir.Node | None = None) -> InputError:
+    return InputError(f"cannot run {what}", node.span.start if node and node.span else 0)
+
+
+def require_support(function: ir.Function) -> None:
+    """Refuse a function with any part whose meaning is not known."""
+    stack: list[ir.Node] = [function]
+    while stack:
+        match node := stack.pop():
+            case ir.Unread(reason=reason):
+                raise cannot_run(f"a statement that was not read ({reason})", node)
+            case ir.Call(name) if _TENSOR_CORE.search(name):
+                raise cannot_run(f"the tensor-core or PTX intrinsic `{name}`", node)
+            case ir.Call(name) if name not in _SUPPORTED:
+                raise cannot_run(f"the call to `{name}`: its meaning is not known", node)
+            case ir.Call("call_llvm_pure_intrin") if not text_of(node).startswith(DOT_PRODUCTS):
+                raise cannot_run(f"the LLVM intrinsic `{text_of(node)}`", node)
+            case ir.Declare(buffer, contents=()):
+                raise cannot_run(f"`{buffer.name}`: its constant contents are not printed", node)
+        below = node.body if isinstance(node, ir.Scope) else trees.children(node)
+        stack += reversed(below)

@@ -1,0 +1,184 @@
+"""`run`, `emit`, `bench` and `doctor`. The back ends load NumPy, so each imports them on use."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tirlint import files, syntax
+from tirlint.cli import print_error
+from tirlint.cli.options import FILE, Decorator, no_cache, output_format, settings_options
+from tirlint.config import Choices
+
+if TYPE_CHECKING:
+    from tirlint.backends.execution import Fault, Inputs
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+def _backend(*names: str) -> Decorator:
+    text = "`auto` is cuda if the kernel binds threads, and otherwise c."
+    return click.option("--backend", type=click.Choice(["auto", *names]), default="auto", help=text)
+
+
+_inputs = click.option("--inputs", type=_PATH, help="An .npz of `in:BUFFER` and `var:SYMBOL`.")
+_externs = click.option(
+    "--extern", "externs", type=_PATH, multiple=True, help="A C file that defines extern functions."
+)
+_timeout = click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86_400, min_open=True),
+    default=300,
+    metavar="SECONDS",
+    help="Stop a kernel that runs longer (300).",
+)
+
+
+def _note(message: str) -> None:
+    click.echo(f"note: {message}", err=True)
+
+
+def _given(path: Path | None, sizes: dict[str, int]) -> Inputs:
+    from tirlint.backends.execution import Inputs, load_inputs
+
+    inputs = load_inputs(path) if path else Inputs()
+    return Inputs(inputs.arrays, {**inputs.symbols, **sizes})
+
+
+def _print_fault(fault: Fault, runner: str, source: files.SourceFile, unit: syntax.Unit) -> None:
+    place = source.place(unit.start + fault.span.start) if fault.span else source.path
+    print_error(f"{place}: {fault.kind}: {fault.message} [{runner}]")
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@_inputs
+@click.option("--outputs", type=_PATH, help="The .npz to write, with an `out:BUFFER` for each.")
+@_backend("interp", "c", "neon", "cuda")
+@_externs
+@_timeout
+@click.option("--unchecked", is_flag=True, help="Run the source that `emit` prints.")
+@no_cache
+@settings_options()
+def run(
+    file: str,
+    inputs: Path | None,
+    outputs: Path | None,
+    backend: str,
+    externs: tuple[Path, ...],
+    timeout: float,
+    unchecked: bool,
+    no_cache: bool,
+    choices: Choices,
+) -> None:
+    """Execute a kernel, on random inputs if none are given."""
+    from tirlint.backends import runners
+    from tirlint.backends.execution import bind, save_outputs
+
+    source, settings = files.read(file), choices.settings(file)
+    unit, given = source.only_unit(settings), _given(inputs, dict(settings.sizes))
+    options = runners.Options(settings.target, externs, timeout, checked=not unchecked)
+    with source.errors(unit):
+        binding = bind(
+            runners.runnable(syntax.read(unit, given.types), backend), given, partial=not inputs
+        )
+        for assumption in (*binding.function.assumptions, *binding.assumptions):
+            _note(assumption)
+        if inputs:
+            outcome = runners.run(binding, backend, options)
+        else:
+            _note("the inputs are random: give your own with --inputs")
+            _, outcome = runners.run_on_samples(binding, backend, options)
+    if outcome.fault:
+        _print_fault(outcome.fault, outcome.runner, source, unit)
+        sys.exit(1)
+    if outputs:
+        save_outputs(outputs, outcome.outputs)
+    saved = f"Wrote {outputs}." if outputs else "Give --outputs to keep the results."
+    click.echo(f"Ran `{unit.name}`. Runner: {outcome.runner}. {saved}")
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@_backend("c", "neon", "cuda")
+@no_cache
+@settings_options()
+def emit(file: str, backend: str, no_cache: bool, choices: Choices) -> None:
+    """Print a kernel as one self-contained C or CUDA file."""
+    from tirlint.backends import runners
+
+    source, settings = files.read(file), choices.settings(file)
+    unit = source.only_unit(settings)
+    with source.errors(unit):
+        click.echo(runners.emit(syntax.read(unit), backend, settings.target).text, nl=False)
+
+
+@click.command()
+@click.argument("old", type=FILE, metavar="FILE")
+@click.argument("new", type=FILE, metavar="[FILE]", required=False)
+@_inputs
+@_backend("interp", "c", "neon", "cuda")
+@_externs
+@_timeout
+@click.option("--seconds", type=click.FloatRange(0), default=1.0, help="Time for about this long.")
+@click.option(
+    "--threads", type=click.IntRange(1, 4096), default=1, help="For `parallel` loops (1)."
+)
+@output_format("full", "json")
+@no_cache
+@settings_options()
+def bench(
+    old: str,
+    new: str | None,
+    inputs: Path | None,
+    backend: str,
+    externs: tuple[Path, ...],
+    timeout: float,
+    seconds: float,
+    threads: int,
+    output_format: str,
+    no_cache: bool,
+    choices: Choices,
+) -> None:
+    """Time one version of a kernel, or two side by side. Exits with 1 if their results differ."""
+    from tirlint import benchmarking
+    from tirlint.backends import runners
+    from tirlint.report import timings
+    from tirlint.verification.pairing import Version
+
+    settings = choices.settings(old)
+    sources = [files.read(path) for path in (old, new) if path]
+    versions = [Version(source, source.only_unit(settings)) for source in sources]
+    options = runners.Options(settings.target, externs, timeout, threads=threads)
+    given = _given(inputs, dict(settings.sizes))
+    found = benchmarking.bench(versions, given, backend, options, seconds)
+    for assumption in found.assumptions:
+        _note(assumption)
+    for version, timing in zip(versions, found.timings, strict=False):
+        if timing.fault:
+            _print_fault(timing.fault, timing.runner, version.file, version.unit)
+            sys.exit(1)
+    click.echo((timings.as_json if output_format == "json" else timings.as_text)(found))
+    sys.exit(1 if found.difference else 0)
+
+
+@click.command()
+def doctor() -> None:
+    """List what can run here, and how to install the rest."""
+    from tirlint.backends import runners, tools
+    from tirlint.errors import TirlintError
+    from tirlint.targets import target_named
+
+    click.echo("interp: built in")
+    for name in runners.COMPILED:
+        backend = runners.backend_named(name)
+        try:
+            click.echo(f"{name}: {backend.toolchain(target_named(None), timing=True).runner}")
+        except TirlintError:
+            click.echo(f"{name}: can emit source, but not run it")
+        for tool in backend.TOOLS:
+            click.echo(f"  {tool.purpose}: {tool.find() or f'missing ({tool.install})'}")
+    click.echo(f"GPU: {tools.gpu() or 'none found'}")
