@@ -73,11 +73,10 @@ class Accesses:
     def indices(self, buffer: ir.Buffer, terms: Sequence[Term]) -> tuple[ir.Expr, ...]:
         if len(terms) == 1 and terms[0].type == "tuple":
             terms = terms[0].parts
-        if buffer.shape is not None and len(terms) != len(buffer.shape):
-            if len(terms) != 1 or (self._context.unit.python and buffer.shape):
-                raise NotUnderstood(
-                    f"`{buffer.name}` has {len(buffer.shape)} dimensions but {len(terms)} indexes"
-                )
+        rank = len(terms) if buffer.shape is None else len(buffer.shape)
+        flat = len(terms) == 1 and not (self._context.unit.python and rank)
+        if len(terms) != rank and not flat:
+            raise NotUnderstood(f"`{buffer.name}` has {rank} dimensions but {len(terms)} indexes")
         return tuple(
             [self._ramp(t) if t.type == "slice" else self._values.integer(t) for t in terms]
         )
@@ -116,7 +115,7 @@ class Accesses:
         return self.load(self._memory.as_type(buffer, dtype, indices), indices, span)
 
     def index(self, term: Term) -> ir.Expr:
-        head = term.parts[0]
+        head, at = subscripts(term)
         if is_metadata(term):
             source = self._context.source(term)
             is_variable = "Var" in source
@@ -124,7 +123,7 @@ class Accesses:
         if "." in head.text and (owner := self._context.owner(head)):
             return self._dimension(owner, term)
         buffer = self.buffer(head)
-        indices = self.indices(buffer, term.parts[1:])
+        indices = self.indices(buffer, at)
         if self._context.family is Family.CLIKE:
             buffer = self._memory.as_printed(buffer, indices)
         return self.load(buffer, indices, term.span)
@@ -172,6 +171,17 @@ class Accesses:
         else:
             self._inference.expect(value, dtype)
         return ir.Store(buffer, indices, converted(value, dtype), self.mask(mask, dtype), span=span)
+
+
+def subscripts(term: Term) -> tuple[Term, Sequence[Term]]:
+    """The buffer and indexes in `P[i]`, `P(i, j)` or `P(i).value[1]`."""
+    if term.type not in ("index", "call"):
+        raise NotUnderstood("a buffer and its indexes were expected")
+    head = term.parts[0]
+    if (head.type, head.text) == ("attribute", "value") and head.parts[0].type == "call":
+        name, *at = head.parts[0].parts
+        return replace(name, text=f"{name.text}.v{term.parts[-1].text}"), at
+    return head, term.parts[1:]
 
 
 def accessed_type(buffer: ir.Buffer, indices: Sequence[ir.Expr]) -> ir.DType:

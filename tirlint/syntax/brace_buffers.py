@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.source import Span
-from tirlint.syntax.accesses import pointed_type
+from tirlint.syntax.accesses import pointed_type, subscripts
 from tirlint.syntax.statements import Cursor, Range, StatementReader
 from tirlint.syntax.terms import Arguments, Line, NotUnderstood, Term, name_of
 
@@ -84,7 +84,7 @@ class BraceBuffers:
                 raise NotUnderstood("the bounds are not ranges")
             ranges = [reader.bounds(item.parts[0], item.parts[1]) for item in bounds.items]
         elif head.type == "worded":
-            target, pairs = self.accessed(head.parts[0])
+            target, pairs = subscripts(head.parts[0])
             if not all(len(pair.items) == 2 for pair in pairs):
                 raise NotUnderstood("the bounds are not ranges")
             ranges = [reader.from_extent(*pair.items) for pair in pairs]
@@ -102,16 +102,6 @@ class BraceBuffers:
         return reader.headed(
             line, lambda span: [self._memory.realized(name, dtype, ranges, scope, span)]
         )
-
-    def accessed(self, target: Term) -> tuple[Term, Sequence[Term]]:
-        """The buffer and indexes in `P[i]`, `P(i, j)` or `P(i).value[1]`."""
-        if target.type not in ("index", "call"):
-            raise NotUnderstood("it stores to something that is no buffer")
-        head = target.parts[0]
-        if head.type == "attribute" and head.parts[0].type == "call":
-            name, *at = head.parts[0].parts
-            return replace(name, text=f"{name.text}.v{target.parts[-1].text}"), at
-        return head, target.parts[1:]
 
     def declare(self, name: str, call: Term, span: Span) -> ir.Stmt:
         """`X = alloc_buffer(int8[4])`, `X = match_buffer(P[0:4])` or `X = decl_buffer(..)`."""

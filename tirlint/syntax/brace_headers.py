@@ -12,7 +12,7 @@ from tirlint.syntax.accesses import pointed_type
 from tirlint.syntax.statements import StatementReader, states_noalias
 from tirlint.syntax.terms import Arguments, Line, NotUnderstood, Term, name_of
 
-_START = re.compile(r"(?:@[\w.]+ = )?primfn\(|PrimFunc\(|(?:\w+ )?func [\w$]+ ?\(")
+_START = re.compile(r"\s*(?:(?:@[\w.]+ = )?primfn|PrimFunc|(?:\w+ )?func [\w$]+ ?)\(")
 _TARGET = re.compile(r'"target": (.+?)(?:, "[\w.]+": |\}$)', re.DOTALL)
 _HALIDE_TYPE = re.compile(r"assert\(\(?([\w$]+)\.type == \(uint32\)(\d{1,10})")
 _HALIDE_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
@@ -30,7 +30,7 @@ class Header:
 def read_header(reader: StatementReader, lines: list[Line]) -> Header | None:
     """Bind the parameters. Returns None if the lines start with no header."""
     context = reader.context
-    if not lines or not _START.match(context.text, lines[0].term.start):
+    if not lines or not _START.match(context.code):
         return None
     count = next((i + 1 for i, line in enumerate(lines) if line.body is not None), len(lines))
     header = Header([*(lines[count - 1].body or ()), *lines[count:]])
@@ -57,7 +57,7 @@ def _fill(reader: StatementReader, header: Header, terms: list[Term]) -> None:
         header.target = target[1] if target else ""
     if signature.type != "worded":
         header.noalias = states_noalias(attributes)
-    types = _asserted_types(context.text) if signature.type == "worded" else {}
+    types = _asserted_types(context.code) if signature.type == "worded" else {}
     for term in (item for part in call.parts[1:] for item in part.items):
         header.parameters.append(_parameter(reader, term, types))
     _match_buffers(reader, tables)
@@ -77,9 +77,9 @@ def _parameter(reader: StatementReader, term: Term, types: dict[str, ir.DType | 
     dtype, pointed = None, types.get(name)
     if term.type == "declaration":
         dtype, pointed = reader.values.dtype(term.parts[0]), pointed_type(term.parts[0])[1]
-    elif name in context.subscripted or f"{name}.buffer" in context.text:
+    elif name in context.subscripted or f"{name}.buffer" in context.code:
         dtype = ir.HANDLE
-    elif stated := re.search(rf"\((\w+|void \*)\){re.escape(name)}(?![\w.$])", context.text):
+    elif stated := re.search(rf"\((\w+|void \*)\){re.escape(name)}(?![\w.$])", context.code):
         dtype = ir.dtype_named(stated[1]) or ir.HANDLE
     var = context.symbol(name, dtype)
     context.bind(name, var, term.span)

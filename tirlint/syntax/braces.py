@@ -9,7 +9,7 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.ir import LoopKind, build, trees
 from tirlint.source import Span
-from tirlint.syntax.accesses import accessed_type, pointed_type
+from tirlint.syntax.accesses import accessed_type, pointed_type, subscripts
 from tirlint.syntax.brace_buffers import ALLOCATIONS, REALIZES, BraceBuffers
 from tirlint.syntax.brace_headers import read_header
 from tirlint.syntax.context import Context
@@ -71,6 +71,9 @@ class BraceReader(StatementReader):
             return [self._compound(word, line, rest)]
         if word in ("free", "prefetch", "reuse", "decl_buffer"):
             return [self.hint("hint" if word == "decl_buffer" else word, line)]
+        if word == "let" and [clause.text for clause in line.clauses] == ["in"]:
+            (target, value), body = head.parts, line.clauses[0].parts[0]
+            return [ir.Evaluate(self.values.let_in(target, value, body, line.span), span=line.span)]
         if line.clauses:
             raise NotUnderstood(f"unexpected `{line.clauses[0].text}`")
         match head.type, word:
@@ -168,7 +171,7 @@ class BraceReader(StatementReader):
         values, family = self.values, self.context.family
         if target.type == "NAME":
             return self._buffers.declare(target.text, source, span)
-        head, at = self._buffers.accessed(target)
+        head, at = subscripts(target)
         masked = (source.type, source.text) == ("binary", "if") and family is not Family.HALIDE
         if masked:
             source, mask = source.parts
@@ -191,10 +194,10 @@ class BraceReader(StatementReader):
 
     def _check_width(self, buffer: ir.Buffer, value: ir.Expr) -> None:
         """Memory that is reused for another type has loads whose type the text has lost."""
+        bits = buffer.dtype.bits
         known = buffer.origin is ir.Origin.ALLOCATED and value not in self.context.inference.loose
-        if known and buffer.typed and type(value) is ir.Cast:
-            if value.dtype.bits != buffer.dtype.bits:
-                raise NotUnderstood(f"`{buffer.name}` holds both {buffer.dtype} and {value.dtype}")
+        if known and buffer.typed and type(value) is ir.Cast and value.dtype.bits != bits:
+            raise NotUnderstood(f"`{buffer.name}` holds both {buffer.dtype} and {value.dtype}")
 
     def _attr(self, line: Line, rest: Cursor) -> Sequence[ir.Stmt]:
         node, (key, value) = line.head.text, line.head.parts
@@ -206,9 +209,9 @@ class BraceReader(StatementReader):
                 raise NotUnderstood("the attribute names no thread")
             covered = self._covered(line, rest)
             return [self.launch(thread[1], thread[2] or thread[1], value, line, covered)]
-        if key.text == "storage_scope" and line.body is None and rest.next and named:
-            if self._buffers.allocates(rest.next, named[1]):
-                return self._buffers.allocate(rest.take()[0], rest, start=line.term.start)
+        introduces = key.text == "storage_scope" and line.body is None
+        if introduces and named and rest.next and self._buffers.allocates(rest.next, named[1]):
+            return self._buffers.allocate(rest.take()[0], rest, start=line.term.start)
         names = re.findall(r"[\w.$]+", node) if key.text == "buffer_bind_scope" else []
         mentions = [Term("NAME", name, (), 0, 0) for name in names]
         operands = [self.values.opaque(term) for term in (*mentions, value)]

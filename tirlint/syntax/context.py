@@ -29,9 +29,12 @@ class Binding(NamedTuple):
 
 
 class Context:
-    def __init__(self, unit: Unit, types: Mapping[str, ir.DType], inference: Inference) -> None:
+    def __init__(
+        self, unit: Unit, code: str, types: Mapping[str, ir.DType], inference: Inference
+    ) -> None:
         self.unit = unit
-        self.text = unit.cleaned
+        self.text = unit.cleaned  # What spans index.
+        self.code = code  # To search in: prefixes and colour codes are cut out.
         self.dialect = unit.dialect
         self.family = unit.dialect.family
         self.inference = inference
@@ -60,12 +63,12 @@ class Context:
     def subscripted(self) -> frozenset[str]:
         """The names that the text indexes, anywhere."""
         name = r"(?<!\w)(\w++)" if self.family is Family.SCRIPT else r"(?<![\w.$])([\w.$]++)"
-        return frozenset(re.findall(name + r"\[", self.text))
+        return frozenset(re.findall(name + r"\[", self.code))
 
     def matches(self, pattern: re.Pattern[str]) -> bool:
         """Whether the text holds a match, anywhere."""
         if pattern not in self._searched:
-            self._searched[pattern] = pattern.search(self.text) is not None
+            self._searched[pattern] = pattern.search(self.code) is not None
         return self._searched[pattern]
 
     def operation(self, term: Term) -> str:

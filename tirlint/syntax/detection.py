@@ -43,13 +43,12 @@ Detected = tuple[Dialect, tuple[str, ...]]
 
 
 def script_dialect(text: str, *, python: bool) -> Detected:
-    if any(feature in text for feature in _CURRENT) and "ty.handle" not in text:
-        if ".Buffer[" not in text:
-            return Dialect.TVMSCRIPT, ()
+    surely_old = "ty.handle" in text or ".Buffer[" in text
+    if not surely_old and (any(feature in text for feature in _CURRENT) or not _OLD.search(text)):
+        return Dialect.TVMSCRIPT, ()
     if _OLDEST.search(text) and not python and "//" not in text and "truncmod(" not in text:
-        if _OLD.search(text):
-            return Dialect.TVMSCRIPT_07, (TRUNCATING_PERCENT,) if "%" in text else ()
-    return (Dialect.TVMSCRIPT_08 if _OLD.search(text) else Dialect.TVMSCRIPT), ()
+        return Dialect.TVMSCRIPT_07, (TRUNCATING_PERCENT,) if "%" in text else ()
+    return Dialect.TVMSCRIPT_08, ()
 
 
 def brace_dialect(text: str) -> Detected:

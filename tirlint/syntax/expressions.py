@@ -189,10 +189,10 @@ class Expressions:
         op = self._operators.get(term.text)
         if op is None:
             return self.access.masked(term)
-        if first.type == "binary" and first.text in _COMPARISONS and term.text in _COMPARISONS:
-            # The printer drops the brackets of `(a < b) == c`. A person means `a < b and b < c`.
-            if term.text in _ORDERINGS or self.context.unit.python:
-                raise NotUnderstood("comparisons are chained")
+        # The printer drops the brackets of `(a < b) == c`. A person means `a < b and b < c`.
+        chained = first.text in _COMPARISONS and term.text in _COMPARISONS
+        if chained and (term.text in _ORDERINGS or self.context.unit.python):
+            raise NotUnderstood("comparisons are chained")
         span = _new_span(Span, (term.start, term.end))
         return self.apply(term.text, self.read(first), self.read(second), span)
 
@@ -255,9 +255,9 @@ class Expressions:
     def _stated(self, term: Term) -> ir.Expr:
         """`(int8)3`, primfn's `(float32*)P[e]`, or Halide's `(float32)x`: none converts."""
         name, operand = term.text[1:-1], term.parts[0]
-        if operand.type == "index" and (loaded := ir.dtype_named(name.rstrip("*"))):
-            if self.context.family is Family.PRIMFN:
-                return self.access.raw_load(operand.parts[0], operand.parts[1:], loaded, term.span)
+        loaded = ir.dtype_named(name.rstrip("*")) if operand.type == "index" else None
+        if loaded and self.context.family is Family.PRIMFN:
+            return self.access.raw_load(operand.parts[0], operand.parts[1:], loaded, term.span)
         dtype = ir.dtype_named(name) or ir.HANDLE
         negative = (operand.type, operand.text) == ("unary", "-")
         digits = operand.parts[0] if negative else operand
@@ -265,9 +265,9 @@ class Expressions:
             number = literals.value_of(digits.text.rstrip("fh"))
             constant = literals.typed(-number if negative else number, dtype.element, term.span)
             return build.broadcast(constant, dtype.lanes)
-        if operand.type == "NAME" and self.context.lookup(operand) is None:
-            if operand.text not in self.context.subscripted:
-                self.context.symbol(operand.text, dtype)
+        unbound = operand.type == "NAME" and self.context.lookup(operand) is None
+        if unbound and operand.text not in self.context.subscripted:
+            self.context.symbol(operand.text, dtype)
         call = operand.type == "call"
         value = intrinsics.read_call(self, operand, dtype) if call else self.read(operand)
         if dtype == ir.HANDLE:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tirlint.errors import InputError
 from tirlint.syntax.paste import prefix_pattern
-from tirlint.syntax.tokens import indent_of
+from tirlint.syntax.tokens import DOCSTRING, STRING, indent_of
 
 FENCE = re.compile(r"```|~~~")
 BRACE_HEADER = r"""(?:@(?P<primfn>[\w.]+)[ ]=[ ])?primfn\( | PrimFunc\(\[
@@ -37,15 +37,15 @@ BRACE_LINE = re.compile(
       | custom_(?:new|delete) | @?[\w.$]+\(.*\)(?:$|[ ]=) | 0$ | \([\w *]+\)[\w.$]+\(""",
     re.VERBOSE,
 )
+_SENTENCE = re.compile(
+    r"(?:[)\]\d]|prim_func),? (?!(?:if|else|and|or|as|in|def) )[a-z']+ [a-z']+\b(?![(\[])"
+)
 _HEADER_LINE = re.compile(r"(?:attrs?|buffers|(?:preflattened_)?buffer_map) ?=|\{")
 _NEW_FUNCTION = re.compile(rf"{BRACE_HEADER} | \#\[(?:version|metadata) | def[ ]@", re.VERBOSE)
 _NEW_DEFINITION = re.compile(r"@[\w.]+(?:\(|\s*$)|def \w|class \w|```")
 _ELISION = re.compile(r"[(\[]?(?:\.{3}|…)")
 _WRAPPED = re.compile(r"(?:[-+*/%<>=&|]+|and|or) ")
-_SCRIPT_NOISE = re.compile(
-    r'''"""(?s:\\.|.)*?"""|\'\'\'(?s:\\.|.)*?\'\'\'|("""|\'\'\')'''
-    r"""|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|#.*"""
-)
+_SCRIPT_NOISE = re.compile(rf"{DOCSTRING}|{STRING}|#.*")
 _BRACE_NOISE = re.compile(r'"(?:[^"\\]|\\.)*+"|//(?! ?attr \[).*|/\*.*?(?:\*/|$)|#.*')
 
 
@@ -73,6 +73,12 @@ def rows(text: str, start: int, prefix: str = "") -> Iterator[Row]:
         start = end + 1
 
 
+def is_prose(code: str) -> bool:
+    """Whether a line that starts like code goes on as a sentence."""
+    plain = _BRACE_NOISE.sub("", code[:1000])
+    return "{" not in plain and not _ELISION.search(plain) and bool(_SENTENCE.search(plain))
+
+
 class Extent(NamedTuple):
     end: int
     cut: bool = False  # What follows shows that the start is missing.
@@ -87,14 +93,17 @@ class _OpenBrackets:
 
     def __init__(self, text: str, start: int) -> None:
         self._text, self._done, self._depth = text, start, 0
+        self._noise = _SCRIPT_NOISE.finditer(text, start)
+        self._next = next(self._noise, None)
 
     def open_at(self, offset: int) -> tuple[bool, bool]:
         """Whether a bracket is open there, and whether a string is."""
-        segment = self._text[self._done : offset]
-        pieces = _SCRIPT_NOISE.split(segment)
-        if any(pieces[1::2]):
+        while self._next and self._next.start() < offset:
+            self._depth += _surplus(self._text[self._done : self._next.start()])
+            self._done, self._next = self._next.end(), next(self._noise, None)
+        if self._done > offset:
             return False, True
-        self._depth = max(self._depth + sum(map(_surplus, pieces[::2])), 0)
+        self._depth = max(self._depth + _surplus(self._text[self._done : offset]), 0)
         self._done = offset
         return self._depth > 0, False
 
@@ -118,7 +127,8 @@ def script_end(text: str, start: int, prefix: str, *, header: bool, python: bool
                 flat |= last is first and row.indent <= first.indent and not python
                 wrapped = last.code[-1] in "+-*/%=,\\" or (not python and _WRAPPED.match(row.code))
                 belongs = wrapped or (not python and _ELISION.match(row.code))
-                if outside and not belongs and not (flat and SCRIPT_LINE.match(row.code)):
+                statement = flat and SCRIPT_LINE.match(row.code) and not is_prose(row.code)
+                if outside and not belongs and not statement:
                     break
         last = row
     return last.end
@@ -133,8 +143,11 @@ def brace_end(text: str, start: int, prefix: str, *, header: bool) -> Extent:
         first = first or row
         if FENCE.match(row.code) or (row is not first and _NEW_FUNCTION.match(row.code)):
             break
-        code = _BRACE_NOISE.sub("", row.code).strip()
-        wrapped = brackets > 0 or last.endswith((*"+-*/%=,", " in")) or _WRAPPED.match(code)
+        in_string = '"' in last  # Whole strings are gone from it.
+        code = _BRACE_NOISE.sub(_placeholder, '"' * in_string + row.code).strip()
+        wrapped = (
+            in_string or brackets > 0 or last.endswith((*"+-*/%=,", " in")) or _WRAPPED.match(code)
+        )
         known = row is first or wrapped or _is_brace_code(code, header)
         if not code or (not known and braces > 0 and code[0] != "}"):
             continue  # It belongs only if more code follows.
@@ -153,10 +166,14 @@ def brace_end(text: str, start: int, prefix: str, *, header: bool) -> Extent:
     return Extent(end)
 
 
+def _placeholder(noise: re.Match[str]) -> str:
+    return "text" if noise[0].startswith('"') else ""
+
+
 def _is_brace_code(code: str, header: bool) -> bool:
     if code.endswith(("{", "}")) or (header and _HEADER_LINE.match(code)):
         return True
-    return bool(BRACE_LINE.match(code) or _ELISION.match(code))
+    return bool(BRACE_LINE.match(code) or _ELISION.match(code)) and not is_prose(code)
 
 
 def _refuse_a_remainder(row: Row | None, header: Row) -> None:

@@ -27,13 +27,15 @@ _OPERATORS = {
     "FloorMod": Op.FLOORMOD, "floormod": Op.FLOORMOD, "indexmod": Op.FLOORMOD,
     "LT": Op.LT, "LE": Op.LE, "GT": Op.GT, "GE": Op.GE, "EQ": Op.EQ, "NE": Op.NE,
     "bitwise_and": Op.BITAND, "bitwise_or": Op.BITOR, "bitwise_xor": Op.BITXOR,
-    "shift_left": Op.SHL, "shift_right": Op.SHR,
+    "BitwiseAnd": Op.BITAND, "BitwiseOr": Op.BITOR, "BitwiseXor": Op.BITXOR,
+    "LShift": Op.SHL, "RShift": Op.SHR, "shift_left": Op.SHL, "shift_right": Op.SHR,
 }  # fmt: skip
 _RESPELLED = {
     "tvm_if_then_else": "if_then_else", "Select": "select", "Ramp": "ramp", "Cast": "cast",
     "Broadcast": "broadcast", "Shuffle": "shuffle", "power": "pow", "Let": "let",
     "likely_if_innermost": "likely", "tvm_address_of": "address_of", "sync_threads": "barrier",
     "gpu_thread_barrier": "barrier", "is_nan": "isnan", "is_inf": "isinf", "is_finite": "isfinite",
+    "BitwiseNot": "bitwise_not",
 }  # fmt: skip
 _PYTHON_BUILTINS = frozenset({"min", "max", "abs", "float"})
 _NOT_VALUES = frozenset({
@@ -104,9 +106,9 @@ def _method(reader: Expressions, term: Term) -> ir.Expr | None:
         )
     if method == "access_ptr":
         return reader.opaque(term, "access_ptr")
-    if head.type == "attribute" and head.text == "astype" and len(term.parts) == 2:
-        if dtype_named := reader.dtype(term.parts[1]):
-            return _typed(reader, term, head.parts[0], dtype_named)
+    converts = head.type == "attribute" and head.text == "astype" and len(term.parts) == 2
+    if converts and (wanted := reader.dtype(term.parts[1])):
+        return _converted(reader.read(head.parts[0]), wanted, term)
     if reader.context.unit.python or reader.context.lookup(replace(head, text=owner)):
         called = reader.context.source(head)[:40]
         raise NotUnderstood(f"`{called}` is Python, and may stand for anything")
@@ -280,6 +282,24 @@ def _load(call: _Call) -> ir.Expr:
     )
 
 
+def _masked_load(call: _Call) -> ir.Expr:
+    if len(call.positional) < 4:
+        raise NotUnderstood("`masked_load` needs a type, a buffer, an index and a mask")
+    _, named, *where, predicate = call.positional
+    access = call.reader.access
+    buffer = access.buffer(named)
+    load = access.load(buffer, access.indices(buffer, where), call.span)
+    return access.with_mask(load, access.mask(predicate, load.dtype), call.span)
+
+
+def _lane_mask(call: _Call) -> ir.Expr:
+    """Whether `base + lane < limit`, for each lane."""
+    if (dtype := _stated_type(call)) is None or dtype.lanes == 1:
+        raise NotUnderstood("the mask has no constant number of lanes")
+    base, limit = (call.reader.integer(term) for term in call.exactly(2))
+    return call.reader.combine(Op.LT, build.ramp(base, 1, dtype.lanes), limit, call.span)
+
+
 def _extreme(call: _Call) -> ir.Expr:
     named = call.type_keyword or call.need("dtype", 0)
     if (dtype := call.reader.dtype(named)) is None:
@@ -350,10 +370,12 @@ def _stated_type(call: _Call) -> ir.DType | None:
     if call.stated or not terms or call.context.family is not Family.SCRIPT:
         return call.stated
     position = -1 if call.name == "tvm_struct_get" else 0
-    if not call.name.startswith(_TAKE_A_NAME_FIRST) and terms[position].type != "call":
-        if dtype := call.reader.dtype(terms[position]):
-            del terms[position]
-            return dtype
+    could_be_a_type = (
+        not call.name.startswith(_TAKE_A_NAME_FIRST) and terms[position].type != "call"
+    )
+    if could_be_a_type and (dtype := call.reader.dtype(terms[position])):
+        del terms[position]
+        return dtype
     return call.reader.dtype(call.keywords["ret_ty"]) if "ret_ty" in call.keywords else None
 
 
@@ -404,6 +426,7 @@ _SPECIAL: dict[str, Callable[[_Call], ir.Expr]] = {
     "concat_vectors": _rearranged, "interleave_vectors": _rearranged,
     "extract_element": _rearranged, "slice_vectors": _rearranged,
     "min_value": _extreme, "max_value": _extreme, "infinity": _extreme,
+    "masked_load": _masked_load, "get_active_lane_mask": _lane_mask,
     "barrier": _barrier, "reduce": _opaque, "Reduce": _opaque,
     "Any": lambda call: ir.Var("?", ir.INT32),
     "float": lambda call: _typed(call.reader, call.term, call.exactly(1)[0], ir.FLOAT32),

@@ -11,6 +11,7 @@ from tirlint.syntax import detection, extents
 from tirlint.syntax.dialects import Dialect, Family, dialect_named
 from tirlint.syntax.extents import Row, rows
 from tirlint.syntax.paste import LOG_PREFIX, Stripped, prefix_pattern
+from tirlint.syntax.tokens import DOCSTRING, STRING
 from tirlint.syntax.units import Document, Unit
 
 _START = re.compile(
@@ -29,15 +30,15 @@ _START_AFTER_TEXT = re.compile(
 _DEFINITION = re.compile(r"\bdef (\w+)")
 _TIR_SIGNATURE = re.compile(r": (?:(T|tirx?)\.(?:handle|Buffer)|ty\.handle)\b")
 _IMPORT = re.compile(r"^[ \t]*(?:import [\w.]+|from (?!__future__)[\w.]+ import )", re.MULTILINE)
+_FENCED = re.compile(r"^```", re.MULTILINE)
 _RENAMED = re.compile(r"\bprim_func as (\w+)|^(\w+) = [\w.]+\.prim_func *$", re.MULTILINE)
 _ALIAS = re.compile(r"\b(?:tirx?|language) as (\w+)")
-_STRINGS = re.compile(
-    r"""#.*|("{3}|'{3})(?s:\\.|.)*?\1|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
-)
+_STRINGS = re.compile(rf"{DOCSTRING}|{STRING}|#.*")
 _SKIPPED = re.compile(r"buffer [\w$]+ = \{$|#\[metadata\]|def @.*\{$")
 _GLOBAL_SYMBOL = re.compile(r'"global_symbol": "([\w.]+)"')
 _UNLIKE_TIR = re.compile(r";[ \t]*$|\bint \w|\bprint\(|\bnp\.|\blambda\b", re.MULTILINE)
 _LIKE_BRACES = re.compile(r"\{|\] = \(.*\)\s*$|\d[fh]\b|\bramp\(|^\s*let ", re.MULTILINE)
+_STORE = re.compile(r"\] ?[-+*]?=(?!=)")
 _FIRST_COLUMNS = 400  # How far into a line that starts with other text a dump may begin.
 
 
@@ -59,7 +60,8 @@ def outline(text: str, dialect: str | None = None, *, python_file: bool = False)
         raise InputError(f"the text is larger than {MAX_BYTES >> 20} MB, which is the limit")
     chosen = dialect_named(dialect) if dialect else None
     source = Stripped(text)
-    python = python_file or ("import " in text and _IMPORT.search(source.text) is not None)
+    imports = "import " in text and _IMPORT.search(source.text) is not None
+    python = python_file or (imports and not _FENCED.search(source.text))
     try:
         found = _Search(source.text, python, python_file, chosen).all()
     except InputError as error:
@@ -70,7 +72,9 @@ def outline(text: str, dialect: str | None = None, *, python_file: bool = False)
         start, end = source.before_cuts(place.start), source.after_cuts(place.end)
         start += text.startswith("\ufeff", start)
         end -= text.startswith("\r", end - 1)
-        by_hand = python and place.script
+        by_hand = place.script and (
+            python or (imports and _imports_above(source.text, place.start))
+        )
         detected, assumptions = (chosen, ()) if chosen else _detect(body, place.script, by_hand)
         if (detected.family is Family.SCRIPT) != place.script:
             raise InputError(f"this text is not in the `{detected}` dialect", start)
@@ -82,6 +86,11 @@ def outline(text: str, dialect: str | None = None, *, python_file: bool = False)
         units.append(unit)
     said = dict.fromkeys(sentence for unit in units for sentence in unit.assumptions)
     return Document(text, str(units[0].dialect) if units else "", tuple(units), tuple(said))
+
+
+def _imports_above(text: str, start: int) -> bool:
+    """Whether the fenced block that reaches `start` is a Python file."""
+    return _IMPORT.search(text, max(text.rfind("```", 0, start), 0), start) is not None
 
 
 def _detect(body: str, script: bool, python: bool) -> detection.Detected:
@@ -137,9 +146,9 @@ class _Search:
 
     def _add(self, found: list[_Found], place: _Found) -> int:
         body = self._text[place.start : place.end]
-        if not place.certain and _START_AFTER_TEXT.search(body):
+        if not place.certain and _START_AFTER_TEXT.search(body, body.find("\n") + 1 or len(body)):
             place = replace(place, certain=True)
-        if place.certain or not _UNLIKE_TIR.search(body):
+        if place.certain or (_STORE.search(body) and not _UNLIKE_TIR.search(body)):
             if found and found[-1].cut:  # It follows a `}` that closes nothing.
                 place = replace(place, cut=True)
             found.append(place)
@@ -158,6 +167,8 @@ class _Search:
                 return logged.end()
         start = _START_AFTER_TEXT.search(text, row.start, min(row.end, row.start + _FIRST_COLUMNS))
         if start is None or not text[row.start : start.start()].strip():
+            return None
+        if text[start.start() : row.end].rstrip().endswith((".", "?", "!")):
             return None
         before = text[row.start : start.start()]
         return row.start + len(before.rstrip()) + before.endswith(" ")
@@ -178,9 +189,9 @@ class _Search:
 
     def _past_braces(self, row: Row) -> int:
         """Skip Relay functions, metadata and Halide's embedded buffers."""
-        if row.code.startswith("buffer") and (end := self._text.find("\0", row.end)) >= 0:
-            if "\nexternal" not in self._text[row.end : end]:
-                return end + 1
+        end = self._text.find("\0", row.end) if row.code.startswith("buffer") else -1
+        if end >= 0 and "\nexternal" not in self._text[row.end : end]:
+            return end + 1
         for later in rows(self._text, row.end + 1, self._prefix):
             if extents.FENCE.match(later.code) or (_START.match(later.code) and later.indent == 0):
                 return later.start
@@ -192,6 +203,8 @@ class _Search:
         """The function or fragment that starts with `code`, if one does."""
         match = _START.match(code.lstrip())
         kind = match.lastgroup if match else None
+        if not self._python and kind != "definition" and extents.is_prose(code):
+            return None
         if match and kind == "decorator":
             return self._function(start, match["alias"])
         if kind == "definition":
@@ -254,4 +267,4 @@ def _could_be_code(code: str) -> bool:
 
 def _hide_long_string(match: re.Match[str]) -> str:
     """A kernel quoted in a Python string is not one of the file's."""
-    return re.sub(r"[^\n]", " ", match[0]) if match[1] else match[0]
+    return re.sub(r"[^\n]", " ", match[0]) if match["DOCSTRING"] else match[0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from contextlib import suppress
 from functools import cache
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tirlint.errors import InputError
+from tirlint.folders import cache_folder
 from tirlint.limits import MAX_EXPRESSION_DEPTH
 from tirlint.syntax.terms import Term
 
@@ -147,8 +147,8 @@ class Builder:
 
     def tuple(self, children: list[Term]) -> Term:
         term = _made("tuple", ",", children)
-        if (rest := term.parts[-1]).type == "tuple" and rest.text:
-            term.parts = (term.parts[0], *rest.parts)
+        if (first := term.parts[0]).type == "tuple" and first.text:
+            term.parts = first.parts + term.parts[1:]
         return term
 
     def dict(self, children: list[Any]) -> Term:
@@ -160,8 +160,8 @@ class Builder:
 
 def _tables_file() -> str | bool:
     """Where to keep the tables. Lark builds them afresh if the file is damaged or out of reach."""
-    with suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tirlint"
+    with suppress(OSError):
+        folder = cache_folder()
         folder.mkdir(parents=True, exist_ok=True)
         return str(folder / f"grammar-{sys.implementation.cache_tag}.tables")
     return False

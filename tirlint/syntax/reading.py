@@ -37,7 +37,7 @@ def read(unit: Unit, types: Mapping[str, ir.DType] | None = None) -> ir.Function
         reader, lines, missing_braces = BraceReader, scanner.lines, scanner.missing_braces
     known: dict[Unknown, ir.DType] = {}
     for _ in range(_MOST_READINGS):
-        context = Context(unit, types or {}, Inference(known, exact=not unit.python))
+        context = Context(unit, source.text, types or {}, Inference(known, exact=not unit.python))
         function = reader(context).function(lines)
         known = context.inference.solution()
         if known == context.inference.used:
@@ -56,7 +56,7 @@ def read(unit: Unit, types: Mapping[str, ir.DType] | None = None) -> ir.Function
 def parse_expression(text: str, variables: Mapping[str, ir.Var]) -> ir.Expr:
     """Read a TVMScript expression. A name that is not in `variables` becomes an int32 symbol."""
     allow_deep_trees()
-    context = Context(Unit("", text, Dialect.TVMSCRIPT), {}, Inference({}, exact=True))
+    context = Context(Unit("", text, Dialect.TVMSCRIPT), text, {}, Inference({}, exact=True))
     context.symbols.update(variables)
     context.symbol_type = ir.INT32
     term = scan_expression(text)

@@ -79,10 +79,9 @@ class BraceScanner:
         """Make one token of each dictionary of attributes, whose values follow no grammar."""
         before = last = _EOF
         for token in tokens:
-            inside = self._line.brackets and not self._in_realize()
-            is_data = last.type == "EQUALS" or inside
-            if token.type == "LBRACE" and is_data and self._family is not Family.HALIDE:
-                if before.text not in _TABLES:
+            if token.type == "LBRACE" and self._family is not Family.HALIDE:
+                inside = self._line.brackets and not self._in_realize()
+                if (last.type == "EQUALS" or inside) and before.text not in _TABLES:
                     token = _dictionary(token, tokens)
             if token.type != "NEWLINE":
                 before, last = last, token
@@ -279,7 +278,7 @@ def _mark_keywords(tokens: list[Term], header: bool) -> None:
             token.type = "BIND" if starts else "LET"
         elif starts:
             word = text
-            if text in _BEFORE_A_NAME and after.type == "NAME":
+            if text in _BEFORE_A_NAME and after.type == "NAME" and after.text != "if":
                 token.type = "WORD"
     if header and last_if and not (word == "allocate" and tokens[1].type == "LPAR"):
         last_if.type = "WORD"  # On a collapsed line, it is no mask of the statement before.

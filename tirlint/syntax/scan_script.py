@@ -21,7 +21,7 @@ _TOKEN = re.compile(
       | (?P<OPERATOR>\*\*|//|<<|>>|[<>=!]=|[+*/%<>&|^])
       | (?P<ELISION>{t.ELISION}) | (?P<DOTS>{t.DOTS_IN_A_COMMENT})
       | {t.PUNCTUATION} | {t.NEWLINE}
-      | (?P<DOCSTRING>\"\"\"(?s:\\.|.)*?\"\"\"|'''(?s:\\.|.)*?''') | {t.STRING}
+      | {t.DOCSTRING} | {t.STRING}
       | (?P<ATTRIBUTE>\.[^\W\d][\w.]*) | (?P<PREFIX>~)
       | \#.* | \\[ \t]*\n | (?P<OTHER>\S) | \Z
     )""",

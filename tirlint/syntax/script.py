@@ -238,8 +238,10 @@ class ScriptReader(StatementReader):
         return self.values.access.store(buffer, indices, value, line.span)
 
     def _annotated(self, line: Line) -> Sequence[ir.Stmt]:
-        target, annotation, source = line.term.parts
-        value = self.values.read(source)
+        target, annotation, *source = line.term.parts
+        if not source:
+            return [self._buffers.uninitialized(name_of(target), annotation, line.span)]
+        value = self.values.read(source[0])
         if (dtype := self.values.dtype(annotation)) is not None:
             value = self.values.stored(value, dtype)
         elif self.context.operation(annotation) != "let" or annotation.type != "NAME":
@@ -297,7 +299,7 @@ class ScriptReader(StatementReader):
         return self._bind(line, name_of(target), self._result(call, operation, target))
 
     def _result(self, call: Term, operation: str, target: Term) -> ir.Expr:
-        if operation == "meta_var" or operation == "decl_scalar":
+        if operation == "meta_var":
             raise NotUnderstood(f"`{call.text}` gives a name a meaning that is not known")
         value = self.values.read(call)
         if target.text in self.context.subscripted and value.dtype != ir.HANDLE:
@@ -326,6 +328,11 @@ class ScriptReader(StatementReader):
                 )
                 mask = arguments.get("predicate", 3)
                 return [values.access.store(buffer, indices, value, line.span, mask)]
+            case "masked_store" if len(arguments.positional) > 3:
+                named, source, *where, predicate = arguments.positional
+                buffer = values.access.buffer(named)
+                at = values.access.indices(buffer, where)
+                return [values.access.store(buffer, at, values.read(source), line.span, predicate)]
             case ".vstore":
                 head = line.term.parts[0]
                 buffer = values.access.buffer(replace(head, text=head.text.removesuffix(".vstore")))

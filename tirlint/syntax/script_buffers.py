@@ -19,8 +19,9 @@ _ALLOCATORS = {
 }  # fmt: skip
 _SCALARS = {
     "alloc_scalar": "global", "local_scalar": "local", "shared_scalar": "shared",
-    "alloc_var": "local",
+    "alloc_var": "local", "decl_scalar": "global",
 }  # fmt: skip
+_SCOPE_THIRD = ("allocate", "alloc_local", "alloc_shared", "alloc_fragment")
 TYPES = frozenset({"Buffer", "Tensor", "buffer_decl"})
 DECLARERS = frozenset({*_ALLOCATORS, *_SCALARS, *TYPES, "decl_buffer", "match_buffer"}) | {
     "allocate_const",
@@ -55,7 +56,7 @@ class ScriptBuffers:
             declare = self._constant(name, arguments)
         elif operation == "match_buffer":
             declare = self._matched(name, arguments)
-        elif operation not in _ALLOCATORS and (data := arguments.get("data", 2)):
+        elif data := arguments.get("data", None if operation in _SCOPE_THIRD else 2):
             declare = self._over(name, data, self._describe(arguments))
         else:
             declare = self._allocated(name, operation, arguments)
@@ -67,7 +68,7 @@ class ScriptBuffers:
 
     def _allocated(self, name: str, operation: str, arguments: Arguments) -> ir.Declare:
         description = self._describe(arguments, scope=_ALLOCATORS.get(operation, "global"))
-        if operation == "allocate" and (scope := arguments.get("scope", 2)):
+        if operation in _SCOPE_THIRD and (scope := arguments.get("scope", 2)):
             description = replace(description, scope=self._scope(scope))
         origin = ir.Origin.EXTERNAL if operation in TYPES else ir.Origin.ALLOCATED
         buffer = self._owner(name, description, origin)
@@ -80,8 +81,30 @@ class ScriptBuffers:
         if len(arguments.positional) > 1 or "init" in arguments.keywords:
             raise NotUnderstood(f"`{arguments.name}` has arguments that are not known")
         dtype = self._values.dtype(named) if named else ir.FLOAT32
+        if data := arguments.get("data"):
+            given = arguments.get("elem_offset")
+            offset, opaque = (
+                self._size(given) if given else None,
+                "byte_offset" in arguments.keywords,
+            )
+            view = self._memory.over(
+                name, self._values.read(data), dtype, (), None, offset, opaque=opaque
+            )
+            if view is None or not view.typed:
+                raise NotUnderstood(f"the memory or type of `{name}` is not known")
+            return replace(view, scalar=True)
         scope = self._scope(stated) if stated else scope
         return self._context.new_buffer(name, dtype, (), ir.Origin.ALLOCATED, scope, scalar=True)
+
+    def uninitialized(self, name: str, annotation: Term, span: Span) -> ir.Declare:
+        """`x: T.int32` is a mutable scalar, and `x: T.int32[4]` a local array."""
+        named, *sizes = annotation.parts if annotation.type == "index" else (annotation,)
+        if (dtype := self._values.dtype(named)) is None:
+            raise NotUnderstood(f"the type of `{name}` is not known")
+        shape = tuple([self._size(size) for size in sizes])
+        buffer = ir.Buffer(name, dtype, shape, ir.Origin.ALLOCATED, "local", scalar=not shape)
+        self._context.bind(name, buffer, span)
+        return ir.Declare(buffer, span=span)
 
     def _constant(self, name: str, arguments: Arguments) -> ir.Declare:
         dtype, data = self._values.dtype(arguments.need("dtype", 1)), arguments.need("data", 0)
@@ -210,9 +233,9 @@ class ScriptBuffers:
         """None if the list is captured, or is computed in Python."""
         context, items = self._context, term.items
         listed = term.bare.type in ("list", "tuple")
-        if not listed and context.unit.python and term.bare.type != "NUMBER":
-            if not (term.type == "NAME" and context.lookup(term)):
-                return None
+        one_size = term.bare.type == "NUMBER" or (term.type == "NAME" and context.lookup(term))
+        if context.unit.python and not listed and not one_size:
+            return None
         return tuple([self._size(item) for item in items])
 
     def _size(self, term: Term) -> ir.Expr:

@@ -18,7 +18,7 @@ _LOOPS = {
 }  # fmt: skip
 _GRIDS = {"grid": LoopKind.SERIAL, "Parallel": LoopKind.PARALLEL}
 _REMAPPED = {"S": ir.AxisKind.SPATIAL, "R": ir.AxisKind.REDUCE}
-_BOUND_KEYWORDS = frozenset({"start", "stop", "step", "thread"})
+_BOUND_KEYWORDS = frozenset({"start", "stop", "step", "thread", "dtype"})
 
 
 class ScriptLoops:
@@ -45,6 +45,8 @@ class ScriptLoops:
             raise NotUnderstood(f"`{call.text}` has too many arguments")
         start, stop = arguments.need("start", 0), arguments.get("stop", 1)
         bounds = self._reader.bounds(start if stop else None, stop or start)
+        if (named := arguments.get("dtype")) and (dtype := self._values.dtype(named)):
+            bounds = converted(bounds[0], dtype), converted(bounds[1], dtype)
         step = arguments.get("step", 2)
         stride = converted(self._values.integer(step), bounds[0].dtype) if step else None
         if type(stride) is ir.Const and stride.value <= 0:
@@ -171,10 +173,9 @@ class ScriptLoops:
             if term.type == "assign" and context.operation(term.parts[1]).startswith("axis."):
                 parts.axes += self.axes(inner)
                 return True
-            if term.type == "worded" and term.text == "with" and len(term.parts) == 1:
-                if context.operation(term.parts[0]) == "init":
-                    parts.init = reader.body(inner.body)
-                    return True
+            if term.text == "with" and [context.operation(part) for part in term.parts] == ["init"]:
+                parts.init = reader.body(inner.body)
+                return True
             if term.type == "unread" and any(context.operation(t) in _HEAD for t in term.parts):
                 raise NotUnderstood(term.text)
             return False

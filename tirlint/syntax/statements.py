@@ -23,13 +23,13 @@ AXIS_KINDS = {
     "axis.scan": ir.AxisKind.SCAN, "axis.opaque": ir.AxisKind.OPAQUE,
 }  # fmt: skip
 
-_NOALIAS = re.compile(r"""tirx?\.noalias["']\s*:\s*(?:[\w.]+\(|\(\w+\))?(?:True|1)\b""")
+_NOALIAS = re.compile(r"""tirx?\.noalias["']:(?:[\w.]+\(|\(\w+\))?(?:True|1)\b""")
 
 Range = tuple[ir.Expr, ir.Expr]
 
 
 def states_noalias(attributes: str) -> bool:
-    return _NOALIAS.search(attributes) is not None
+    return _NOALIAS.search("".join(attributes.split())) is not None
 
 
 class Cursor:
@@ -205,6 +205,8 @@ class StatementReader:
             return ir.Jump("return", value.args[0], span=span)
         if type(value) is ir.Call and value.name in ("break_loop", "continue_loop"):
             return ir.Jump(value.name.removesuffix("_loop"), span=span)
+        if type(value) is ir.Call and value.name == "thread_return":
+            return ir.Jump("return", span=span)
         return ir.Evaluate(value, span=span)
 
     def attribute(
@@ -221,7 +223,7 @@ class StatementReader:
 
     def hint(self, name: str, line: Line) -> ir.Stmt:
         """A statement that changes no result, kept as its text."""
-        text = ir.Text(self.context.source(line.term), True)
+        text = ir.Text(" ".join(self.context.source(line.term).split()), True)
         return ir.Evaluate(ir.Call(name, (text,), ir.INT32, span=line.term.span), span=line.span)
 
     def region(self, term: Term) -> ir.Region:

@@ -26,6 +26,7 @@ PUNCTUATION = r"""
 ELISION = r"(?:\(\.\.\.[^()\n]*\)|\[\.\.\.\](?=[ \t]*$)|(?:\.{3,}|…)[\w \t.,…]*)"
 DOTS_IN_A_COMMENT = r"(?:\#|//)[ \t]*(?:\.{3,}|…)[ \t]*$"
 NEWLINE = r"(?P<NEWLINE>(?:\n[ \t]*(?:\^+[ \t^]*(?=\n|\Z))?)++)"  # With any lines of `^`.
+DOCSTRING = r"""(?P<DOCSTRING>"{3}(?s:\\.|.)*?"{3}|'{3}(?s:\\.|.)*?'{3})"""
 STRING = r"""(?P<STRING>"(?:[^"\\\n]|\\.)*+(?:\n(?:[^"\\\n]|\\.)*+)?"|'(?:[^'\\\n]|\\.)*+')"""
 
 
@@ -50,6 +51,7 @@ class LogicalLine:
     def __init__(self) -> None:
         self.tokens: list[Term] = []
         self.brackets: list[Term] = []
+        self.elided = False
         self._wrapped_string: Term | None = None
 
     def add(self, token: Term) -> None:
@@ -62,6 +64,8 @@ class LogicalLine:
             self._close(token)
         elif kind == "STRING":
             self._unquote(token)
+        elif kind == "ELISION":
+            self.elided = True
         elif kind == "OTHER" and token.text == '"':
             raise InputError("this string is never closed", (self._wrapped_string or token).start)
         self.tokens.append(token)
@@ -85,10 +89,6 @@ class LogicalLine:
         else:
             raise InputError(f"this `{token.text}` closes nothing", token.start)
 
-    @property
-    def elided(self) -> bool:
-        return any(token.type == "ELISION" for token in self.tokens)
-
     def unclosed(self) -> InputError:
         if self._wrapped_string:
             return InputError("this string is never closed", self._wrapped_string.start)
@@ -98,8 +98,9 @@ class LogicalLine:
     def continues(self, token: Term) -> bool:
         """Whether `token`, the first of its line, belongs to this statement."""
         last = self.tokens[-1].type
-        if last == "ELISION":
-            return bool(self.brackets) and (token.type in CLOSERS or token.type in INFIXES)
+        if self.elided and last in OPERAND_ENDS:  # Its closing brackets may have been left out.
+            expected = CLOSER_OF[self.brackets[-1].type] if self.brackets else None
+            return token.type == expected or (bool(expected) and token.type in INFIXES)
         if self.brackets or last in INFIXES or last == "IN":
             return True
         return token.type in INFIXES and last in OPERAND_ENDS
@@ -119,4 +120,5 @@ class LogicalLine:
         if self.brackets and not self.elided:
             raise self.unclosed()
         tokens, self.tokens, self.brackets, self._wrapped_string = self.tokens, [], [], None
+        self.elided = False
         return tokens
