@@ -5,8 +5,9 @@ Call these inside `sets.attempt`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import gcd, prod
 
 from tirlint import ir
@@ -14,6 +15,7 @@ from tirlint.arith import sets
 from tirlint.ir import Expr, build
 
 MAX_DIGITS = 6
+SEARCH_OPERATIONS = 30_000
 MAX_DRAWN = 32
 """A picture shows this many rows and columns at most."""
 
@@ -98,34 +100,54 @@ def common_divisor(values: sets.Set) -> int:
     return divisor
 
 
-def pattern_of(values: sets.Set) -> Pattern | None:
-    """A small pattern that holds all the values, or None if they have no constant bounds."""
-    values = without_symbols(values).coalesce()
+def pattern_of(values: sets.Set, pitches: Iterable[int] = ()) -> Pattern | None:
+    """A small pattern that holds all the values, or None if they have no constant bounds.
+
+    `pitches` are lengths that rows may have. They are far cheaper to try than to discover.
+    """
+    values = without_symbols(values)
     if values.is_empty() or not values.is_bounded():
         return None
     x, first = ir.Var("x", ir.INT64), _least(values)
-    span = int(values.dim_max_val(0).to_python()) - first
-    if span == 0:
-        return Pattern(first)
-    stride = common_divisor(image(values, [x], [build.sub(x, first)]))
-    even = Pattern(first, (Digit(stride, span // stride + 1),))
-    nested = _nested(values.compute_divs().coalesce(), first)
-    return nested if nested is not None and nested.size < even.size else even
+    offsets = image(values, [x], [build.sub(x, first)])
+    found = _in_rows(offsets, sorted(set(pitches)))
+    if len(found.digits) == 1 and found.size > 3:
+        nested = sets.attempt(partial(_nested, offsets), SEARCH_OPERATIONS, optional=True)
+        found = nested if nested is not None and nested.size < found.size else found
+    return Pattern(first, found.digits)
 
 
-def _nested(values: sets.Set, first: int) -> Pattern | None:
+def _evenly(offsets: sets.Set) -> Pattern:
+    span, stride = int(offsets.dim_max_val(0).to_python()), common_divisor(offsets)
+    return Pattern(0, (Digit(stride, span // stride + 1),) if stride else ())
+
+
+def _in_rows(offsets: sets.Set, pitches: list[int]) -> Pattern:
+    """Cut at the first pitch that saves something, then treat the row numbers likewise."""
+    x, whole = ir.Var("x", ir.INT64), _evenly(offsets)
+    for pitch in (pitch for pitch in pitches if 1 < pitch <= whole.span):
+        columns = _evenly(image(offsets, [x], [build.floormod(x, pitch)]))
+        rows = image(offsets, [x], [build.floordiv(x, pitch)])
+        if columns.size * _evenly(rows).size < whole.size:
+            outer = _in_rows(rows, [longer // pitch for longer in pitches if longer % pitch == 0])
+            scaled = (Digit(digit.stride * pitch, digit.count) for digit in outer.digits)
+            return Pattern(0, (*scaled, *columns.digits))
+    return whole
+
+
+def _nested(values: sets.Set) -> Pattern | None:
     """Repeat what is covered so far at the first value that is not, for as long as it fits."""
     x, repeat = ir.Var("x", ir.INT64), ir.Var("repeat", ir.INT64)
-    pattern = Pattern(first)
+    pattern, values = Pattern(0), values.compute_divs().coalesce()
     while not (rest := values.subtract(pattern.members())).is_empty():
-        stride = _least(rest) - first
+        stride = _least(rest)
         if stride <= pattern.span or len(pattern.digits) == MAX_DIGITS:
             return None
         copies = pattern.members().flat_product(sets.points([repeat], [build.le(2, repeat)]))
         moved = sets.relation([x, repeat], (), [build.add(x, build.mul(repeat, stride))])
         misses = copies.subtract(moved.intersect_range(values).domain())
         count = _least(image(misses, [x, repeat], [repeat]))
-        pattern = Pattern(first, (Digit(stride, count), *pattern.digits))
+        pattern = Pattern(0, (Digit(stride, count), *pattern.digits))
     return pattern
 
 

@@ -13,15 +13,15 @@ from math import gcd
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site, reads_memory
-from tirlint.arith import Facts, sets
+from tirlint.arith import sets
 from tirlint.ir import Expr, Op, build, calls, trees
 
 
 @dataclass(frozen=True, slots=True)
 class Zeros:
-    """Sets of iterations of one statement."""
+    """Sets of iterations of one statement. Zeros are not listed: theirs is the ragged set."""
 
-    zero: sets.Set  # Every lane of the value is certainly zero.
+    real: sets.Set  # Some lane of the value may be other than zero.
     holes: sets.Set  # Some lane is a hole.
     stages: tuple[Access, ...] = ()  # The stores that the holes pass through, earliest first.
 
@@ -115,7 +115,7 @@ def _products(value: Expr) -> Iterator[Expr]:
 class ZeroFlow:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._stored: dict[Access, Zeros | None] = {}
+        self._stored: dict[Access, Zeros] = {}
         self._stores = [(a, a.node.value) for a in kernel.accesses if type(a.node) is ir.Store]
         self._fills = {a for a, value in self._stores if is_zero(value) and self._is_fill(a)}
         self._carriers = {fill.storage for fill in self._fills}
@@ -181,77 +181,93 @@ class ZeroFlow:
 
     def of_product(self, product: Product) -> Zeros:
         """The zeros of those factors that have holes."""
-        nothing = self._nothing(product.site)
-        zero, holes, stages = nothing, nothing, list[Access]()
+        whole = self._unknown(product.site)
         for factor in product.suspects:
             found = self._of(factor, product.site)
             if not found.holes.is_empty():
-                zero, holes = zero.union(found.zero), holes.union(found.holes)
-                stages += found.stages
-        return Zeros(zero.coalesce(), holes.coalesce(), tuple(dict.fromkeys(stages)))
+                stages = tuple(dict.fromkeys(whole.stages + found.stages))
+                whole = Zeros(
+                    whole.real.intersect(found.real), whole.holes.union(found.holes), stages
+                )
+        return whole
 
-    def idle(self, site: Site) -> sets.Set:
-        """The iterations on which the statement only adds a product with zero to a sum."""
+    def effective(self, site: Site) -> sets.Set:
+        """The iterations on which the statement may do more than add a zero product to a sum."""
         term = addend(site.stmt) if isinstance(site.stmt, ir.Store) else None
-        idle = self._nothing(site)
+        real = self._kernel.polyhedra.iterations(site)
         for factor in factors(term) if term is not None else ():
-            idle = idle.union(self._of(factor, site).zero)
-        return idle
+            real = real.intersect(self._of(factor, site).real)
+        return real
 
-    def _nothing(self, site: Site) -> sets.Set:
-        return sets.points(self._kernel.polyhedra.domain(site).dims, [build.FALSE])
+    def of_store(self, store: Access) -> Zeros:
+        if store not in self._stored:
+            assert isinstance(store.node, ir.Store)
+            self._stored[store] = unknown = self._unknown(store.site)  # In case it feeds itself.
+            found = self._of(store.node.value, store.site)
+            self._stored[store] = Zeros(found.real, unknown.real) if store in self._fills else found
+        return self._stored[store]
+
+    def _unknown(self, site: Site) -> Zeros:
+        iterations = self._kernel.polyhedra.iterations(site)
+        return Zeros(iterations, sets.library.Set.empty(iterations.get_space()))
 
     def _of(self, expr: Expr, site: Site) -> Zeros:
-        node, nothing = bare(expr), self._nothing(site)
+        node, unknown = bare(expr), self._unknown(site)
         if is_zero(node):
-            return Zeros(self._kernel.polyhedra.iterations(site), nothing)
+            return Zeros(unknown.holes, unknown.holes)
         if isinstance(node, ir.Select):
             return self._of_select(node, site)
-        if isinstance(node, ir.Load) and node.buffer.storage in self._carriers and not node.mask:
-            return self._of_load(self._kernel.access(node))
-        return Zeros(nothing, nothing)
+        if isinstance(node, ir.Load) and node.buffer.storage in self._carriers:
+            return self._of_load(self._kernel.access(node)) or unknown
+        return unknown
 
     def _of_select(self, select: ir.Select, site: Site) -> Zeros:
-        polyhedra, plain = self._kernel.polyhedra, Facts(self._kernel.function.division)
+        polyhedra = self._kernel.polyhedra
 
         def holding(tests: list[Expr]) -> tuple[sets.Set, bool]:
-            affine = [polyhedra.affine(test, site, plain) for test in tests]
+            affine = [polyhedra.affine(site.facts.simplify(test), site) for test in tests]
             return sets.points(polyhedra.domain(site).dims, filter(None, affine)), all(affine)
 
         tests, *arms = _oriented(select)
-        real, other = (self._of(arm, site) for arm in arms)
+        first, second = (self._of(arm, site) for arm in arms)
         taken, exact = holding(tests)
-        chosen = real.zero if exact else real.zero.intersect(other.zero)
-        zero = chosen.intersect(taken).union(other.zero.subtract(taken))
-        holes = real.holes.intersect(taken).union(other.holes.subtract(taken))
-        holes = holes.union(other.zero.subtract(holding(self._stride_tests(select))[0]))
-        return Zeros(zero.coalesce(), holes.coalesce(), real.stages + other.stages)
+        real = first.real.intersect(taken).union(
+            second.real.subtract(taken) if exact else second.real
+        )
+        holes = first.holes.intersect(taken).union(second.holes.subtract(taken))
+        if strides := self._stride_tests(select):
+            holes = holes.union(polyhedra.iterations(site).subtract(holding(strides)[0]))
+        return Zeros(real, holes, first.stages + second.stages)
 
-    def _of_load(self, load: Access) -> Zeros:
-        polyhedra = self._kernel.polyhedra
-        zero = holes = polyhedra.instances(load).subtract(polyhedra.instances(load))
-        flow, stages = polyhedra.flow(load), list[Access]()
-        for store, seen in flow.sources if flow else ():
-            if (stored := self.of_store(store)) is not None:
-                source = seen.apply_range(iteration_of(self._kernel, store))
-                zero = zero.union(source.intersect_range(stored.zero).domain())
-                holes = holes.union(source.intersect_range(stored.holes).domain())
-                stages += [*stored.stages, store]
-        iteration = iteration_of(self._kernel, load)
-        everywhere = zero.apply(iteration)
-        if len(polyhedra.dims(load)) > len(polyhedra.domain(load.site).dims):
-            everywhere = everywhere.subtract(iteration.subtract_domain(zero).range())
-        if holes.is_empty():
-            stages = []
-        return Zeros(everywhere.coalesce(), holes.apply(iteration).coalesce(), tuple(stages))
+    def _in_place(self, store: Access, load: Access) -> Zeros | None:
+        """As if the stage were inlined. Its fused and split loops then stay out of the sets."""
+        if any(access.storage in self._carriers for access in store.site.accesses[:-1]):
+            return None
+        value = by_subscript(self._kernel, store, load)
+        found = value and self._of(value, load.site)
+        return found and Zeros(found.real, found.holes, (store,))
 
-    def of_store(self, store: Access) -> Zeros | None:
-        if store not in self._stored:
-            self._stored[store] = None  # A store that feeds itself is not followed round again.
-            assert isinstance(store.node, ir.Store)
-            found = self._of(store.node.value, store.site)
-            self._stored[store] = Zeros(found.zero, found.zero) if store in self._fills else found
-        return self._stored[store]
+    def _of_load(self, load: Access) -> Zeros | None:
+        kernel, flow = self._kernel, self._kernel.polyhedra.flow(load)
+        if flow is None or load.node.mask or _reinterprets(kernel, load.storage):
+            return None
+        if len(flow.sources) == 1 and flow.unwritten.is_empty() and not load.guards:
+            if found := self._in_place(flow.sources[0][0], load):
+                return found
+        iteration, stages = iteration_of(kernel, load), list[Access]()
+        real, holes = flow.unwritten.apply(iteration), self._unknown(load.site).holes
+        for store, seen in flow.sources:
+            stored = self.of_store(store)
+            source = iteration.reverse().apply_range(seen).apply_range(iteration_of(kernel, store))
+            real = real.union(source.intersect_range(stored.real).domain())
+            holes = holes.union(source.intersect_range(stored.holes).domain())
+            stages += [*stored.stages, store]
+        return Zeros(real.coalesce(), holes, () if holes.is_empty() else tuple(stages))
+
+
+def _reinterprets(kernel: Kernel, storage: ir.Buffer) -> bool:
+    """Whether views differ in type, so that one's -0.0 could be another's number."""
+    return len({access.buffer.dtype.element for access in kernel.storages[storage]}) > 1
 
 
 def iteration_of(kernel: Kernel, access: Access) -> sets.Map:
@@ -266,11 +282,29 @@ def spatial_variables(kernel: Kernel, sums: Sequence[Site]) -> set[ir.Var]:
     return threads.union(trees.variables(*indices))
 
 
-def deciding_variables(kernel: Kernel, site: Site, points: sets.Set) -> list[ir.Var]:
-    """The loop variables on which it depends whether an iteration is among the points."""
-    iterations, found = kernel.polyhedra.iterations(site), []
-    others = iterations.subtract(points)
-    for at, var in enumerate(kernel.polyhedra.domain(site).dims):
-        if not points.eliminate(sets.Dim.set, at, 1).is_disjoint(others):
-            found.append(var)
-    return found
+def deciding_variables(kernel: Kernel, site: Site, zeros: Zeros) -> list[ir.Var]:
+    """The loop variables that lead from one real iteration to a hole."""
+    dims, point = kernel.polyhedra.domain(site).dims, sets.sample(zeros.real)
+    if point is None:
+        return []
+
+    def decides(var: ir.Var) -> bool:
+        pairs = zip(dims, point, strict=True)
+        line = [(build.ne if other is var else build.eq)(other, at) for other, at in pairs]
+        return not zeros.holes.is_disjoint(sets.points(dims, line))
+
+    return list(filter(decides, dims))
+
+
+def by_subscript(kernel: Kernel, store: Access, load: Access) -> Expr | None:
+    """`S[i, j] = f(i, j)` gives `f(a, b)` for `S[a, b]`, in the reader's own words."""
+    assert isinstance(store.node, ir.Store)
+    pairs = list(zip(store.node.indices, load.node.indices, strict=False))
+    flat = len(pairs) == 1 == len(load.node.indices) == len(store.node.indices)
+    if store.buffer is not load.buffer or load.lanes > 1:
+        return None
+    values = {i: build.cast(at, i.dtype) for i, at in pairs if isinstance(i, ir.Var)}
+    if trees.variables(store.node.value).keys() <= {*values, *kernel.symbols}:
+        if flat or kernel.polyhedra.uses_subscripts(store.storage):
+            return trees.substitute(store.node.value, values)
+    return None

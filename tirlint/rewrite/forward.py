@@ -9,6 +9,7 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.polyhedra import same_threads
 from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.zeros import by_subscript
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, calls, trees
@@ -39,7 +40,7 @@ def forward(kernel: Kernel, stage: Site) -> Rewrite | Declined:
         if obstacle := _obstacle(kernel, store, load):
             return Declined(obstacle)
         origins[load] = _origin(kernel, store, load)
-        value = _by_subscript(kernel, store.node, load)
+        value = by_subscript(kernel, store, load)
         if value is None:
             value = trees.substitute(kernel.expand(store.node.value), origins[load])
         replacements[load.node] = trees.clone(value)
@@ -59,17 +60,6 @@ def _origin(kernel: Kernel, store: Access, load: Access) -> dict[ir.Var, Expr]:
     pairs = zip(polyhedra.dims(store), found, strict=True)
     values = {var: build.cast(value, var.dtype) for var, value in pairs}
     return values | {again: values[first] for again, first in same_threads(store.site).items()}
-
-
-def _by_subscript(kernel: Kernel, store: ir.Store, load: Access) -> Expr | None:
-    """`S[i, j] = f(i, j)` gives `f(a, b)` for `S[a, b]`, in the reader's own words."""
-    if store.buffer is not load.buffer or len(store.indices) != len(load.node.indices):
-        return None
-    pairs = zip(store.indices, load.node.indices, strict=True)
-    values = {i: build.cast(at, i.dtype) for i, at in pairs if isinstance(i, ir.Var)}
-    if trees.variables(store.value).keys() <= {*values, *kernel.symbols}:
-        return trees.substitute(store.value, values)
-    return None
 
 
 def _obstacle(kernel: Kernel, store: Access, load: Access) -> str | None:

@@ -95,7 +95,9 @@ class _Proof:
         dropped |= {s: iterations(s).subtract(origin.range()) for s, origin in self.origin.items()}
         dropped = {site: points for site, points in dropped.items() if not points.is_empty()}
         zeros = ZeroFlow(self.old) if self.claim.zeros else None
-        idle = {s for s, points in dropped.items() if zeros and points.is_subset(zeros.idle(s))}
+        idle = {
+            s for s, points in dropped.items() if zeros and points.is_disjoint(zeros.effective(s))
+        }
         # A sum whose update is skipped passes an earlier store's value on to later loads.
         sums = {site.accesses[-1].storage for site in idle}
         for storage in dict.fromkeys(s.accesses[-1].storage for s in dropped if s not in idle):

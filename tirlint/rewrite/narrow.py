@@ -30,7 +30,7 @@ Values = dict[ir.Var, Expr]
 
 @dataclass(frozen=True, slots=True)
 class Nest:
-    """Stores that have the same loops, each with the iterations that must and must not run."""
+    """Stores that have the same loops, each with the iterations that must run and those that should not."""
 
     needed: Mapping[Site, sets.Set]
     unwanted: Mapping[Site, sets.Set]
@@ -89,9 +89,10 @@ def guard_for(kernel: Kernel, nest: Nest, site: Site, narrowing: Narrowing) -> E
     origin = sets.relation(dims, [*ranges, *affine(narrowing.tests)], affine(olds))
     running = origin.intersect_range(polyhedra.iterations(site)).domain()
     unwanted = origin.intersect_range(nest.unwanted[site]).domain()
-    if unwanted.is_empty():
+    needed = origin.intersect_range(nest.needed[site]).domain()
+    if unwanted.is_empty() or (unwanted := unwanted.subtract(needed)).is_empty():
         return build.TRUE
-    options = running.subtract(unwanted), origin.intersect_range(nest.needed[site]).domain()
+    options = running.subtract(unwanted), needed
     tests = [sets.condition_for(points, running, dims, kernel.symbols) for points in options]
     return min(tests, key=lambda test: sum(1 for _ in trees.walk(test)))
 

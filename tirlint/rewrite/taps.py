@@ -14,6 +14,7 @@ from math import copysign, isfinite
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.occupancy import sharing
 from tirlint.analysis.sites import Site
 from tirlint.analysis.zeros import (
     Product,
@@ -26,6 +27,7 @@ from tirlint.analysis.zeros import (
     spatial_variables,
 )
 from tirlint.ir import Expr, trees
+from tirlint.rewrite.compact import compacted
 from tirlint.rewrite.forward import forward, readers
 from tirlint.rewrite.lattices import Narrowing, dealt_out, extent_of, loop_by_loop
 from tirlint.rewrite.narrow import Nest, is_plain, narrow, needs_guard, runs_only_first, stores_in
@@ -48,9 +50,9 @@ def obstacle(
     kernel: Kernel, products: Sequence[Product], site: Site, zeros: Zeros
 ) -> Declined | None:
     """What is plainly in the way. The products have the same loops; `zeros` are those of one."""
-    if not kernel.polyhedra.iterations(site).is_subset(zeros.zero):
+    if not zeros.real.is_empty():
         loops = {loop.var for loop in reduction_loops(kernel, [p.site for p in products])}
-        if loops.isdisjoint(deciding_variables(kernel, site, zeros.holes)):
+        if loops.isdisjoint(deciding_variables(kernel, site, zeros)):
             return Declined(
                 "which taps are real changes with the thread or the output, and they are "
                 "unrolled or share their loop with other work, so no loop can step over the holes"
@@ -139,8 +141,7 @@ def skip_holes(kernel: Kernel, products: Sequence[Product]) -> Rewrite | Decline
     """The products have the same loops: they are one product, or its unrolled copies."""
     flow = ZeroFlow(kernel)
     zeros = {product.site: flow.of_product(product) for product in products}
-    iterations = kernel.polyhedra.iterations
-    idle = [site for site, found in zeros.items() if iterations(site).is_subset(found.zero)]
+    idle = [site for site, found in zeros.items() if found.real.is_empty()]
     steps: Steps | Declined = Steps.on(kernel)
     if idle:
         steps = Steps.on(kernel).then(prune(kernel, idle, zeros=True), idle)
@@ -163,13 +164,13 @@ def skip_holes(kernel: Kernel, products: Sequence[Product]) -> Rewrite | Decline
 
 def _plan(kernel: Kernel, sums: Sequence[Site]) -> tuple[Nest, Narrowing] | Declined | None:
     """The shortest loops for the sums, or None if they meet no hole."""
-    flow, iterations = ZeroFlow(kernel), kernel.polyhedra.iterations
+    flow = ZeroFlow(kernel)
     zeros = {p.site: flow.of_product(p) for p in flow.products() if p.site in sums}
     if all(found.holes.is_empty() for found in zeros.values()):
         return None
     nest = Nest(
-        {site: iterations(site).subtract(found.zero) for site, found in zeros.items()},
-        {site: found.holes.intersect(found.zero) for site, found in zeros.items()},
+        {site: found.real for site, found in zeros.items()},
+        {site: found.holes for site, found in zeros.items()},
     )
     options = []
     for narrowing in _narrowings(kernel, nest, reduction_loops(kernel, sums)):
@@ -192,14 +193,29 @@ def _narrowings(kernel: Kernel, nest: Nest, loops: list[ir.For]) -> Iterator[Nar
 
 
 def _without_stages(steps: Steps, stages: list[Site], sums: list[Site]) -> Steps:
-    """Read the source directly, in place of each stage that only the sums depend on."""
+    """Each stage that only the sums depend on goes, or else is packed to its real values."""
     served = set(steps.now(sums))
     for stage in reversed(steps.now(stages)):
         loads = readers(steps.kernel, stage)
         if loads is not None and all(load.site in served for load in loads):
             served.add(stage)
     for stage in [stage for stage in stages if steps.stores.get(stage) in served]:
-        shorter = steps.then(forward(steps.kernel, steps.stores[stage]), steps.now([stage]))
-        if isinstance(shorter, Steps):
-            steps = shorter
+        direct = steps.then(forward(steps.kernel, steps.stores[stage]), steps.now([stage]))
+        if isinstance(direct, Declined) or _is_worth_keeping(stage, sums, steps, direct):
+            packed = compacted(steps, steps.stores[stage].accesses[-1].storage)
+            direct = packed if isinstance(packed, Steps) else direct
+        if isinstance(direct, Steps):
+            steps = direct
     return steps
+
+
+def _is_worth_keeping(stage: Site, sums: list[Site], before: Steps, after: Steps) -> bool:
+    """Packed, a stage still keeps a border test out of the sum, or lets threads share a load."""
+
+    def tests(steps: Steps) -> int:
+        return len(list(trees.find(ir.Select, *(site.stmt for site in steps.now(sums)))))
+
+    kernel, site = before.kernel, before.stores[stage]
+    storage = site.accesses[-1].storage
+    shared = any(sharing(kernel, storage, loop) == "team" for loop in site.loops)
+    return shared or tests(after) > tests(before)

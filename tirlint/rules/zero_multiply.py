@@ -83,9 +83,9 @@ def _finding(kernel: Kernel, flow: ZeroFlow, products: Sequence[Product]) -> Fin
     if len(products) > 1:
         wasted = _unrolled_share(kernel, flow, products, zeros)
     if every.value is not None and len(products) == 1 and product.node.dtype.lanes == 1:
-        amount = f"{round(every.value * wasted):,} of {every.value:,} products ({wasted:.0%})"
+        amount = f"{round(every.value * wasted):,} of {every.value:,} products ({_percent(wasted)})"
     else:
-        amount = f"about {wasted:.0%} of {every} products"
+        amount = f"about {_percent(wasted)} of {every} products"
     source = f"`{zeros.stages[0].buffer.name}`" if zeros.stages else "a dilated operand"
     return Finding(
         product.node.span,
@@ -99,13 +99,16 @@ def _finding(kernel: Kernel, flow: ZeroFlow, products: Sequence[Product]) -> Fin
     )
 
 
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if 0.99 < share < 1 else f"{share:.0%}"
+
+
 def _share(kernel: Kernel, site: Site, zeros: Zeros) -> float:
     """The part of the statement's iterations on which the value is zero."""
     iterations, dims = kernel.polyhedra.iterations(site), kernel.polyhedra.domain(site).dims
-    real = iterations.subtract(zeros.zero).subtract(zeros.holes)
-    if real.is_empty():
+    if zeros.real.is_empty():
         return 1
-    test = sets.condition_for(real, iterations, dims, kernel.symbols)
+    test = sets.condition_for(zeros.real, iterations, dims, kernel.symbols)
     return 1 - executions(kernel, site, [test]).estimate / (executions(kernel, site).estimate or 1)
 
 
@@ -117,13 +120,12 @@ def _unrolled_share(
         return mean(_share(kernel, p.site, flow.of_product(p)) for p in products[:SAMPLES])
     last = zeros.stages[-1]
     stores = [s for s in kernel.stores(last.storage) if s.site.loops == last.site.loops][:SAMPLES]
-    stored = [(store.site, flow.of_store(store)) for store in stores]
-    return mean(_share(kernel, site, found) for site, found in stored if found is not None)
+    return mean(_share(kernel, store.site, flow.of_store(store)) for store in stores)
 
 
 def _advice(kernel: Kernel, product: Product, zeros: Zeros) -> str:
     outputs = spatial_variables(kernel, [product.site])
-    if outputs.intersection(deciding_variables(kernel, product.site, zeros.holes)):
+    if outputs.intersection(deciding_variables(kernel, product.site, zeros)):
         return (
             "write the transposed convolution as one small convolution for each phase of the "
             "output, so that its input is never dilated"
@@ -137,9 +139,8 @@ def _advice(kernel: Kernel, product: Product, zeros: Zeros) -> str:
 def _picture(kernel: Kernel, product: Product, zeros: Zeros) -> Picture | None:
     """The innermost two loops that decide, at an iteration of the others that has a real tap."""
     dims, iterations = kernel.polyhedra.domain(product.site).dims, kernel.polyhedra.iterations
-    shown = deciding_variables(kernel, product.site, zeros.holes)[-2:]
-    real = iterations(product.site).subtract(zeros.zero).subtract(zeros.holes)
-    if not shown or (point := sets.sample(real)) is None:
+    shown = deciding_variables(kernel, product.site, zeros)[-2:]
+    if not shown or (point := sets.sample(zeros.real)) is None:
         return None
     pinned = [build.eq(var, at) for var, at in zip(dims, point, strict=True) if var not in shown]
     plane = [build.const(0), *shown][-2:]
@@ -147,7 +148,7 @@ def _picture(kernel: Kernel, product: Product, zeros: Zeros) -> Picture | None:
     def cells(points: sets.Set) -> sets.Set:
         return without_symbols(image(points.intersect(sets.points(dims, pinned)), dims, plane))
 
-    layers = {"+": iterations(product.site), ".": zeros.holes, "#": real}
+    layers = {"+": iterations(product.site), ".": zeros.holes, "#": zeros.real}
     rows = drawn({mark: cells(points) for mark, points in layers.items()})
     legend = (("#", "real tap"), (".", "inserted zero"), ("+", "border padding"))
     caption = "the products over " + " and ".join(f"`{var.name}`" for var in shown)
