@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from functools import partial, reduce
+
 from tirlint.arith.digits import MAX_QUOTIENTS, from_digits, lowest_term, ratios, remainder_of
 from tirlint.arith.domain import Domain
 from tirlint.arith.ranges import atom_interval, digits, interval
@@ -13,13 +16,39 @@ def arrangements(domain: Domain, poly: Poly, share: bool) -> list[Poly]:
     """With `share`, these include sums in which one quotient serves for `//` and `%` alike."""
     if not 0 < len(poly.quotients) <= MAX_QUOTIENTS:
         return [poly]
+    poly = _without_mirror_images(domain, poly)
     in_digits = digits(domain, poly)
     bases = [in_digits, poly, _with_remainders(domain, poly)] if share else [in_digits]
+    backwards = [atom for atom in _by_constants(poly) if _runs_backwards(poly, atom)]
+    if backwards and (share or len(poly.quotients) == 1):
+        bases.insert(0, reduce(partial(_mirrored, domain), backwards, poly))
     forms = []
     for base in dict.fromkeys(bases):
         natural = _with_natural_dividends(domain, base)
         forms += [_absorbed(domain, natural), _absorbed(domain, base), base]
     return list(dict.fromkeys(forms))
+
+
+def _mirrored(domain: Domain, poly: Poly, atom: Quotient) -> Poly:
+    """Respell a floor quotient by `x // d == -((d - 1 - x) // d)`."""
+    whole, rest = (atom.right - atom.left - 1).divided(atom.right)
+    image = domain.operation(Quotient, atom.op, rest, atom.right)
+    return poly.replaced(atom, -whole - single(image))
+
+
+def _runs_backwards(poly: Poly, atom: Quotient) -> bool:
+    """Whether this is how a rounded-up quotient shows: `x - x // 2` is `(x + 1) // 2`."""
+    lowest, weight = lowest_term(atom.left), poly.terms.get((atom,), 0)
+    descends = atom.left.terms[lowest] == atom.right.constant - 1
+    return descends and weight < 0 and poly.terms.get(lowest) == -weight
+
+
+def _without_mirror_images(domain: Domain, poly: Poly) -> Poly:
+    divisors = Counter(atom.right for atom in poly.quotients)
+    for atom in _by_constants(poly):
+        if divisors[atom.right] > 1:
+            poly = min(poly, _mirrored(domain, poly, atom), key=lambda form: len(form.quotients))
+    return poly
 
 
 def natural_dividend(domain: Domain, dividend: Poly, divisor: Poly) -> Poly:

@@ -86,7 +86,7 @@ def _unit_quotients(domain: Domain, poly: Poly) -> Iterator[tuple[Quotient, int,
 def _restated(domain: Domain, poly: Poly) -> Poly | None:
     # p >= 0 exactly when p // g >= 0, so low digits that cannot carry do not count.
     for radix in radixes(poly):
-        high = high_part(domain, poly, number(radix))
+        high = high_part(domain, poly, number(radix), thorough=False)
         if high is not None and (len(high.terms) < len(poly.terms) or radix == poly.content):
             return high
     # x // d >= y exactly when x >= y * d: compare the fused index rather than its digit.

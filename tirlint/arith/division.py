@@ -155,14 +155,14 @@ def _symbolic_factors(poly: Poly) -> Iterator[Poly]:
         yield poly
 
 
-def high_part(domain: Domain, poly: Poly, radix: Poly) -> Poly | None:
+def high_part(domain: Domain, poly: Poly, radix: Poly, thorough: bool = True) -> Poly | None:
     """`poly // radix`, for a positive radix, if that needs no new quotient."""
     size = radix.value
     for form in _spellings(domain, poly):
         if size is None:
             high = _symbolic_high_part(domain, form, radix)
         else:
-            high = _constant_high_part(domain, form, size)
+            high = _constant_high_part(domain, form, size, thorough)
         if high is not None:
             return high
     if size is not None and poly.quotients and (form := digits(domain, poly)) != poly:
@@ -197,13 +197,15 @@ def _low_parts(poly: Poly, radix: int) -> list[Poly]:
     return list(dict.fromkeys([Poly(terms, poly.constant) for terms in choices]))
 
 
-def _constant_high_part(domain: Domain, poly: Poly, radix: int) -> Poly | None:
+def _constant_high_part(domain: Domain, poly: Poly, radix: int, thorough: bool) -> Poly | None:
     # Known sums, symbolic ranges and nested quotients can make a sum narrower than its interval.
     subtle = domain.sums or any(atom.nesting > 1 or atom in domain.ends for atom in poly.atoms)
     for low in dict.fromkeys([*_low_parts(poly, radix), *[poly] * bool(domain.sums)]):
         least, most = interval(domain, low)
         if least // radix != most // radix:
-            if not subtle or varies(value // radix for value in sampled(domain, low)):
+            if not (thorough and subtle) or varies(
+                value // radix for value in sampled(domain, low)
+            ):
                 continue
             least, most = bounds(domain, low)
         if least // radix == most // radix:

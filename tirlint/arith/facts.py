@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tirlint import ir
@@ -17,9 +16,9 @@ from tirlint.arith.proving import Loop, Point, value_at
 from tirlint.arith.ranges import is_nonnegative
 from tirlint.arith.reading import bounds_of, condition_of, value_of
 from tirlint.arith.simplifier import Simplifier, no_dearer
-from tirlint.arith.terms import Monomial, Poly, Variable, number
+from tirlint.arith.terms import Monomial, Poly, Variable, monomial_order, number
 from tirlint.arith.verdict import PROVED, Verdict, all_proved, refuted, unknown
-from tirlint.arith.writing import Writer, is_printable, written
+from tirlint.arith.writing import Writer, is_printable
 from tirlint.ir import Division, Expr, Op, Var, build, trees
 
 MAX_PASSES = 4
@@ -133,27 +132,23 @@ class Facts:
 
     def linear(self, expr: Expr) -> Linear:
         """A variable is its own atom, whatever its type. A remainder shows as its quotient."""
-        poly = self._value(expr)
-        ordered = sorted(poly.terms, key=lambda m: (max(a.order for a in m)[0], repr(m)))
-        try:
-            terms = tuple([(self._atom(m, expr.dtype), poly.terms[m]) for m in ordered])
-        except IndexError:
-            return Linear(((expr, 1),), 0)
-        return Linear(terms, poly.constant)
+        poly, terms = self._value(expr), []
+        for monomial in sorted(poly.terms, key=monomial_order):
+            if (atom := self._atom(monomial, expr.dtype)) is None:
+                return Linear(((expr, 1),), 0)
+            terms.append((atom, poly.terms[monomial]))
+        return Linear(tuple(terms), poly.constant)
 
-    def _atom(self, monomial: Monomial, dtype: ir.DType) -> Expr:
+    def _atom(self, monomial: Monomial, dtype: ir.DType) -> Expr | None:
         if len(monomial) == 1 and isinstance(monomial[0], Variable):
             return monomial[0].var
-        key, domain = ("atom", monomial, dtype), self._here
-        if key not in domain.answers:
-            domain.answers[key] = self._plainly(Poly({monomial: 1}), dtype)
-        atom: Expr = domain.answers[key]
-        return atom
+        return self._plainly(Poly({monomial: 1}), dtype)
 
-    def _plainly(self, poly: Poly, dtype: ir.DType) -> Expr:
-        types = [dtype] * dtype.is_index + [ir.INT64.with_lanes(dtype.lanes)]
-        writers = [Writer(self._here, t, Division.FLOOR, True, lambda leaf: leaf) for t in types]
-        return written(partial(writer.sum, poly) for writer in writers)[0]
+    def _plainly(self, poly: Poly, dtype: ir.DType) -> Expr | None:
+        """`poly` for analysis, not for printing: with floor division, and leaves as given."""
+        dtype = dtype if dtype.is_index else ir.INT64.with_lanes(dtype.lanes)
+        writer = Writer(self._here, dtype, Division.FLOOR, True, lambda leaf: leaf)
+        return next(iter(writer.candidates(poly)), None)
 
     # Proofs
 
@@ -186,9 +181,7 @@ class Facts:
         self, domain: Domain, goal: Condition, subject: Expr, fails: Callable[[Point], bool]
     ) -> Verdict:
         goal = domain.empty or decided(domain, goal)
-        if goal is True or (
-            isinstance(goal, Junction) and assumptions.assuming(domain, negated(goal)).empty
-        ):
+        if goal is True:
             return PROVED
         if too_large(subject):
             return unknown("the expression is too large")
@@ -197,6 +190,9 @@ class Facts:
             return PROVED
         search = proving.Search(self._here, self._stated(), subject, fails, self._lets.binds)
         if (witness := search.witness({})) is None:
+            either = isinstance(goal, Junction) and goal.op is Op.OR
+            if either and assumptions.assuming(domain, negated(goal)).empty:
+                return PROVED
             if key not in domain.answers:
                 domain.answers[key] = proving.by_isl(domain, goal)
             verdict: Verdict = domain.answers[key]
@@ -243,11 +239,7 @@ class Facts:
 
         subject = ir.Binary(Op.AND, whole, unless, ir.BOOL)
         verdict = self._decide(risk.domain, risk.safety, subject, fails)
-        return (
-            verdict
-            if verdict.proved
-            else Verdict(False, verdict.refuted, verdict.witness, risk.reason)
-        )
+        return verdict if verdict.proved else replace(verdict, reason=risk.reason)
 
     # Rewriting
 
@@ -306,10 +298,7 @@ class Facts:
             high = division.floor_quotient(domain, rest, extent)
             digits.append(rest - high * extent)
             rest = high
-        found = []
-        for digit in [rest, *reversed(digits)]:
-            writer = Writer(domain, index.dtype, Division.FLOOR, True, lambda leaf: leaf)
-            found += writer.candidates(digit)[:1]
+        found = [x for digit in [rest, *digits[::-1]] if (x := self._plainly(digit, index.dtype))]
         if len(found) < len(shape):
             return None
         in_range = build.all_of([build.le(0, found[0]), build.lt(found[0], shape[0])])

@@ -20,10 +20,12 @@ MAX_COMPARED = 64
 """How many of the old values a new one is tried against."""
 
 WIDEST_SIZED = 1 << 24
+UNBOUNDED = 1 << 30
+"""A range this wide comes from a type, as that of a loop up to a loaded value does."""
 
 
 class Risk(NamedTuple):
-    """`node` is safe wherever `value op 0` holds. `side` is 1 above, -1 below, 0 for a divisor."""
+    """`node` may fault. `side` is 1 above, -1 below, 0 for a divisor."""
 
     domain: Domain
     node: ir.Binary | ir.Ramp
@@ -113,4 +115,4 @@ def _is_sized(domain: Domain, atom: Atom) -> bool:
         return True
     if atom in domain.ends:
         return all(_is_sized(domain, leaf) for end in domain.ends[atom] for leaf in end.leaves)
-    return atom.inner > 0
+    return atom.inner > 0 and high - low < UNBOUNDED

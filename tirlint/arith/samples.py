@@ -21,7 +21,7 @@ from tirlint.arith.terms import (
 )
 from tirlint.ir import Op, build
 
-COUNT = 20
+COUNT = 40
 USED = 10
 SYMBOL_VALUES = (33, 1, 7, 64, 130)
 

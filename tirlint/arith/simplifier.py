@@ -50,7 +50,6 @@ class Simplifier:
         if type(expr) is ir.Const:
             return expr
         if (domain, expr) not in self.done:
-            self.done[domain, expr] = expr  # An opaque atom leads back to its own expression.
             self.done[domain, expr] = self._rewritten(domain, expr)
         return self.done[domain, expr]
 
@@ -66,7 +65,7 @@ class Simplifier:
             return self._by_parts(domain, expr)
         writer = self._writer(domain, expr.dtype)
         found = writer.candidates(settled(domain, value_of(domain, expr)))
-        return self._chosen(domain, expr, [build.broadcast(x, expr.dtype.lanes) for x in found])
+        return self._chosen(domain, expr, found)
 
     def _writer(self, domain: Domain, dtype: ir.DType) -> Writer:
         return Writer(domain, dtype, self.division, self.share, partial(self._by_parts, domain))
@@ -80,16 +79,16 @@ class Simplifier:
         return trees.with_children(expr, parts)
 
     def _chosen(self, domain: Domain, old: Expr, candidates: list[Expr]) -> Expr:
+        """The cheapest candidate that will do. Failing that, the operands may still improve."""
         before = cost(old)
         for new in candidates:
             after = cost(new)
-            if (self.fresh or no_dearer(after, before)) and self._is_safe(domain, old, new):
-                if new is candidates[0] or after.divmods < before.divmods or self.fresh:
-                    return new
-                break
-        else:
-            if candidates and not self.fresh and cost(candidates[0]).divmods == before.divmods == 0:
-                return old
+            gains = new is candidates[0] or after.divmods < before.divmods
+            allowed = self.fresh or (gains and no_dearer(after, before))
+            if allowed and self._is_safe(domain, old, new):
+                return build.broadcast(new, old.dtype.lanes)
+        if candidates and not self.fresh and not before.divmods and not cost(candidates[0]).divmods:
+            return old
         return self._by_parts(domain, old)
 
     def _is_safe(self, domain: Domain, old: Expr, new: Expr) -> bool:
@@ -114,24 +113,28 @@ class Simplifier:
             case ir.Binary(op, left) if op in ir.COMPARISONS and left.dtype.is_index:
                 assert isinstance(condition, Comparison)
                 found = written(_comparisons(self._writer(domain, left.dtype), condition))
-                return self._chosen(
-                    domain, expr, [build.broadcast(x, expr.dtype.lanes) for x in found]
-                )
+                return self._chosen(domain, expr, found)
         return self._by_parts(domain, expr)
 
     def _junction(self, domain: Domain, expr: ir.Binary) -> Expr:
-        """Merge clauses about neighbouring digits, simplify each, and drop the redundant."""
+        """Merge clauses about neighbouring digits, simplify each, and drop the redundant.
+
+        C stops at the first clause that decides, so one that may fault keeps those before it.
+        """
         op, clauses = expr.op, list(_clauses(expr.op, expr))
-        while len(clauses) <= MAX_MERGED and (fewer := self._merged(domain, op, clauses)):
-            clauses = fewer
+        if len(clauses) <= MAX_MERGED and not _may_fault(domain, expr):
+            while fewer := self._merged(domain, op, clauses):
+                clauses = fewer
         clauses = [part for old in clauses for part in _clauses(op, self.rewritten(domain, old))]
-        needs = [_need(domain, op, clause) for clause in clauses]
+        needs, shields = [_need(domain, op, clause) for clause in clauses], False
         for at in reversed(range(len(clauses) if len(clauses) <= MAX_CLAUSES else 0)):
-            known = follows(domain, needs[:at] + needs[at + 1 :], needs[at])
+            known = follows(domain, needs[:at] + ([] if shields else needs[at + 1 :]), needs[at])
             if known is False:
                 return build.const(op is Op.OR, expr.dtype)
             if known is True:
                 del clauses[at], needs[at]
+            else:
+                shields = shields or _may_fault(domain, clauses[at])
         if not clauses:
             return build.const(op is Op.AND, expr.dtype)
         return reduce(partial(build.binary, op), clauses)
@@ -139,22 +142,27 @@ class Simplifier:
     def _merged(self, domain: Domain, op: Op, clauses: list[Expr]) -> list[Expr] | None:
         """The clauses with one pair of them as a single comparison, if that saves a div/mod."""
         for first, second in combinations(range(len(clauses)), 2):
-            pair = clauses[first], clauses[second]
-            for merged in mergers(domain, *(_need(domain, op, clause) for clause in pair)):
-                both = build.binary(op, *pair)
-                sides = (node.dtype for node in trees.walk(both) if node.dtype.is_index)  # type: ignore[attr-defined]
-                writer = self._writer(domain, next(sides, ir.INT32).with_lanes(both.dtype.lanes))
-                whole = merged if op is Op.AND else negated(merged)
-                if not isinstance(whole, Comparison):
-                    continue
-                apart = sum([cost(self.rewritten(domain, clause)).divmods for clause in pair])
-                for new in written(_comparisons(writer, whole)):
-                    if cost(new).divmods < apart and self._is_safe(domain, both, new):
-                        new = build.broadcast(new, both.dtype.lanes)
-                        return [
-                            new if k == first else c for k, c in enumerate(clauses) if k != second
-                        ]
+            if one := self._as_one(domain, op, clauses[first], clauses[second]):
+                return [*clauses[:first], one, *clauses[first + 1 : second], *clauses[second + 1 :]]
         return None
+
+    def _as_one(self, domain: Domain, op: Op, first: Expr, second: Expr) -> Expr | None:
+        both = build.binary(op, first, second)
+        for merged in mergers(domain, _need(domain, op, first), _need(domain, op, second)):
+            whole = merged if op is Op.AND else negated(merged)
+            types = [node.dtype for node in trees.find(ir.Binary, both) if node.dtype.is_index]
+            if not isinstance(whole, Comparison) or not types:
+                continue
+            apart = sum([cost(self.rewritten(domain, part)).divmods for part in (first, second)])
+            writer = self._writer(domain, types[0].with_lanes(both.dtype.lanes))
+            for new in written(_comparisons(writer, whole)):
+                if cost(new).divmods < apart and self._is_safe(domain, both, new):
+                    return build.broadcast(new, both.dtype.lanes)
+        return None
+
+
+def _may_fault(domain: Domain, expr: Expr) -> bool:
+    return any(trees.find(ir.Load, expr)) or any(overflow.risks(domain, expr))
 
 
 def _need(domain: Domain, op: Op, clause: Expr) -> Condition:
