@@ -29,8 +29,8 @@ def convert(text: str, settings: Settings | None = None, *, python_file: bool = 
             raise InputError(error.message, unit.start + error.offset) from None
         passed = signature(function)
         shapes = _missing_shapes(function, passed, settings.sizes)
-        functions.append(_with_parameters(function, passed, shapes))
-        assumptions += [*function.assumptions, *_described(passed, shapes)]
+        functions.append(_with_parameters(function, passed, _flat_shapes(function) | shapes))
+        assumptions += [*function.assumptions, *_described(passed, shapes, settings.sizes)]
     comments = [f"# {' '.join(sentence.split())}\n" for sentence in dict.fromkeys(assumptions)]
     return "".join(comments) + syntax.to_script(functions)
 
@@ -47,14 +47,17 @@ def _require_whole(function: ir.Function) -> None:
 def _missing_shapes(
     function: ir.Function, passed: Signature, sizes: Mapping[str, int]
 ) -> dict[ir.Buffer, tuple[ir.Expr, ...]]:
-    """As far as the accesses reach or, where that is not known, a new symbol."""
+    """As the user gives it, else as far as the accesses reach, else a new symbol."""
     buffers = [buffer for buffer in passed.buffers if buffer.shape is None]
     if not buffers:
         return {}
 
     def inferred(unsized: int) -> dict[ir.Buffer, tuple[int, ...]]:
         values = {v: sizes.get(v.name, unsized) for v in passed.symbols if v.dtype.is_integer}
-        return inferred_shapes(function, buffers, values)
+        found = inferred_shapes(function, buffers, values)
+        return found | {
+            b: (sizes[b.name],) for b in buffers if b.name in sizes and len(found[b]) == 1
+        }
 
     small, large = inferred(1), inferred(1 << 20)
     return {
@@ -68,26 +71,42 @@ def _missing_shapes(
     }
 
 
-def _described(passed: Signature, shapes: Mapping[ir.Buffer, tuple[ir.Expr, ...]]) -> Iterator[str]:
+def _flat_shapes(function: ir.Function) -> dict[ir.Buffer, tuple[ir.Expr, ...]]:
+    """Old text allocates `P[float32 * 9 * 9]` and indexes it flat, which is then its real shape."""
+    shaped = {
+        node.buffer
+        for node in trees.walk(function)
+        if type(node) is ir.Region
+        or (isinstance(node, ir.Load | ir.Store) and len(node.indices) != 1)
+    }
+    return {
+        buffer: (build.product(buffer.shape),)
+        for declare in trees.find(ir.Declare, function)
+        if (buffer := declare.buffer).origin is ir.Origin.ALLOCATED and buffer not in shaped
+        if buffer.shape and buffer.strides is None and declare.contents is None
+    }
+
+
+def _described(
+    passed: Signature, shapes: Mapping[ir.Buffer, tuple[ir.Expr, ...]], sizes: Mapping[str, int]
+) -> Iterator[str]:
     for buffer in passed.buffers:
         if buffer in passed.results:
             yield f"`{buffer.name}` was allocated and never consumed, so it is taken as a result."
-        elif buffer in shapes and not trees.variables(*shapes[buffer]):
-            yield f"The text gives `{buffer.name}` no shape: it is as large as its accesses reach."
+        elif buffer in shapes and buffer.name not in sizes and not trees.variables(*shapes[buffer]):
+            yield f"`{buffer.name}` is sized by its accesses: see `--size {buffer.name}=N`."
 
 
 def _with_parameters(
     function: ir.Function, passed: Signature, shapes: Mapping[ir.Buffer, tuple[ir.Expr, ...]]
 ) -> ir.Function:
-    made = {
-        buffer: replace(buffer, origin=ir.Origin.PARAMETER, shape=shapes.get(buffer, buffer.shape))
-        for buffer in passed.buffers
-    }
+    made = {buffer: replace(buffer, shape=shape) for buffer, shape in shapes.items()}
+    made |= {b: replace(made.get(b, b), origin=ir.Origin.PARAMETER) for b in passed.buffers}
 
     def change(node: ir.Node) -> trees.Replacement:
         if not isinstance(node, trees.BUFFER_USERS) or node.buffer.storage not in made:
             return node
-        if type(node) is ir.Declare and node.buffer.base is None:
+        if type(node) is ir.Declare and node.buffer in passed.buffers:
             return ()
         if node.buffer not in made:
             made[node.buffer] = replace(node.buffer, base=made[node.buffer.storage])

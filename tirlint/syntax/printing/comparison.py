@@ -140,9 +140,9 @@ class _Comparison:
             if type(first) is not tuple or type(second) is not tuple:
                 first, second = (first,), (second,)
             if is_expr:
-                same = len(first) == len(second) and all(
-                    [self._nodes(a, b) for a, b in zip(first, second, strict=True)]
-                )
+                same = len(first) == len(second)
+                for a, b in zip(first, second, strict=False):
+                    same = same and self._nodes(a, b)
             elif name in _BODIES and None not in (*first, *second):
                 same = self.bodies(first, second)
             else:

@@ -24,7 +24,7 @@ def legalized(function: ir.Function) -> ir.Function:
     outside = [
         thing
         for thing in Bindings(function).free
-        if thing not in function.params and (type(thing) is ir.Var or thing.base is None)
+        if thing not in function.params and (isinstance(thing, ir.Var) or thing.base is None)
     ]
     buffers = [thing for thing in outside if type(thing) is ir.Buffer]
     sized = {

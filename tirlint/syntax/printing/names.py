@@ -34,6 +34,10 @@ def unused(name: str, taken: set[str]) -> str:
     return name
 
 
+def _is_view(thing: Named) -> bool:
+    return type(thing) is ir.Buffer and thing.base is not None
+
+
 def _is_retyped(thing: Named) -> bool:
     """Whether it is only another type for a pointer, whose name it shares."""
     return type(thing) is ir.Buffer and thing.base is not None and thing.base.name == thing.name
@@ -50,8 +54,10 @@ class Bindings:
         self._visit(function.body, {})
         for buffer in [thing for thing in self.used if type(thing) is ir.Buffer]:
             self.used[buffer.storage] = None
-            self.used.update(trees.variables(*trees.layout(buffer)))
-        self.free = [thing for thing in self.used if thing not in self.bound and not _is_retyped(thing)]
+            self.used.update(trees.variables(*trees.layout(buffer)).items())
+        self.free = [
+            thing for thing in self.used if thing not in self.bound and not _is_retyped(thing)
+        ]
         outside: dict[str, Named] = {}
         for thing in self.free:
             outside.setdefault(thing.name, thing)
@@ -128,8 +134,8 @@ def with_safe_names(
     for outer, inner in after.hidings:
         if outer in names or inner in names or (outer.name, inner) in accepted:
             continue
-        thing = outer if inner in known and outer not in known and outer in after.bound else inner
-        if thing in after.bound:
+        movable = [thing for thing in (inner, outer) if thing in after.bound or _is_view(thing)]
+        for thing in sorted(movable, key=known.__contains__)[:1]:
             names[thing] = unused(thing.name, taken)
     return with_distinct_blocks(renamed(new, names), old.body)
 
@@ -147,7 +153,9 @@ def renamed(function: ir.Function, names: Mapping[Named, str]) -> ir.Function:
     def buffer_for(old: ir.Buffer) -> ir.Buffer:
         if old not in made:
             fields: dict[str, Any] = {
-                "name": names.get(old, names.get(old.storage, old.name) if _is_retyped(old) else old.name),
+                "name": names.get(
+                    old, names.get(old.storage, old.name) if _is_retyped(old) else old.name
+                ),
                 "base": old.base and buffer_for(old.base),
                 "shape": moved(old.shape),
                 "strides": moved(old.strides),

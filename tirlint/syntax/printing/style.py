@@ -32,7 +32,7 @@ class Style:
     immutable_lets: bool = True  # `t: T.let[T.int32] = e`
     bare_int64: bool = False  # `i + 1` rather than `i + T.int64(1)`.
     serial: bool = False  # `T.serial(8)` rather than `range(8)`.
-    slices: bool = True  # `A[i:i + 4]` rather than a ramp.
+    slices: bool = False  # `A[i:i + 4]` for a ramp, which TVM 0.27 takes for a region.
     binds: bool = False  # Block axes are named in the header, and given values by `bind`.
     flat_calls: bool = False  # `T.load(..)` and `T.store(..)`.
     cast_type_first: bool = True  # `T.Cast("int8", e)` rather than `T.cast(e, "int8")`.
@@ -62,6 +62,7 @@ def style_of(unit: Unit) -> Style:
     newest = has(r"s_tir=|\.let\[|\.alloc_(local|shared)\(|\.view\(")
     older = has(r"\.(block|allocate|LetStmt|realize)\(|\"tir\.")
     tirx = current and (newest or has(r"\.sblock|\"tirx\.") or not older)
+    loads_slices = has(r"\] = .*\w\[[^\]\[\n]*:")
     return Style(
         dialect=dialect,
         alias=unit.alias,
@@ -73,7 +74,8 @@ def style_of(unit: Unit) -> Style:
         bare_int64=not has(r"\.int64\(-?\d"),
         serial=not has(r"\bin range\(")
         and (not current or has(r"\.serial\([^=\n]*$|\.serial\([^=\n]*\n")),
-        slices=current or (dialect is Dialect.TVMSCRIPT_08 and not has(r"\.(ramp|load|store)\(")),
+        slices=loads_slices
+        or (not tirx and dialect is not Dialect.TVMSCRIPT_07 and not has(r"\.(ramp|load|store)\(")),
         binds=dialect.family is not Family.SCRIPT or has(r"\.block\(\["),
         flat_calls=has(rf"\b{alias}\.(load|store)\("),
         cast_type_first=current or has(r"\.Cast\("),

@@ -1,0 +1,73 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from tirlint.cli import main
+
+WASTEFUL, PLAIN = "i // 8 * 8 + i % 8", "i"
+
+
+def module(**indexes):
+    functions = [
+        "    @T.prim_func(s_tir=True)\n"
+        f'    def {name}(A: T.Buffer((4096,), "int32")):\n'
+        "        for i in range(4096):\n"
+        f"            A[{index}] = 1\n"
+        for name, index in indexes.items()
+    ]
+    return "@I.ir_module\nclass Module:\n" + "\n".join(functions)
+
+
+def blame(folder, dumps, *options):
+    for name, text in dumps.items():
+        (folder / name).write_text(text)
+    return CliRunner().invoke(main, ["blame", str(folder), *options])
+
+
+def histories(folder, dumps):
+    found = json.loads(blame(folder, dumps, "--output-format", "json").output)["findings"]
+    return [(each["function"], each["introduced_by"], each["removed_by"]) for each in found]
+
+
+def test_each_run_of_a_finding_has_the_pass_that_began_it_and_the_one_that_ended_it(tmp_path):
+    dumps = {
+        "998_Bind.py": module(f=PLAIN, g=WASTEFUL),
+        "999_Flatten.py": module(f=WASTEFUL, g=WASTEFUL),
+        "1000_Simplify.py": module(f=WASTEFUL, g=PLAIN),
+        "1001_Unroll.py": module(f=WASTEFUL, g=WASTEFUL),
+        "notes.txt": "Not a dump.",
+    }
+    assert histories(tmp_path, dumps) == [
+        ("f", "Flatten", None),
+        ("g", "Unroll", None),
+        ("g", None, "Simplify"),
+    ]
+
+
+def test_a_finding_follows_its_code_to_the_device(tmp_path):
+    dumps = {
+        "000_Bind.py": module(f=PLAIN),
+        "001_Flatten.py": module(f=WASTEFUL),
+        "002_SplitHostDevice.py": module(f=PLAIN, f_kernel=WASTEFUL),
+        "003_Filter.py": module(f=PLAIN),
+        "004_Filter.py": module(f_kernel=WASTEFUL),
+    }
+    assert histories(tmp_path, dumps) == [("f", "Flatten", None)]
+    lines = blame(tmp_path, {}).output.splitlines()
+    assert lines[0] == "f: TIR101 redundant-index: first after Flatten, never removed"
+    assert lines[1].startswith(f"  {tmp_path / '001_Flatten.py'}:6:")
+
+
+@pytest.mark.parametrize(
+    ("dumps", "options", "message"),
+    [
+        ({}, (), "holds no dumps"),
+        ({"000_Bind.py": "x = 1\n"}, (), "no stage holds any TIR"),
+        ({"000_Bind.py": module(f=PLAIN)}, ("--function", "g"), "no function is named 'g'"),
+    ],
+)
+def test_a_folder_with_nothing_to_blame_is_an_error(tmp_path, dumps, options, message):
+    done = blame(tmp_path, dumps, *options)
+    assert done.exit_code == 2
+    assert message in done.output

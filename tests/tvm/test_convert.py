@@ -1,0 +1,99 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from support.tools import ROOT, run_with_tvm
+
+from tirlint import syntax
+from tirlint.cli import main
+from tirlint.convert import convert
+from tirlint.settings import Settings
+
+FIXTURES = ROOT / "tests" / "fixtures" / "printing"
+IMAGE = np.arange(12.0) ** 2
+BLURRED = [np.convolve(row, [0.25] * 3, "same") for row in IMAGE.reshape(3, 4)]
+
+TRUNCATING = "for (i, 0, 9) {\n  out[i] = ((((i - 4)/3)*10) + ((i - 4) % 3))\n}\n"
+EUCLIDEAN = "produce f {\n for (f.s0.x, -4, 9) {\n  f[f.s0.x + 4] = ((-7/f.s0.x)*10) + (-7 % f.s0.x)\n }\n}\n"
+REALIZED = """\
+realize t([2, 3]) {
+  produce t {
+    for (i, 2, 3) {
+      t(i) =(i*i)
+    }
+  }
+  for (j, 0, 3) {
+    out(j) =t((j + 2))
+  }
+}
+"""
+SYMBOLIC = "for (i, 0, n) {\n  out[(i*2)] = i\n}\n"
+
+
+def integers(count):
+    return [[0] * count, "int32"]
+
+
+def floats(values):
+    return [np.asarray(values).tolist(), "float32"]
+
+
+def runs():
+    """Each text, the arguments for its converted form, and which of them must become what."""
+    yield TRUNCATING, [integers(9)], 0, [-11, -10, -2, -1, 0, 1, 2, 10, 11]
+    yield EUCLIDEAN, [integers(9)], 0, [21, 32, 41, 70, 0, -70, -39, -28, -19]
+    yield REALIZED, [integers(3)], 0, [4, 9, 16]
+    yield SYMBOLIC, [integers(6), 3], 0, [0, 0, 1, 0, 2, 0]
+    blur = (FIXTURES / "c_like_05.tir").read_text()
+    yield blur, [floats([0] * 12), floats(IMAGE)], 0, np.concatenate(BLURRED).tolist()
+    sums = (FIXTURES / "script_07.tir").read_text()
+    yield sums, [floats(range(24)), floats([9] * 6)], 1, [6, 22, 38, 54, 70, 86]
+    rows = (FIXTURES / "primfn_blocks.tir").read_text()
+    yield rows, [floats(np.ones((8, 4))), floats([9] * 8)], 1, [4] * 8
+    counts = (FIXTURES / "by_hand.tir").read_text()
+    yield counts, [[[1, 2, 7], "int32"], integers(4)], 1, [18, 24, 30, 42]
+
+
+@pytest.mark.parametrize("version", [25, 27])
+def test_converted_text_means_the_same_to_tvm(version, tmp_path):
+    cases = list(runs())
+    paths = [tmp_path / f"{number}.py" for number in range(len(cases))]
+    for path, (text, *_) in zip(paths, cases, strict=True):
+        path.write_text(convert(text))
+    arguments = json.dumps([case[1] for case in cases])
+    driver = ROOT / "tests" / "support" / "in_tvm.py"
+    results = json.loads(run_with_tvm(version, driver, "run", *paths, stdin=arguments))
+    found = [result[case[2]] for result, case in zip(results, cases, strict=True)]
+    assert found == [case[3] for case in cases]
+
+
+def parameters(text, **settings):
+    (function,) = syntax.parse(convert(text, Settings(**settings)))
+    return {
+        p.name: [syntax.show(size) for size in getattr(p, "shape", ())] for p in function.params
+    }
+
+
+def test_results_and_undeclared_buffers_become_parameters_in_order_of_mention():
+    found = parameters((FIXTURES / "c_like_05.tir").read_text())
+    assert list(found.items()) == [("blur", ["12"]), ("image", ["12"])]
+
+
+def test_a_size_that_the_text_does_not_fix_is_a_symbol_unless_it_is_given():
+    assert parameters(SYMBOLIC) == {"out": ["out_size"], "n": []}
+    assert parameters(SYMBOLIC, sizes={"out": 100}) == {"out": ["100"], "n": []}
+
+
+def test_the_command_writes_a_file(tmp_path):
+    target = tmp_path / "new.tir"
+    done = CliRunner().invoke(main, ["convert", str(FIXTURES / "primfn.tir"), "-o", str(target)])
+    assert (done.exit_code, done.output) == (0, "")
+    assert 'threadIdx_x = T.launch_thread("threadIdx.x", 8)' in target.read_text()
+
+
+def test_an_elision_is_refused_with_its_line(tmp_path):
+    (path := tmp_path / "cut.tir").write_text("for (i, 0, 4) {\n  A[i] = 0f\n  ...\n}\n")
+    done = CliRunner().invoke(main, ["convert", str(path)])
+    assert done.exit_code == 2
+    assert "cut.tir:3:3: cannot convert a statement that was not read" in done.output
