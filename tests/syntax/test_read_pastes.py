@@ -150,6 +150,24 @@ def test_braces_survive_more(text: str, damage: Callable[[str], str]) -> None:
     assert sketch(only(damage(text))) == sketch(only(text))
 
 
+@pytest.mark.parametrize(
+    ("text", "whole", "cut"),
+    [
+        (SCRIPT, "+ tmp[2]", "+ tm\np[2]"),
+        (SCRIPT, "+ tmp[2]", "+ tmp\n[2]"),
+        (CLIKE, "= 10f", "= 1\n0f"),
+    ],
+)
+def test_a_terminal_wraps_anywhere(text: str, whole: str, cut: str) -> None:
+    text = text.replace("= 0f", "= 10f")
+    assert sketch(only(text.replace(whole, cut))) == sketch(only(text))
+
+
+def test_a_dump_that_starts_again_is_another_unit() -> None:
+    first, second = syntax.outline(f"{CLIKE}\n{CLIKE}").units
+    assert first == second
+
+
 def test_script_without_indentation_is_not_guessed_at() -> None:
     assert reasons(only(re.sub(r"(?m)^ +", "", SCRIPT))) == ["its indentation was lost"]
 

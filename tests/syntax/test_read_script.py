@@ -178,6 +178,12 @@ def test_handles_read_as_their_buffers() -> None:
     assert (function.noalias, function.target) == (True, 'T.target("llvm")')
 
 
+def test_a_reduce_scope_keeps_its_reducer() -> None:
+    reducer = "T.comm_reducer(lambda x, y: x + y, [0])"
+    (scope,) = only(script(f'T.attr({reducer}, "reduce_scope", 0)\nA[0] = 0')).body
+    assert scope.operands[0].value == reducer
+
+
 def test_a_workspace_is_an_allocation() -> None:
     body = 'p: T.handle("int16") = T.TVMBackendAllocWorkspace(1, 0, T.uint64(12), 0, 16)'
     assert sketch(only(script(body))) == "allocated p: int16[6] global"

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tirlint.errors import InputError
+from tirlint.limits import MAX_STATEMENT_DEPTH
 from tirlint.syntax.paste import prefix_pattern
-from tirlint.syntax.tokens import DOCSTRING, STRING, indent_of
+from tirlint.syntax.tokens import DOCSTRING, NESTED_TOO_DEEP, STRING, indent_of
 
 FENCE = re.compile(r"```|~~~")
 BRACE_HEADER = r"""(?:@(?P<primfn>[\w.]+)[ ]=[ ])?primfn\( | PrimFunc\(\[
@@ -44,6 +46,8 @@ _HEADER_LINE = re.compile(r"(?:attrs?|buffers|(?:preflattened_)?buffer_map) ?=|\
 _NEW_FUNCTION = re.compile(rf"{BRACE_HEADER} | \#\[(?:version|metadata) | def[ ]@", re.VERBOSE)
 _NEW_DEFINITION = re.compile(r"@[\w.]+(?:\(|\s*$)|def \w|class \w|```")
 _ELISION = re.compile(r"[(\[]?(?:\.{3}|…)")
+_NARROWEST_TERMINAL = 60
+_ONLY_ONCE = re.compile(r"produce |allocate |// attr .* storage_scope")  # At a dump's top level.
 _WRAPPED = re.compile(r"(?:[-+*/%<>=&|]+|and|or) ")
 _SCRIPT_NOISE = re.compile(rf"{DOCSTRING}|{STRING}|#.*")
 _BRACE_NOISE = re.compile(r'"(?:[^"\\]|\\.)*+"|//(?! ?attr \[).*|/\*.*?(?:\*/|$)|#.*')
@@ -112,26 +116,42 @@ def script_end(text: str, start: int, prefix: str, *, header: bool, python: bool
     """The end of the `def` at `start` or, without a `header`, of the statements from there."""
     lines = rows(text, start, prefix)
     first = last = next(lines)
-    brackets = _OpenBrackets(text, start)
+    brackets, widths = _OpenBrackets(text, start), Counter[int]()
     flat = not header  # Lines as far left as the first belong if they look like TVMScript.
     for row in lines:
-        if row.indent <= first.indent or (prefix and not row.prefixed) or row.code[0] in "`@d":
+        outside = row.indent <= first.indent or (bool(prefix) and not row.prefixed)
+        widths[last.end - last.start] += 1
+        if outside or row.code[0] in "`@d":
             in_brackets, in_string = brackets.open_at(row.start)
-            if not in_string and _NEW_DEFINITION.match(row.code):
-                if row.indent <= first.indent or not python:
-                    break
-            elif not in_string and not in_brackets:
+            if not in_string and _NEW_DEFINITION.match(row.code) and (outside or not python):
+                break
+            if outside and not in_string and not in_brackets:
                 if row.code[0] == "#":
                     continue
-                outside = row.indent <= first.indent or (prefix and not row.prefixed)
-                flat |= last is first and row.indent <= first.indent and not python
-                wrapped = last.code[-1] in "+-*/%=,\\" or (not python and _WRAPPED.match(row.code))
-                belongs = wrapped or (not python and _ELISION.match(row.code))
+                flat |= last is first and not python
                 statement = flat and SCRIPT_LINE.match(row.code) and not is_prose(row.code)
-                if outside and not belongs and not statement:
+                pasted = not python and (
+                    _ELISION.match(row.code)
+                    or _WRAPPED.match(row.code)
+                    or (header and _was_cut_off(text, row, last, prefix, widths))
+                )
+                if not (statement or pasted or last.code[-1] in "+-*/%=,\\"):
                     break
         last = row
     return last.end
+
+
+def _was_cut_off(text: str, row: Row, last: Row, prefix: str, widths: Counter[int]) -> bool:
+    """Whether a line at the margin is the rest of the one before it, wrapped by a terminal."""
+    if row.start != last.end + 1 or row.code.startswith("class "):
+        return False
+    width = last.end - last.start
+    if width >= _NARROWEST_TERMINAL and width == max(widths) and widths[width] > 1:
+        return True
+    following = next(rows(text, row.end + 1, prefix), row)
+    resumes = following.start == row.end + 1 and following.indent > row.indent + 1
+    introduces = row.code.endswith((":", "{")) or _NEW_DEFINITION.match(following.code)
+    return resumes and not introduces
 
 
 def brace_end(text: str, start: int, prefix: str, *, header: bool) -> Extent:
@@ -151,10 +171,13 @@ def brace_end(text: str, start: int, prefix: str, *, header: bool) -> Extent:
         known = row is first or wrapped or _is_brace_code(code, header)
         if not code or (not known and braces > 0 and code[0] != "}"):
             continue  # It belongs only if more code follows.
-        if braces <= 0 and (code[0] == "}" or not known):
+        repeats = row is not first and row.code == first.code and _ONLY_ONCE.match(code)
+        if braces <= 0 and (code[0] == "}" or not known or repeats):
             return Extent(end, cut=code[0] == "}")
         opens = code.count("{") - (code.startswith("block(") and code.endswith("{"))
         braces += opens - code.count("}")
+        if braces > MAX_STATEMENT_DEPTH:
+            raise InputError(NESTED_TOO_DEEP, row.start)
         brackets = max(brackets + _surplus(code, ("()", "[]")), 0)
         if code.endswith(("{", "}", ";")) or _ELISION.search(code) or "select(" in code:
             brackets = 0

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from tirlint import ir
 from tirlint.ir import Op, build, calls
-from tirlint.syntax import literals
+from tirlint.syntax import literals, vectors
+from tirlint.syntax.call_sites import CallSite
 from tirlint.syntax.conversions import converted, matched, textless
 from tirlint.syntax.dialects import Family
 from tirlint.syntax.inference import Unknown
@@ -49,22 +50,7 @@ _GIVE_HANDLES = frozenset({
 })  # fmt: skip
 _LIKE_THE_FIRST = calls.MATH | {"likely", "bitwise_not", "popcount", "q_multiply_shift"}
 _HALIDE_MATH = re.compile(r"(\w+)_f(16|32|64)")
-_BROADCAST = re.compile(r"x(\d{1,4})")
 _UNFLATTENED = re.compile(r"\)(?:\.value\[\d+\])? =(?!=)")
-
-
-class _Call(Arguments):
-    def __init__(self, reader: Expressions, term: Term, name: str, stated: ir.DType | None) -> None:
-        super().__init__(term)
-        self.reader, self.term, self.name = reader, term, name
-        self.context, self.span = reader.context, term.span
-        self.inherit = reader.context.inference.inherit
-        keyword = self.keywords.pop("dtype", None)
-        self.stated = stated or (reader.dtype(keyword) if keyword else None)
-        self.type_keyword = keyword
-
-    def values(self) -> list[ir.Expr]:
-        return [self.reader.read(term) for term in self.positional]
 
 
 def read_call(reader: Expressions, term: Term, stated: ir.DType | None = None) -> ir.Expr:
@@ -79,7 +65,7 @@ def read_call(reader: Expressions, term: Term, stated: ir.DType | None = None) -
         return _typed(reader, term, term.parts[1], dtype)
     if not name:
         raise NotUnderstood(f"`{context.source(term.parts[0])[:40]}` cannot be called")
-    call = _Call(reader, term, _RESPELLED.get(name, name), stated)
+    call = CallSite(reader, term, _RESPELLED.get(name, name), stated)
     if call.name in _OPERATORS:
         return _operator(call)
     if call.name in _NOT_VALUES or dtype == ir.HANDLE:
@@ -117,7 +103,7 @@ def _method(reader: Expressions, term: Term) -> ir.Expr | None:
 
 def _typed(reader: Expressions, term: Term, operand: Term, dtype: ir.DType) -> ir.Expr:
     """`T.int8(3)` is a literal, and `T.int8(x)` or `int8(x)` a cast."""
-    if reader.context.family is Family.SCRIPT and dtype.lanes == 1 and term.text[-4:] != "Cast":
+    if reader.context.family is Family.SCRIPT and dtype.lanes == 1:
         negative = (operand.type, operand.text) == ("unary", "-")
         digits = operand.parts[0] if negative else operand
         if digits.type in ("NUMBER", "STRING"):
@@ -138,7 +124,7 @@ def _converted(value: ir.Expr, dtype: ir.DType, term: Term) -> ir.Expr:
     return replace(converted(value, dtype), span=term.span)
 
 
-def _cast(call: _Call) -> ir.Expr:
+def _cast(call: CallSite) -> ir.Expr:
     type_first = call.context.family is not Family.SCRIPT or call.term.text.endswith("Cast")
     named = call.type_keyword or call.need("dtype", 0 if type_first else 1)
     operand = call.need("value", 1 if type_first and not call.type_keyword else 0)
@@ -148,7 +134,7 @@ def _cast(call: _Call) -> ir.Expr:
     return _untyped(call, (call.reader.opaque(named), value), ir.FLOAT32)  # The type is captured.
 
 
-def _operator(call: _Call) -> ir.Expr:
+def _operator(call: CallSite) -> ir.Expr:
     values = call.values()
     if call.keywords or len(values) < 2:
         return call.reader.opaque(call.term, call.name, ir.FLOAT32)  # A reduction over axes.
@@ -159,102 +145,22 @@ def _operator(call: _Call) -> ir.Expr:
     return result
 
 
-def _ceildiv(call: _Call) -> ir.Expr:
+def _ceildiv(call: CallSite) -> ir.Expr:
     dividend, divisor = matched(*[call.reader.integer(term) for term in call.exactly(2)])
     rounded = build.add(dividend, build.sub(textless(divisor), 1))
     return call.reader.combine(Op.FLOORDIV, rounded, divisor, call.span)
 
 
-def _select(call: _Call) -> ir.Expr:
+def _select(call: CallSite) -> ir.Expr:
     return call.reader.select(call.exactly(3), call.span, lazy=call.name == "if_then_else")
 
 
-def _not(call: _Call) -> ir.Expr:
+def _not(call: CallSite) -> ir.Expr:
     condition = call.reader.condition(call.exactly(1)[0])
     return ir.Not(condition, condition.dtype, span=call.span)
 
 
-def _ramp(call: _Call) -> ir.Expr:
-    first, second, count = call.exactly(3)
-    operands = call.reader.read(first), call.reader.read(second)
-    call.context.inference.meet(*operands)
-    base, stride = matched(*operands)
-    if base.dtype.lanes > 1:
-        return _nested_ramp(call, base, stride, call.reader.count(count))
-    dtype = base.dtype.with_lanes(call.reader.count(count))
-    return call.inherit(ir.Ramp(base, stride, dtype, span=call.span), *operands)
-
-
-def _nested_ramp(call: _Call, base: ir.Expr, stride: ir.Expr, count: int) -> ir.Expr:
-    """Halide's ramp of vectors: each step is a whole vector."""
-    dtype = base.dtype.with_lanes(base.dtype.lanes * count)
-    each = tuple(range(base.dtype.lanes))
-    steps = ir.Shuffle(
-        (build.ramp(build.const(0, dtype.element), 1, count),),
-        tuple(step for step in range(count) for _ in each),
-        dtype,
-    )
-    moves = ir.Binary(Op.MUL, ir.Shuffle((stride,), each * count, dtype), steps, dtype)
-    return ir.Binary(Op.ADD, ir.Shuffle((base,), each * count, dtype), moves, dtype, span=call.span)
-
-
-def _broadcast(call: _Call) -> ir.Expr:
-    if short := _BROADCAST.fullmatch(call.name):
-        value, count = call.reader.read(call.exactly(1)[0]), max(int(short[1]), 1)
-    else:
-        value, count = call.reader.read(call.exactly(2)[0]), call.reader.count(call.positional[1])
-    if value.dtype.lanes > 1:
-        return _chosen(call, [value], [*range(value.dtype.lanes)] * count)
-    return call.inherit(ir.Broadcast(value, value.dtype.with_lanes(count), span=call.span), value)
-
-
-def _chosen(call: _Call, vectors: list[ir.Expr], lanes: list[int]) -> ir.Expr:
-    available = sum([vector.dtype.lanes for vector in vectors])
-    if not 0 < len(lanes) < 2**16 or not all(0 <= lane < available for lane in lanes):
-        raise NotUnderstood(f"`{call.name}` asks for lanes that its {available} do not include")
-    for vector in vectors[1:]:
-        call.context.inference.meet(vectors[0], vector)
-    dtype = vectors[0].dtype.with_lanes(len(lanes))
-    return call.inherit(ir.Shuffle(tuple(vectors), tuple(lanes), dtype, span=call.span), *vectors)
-
-
-def _constants(call: _Call, values: list[ir.Expr]) -> list[int]:
-    numbers = [number for value in values if (number := build.int_value(value)) is not None]
-    if len(numbers) != len(values):
-        raise NotUnderstood(f"the lanes of `{call.name}` are not constants")
-    return numbers
-
-
-def _shuffle(call: _Call) -> ir.Expr:
-    read = call.reader.read
-    if len(call.positional) == 2 and call.positional[0].type == "list":
-        vectors, lanes = ([read(item) for item in part.items] for part in call.positional)
-        return _chosen(call, vectors, _constants(call, lanes))
-    values = call.values()  # Vectors and lanes share one list.
-    count = max((i + 1 for i, v in enumerate(values) if build.int_value(v) is None), default=1)
-    return _chosen(call, values[:count], _constants(call, values[count:]))
-
-
-def _rearranged(call: _Call) -> ir.Expr:
-    values = call.values()
-    if not values:
-        raise NotUnderstood(f"`{call.name}` has no arguments")
-    total, width = sum([value.dtype.lanes for value in values]), values[0].dtype.lanes
-    if call.name == "concat_vectors":
-        return _chosen(call, values, [*range(total)])
-    if call.name == "interleave_vectors":
-        lanes = [lane + start for lane in range(width) for start in range(0, total, width)]
-        return _chosen(call, values, lanes)
-    if call.name == "extract_element":
-        return _chosen(call, values[:-1], _constants(call, values[-1:]))
-    if len(values) < 4:
-        raise NotUnderstood("`slice_vectors` needs a start, a stride and a size")
-    start, stride, _ = _constants(call, values[-3:])
-    count = call.reader.count(call.positional[-1])
-    return _chosen(call, values[:-3], [start + lane * stride for lane in range(count)])
-
-
-def _let(call: _Call) -> ir.Expr:
+def _let(call: CallSite) -> ir.Expr:
     if (where := call.get("where", 1)) is not None and where.type == "dict":
         if len(where.parts) != 1 or len(where.parts[0].parts) != 2:
             raise NotUnderstood("`Let` binds exactly one name")
@@ -269,7 +175,7 @@ def pointer_term(term: Term) -> Term:
     return replace(term, text=term.text.removesuffix(".data"))
 
 
-def _load(call: _Call) -> ir.Expr:
+def _load(call: CallSite) -> ir.Expr:
     reader = call.reader
     if call.context.family is not Family.SCRIPT:
         return _generic(call)
@@ -282,7 +188,7 @@ def _load(call: _Call) -> ir.Expr:
     )
 
 
-def _masked_load(call: _Call) -> ir.Expr:
+def _masked_load(call: CallSite) -> ir.Expr:
     if len(call.positional) < 4:
         raise NotUnderstood("`masked_load` needs a type, a buffer, an index and a mask")
     _, named, *where, predicate = call.positional
@@ -292,7 +198,7 @@ def _masked_load(call: _Call) -> ir.Expr:
     return access.with_mask(load, access.mask(predicate, load.dtype), call.span)
 
 
-def _lane_mask(call: _Call) -> ir.Expr:
+def _lane_mask(call: CallSite) -> ir.Expr:
     """Whether `base + lane < limit`, for each lane."""
     if (dtype := _stated_type(call)) is None or dtype.lanes == 1:
         raise NotUnderstood("the mask has no constant number of lanes")
@@ -300,7 +206,7 @@ def _lane_mask(call: _Call) -> ir.Expr:
     return call.reader.combine(Op.LT, build.ramp(base, 1, dtype.lanes), limit, call.span)
 
 
-def _extreme(call: _Call) -> ir.Expr:
+def _extreme(call: CallSite) -> ir.Expr:
     named = call.type_keyword or call.need("dtype", 0)
     if (dtype := call.reader.dtype(named)) is None:
         return _untyped(call, (call.reader.opaque(named),), ir.FLOAT32)
@@ -309,21 +215,21 @@ def _extreme(call: _Call) -> ir.Expr:
     return literals.extreme(dtype, call.span, greatest=call.name == "max_value")
 
 
-def _barrier(call: _Call) -> ir.Expr:
+def _barrier(call: CallSite) -> ir.Expr:
     """Halide's argument says which memory to fence: 1 for the device's, 2 for shared."""
     device_only = [build.int_value(value) for value in call.values()] == [1]
     scope = ir.Text("global" if device_only else "shared")
     return ir.Call("tvm_storage_sync", (scope,), ir.INT32, span=call.span)
 
 
-def _opaque(call: _Call) -> ir.Expr:
+def _opaque(call: CallSite) -> ir.Expr:
     return call.reader.opaque(call.term, call.name, call.stated or ir.FLOAT32)
 
 
-def _brace_form(call: _Call) -> Callable[[_Call], ir.Expr] | None:
+def _brace_form(call: CallSite) -> Callable[[CallSite], ir.Expr] | None:
     context, name = call.context, call.name
-    if _BROADCAST.fullmatch(name):
-        return _broadcast
+    if vectors.SHORT_BROADCAST.fullmatch(name):
+        return vectors.READERS["broadcast"]
     if name.startswith("reinterpret<"):
         call.name, call.stated = "reinterpret", ir.dtype_named(name[12:-1]) or ir.HANDLE
     elif context.family is Family.HALIDE and (math := _HALIDE_MATH.fullmatch(name)):
@@ -336,7 +242,7 @@ def _brace_form(call: _Call) -> Callable[[_Call], ir.Expr] | None:
     return None
 
 
-def _is_unflattened_load(call: _Call) -> bool:
+def _is_unflattened_load(call: CallSite) -> bool:
     """`P(i, j)` looks like a call. It is a load in text that has not been flattened yet."""
     context, name = call.context, call.name
     if isinstance(context.lookup(call.term, indexed=True), ir.Buffer):
@@ -345,14 +251,14 @@ def _is_unflattened_load(call: _Call) -> bool:
     return not intrinsic and call.stated is None and context.matches(_UNFLATTENED)
 
 
-def _unflattened_load(call: _Call) -> ir.Expr:
+def _unflattened_load(call: CallSite) -> ir.Expr:
     buffer = call.reader.access.buffer(call.term.parts[0])
     return call.reader.access.load(
         buffer, call.reader.access.indices(buffer, call.positional), call.span
     )
 
 
-def _argument(call: _Call, term: Term) -> ir.Expr:
+def _argument(call: CallSite, term: Term) -> ir.Expr:
     reader, term = call.reader, term.bare
     if term.type in ("list", "tuple", "dict", "lambda", "attribute", "OPAQUE", "slice"):
         return reader.opaque(term)
@@ -364,7 +270,7 @@ def _argument(call: _Call, term: Term) -> ir.Expr:
     return reader.read(term)
 
 
-def _stated_type(call: _Call) -> ir.DType | None:
+def _stated_type(call: CallSite) -> ir.DType | None:
     """The result's type, if an argument gives it. That argument is taken out."""
     terms = call.positional
     if call.stated or not terms or call.context.family is not Family.SCRIPT:
@@ -379,7 +285,7 @@ def _stated_type(call: _Call) -> ir.DType | None:
     return call.reader.dtype(call.keywords["ret_ty"]) if "ret_ty" in call.keywords else None
 
 
-def _generic(call: _Call) -> ir.Expr:
+def _generic(call: CallSite) -> ir.Expr:
     dtype, name = _stated_type(call), call.name
     args = tuple([_argument(call, term) for term in (*call.positional, *call.keywords.values())])
     source = None  # The argument whose type the result has.
@@ -412,7 +318,7 @@ def _result_type(name: str, args: tuple[ir.Expr, ...], source: ir.Expr) -> ir.DT
     return args[0].dtype if name in calls.MATH else source.dtype
 
 
-def _untyped(call: _Call, args: tuple[ir.Expr, ...], default: ir.DType) -> ir.Expr:
+def _untyped(call: CallSite, args: tuple[ir.Expr, ...], default: ir.DType) -> ir.Expr:
     unknown = Unknown("call", str(call.span.start))
     dtype = call.context.inference.guess(unknown, default)
     result = ir.Call(call.name, args, dtype, tuple(call.keywords), span=call.span)
@@ -420,11 +326,9 @@ def _untyped(call: _Call, args: tuple[ir.Expr, ...], default: ir.DType) -> ir.Ex
     return result
 
 
-_SPECIAL: dict[str, Callable[[_Call], ir.Expr]] = {
+_SPECIAL: dict[str, Callable[[CallSite], ir.Expr]] = {
     "if_then_else": _select, "select": _select, "cast": _cast, "Not": _not, "ceildiv": _ceildiv,
-    "ramp": _ramp, "broadcast": _broadcast, "shuffle": _shuffle, "let": _let, "load": _load,
-    "concat_vectors": _rearranged, "interleave_vectors": _rearranged,
-    "extract_element": _rearranged, "slice_vectors": _rearranged,
+    **vectors.READERS, "let": _let, "load": _load,
     "min_value": _extreme, "max_value": _extreme, "infinity": _extreme,
     "masked_load": _masked_load, "get_active_lane_mask": _lane_mask,
     "barrier": _barrier, "reduce": _opaque, "Reduce": _opaque,

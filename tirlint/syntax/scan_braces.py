@@ -102,7 +102,7 @@ class BraceScanner:
                 continue
             if self._selects:
                 self._close_selects(token, ended=newline is not None)
-            if newline and line.tokens and line.mends(newline, token):
+            if newline and line.tokens and self._mends(newline, token):
                 newline = None
                 continue
             if newline and not (line.tokens and self._continues(token)):
@@ -114,6 +114,11 @@ class BraceScanner:
         self._close_selects(_EOF, ended=True)
         self._finish()
         self._close_all()
+
+    def _mends(self, newline: Term, token: Term) -> bool:
+        """An indented statement's last number goes on at the margin only if it was cut."""
+        digits = token.type == self._line.tokens[-1].type == "NUMBER"
+        return self._line.mends(newline, token, wrapped=digits and self._indent > 0)
 
     def _continues(self, token: Term) -> bool:
         if token.type == "LBRACE":  # A header's brace may have been wrapped. A bare one is a group.

@@ -61,6 +61,7 @@ def _lines(source: Stripped, python: bool) -> Iterator[Line]:
     tab = 8 if "\t    " in text else 4  # Four spaces after a tab would have been another tab.
     indent = t.indent_of(text[: len(text) - len(text.lstrip())], tab)
     line, newline = t.LogicalLine(), None
+    in_function = text.lstrip().startswith(("@", "def "))
     for token in t.tokenize(_TOKEN, source):
         kind = token.type
         if kind == "NEWLINE":
@@ -76,10 +77,11 @@ def _lines(source: Stripped, python: bool) -> Iterator[Line]:
                 continue
             token.type = "ELISION"
         if newline:
-            if line.tokens and line.mends(newline, token):
+            wrapped = in_function and indent > 0 and _is_the_rest(line, newline, token)
+            if line.tokens and line.mends(newline, token, wrapped=wrapped):
                 newline = None
                 continue
-            if not line.tokens or not line.continues(token):
+            if not line.tokens or not (wrapped or line.continues(token)):
                 yield from _finished(line, indent)
                 indent = t.indent_of(newline.text, tab)
             newline = None
@@ -95,6 +97,13 @@ def _lines(source: Stripped, python: bool) -> Iterator[Line]:
                 yield from _finished(line, indent)
             line.add(token)
     yield from _finished(line, indent)
+
+
+def _is_the_rest(line: t.LogicalLine, newline: Term, token: Term) -> bool:
+    """Nothing in an indented function starts at the margin but the rest of a long line."""
+    if newline.text != "\n" or token.type == "ELISION" or line.elided:
+        return False
+    return bool(line.tokens) and line.tokens[0].text != "@"
 
 
 def _finished(line: t.LogicalLine, indent: int, colon: Term | None = None) -> Iterator[Line]:

@@ -212,9 +212,11 @@ class StatementReader:
     def attribute(
         self, key: str, operands: tuple[ir.Expr, ...], covered: Sequence[Line], span: Span
     ) -> ir.Scope:
-        mentions = tuple(
+        mentions: tuple[ir.Expr, ...] = tuple(
             node for node in trees.walk(*operands) if isinstance(node, ir.Var | ir.Pointer)
         )
+        if key == "reduce_scope":  # Its node is the reducer that `tvm_thread_allreduce` applies.
+            mentions = (*trees.find(ir.Text, *operands[:1]), *mentions)
         body = self.body(covered)
         if key == "buffer_bind_scope":  # It gives a tensor's memory a second name, for opaque code.
             body = (ir.Evaluate(ir.Call(key, mentions, ir.INT32)), *body)

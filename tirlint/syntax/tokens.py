@@ -105,10 +105,10 @@ class LogicalLine:
             return True
         return token.type in INFIXES and last in OPERAND_ENDS
 
-    def mends(self, newline: Term, token: Term) -> bool:
-        """Join a word that a hard wrap cut in two, if `token` is its second half."""
+    def mends(self, newline: Term, token: Term, *, wrapped: bool) -> bool:
+        """Join a word that was cut in two. `wrapped` says that the statement is known to go on."""
         last, halves = self.tokens[-1], ("NAME", "NUMBER", "ATTRIBUTE")
-        if not self.brackets or last.type not in halves or token.type not in halves:
+        if not (self.brackets or wrapped) or last.type not in halves or token.type not in halves:
             return False
         if newline.text != "\n":
             return False

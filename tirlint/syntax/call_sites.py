@@ -1,0 +1,25 @@
+"""A call while it is being read."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tirlint import ir
+from tirlint.syntax.terms import Arguments, Term
+
+if TYPE_CHECKING:
+    from tirlint.syntax.expressions import Expressions
+
+
+class CallSite(Arguments):
+    def __init__(self, reader: Expressions, term: Term, name: str, stated: ir.DType | None) -> None:
+        super().__init__(term)
+        self.reader, self.term, self.name = reader, term, name
+        self.context, self.span = reader.context, term.span
+        self.inherit = reader.context.inference.inherit
+        keyword = self.keywords.pop("dtype", None)
+        self.stated = stated or (reader.dtype(keyword) if keyword else None)
+        self.type_keyword = keyword
+
+    def values(self) -> list[ir.Expr]:
+        return [self.reader.read(term) for term in self.positional]
