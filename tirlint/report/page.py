@@ -45,8 +45,8 @@ def _picture(picture: Picture) -> str:
         if cell in _CELL_CLASSES
     )
     return (
-        f'<figure><svg role="img" aria-label="{_text(picture.caption)}" width="{width * scale:.0f}" '
-        f'viewBox="0 0 {width} {height}">{cells}</svg>'
+        f'<figure><svg role="img" aria-label="{_text(picture.caption)}" '
+        f'width="{width * scale:.0f}" viewBox="0 0 {width} {height}">{cells}</svg>'
         f"<figcaption>{_prose(picture.caption)}{legend}</figcaption></figure>"
     )
 
@@ -73,7 +73,8 @@ def _change(before: str, after: str) -> str:
 def _finding(entry: Illustrated, text: str) -> Iterator[str]:
     finding = entry.finding
     yield f'<div class="finding {finding.severity}">'
-    yield f'<p><span class="level">{finding.severity} {finding.rule}</span> {_prose(finding.message)}</p>'
+    yield f'<p><span class="level">{finding.severity} {finding.rule}</span>'
+    yield f"{_prose(finding.message)}</p>"
     if entry.picture:
         yield _picture(entry.picture)
     notes = {"Fix" if finding.fixable else "No fix": finding.replacement, "Help": finding.help}
@@ -143,8 +144,8 @@ def page(title: str, functions: Sequence[tuple[str, Portrait]]) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width">',
         f"<title>tirlint: {_text(title)}</title><style>{style}</style><h1>{_text(title)}</h1>",
-        f'<p class="faint">{counted(len(ranked), "function")}; {findings or "no findings"}. Cost is '
-        "a static estimate, in scalar adds. Lines are shaded by their share of it.</p>",
+        f'<p class="faint">{counted(len(ranked), "function")}; {findings or "no findings"}. '
+        "Cost is a static estimate, in scalar adds. Lines are shaded by their share of it.</p>",
         *_ranking(ranked),
     ]
     for place, (label, portrait) in enumerate(ranked):

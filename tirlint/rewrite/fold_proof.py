@@ -1,7 +1,7 @@
 """The claim behind storage folding: every read of the cache still gets the same value.
 
-A stored value is *named* by its recipe's shape and arguments, and by the iteration of the loops
-outside the sliding one. While the sources do not change, equal names are equal values. So it is
+A stored value is *named* by its recipe's shape and arguments, and by the iteration of every loop
+but the two that slide. While the sources do not change, equal names are equal values. So it is
 enough that each read sees a store of the same name before and after, by exact dataflow.
 """
 
@@ -30,11 +30,11 @@ class _Version:
         self,
         kernel: Kernel,
         cache: ir.Buffer,
-        outer: list[Expr],
+        context: list[str],
         shapes: dict[object, int],
         copies: Mapping[ir.Store, Recipe],
     ) -> None:
-        self.kernel, self.outer, self.shapes = kernel, outer, shapes
+        self.kernel, self.context, self.shapes = kernel, context, shapes
         self.recipes: dict[Access, Recipe] = {}
         for store in kernel.stores(cache):
             assert isinstance(store.node, ir.Store)
@@ -54,8 +54,9 @@ class _Version:
         if None in arguments or not polyhedra.touch(store).exact:
             raise _Unknown("the producer's indexes or guards are not affine")
         lanes = polyhedra.dims(at)[len(at.site.distinct_loops) :]
+        loops = [loop.var for loop in store.site.distinct_loops if loop.var.name in self.context]
         kind = self.shapes.setdefault(made.shape, len(self.shapes))
-        return polyhedra.at(at, [*self.outer, *arguments, *lanes], f"value{kind}{suffix}")
+        return polyhedra.at(at, [*loops, *arguments, *lanes], f"value{kind}{suffix}")
 
     def seen_by(self, load: Access, *, all_written: bool = False) -> sets.Map:
         """Instance of the load -> the name of the value that it gets."""
@@ -98,11 +99,13 @@ class SameValues:
 
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
         region = old.site(self.window.loop)
-        outer: list[Expr] = [loop.var for loop in region.distinct_loops]
+        # The prologue's loops are clones, which keep their names.
+        loops = {loop for store in old.stores(self.window.cache) for loop in store.site.loops}
+        context = [loop.var.name for loop in loops - {self.window.loop, self.window.axis}]
         shapes: dict[object, int] = {}
         try:
-            before = _Version(old, self.window.cache, outer, shapes, {})
-            after = _Version(new, self.cache, outer, shapes, self.copies)
+            before = _Version(old, self.window.cache, context, shapes, {})
+            after = _Version(new, self.cache, context, shapes, self.copies)
             sources = {source for made in before.recipes.values() for source in made.sources}
             if any(old.effects.may_write(source, region) for source in sources):
                 return refuted("the loop may write what the window is computed from")

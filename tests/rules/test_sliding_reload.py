@@ -1,0 +1,156 @@
+from dataclasses import replace
+
+import pytest
+from support.kernels import fixed, found, kernel_of, script
+from support.running import assert_same_results
+
+import tirlint
+from tirlint.analysis.windows import windows
+from tirlint.rewrite import plan
+from tirlint.rewrite.fold import fold
+
+RULE = "sliding-reload"
+
+
+def scalars(source="x + a", size=3, extra="", loop="range(8)"):
+    return script(
+        f"""
+        L = T.alloc_local(({size},), "int32")
+        for x in {loop}:
+            for a in range({size}):
+                L[a] = A[{source}]
+            B[x] = 0
+            for r in range({size}):
+                B[x] = B[x] * 3 + L[r]
+            {extra}
+        """,
+        A=64,
+        B=16,
+    )
+
+
+def rows(source="y + r", size=3):
+    return script(
+        f"""
+        R = T.alloc_buffer(({size * 16},), "int32")
+        for y in range(6):
+            for r, x in T.grid({size}, 16):
+                at: T.let[T.int32] = ({source}) * 17 + x
+                R[r * 16 + x] = A[at] - A[at + 1] * 2
+            for x, r in T.grid(16, {size}):
+                B[y * 16 + x] = B[y * 16 + x] * 3 + R[r * 16 + x]
+        """,
+        A=17 * 24,
+        B=96,
+    )
+
+
+def loads(text, buffer="A"):
+    return tirlint.stats(text)[0].buffers[buffer].loads
+
+
+def test_scalars_are_a_note_and_become_a_shift_register_on_request():
+    (finding,) = found(scalars(), RULE)
+    assert finding.severity == "note" and "24 stores where 10 would do" in finding.message
+    assert fixed(scalars()) == scalars()
+    new = fixed(scalars(), RULE)
+    assert (loads(new), "%" in new) == (10, False)
+    assert_same_results(scalars(), new)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (scalars("x * 2 + a", 5), 19),
+        (scalars("20 - x + a"), 10),
+        (scalars("30 - x * 2 + a", 4), 18),
+        (scalars("x + a", loop="range(3, 9)"), 8),
+        (scalars("x + a", 20), 27),
+        (
+            scalars(extra="").replace("def main(", "def main(C: T.Buffer((1,), 'int32'), ")
+            + "    C[0] = L[0]\n",
+            10,
+        ),
+        (rows(), 8 * 32),
+        (rows("y * 2 + r", 5), 15 * 32),
+        (rows("9 - y + r"), 8 * 32),
+    ],
+)
+def test_each_element_is_loaded_once(text, expected):
+    new = fixed(text, RULE)
+    assert loads(new) == expected
+    assert not found(new, RULE)
+    assert_same_results(text, new)
+
+
+def test_rows_are_a_warning_and_become_a_ring_of_their_own_size():
+    assert [finding.severity for finding in found(rows(), RULE)] == ["warning"]
+    new = fixed(rows(), RULE)
+    assert "% 3" in new and tirlint.stats(new)[0].buffers["R"].elements == 48
+
+
+def test_a_block_form_reduction_is_folded_and_its_buffer_shrinks():
+    text = script(
+        """
+        R = T.sblock_alloc_buffer((8, 16), "int32")
+        for y in range(6):
+            for r, x, k in T.grid(3, 16, 2):
+                with T.sblock("R"):
+                    vy = T.axis.spatial(8, y + r)
+                    vx, vk = T.axis.remap("SR", [x, k])
+                    with T.init():
+                        R[vy, vx] = 0
+                    R[vy, vx] = R[vy, vx] + A[vy, vx + vk]
+            for x in range(16):
+                with T.sblock("B"):
+                    vy, vx = T.axis.remap("SS", [y, x])
+                    B[vy, vx] = R[vy, vx] - R[vy + 2, vx] * R[vy + 1, vx]
+        """,
+        A=(8, 17),
+        B=(6, 16),
+    )
+    new = fixed(text, RULE)
+    assert "T.sblock_alloc_buffer((3, 16)" in new and loads(new) == 8 * 16 * 2
+    assert_same_results(text, new)
+
+
+@pytest.mark.parametrize("size", [0, 2, 3, 9])
+def test_a_symbolic_loop_gets_a_guarded_prologue(size):
+    text = (
+        scalars(loop="range(n - 2)")
+        .replace('A: T.Buffer((64,), "int32")', "a: T.handle")
+        .replace(
+            "    L = ", '    n = T.int32()\n    A = T.match_buffer(a, (n,), "int32")\n    L = '
+        )
+    )
+    new = fixed(text, RULE)
+    assert "if 3 <= n:" in new
+    assert_same_results(text, new, n=size)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        scalars("x * 3 + a"),
+        scalars("x * a"),
+        scalars(extra="A[x + 1] = 0"),
+        scalars(extra="L[1] = 0"),
+        scalars(loop="T.parallel(8)"),
+        scalars().replace("A[x + a]", "A[x + a] + x"),
+    ],
+)
+def test_what_does_not_slide_is_no_finding(text):
+    assert not found(text, RULE)
+
+
+def test_parameters_that_may_overlap_stop_the_fix():
+    text = rows().replace('    T.func_attr({"tirx.noalias": True})\n', "")
+    (finding,) = found(text, RULE)
+    assert not finding.fixable and "noalias" in finding.replacement
+
+
+@pytest.mark.parametrize("text", [scalars("x * 2 + a", 5), rows("y * 2 + r", 5)])
+def test_folding_by_the_wrong_stride_is_refused(text):
+    kernel = kernel_of(text)
+    (window,) = windows(kernel)
+    assert isinstance(plan.perform(kernel, fold(kernel, replace(window, stride=1))), plan.Declined)
