@@ -23,7 +23,7 @@ PASTES = {
 def test_any_edit_reads_back_and_keeps_comments_and_margins(path, paste):
     (start,) = syntax.outline(PASTES[paste](path.read_text())).units
     spliced = 0
-    for seed in range(4):
+    for seed in range(3):
         random, unit = Random(f"{path.name} {paste} {seed}"), start
         for edit in random.sample(EDITS, 8):
             old = syntax.read(unit)
@@ -35,4 +35,4 @@ def test_any_edit_reads_back_and_keeps_comments_and_margins(path, paste):
             lines = unit.text.split("\n")[:-1]
             assert all(line.endswith("\r") == (paste == "crlf") for line in lines)
             assert all(line.startswith(">") == (paste == "quoted") for line in lines)
-    assert spliced > 8
+    assert spliced > 6

@@ -43,3 +43,7 @@ def test_a_loop_in_each_dialect(dialect, expected):
     assert (
         syntax.show(ir.For(INDEX, build.const(2), N, (store,)), Unit("", "", dialect)) == expected
     )
+
+
+def test_an_operator_that_the_dialect_lacks_is_shown_by_name():
+    assert syntax.show(build.binary(ir.Op.EUCLIDMOD, INDEX, N)) == "T.euclidmod(i, n)"

@@ -234,3 +234,22 @@ def test_an_edit_at_the_bottom_of_a_deep_expression():
     case = Case(f"for i in range(8):\n    A[i] = A[i + 1]{' + A[i]' * 3000}\n")
     index = case.all(ir.Load)[0].indices[0]
     assert case.text({index: index.left}) == case.unit.text.replace("i + 1", "i")
+
+
+def test_captured_names_stay_names_and_a_captured_type_is_never_guessed():
+    text = (
+        "def make(N, dtype):\n"
+        "    @T.prim_func\n"
+        "    def f(A: T.Buffer((N,), dtype)):\n"
+        "        B = T.alloc_buffer((N, 2), dtype)\n"
+        "        for i in range(N):\n"
+        "            B[i, 0] = A[i]\n"
+    )
+    (unit,) = syntax.outline(text, python_file=True).units
+    old = syntax.read(unit)
+    declare, loop = old.body
+    shorter = replace(old, body=(declare, replace(loop, stop=build.sub(loop.stop, 1))))
+    assert syntax.splice(unit, old, shorter).text == unit.text.replace("range(N)", "range(N - 1)")
+    another = ir.Declare(replace(declare.buffer, name="C"))
+    with pytest.raises(syntax.Unprintable, match="the type of `C` is captured"):
+        syntax.splice(unit, old, replace(old, body=(declare, another, loop)))

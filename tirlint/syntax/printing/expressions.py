@@ -176,7 +176,7 @@ class ScriptExpressions(Expressions):
         op, left, right, dialect = node.op, node.left, node.right, self.style.dialect
         if op in _BIT_CALLS:
             return Printed(self._typed(_BIT_CALLS[op], node.dtype, self.listed((left, right))))
-        if op in (Op.EUCLIDDIV, Op.EUCLIDMOD):
+        if op in ir.Division.EUCLIDEAN.value and not self.style.for_reading:
             raise self.missing("Euclidean division")
         if type(left) is type(right) is ir.Const and self.current and op in _NODE_NAMES:
             # Python would fold two literals before TVM saw them.
@@ -325,7 +325,7 @@ class BraceExpressions(Expressions):
         operands = self.listed((node.left, node.right))
         if op in _BIT_CALLS:
             return Printed(self.call(_BIT_CALLS[op], node.dtype, operands))
-        if op in ir.DIVMODS and op not in dialect.division.value:
+        if op in ir.DIVMODS and op not in dialect.division.value and not self.style.for_reading:
             raise self.missing(f"`{op}`")
         return Printed(f"{op}({operands})")
 

@@ -10,7 +10,6 @@ from typing import TypeVar, cast
 from tirlint import ir
 from tirlint.ir import trees
 from tirlint.source import Span
-from tirlint.syntax.dialects import Family
 from tirlint.syntax.printing.statements import Clause, Part
 from tirlint.syntax.printing.style import Style, Unprintable
 
@@ -143,7 +142,9 @@ class Original:
             self.code, start
         ):
             return self.closing(start)
-        flat = self.style.family is Family.CLIKE and self.code.startswith(("/", "attr"), start)
+        if type(part) is ir.Scope and part.kind == "with" and not self.style.script:
+            start = max([start, *(span_of(head).end for head in head_of(part))])
+        flat = self.code.startswith("/", start)
         openers = ":" if self.style.script else "\r\n" if flat else "{;"
         offset = next(
             (at for mark, at in self.outermost(start, end) if mark in openers), end + flat

@@ -24,8 +24,12 @@ from tirlint.syntax.units import Unit
 def show(node: ir.Node, unit: Unit | None = None) -> str:
     """An expression or a statement, in the unit's dialect and style, or as current TVMScript."""
     allow_deep_trees()
-    style = Style() if unit is None else replace(style_of(unit), prefix="", newline="\n")
-    writer = Writer(Original(style), ())
+    style = (
+        Style()
+        if unit is None
+        else replace(style_of(unit), prefix="", newline="\n", captures=False)
+    )
+    writer = Writer(Original(replace(style, for_reading=True)), ())
     if isinstance(node, ir.Expr):
         return writer.spelling.printed(node).text
     assert isinstance(node, ir.Stmt), node

@@ -139,6 +139,8 @@ class ScriptStatements(ScriptExpressions):
         buffer, style = declare.buffer, self.style
         if declare.contents is not None:
             raise self.missing(f"the constant array `{buffer.name}`")
+        if style.captures and not buffer.typed:
+            raise Unprintable(f"the type of `{buffer.name}` is captured from Python")
         if buffer.scalar:
             kind = f"dtype={quoted(buffer.dtype)}", f"scope={quoted(buffer.scope)}"
             return f"{buffer.name} = {self.call('alloc_scalar', *kind)}"

@@ -41,6 +41,8 @@ class Style:
     call_prefix: str = ""  # `tir.` in late C-like text.
     round_subscripts: frozenset[str] = frozenset()  # Buffers that are accessed as `P(i, j)`.
     scope_attrs: bool = False  # An allocation's scope is an attr on the line before.
+    captures: bool = False  # Python may supply a type, so one that was inferred is not written.
+    for_reading: bool = False  # Shown in a message, so any operator may go by its name.
 
     @property
     def family(self) -> Family:
@@ -65,6 +67,7 @@ def style_of(unit: Unit) -> Style:
     loads_slices = has(r"\] = .*\w\[[^\]\[\n]*:")
     return Style(
         dialect=dialect,
+        captures=unit.python,
         alias=unit.alias,
         step=_step(text, len(unit.prefix), dialect.family),
         newline=found[0] if (found := re.search(r"\r\n?|\n", unit.text)) else "\n",
