@@ -232,6 +232,11 @@ class Polyhedra:
             self._flows[load] = self._find_flow(load)
         return self._flows[load]
 
+    def _may_meet(self, first: Access, second: Access) -> bool:
+        """Unrolled accesses mostly have literal cells, and then need no sets to tell apart."""
+        cells = (map(build.int_value, self.touch(access).cell) for access in (first, second))
+        return all(a is None or b is None or a == b for a, b in zip(*cells, strict=True))
+
     def _find_flow(self, load: Access) -> Flow | None:
         kernel, storage = self._kernel, load.storage
         stores = kernel.stores(storage)
@@ -247,6 +252,8 @@ class Polyhedra:
             return None
         if not all(self.touch(store).exact for store in stores):
             return None
+        if len(stores) > 1:
+            stores = [store for store in stores if self._may_meet(load, store)]
         seen, unwritten = sets.last_writes(
             self.cells(load),
             [self.cells(store) for store in stores],
