@@ -108,6 +108,8 @@ class Patcher:
             span = self._locate(before, old, offset, within.end)
             if after is not before:
                 if span is None or span.start < offset or not within.contains(span):
+                    if _alike(after, before):
+                        continue
                     return None
                 places.append((position, after, before, span))
             offset = max(offset, span.end) if span else offset
@@ -225,6 +227,11 @@ def _outline(node: ir.Node) -> list[object]:
     fields = [getattr(node, name) for name in trees.PLAIN_FIELDS[type(node)]]
     outline = [(f.name, f.dtype) if isinstance(f, ir.Var | ir.Buffer) else f for f in fields]
     return [*outline, len(trees.children(node)), getattr(node, "mask", None) is None]
+
+
+def _alike(new: ir.Node, old: ir.Node) -> bool:
+    pairs = zip(trees.walk(new), trees.walk(old), strict=False)
+    return all(type(a) is type(b) and _outline(a) == _outline(b) for a, b in pairs)
 
 
 def _inside_conversions(new: ir.Node, old: ir.Node) -> tuple[ir.Node, ir.Node]:
