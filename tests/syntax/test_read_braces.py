@@ -278,3 +278,8 @@ produce f {
         == "produce f {serial f.s0.x 0..f.extent.0 {f[f.s0.x] = mul(float32(a[f.s0.x]), p)}}"
     )
     assert "halide-22" in function.assumptions[0]
+
+
+def test_an_address_is_not_taken_for_a_literal() -> None:
+    text = '// attr [compute(t, 0x1f00)] realize_scope = ""\nfor (i, 2, 2) {\n  t[i] = 0.000000f\n}'
+    assert syntax.outline(text).dialect == "c-like-0.5"

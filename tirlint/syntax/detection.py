@@ -52,7 +52,7 @@ def script_dialect(text: str, *, python: bool) -> Detected:
 
 
 def brace_dialect(text: str) -> Detected:
-    code = re.sub(r'"[^"\n]*"|//(?! ?attr \[).*|/\*.*?\*/', "", text)
+    code = re.sub(r'"[^"\n]*"|//(?! ?attr \[).*|/\*.*?\*/|\b0x[\da-f]+', "", text)
     if _PRIMFN.search(code) and not _HALIDE.search(code):
         return Dialect.PRIMFN, ()
     if "primfn(" in code:
