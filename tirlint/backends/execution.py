@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 import zipfile
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -79,6 +81,7 @@ class Binding:
     symbols: Mapping[ir.Var, Number]
     given: frozenset[ir.Buffer]  # The others start as zeros.
     assumptions: tuple[str, ...]
+    aliases: Mapping[str, str] = field(default_factory=dict)  # What the inputs call a buffer.
 
     def shape(self, buffer: ir.Buffer) -> tuple[int, ...]:
         """The shape of a buffer of the signature, in its own elements."""
@@ -156,7 +159,9 @@ def bind(function: ir.Function, inputs: Inputs, *, partial: bool = False) -> Bin
     """
     function = prepared(function)
     takes = signature(function)
-    given = {b: inputs.arrays[b.name] for b in takes.buffers if b.name in inputs.arrays}
+    aliases = _aliases(takes, inputs)
+    keys = {buffer: aliases.get(buffer.name, buffer.name) for buffer in takes.buffers}
+    given = {buffer: inputs.arrays[key] for buffer, key in keys.items() if key in inputs.arrays}
     if not partial:
         for buffer in takes.buffers:
             if buffer in takes.read and buffer not in takes.written and buffer not in given:
@@ -175,7 +180,17 @@ def bind(function: ir.Function, inputs: Inputs, *, partial: bool = False) -> Bin
         arrays[buffer] = _zeros(buffer, shape)
         if buffer in inferred or not buffer.typed:
             assumptions.append(f"`{buffer.name}` is taken to be {buffer.dtype}{list(shape)}")
-    return Binding(function, takes, arrays, symbols, frozenset(given), tuple(assumptions))
+    return Binding(function, takes, arrays, symbols, frozenset(given), tuple(assumptions), aliases)
+
+
+def _aliases(takes: Signature, inputs: Inputs) -> dict[str, str]:
+    """A device kernel's pointer `A` is printed with a buffer `A_1`, which answers to both."""
+    spare = inputs.arrays.keys() - {buffer.name for buffer in takes.buffers}
+    stems = {
+        b.name: re.sub(r"_\d+$", "", b.name) for b in takes.buffers if b.name not in inputs.arrays
+    }
+    counts = Counter(stems.values())
+    return {name: stem for name, stem in stems.items() if stem in spare and counts[stem] == 1}
 
 
 def _solve(

@@ -82,6 +82,8 @@ class Program:
     def _fault(self, done: subprocess.CompletedProcess[str], report: list[str]) -> Fault:
         if done.returncode == _FAULTED and report[:1] == ["fault"]:
             number, *values = map(int, report[1:])
+            if number < 0:  # Fibers notice this even in source with no checks.
+                return Fault(FaultKind.DIVERGENT_BARRIER, "only some threads reach a barrier")
             check = self.source.checks[number]
             return replace(check, message=check.message.format(*values))
         if done.returncode == _FAILED:

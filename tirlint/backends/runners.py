@@ -83,7 +83,7 @@ def run(binding: Binding, backend: str = "auto", options: Options | None = None)
 def run_on_samples(
     blank: Binding, backend: str, options: Options, style: Style = Style.WIDE
 ) -> tuple[Binding, Outcome]:
-    """Run on the first random inputs that the kernel accepts, or else on the last that it does not."""
+    """Run on the first random inputs that the kernel accepts, or else on the last tried."""
     for inputs in candidates(blank, style):
         binding = bind(blank.function, inputs)
         outcome = run(binding, backend, options)

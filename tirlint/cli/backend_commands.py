@@ -96,7 +96,7 @@ def run(
         _print_fault(outcome.fault, outcome.runner, source, unit)
         sys.exit(1)
     if outputs:
-        save_outputs(outputs, outcome.outputs)
+        save_outputs(outputs, {binding.aliases.get(k, k): v for k, v in outcome.outputs.items()})
     saved = f"Wrote {outputs}." if outputs else "Give --outputs to keep the results."
     click.echo(f"Ran `{unit.name}`. Runner: {outcome.runner}. {saved}")
 

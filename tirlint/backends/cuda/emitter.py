@@ -1,4 +1,4 @@
-"""Printing CUDA: a `__global__` function for each launch, and the host function that starts them."""
+"""Printing CUDA: a `__global__` function for each launch, and a host function to start them."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ _MACROS = """\
 _DEVICE_ARRAY = """\
 template <class T> struct DeviceArray {
   T *data = nullptr;
-  cudaError_t allocate(int64_t count) { return cudaMalloc(&data, (count > 0 ? count : 1) * sizeof(T)); }
-  ~DeviceArray() { cudaFree(data); }  // It waits for the kernels; their errors stay for the caller.
+  cudaError_t allocate(int64_t n) { return cudaMalloc(&data, (n > 0 ? n : 1) * sizeof(T)); }
+  ~DeviceArray() { cudaFree(data); }  // It waits for the kernels; an error of theirs persists.
   operator T *() const { return data; }
 };"""
 
@@ -146,16 +146,13 @@ class CudaEmitter(Emitter):
     def _start(self, name: str, launch: Launch, dynamic: ir.Expr, arguments: list[str]) -> None:
         def shape(axes: tuple[ir.For, ...]) -> Code:
             sizes = {axis.thread[-1]: str(self.index(axis.stop)) for axis in axes}
-            return called(
-                "dim3", *[sizes.get(letter, "1") for letter in "xyz"[: "xyz".index(max(sizes)) + 1]]
-            )
+            return called("dim3", *[sizes.get(axis, "1") for axis in "xyz" if axis <= max(sizes)])
 
         # CUDA refuses an empty grid, where a loop would just not run.
         filled = build.all_of(build.lt(0, axis.stop) for axis in (*launch.blocks, *launch.threads))
         size = self.index(dynamic)
-        lines = [
-            f"{called('LAUNCH', name, shape(launch.blocks), shape(launch.threads), size, *arguments)};"
-        ]
+        grid, block = shape(launch.blocks), shape(launch.threads)
+        lines = [f"{called('LAUNCH', name, grid, block, size, *arguments)};"]
         if build.int_value(dynamic) != 0:
             attribute = "cudaFuncAttributeMaxDynamicSharedMemorySize"
             lines.insert(0, f"CHECK(cudaFuncSetAttribute({name}, {attribute}, {size}));")
@@ -218,7 +215,7 @@ class CudaEmitter(Emitter):
     # Vectors
 
     def _is_wide(self, access: ir.Load | ir.Store) -> bool:
-        """Whether it can be one instruction, which needs an address that is a multiple of its size."""
+        """Whether it can be one instruction, whose address must be a multiple of its size."""
         first, lanes = contiguous(access), access.indices[0].dtype.lanes
         if first is None or access.buffer.storage in self._private or not self.roles.is_pure(first):
             return False

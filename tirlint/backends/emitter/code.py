@@ -84,7 +84,8 @@ class Prelude:
         return name
 
     def function(self, result: str, name: str, parameters: str, *statements: str) -> str:
-        head = f"{self._qualifiers} {declarator(result, name)}({parameters})"
+        self.define("INLINE", f"#define INLINE {self._qualifiers}")
+        head = f"INLINE {declarator(result, name)}({parameters})"
         text = f"{head} {{ {' '.join(statements)} }}"
         if len(text) > 100 or len(statements) > 1:
             text = "\n  ".join([f"{head} {{", *statements]) + "\n}"

@@ -79,9 +79,12 @@ class Expressions:
         self.prelude.define("tirlint_fault", text)
         return len(self.checks) - 1
 
-    def _in_bounds(self, access: ir.Load | ir.Store, first: Code, lanes: int) -> Code:
+    def _in_bounds(self, access: ir.Load | ir.Store, first: ir.Expr, lanes: int) -> Code:
         if not self.checked or access.buffer.shape is None:
-            return first
+            return self.index(first)
+        at, size = build.int_value(first), length(access.buffer)
+        if at is not None and 0 <= at <= (build.int_value(size) or 0) - lanes:
+            return self.index(first)
         verb = "written" if isinstance(access, ir.Store) else "read"
         message = f"element {{0}} of `{{name}}` is {verb}, but it has {{1}} elements"
         number = self.check(FaultKind.OUT_OF_BOUNDS, message, access, access.buffer.name)
@@ -89,10 +92,11 @@ class Expressions:
             "int64_t",
             "in_bounds",
             "int64_t i, int lanes, int64_t size, int check",
-            "if (i < 0 || i > size - lanes) tirlint_fault(check, i < 0 || i > size ? i : size, size);",
+            "int64_t stray = i < 0 || i > size ? i : size;",
+            "if (i < 0 || i > size - lanes) tirlint_fault(check, stray, size);",
             "return i;",
         )
-        return called(helper, first, lanes, self.index(length(access.buffer)), number)
+        return called(helper, self.index(first), lanes, self.index(size), number)
 
     def _checked(self, expr: ir.Binary, left: Code, right: Code) -> Code:
         name, sign = self.type(expr.dtype), OPERATORS[expr.op]
@@ -126,7 +130,7 @@ class Expressions:
 
     def element(self, access: ir.Load | ir.Store, first: ir.Expr, lanes: int = 1) -> Code:
         """The element where an access to `lanes` neighbours starts."""
-        index = self._in_bounds(access, self.index(first), lanes)
+        index = self._in_bounds(access, first, lanes)
         return Code(f"{self.array(access.buffer).at(Level.ATOM)}[{index}]")
 
     def register(self, access: ir.Load | ir.Store, dtype: ir.DType) -> Code | None:

@@ -151,7 +151,8 @@ def _dimension(
     if not 0 <= high - low < (build.int_value(size) or _UNBOUNDED):
         return replace(whole, filled=filled)
     moved = [build.add(total, start - low) for total, start in zip(sums, starts, strict=True)]
-    return _Dimension(build.const(high - low + 1), moved, filled)
+    tidy = [use.facts.simplify(index) for use, index in zip(uses, moved, strict=True)]
+    return _Dimension(build.const(high - low + 1), tidy, filled)
 
 
 def _rebuilt(

@@ -14,11 +14,15 @@ from tirlint.backends.lowering import bodies
 from tirlint.backends.lowering.bodies import barrier, guarded, load, mentions, scratch, store
 from tirlint.backends.lowering.launch import Launch, position
 from tirlint.backends.lowering.support import cannot_run
+from tirlint.errors import InputError
 from tirlint.ir import Op, build, trees
 
 Combine = Callable[[Sequence[ir.Expr], Sequence[ir.Expr]], Sequence[ir.Expr]]
 
-_LAMBDA = re.compile(r"lambda\s+([\w\s,]+):(.*)", re.DOTALL)
+_REDUCER = re.compile(
+    r"comm_reducer\(\s*lambda (?P<names>[\w\s,]+):(?P<merged>.*),\s*\[(?P<identities>[^][]*)\]",
+    re.DOTALL,
+)
 
 
 def with_reductions(launch: Launch) -> Launch:
@@ -64,7 +68,7 @@ class _Reducer:
         slot = build.add(first, own)
         cells = [scratch("partial", value.dtype, self.launch.size, "shared") for value in values]
         self.shared += map(ir.Declare, cells)
-        steps: list[ir.Stmt] = [barrier()]
+        steps: list[ir.Stmt] = [barrier()]  # The last round's totals may still be being read.
         steps += [store(cell, value, slot) for cell, value in zip(cells, values, strict=True)]
         for level in reversed(range((count - 1).bit_length())):
             gap = 1 << level
@@ -72,8 +76,9 @@ class _Reducer:
                 [load(cell, slot) for cell in cells],
                 [load(cell, build.add(slot, gap)) for cell in cells],
             )
-            lets = [ir.Let(ir.Var("merged", value.dtype), value) for value in merged]
-            stores = [store(cell, let.var, slot) for cell, let in zip(cells, lets, strict=True)]
+            lets = [ir.Let(ir.Var("merged", v.dtype), v) for v in merged if len(merged) > 1]
+            merged = [let.var for let in lets] or merged
+            stores = [store(cell, v, slot) for cell, v in zip(cells, merged, strict=True)]
             steps += [barrier(), ir.If(build.lt(own, min(gap, count - gap)), (*lets, *stores))]
         return (*steps, barrier()), [load(cell, first) for cell in cells]
 
@@ -173,35 +178,30 @@ def reducer_in(
     scopes: Sequence[ir.Scope], dtypes: list[ir.DType], at: ir.Node
 ) -> tuple[Combine, list[ir.Expr]]:
     """Read the `comm_reducer(lambda x, y: ..., [identity])` of the first scope that has one."""
-    for call in trees.find(ir.Call, *(operand for scope in scopes for operand in scope.operands)):
-        texts = [text.value for text in trees.find(ir.Text, call)]
-        found = _LAMBDA.fullmatch(texts[0]) if call.name == "comm_reducer" and texts else None
-        names = [name.strip() for name in found[1].split(",")] if found else []
-        if not found or len(names) != 2 * len(dtypes):
-            continue
-        params = [ir.Var(name, dtype) for name, dtype in zip(names, dtypes * 2, strict=True)]
-        results = _expressions(found[2], params)
-        identities = _expressions(texts[1], []) if texts[1:] else [*trees.find(ir.Const, call)]
+    texts = trees.find(ir.Text, *(operand for scope in scopes for operand in scope.operands))
+    found = next(filter(None, (_REDUCER.search(text.value) for text in texts)), None)
+    names = [name.strip() for name in found["names"].split(",")] if found else []
+    if found is None or len(names) != 2 * len(dtypes):
+        raise cannot_run("`tvm_thread_allreduce` without its reducer in the text", at)
+    params = [ir.Var(name, dtype) for name, dtype in zip(names, dtypes * 2, strict=True)]
+    merged = found["merged"].strip()
+    results = _expressions(merged[1:-1] if len(dtypes) > 1 else merged, params, dtypes, at)
 
-        def combine(
-            left: Sequence[ir.Expr],
-            right: Sequence[ir.Expr],
-            params: list[ir.Var] = params,
-            results: list[ir.Expr] = results,
-        ) -> list[ir.Expr]:
-            operands = dict(zip(params, [*left, *right], strict=True))
-            return [trees.substitute(result, operands) for result in results]
+    def combine(left: Sequence[ir.Expr], right: Sequence[ir.Expr]) -> list[ir.Expr]:
+        operands = dict(zip(params, [*left, *right], strict=True))
+        return [trees.substitute(result, operands) for result in results]
 
-        if len(results) == len(identities) == len(dtypes):
-            return combine, list(identities)
-    raise cannot_run("`tvm_thread_allreduce` without its reducer in the text", at)
+    return combine, _expressions(found["identities"], [], dtypes, at)
 
 
-def _expressions(text: str, variables: list[ir.Var]) -> list[ir.Expr]:
-    """Read one expression, or a tuple or list of them, as the arguments of a call."""
-    scope = {var.name: var for var in variables}
-    text = text.strip()
-    if text[0] + text[-1] == "[]" or (len(variables) > 2 and text[0] + text[-1] == "()"):
-        text = text[1:-1]
-    call = syntax.parse_expression(f"T.tvm_tuple({text})", scope)
-    return list(call.args) if isinstance(call, ir.Call) else []
+def _expressions(
+    text: str, variables: list[ir.Var], dtypes: list[ir.DType], at: ir.Node
+) -> list[ir.Expr]:
+    """Read one expression of each type from a list with commas, as the arguments of a call."""
+    try:
+        call = syntax.parse_expression(f"T.tvm_tuple({text})", {v.name: v for v in variables})
+    except InputError as error:
+        raise cannot_run(f"this reducer: {error}", at) from error
+    if not isinstance(call, ir.Call) or len(call.args) != len(dtypes):
+        raise cannot_run(f"this reducer: it does not give {len(dtypes)} values", at)
+    return [build.cast(value, dtype) for value, dtype in zip(call.args, dtypes, strict=True)]

@@ -226,20 +226,21 @@ struct Place {
   bool is_unwritten(const Cell *cell) const { return is_shared && cell->write.time < block_time; }
 };
 
-template <class T> T read(const T *address, Place place) {
+template <class T> __attribute__((noinline)) T read(const T *address, Place place) {
   T value = *address;
-  int count = sizeof(T) / place.cell_bytes;
+  int size = place.cell_bytes, count = sizeof(T) / size;
   Cell *cell = place.cells(address, count);
   for (int i = 0; i < count; i++, cell++) {
     if (!place.is_ordered(cell->write)) tirlint_fault(place.check, cell - place.history->cells, 0);
-    if (place.is_unwritten(cell)) memset((char *)&value + i * place.cell_bytes, 0xff, place.cell_bytes);
+    if (place.is_unwritten(cell)) memset((char *)&value + i * size, 0xff, size);
     if (place.is_ordered(cell->read)) cell->read = Touch{now, current};
   }
   return value;
 }
 
 // Storing the value that a cell already holds races with nothing: TVM's copies often do.
-template <class T, class Value> void write(T *address, Value given, Place place) {
+template <class T, class Value>
+__attribute__((noinline)) void write(T *address, Value given, Place place) {
   T value = given;
   int size = place.cell_bytes, count = sizeof(T) / size;
   Cell *cell = place.cells(address, count);
@@ -261,6 +262,7 @@ template <class T, class Value> void write(T *address, Value given, Place place)
 #define DYNAMIC_SHARED(name) static __align__(16) unsigned char name[tirlint::DYNAMIC_BYTES]
 
 static void tirlint_barrier(int check) { tirlint::wait(tirlint::AT_BARRIER, check); }
+static void __syncthreads() { tirlint_barrier(-1); }
 static void __syncwarp() { tirlint::wait(tirlint::IN_WARP, 0); }
 static unsigned __activemask() { return ~0u; }
 

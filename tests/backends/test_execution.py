@@ -1,0 +1,100 @@
+"""Signatures, and binding arrays to them."""
+
+import numpy as np
+import pytest
+from support.compiled import function_of
+
+from tirlint.analysis.signature import results, signature
+from tirlint.backends.execution import Inputs, bind, load_inputs
+from tirlint.errors import TirlintError
+
+SYMBOLIC = """
+    def main(a: T.handle, b: T.handle, k: T.int8):
+        n, m = T.int32(), T.int32()
+        A = T.match_buffer(a, (n * 2 + 1, m), "float32")
+        B = T.match_buffer(b, (n,), "float32")
+        for i in range(n):
+            B[i] = A[i, k]
+"""
+
+
+def test_results_are_the_allocations_that_nothing_consumes():
+    function = function_of("""
+        allocate staged[float32 * 8]
+        allocate carried[float32 * 1]
+        allocate summed[float32 * 8]
+        for (i, 0, 8) {
+          staged[i] = data[i]
+          shifted[i] = carried[0]
+          carried[0] = data[i]
+        }
+        for (i, 0, 8) {
+          summed[i] = 0.000000f
+          summed[i] = (summed[i] + staged[i])
+        }
+    """)
+    assert [buffer.name for buffer in results(function)] == ["summed"]
+    assert [buffer.name for buffer in signature(function).buffers] == ["summed", "data", "shifted"]
+
+
+def test_sizes_that_are_not_printed_come_from_guarded_accesses():
+    function = function_of("""
+        for (i, 0, 16) {
+          if ((i < n)) {
+            out[i] = data[((i*2) + 1)]
+          }
+        }
+    """)
+    binding = bind(function, Inputs(symbols={"n": 10}), partial=True)
+    assert {b.name: binding.shape(b) for b in binding.arrays} == {"out": (10,), "data": (20,)}
+    assert "`data` is taken to be float32[20]" in binding.assumptions
+
+
+def test_symbols_are_solved_from_shapes():
+    binding = bind(function_of(SYMBOLIC), Inputs({"A": np.zeros((7, 5), "float32")}, {"k": 1}))
+    assert [(var.name, value) for var, value in binding.symbols.items()] == [
+        ("k", 1),
+        ("n", 3),
+        ("m", 5),
+    ]
+
+
+def test_a_device_kernel_takes_arrays_by_its_pointers_names():
+    function = function_of("""
+        def main_kernel(A: T.handle("float32", "global")):
+            A_1 = T.decl_buffer((4,), data=A)
+            A_1[0] = A_1[1]
+    """)
+    assert len(bind(function, Inputs({"A": np.ones(4, "float32")})).given) == 1
+
+
+@pytest.mark.parametrize(
+    ("arrays", "symbols", "message"),
+    [
+        ({}, {"k": 0}, "no `in:A`"),
+        ({"A": np.zeros((7, 5), "float32")}, {}, "no value for `k`"),
+        ({"A": np.zeros((7, 5), "float32")}, {"k": 300}, "int8, which cannot hold 300"),
+        ({"A": np.zeros((7, 5), "float64")}, {"k": 0}, "is float64, but the kernel takes float32"),
+        (
+            {"A": np.zeros((7, 5), "float32")},
+            {"k": 0, "n": 9},
+            r"\[7, 5\], but the kernel takes \[19, 5\]",
+        ),
+    ],
+)
+def test_inputs_that_do_not_fit(arrays, symbols, message):
+    with pytest.raises(TirlintError, match=message):
+        bind(function_of(SYMBOLIC), Inputs(arrays, symbols))
+
+
+def test_archives_that_cannot_be_used(tmp_path):
+    path = tmp_path / "in.npz"
+    path.write_text("not an archive")
+    with pytest.raises(TirlintError, match=r"cannot read it as an \.npz"):
+        load_inputs(path)
+    np.savez(path, A=np.zeros(3))
+    with pytest.raises(TirlintError, match="`A` is neither"):
+        load_inputs(path)
+    np.savez(path, **{"in:A": np.array([{}], object)})
+    with pytest.raises(TirlintError, match="pickle"):
+        load_inputs(path)
