@@ -83,3 +83,22 @@ def test_an_endless_loop_is_stopped():
 def test_unknown_code_is_refused(body):
     with pytest.raises(TirlintError, match="cannot run"):
         interpreter.run(bound(kernel(body)))
+
+
+def test_an_old_reduction_counts_on_volatile_memory_and_warps_in_step():
+    steps = "".join(
+        f"  red[threadIdx.x] = (red[threadIdx.x] + red[(threadIdx.x + {n})])\n" for n in (2, 1)
+    )
+    text = f"""// attr [red] storage_scope = "shared"
+allocate red[int32 * 8]
+// attr [iter_var(threadIdx.x, , threadIdx.x)] thread_extent = 4
+// attr [red] volatile_scope = 1
+red[threadIdx.x] = A[threadIdx.x]
+tvm_storage_sync("shared")
+if ((threadIdx.x < 2)) {{
+{steps}}}
+tvm_storage_sync("shared")
+B[threadIdx.x] = red[0]
+"""
+    assert interpret(text, A=A)["B"].tolist() == [10] * 4
+    assert interpreter.run(bound(text.replace("volatile", "plain"), A=A)).fault.kind == "race"

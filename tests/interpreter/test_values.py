@@ -2,8 +2,15 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support.kernels import script
 from support.running import interpret
+
+from tirlint import ir
+from tirlint.backends import interpreter
+from tirlint.backends.execution import Inputs, bind
+from tirlint.ir import Op, build
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 FLOATS = ["float16", "float32", "float64"]
@@ -160,3 +167,55 @@ def test_nesting_beyond_what_python_compiles():
     total = " + ".join(["A[0]"] * 2000)
     text = script(f"{loops}{'    ' * 60}B[0] = B[0] + {choice}\nB[1] = {total}", A=1, B=2)
     assert interpret(text, A=np.array([299], "int32"))["B"].tolist() == [8 * 598, 2000 * 299]
+
+
+OPERATORS = [
+    Op.ADD,
+    Op.SUB,
+    Op.MUL,
+    Op.MIN,
+    Op.MAX,
+    Op.BITAND,
+    Op.BITOR,
+    Op.BITXOR,
+    *sorted(ir.DIVMODS),
+]
+TERMS = st.recursive(
+    st.sampled_from(["i", "j"]) | st.integers(-128, 127),
+    lambda terms: st.tuples(st.sampled_from(OPERATORS), terms, terms),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(TERMS, st.integers(-128, 120), st.integers(-9, 9))
+def test_the_wraps_that_ranges_leave_out_were_not_needed(term, first_i, first_j):
+    byte = ir.DType("int", 8)
+    i, j = ir.Var("i", ir.INT32), ir.Var("j", ir.INT32)
+
+    def tree(term):
+        if isinstance(term, tuple):
+            return ir.Binary(term[0], tree(term[1]), tree(term[2]), byte)
+        return ir.Cast({"i": i, "j": j}.get(term) or build.const(term), byte)
+
+    def plain(term, point):
+        if isinstance(term, tuple):
+            exact = build.INTEGER_OPS[term[0]](plain(term[1], point), plain(term[2], point))
+            return (exact + 128) % 256 - 128
+        return point.get(term, term)
+
+    out = ir.Buffer("out", ir.INT32, (build.const(6), build.const(6)), ir.Origin.PARAMETER)
+    body = ir.Store(
+        out, (build.sub(i, first_i), build.sub(j, first_j)), ir.Cast(tree(term), ir.INT32)
+    )
+    for var, first in ((j, first_j), (i, first_i)):
+        body = ir.For(var, build.const(first), build.const(first + 6), (body,))
+    outcome = interpreter.run(bind(ir.Function("main", (out,), (body,)), Inputs()))
+    try:
+        rows = [
+            [plain(term, {"i": first_i + a, "j": first_j + b}) for b in range(6)] for a in range(6)
+        ]
+    except ZeroDivisionError:
+        assert outcome.fault.kind == "division-by-zero"
+    else:
+        assert outcome.outputs["out"].tolist() == rows

@@ -146,3 +146,9 @@ def test_nothing_to_compare_with_exits_2(command):
     done = command(loop("B[i] = A[i + 40]"), loop("B[i] = A[i]"))
     assert done.exit_code == 2
     assert "old.tir:5:16: OLD faults on every input" in done.output
+
+
+def test_vast_buffers_are_refused_before_they_are_filled():
+    text = script("A[0] = A[1]", "int8", A=2**30)
+    with pytest.raises(TirlintError, match="1,073,741,824 elements"):
+        verified(text, text)

@@ -10,6 +10,7 @@ import numpy as np
 from tirlint import ir
 from tirlint.backends import steering
 from tirlint.backends.execution import Array, Binding, Inputs, evaluate, numpy_type
+from tirlint.errors import TirlintError
 from tirlint.ir import trees
 
 
@@ -21,6 +22,8 @@ class Style(Enum):
     NONFINITE = "Inf, NaN and -0.0"
     ZEROS = "zeros of both signs"
 
+
+MAX_ELEMENTS = 2**27
 
 _SMALL = 12
 _LONGEST_LOOP = 64
@@ -79,6 +82,11 @@ def candidates(binding: Binding, style: Style = Style.WIDE, seed: int = 0) -> It
     They differ in the integers that end up in indexes, whose range narrows to each buffer's extent
     in turn. The last has distinct ones, for a scatter.
     """
+    if (elements := sum(array.size for array in binding.arrays.values())) > MAX_ELEMENTS:
+        raise TirlintError(
+            f"the buffers hold {elements:,} elements, and random inputs are made for up to "
+            f"{MAX_ELEMENTS:,}: give --inputs, or a smaller --size"
+        )
     function, random = binding.function, np.random.default_rng(seed)
     buffers = [b for b in binding.signature.buffers if b not in binding.signature.results]
     arrays = {b: random_array(b.dtype, binding.arrays[b].shape, style, random) for b in buffers}

@@ -212,7 +212,8 @@ class BraceReader(StatementReader):
         introduces = key.text == "storage_scope" and line.body is None
         if introduces and named and rest.next and self._buffers.allocates(rest.next, named[1]):
             return self._buffers.allocate(rest.take()[0], rest, start=line.term.start)
-        names = re.findall(r"[\w.$]+", node) if key.text == "buffer_bind_scope" else []
+        names_memory = key.text in ("buffer_bind_scope", "volatile_scope")
+        names = re.findall(r"[\w.$]+", node) if names_memory else []
         mentions = [Term("NAME", name, (), 0, 0) for name in names]
         operands = [self.values.opaque(term) for term in (*mentions, value)]
         covered = self._covered(line, rest)

@@ -22,6 +22,7 @@ from tirlint.verification.trials import Options, Trials
 _INTERPRETER_TRIAL = 150_000_000
 _INTERPRETER_BUDGET = 60_000_000
 _COMPILED_BUDGET = 30_000_000_000
+_FOR_SIZES = 4  # Times more, when there are sizes to try.
 _MOST_TRIALS = 200
 
 _STRICT = (Style.NONFINITE, Style.ZEROS, *[Style.NONFINITE] * 10)
@@ -47,6 +48,7 @@ class Campaign:
         plan = list(self._plan(fixed))
         backend = self._backend(self._work(plan[0][0]))
         budget = _INTERPRETER_BUDGET if backend == INTERPRETER else _COMPILED_BUDGET
+        budget *= _FOR_SIZES if any(symbols != plan[0][0] for symbols, _ in plan) else 1
         spent = 0
         for seed, (symbols, style) in enumerate(plan):
             work = max(self._work(symbols), budget // _MOST_TRIALS)
@@ -58,9 +60,8 @@ class Campaign:
             with self._old.file.errors():
                 blank = self._pair.blank(Inputs(symbols=symbols))
             self._assumptions.update(dict.fromkeys(blank.assumptions if not self._passed else ()))
-            if failure := self._trial(
-                candidates(blank, style, seed), backend, style.value, symbols
-            ):
+            attempts = candidates(blank, style, seed)
+            if failure := self._trial(attempts, backend, style.value, symbols):
                 return self._verdict(failure)
         return self._verdict(None)
 
@@ -72,7 +73,7 @@ class Campaign:
             *sizes.free_symbols(old),
             *(v for v in sizes.free_symbols(new) if v not in shared),
         ]
-        usual, *others = sizes.assignments(symbols, fixed, sizes.tiles(old) | sizes.tiles(new))
+        usual, *others = sizes.assignments(symbols, fixed, sizes.tiles(old, new))
         floats = any(buffer.dtype.is_float for buffer in self._pair.buffers)
         strict = _STRICT if self._options.strict_float and floats else ()
         yield from ((usual, style) for style in (Style.WIDE, *strict[:2], Style.SMALL))
@@ -162,7 +163,7 @@ class Campaign:
                 tested.append("no threads or parallel iterations race")
         else:
             unchecked.append(
-                f"uninitialized reads, and races in full: `--backend {INTERPRETER}` checks them"
+                f"uninitialized reads and races: `--backend {INTERPRETER}` checks them"
             )
         if _is_oblivious(self._pair.new):
             proved.append(f"whatever the data{at}, {faults}")

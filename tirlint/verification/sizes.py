@@ -24,28 +24,32 @@ def free_symbols(function: ir.Function) -> list[ir.Var]:
     return [var for var in takes.symbols if var not in laid_out or var in shapes]
 
 
-def tiles(function: ir.Function) -> set[int]:
-    """The constants at which behaviour may change: divisors, extents, and what symbols meet."""
-    symbols = set(signature(function).symbols)
-    found: list[ir.Expr] = []
-    for node in trees.walk(function):
-        match node:
-            case ir.For(stop=stop):
-                found.append(stop)
-            case ir.Binary(op, _, right) if op in ir.DIVMODS:
-                found.append(right)
-            case ir.Binary(op, left, right) if op is not ir.Op.MUL and symbols & {left, right}:
-                found += [left, right]
-    return {size for size in map(build.int_value, found) if size and 1 < size <= _LARGEST_TILE}
+def tiles(*functions: ir.Function) -> list[int]:
+    """The constants at which behaviour may change: first those that divide or meet a symbol."""
+    first: list[ir.Expr] = []
+    others: list[ir.Expr] = []
+    for function in functions:
+        symbols = set(signature(function).symbols)
+        for node in trees.walk(function):
+            match node:
+                case ir.For(stop=stop):
+                    others.append(stop)
+                case ir.Binary(op, left, right) if op in ir.DIVMODS:
+                    (others if symbols.isdisjoint(trees.variables(left)) else first).append(right)
+                case ir.Binary(op, left, right) if op is not ir.Op.MUL and symbols & {left, right}:
+                    (others if op is ir.Op.ADD else first).extend([left, right])
+    sizes = dict.fromkeys(map(build.int_value, [*first, *others]))
+    return [size for size in sizes if size and 1 < size <= _LARGEST_TILE]
 
 
 def assignments(
-    symbols: Sequence[ir.Var], given: Mapping[str, Number], tile_sizes: set[int]
+    symbols: Sequence[ir.Var], given: Mapping[str, Number], tile_sizes: Sequence[int]
 ) -> Iterator[dict[str, Number]]:
     """An ordinary size, then 0, 1 and those around each tile; for several symbols, mixtures too."""
     free = [var for var in symbols if var.name not in given]
-    around = {n for t in tile_sizes for n in (t - 1, t, t + 1, 2 * t, 2 * t + 1, 3 * t - 1)}
-    sizes = list(dict.fromkeys([_USUAL, 0, 1, 2, *sorted(around)]))
+    near = [n for t in tile_sizes for n in (t, t + 1, t - 1)]
+    far = [n for t in tile_sizes for n in (2 * t, 2 * t + 1, 3 * t - 1)]
+    sizes = list(dict.fromkeys([_USUAL, 0, 1, *near, 2, *far]))
     rows = [[size] * len(free) for size in sizes]
     if len(free) > 1:
         draw = random.Random(0)

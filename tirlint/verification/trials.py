@@ -57,21 +57,16 @@ class Trials:
             if want.size != got.size:
                 sizes = f"{want.size:,} elements in OLD and {got.size:,} in NEW"
                 return Failure("different-signature", f"`{before.name}` has {sizes}")
-            want, got = (
-                as_numbers(want, before.dtype),
-                as_numbers(got, after.dtype).reshape(want.shape),
-            )
+            want, got = as_numbers(want, before.dtype), as_numbers(got, after.dtype)
+            got = got.reshape(want.shape)
             if (differing := np.flatnonzero(~self._agree(want, got))).size:
                 first = int(differing[0])
-                index = list(map(int, np.unravel_index(first, want.shape)))
-                message = (
-                    f"`{before.name}{index}` is {want.flat[first]!s} in OLD and {got.flat[first]!s}"
-                    f" in NEW ({differing.size:,} of {want.size:,} elements differ)"
+                return Failure(
+                    "different-result",
+                    _difference(before.name, want, got, differing),
+                    new_span=self._writer(new, after, first, backend),
+                    old_span=self._writer(old, before, first, backend),
                 )
-                spans = (
-                    self._writer(b, x, first, backend) for b, x in ((new, after), (old, before))
-                )
-                return Failure("different-result", message, next(spans), next(spans))
         return None
 
     def _agree(self, want: Array, got: Array) -> Array:
@@ -95,3 +90,19 @@ class Trials:
             if store := interpreter.last_store(binding, buffer, element, infer_barriers=infer):
                 return store.span
         return stores[-1].span if stores else None
+
+
+def _difference(name: str, want: Array, got: Array, differing: Array) -> str:
+    index = np.unravel_index(differing[0], want.shape)
+    return (
+        f"`{name}{list(map(int, index))}` is {want[index]!s} in OLD and {got[index]!s} in NEW "
+        f"({differing.size:,} of {want.size:,} elements differ{_gap(want, got)})"
+    )
+
+
+def _gap(want: Array, got: Array) -> str:
+    """How far floats are apart, in the terms of `--tolerance`. It tells rounding from a mistake."""
+    if want.dtype.kind != "f" or not (np.isfinite(want) & np.isfinite(got)).all() or not want.any():
+        return ""
+    gap = abs(want.astype(float) - got.astype(float)).max() / float(abs(want).max())
+    return f", by up to {gap:.1e} of the largest"

@@ -240,7 +240,7 @@ class Threads(Statements):
 
 
 def _always_runs(statement: ir.Stmt) -> bool:
-    """Whether every thread gets to the barrier that ends its body."""
+    """Whether it is a loop that all threads go round together, so that none skips a barrier."""
     return (
         type(statement) is ir.For
         and type(statement.stop) is type(statement.start) is ir.Const

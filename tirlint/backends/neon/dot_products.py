@@ -74,8 +74,10 @@ def _from_loop(loop: ir.For, groups: int, store: ir.Store, facts: Facts) -> ir.F
         return None
     left, right = map(partial(_four_iterations, loop.var, facts), factors)
     value = left and right and _dot_product(total, left, right)
+    if value is None:
+        return None
     stop = build.const(groups, loop.stop.dtype)
-    return value and replace(loop, stop=stop, body=(replace(store, value=value),))
+    return replace(loop, stop=stop, body=(replace(store, value=value),))
 
 
 def _four_iterations(var: ir.Var, facts: Facts, factor: ir.Expr) -> ir.Expr | None:

@@ -1,6 +1,6 @@
 """How `arm_neon.h` spells types and intrinsics, and conversions between its types.
 
-A vector of up to 8 bytes lies in the low lanes of a D register, and one of up to 16 in a Q register.
+A vector of up to 8 bytes lies in the low lanes of a D register; one of up to 16, in a Q register.
 """
 
 from __future__ import annotations
@@ -72,7 +72,7 @@ def to_quad(value: Code, dtype: ir.DType) -> Code:
 
 
 def cast(value: Code, source: ir.DType, target: ir.DType) -> Code | None:
-    """One instruction for each doubling, halving or change of kind. None if that would round twice."""
+    """An instruction for each doubling, halving or change of kind; None if two would round."""
     if source == target:
         return value
     step = _next_type(source, target)

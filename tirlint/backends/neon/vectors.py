@@ -9,8 +9,9 @@ from tirlint.arith import Facts
 from tirlint.backends.emitter.arithmetic import Arithmetic
 from tirlint.backends.emitter.code import Code, called, suffix
 from tirlint.backends.emitter.vectors import ExtensionVectors, Print
+from tirlint.backends.externs import text_of
 from tirlint.backends.lowering.bodies import accesses
-from tirlint.backends.lowering.support import DOT_PRODUCTS, text_of
+from tirlint.backends.lowering.support import DOT_PRODUCTS
 from tirlint.backends.neon import registers, shapes
 from tirlint.backends.neon.cores import Core
 from tirlint.backends.neon.dot_products import with_dot_products
