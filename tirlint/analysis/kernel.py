@@ -13,6 +13,7 @@ from tirlint.analysis.effects import Effects
 from tirlint.analysis.polyhedra import Polyhedra
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.survey import Survey, survey
+from tirlint.arith import counting
 from tirlint.ir import Expr, trees
 from tirlint.settings import Settings
 from tirlint.targets import TARGETS, Target, target_named
@@ -120,6 +121,23 @@ class Kernel:
     def expand(self, expr: Expr) -> Expr:
         """The expression over loop variables and symbols: lets and axes are put in."""
         return trees.substitute(expr, self._expansions)
+
+    @cached_property
+    def _ranges(self) -> dict[ir.Var, counting.Range]:
+        box: dict[ir.Var, counting.Range] = {}
+        for var, (site, value) in self.survey.binders.items():
+            if var in self.survey.transparent and value is not None:
+                box[var] = counting.interval(value, box)
+            elif isinstance(loop := site.stmt, ir.For) and loop.var is var and not loop.step:
+                box[var] = (
+                    counting.interval(loop.start, box)[0],
+                    counting.interval(loop.stop, box)[1] - 1,
+                )
+        return box
+
+    def rough_bounds(self, expr: Expr) -> counting.Range:
+        """From the loops' ranges alone: far quicker than `Facts`, and often enough."""
+        return counting.interval(expr, self._ranges)
 
     # Memory
 

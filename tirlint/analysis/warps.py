@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 from tirlint import ir
@@ -20,11 +22,14 @@ SECTOR_BYTES = 32
 BANKS, BANK_BYTES = 32, 4
 WIDEST_ACCESS_BYTES = 16
 
+LEAST_WASTE = 4
+"""Fewer ways, or sectors for each one needed, are common in tuned kernels and mostly hidden."""
+
 _SAMPLES = (0.0, 0.4, 1.0)
 """How far through each loop, and through the block's warps, the sampled warps are."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Request:
     """One warp's access: each thread's first byte, or None for one that is switched off."""
 
@@ -35,26 +40,33 @@ class Request:
         spans = ((at // size, (at + self.width - 1) // size) for at in addresses if at is not None)
         return {unit for first, last in spans for unit in range(first, last + 1)}
 
-    @property
+    @cached_property
     def sectors(self) -> int:
         return len(self._units(SECTOR_BYTES, self.addresses))
 
-    @property
+    @cached_property
     def sectors_needed(self) -> int:
-        return -(-len(self._units(1, self.addresses)) // SECTOR_BYTES)
+        return -(-len(self._units(self.width, self.addresses)) * self.width // SECTOR_BYTES)
 
-    def banks(self) -> list[int]:
+    @property
+    def excess(self) -> float:
+        return self.sectors / self.sectors_needed
+
+    @cached_property
+    def banks(self) -> Counter[int]:
         """The distinct words asked of each bank, in the worst phase if the type is wide."""
         threads = WARP_SIZE * BANK_BYTES // max(self.width, BANK_BYTES)
-        phases = []
-        for first in range(0, len(self.addresses), threads):
-            words = self._units(BANK_BYTES, self.addresses[first : first + threads])
-            phases.append([sum(word % BANKS == bank for word in words) for bank in range(BANKS)])
-        return max(phases, key=max)
+        phases = [
+            Counter(
+                word % BANKS for word in self._units(BANK_BYTES, self.addresses[at : at + threads])
+            )
+            for at in range(0, len(self.addresses), threads)
+        ]
+        return max(phases, key=lambda phase: max(phase.values(), default=0))
 
-    @property
+    @cached_property
     def ways(self) -> int:
-        return max(self.banks())
+        return max(self.banks.values())
 
 
 def addends(expr: Expr) -> Iterator[tuple[Expr, int]]:
@@ -69,57 +81,74 @@ def addends(expr: Expr) -> Iterator[tuple[Expr, int]]:
 
 
 class Warps:
-    """What no thread index affects is left out of an address, as if it were aligned."""
+    """Samples a few warps for each access, and keeps the one that `measure` finds best.
 
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
+    What no thread index affects is left out of an address, as if it were aligned.
+    """
+
+    def __init__(self, kernel: Kernel, measure: Callable[[Request], float]) -> None:
+        self.kernel, self.measure = kernel, measure
         self._numbers = Divisions()
-        self._requests: dict[object, list[Request]] = {}
-        self._threaded: dict[ir.Node, bool] = {}
+        self._requests: dict[object, Request | None] = {}
+        self._terms: dict[Expr, list[tuple[Expr, int]]] = {}
         loops = [site.stmt for site in kernel.sites if isinstance(site.stmt, ir.For)]
         self._threads = {loop.var for loop in loops if is_gpu_thread(loop)}
 
     def _varies(self, expr: Expr) -> bool:
-        if expr not in self._threaded:
-            used = trees.variables(expr)
-            self._threaded[expr] = any(v in self._threads or self.kernel.is_data(v) for v in used)
-        return self._threaded[expr]
+        return any(
+            var in self._threads or self.kernel.is_data(var) for var in trees.variables(expr)
+        )
 
-    def requests(self, access: Access, index: Expr) -> list[Request]:
-        """A few sample warps, for the access at this flat index. Empty if it cannot be told."""
-        site, expand = access.site, self.kernel.expand
-        index = expand(index)
-        lanes = index.dtype.lanes
-        terms = [term for term in addends(lane_of(index, build.const(0))) if self._varies(term[0])]
-        tests = [test for guard in site.guards if self._varies(test := expand(guard.condition))]
+    def _thread_terms(self, expr: Expr) -> list[tuple[Expr, int]]:
+        """The terms of a sum that differ between threads, with their signs, for lane 0."""
+        found = []
+        for term, sign in addends(expr):
+            if isinstance(term, ir.Const):
+                continue
+            if term not in self._terms:
+                whole = lane_of(self.kernel.expand(term), build.const(0))
+                self._terms[term] = [part for part in addends(whole) if self._varies(part[0])]
+            found += [(part, sign * own) for part, own in self._terms[term]]
+        return found
+
+    def request(self, access: Access, index: Expr) -> Request | None:
+        """For the access at this flat index; None if all threads agree, or it cannot be told."""
+        site = access.site
+        terms = self._thread_terms(index.base if isinstance(index, ir.Ramp) else index)
         if not terms:
-            return []
-        key = (site.loops, access.buffer.dtype, lanes, *map(self._numbers.number, tests))
+            return None
+        key: tuple[object, ...] = (site.loops, site.guards, access.buffer.dtype, index.dtype.lanes)
         key += tuple((self._numbers.number(term), sign) for term, sign in terms)
         if key not in self._requests:
-            self._requests[key] = list(self._sampled(access, terms, tests, index))
+            best = None
+            for request in self._sampled(access, terms, self.kernel.expand(index)):
+                best = min(best or request, request, key=self.measure)
+                if self.measure(best) < LEAST_WASTE:
+                    break
+            self._requests[key] = best
         return self._requests[key]
 
     def _sampled(
-        self, access: Access, terms: list[tuple[Expr, int]], tests: list[Expr], index: Expr
+        self, access: Access, terms: list[tuple[Expr, int]], index: Expr
     ) -> Iterator[Request]:
         site, size = access.site, access.buffer.dtype.bytes
+        tests = [
+            t for guard in site.guards if self._varies(t := self.kernel.expand(guard.condition))
+        ]
         parts = [*(term for term, _ in terms), *tests]
         if any(map(reads_memory, parts)) or any(map(self.kernel.is_data, trees.variables(*parts))):
             return
+        offset = build.total(build.mul(term, sign * size) for term, sign in terms)
         for share in _SAMPLES:
-            points = list(self._warp(site, share))
-            lanes = _dense_lanes(site, index, points[0])
-            addresses = tuple(
-                size * sum(sign * counting.interval(term, point)[0] for term, sign in terms)
-                if all(counting.interval(test, point)[0] for test in tests)
-                else None
-                for point in points
-            )
-            if any(address is not None for address in addresses):
-                yield Request(addresses, min(size * lanes, WIDEST_ACCESS_BYTES))
+            points, count = self._warp(site, share)
+            active = counting.values(build.all_of(tests), points, count)
+            if any(active):
+                places = zip(counting.values(offset, points, count), active, strict=True)
+                width = min(size * _dense_lanes(site, index, points), WIDEST_ACCESS_BYTES)
+                yield Request(tuple(at if on else None for at, on in places), width)
 
-    def _warp(self, site: Site, share: float) -> Iterator[counting.Box]:
+    def _warp(self, site: Site, share: float) -> tuple[dict[ir.Var, Sequence[int]], int]:
+        """Each variable's value in each thread of one warp, and how many threads there are."""
         kernel = self.kernel
         box = {s: (kernel.settings.sizes.get(s.name, DEFAULT_SIZE),) * 2 for s in kernel.symbols}
         extents: dict[ir.For, int] = {}
@@ -133,22 +162,26 @@ class Warps:
                 extents[loop] = max(stop - start, 1)
         threads = prod(extents.values())
         first = int(share * ((threads - 1) // WARP_SIZE)) * WARP_SIZE
-        for thread in range(first, min(first + WARP_SIZE, threads)):
-            point = dict(box)
-            for loop in sorted(extents, key=lambda loop: loop.thread):
-                thread, digit = divmod(thread, extents[loop])
-                point[loop.var] = digit, digit
-            yield point | {again: point[var] for again, var in same_threads(site).items()}
+        warp, stride = range(first, min(first + WARP_SIZE, threads)), 1
+        points: dict[ir.Var, Sequence[int]] = {
+            var: [at] * len(warp) for var, (at, _) in box.items()
+        }
+        for loop in sorted(extents, key=lambda loop: loop.thread):
+            points[loop.var] = [thread // stride % extents[loop] for thread in warp]
+            stride *= extents[loop]
+        return points | {again: points[var] for again, var in same_threads(site).items()}, len(warp)
 
 
-def _dense_lanes(site: Site, index: Expr, point: counting.Box) -> int:
+def _dense_lanes(site: Site, index: Expr, points: dict[ir.Var, Sequence[int]]) -> int:
     """The consecutive elements that a vector index, or a vectorized loop, takes at once."""
     lane, lanes, loop = ir.Var("lane", ir.INT32), index.dtype.lanes, site.loops[-1]
     if lanes == 1 and loop.kind is ir.LoopKind.VECTORIZED:
         lane, lanes = loop.var, build.int_value(loop.stop) or 1
-    scalar = lane_of(index, lane)
-    first, last = (counting.interval(scalar, {**point, lane: (k, k)}) for k in (0, lanes - 1))
-    return lanes if last[0] - first[0] == lanes - 1 else 1
+    if lanes == 1:
+        return 1
+    ends = {var: [column[0]] * 2 for var, column in points.items()} | {lane: [0, lanes - 1]}
+    first, last = counting.values(lane_of(index, lane), ends, 2)
+    return lanes if last - first == lanes - 1 else 1
 
 
 def by_storage(kernel: Kernel, level: str) -> dict[ir.Buffer, list[Access]]:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from tirlint import ir
+from tirlint.analysis.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site, lane_of
-from tirlint.arith import Facts
+from tirlint.arith import Facts, counting
 from tirlint.ir import Expr, build, calls, trees
 
 
@@ -107,7 +108,12 @@ def windows(kernel: Kernel) -> Iterator[Window]:
 
 
 def _extent(loop: ir.For, kernel: Kernel) -> int | None:
-    return Facts().constant(kernel.expand(build.sub(loop.stop, loop.start)))
+    extent = build.sub(loop.stop, loop.start)
+    return (
+        int(extent.value)
+        if isinstance(extent, ir.Const)
+        else Facts().constant(kernel.expand(extent))
+    )
 
 
 def _slides(kernel: Kernel, cache: ir.Buffer, stores: list[Access]) -> Iterator[Window]:
@@ -141,17 +147,23 @@ def _along(
     normal = {axis.var: build.add(kernel.expand(axis.start), position)}
 
     def slopes(expr: Expr) -> tuple[int, int]:
-        scalar = lane_of(kernel.expand(expr), build.const(0))
-        terms = dict(Facts().linear(trees.substitute(scalar, normal)).terms)
-        return terms.get(loop.var, 0), terms.get(position, 0)
+        """Per step and per position, at one point. What is found from them is proved below."""
+        scalar = trees.substitute(lane_of(kernel.expand(expr), build.const(0)), normal)
+        points = {var: [DEFAULT_SIZE] * 3 for var in trees.variables(scalar)}
+        here, later, further = counting.values(
+            scalar, points | {loop.var: [0, 1, 0], position: [0, 0, 1]}, 3
+        )
+        return later - here, further - here
 
     subscripts = [slopes(index) for index in stores[0].node.indices]
     moving = [at for at, slope in enumerate(subscripts) if any(slope)]
     if len(moving) != 1 or subscripts[moving[0]][1] <= 0:
         return None
     inputs = _inputs(kernel, stores, loop, axis)
-    ratios = (divmod(step, along) for step, along in map(slopes, inputs or ()) if along)
-    stride = next((ratio for ratio, rest in ratios if not rest), 0)
+    changes = [slopes(expr) for expr in inputs or ()]
+    stride = next((step // along for step, along in changes if along), 0)
+    if any(step != stride * along for step, along in changes):
+        return None
     travel, pitch = subscripts[moving[0]]
     if not (inputs and 0 < abs(stride) < size and travel in (0, stride * pitch)):
         return None

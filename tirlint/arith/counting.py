@@ -31,15 +31,21 @@ _UNDECIDED = (0, 1)
 
 
 def interval(expr: Expr, box: Box) -> Range:
-    """Bounds on a scalar integer or condition. They are tight on a single point."""
+    """Bounds on an integer or a condition, over all lanes. They are tight on a single point."""
+    if type(expr) is Var:
+        return box.get(expr) or expr.dtype.limits
+    if type(expr) is ir.Const and not expr.dtype.is_float:
+        return int(expr.value), int(expr.value)
     match expr:
-        case Var():
-            return box.get(expr) or expr.dtype.limits
-        case ir.Const(value):
-            return int(value), int(value)
         case ir.Binary(op, left, right) if not left.dtype.is_float:
             result = _combine(op, interval(left, box), interval(right, box))
             return _wrapped(result, expr.dtype) if result else expr.dtype.limits
+        case ir.Broadcast(value):
+            return interval(value, box)
+        case ir.Ramp(base, stride, dtype):
+            (low, high), (least, most) = interval(base, box), interval(stride, box)
+            steps = dtype.lanes - 1
+            return _wrapped((low + min(least * steps, 0), high + max(most * steps, 0)), dtype)
         case ir.Cast(value) if not value.dtype.is_float:
             return _wrapped(interval(value, box), expr.dtype)
         case ir.Not(value):
@@ -56,12 +62,26 @@ def interval(expr: Expr, box: Box) -> Range:
     return expr.dtype.limits
 
 
-def _wrapped(values: Range, dtype: ir.DType) -> Range:
+def values(expr: Expr, points: Mapping[Var, Sequence[int]], count: int) -> Sequence[int]:
+    """A scalar integer or condition at `count` points, given as a column for each variable."""
+    if type(expr) is Var and expr in points:
+        return points[expr]
+    if type(expr) is ir.Const:
+        return [int(expr.value)] * count
+    if type(expr) is ir.Binary and (expr.left.dtype.is_index or expr.left.dtype == ir.BOOL):
+        left, right = values(expr.left, points, count), values(expr.right, points, count)
+        if expr.op not in (Op.SHL, Op.SHR) and not (expr.op in ir.DIVMODS and 0 in right):
+            return list(map(build.INTEGER_OPS[expr.op], left, right))
+    boxes = ({var: (column[at],) * 2 for var, column in points.items()} for at in range(count))
+    return [interval(expr, box)[0] for box in boxes]
+
+
+def _wrapped(ends: Range, dtype: ir.DType) -> Range:
     if dtype.is_index:
-        return values
+        return ends
     low, high = dtype.limits
-    turns = [(value - low) // (high - low + 1) * (high - low + 1) for value in values]
-    return (values[0] - turns[0], values[1] - turns[0]) if turns[0] == turns[1] else (low, high)
+    turns = [(value - low) // (high - low + 1) * (high - low + 1) for value in ends]
+    return (ends[0] - turns[0], ends[1] - turns[0]) if turns[0] == turns[1] else (low, high)
 
 
 def _combine(op: Op, a: Range, b: Range) -> Range | None:
@@ -202,16 +222,16 @@ def _enumerated(box: Box, conditions: list[Expr]) -> int:
 
     grid = dict(zip(box, np.ix_(*[np.arange(lo, hi + 1) for lo, hi in box.values()]), strict=True))
 
-    def values(expr: Expr) -> Any:
+    def array(expr: Expr) -> Any:
         match expr := build.unhinted(expr):
             case Var():
                 return grid[expr]
             case ir.Const(value):
                 return value
             case ir.Not(value):
-                return np.logical_not(values(value))
+                return np.logical_not(array(value))
             case ir.Cast(value, ir.INT64):
-                return values(value)
+                return array(value)
             case ir.Binary(op, left, right) if left.dtype.is_index or left.dtype == ir.BOOL:
                 if op in ir.DIVMODS:
                     from_zero = op in (Op.FLOORDIV, Op.FLOORMOD) or interval(left, box)[0] >= 0
@@ -219,14 +239,14 @@ def _enumerated(box: Box, conditions: list[Expr]) -> int:
                         raise _TooManyPieces
                     op = Op.FLOORDIV if op in ir.QUOTIENTS else Op.FLOORMOD
                 elementwise: dict[Op, Any] = {Op.MIN: np.minimum, Op.MAX: np.maximum}
-                return elementwise.get(op, build.INTEGER_OPS[op])(values(left), values(right))
+                return elementwise.get(op, build.INTEGER_OPS[op])(array(left), array(right))
         raise _TooManyPieces
 
-    return int(np.count_nonzero(values(build.all_of(conditions))))
+    return int(np.count_nonzero(array(build.all_of(conditions))))
 
 
-def _varies(values: Range | None) -> bool:
-    return values is not None and values[0] != values[1]
+def _varies(ends: Range | None) -> bool:
+    return ends is not None and ends[0] != ends[1]
 
 
 def _volume(box: Box) -> int:

@@ -194,7 +194,9 @@ def flat_index(buffer: Buffer, indices: Sequence[Expr]) -> Expr | None:
     """The element of the storage that `indices` reach, or None if the strides are unknown."""
     if buffer.opaque_layout:
         return None
-    if buffer.shape is not None and len(buffer.shape) == len(indices):
+    if len(indices) == 1 and buffer.strides is None:
+        index = indices[0]
+    elif buffer.shape is not None and len(buffer.shape) == len(indices):
         index = total(map(mul, indices, buffer.strides or row_major(buffer.shape)))
     elif len(indices) <= 1:
         index = total(indices)

@@ -17,8 +17,8 @@ from tirlint.rewrite import pad_rows
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Picture, Severity, rule
 
-NOTE_FROM, WARNING_FROM = 4, 8
-"""Ways. Two-way conflicts are common in tuned kernels, and are mostly hidden by other work."""
+WARNING_FROM = 8
+"""Ways."""
 
 
 @rule("TIR602", "bank-conflict")
@@ -54,7 +54,7 @@ def bank_conflict(kernel: Kernel) -> Iterator[Finding]:
     """
     if not kernel.binds_threads:
         return
-    sampler = Warps(kernel)
+    sampler = Warps(kernel, lambda request: request.ways)
     for storage, accesses in warps.by_storage(kernel, "shared").items():
         if not any("buffer_dim_align" in b.attributes for a in accesses if (b := a.site.block)):
             tile = _Tile(kernel, sampler, storage, accesses)
@@ -83,8 +83,7 @@ class _Tile:
         return build.flat_index(buffer, indices)
 
     def request(self, access: Access, index: Expr | None) -> Request | None:
-        samples = self.sampler.requests(access, index) if index else ()
-        return min(samples, key=lambda request: request.ways, default=None)
+        return self.sampler.request(access, index) if index else None
 
     def turns(self, pitch: int = 0, padding: int = 0) -> float:
         """How many turns the banks take beyond the first, over the whole run."""
@@ -99,7 +98,7 @@ class _Tile:
     def finding(self) -> Finding | None:
         asked = ((a, self.request(a, self.index(a, 0, 0))) for a in self.accesses)
         worst = max(((a, r) for a, r in asked if r), key=lambda pair: pair[1].ways, default=None)
-        if worst is None or worst[1].ways < NOTE_FROM:
+        if worst is None or worst[1].ways < warps.LEAST_WASTE:
             return None
         (access, request), waste = worst, self.turns()
         pitch, padding = self.pitch(access, request), self.padding()
@@ -137,7 +136,7 @@ class _Tile:
 
 
 def _picture(request: Request) -> Picture:
-    banks = request.banks()
+    banks = [request.banks[bank] for bank in range(warps.BANKS)]
     rows = tuple(
         "".join(" " if words <= turn else "." if turn else "#" for words in banks)
         for turn in range(max(banks))

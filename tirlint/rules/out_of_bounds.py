@@ -58,7 +58,7 @@ def _limits(access: Access) -> Iterator[tuple[Expr, Expr, str]]:
         for axis, (index, size) in enumerate(zip(indices, shape, strict=True)):
             yield index, size, f"dimension {axis} of `{storage.name}`"
     elif (flat := build.flat_index(buffer, indices)) is not None:
-        size = build.product(shape)
+        size = shape[0] if len(shape) == 1 else build.product(shape)
         if buffer.dtype.bytes != storage.dtype.bytes:
             size = build.floordiv(build.mul(size, storage.dtype.bytes), buffer.dtype.bytes)
         yield flat, size, f"`{storage.name}`"
@@ -66,8 +66,8 @@ def _limits(access: Access) -> Iterator[tuple[Expr, Expr, str]]:
 
 def _check(kernel: Kernel, access: Access) -> Finding | None:
     for index, size, what in _limits(access):
-        low, high = access.facts.bounds(index)
-        if low >= 0 and high < access.facts.bounds(size)[0]:
+        low, high = kernel.rough_bounds(index)
+        if low >= 0 and high < kernel.rough_bounds(size)[0]:
             continue
         if any(trees.find(ir.Load, index)) or not index.dtype.is_index:
             continue

@@ -13,11 +13,11 @@ from tirlint.ir import Expr, build
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Picture, Severity, rule
 
-NOTE_FROM, WARNING_FROM = 4, 8
+WARNING_FROM = 8
 """Sectors touched for each one needed."""
 
 HOT_SHARE = 0.1
-"""An access warns only if the sectors that it wastes are this share of all the kernel's."""
+"""An access is hot if the sectors that it wastes are this share of all the kernel's."""
 
 _LONG_ROW = 1024
 """Stands for a row length that the text does not give."""
@@ -47,24 +47,22 @@ def uncoalesced_access(kernel: Kernel) -> Iterator[Finding]:
 
     ## Limits
 
-    The figure is the best of three sampled warps, with aligned rows. It is a note from 4 times
-    the need, and a warning from 8 if that is a tenth of the kernel's traffic. Caches are not
-    modelled.
+    The figure is the best of three sampled warps, with aligned rows. It is a warning from 8 times
+    the need if that is a tenth of the kernel's traffic, and otherwise a note; 4 times is a note
+    only at such a share. Caches are not modelled.
     """
     if not kernel.binds_threads:
         return
-    sampler = Warps(kernel)
+    sampler = Warps(kernel, lambda request: request.excess)
     worst, traffic = [], 0.0
     for accesses in warps.by_storage(kernel, "global").values():
         wasteful = []
         for access in accesses:
             index = _flat(access)
-            request = min(
-                sampler.requests(access, index) if index else (), key=_excess, default=None
-            )
+            request = sampler.request(access, index) if index else None
             times = executions(kernel, access.site).estimate / warps.WARP_SIZE
             traffic += times * (request.sectors if request else 1)
-            if request and _excess(request) >= NOTE_FROM:
+            if request and request.excess >= warps.LEAST_WASTE:
                 wasteful.append(
                     (times * (request.sectors - request.sectors_needed), access, request)
                 )
@@ -72,11 +70,8 @@ def uncoalesced_access(kernel: Kernel) -> Iterator[Finding]:
             _, access, request = max(wasteful, key=lambda entry: entry[0])
             worst.append((sum(entry[0] for entry in wasteful), access, request))
     for waste, access, request in worst:
-        yield _finding(access, request, waste, hot=waste >= HOT_SHARE * traffic)
-
-
-def _excess(request: Request) -> float:
-    return request.sectors / request.sectors_needed
+        if (hot := waste >= HOT_SHARE * traffic) or request.excess >= WARNING_FROM:
+            yield _finding(access, request, waste, hot=hot)
 
 
 def _flat(access: Access) -> Expr | None:
@@ -99,7 +94,7 @@ def _finding(access: Access, request: Request, waste: float, *, hot: bool) -> Fi
         access.node.span,
         message,
         f"bind `threadIdx.x` to the last axis, or stage the tile in shared memory with `{stage}`",
-        Severity.WARNING if hot and _excess(request) >= WARNING_FROM else Severity.NOTE,
+        Severity.WARNING if hot and request.excess >= WARNING_FROM else Severity.NOTE,
         waste=waste * SECTOR_BYTES / 4,
         fix=Declined("it takes another mapping of threads to elements"),
         picture=partial(_picture, request),
