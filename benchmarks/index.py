@@ -6,7 +6,8 @@ Run it from the repository's root with a Python that has TVM 0.27 and tirlint's 
 
 Every second case is first put through TVM's simplifier, which is how real dumps arrive. A peer
 that fails, or makes a case worse, is scored as having left it alone. The exit status is 1 if one
-of our answers is wrong or a time limit is missed.
+of our answers is wrong, as it stands or once TVM has simplified it again, or if a time limit is
+missed.
 """
 
 from __future__ import annotations
@@ -17,9 +18,11 @@ import operator
 import statistics
 import sys
 import time
+import timeit
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -46,7 +49,7 @@ NUMPY = ARITHMETIC | {
 TVM = ARITHMETIC | {
     ast.Eq: tvm.tirx.EQ, ast.NotEq: tvm.tirx.NE, ast.And: tvm.tirx.And, ast.Or: tvm.tirx.Or,
     ast.Not: tvm.tirx.Not, "min": tvm.tirx.Min, "max": tvm.tirx.Max,
-    int: lambda value: tvm.tirx.const(value, "int32"),
+    int: lambda value: tvm.tirx.const(value, "bool" if isinstance(value, bool) else "int32"),
 }  # fmt: skip
 
 
@@ -63,8 +66,10 @@ def interpret(text: object, table: Mapping[object, Any], values: Mapping[str, An
                 return table[type(op)](value(left), value(right))
             case ast.BoolOp(op, operands):
                 return reduce(table[type(op)], map(value, operands))
+            case ast.Call(ast.Attribute(_, "bool"), [ast.Constant(truth)]):
+                return table[int](truth)
             case ast.Call(ast.Name(name) | ast.Attribute(_, name), operands):
-                return (table.get(name) or table[int])(*map(value, operands))
+                return table[name](*map(value, operands))
         raise ValueError(ast.unparse(node))
 
     return value(ast.parse(str(text), mode="eval").body)
@@ -120,12 +125,13 @@ def main() -> int:
     options = parser.parse_args()
     rows: dict[str, Counter[str]] = defaultdict(Counter)
     milliseconds, wrong = [], 0
-    simplify("i // 2", {"i": (0, 4)})  # Load the grammar.
     for number, case in enumerate(cases(options.each, options.seed)):
         case.text = by_tvm(case) if number % 2 else case.text
-        start = time.process_time()
-        answer = simplify(case.text, case.ranges)
-        milliseconds.append((time.process_time() - start) * 1e3)
+        run = partial(simplify, case.text, case.ranges)
+        answer = run()
+        milliseconds.append(
+            min(timeit.repeat(run, timer=time.process_time, repeat=3, number=1)) * 1e3
+        )
         given, theirs = divmods(case.text), by_isl(case)
         peers = {
             "TVM": min(given, divmods(by_tvm(case))),
@@ -138,7 +144,7 @@ def main() -> int:
             "tirlint": divmods(answer),
         }
         rows[case.family].update(left)
-        if not is_right(case, answer):
+        if not (is_right(case, answer) and is_right(case, by_tvm(replace(case, text=answer)))):
             wrong += 1
             print(f"WRONG: {case} -> {answer}")
         elif options.losses and left["tirlint"] > left["best peer"]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
@@ -180,4 +181,5 @@ def cases(each: int, seed: int = 0) -> Iterator[Case]:
     for family in FAMILIES:
         for _ in range(each):
             nest = Nest(random)
-            yield Case(family.__name__.replace("_", " "), family(nest), nest.ranges)
+            text = ast.unparse(ast.parse(family(nest)))  # Without the spare brackets.
+            yield Case(family.__name__.replace("_", " "), text, nest.ranges)

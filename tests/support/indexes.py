@@ -207,6 +207,13 @@ class Generator:
             parts = self.condition(depth - 1), self.condition(depth - 1)
             joined = raw(random.choice((Op.AND, Op.OR)), *parts)
             return ir.Not(joined, joined.dtype) if random.random() < 0.2 else joined
+        if random.random() < 0.15:
+            digit = raw(self.division.value[1], self.index(max(depth - 1, 0)), self.size())
+            ends = [
+                raw(random.choice(sorted(ir.COMPARISONS)), digit, random.randint(0, 6))
+                for _ in "ab"
+            ]
+            return raw(random.choice((Op.AND, Op.OR)), *ends)
         if random.random() < 0.2:
             digit = raw(self.division.value[1], self.index(max(depth - 1, 0)), self.size())
             return raw(random.choice((Op.EQ, Op.EQ, Op.NE)), digit, random.choice((0, 0, 1)))

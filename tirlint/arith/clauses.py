@@ -14,9 +14,10 @@ from tirlint.arith.conditions import (
     negated,
     simplest,
 )
+from tirlint.arith.division import remainder
 from tirlint.arith.domain import Comparison, Condition, Domain, Junction
-from tirlint.arith.ranges import bounds
-from tirlint.arith.terms import Poly, Quotient
+from tirlint.arith.ranges import bounds, digits
+from tirlint.arith.terms import Poly, Quotient, Remainder
 from tirlint.ir import Op
 
 
@@ -42,10 +43,12 @@ def equivalence(domain: Domain, first: Condition, second: Condition) -> Conditio
 
 
 def mergers(domain: Domain, first: Condition, second: Condition) -> Iterator[Condition]:
-    """Single comparisons that equal `first and second`, taking one as the other's next digit."""
+    """Single comparisons that equal `first and second`."""
     if leaves(first).isdisjoint(leaves(second)):
         return
     before = _quotients(first) | _quotients(second)
+    if before:
+        yield from _rotated(domain, simplest(domain, first), simplest(domain, second))
     for high, low in ((first, second), (second, first)):
         if before and isinstance(high, Comparison):
             yield from (one for one in _fused(domain, high, low) if _quotients(one) < before)
@@ -55,7 +58,28 @@ def _quotients(condition: Condition) -> set[Quotient]:
     return {quotient for part in comparisons(condition) for quotient in part.poly.quotients}
 
 
+def _rotated(domain: Domain, first: Condition, second: Condition) -> Iterator[Condition]:
+    """Both ends of one remainder: `a <= x % m <= b` is `(x - a) % m <= b - a`."""
+    match first, second:
+        case Comparison(Op.GE, one), Comparison(Op.GE, other) if not (one + other).terms:
+            width = one.constant + other.constant
+        case _:
+            return
+    for poly in (one, other):
+        digit = digits(domain, poly)
+        if len(digit.terms) == 1 and isinstance(atom := digit.atoms[0], Remainder):
+            radix, (least, most) = atom.right.value or 0, bounds(domain, poly)
+            if (
+                digit.terms.get((atom,)) == 1
+                and 0 <= width < least + radix
+                and -radix < least
+                and 0 <= most < radix
+            ):
+                yield comparison(Op.LE, remainder(domain, Op.FLOORDIV, poly, atom.right) - width)
+
+
 def _fused(domain: Domain, high: Comparison, low: Condition) -> Iterator[Condition]:
+    """Take one clause to be about the next digit of the other's."""
     if isinstance(low, Junction):
         # h >= 0 and (h != 0 or r >= 0) compares two digits in dictionary order.
         rest = [part for part in low.parts if part != comparison(Op.NE, high.poly)]

@@ -70,7 +70,10 @@ def _through(domain: Domain, coarse: Quotient, fine: Quotient, measure: Measure)
 
 def ratios(domain: Domain, poly: Poly, measure: Measure) -> list[tuple[Quotient, list[Ratio]]]:
     """Each quotient, finest first, with the ways to get it: from the next finer one first."""
-    quotients = poly.quotients
+    # Halide's `x % 0` is 0, so such a quotient has no remainder that makes it whole again.
+    quotients = [
+        q for q in poly.quotients if q.op is not Op.EUCLIDDIV or measure(domain, q.right)[0] > 0
+    ]
     if len(quotients) > MAX_QUOTIENTS:
         return []
     finer = {

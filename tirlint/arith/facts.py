@@ -264,7 +264,7 @@ class Facts:
             if not no_dearer(after, before):
                 break
             # Cheaper parts may make a cheaper whole, unless the whole is as plain as can be.
-            finished = not after < before or _is_sum(new)
+            finished = not after < before or (_is_sum(new) and not domain.zeros)
             best, before = new, after
             if finished:
                 break
