@@ -120,7 +120,7 @@ def _with_the_rest_fixed(result: Rescheduled, settings: Settings) -> tuple[ir.Fu
     for number, nest in enumerate(result.nests):
         own = {declare.buffer for declare in trees.find(ir.Declare, nest)}
         accesses = (n for n in trees.walk(nest) if isinstance(n, ir.Load | ir.Store))
-        buffers = list({n.buffer.storage: None for n in accesses if n.buffer not in own})
+        buffers = list({n.buffer.storage: None for n in accesses if n.buffer.storage not in own})
         name = f"tirlint.nest.{number}"
         arguments = (ir.Text(name), *map(ir.Pointer, buffers))
         calls[nest] = ir.Evaluate(ir.Call("call_extern", arguments, ir.INT32))

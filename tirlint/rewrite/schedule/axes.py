@@ -219,7 +219,7 @@ def _split(piece: Piece) -> Piece | None:
     exprs = (*piece.domain, *piece.computation.expressions)
     for axis, period in sorted(_periods(exprs, piece.computation.axes), key=lambda pair: pair[1]):
         if axis.extent > period and axis.extent % period == 0:
-            outer, inner = axis.resized(axis.extent // period, "_0"), axis.resized(period, "_1")
+            outer, inner = axis.resized(axis.extent // period), axis.resized(period)
             value = build.add(build.mul(outer.var, period), inner.var)
             split = piece.changed([axis], (outer, inner), {axis.var: value}).simplified()
             again = _merged(split)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
-from typing import Literal
 
 from tirlint import ir
 from tirlint.ir import Expr, build, trees
@@ -17,9 +18,12 @@ from tirlint.rewrite.schedule.sweep import plan_sweep
 from tirlint.targets import Target
 
 CACHE_LINE = 64
-MAX_COLUMNS = 512
-MAX_BLOCK_BYTES = 256 * 1024
-"""For each of the three buffers of a block, so that together they stay under a megabyte."""
+MAX_TILE_ROWS, MAX_TILE_VECTORS = 8, 6
+MAX_PANEL_ROW_BYTES = 512
+"""A tile walks down a panel, and prefetchers follow short strides best."""
+
+MAX_PANEL_BYTES = 160 * 1024
+"""The sums may take twice this and the left factor as much again, all under a megabyte."""
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -34,6 +38,15 @@ def spaced(elements: int, dtype: ir.DType) -> int:
     """A row length of an odd number of cache lines, so that a column uses every cache set."""
     line = CACHE_LINE // dtype.bytes
     return (ceil_div(elements, line) | 1) * line
+
+
+def heights(product: Product, rows: int, tallest: int) -> Counter[int]:
+    """How many tiles of each height cover the rows, as evenly as can be."""
+    multiple = product.row_multiple
+    groups = ceil_div(rows, multiple)
+    tiles = ceil_div(groups, tallest // multiple)
+    height, taller = divmod(groups, tiles)
+    return +Counter({(height + 1) * multiple: taller, height * multiple: tiles - taller})
 
 
 @dataclass(frozen=True)
@@ -94,10 +107,17 @@ class Blocks:
         """The points in a full block, and in the last."""
         return self.size, self.size // self.chunk * self.last_chunk
 
-    def tiles(self, width: int) -> int:
-        """How many tiles of this width cover all the blocks."""
-        full, last = (ceil_div(size, width) for size in self.sizes)
-        return volume(self.axes[: self.cut]) * (full * (self.number.extent - 1) + last)
+    @property
+    def counts(self) -> list[tuple[int, int]]:
+        """Each size of block, and how many have it."""
+        outer, (full, last) = volume(self.axes[: self.cut]), self.sizes
+        return [(full, outer * (self.number.extent - 1)), (last, outer)]
+
+
+class Packing(Enum):
+    NONE = auto()
+    BY_BLOCK = auto()
+    AT_ONCE = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +130,7 @@ class Panels:
     depth: Blocks
     tile_rows: int
     tile_vectors: int
-    left: Literal["in place", "by block", "at once"]  # Whether and when it is packed.
+    left: Packing
     cycles: float
 
     @property
@@ -125,94 +145,94 @@ def plan_panels(product: Product, target: Target) -> Panels:
 class _Model:
     def __init__(self, product: Product, target: Target) -> None:
         self.product, self.target = product, target
-        computation, element = product.computation, product.sums.element
-        rows, columns, depth = product.rows, product.columns, product.depth
-        self.pack_left = self._copying(product.left, rows + depth)
-        self.pack_right = self._copying(product.right, depth + columns)
-        sums = build.load(scratch("sums", element, 1), [position(rows + columns)])
+        self.budget = min(target.l2_bytes // 4, MAX_PANEL_BYTES)
+        self.left_bytes = volume(product.rows + product.depth) * product.left.dtype.bytes
+        self.pack_left = self._copying(product.left, product.rows + product.depth)
+        self.pack_right = self._copying(product.right, product.depth + product.columns)
+        computation, outputs = product.computation, product.rows + product.columns
+        sums = build.load(scratch("sums", product.sums.element, 1), [position(outputs)])
         value = computation.given(computation.result, build.cast(sums, computation.total.dtype))
-        finish = Computation.pointwise(rows + columns, computation.output, computation.cell, value)
+        finish = Computation.pointwise(outputs, computation.output, computation.cell, value)
         self.finish = plan_sweep(finish, target, product.batch).cycles
-        self.in_place = _is_plain_load(product.left) and not product.is_dot
-        loads = trees.find(ir.Load, product.left)
-        self.left_bytes = max((_bytes(load.buffer) for load in loads), default=0)
 
     def _copying(self, factor: Expr, axes: Axes) -> float:
         """The cycles that it takes to pack all of a factor."""
-        copy = Computation.pointwise(
-            axes, scratch("packed", factor.dtype, 1), position(axes), factor
-        )
-        return plan_sweep(copy, self.target, self.product.batch).cycles
-
-    def tiles(self) -> Iterator[tuple[int, int]]:
-        """Rows and vectors whose accumulators fit in registers, beside the operands."""
-        product, registers = self.product, self.target.registers
-        fused = product.sums.is_float or self.target.is_arm
-        for vectors in range(1, 7):
-            for rows in range(1, 9):
-                left = rows // 4 if product.is_dot else 1 + (not fused) + self.target.is_arm
-                if rows * vectors + vectors + left <= registers and not (
-                    product.is_dot and rows % 4
-                ):
-                    yield rows, vectors
-
-    def step_cycles(self, rows: int, vectors: int) -> float:
-        """One step of one tile: bound by arithmetic, by loads or by latency."""
-        target = self.target
-        loads = vectors + (rows / 4 if self.product.is_dot else rows)
-        bound = max(rows * vectors / target.pipes, loads / 2, 1.2 * target.latency)
-        return bound + 0.3 + 0.03 * loads + 0.05 * vectors
-
-    def column_blocks(self, width: int) -> set[tuple[int, int]]:
-        axes, found = self.product.columns, set()
-        for tiles in range(1, MAX_COLUMNS // width + 1):
-            size = tiles * width
-            cut = next(at for at in range(len(axes)) if volume(axes[at + 1 :]) <= size)
-            found.add((cut, min(axes[cut].extent, size // volume(axes[cut + 1 :]))))
-        return found
+        packed = scratch("packed", factor.dtype, 1)
+        copy = Computation.pointwise(axes, packed, position(axes), factor)
+        return plan_sweep(copy, self.target, self.product.batch, overlap=True).cycles
 
     def plans(self) -> Iterator[Panels]:
-        lanes = self.product.sums.lanes
-        tiles = sorted(self.tiles(), key=lambda tile: -tile[0] * tile[1])
-        for vectors in sorted({vectors for _, vectors in tiles}):
-            rows = min(
-                (r for r, v in tiles if v == vectors), key=lambda r: self._per_row(r, vectors)
-            )
-            for cut, chunk in sorted(self.column_blocks(vectors * lanes)):
-                yield self._plan(rows, vectors, Blocks(self.product.columns, cut, chunk))
+        product, multiple = self.product, self.product.row_multiple
+        for vectors in range(1, MAX_TILE_VECTORS + 1):
+            # With no register to spare, compilers load the right factor again for each row.
+            rows = min((self.target.registers - vectors - 2) // vectors, MAX_TILE_ROWS)
+            if rows >= multiple:
+                for columns in self._column_blocks(vectors * product.sums.lanes):
+                    yield self._plan(rows // multiple * multiple, vectors, columns)
 
-    def _per_row(self, rows: int, vectors: int) -> float:
-        return ceil_div(volume(self.product.rows), rows) * self.step_cycles(rows, vectors)
+    def _column_blocks(self, width: int) -> list[Blocks]:
+        axes, found = self.product.columns, set()
+        most = max(MAX_PANEL_ROW_BYTES // self.product.sums.element.bytes, 4 * width)
+        for size in range(width, most + 1, width):
+            cut = next(at for at in range(len(axes)) if volume(axes[at + 1 :]) <= size)
+            found.add((cut, min(axes[cut].extent, size // volume(axes[cut + 1 :]))))
+        return [Blocks(axes, cut, chunk) for cut, chunk in sorted(found)]
+
+    @cached_property
+    def _left_stride(self) -> int | None:
+        """The most bytes between steps of the left factor, if a tile can read it where it is."""
+        left = self.product.left
+        if self.product.is_dot or not (isinstance(left, ir.Load) and indexes.is_linear(left)):
+            return None
+        strides = (indexes.stride(left.indices[0], axis.var) for axis in self.product.depth)
+        return max(abs(stride or 0) for stride in strides) * left.dtype.bytes
+
+    def _packing(self, columns: Blocks) -> Packing:
+        # Steps a multiple of a kilobyte apart share a few cache sets, and evict each other.
+        stride, reused = self._left_stride, volume(columns.axes) >= 64
+        if stride is not None and not (stride and stride % 1024 == 0 and reused):
+            return Packing.NONE
+        sources = trees.find(ir.Load, self.product.left)
+        own = max((_bytes(load.buffer) for load in sources), default=0)
+        again = volume(columns.outer) > 1 and not self.product.batch
+        affordable = self.left_bytes <= 2 * MAX_PANEL_BYTES + own // 2
+        return Packing.AT_ONCE if again and affordable else Packing.BY_BLOCK
 
     def _plan(self, tile_rows: int, vectors: int, columns: Blocks) -> Panels:
-        product, target = self.product, self.target
+        product, left = self.product, self._packing(columns)
         element, width = product.sums.element, vectors * product.sums.lanes
-        budget = min(target.l2_bytes // 4, MAX_BLOCK_BYTES)
-        fit = budget // (spaced(round_up(columns.size, width), element) * element.bytes)
-        depth = Blocks.of_about(product.depth, fit)
-        packed = volume(product.rows + product.depth) * product.left.dtype.bytes
-        passes = volume(columns.outer)
-        left: Literal["in place", "by block", "at once"] = "in place"
-        if not self.in_place:
-            affordable = packed <= budget * 2 + self.left_bytes // volume(product.batch)
-            left = "at once" if passes > 1 and affordable and not product.batch else "by block"
-        if left == "by block":
-            fit = min(fit, budget // (depth.size * product.left.dtype.bytes))
-        rows = Blocks.of_about(product.rows, max(fit, tile_rows), tile_rows)
-        tiles = rows.tiles(tile_rows) * columns.tiles(width)
-        steps, visits = volume(product.depth), volume(depth.outer)
-        cycles = tiles * steps * self.step_cycles(tile_rows, vectors)
-        cycles += tiles * visits * (10 + tile_rows * vectors)
-        cycles += volume(rows.outer) * (self.pack_right + passes * steps * (2 + vectors))
-        cycles += {"in place": 0, "by block": passes, "at once": 1}[left] * self.pack_left
+        row_bytes = spaced(round_up(columns.size, width), element) * element.bytes
+        depth = Blocks.of_about(product.depth, self.budget // row_bytes)
+        if left is Packing.BY_BLOCK:
+            row_bytes = max(row_bytes, depth.size * product.left.dtype.bytes)
+        rows = Blocks.of_about(
+            product.rows, max(2 * self.budget // row_bytes, tile_rows), tile_rows
+        )
+        plan = Panels(product, rows, columns, depth, tile_rows, vectors, left, 0)
+        return replace(plan, cycles=self._cycles(plan))
+
+    def _cycles(self, plan: Panels) -> float:
+        product, vectors = self.product, plan.tile_vectors
+        steps, visits, passes = map(volume, (product.depth, plan.depth.outer, plan.columns.outer))
+        down = sum(
+            blocks * count * (steps * self._step(rows, vectors) + visits * (10 + rows * vectors))
+            for size, blocks in plan.rows.counts
+            for rows, count in heights(product, size, plan.tile_rows).items()
+        )
+        across = sum(n * ceil_div(size, plan.tile_columns) for size, n in plan.columns.counts)
+        right = volume(plan.rows.outer) * (self.pack_right + passes * steps * (2 + vectors))
+        packs = {Packing.NONE: 0, Packing.BY_BLOCK: passes, Packing.AT_ONCE: 1}[plan.left]
         # Each pass reads the left factor again, from further away if the cache cannot hold it.
-        cycles += passes * packed / (8 if packed > target.l2_bytes // 2 else 64)
-        cycles = (cycles + self.finish) * volume(product.batch)
-        return Panels(product, rows, columns, depth, tile_rows, vectors, left, cycles)
+        bytes_a_cycle = 8 if self.left_bytes > self.target.l2_bytes // 2 else 64
+        left = packs * self.pack_left + passes * self.left_bytes / bytes_a_cycle
+        return (down * across + left + right + self.finish) * volume(product.batch)
 
-
-def _is_plain_load(factor: Expr) -> bool:
-    return isinstance(factor, ir.Load) and indexes.is_linear(factor)
+    def _step(self, rows: int, vectors: int) -> float:
+        """One step of one tile: bound by arithmetic, by loads or by latency."""
+        target = self.target
+        loads = vectors + rows / self.product.row_multiple
+        bound = max(rows * vectors / target.pipes, loads / 2, 1.2 * target.latency)
+        return bound + 0.3 + 0.03 * loads + 0.05 * vectors
 
 
 def _bytes(buffer: ir.Buffer) -> int:

@@ -15,7 +15,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.rewrite.schedule.axes import Piece
-from tirlint.rewrite.schedule.computation import Axes, Computation, Unschedulable, box
+from tirlint.rewrite.schedule.computation import Axes, Computation, Unschedulable, box, facts_of
 from tirlint.rewrite.schedule.indexes import is_index
 from tirlint.rewrite.schedule.lifting import Lifted
 from tirlint.rewrite.schedule.nests import Nest, Walk
@@ -106,6 +106,8 @@ def _equal(first: Expr, second: Expr, axes: Axes) -> bool:
                 return equal(one.then, other, taken) and equal(
                     one.otherwise, other, where.subtract(taken)
                 )
+        if is_index(a) != is_index(b) and not any(trees.find(ir.Call, a, b)):
+            return facts_of(axes).equal(a, b).proved  # A product of indexes has become linear.
         below = trees.children(a), trees.children(b)
         if _label(a) != _label(b) or len(below[0]) != len(below[1]):
             return False

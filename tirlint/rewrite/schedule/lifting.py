@@ -38,8 +38,10 @@ class _Views(dict[ir.Buffer, ir.Buffer]):
     """One flat name for each storage, made on first use."""
 
     def __missing__(self, storage: ir.Buffer) -> ir.Buffer:
-        sizes = [build.int_value(size) for size in storage.shape or ()]
-        if storage.shape is None or None in sizes or storage.strides or storage.offset:
+        if storage.shape is None:
+            raise Unschedulable(f"the text does not give the type and size of `{storage.name}`")
+        sizes = [build.int_value(size) for size in storage.shape]
+        if (None in sizes and len(sizes) > 1) or storage.strides or storage.offset:
             raise Unschedulable(f"the layout of `{storage.name}` is not a known, compact one")
         if (elements := prod(filter(None, sizes))) > MAX_ELEMENTS:
             raise Unschedulable(f"`{storage.name}` has more than {MAX_ELEMENTS:,} elements")
@@ -115,7 +117,7 @@ class _Lifter:
         if sums := [call for call in trees.find(ir.Call, value) if call.name == "reduction"]:
             computation, reduction, terms = self._folded(computation, sums, dims, outputs)
             reduced = reduction.reduced
-        self._refuse_other_reads(computation)
+        self._refuse_other_reads(computation, dims, outputs)
         return self._over_axes(Lifted(computation, tuple(outputs), tuple(terms)), dims, reduced)
 
     def _folded(
@@ -140,14 +142,18 @@ class _Lifter:
         folded = replace(outer, total=reduction.total, start=start, step=step, result=result)
         return folded, reduction, terms
 
-    def _refuse_other_reads(self, computation: Computation) -> None:
+    def _refuse_other_reads(
+        self, computation: Computation, dims: list[ir.Var], outputs: list[Expr]
+    ) -> None:
         """Outputs can be made in any order only if each reads no other."""
+
+        def is_own_cell(load: ir.Load) -> bool:
+            cells = (sets.relation(dims, outputs, [x]) for x in (load.indices[0], computation.cell))
+            return load.buffer is computation.output and next(cells).is_equal(next(cells))
+
         in_step = set(trees.find(ir.Load, computation.step))
         for load in trees.find(ir.Load, *computation.expressions):
-            own = load.buffer is computation.output and load not in in_step
-            if load.buffer.storage in self.written and not (
-                own and trees.same(load.indices[0], computation.cell)
-            ):
+            if load.buffer.storage in self.written and (load in in_step or not is_own_cell(load)):
                 raise Unschedulable(f"it updates `{load.buffer.storage.name}` in place")
 
     def _over_axes(self, lifted: Lifted, spatial: list[ir.Var], reduced: list[ir.Var]) -> Lifted:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tirlint import ir
+from tirlint.arith import Facts
 from tirlint.ir import Body, Expr, build, trees
 from tirlint.rewrite.schedule import indexes
 from tirlint.rewrite.schedule.computation import Axes, Axis, Computation
+
+_NOTHING = Facts()
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,17 +50,59 @@ class Nest:
 def nested(
     loops: Iterable[Loop | Axis], body: Sequence[ir.Stmt], *, parallel: bool = False
 ) -> Body:
-    """The loops around the body, outermost first. One that runs once leaves no trace."""
+    """The loops around the body, outermost first. One that runs once is a let."""
     ranges = [Loop.over(loop) if isinstance(loop, Axis) else loop for loop in loops]
-    once = {r.var: r.start for r in ranges if build.int_value(build.sub(r.stop, r.start)) == 1}
-    kept = [loop for loop in ranges if loop.var not in once]
-    # Fresh variables, since the same axes may be looped over in several places.
-    fresh = {loop.var: replace(loop.var) for loop in kept}
+    once = [loop for loop in ranges if build.int_value(build.sub(loop.stop, loop.start)) == 1]
+    kept = [loop for loop in ranges if loop not in once]
     result = tuple(body)
     for loop in reversed(kept):
         kind = ir.LoopKind.PARALLEL if parallel and loop is kept[0] else ir.LoopKind.SERIAL
-        result = (ir.For(fresh[loop.var], loop.start, loop.stop, result, kind),)
-    return tuple(trees.substitute(stmt, {**once, **fresh}) for stmt in result)
+        result = (ir.For(loop.var, loop.start, loop.stop, result, kind),)
+    return (*(ir.Let(loop.var, loop.start) for loop in once), *result)
+
+
+def finished(body: Body, values: Mapping[ir.Node, Expr]) -> Body:
+    """A tree with its own nodes and variables, no constant lets, and plain sums for indexes."""
+    values, result = dict(values), list[ir.Stmt]()
+    for stmt in body:
+        match stmt:
+            case ir.Let(var, value):
+                values[var] = value = _tidied(value, values)
+                if not isinstance(value, ir.Const):
+                    values[var] = var = replace(var)
+                    result.append(ir.Let(var, value))
+            case ir.For(var, start, stop, inside, kind):
+                inside = finished(inside, {**values, var: (own := replace(var))})
+                start, stop = _tidied(start, values), _tidied(stop, values)
+                result.append(ir.For(own, start, stop, inside, kind))
+            case ir.If(condition, then, otherwise):
+                then, otherwise = finished(then, values), finished(otherwise, values)
+                result.append(ir.If(_tidied(condition, values), then, otherwise))
+            case ir.Store(buffer, (index,), value):
+                result.append(ir.Store(buffer, (_plain(index, values),), _tidied(value, values)))
+            case _:
+                result.append(stmt)
+    return tuple(result)
+
+
+def _tidied(expr: Expr, values: Mapping[ir.Node, Expr]) -> Expr:
+    match expr:
+        case ir.Var():
+            return values.get(expr, expr)
+        case ir.Const():
+            return expr
+        case ir.Load(buffer, (index,), dtype):
+            return ir.Load(buffer, (_plain(index, values),), dtype)
+        case ir.Binary(op, left, right, ir.INT32):
+            return build.binary(op, _tidied(left, values), _tidied(right, values))
+    return trees.with_children(expr, [_tidied(part, values) for part in indexes.operands(expr)])
+
+
+def _plain(index: Expr, values: Mapping[ir.Node, Expr]) -> Expr:
+    if isinstance(index, ir.Ramp):
+        return ir.Ramp(_plain(index.base, values), index.stride, index.dtype)
+    index = _tidied(index, values)
+    return index if isinstance(index, ir.Const) else indexes.normal(index, _NOTHING)
 
 
 def scoped(body: Sequence[ir.Stmt]) -> Body:

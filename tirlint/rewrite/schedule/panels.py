@@ -7,7 +7,7 @@
                 sums[tile] += left[row, step] * panel[step, column], step by step
         output = result(sums)
 
-Tiles are always whole: spare columns are zeros, and spare rows repeat the last.
+Vectors are always whole: the spare columns hold zeros, and never leave `sums`.
 """
 
 from __future__ import annotations
@@ -17,17 +17,20 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.ir import Body, Expr, build, trees
-from tirlint.rewrite.schedule import indexes, nests
-from tirlint.rewrite.schedule.blocking import Blocks, Panels, ceil_div, round_up, spaced
+from tirlint.rewrite.schedule.blocking import Blocks, Packing, Panels, round_up, spaced
 from tirlint.rewrite.schedule.computation import Axes, Axis, Computation, position, volume
-from tirlint.rewrite.schedule.nests import Loop, Nest, Walk, nested, scratch
-from tirlint.rewrite.schedule.products import QUAD
+from tirlint.rewrite.schedule.nests import Nest, nested, scoped, scratch
 from tirlint.rewrite.schedule.sweep import build_sweep, plan_sweep
+from tirlint.rewrite.schedule.tiles import Operands, Tiles
 from tirlint.targets import Target
 
 
 def build_panels(plan: Panels, target: Target) -> Nest:
     return _Builder(plan, target).nest()
+
+
+def _matrix(rows: Axes, pitch: int, columns: Axes) -> Expr:
+    return build.add(build.mul(position(rows), pitch), position(columns))
 
 
 class _Builder:
@@ -38,95 +41,61 @@ class _Builder:
         self.values = {**self.rows.values, **self.columns.values, **self.depth.values}
         self.computation = self.product.computation.substituted(self.values)
         element = self.product.sums.element
-        self.width = round_up(self.columns.size, plan.tile_columns)
-        self.height = round_up(self.rows.size, plan.tile_rows)
-        self.pitch = spaced(self.width, element)
+        height = round_up(self.rows.size, self.product.row_multiple)
+        self.pitch = spaced(round_up(self.columns.size, plan.tile_columns), element)
         self.panel = scratch("panel", self.product.right.dtype, self.depth.size * self.pitch)
-        self.sums = scratch("sums", element, self.height * self.pitch)
-        self.sum_cell = self._matrix(self.rows.inner, self.pitch, self.columns.inner)
+        self.sums = scratch("sums", element, height * self.pitch)
+        self.sum_cell = _matrix(self.rows.inner, self.pitch, self.columns.inner)
         # An integer sum starts from zero and takes in its start at the end.
         self.start = self.computation.start if element.is_float else build.const(0, element)
 
-    @staticmethod
-    def _matrix(rows: Axes, pitch: int, columns: Axes) -> Expr:
-        return build.add(build.mul(position(rows), pitch), position(columns))
-
     def nest(self) -> Nest:
-        plan = self.plan
-        packed, packing, left = self._left()
-        at_once = plan.left == "at once"
-        steps = self._steps(left)
-        per_depth = (*(() if at_once else packing), *self._pack_right(), *self._tiles(left, steps))
-        buffers = [self.panel, self.sums, *([] if at_once else packed)]
+        left, packing = self._left()
+        in_registers = isinstance(self.start, ir.Const) and volume(self.depth.outer) == 1
+        start = self.start if in_registers else None
+        tiles = Tiles(self.plan, Operands(left, self.panel, self.sums, self.pitch, start))
+        by_block, alone = self.plan.left is Packing.BY_BLOCK, volume(self.outer) == 1
+        steps = (*packing * by_block, *self._pack_right(), *tiles.statements(parallel=alone))
         block = (
-            *map(ir.Declare, buffers),
-            *self._initialize(),
-            *nested(self.depth.outer, per_depth),
+            *map(ir.Declare, [self.panel, self.sums, *[left.buffer] * by_block]),
+            *(() if in_registers else self._initialize()),
+            *nested(self.depth.outer, steps),
             *self._finish(),
         )
         body = nested(self.outer, block, parallel=True)
-        if at_once:
-            body = (*map(ir.Declare, packed), *packing, *body)
-        return Nest(nests.scoped(body) if at_once or volume(self.outer) == 1 else body, (steps[0],))
+        if self.plan.left is Packing.AT_ONCE:
+            body = scoped((ir.Declare(left.buffer), *packing, *body))
+        elif alone:
+            body = scoped(body)
+        return Nest(body, (tiles.walk(),))
 
-    # Copies
-
-    def _copy(self, blocks: Sequence[Blocks], to: ir.Buffer, cell: Expr, value: Expr) -> Body:
-        """Store the value at each point of the current blocks, of which the last may be short."""
-
-        def variant(
-            pending: Sequence[Blocks], axes: Axes, around: Axes, known: dict[ir.Var, Expr]
-        ) -> Body:
-            if not pending:
-                copy = Computation.pointwise(axes, to, cell, value).substituted(known)
-                return build_sweep(plan_sweep(copy, self.target, around)).body
-            first, *rest = pending
-            if first.last_chunk == first.chunk:
-                return variant(rest, axes + first.inner, around, known)
-            number, short = first.number, replace(first.inner[0], extent=first.last_chunk)
-            last = {**known, number.var: build.const(number.extent - 1)}
-            full = variant(rest, axes + first.inner, around, known)
-            tail = variant(rest, (*axes, short, *first.inner[1:]), around, last)
-            return (ir.If(build.lt(number.var, number.extent - 1), full, tail),)
-
-        around = self.outer + self.depth.outer
-        single = {axis.var: build.const(0) for axis in around if axis.extent == 1}
-        return variant(blocks, (), around, single)
-
-    def _zeros(self, buffer: ir.Buffer) -> Body:
-        cells = Axis.named("cell", build.int_value((buffer.shape or ())[0]) or 0)
-        return self._sweep((cells,), buffer, cells.var, build.const(0, buffer.dtype))
-
-    def _sweep(self, axes: Axes, to: ir.Buffer, cell: Expr, value: Expr) -> Body:
-        copy = Computation.pointwise(axes, to, cell, value)
-        return build_sweep(plan_sweep(copy, self.target, self.outer)).body
-
-    def _left(self) -> tuple[list[ir.Buffer], Body, Expr]:
-        """The left factor's buffer if it has one, what fills it, and how a tile reads it."""
+    def _left(self) -> tuple[ir.Load, Body]:
+        """How a tile reads the left factor, and what packs it first."""
         product, plan = self.product, self.plan
-        if plan.left == "in place":
-            return [], (), trees.substitute(product.left, self.values)
-        at_once = plan.left == "at once"
+        here = trees.substitute(product.left, self.values)
+        if plan.left is Packing.NONE:
+            assert isinstance(here, ir.Load)
+            return here, ()
+        at_once = plan.left is Packing.AT_ONCE
         rows = product.rows if at_once else self.rows.inner
         depth = product.depth if at_once else self.depth.inner
-        dtype = product.left.dtype
-        if product.is_dot:  # Rows lie side by side, so that one load brings four.
-            pitch = spaced(volume(rows) + plan.tile_rows, dtype)
-            cell, size = self._matrix(depth, pitch, rows), volume(depth) * pitch
+        if product.rows_side_by_side:
+            pitch = spaced(volume(rows) + product.row_multiple - 1, here.dtype)
+            cell, size = _matrix(depth, pitch, rows), volume(depth) * pitch
         else:
-            pitch = spaced(volume(depth), dtype) if volume(depth) >= 256 else volume(depth)
-            cell, size = self._matrix(rows, pitch, depth), volume(rows) * pitch
-        packed = scratch("packed", dtype, size)
-        filling = self._zeros(packed) if product.is_dot else ()
+            pitch = spaced(volume(depth), here.dtype) if volume(depth) >= 256 else volume(depth)
+            cell, size = _matrix(rows, pitch, depth), volume(rows) * pitch
+        packed = scratch("packed", here.dtype, size)
+        spare_rows = any(size % product.row_multiple for size in self.rows.sizes)
+        packing = self._filled(packed, build.const(0, here.dtype)) if spare_rows else ()
         if at_once:
-            filling += self._sweep(rows + depth, packed, cell, product.left)
+            packing += self._copy((), packed, cell, product.left, rows + depth)
         else:
-            value = trees.substitute(product.left, self.values)
-            filling += self._copy([self.rows, self.depth], packed, cell, value)
-        return [packed], filling, build.load(packed, [trees.substitute(cell, self.values)])
+            packing += self._copy([self.rows, self.depth], packed, cell, here)
+        return build.load(packed, [trees.substitute(cell, self.values)]), packing
 
     def _pack_right(self) -> Body:
-        cell = self._matrix(self.depth.inner, self.pitch, self.columns.inner)
+        cell = _matrix(self.depth.inner, self.pitch, self.columns.inner)
         value = trees.substitute(self.product.right, self.values)
         packing = self._copy([self.depth, self.columns], self.panel, cell, value)
         width = self.plan.tile_columns
@@ -134,16 +103,15 @@ class _Builder:
             return packing
         step, spare = Axis.named("step", self.depth.size), Axis.named("spare", width)
         last_tile = self.columns.by_block(*(round_up(n, width) - width for n in self.columns.sizes))
-        cell = build.add(self._matrix((step,), self.pitch, (spare,)), last_tile)
-        return (
-            self._sweep((step, spare), self.panel, cell, build.const(0, self.panel.dtype)) + packing
-        )
+        cell = build.add(_matrix((step,), self.pitch, (spare,)), last_tile)
+        zero = build.const(0, self.panel.dtype)
+        return self._copy((), self.panel, cell, zero, (step, spare)) + packing
 
     def _initialize(self) -> Body:
         if isinstance(self.start, ir.Const):
-            return ()
-        blocks = [self.rows, self.columns]
-        return self._zeros(self.sums) + self._copy(blocks, self.sums, self.sum_cell, self.start)
+            return self._filled(self.sums, self.start)
+        starts = self._copy([self.rows, self.columns], self.sums, self.sum_cell, self.start)
+        return self._filled(self.sums, build.const(0, self.sums.dtype)) + starts
 
     def _finish(self) -> Body:
         computation = self.computation
@@ -153,128 +121,26 @@ class _Builder:
         value = computation.given(computation.result, total)
         return self._copy([self.rows, self.columns], computation.output, computation.cell, value)
 
-    # The register tile
+    def _filled(self, buffer: ir.Buffer, value: Expr) -> Body:
+        cells = Axis.named("cell", build.int_value(build.product(buffer.shape or ())) or 0)
+        return self._copy((), buffer, cells.var, value, (cells,))
 
-    def _steps(self, left: Expr) -> tuple[Walk, tuple[Loop, ...], dict[ir.Var, Expr]]:
-        """The loops over a block's steps: as few as the left factor's strides allow."""
-        assert isinstance(left, ir.Load)
-        depth = self.depth
-        runs: list[list[Axis]] = []
-        previous = None
-        for axis in depth.inner:
-            step = indexes.stride(left.indices[0], axis.var) or 0
-            if previous == step * axis.extent:
-                runs[-1].append(axis)
-            else:
-                runs.append([axis])
-            previous = step
-        loops, point, linear = [], {}, {}
-        for run in runs:
-            counter = Axis.named("k" if len(run) > 1 else run[0].var.name, volume(run))
-            last = counter.extent // depth.chunk * depth.last_chunk
-            stop = depth.by_block(counter.extent, last if run is runs[0] else counter.extent)
-            loops.append(replace(Loop.over(counter), stop=stop))
-            point.update(nests.digits(counter.var, tuple(run)))
-            linear.update({axis.var: build.const(0) for axis in run} | {run[-1].var: counter.var})
-        walked = tuple(
-            trees.substitute(depth.values.get(axis.var, axis.var), point) for axis in depth.axes
-        )
-        return self._walk((*map(Loop.over, depth.outer), *loops), walked), tuple(loops), linear
-
-    def _walk(self, loops: tuple[Loop, ...], point: tuple[Expr, ...]) -> Walk:
-        computation = self.product.computation
-        if self.product.grouped is None:
-            return Walk(computation, loops, point)
-        axis, byte = self.product.grouped[0], Axis.named("byte", QUAD)
-        at = computation.reduced.index(axis)
-        step = build.add(build.mul(point[at], QUAD), byte.var)
-        point = (*point[:at], step, *point[at + 1 :])
-        inside = build.lt(step, axis.extent)
-        return Walk(computation, (*loops, Loop.over(byte)), point, guards=(inside,))
-
-    def _tiles(self, left: Expr, steps: tuple[Walk, tuple[Loop, ...], dict[ir.Var, Expr]]) -> Body:
-        plan, (_, loops, linear) = self.plan, steps
-        across, down = ir.Var("column_tile", ir.INT32), ir.Var("row_tile", ir.INT32)
-        first_row, first_column = (
-            build.mul(down, plan.tile_rows),
-            build.mul(across, plan.tile_columns),
-        )
-        offsets, loading, lefts = self._left_values(trees.substitute(left, linear), first_row)
-        step = trees.substitute(position(self.depth.inner), linear)
-        right_cell = build.add(build.mul(step, self.pitch), first_column)
-        sum_cell = build.add(build.mul(first_row, self.pitch), first_column)
-        tile = self._tile(loops, loading, lefts, right_cell, sum_cell)
-
-        def over(var: ir.Var, blocks: Blocks, width: int) -> Loop:
-            counts = (ceil_div(size, width) for size in blocks.sizes)
-            return Loop(var, build.const(0), blocks.by_block(*counts))
-
-        row = (*offsets, *nested([over(across, self.columns, plan.tile_columns)], tile))
-        alone = volume(self.outer) == 1
-        return nested([over(down, self.rows, plan.tile_rows)], row, parallel=alone)
-
-    def _left_values(self, left: Expr, first_row: Expr) -> tuple[Body, Body, list[Expr]]:
-        """Statements for each row of tiles and for each step, and then each row's vector."""
-        assert isinstance(left, ir.Load)
-        rows, count, sums = self.rows, self.plan.tile_rows, self.product.sums
-        origin = {axis.var: build.const(0) for axis in rows.inner}
-        base = trees.substitute(left.indices[0], origin)
-        if self.product.is_dot:
-            quads = [ir.Var("quad", left.dtype.with_lanes(sums.lanes)) for _ in range(count // 4)]
-            cells = (build.add(build.add(base, first_row), 4 * at) for at in range(len(quads)))
-            loads = (build.load(left.buffer, [nests.run(cell, sums.lanes)]) for cell in cells)
-            picks = [ir.Shuffle((q,), (lane,) * 4, q.dtype) for q in quads for lane in range(4)]
-            return (), tuple(map(ir.Let, quads, loads)), [*picks]
-        strides = [indexes.stride(left.indices[0], axis.var) or 0 for axis in rows.inner]
-        even = all(s == strides[-1] * volume(rows.inner[at + 1 :]) for at, s in enumerate(strides))
-        whole = not any(size % count for size in rows.sizes)
-        offsets, values = [], []
-        for at in range(count):
-            row = build.add(first_row, at)
-            if at and not whole:
-                row = build.minimum(row, rows.by_block(*(size - 1 for size in rows.sizes)))
-            point = nests.digits(row, rows.inner)
-            offset = build.total(
-                build.mul(point[a.var], s) for a, s in zip(rows.inner, strides, strict=True)
-            )
-            offset = build.mul(row, strides[-1]) if even else offset
-            if not (even and whole):
-                offsets.append(ir.Let(ir.Var(f"row_{at}", ir.INT32), offset))
-                offset = offsets[-1].var
-            values.append(self.product.spread(build.load(left.buffer, [build.add(offset, base)])))
-        return tuple(offsets), (), values
-
-    def _tile(
-        self,
-        loops: Sequence[Loop],
-        loading: Body,
-        lefts: list[Expr],
-        right_cell: Expr,
-        sum_cell: Expr,
+    def _copy(
+        self, blocks: Sequence[Blocks], to: ir.Buffer, cell: Expr, value: Expr, axes: Axes = ()
     ) -> Body:
-        product, lanes, vectors = self.product, self.product.sums.lanes, self.plan.tile_vectors
-        registers = scratch("acc", product.sums, len(lefts) * vectors, "local")
-        rights = [
-            ir.Var(f"right_{at}", self.panel.dtype.with_lanes(lanes)) for at in range(vectors)
-        ]
-        step: list[ir.Stmt] = [*loading]
-        for at, right in enumerate(rights):
-            cell = nests.run(build.add(right_cell, at * lanes), lanes)
-            step.append(ir.Let(right, build.load(self.panel, [cell])))
-        fresh, resumed, saved = [], [], []
-        for row, value in enumerate(lefts):
-            step.append(ir.Let(left := ir.Var(f"left_{row}", value.dtype), value))
-            for at, right in enumerate(rights):
-                slot = (build.const(row * vectors + at),)
-                cell = nests.run(build.add(sum_cell, row * self.pitch + at * lanes), lanes)
-                total = build.load(registers, slot)
-                fresh.append(ir.Store(registers, slot, build.broadcast(self.start, lanes)))
-                resumed.append(ir.Store(registers, slot, build.load(self.sums, [cell])))
-                step.append(ir.Store(registers, slot, product.multiply_add(total, left, right)))
-                saved.append(ir.Store(self.sums, (cell,), total))
-        begin: Sequence[ir.Stmt] = resumed
-        if isinstance(self.start, ir.Const):
-            first = build.eq(position(self.depth.outer), 0)
-            once = volume(self.depth.outer) == 1
-            begin = fresh if once else [ir.If(first, tuple(fresh), tuple(resumed))]
-        return (ir.Declare(registers), *begin, *nested(loops, step), *saved)
+        """Store the value at each point of `axes` and of the current blocks."""
+        if not blocks:
+            around = self.outer + self.depth.outer
+            single = {axis.var: build.const(0) for axis in around if axis.extent == 1}
+            copy = Computation.pointwise(axes, to, cell, value).substituted(single)
+            overlap = to is not self.computation.output
+            return build_sweep(plan_sweep(copy, self.target, around, overlap=overlap)).body
+        first, *rest = blocks
+        full = self._copy(rest, to, cell, value, axes + first.inner)
+        if first.last_chunk == first.chunk:
+            return full
+        last = build.const(first.number.extent - 1)
+        cell, value = (trees.substitute(expr, {first.number.var: last}) for expr in (cell, value))
+        short = (replace(first.inner[0], extent=first.last_chunk), *first.inner[1:])
+        tail = self._copy(rest, to, cell, value, axes + short)
+        return (ir.If(build.lt(first.number.var, last), full, tail),)

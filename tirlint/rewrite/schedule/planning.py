@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tirlint import ir
-from tirlint.ir import build, trees
-from tirlint.rewrite.schedule import indexes
 from tirlint.rewrite.schedule.axes import Piece, borders_apart
-from tirlint.rewrite.schedule.blocking import Panels, plan_panels
-from tirlint.rewrite.schedule.computation import facts_of, volume
-from tirlint.rewrite.schedule.nests import Nest
+from tirlint.rewrite.schedule.blocking import Panels, heights, plan_panels
+from tirlint.rewrite.schedule.computation import volume
+from tirlint.rewrite.schedule.nests import Nest, finished
 from tirlint.rewrite.schedule.panels import build_panels
 from tirlint.rewrite.schedule.products import products
 from tirlint.rewrite.schedule.sweep import Sweep, build_sweep, plan_sweep
@@ -18,6 +15,8 @@ from tirlint.targets import Target
 
 MAX_PARTS = 9
 """Cutting borders off multiplies the code."""
+
+MIN_CUT_CYCLES = 100_000
 
 WORTHWHILE = 0.93
 """The model is rough, so more code must promise a clear gain."""
@@ -43,7 +42,7 @@ def plan_all(pieces: list[Piece], target: Target, *, strict_float: bool) -> list
 
 def _cut(whole: Plan, room: int, target: Target, strict_float: bool) -> list[Plan]:
     """Give the borders plans of their own where skipping the padding's taps pays."""
-    if isinstance(whole.schedule, Panels):
+    if isinstance(whole.schedule, Panels) and whole.schedule.cycles > MIN_CUT_CYCLES:
         for axis in whole.piece.computation.spatial:
             pieces = borders_apart(whole.piece, axis, room, strict_float=strict_float)
             terms = sum(volume(piece.computation.axes) for piece in pieces)
@@ -61,31 +60,7 @@ def built(plan: Plan, target: Target, *, strict_float: bool) -> Nest:
         nest = build_panels(plan.schedule, target)
     else:
         nest = build_sweep(plan.schedule, strict_float=strict_float, parallel=True)
-    return replace(nest, body=tuple(_tidied(stmt) for stmt in _unshared(nest.body)))
-
-
-def _unshared(body: ir.Body) -> ir.Body:
-    return trees.clone(ir.Scope("", "", body)).body
-
-
-def _tidied(stmt: ir.Stmt) -> ir.Stmt:
-    """With each subscript as one plain sum."""
-    nothing = facts_of(())
-
-    def tidy(node: ir.Node) -> ir.Node:
-        if isinstance(node, ir.Load | ir.Store):
-            index = node.indices[0]
-            base = index.base if isinstance(index, ir.Ramp) else index
-            plain = indexes.normal(base, nothing)
-            return replace(node, indices=(trees.substitute(index, {base: plain}),))
-        if isinstance(node, ir.Binary) and node.dtype == ir.INT32:
-            constant = (
-                build.int_value(node.left) is not None or build.int_value(node.right) is not None
-            )
-            return build.binary(node.op, node.left, node.right) if constant else node
-        return node
-
-    return trees.transform(stmt, tidy)
+    return replace(nest, body=finished(nest.body, {}))
 
 
 def described(schedule: Panels | Sweep) -> str:
@@ -96,8 +71,9 @@ def described(schedule: Panels | Sweep) -> str:
     sizes = " x ".join(
         str(volume(axes)) for axes in (product.rows, product.columns, product.computation.reduced)
     )
+    tallest = max(heights(product, schedule.rows.size, schedule.tile_rows))
     method = f", by {product.method}" if product.is_dot else ""
     return (
-        f"a {sizes} matrix product: {schedule.tile_rows} x {schedule.tile_vectors} accumulators "
+        f"a {sizes} matrix product: {tallest} x {schedule.tile_vectors} accumulators "
         f"of {product.sums}{method}, on panels of {schedule.depth.size} x {schedule.columns.size}"
     )

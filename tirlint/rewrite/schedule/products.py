@@ -34,11 +34,27 @@ class Product:
     right: Expr
     sums: ir.DType  # The accumulator: a vector.
     method: Literal["plain", "doubled", "sdot", "udot"] = "plain"
-    grouped: tuple[Axis, Axis] | None = None  # A reduced axis, and the axis of its quads.
+    grouped: Axis | None = None  # The reduced axis that is walked four values at a time.
 
     @property
     def is_dot(self) -> bool:
         return self.grouped is not None
+
+    @property
+    def row_multiple(self) -> int:
+        """A dot product takes its left factor from a lane, so one load serves several rows."""
+        return self.sums.lanes if self.is_dot else 1
+
+    @property
+    def rows_side_by_side(self) -> bool:
+        """How to pack the left factor: as a dot product needs it, or else as its source lies."""
+
+        def furthest(axes: Axes) -> int:
+            cells = [load.indices[0] for load in trees.find(ir.Load, self.left)]
+            strides = (indexes.stride(cell, axis.var) for cell in cells for axis in axes)
+            return max((abs(stride or 0) for stride in strides), default=0)
+
+        return self.is_dot or furthest(self.rows) < furthest(self.depth)
 
     def spread(self, left: Expr) -> Expr:
         """One value of the left factor in every lane."""
@@ -140,5 +156,5 @@ def _as_dots(product: Product, target: Target) -> Product | None:
         right=packed(product.right),
         sums=ir.DType(kind, 32, target.vector_bytes // 4),
         method="sdot" if kind == "int" else "udot",
-        grouped=(axis, quads),
+        grouped=axis,
     )

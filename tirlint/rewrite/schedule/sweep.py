@@ -28,15 +28,23 @@ class Stretch:
     values: range
     lanes: int
     uniform: bool
+    overlap: bool  # Whether a point may be stored twice.
 
     @property
     def vectors(self) -> int:
-        return len(self.values) // self.lanes + len(self.widths())
+        return len(self.values) // self.lanes + len(self.tail())
 
-    def widths(self) -> list[int]:
-        """The vectors that cover what whole vectors leave over."""
-        rest = len(self.values) % self.lanes
-        return [1 << bit for bit in reversed(range(rest.bit_length())) if rest >> bit & 1]
+    def tail(self) -> list[tuple[int, int]]:
+        """The start and the lanes of each vector that covers what whole vectors leave over."""
+        stop, rest = self.values.stop, len(self.values) % self.lanes
+        vectors = []
+        while rest:
+            lanes = 1 << (rest - 1).bit_length()
+            if self.overlap and lanes <= len(self.values):
+                return [*vectors, (stop - lanes, lanes)]
+            vectors.append((stop - rest, lanes := 1 << rest.bit_length() - 1))
+            rest -= lanes
+        return vectors
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,14 +61,19 @@ class Sweep:
         return max(min(s.lanes, 1 << len(s.values).bit_length() - 1) for s in self.stretches)
 
 
-def plan_sweep(computation: Computation, target: Target, around: Axes = ()) -> Sweep:
+def plan_sweep(
+    computation: Computation, target: Target, around: Axes = (), *, overlap: bool = False
+) -> Sweep:
+    """`overlap` lets the last vector of a run store some of the one before it again."""
     computation = merged(computation, around)
     axes = computation.spatial or (Axis.named("only", 1),)
-    plans = [_along(axis, computation, target, around) for axis in reversed(axes)]
+    plans = [_along(axis, computation, target, around, overlap) for axis in reversed(axes)]
     return min(plans, key=lambda plan: plan.cycles)
 
 
-def _along(axis: Axis, computation: Computation, target: Target, around: Axes) -> Sweep:
+def _along(
+    axis: Axis, computation: Computation, target: Target, around: Axes, overlap: bool
+) -> Sweep:
     values = computation.expressions[1:]
     others = [other for other in around + computation.axes if other is not axis]
     ranges = padding.segments(axis, values, others)
@@ -82,7 +95,9 @@ def _along(axis: Axis, computation: Computation, target: Target, around: Axes) -
     lanes = 1
     if suits and all(nests.can_vectorize(value, axis.var) for value in inside):
         lanes = max(1, target.vector_bytes // _widest(values))
-    stretches = tuple(Stretch(part, lanes if same else 1, same) for part, same in parts if part)
+    stretches = tuple(
+        Stretch(part, lanes if same else 1, same, overlap) for part, same in parts if part
+    )
     once, repeated = [stored, *loads[0], *loads[2]], loads[1]
     taps = volume(computation.reduced)
     work = _arithmetic(computation.step, target)
@@ -113,9 +128,8 @@ def _widest(values: Sequence[Expr]) -> int:
 def _arithmetic(step: Expr, target: Target) -> float:
     """The cycles of one step beyond its loads. x86 multiplies bytes by unpacking them."""
     multiplies = [b for b in trees.find(ir.Binary, step) if b.op is ir.Op.MUL and b.dtype.bits == 8]
-    return len(list(trees.find(ir.Cast, step))) * 0.3 + (
-        0 if target.is_arm else 2 * len(multiplies)
-    )
+    casts = list(trees.find(ir.Cast, step))
+    return 0.3 * len(casts) + (0 if target.is_arm else 2 * len(multiplies))
 
 
 def _cycles(stretch: Stretch, strides: Sequence[int | None]) -> float:
@@ -123,9 +137,8 @@ def _cycles(stretch: Stretch, strides: Sequence[int | None]) -> float:
     points, vectors = len(stretch.values), stretch.vectors
     apart = [step for step in strides if step not in (0, 1)]
     slow = sum(1.0 if step is None or abs(step) >= 16 else 0.6 for step in apart)
-    return (
-        0.6 * vectors * (len(strides) - len(apart)) + slow * points + points * (not stretch.uniform)
-    )
+    tests = 0 if stretch.uniform else points
+    return 0.6 * vectors * (len(strides) - len(apart)) + slow * points + tests
 
 
 def build_sweep(sweep: Sweep, *, strict_float: bool = True, parallel: bool = False) -> Nest:
@@ -169,27 +182,28 @@ class _Stretcher:
         values, lanes, group = self.stretch.values, self.stretch.lanes, self.sweep.accumulators
         if lanes == 1 and not self.stretch.uniform:
             group = 1
-        vectors, tail = len(values) // lanes, self.stretch.widths()
+        vectors = len(values) // lanes
         # An even share for each group, so that the last is not too short to hide latency.
         group = next((n for n in range(group, group // 2, -1) if vectors % n == 0), group)
         groups = Axis.named(self.var.name, vectors // group)
-        rest = [lanes] * (vectors % group) + tail
+        whole = [(start, lanes) for start in values[::lanes][:group]]
+        rest = [(start, lanes) for start in values[::lanes][groups.extent * group : vectors]]
         body: Body = ()
         if groups.extent:
-            first = build.add(build.mul(groups.var, group * lanes), values.start)
-            body = nests.nested([groups], self._tile(first, [lanes] * group))
-        return body + self._tile(build.const(values.stop - sum(rest)), rest)
+            body = nests.nested([groups], self._tile(build.mul(groups.var, group * lanes), whole))
+        return body + self._tile(build.const(0), rest + self.stretch.tail())
 
-    def _tile(self, first: Expr, widths: list[int]) -> Body:
-        """Vectors of these widths, side by side from `first` on."""
+    def _tile(self, base: Expr, vectors: list[tuple[int, int]]) -> Body:
+        """The vectors with these offsets and lanes, reduced side by side."""
+        widths = [lanes for _, lanes in vectors]
         computation, dtype = self.computation, self.computation.total.dtype
         declared: list[ir.Stmt] = []
         starts: list[ir.Stmt] = []
         steps: list[ir.Stmt] = []
         stores: list[ir.Stmt] = []
         registers: dict[int, ir.Buffer] = {}
-        for at, lanes in enumerate(widths):
-            here = build.add(first, sum(widths[:at]))
+        for at, (offset, lanes) in enumerate(vectors):
+            here = build.add(base, offset)
             total = self._lanes(computation.start, here, lanes, computation.total)
             if not computation.is_pointwise:
                 if lanes not in registers:
