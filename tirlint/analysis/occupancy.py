@@ -6,7 +6,7 @@ value is carried. One iteration of the home needs only the cells that it reads.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Literal
@@ -14,9 +14,9 @@ from typing import Literal
 from tirlint import ir
 from tirlint.analysis.counts import DEFAULT_SIZE, evaluated
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.patterns import Pattern, pattern_of, without_symbols
+from tirlint.analysis.patterns import Pattern, image, pattern_of, without_symbols
 from tirlint.analysis.sites import Access, is_gpu_thread, lane_of
-from tirlint.arith import sets
+from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, build, trees
 
 MAX_LOADS = 400
@@ -98,8 +98,10 @@ class Estimate:
         self._inner: dict[tuple[ir.For, ...], dict[ir.Var, int]] = {}
 
     def written(self) -> float:
+        """An update in place writes no cell that another store has not."""
         stores = self._kernel.stores(self._storage)
-        cells = sum(store.lanes * prod(self._extents(store).values()) for store in stores)
+        first = (s for s in stores if all(a.storage is not s.storage for a in s.site.accesses[:-1]))
+        cells = sum(self._reach(store, closely=False) for store in first)
         return min(cells, declared_size(self._kernel, self._storage))
 
     def reads_more_than(self, limit: float) -> bool:
@@ -107,7 +109,7 @@ class Estimate:
         for load in loads:
             if (key := (load.site.loops, *map(trees.key, load.node.indices))) not in seen:
                 seen.add(key)
-                cells += load.lanes * self._reach(load, len(loads) <= MAX_ESTIMATED)
+                cells += self._reach(load, len(loads) <= MAX_ESTIMATED)
                 if cells > limit:
                     return True
         return False
@@ -121,23 +123,23 @@ class Estimate:
             self._inner[loops] = {loop.var: _extent(self._kernel, loop) for loop in inner}
         return self._inner[loops]
 
-    def _reach(self, load: Access, closely: bool) -> int:
-        extents = self._extents(load)
-        if not extents:
-            return 1
-        used = trees.variables(*map(self._kernel.expand, load.node.indices))
-        iterations = prod(extents.get(var, 1) for var in used)
-        if not closely or load.lanes > 1 or iterations == 1:
+    def _reach(self, access: Access, closely: bool) -> int:
+        extents = self._extents(access)
+        indices = [self._kernel.expand(index) for index in access.node.indices] if extents else []
+        iterations = access.lanes * prod(extents.get(var, 1) for var in trees.variables(*indices))
+        if not closely or iterations == access.lanes:
             return iterations
-        return min(iterations, prod(_values(load, index, extents) for index in load.node.indices))
+        lane = ir.Var("lane", ir.INT32)
+        facts, moving = access.facts.with_range(lane, 0, access.lanes), {lane, *extents}
+        return min(iterations, prod(_values(facts, lane_of(i, lane), moving) for i in indices))
 
 
-def _values(load: Access, index: Expr, inner: Iterable[ir.Var]) -> int:
+def _values(facts: Facts, index: Expr, moving: set[ir.Var]) -> int:
     """How many a sum of strided terms can have, where a term may overlap the one before."""
-    terms, moving = [], set(inner)
-    for atom, scale in load.facts.linear(index).terms:
+    terms = []
+    for atom, scale in facts.linear(index).terms:
         if not moving.isdisjoint(trees.variables(atom)):
-            low, high = load.facts.bounds(atom)
+            low, high = facts.bounds(atom)
             terms.append((abs(scale), high - low + 1))
     settled, stride, run = 1, 1, 1
     for scale, count in sorted(terms):
@@ -226,10 +228,9 @@ def _window(
         bases.append(build.total(moving))
     if any(used & set(dims) and not used <= outer for _, _, used in terms):
         bases += sets.expressions_for(values.lexmin(), dims, kernel.symbols)
-    windows = []
+    windows, x, start = [], ir.Var("x", ir.INT64), ir.Var("start", ir.INT64)
     for base in filter(sets.is_affine, bases):
-        pattern = pattern_of(
-            values.sum(sets.relation(dims, (), [build.sub(0, base)])).range(), pitches
-        )
+        both = values.flat_range_product(sets.relation(dims, (), [base])).range()
+        pattern = pattern_of(image(both, [x, start], [build.sub(x, start)]), pitches)
         windows += [Window(base, pattern)] if pattern else []
     return min(windows, key=lambda window: window.pattern.size, default=None)

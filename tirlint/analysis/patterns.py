@@ -110,7 +110,7 @@ def pattern_of(values: sets.Set, pitches: Iterable[int] = ()) -> Pattern | None:
         return None
     x, first = ir.Var("x", ir.INT64), _least(values)
     offsets = image(values, [x], [build.sub(x, first)])
-    found = _in_rows(offsets, sorted(set(pitches)))
+    found = _in_rows(offsets, pitches)
     if len(found.digits) == 1 and found.size > 3:
         nested = sets.attempt(partial(_nested, offsets), SEARCH_OPERATIONS, optional=True)
         found = nested if nested is not None and nested.size < found.size else found
@@ -122,17 +122,22 @@ def _evenly(offsets: sets.Set) -> Pattern:
     return Pattern(0, (Digit(stride, span // stride + 1),) if stride else ())
 
 
-def _in_rows(offsets: sets.Set, pitches: list[int]) -> Pattern:
-    """Cut at the first pitch that saves something, then treat the row numbers likewise."""
-    x, whole = ir.Var("x", ir.INT64), _evenly(offsets)
-    for pitch in (pitch for pitch in pitches if 1 < pitch <= whole.span):
-        columns = _evenly(image(offsets, [x], [build.floormod(x, pitch)]))
-        rows = image(offsets, [x], [build.floordiv(x, pitch)])
-        if columns.size * _evenly(rows).size < whole.size:
-            outer = _in_rows(rows, [longer // pitch for longer in pitches if longer % pitch == 0])
-            scaled = (Digit(digit.stride * pitch, digit.count) for digit in outer.digits)
-            return Pattern(0, (*scaled, *columns.digits))
-    return whole
+def _in_rows(offsets: sets.Set, pitches: Iterable[int]) -> Pattern:
+    """Cut into rows at each pitch that does no harm, the longest first."""
+    x, digits, rest = ir.Var("x", ir.INT64), list[Digit](), _evenly(offsets)
+    for pitch in sorted(set(pitches), reverse=True):
+        if 1 < pitch <= rest.span:
+            row = image(offsets, [x], [build.floormod(x, pitch)])
+            rows, columns = _evenly(image(offsets, [x], [build.floordiv(x, pitch)])), _evenly(row)
+            if rows.size * columns.size <= rest.size:
+                digits += [Digit(digit.stride * pitch, digit.count) for digit in rows.digits]
+                offsets, rest = row, columns
+    joined = list[Digit]()
+    for digit in (*digits, *rest.digits):
+        if joined and joined[-1].stride == digit.stride * digit.count:
+            digit = Digit(digit.stride, digit.count * joined.pop().count)
+        joined.append(digit)
+    return Pattern(0, tuple(joined))
 
 
 def _nested(values: sets.Set) -> Pattern | None:

@@ -251,9 +251,9 @@ class ZeroFlow:
         kernel, flow = self._kernel, self._kernel.polyhedra.flow(load)
         if flow is None or load.node.mask or _reinterprets(kernel, load.storage):
             return None
-        if len(flow.sources) == 1 and flow.unwritten.is_empty() and not load.guards:
-            if found := self._in_place(flow.sources[0][0], load):
-                return found
+        alone = len(flow.sources) == 1 and flow.unwritten.is_empty() and not load.guards
+        if alone and (found := self._in_place(flow.sources[0][0], load)):
+            return found
         iteration, stages = iteration_of(kernel, load), list[Access]()
         real, holes = flow.unwritten.apply(iteration), self._unknown(load.site).holes
         for store, seen in flow.sources:
@@ -299,12 +299,11 @@ def deciding_variables(kernel: Kernel, site: Site, zeros: Zeros) -> list[ir.Var]
 def by_subscript(kernel: Kernel, store: Access, load: Access) -> Expr | None:
     """`S[i, j] = f(i, j)` gives `f(a, b)` for `S[a, b]`, in the reader's own words."""
     assert isinstance(store.node, ir.Store)
-    pairs = list(zip(store.node.indices, load.node.indices, strict=False))
-    flat = len(pairs) == 1 == len(load.node.indices) == len(store.node.indices)
-    if store.buffer is not load.buffer or load.lanes > 1:
+    rank, subscripted = len(load.node.indices), kernel.polyhedra.uses_subscripts(store.storage)
+    alike = store.buffer is load.buffer and len(store.node.indices) == rank and load.lanes == 1
+    if not (alike and (rank == 1 or subscripted)):
         return None
+    pairs = zip(store.node.indices, load.node.indices, strict=True)
     values = {i: build.cast(at, i.dtype) for i, at in pairs if isinstance(i, ir.Var)}
-    if trees.variables(store.node.value).keys() <= {*values, *kernel.symbols}:
-        if flat or kernel.polyhedra.uses_subscripts(store.storage):
-            return trees.substitute(store.node.value, values)
-    return None
+    known = trees.variables(store.node.value).keys() <= {*values, *kernel.symbols}
+    return trees.substitute(store.node.value, values) if known else None

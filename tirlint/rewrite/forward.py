@@ -56,10 +56,31 @@ def _origin(kernel: Kernel, store: Access, load: Access) -> dict[ir.Var, Expr]:
     """The store's loop variables, at the iteration that the load sees, in terms of the load's."""
     polyhedra, flow = kernel.polyhedra, kernel.polyhedra.flow(load)
     assert flow is not None
-    found = sets.expressions_for(flow.sources[0][1], polyhedra.dims(load), kernel.symbols)
-    pairs = zip(polyhedra.dims(store), found, strict=True)
-    values = {var: build.cast(value, var.dtype) for var, value in pairs}
+    dims, seen = polyhedra.dims(store), flow.sources[0][1].reset_tuple_id(sets.Dim.out)
+    found = _by_digits(kernel, store, load)
+    if not (all(map(sets.is_affine, found)) and seen.is_subset(polyhedra.at(load, [*found]))):
+        found = sets.expressions_for(seen, polyhedra.dims(load), kernel.symbols)
+    values = {var: build.cast(value, var.dtype) for var, value in zip(dims, found, strict=True)}
     return values | {again: values[first] for again, first in same_threads(store.site).items()}
+
+
+def _by_digits(kernel: Kernel, store: Access, load: Access) -> list[Expr]:
+    """A guess that reads better than isl's answer: the store's index has a digit for each loop."""
+    polyhedra, shared = kernel.polyhedra, kernel.polyhedra.dims(load)
+    values = {var: var if var in shared else build.const(0) for var in polyhedra.dims(store)}
+    for written, read in zip(polyhedra.touch(store).cell, polyhedra.touch(load).cell, strict=True):
+        assert written is not None and read is not None
+        rest = build.sub(
+            read,
+            trees.substitute(
+                written, {v: build.const(0, v.dtype) for v in values if v not in shared}
+            ),
+        )
+        for var, scale in sorted(store.facts.linear(written).terms, key=lambda term: -term[1]):
+            if isinstance(var, ir.Var) and var in values and var not in shared:
+                values[var] = load.facts.simplify(build.floordiv(rest, scale))
+                rest = build.floormod(rest, scale)
+    return list(values.values())
 
 
 def _obstacle(kernel: Kernel, store: Access, load: Access) -> str | None:

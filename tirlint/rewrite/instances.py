@@ -13,7 +13,7 @@ from tirlint.analysis.sites import Access, Site, is_gpu_thread
 from tirlint.analysis.zeros import ZeroFlow, iteration_of
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
-from tirlint.ir import Expr, calls, trees
+from tirlint.ir import Expr, build, calls, trees
 from tirlint.rewrite.steps import counterparts
 from tirlint.rewrite.values import Comparison, expanded
 
@@ -66,15 +66,24 @@ class _Proof:
         return None
 
     def reordering(self) -> str | None:
+        was = {s: origin.apply_range(_clock(self.old, s)) for s, origin in self.origin.items()}
+        now = {site: _clock(self.new, self.twins[site]) for site in self.origin}
         for first, second in product(self.origin, repeat=2):
-            if first.loops[:1] != second.loops[:1] or not first.loops:
+            if not self.may_swap(first, second):
                 continue
-            was = [self.origin[s].apply_range(_clock(self.old, s)) for s in (first, second)]
-            now = [_clock(self.new, self.twins[s]) for s in (first, second)]
-            swapped = now[0].lex_lt_map(now[1]).intersect(was[0].lex_gt_map(was[1]))
+            swapped = (
+                now[first].lex_lt_map(now[second]).intersect(was[first].lex_gt_map(was[second]))
+            )
             if not swapped.is_empty() and self.conflict(first, second, swapped):
                 return "it would change the order of accesses to one cell"
         return None
+
+    def may_swap(self, first: Site, second: Site) -> bool:
+        """Two statements keep their order unless a loop around both has changed."""
+        changed = {*self.claim.origins[first], *self.claim.origins[second]}
+        common = [loop.var for loop in first.loops if loop in second.loops]
+        still = [loop.var for loop in self.twins[first].loops if loop in self.twins[second].loops]
+        return bool(changed & set(common)) or common != still
 
     def conflict(self, first: Site, second: Site, pairs: sets.Map) -> bool:
         def cells(access: Access) -> sets.Map:
@@ -125,9 +134,10 @@ class _Proof:
 
 
 def _clock(kernel: Kernel, site: Site) -> sets.Map:
-    """Iteration of a store -> time."""
-    store = site.accesses[-1]
-    return iteration_of(kernel, store).reverse().apply_range(kernel.polyhedra.times(store))
+    """Iteration of a statement -> time."""
+    polyhedra, domain = kernel.polyhedra, kernel.polyhedra.domain(site)
+    threads = [thread or build.const(0) for thread in polyhedra.threads(site)]
+    return sets.relation(domain.dims, domain.conditions, [*polyhedra.moment(site), *threads])
 
 
 def is_fenced(kernel: Kernel, storage: ir.Buffer) -> bool:

@@ -30,7 +30,7 @@ Values = dict[ir.Var, Expr]
 
 @dataclass(frozen=True, slots=True)
 class Nest:
-    """Stores that have the same loops, each with the iterations that must run and those that should not."""
+    """Stores with the same loops, and the iterations of each that must and should not run."""
 
     needed: Mapping[Site, sets.Set]
     unwanted: Mapping[Site, sets.Set]
@@ -117,7 +117,7 @@ def narrow(
         return function
     bound = {node.var for node in trees.walk(kernel.function) if isinstance(node, trees.BINDERS)}
     if _strays(kernel.rewritten(function), bound):
-        return Declined("which iterations matter depends on a loop further in")
+        return Declined("a test around the sum would have to depend on a loop inside it")
     return Rewrite({kernel.function: function}, [RunsFewer(origins, zeros=zeros)], "narrowed")
 
 

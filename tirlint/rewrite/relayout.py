@@ -142,7 +142,7 @@ def _same_flow(old: Kernel, was: Access, new: Kernel, now: Access) -> bool:
 
 
 def _races(old: Kernel, new: Kernel, twins: dict[Access, Access], loop: ir.For, team: bool) -> bool:
-    """Whether a new cell holds two old ones during one run of the loop, for different iterations."""
+    """Whether, in one run of the loop, different iterations put two old cells in a new one."""
     accesses = [a for a in twins if team or loop in a.site.loops]
     common = [x for x in old.site(loop).distinct_loops if all(x in a.site.loops for a in accesses)]
     # The threads of a team drift apart across any loop, so only the block is sure to be the same.

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from functools import partial
 from math import copysign, isfinite
 
 from tirlint import ir
@@ -26,6 +27,7 @@ from tirlint.analysis.zeros import (
     factors,
     spatial_variables,
 )
+from tirlint.arith import sets
 from tirlint.ir import Expr, trees
 from tirlint.rewrite.compact import compacted
 from tirlint.rewrite.forward import forward, readers
@@ -51,12 +53,14 @@ def obstacle(
 ) -> Declined | None:
     """What is plainly in the way. The products have the same loops; `zeros` are those of one."""
     if not zeros.real.is_empty():
+        if len(products) > 1 and site.on_gpu:
+            return Declined(
+                "the reduction is fused and unrolled for the GPU, so each statement meets a hole "
+                "on some threads or steps and a real tap on others"
+            )
         loops = {loop.var for loop in reduction_loops(kernel, [p.site for p in products])}
         if loops.isdisjoint(deciding_variables(kernel, site, zeros)):
-            return Declined(
-                "which taps are real changes with the thread or the output, and they are "
-                "unrolled or share their loop with other work, so no loop can step over the holes"
-            )
+            return Declined("none of the sum's own loops can be made to step over the holes")
     if len(products) > MAX_UNROLLED:
         return Declined(f"the sum is unrolled into more than {MAX_UNROLLED} statements")
     for product in products:
@@ -139,8 +143,7 @@ def reduction_loops(kernel: Kernel, stores: Sequence[Site]) -> list[ir.For]:
 
 def skip_holes(kernel: Kernel, products: Sequence[Product]) -> Rewrite | Declined:
     """The products have the same loops: they are one product, or its unrolled copies."""
-    flow = ZeroFlow(kernel)
-    zeros = {product.site: flow.of_product(product) for product in products}
+    zeros = _zeros(kernel, [product.site for product in products])
     idle = [site for site, found in zeros.items() if found.real.is_empty()]
     steps: Steps | Declined = Steps.on(kernel)
     if idle:
@@ -162,10 +165,17 @@ def skip_holes(kernel: Kernel, products: Sequence[Product]) -> Rewrite | Decline
     return steps.as_one(f"kept {share.numerator} in {share.denominator} products", assumptions)
 
 
+def _zeros(kernel: Kernel, sums: Sequence[Site]) -> dict[Site, Zeros]:
+    """Each unrolled copy has a budget of its own. One that exceeds it is left as it is."""
+    flow = ZeroFlow(kernel)
+    products = (product for product in flow.products() if product.site in sums)
+    found = {p.site: sets.attempt(partial(flow.of_product, p)) for p in products}
+    return {site: zeros for site, zeros in found.items() if zeros is not None}
+
+
 def _plan(kernel: Kernel, sums: Sequence[Site]) -> tuple[Nest, Narrowing] | Declined | None:
     """The shortest loops for the sums, or None if they meet no hole."""
-    flow = ZeroFlow(kernel)
-    zeros = {p.site: flow.of_product(p) for p in flow.products() if p.site in sums}
+    zeros = _zeros(kernel, sums)
     if all(found.holes.is_empty() for found in zeros.values()):
         return None
     nest = Nest(
@@ -200,22 +210,20 @@ def _without_stages(steps: Steps, stages: list[Site], sums: list[Site]) -> Steps
         if loads is not None and all(load.site in served for load in loads):
             served.add(stage)
     for stage in [stage for stage in stages if steps.stores.get(stage) in served]:
-        direct = steps.then(forward(steps.kernel, steps.stores[stage]), steps.now([stage]))
-        if isinstance(direct, Declined) or _is_worth_keeping(stage, sums, steps, direct):
-            packed = compacted(steps, steps.stores[stage].accesses[-1].storage)
-            direct = packed if isinstance(packed, Steps) else direct
-        if isinstance(direct, Steps):
-            steps = direct
+        steps = _reduced(steps, stage, sums)
     return steps
 
 
-def _is_worth_keeping(stage: Site, sums: list[Site], before: Steps, after: Steps) -> bool:
-    """Packed, a stage still keeps a border test out of the sum, or lets threads share a load."""
+def _reduced(steps: Steps, stage: Site, sums: list[Site]) -> Steps:
+    """A stage is packed, not inlined, if threads share it or it keeps a test out of the sums."""
 
-    def tests(steps: Steps) -> int:
-        return len(list(trees.find(ir.Select, *(site.stmt for site in steps.now(sums)))))
+    def tests(at: Steps) -> int:
+        return len(list(trees.find(ir.Select, *(site.stmt for site in at.now(sums)))))
 
-    kernel, site = before.kernel, before.stores[stage]
-    storage = site.accesses[-1].storage
-    shared = any(sharing(kernel, storage, loop) == "team" for loop in site.loops)
-    return shared or tests(after) > tests(before)
+    kernel, site = steps.kernel, steps.stores[stage]
+    storage, inlined = site.accesses[-1].storage, None
+    if all(sharing(kernel, storage, loop) != "team" for loop in site.loops):
+        inlined = steps.then(forward(kernel, site), [site])
+        if isinstance(inlined, Steps) and tests(inlined) <= tests(steps):
+            return inlined
+    return next(s for s in (compacted(steps, storage), inlined, steps) if isinstance(s, Steps))

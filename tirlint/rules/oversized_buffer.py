@@ -14,10 +14,10 @@ from tirlint.ir import build
 from tirlint.rewrite.compact import compact, rivals
 from tirlint.rules.registry import Finding, Picture, rule
 
-READ_SHARE = 3 / 4
+READ_SHARE = 0.7
 """More than this part of what is written is read where only a border or a tail is left over."""
 
-LIVE_SHARE = 1 / 2
+LIVE_SHARE = 0.5
 """Padding for alignment or for banks leaves more than this part of a buffer in use."""
 
 MIN_UNTOUCHED = 256
@@ -59,9 +59,9 @@ def oversized_buffer(kernel: Kernel) -> Iterator[Finding]:
     Padding that is never written is left alone, and so is a buffer that is indexed by data.
     """
     for storage in kernel.storages:
-        if _is_suspect(kernel, storage):
-            if finding := sets.attempt(partial(_finding, kernel, storage), optional=True):
-                yield finding
+        work = partial(_finding, kernel, storage)
+        if _is_suspect(kernel, storage) and (finding := sets.attempt(work)):
+            yield finding
 
 
 def _is_suspect(kernel: Kernel, storage: ir.Buffer) -> bool:
@@ -150,7 +150,7 @@ def _picture(used: Occupancy) -> Picture | None:
 
 
 def _row_length(window: Window) -> int:
-    """The text of a flat buffer does not say. The shortest that fits the pattern is a good guess."""
+    """A flat buffer's text does not say. The shortest that fits the pattern is a good guess."""
     if len(window.pattern.digits) < 2:
         return MAX_DRAWN
     *_, rows, columns = window.pattern.digits

@@ -79,10 +79,13 @@ def _finding(kernel: Kernel, flow: ZeroFlow, products: Sequence[Product]) -> Fin
     if product is None or zeros is None:
         return None
     every = total(executions(kernel, p.site) * p.node.dtype.lanes for p in products)
-    wasted = _share(kernel, product.site, zeros)
-    if len(products) > 1:
-        wasted = _unrolled_share(kernel, flow, products, zeros)
-    if every.value is not None and len(products) == 1 and product.node.dtype.lanes == 1:
+    counted = len(products) == 1 and product.node.dtype.lanes == 1
+    wasted = (
+        _share(kernel, product.site, zeros)
+        if counted
+        else _stored_share(kernel, flow, products, zeros)
+    )
+    if counted and every.value is not None:
         amount = f"{round(every.value * wasted):,} of {every.value:,} products ({_percent(wasted)})"
     else:
         amount = f"about {_percent(wasted)} of {every} products"
@@ -112,10 +115,10 @@ def _share(kernel: Kernel, site: Site, zeros: Zeros) -> float:
     return 1 - executions(kernel, site, [test]).estimate / (executions(kernel, site).estimate or 1)
 
 
-def _unrolled_share(
+def _stored_share(
     kernel: Kernel, flow: ZeroFlow, products: Sequence[Product], zeros: Zeros
 ) -> float:
-    """There are fewer stores to the last stage than products, and they have the same share."""
+    """For unrolled or vector products, the share of zeros in their last stage stands in."""
     if not zeros.stages:
         return mean(_share(kernel, p.site, flow.of_product(p)) for p in products[:SAMPLES])
     last = zeros.stages[-1]
