@@ -53,4 +53,5 @@ def meets(name: str, text: str, least: float) -> bool:
 
 if __name__ == "__main__":
     given = [(path, Path(path).read_text(), NOISE) for path in sys.argv[1:]]
-    sys.exit(not all([meets(*kernel) for kernel in given or [("matmul", MATMUL, 3)]]))
+    results = [meets(*kernel) for kernel in given or [("matmul", MATMUL, 3)]]
+    sys.exit(not all(results))

@@ -113,6 +113,17 @@ def test_parameters_that_may_alias_stay_serial():
         ),
         pytest.param(
             """
+            for o in range(3):
+                L = T.alloc_buffer((1,), "int32")
+                L[0] = B[0] + o
+                for i in range(8):
+                    if o * 8 + i < 20:
+                        B[o * 8 + i] = L[0] + A[i]
+            """,
+            id="an allocation in the tile",
+        ),
+        pytest.param(
+            """
             for i in range(32):
                 if i < 23:
                     B[i] = A[i]
@@ -147,6 +158,14 @@ def symbolic(body):
 def test_symbolic_extents(loops, index):
     body = f"for o, i in T.grid({loops}):\n    if {index} < n:\n        B[{index}] = B[{index}] + A[{index}]"
     assert "if " not in peeled(symbolic(body))
+
+
+def test_unrolled_offsets_of_a_symbolic_tile_keep_their_tests_in_the_last_tile_only():
+    update = "    if o * 4 + {0} < n:\n        B[o * 4 + {0}] = B[0] * 3 + A[o * 4 + {0}]\n"
+    body = "for o in range((n + 3) // 4):\n" + "".join(map(update.format, range(4)))
+    main, last = peeled(symbolic(body).replace("int64", "int32")).split("for o in range(")[1:]
+    assert "if " not in main
+    assert last.count("if ") == 2  # There offset 0 always passes, and offset 3 never.
 
 
 REDUCTION = """

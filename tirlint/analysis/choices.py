@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -150,7 +150,7 @@ def written_terms(expr: Expr) -> tuple[list[Term], int]:
     ], linear.constant
 
 
-def term_range(terms: list[Term] | tuple[Term, ...], facts: Facts) -> tuple[int, int]:
+def term_range(terms: Sequence[Term], facts: Facts) -> tuple[int, int]:
     """The least and the greatest value of the sum, taking its atoms as independent."""
     ends = [sorted(end * scale for end in facts.bounds(atom)) for atom, scale in terms]
     return sum(low for low, _ in ends), sum(high for _, high in ends)

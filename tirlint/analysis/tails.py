@@ -99,6 +99,8 @@ def _is_lone_tail(kernel: Kernel, tail: Tail, beside_a_split: bool) -> bool:
     loop, on_cpu = tail.loops[-1], not site.on_gpu
     if loop.var is not tail.tile:
         return on_cpu and beside_a_split
+    if site.facts.prove(build.le(loop.stop, build.add(loop.start, 1))).proved:
+        return False  # This is the last tile.
     earlier = site.facts.assuming(build.lt(loop.var, build.sub(loop.stop, 1)))
     unrolled = on_cpu and (beside_a_split or earlier.prove(tail.test).proved)
     return unrolled or guards_all(kernel, site, loop)

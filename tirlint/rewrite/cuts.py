@@ -89,8 +89,7 @@ class Cutter:
         for target, inside in self._open(mine, len(site.loops), facts):
             found += self._points_for(loop, target, facts, inside)
         points: list[Expr] = []
-        distinct = {trees.key(point): point for point in found}.values()
-        for point in sorted(distinct, key=lambda point: build.int_value(point) or 0):
+        for point in _ordered(found, loop, facts):
             previous = points[-1] if points else loop.start
             if _at_most(point, previous, facts) or _at_most(loop.stop, point, facts):
                 continue
@@ -183,6 +182,17 @@ def _sum(terms: Sequence[Term]) -> Expr:
 
 def _at_most(small: Expr, large: Expr, facts: Facts) -> bool:
     return facts.prove(build.le(small, large)).proved
+
+
+def _ordered(points: list[Expr], loop: ir.For, facts: Facts) -> list[Expr]:
+    """Rising, as far as can be proved. A last iteration is one piece, however its tests go."""
+    rising: list[Expr] = []
+    for point in {trees.key(point): point for point in points}.values():
+        if not _at_most(point, loop.start, facts):
+            later = (at for at, other in enumerate(rising) if _at_most(point, other, facts))
+            rising.insert(next(later, len(rising)), point)
+    in_last = len(rising) > 2 and _at_most(loop.stop, build.add(rising[0], 1), facts)
+    return rising[:1] if in_last else rising
 
 
 def _written(expr: Expr, facts: Facts) -> Expr | None:

@@ -16,7 +16,8 @@ def form_of(loop: ir.For, start: Expr, stop: Expr) -> Form:
     first, end = build.int_value(start), build.int_value(stop)
     if first is None or any(loop.var in trees.variables(*layout) for layout in layouts):
         return Form.LOOP
-    if end == first + 1 and not loop.annotations:
+    allocates = any(isinstance(stmt, ir.Declare) and not stmt.buffer.base for stmt in loop.body)
+    if end == first + 1 and not (loop.annotations or allocates):  # An allocation keeps its scope.
         return Form.INLINED
     from_zero = loop.kind in (LoopKind.VECTORIZED, LoopKind.PARALLEL)
     return Form.SHIFTED if first and from_zero else Form.LOOP

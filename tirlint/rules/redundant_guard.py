@@ -41,8 +41,12 @@ def redundant_guard(kernel: Kernel) -> Iterator[Finding]:
 
     ## In the schedule
 
-    Each `split` adds a guard of its own. Split once, with all the factors, and tell TVM what
-    holds of a symbolic size with `T.assume`.
+    Each `split` adds a guard of its own. Split once, with all the factors.
+
+    ## Limits
+
+    Tests of loaded data are left alone. A test with a quotient in it is not compared with its
+    neighbours in the same condition.
     """
     alike: dict[object, list[Choice]] = defaultdict(list)
     for choice in choices(kernel):
@@ -106,7 +110,7 @@ def _finding(kernel: Kernel, group: list[Choice], rest: Expr) -> Finding:
     return Finding(
         span,
         f"{what}, and it is evaluated {count} times",
-        help="split once with all the factors, and state what holds of a size with `T.assume`",
+        help="each `split` adds a guard of its own: split once, with all the factors",
         severity=Severity.WARNING if costly else Severity.NOTE,
         waste=count.estimate,
         replacement=replacement,
