@@ -167,7 +167,7 @@ def register_tile(rows):
 def test_accumulators_are_judged_against_the_target():
     (finding,) = found(register_tile(4), "low-register-reuse", target="cortex-a76")
     assert finding.severity == "warning"
-    assert "keeps 8 accumulators in registers, with 0.75 operand loads" in finding.message
+    assert "keeps 8 accumulators (operand loads per multiply-add: 0.75)" in finding.message
     assert not found(register_tile(8), "low-register-reuse", target="cortex-a76")
     assert not found(register_tile(8), "low-register-reuse", target="avx2")
     assert [f.severity for f in found(register_tile(1), "low-register-reuse")] == ["note"]

@@ -42,7 +42,8 @@ def low_register_reuse(kernel: Kernel) -> Iterator[Finding]:
     ## Limits
 
     It is a warning only for a vectorized loop on a processor that was named, by `--target` or by
-    an Arm target attribute. Otherwise it is a note.
+    an Arm target attribute. Otherwise it is a note; a loop that nobody has vectorized yet is
+    looked at only under `--target` or `--select`.
     """
     sums: dict[ir.For, list[Site]] = defaultdict(list)
     for site in () if kernel.binds_threads else kernel.sites:
@@ -107,16 +108,21 @@ def _judged(kernel: Kernel, loop: ir.For, sites: list[Site]) -> Finding | None:
     in_memory = store.storage.origin is not ir.Origin.ALLOCATED or accumulators > target.registers
     if accumulators >= wanted and not in_memory:
         return None
-    place = f"in `{store.storage.name}`, not in registers" if in_memory else "in registers"
+    held = f"{accumulators} accumulator{'s' * (accumulators != 1)}"
+    if accumulators > target.registers:
+        problem = f"{held}, more than fit in registers"
+    else:
+        problem = f"{held} in `{store.storage.name}`, not in registers" if in_memory else held
     vectorized = store.lanes * store.buffer.dtype.lanes > 1 or any(
         x.kind is ir.LoopKind.VECTORIZED for x in store.site.loops
     )
     named = kernel.settings.target is not None or target.name != "host"
+    if not (vectorized or named or kernel.settings.select):
+        return None
     return Finding(
         store.node.span,
-        f"loop `{loop.var.name}` keeps {accumulators} accumulator{'s' * (accumulators != 1)} "
-        f"{place}, with {loads / operations:.2g} operand loads per multiply-add; "
-        f"{target.name} wants {wanted} or more of its {target.registers} registers",
+        f"loop `{loop.var.name}` keeps {problem} (operand loads per multiply-add: "
+        f"{loads / operations:.2g}); {target.name} is best with {wanted} to {target.registers}",
         "tile two output axes inside the reduction, `unroll` one and `vectorize` the other, "
         "and keep the tile in a local `cache_write`",
         Severity.WARNING if vectorized and named else Severity.NOTE,
