@@ -85,8 +85,8 @@ def _optimize_unit(unit: syntax.Unit, settings: Settings) -> _Done:
         fixed = fix_unit(unit, settings)
         if fixed.applied:
             again = unit.with_text(fixed.text)
-            result = _printable(Kernel(syntax.read(again), again, settings))
-            function = result.function
+            second = _printable(Kernel(syntax.read(again), again, settings))
+            result, function = second if second.nests else result, second.function
     elif not all(outcome.rescheduled for outcome in result.outcomes):
         function, fixed = _with_the_rest_fixed(result, settings)
     assumptions = [

@@ -107,7 +107,18 @@ def _simplest_sum(expr: Expr, facts: Facts) -> tuple[Terms, int]:
     terms, constant = sum_of(expr)
     if all(isinstance(atom, ir.Var) for atom, _ in terms):
         return terms, constant
-    return sum_of(facts.simplify(expr))
+    terms, constant = sum_of(facts.simplify(expr))
+    lines = (build.mul(_as_line(atom, facts), factor) for atom, factor in terms)
+    return sum_of(build.total([*lines, constant]))
+
+
+def _as_line(atom: Expr, facts: Facts) -> Expr:
+    """Any function of a variable that is 0 or 1 is linear in it."""
+    var, *others = trees.variables(atom) or [None]
+    if var is None or var is atom or others or facts.bounds(var) != (0, 1):
+        return atom
+    low, high = (_NOTHING.constant(trees.substitute(atom, {var: build.const(x)})) for x in (0, 1))
+    return atom if low is None or high is None else build.add(build.mul(var, high - low), low)
 
 
 def _comparison(op: Op, difference: Expr, facts: Facts) -> Expr:
