@@ -79,7 +79,14 @@ def test_an_endless_loop_is_stopped():
     assert interpreter.run(binding, seconds=0.01).fault.kind == "timeout"
 
 
-@pytest.mark.parametrize("body", ['B[0] = T.call_extern("int32", "system", 1)', "B[0] = 1\n..."])
+@pytest.mark.parametrize(
+    "body",
+    [
+        'B[0] = T.call_extern("int32", "system", 1)',
+        "B[0] = 1\n...",
+        "for i in range(7, 0, -1):\n    B[i] = 1",
+    ],
+)
 def test_unknown_code_is_refused(body):
     with pytest.raises(TirlintError, match="cannot run"):
         interpreter.run(bound(kernel(body)))

@@ -8,6 +8,7 @@ import pytest
 from support.running import bound
 from support.tools import need
 
+from tirlint import syntax
 from tirlint.backends import interpreter, neon, runners
 from tirlint.backends.execution import Inputs, bind
 from tirlint.backends.lowering import lower
@@ -177,3 +178,18 @@ def test_a_fault_is_reported_and_the_runner_named():
     outcome = runners.run(bind(binding.function, Inputs(), partial=True), "neon")
     assert outcome.fault.kind == "out-of-bounds"
     assert "NEON" in outcome.runner
+
+
+def test_halides_reduction_of_byte_products_becomes_a_dot_product():
+    text = """produce out {
+ out[ramp(0, 1, 4)] = (int32x4)vector_reduce_add(int32x16(a[ramp(0, 1, 16)])*int32x16(b[ramp(0, 1, 16)]))
+}
+"""
+    a, b = np.random.default_rng(0).integers(-128, 128, (2, 16), "int8")
+    (unit,) = syntax.outline(text, "halide").units
+    inputs = Inputs({"a": a, "b": b})
+    binding = bind(syntax.read(unit, inputs.types), inputs)
+    assert "vdotq_s32" in runners.emit(binding.function, "neon", "cortex-a76").text
+    for backend in ("neon", "interp"):
+        got = runners.run(binding, backend, runners.Options("cortex-a76")).outputs["out"]
+        np.testing.assert_array_equal(got, (a.astype(int) * b).reshape(4, 4).sum(1))

@@ -101,9 +101,11 @@ class Statements(Expressions):
             self.code.named(self.index(expr))
             for expr in (loop.start, loop.stop, loop.step or build.const(1))
         )
+        if step.high <= 0:
+            raise TirlintError("cannot run a loop whose step is not positive, which TVM rejects")
         if step.low <= 0:
-            message = "this loop's step is {}, so it never ends"
-            self.operators.require(f"{step.code} > 0", FaultKind.TIMEOUT, message, loop, step)
+            message = "this loop's step is {}, and must be positive"
+            self.operators.require(f"{step.code} > 0", FaultKind.ASSERTION, message, loop, step)
         counter = Lane(self.code.fresh(), start.low, max(start.low, stop.high - 1))
         self.variables[loop.var] = [counter]
         values = f"range({listed([start, stop, step])})"
