@@ -141,4 +141,4 @@ def _agree(want: Array, got: Array) -> Array:
         return np.asarray(want == got)
     largest = float(np.abs(want[np.isfinite(want)]).max(initial=0))
     margin = largest * min(float(np.finfo(want.dtype).eps) * 256, 0.01)
-    return np.isclose(got.astype(float), want.astype(float), 0, margin, equal_nan=True)
+    return np.asarray(np.isclose(got.astype(float), want.astype(float), 0, margin, equal_nan=True))

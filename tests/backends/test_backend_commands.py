@@ -72,7 +72,7 @@ def test_a_hang_and_a_crash_are_reported(tirlint):
 
 
 def test_an_extern_function_runs_only_if_supplied(tirlint, tmp_path):
-    body = """B[0] = T.call_extern("int32", "labs_plus", A[3], T.address_of(A[5]), 'a"; b')"""
+    body = """B[0] = T.call_extern("int32", "labs_plus", A[3], T.tvm_access_ptr(T.type_annotation("int32"), A.data, 5, 1, 1), 'a"; b')"""
     refused = tirlint("run a.tir --inputs in.npz", body)
     assert (refused.exit_code, "--extern" in refused.stderr) == (2, True)
     (tmp_path / "mine.c").write_text(

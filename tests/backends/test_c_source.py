@@ -138,6 +138,17 @@ def test_a_register_tile_is_fused_and_never_spilled(compiler):
     assert not re.search(r"ymm.*\(%r[sb]p\)|\(%r[sb]p\).*ymm", done.stdout)
 
 
+def test_a_narrow_tail_leaves_the_other_stores_wide():
+    source = source_of("""
+        def main(A: T.Buffer((18,), "float32"), B: T.Buffer((18,), "float32")):
+            S = T.alloc_local((18,), "float32")
+            S[0:16] = A[0:16]
+            S[16:18] = A[16:18]
+            B[0:18] = S[0:18]
+    """)
+    assert re.findall(r"store_(\w+)\(&S", source) == ["f32x8", "f32x8", "f32x2"]
+
+
 def test_restrict_needs_noalias():
     assert "const float *restrict A" in source_of(REGISTER_TILE)
     assert "restrict" not in source_of(KERNELS["negative dividends"])

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from support.compiled import assert_as_interpreted, function_of, run, sampled, s
 
 from tirlint.backends import cuda, runners
 from tirlint.backends.execution import FaultKind
+from tirlint.backends.programs import Program
 from tirlint.backends.samples import Style
 from tirlint.backends.tools import NVCC, gpu
 from tirlint.errors import TirlintError
@@ -244,6 +246,19 @@ def test_nvcc_compiles_every_kernel(tmp_path):
     headers = "#include <cuda_fp16.h>\n#include <math.h>\n#include <stdint.h>\n"
     path.write_text(headers + "".join(f"namespace n{n} {{\n{s}}}\n" for n, s in enumerate(sources)))
     subprocess.run([nvcc, "-arch=sm_80", "-c", path, "-o", tmp_path / "all.o"], check=True)
+
+
+def test_the_program_that_a_gpu_would_run_builds(monkeypatch):
+    need_nvcc()
+    monkeypatch.setattr("tirlint.backends.tools.gpu", lambda: "a GPU")
+    toolchain = cuda.toolchain(target_named("host"), timing=True)
+    flags = tuple(flag.replace("native", "sm_80") for flag in toolchain.compiler)
+    source = runners.emit(
+        function_of(KERNELS["several kernels, host statements and half floats"]), "cuda"
+    )
+    assert (
+        Program(source, replace(toolchain, compiler=flags), ()).toolchain.runner == "CUDA on a GPU"
+    )
 
 
 def test_figures_come_from_nvcc():

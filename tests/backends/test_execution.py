@@ -48,6 +48,22 @@ def test_sizes_that_are_not_printed_come_from_guarded_accesses():
     binding = bind(function, Inputs(symbols={"n": 10}), partial=True)
     assert {b.name: binding.shape(b) for b in binding.arrays} == {"out": (10,), "data": (20,)}
     assert "`data` is taken to be float32[20]" in binding.assumptions
+    never = bind(function, Inputs(symbols={"n": 0}), partial=True)
+    assert [array.size for array in never.arrays.values()] == [1, 1]
+
+
+def test_padding_does_not_count_towards_a_size():
+    function = function_of("""
+        for (x, 0, 8) {
+          for (k, 0, 3) {
+            out[x] = tvm_if_then_else(((1 <= (x + k)) && ((x + k) < 9)), data[((x + k) + -1)], 0.000000f)
+          }
+        }
+    """)
+    assert [array.size for array in bind(function, Inputs(), partial=True).arrays.values()] == [
+        8,
+        8,
+    ]
 
 
 def test_symbols_are_solved_from_shapes():

@@ -16,19 +16,18 @@ from tirlint.backends.emitter.statements import Emitter, heading
 from tirlint.backends.emitter.vectors import ExtensionVectors, Vectors
 from tirlint.backends.lowering import Lowered
 from tirlint.backends.lowering.blocks import tidied
-from tirlint.backends.lowering.bodies import accesses, length, mentions, with_bodies
+from tirlint.backends.lowering.bodies import accesses, fixed_bytes, length, mentions, with_bodies
 from tirlint.backends.lowering.fission import serialized
-from tirlint.backends.lowering.lanes import contiguous, split
+from tirlint.backends.lowering.lanes import MAX_REGISTER_ARRAY_BYTES, contiguous, split
 from tirlint.backends.lowering.vectorize import vectorized
 from tirlint.backends.programs import Toolchain
-from tirlint.ir import build, trees
+from tirlint.ir import trees
 from tirlint.targets import Target
 
 TOOLS = (tools.C_COMPILER,)
 
-MAX_STACK_ARRAY_BYTES = 64 * 1024
-MAX_STACK_BYTES = 256 * 1024
-MAX_REGISTER_ARRAY_BYTES = 4 * 1024
+MAX_STACK_ARRAY_BYTES = 256 * 1024
+MAX_STACK_BYTES = 448 * 1024  # A thread on macOS has 512 kB.
 
 
 def emit(kernel: Lowered, target: Target, checked: bool = False) -> Source:
@@ -59,11 +58,6 @@ def figures(source: Source, target: Target) -> dict[str, int | float | str]:
     return {}
 
 
-def _bytes(buffer: ir.Buffer) -> int | None:
-    count = buffer.shape and build.int_value(length(buffer))
-    return count * buffer.dtype.bytes if isinstance(count, int) else None
-
-
 def _with_allocations_hoisted(body: ir.Body, symbols: tuple[ir.Var, ...]) -> ir.Body:
     """A heap array that a serial loop allocates is allocated once, before everything."""
     hoisted: list[ir.Stmt] = []
@@ -78,7 +72,7 @@ def _with_allocations_hoisted(body: ir.Body, symbols: tuple[ir.Var, ...]) -> ir.
             return False
         size = length(stmt.buffer)
         is_fixed = not accesses(size) and set(trees.variables(size)) <= set(symbols)
-        is_large = (_bytes(stmt.buffer) or 0) > MAX_STACK_ARRAY_BYTES
+        is_large = (fixed_bytes(stmt.buffer) or 0) > MAX_STACK_ARRAY_BYTES
         return is_fixed and (is_large or mentions(size, symbols))
 
     def search(body: ir.Body) -> ir.Body:
@@ -109,7 +103,7 @@ class _CEmitter(Emitter):
     def function(self, body: ir.Body) -> Source:
         kernel = self.kernel
         entry = function_name(kernel.name)
-        parameters = [self.parameter(p, "restrict") for p in (*kernel.buffers, *kernel.symbols)]
+        parameters = [self.parameter(p, "restrict") for p in kernel.parameters]
         self.line(heading(f"void {entry}", parameters))
         with self.indented():
             self.body(body)
@@ -121,6 +115,11 @@ class _CEmitter(Emitter):
 
     def trap(self) -> str:
         return "__builtin_trap()"
+
+    def body(self, body: ir.Body) -> None:
+        outer = self._stack_bytes
+        super().body(body)
+        self._stack_bytes = outer
 
     def loop(self, loop: ir.For) -> None:
         if not self._runs_in_parallel(loop):
@@ -144,7 +143,7 @@ class _CEmitter(Emitter):
         return not scratch and self.roles.is_pure(loop.stop)
 
     def allocate(self, buffer: ir.Buffer) -> None:
-        element, size = self.arithmetic.memory_type(buffer.dtype), _bytes(buffer)
+        element, size = self.arithmetic.memory_type(buffer.dtype), fixed_bytes(buffer)
         count = self.index(length(buffer))
         name = self.names.bind(buffer, buffer.name)
         room = min(MAX_STACK_ARRAY_BYTES, max(MAX_STACK_BYTES - self._stack_bytes, 1024))

@@ -59,7 +59,7 @@ class Program:
         with tempfile.TemporaryDirectory(prefix="tirlint-") as folder:
             inputs, outputs = Path(folder, "inputs"), Path(folder, "outputs")
             _write_inputs(inputs, binding)
-            arguments = [inputs, outputs, str(seconds), str(math.ceil(deadline) + 5)]
+            arguments = [str(inputs), str(outputs), str(seconds), str(math.ceil(deadline) + 5)]
             try:
                 done = subprocess.run(
                     [*self.toolchain.launcher, self._path, *arguments],

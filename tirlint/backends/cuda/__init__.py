@@ -34,8 +34,7 @@ def emit(kernel: Lowered, target: Target, checked: bool = False) -> Source:
 
 def toolchain(target: Target, timing: bool) -> Toolchain:
     if name := tools.gpu():
-        flags = ("-O3", "-arch=native") if timing else ("-O3", "-arch=native", "--fmad=false")
-        compiler = (tools.NVCC.need(), *flags)
+        compiler = (tools.NVCC.need(), "-O3", "-arch=native", f"--fmad={str(timing).lower()}")
         return Toolchain(
             f"CUDA on {name}", compiler, suffix=".cu", preamble=_PREAMBLE, checks=False
         )

@@ -54,7 +54,7 @@ class CudaEmitter(Emitter):
     def file(self, body: ir.Body) -> Source:
         kernel = self.kernel
         self.prelude.define("LAUNCH", _MACROS)
-        parameters = [self.parameter(p, "__restrict__") for p in (*kernel.buffers, *kernel.symbols)]
+        parameters = [self.parameter(p, "__restrict__") for p in kernel.parameters]
         self.line(
             "// The pointers are to the GPU's memory. The kernels may still be running on return."
         )
@@ -87,7 +87,8 @@ class CudaEmitter(Emitter):
         buffers = [buffer for buffer in outer if buffer not in self._constants]
         axes = [axis.var for axis in (*launch.blocks, *launch.threads)]
         sizes = [size for buffer in buffers if self.checked for size in buffer.shape or ()]
-        taken = [*buffers, *(v for v in trees.free_variables(*inside, *sizes) if v not in axes)]
+        scalars = [var for var in trees.free_variables(*inside, *sizes) if var not in axes]
+        taken: list[ir.Buffer | ir.Var] = [*buffers, *scalars]
         name = f"{self._entry}_launch_{len(self._kernels)}"
         self.names.reserve(name)
         constants = tuple(self._constants[buffer] for buffer in outer if buffer in self._constants)

@@ -26,6 +26,9 @@ def with_device_code_in_kernels(body: ir.Body) -> ir.Body:
         if on_host:
             done += [_host_statement(stmt) for stmt in statements]
             continue
+        for jump in trees.find(ir.Jump, *statements):
+            if binds_threads(*body) and not (jump.kind == "return" and jump is body[-1]):
+                raise cannot_run(f"`{jump.kind}` between kernels as CUDA", jump)
         loaded.update(stmt.var for stmt in statements if isinstance(stmt, ir.Let))
         one = build.const(1)
         launch = Launch(

@@ -17,6 +17,11 @@ class _CudaArithmetic(Arithmetic):
         self.prelude.define("__half", "#ifdef __CUDACC__\n#include <cuda_fp16.h>\n#endif")
         return "__half"
 
+    def operation(self, op: ir.Op, left: Code, right: Code, dtype: ir.DType) -> Code:
+        """Registers have 32 bits, and nvcc spends an instruction on each narrowing."""
+        is_narrow_choice = op in (ir.Op.MIN, ir.Op.MAX) and dtype.is_integer and dtype.bits < 32
+        return super().operation(op, left, right, ir.INT32 if is_narrow_choice else dtype)
+
     def aliasing_type(self, dtype: ir.DType) -> str:
         return self.memory_type(dtype)
 

@@ -139,7 +139,7 @@ class Expressions:
         if first is None or self.registers.get(access.buffer) != dtype:
             return None
         place = exact_quotient(first, dtype.lanes)
-        return place and Code(f"{self.names[access.buffer]}[{self.index(place)}]")
+        return Code(f"{self.names[access.buffer]}[{self.index(place)}]") if place else None
 
     def load(self, load: ir.Load) -> Code | None:
         """None if it has to be loaded lane by lane."""

@@ -169,7 +169,7 @@ class Emitter(Expressions, ABC):
     def source(self, entry: str, purpose: str, paragraphs: list[str]) -> Source:
         kernel = self.kernel
         notes = [f"`{kernel.name}`, {purpose}", *(f"Assumed: {a}" for a in kernel.assumptions)]
-        types = [self.parameter_type(taken) for taken in (*kernel.buffers, *kernel.symbols)]
+        types = [self.parameter_type(taken) for taken in kernel.parameters]
         parts = ["\n".join(map(comment, notes)), *self.prelude.paragraphs(), *paragraphs]
         text = "\n\n".join(filter(None, parts)) + "\n"
         return Source(text, entry, types, self.checks, frozenset(self.externs))

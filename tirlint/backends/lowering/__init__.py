@@ -32,6 +32,10 @@ class Lowered:
     facts: Facts
     assumptions: tuple[str, ...]
 
+    @property
+    def parameters(self) -> tuple[ir.Buffer | ir.Var, ...]:
+        return (*self.buffers, *self.symbols)
+
 
 def lower(function: ir.Function, shapes: Shapes | None = None) -> Lowered:
     """`shapes` gives those that the text does not print. Without it they are inferred at need."""

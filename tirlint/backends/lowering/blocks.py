@@ -9,7 +9,8 @@ from tirlint import ir
 from tirlint.analysis.survey import init_condition
 from tirlint.backends.lowering.bodies import extent, guarded, transformed
 from tirlint.backends.lowering.launch import is_hardware_thread
-from tirlint.ir import build, calls, trees
+from tirlint.backends.lowering.support import HARMLESS
+from tirlint.ir import build, trees
 
 
 def without_blocks(body: ir.Body) -> ir.Body:
@@ -97,4 +98,4 @@ def _without_unused(body: ir.Body) -> ir.Body:
 
 
 def _has_effect(expr: ir.Expr) -> bool:
-    return any(call.name not in calls.PURE | calls.HINTS for call in trees.find(ir.Call, expr))
+    return any(call.name not in HARMLESS for call in trees.find(ir.Call, expr))

@@ -72,6 +72,11 @@ def length(buffer: ir.Buffer) -> ir.Expr:
     return buffer.shape[0]
 
 
+def fixed_bytes(buffer: ir.Buffer) -> int | None:
+    count = build.int_value(length(buffer)) if buffer.shape else None
+    return None if count is None else count * buffer.dtype.bytes
+
+
 def load(buffer: ir.Buffer, index: ir.Expr | int = 0) -> ir.Load:
     return build.load(buffer, [build.const(index) if isinstance(index, int) else index])
 

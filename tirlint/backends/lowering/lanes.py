@@ -7,12 +7,14 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.backends.externs import text_of
-from tirlint.backends.lowering.bodies import accesses, guarded, transformed
+from tirlint.backends.lowering.bodies import accesses, fixed_bytes, guarded, transformed
 from tirlint.backends.lowering.support import DOT_PRODUCTS
 from tirlint.ir import build, calls, trees
 
 Width = Callable[[ir.DType], int]
 """How many lanes of an element type one register holds; 1 if the type has no vector form."""
+
+MAX_REGISTER_ARRAY_BYTES = 4 * 1024
 
 _LANEWISE = calls.MATH | {"bitwise_not", "clz", "popcount", "q_multiply_shift"}
 
@@ -140,9 +142,9 @@ def split(body: ir.Body, width: Width) -> ir.Body:
     # An array can stay in registers only if all its stores have one width.
     widths: dict[ir.Buffer, int] = {}
     for stmt in trees.find(ir.Store, *body):
-        if stmt.value.dtype.lanes > 1 and stmt.buffer.origin is ir.Origin.ALLOCATED:
-            own = _store_width(stmt, width)
-            widths[stmt.buffer] = min(own, widths.get(stmt.buffer, own)) if own > 1 else 1 << 30
+        own = _store_width(stmt, width) if stmt.value.dtype.lanes > 1 else 1
+        if 1 < own < stmt.value.dtype.lanes and _may_be_registers(stmt.buffer):
+            widths[stmt.buffer] = min(own, widths.get(stmt.buffer, own))
     parts: dict[ir.Node, ir.Expr] = {}
 
     def cut(node: ir.Node) -> trees.Replacement:
@@ -156,10 +158,16 @@ def split(body: ir.Body, width: Width) -> ir.Body:
                 parts[var] = joined([let.var for let in lets])
                 return lets
             case ir.Store(buffer, value=value) if value.dtype.lanes > 1 or node.mask is not None:
-                return _stores(node, min(_store_width(node, width), widths.get(buffer, 1 << 30)))
+                own = _store_width(node, width)
+                return _stores(node, min(own, widths.get(buffer, own)))
         return node
 
     return transformed(body, cut)
+
+
+def _may_be_registers(buffer: ir.Buffer) -> bool:
+    size = fixed_bytes(buffer) if buffer.origin is ir.Origin.ALLOCATED else None
+    return size is not None and size <= MAX_REGISTER_ARRAY_BYTES
 
 
 def statement_width(value: ir.Expr, width: Width) -> int:

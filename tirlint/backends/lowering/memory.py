@@ -32,13 +32,14 @@ class Flattener:
         key = buffer.storage, element
         if key not in self._flat:
             size = _scalars(storage)
-            flat = ir.Buffer(storage.name, element, size and (size,), storage.origin, storage.scope)
+            shape = None if size is None else (size,)
+            flat = ir.Buffer(storage.name, element, shape, storage.origin, storage.scope)
             if element != storage.dtype.element:
                 if size is not None:
                     in_bytes = build.mul(build.cast(size, ir.INT64), storage.dtype.element.bytes)
-                    size = build.floordiv(in_bytes, element.bytes)
+                    shape = (build.floordiv(in_bytes, element.bytes),)
                 base = self.flat(buffer.storage)
-                flat = replace(flat, shape=size and (size,), origin=ir.Origin.VIEW, base=base)
+                flat = replace(flat, shape=shape, origin=ir.Origin.VIEW, base=base)
             self._flat[key] = flat
         return self._flat[key]
 

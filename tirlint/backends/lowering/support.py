@@ -9,9 +9,13 @@ from tirlint.backends.externs import EXTERN_CALLS, text_of
 from tirlint.errors import InputError
 from tirlint.ir import calls, trees
 
+HARMLESS = calls.PURE | calls.HINTS | {"launch_thread_idx"}
+"""Calls to drop if their value is not used. TileLang always binds its threads' indexes."""
+
 DOT_PRODUCTS = ("llvm.aarch64.neon.sdot", "llvm.aarch64.neon.udot")
 
 _SUPPORTED = calls.KNOWN | EXTERN_CALLS | {"address_of", "tvm_access_ptr", "tvm_thread_allreduce"}
+_SUPPORTED |= HARMLESS
 _TENSOR_CORE = re.compile(r"ptx|mma|matrix_sync|fill_fragment")
 
 
