@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tirlint import ir, syntax
 from tirlint.analysis.kernel import Kernel
+from tirlint.convert import convert
 from tirlint.errors import InputError, TirlintError
 from tirlint.fixing import Change, Fixed, fix_unit
 from tirlint.ir import trees
@@ -13,6 +14,9 @@ from tirlint.jobs import chosen_units, require_tir
 from tirlint.rewrite.schedule.rescheduling import Outcome, Rescheduled, reschedule
 from tirlint.settings import Settings
 from tirlint.source import Edit, Span, apply_edits
+
+MIN_ITERATIONS_TO_INFER = 100_000
+"""A smaller kernel is not worth tying to inferred sizes."""
 
 ZERO_ASSUMPTION = (
     "adding `x * 0.0` changes nothing, so an infinity or NaN that meets only padding or inserted "
@@ -78,25 +82,50 @@ def optimize_document(document: syntax.Document, settings: Settings) -> Optimize
 
 def _optimize_unit(unit: syntax.Unit, settings: Settings) -> _Done:
     """The text as printed is tried first, since peeling makes a nest harder to lift."""
-    kernel = Kernel(syntax.read(unit), unit, settings)
+    kernel = _read(unit, settings)
     result, fixed = _printable(kernel), None
+    assumptions = list(kernel.function.assumptions)
+    if not result.nests and (sized := _with_sizes_inferred(kernel, unit)):
+        result, guesses = sized
+        assumptions += guesses
     function = result.function
     if not result.nests:
         fixed = fix_unit(unit, settings)
         if fixed.applied:
-            again = unit.with_text(fixed.text)
-            second = _printable(Kernel(syntax.read(again), again, settings))
+            second = _printable(_read(unit.with_text(fixed.text), settings))
             result, function = second if second.nests else result, second.function
     elif not all(outcome.rescheduled for outcome in result.outcomes):
         function, fixed = _with_the_rest_fixed(result, settings)
     assumptions = [
-        *(kernel.function.assumptions if result.nests else ()),
+        *(assumptions if result.nests else ()),
         *(fixed.assumptions if fixed else ()),
         *([ZERO_ASSUMPTION] if result.skips_float_zeros else ()),
     ]
     report = Report(unit.name, kernel.target.name, result.outcomes, fixed.applied if fixed else ())
     text = fixed.text if fixed and not result.nests else None
     return _Done(function, report, tuple(assumptions), text)
+
+
+def _read(unit: syntax.Unit, settings: Settings) -> Kernel:
+    return Kernel(syntax.read(unit), unit, settings)
+
+
+def _with_sizes_inferred(kernel: Kernel, unit: syntax.Unit) -> tuple[Rescheduled, list[str]] | None:
+    """Old dumps declare no inputs. `convert` does, where the text shows their types."""
+    unsized = [storage for storage in kernel.storages if storage.shape is None]
+    shown = {storage.dtype for storage in kernel.storages if storage.typed}
+    whole = not (unit.cut or kernel.effects.unread or kernel.function.ambiguities)
+    if not (whole and unsized) or any(storage.dtype not in shown for storage in unsized):
+        return None
+    settings = replace(kernel.settings, dialect=str(unit.dialect), function=None)
+    try:
+        (converted,) = syntax.outline(convert(unit.text, settings)).units
+    except syntax.Unprintable:
+        return None
+    result = reschedule(_read(converted, kernel.settings))
+    names = ", ".join(f"`{storage.name}`" for storage in unsized)
+    guess = f"the sizes of {names} are as far as the accesses reach; --size NAME=N says otherwise"
+    return (result, [guess]) if result.iterations >= MIN_ITERATIONS_TO_INFER else None
 
 
 def _printable(kernel: Kernel) -> Rescheduled:
@@ -122,7 +151,7 @@ def _with_the_rest_fixed(result: Rescheduled, settings: Settings) -> tuple[ir.Fu
         accesses = (n for n in trees.walk(nest) if isinstance(n, ir.Load | ir.Store))
         buffers = list({n.buffer.storage: None for n in accesses if n.buffer.storage not in own})
         name = f"tirlint.nest.{number}"
-        arguments = (ir.Text(name), *map(ir.Pointer, buffers))
+        arguments: tuple[ir.Expr, ...] = (ir.Text(name), *map(ir.Pointer, buffers))
         calls[nest] = ir.Evaluate(ir.Call("call_extern", arguments, ir.INT32))
         hidden[name] = nest, buffers
     (unit,) = syntax.outline(syntax.to_script([trees.substitute(result.function, calls)])).units

@@ -164,15 +164,20 @@ class _Model:
     def plans(self) -> Iterator[Panels]:
         product, multiple = self.product, self.product.row_multiple
         for vectors in range(1, MAX_TILE_VECTORS + 1):
-            # With no register to spare, compilers load the right factor again for each row.
-            rows = min((self.target.registers - vectors - 2) // vectors, MAX_TILE_ROWS)
-            if rows >= multiple:
+            options = range(multiple, MAX_TILE_ROWS + 1, multiple)
+            if rows := max((rows for rows in options if self._fits(rows, vectors)), default=0):
                 for columns in self._column_blocks(vectors * product.sums.lanes):
-                    yield self._plan(rows // multiple * multiple, vectors, columns)
+                    yield self._plan(rows, vectors, columns)
+
+    def _fits(self, rows: int, vectors: int) -> bool:
+        """On Arm, compilers load all of a step's factors first. On x86 they need one to spare."""
+        lefts = rows // self.product.row_multiple + 1 if self.target.is_arm else 2
+        return rows * vectors + vectors + lefts <= self.target.registers
 
     def _column_blocks(self, width: int) -> list[Blocks]:
         axes, found = self.product.columns, set()
-        most = max(MAX_PANEL_ROW_BYTES // self.product.sums.element.bytes, 4 * width)
+        tiles = 16 if self.product.is_dot else 4
+        most = max(MAX_PANEL_ROW_BYTES // self.product.sums.element.bytes, tiles * width)
         for size in range(width, most + 1, width):
             cut = next(at for at in range(len(axes)) if volume(axes[at + 1 :]) <= size)
             found.add((cut, min(axes[cut].extent, size // volume(axes[cut + 1 :]))))

@@ -17,7 +17,7 @@ from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.rewrite.schedule.computation import Axis, Computation, Unschedulable, running_total
-from tirlint.rewrite.schedule.indexes import is_index, narrowed
+from tirlint.rewrite.schedule.indexes import is_index, narrowed, operands
 
 MAX_STORES = 24
 MAX_NODES = 1_000
@@ -41,7 +41,7 @@ class _Views(dict[ir.Buffer, ir.Buffer]):
         if storage.shape is None:
             raise Unschedulable(f"the text does not give the type and size of `{storage.name}`")
         sizes = [build.int_value(size) for size in storage.shape]
-        if (None in sizes and len(sizes) > 1) or storage.strides or storage.offset:
+        if None in sizes or storage.strides or storage.offset:
             raise Unschedulable(f"the layout of `{storage.name}` is not a known, compact one")
         if (elements := prod(filter(None, sizes))) > MAX_ELEMENTS:
             raise Unschedulable(f"`{storage.name}` has more than {MAX_ELEMENTS:,} elements")
@@ -173,8 +173,8 @@ class _Lifter:
             spatial=tuple(axes[var] for var in spatial),
             reduced=tuple(axes[var] for var in reduced),
         )
-        allowed = {axis.var for axis in computation.spatial}
-        if not allowed >= set(trees.variables(computation.cell, computation.start)):
+        used = trees.variables(computation.cell, computation.start)
+        if any(axis.var in used for axis in computation.reduced):
             raise Unschedulable("its reduction does not stay in one place")
         outputs, terms = (
             tuple(trees.substitute(test, values) for test in tests)
@@ -199,8 +199,9 @@ class _Lifter:
         match expr := build.unhinted(expr):
             case ir.Load():
                 return self.totals.get(expr) or self._loaded(self.kernel.access(expr))
-            case ir.Var() if expr not in self.kernel.survey.binders:
-                raise Unschedulable(f"it depends on the symbol `{expr.name}`")
+            case ir.Var() if expr in self.kernel.symbols:
+                if expr in self.kernel.survey.binders or not expr.dtype.is_float:
+                    raise Unschedulable(f"it depends on the symbol `{expr.name}`")
             case ir.Var():
                 bound = self.kernel.value_of(expr)
                 return expr if bound is None else self._value(bound)
@@ -208,8 +209,7 @@ class _Lifter:
                 return self._value(body)
             case ir.Call(name) if name not in calls.PURE:
                 raise Unschedulable(f"it calls `{name}`")
-        below = [child for child in trees.children(expr) if isinstance(child, ir.Expr)]
-        return _limited(trees.with_children(expr, [self._value(child) for child in below]))
+        return _limited(trees.with_children(expr, [self._value(part) for part in operands(expr)]))
 
     def _in_memory(self, load: Access) -> Expr:
         return build.load(self.views[load.storage], [self._cell(load)])
@@ -266,7 +266,7 @@ class _Lifter:
         flow = self.polyhedra.flow(load)
         if flow is None or not flow.sources or not flow.unwritten.is_empty():
             return None
-        if not all(_is_copy(store) for store, _ in flow.sources):
+        if not all(_is_copy(s) and not seen.dim(sets.Dim.param) for s, seen in flow.sources):
             return None
         value = self._forwarded(load, [*flow.sources], list(self.polyhedra.dims(load)))
         copiers = [[store.site, *store.site.ancestors()] for store, _ in flow.sources]
@@ -366,8 +366,9 @@ def _limited(expr: Expr) -> Expr:
 
 def _with_narrow_subscripts(computation: Computation) -> Computation:
     def narrow(node: ir.Node) -> ir.Node:
-        is_load = isinstance(node, ir.Load)
-        return replace(node, indices=(narrowed(node.indices[0]),)) if is_load else node
+        if isinstance(node, ir.Load):
+            return replace(node, indices=(narrowed(node.indices[0]),))
+        return node
 
     narrow_loads = computation.mapped(lambda expr: trees.transform(expr, narrow))
     return replace(narrow_loads, cell=narrowed(computation.cell))

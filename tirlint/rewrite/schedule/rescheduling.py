@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tirlint import ir
@@ -14,9 +14,9 @@ from tirlint.ir import trees
 from tirlint.rewrite.schedule import indexes, legality, planning
 from tirlint.rewrite.schedule.axes import pieces_of
 from tirlint.rewrite.schedule.computation import Unschedulable, facts_of, volume
+from tirlint.rewrite.schedule.gain import require_gain
 from tirlint.rewrite.schedule.lifting import Lifted, lift
 from tirlint.rewrite.schedule.planning import Plan
-from tirlint.rewrite.schedule.sweep import Sweep
 
 OPERATIONS = 4 * sets.OPERATIONS
 ELEMENT_TYPES = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
@@ -38,6 +38,7 @@ class Rescheduled:
     outcomes: tuple[Outcome, ...]
     nests: tuple[ir.Scope, ...] = ()  # The new statements of `function`, each with its views.
     skips_float_zeros: bool = False
+    iterations: int = 0  # Of the new nests.
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +46,14 @@ class _Replacement:
     body: ir.Body
     summary: str
     skips_float_zeros: bool
+    iterations: int
 
 
 def reschedule(kernel: Kernel) -> Rescheduled:
     if reason := _obstacle(kernel):
         return Rescheduled(kernel.function, (Outcome((), False, reason),))
+    original = kernel.function
+    kernel = kernel.rewritten(replace(original, params=()))  # No nest here uses their symbols.
     replacements: dict[Site, _Replacement] = {}
     outcomes: dict[Site, Outcome] = {}
     dead: list[Site] = []
@@ -59,7 +63,7 @@ def reschedule(kernel: Kernel) -> Rescheduled:
         stored = {a.storage: None for a in kernel.accesses_in(site) if a.is_store}
         private = [storage for storage in stored if kernel.effects.is_private(storage)]
         names = tuple(s.name for s in stored if s in read or s not in private)
-        if stored and not names and not kernel.effects.is_opaque(site):
+        if stored and not names and _only_stores(kernel, site):
             dead.append(site)
             continue
         if isinstance(site.stmt, ir.For):
@@ -71,12 +75,14 @@ def reschedule(kernel: Kernel) -> Rescheduled:
         body = replacements[site].body if site in replacements else (site.stmt,)
         read.update(load.buffer.storage for load in trees.find(ir.Load, *body))
     nests = {site.stmt: _with_views(new.body) for site, new in replacements.items()}
-    function = kernel.function
+    function = original
     if nests:
         changes: dict[ir.Stmt, trees.Replacement] = {site.stmt: () for site in dead}
         function = _without_unused(trees.substitute(function, {**changes, **nests}))
     skips = any(new.skips_float_zeros for new in replacements.values())
-    return Rescheduled(function, tuple(reversed(outcomes.values())), tuple(nests.values()), skips)
+    iterations = sum(new.iterations for new in replacements.values())
+    in_order = tuple(reversed(outcomes.values()))
+    return Rescheduled(function, in_order, tuple(nests.values()), skips, iterations)
 
 
 def _obstacle(kernel: Kernel) -> str | None:
@@ -101,12 +107,17 @@ def _outermost(kernel: Kernel) -> Iterator[Site]:
             yield site
 
 
+def _only_stores(kernel: Kernel, nest: Site) -> bool:
+    other = ir.While | ir.Jump | ir.Assert | ir.Evaluate
+    return not any(isinstance(site.stmt, other) for site in kernel.sites_in(nest))
+
+
 def _refuse_obstacles(kernel: Kernel, nest: Site) -> None:
-    for site in kernel.sites_in(nest):
-        if isinstance(site.stmt, ir.While | ir.Jump | ir.Assert | ir.Evaluate):
-            raise Unschedulable("it holds more than loops, conditions and stores")
-    if symbols := [var for var in trees.variables(nest.stmt) if var in kernel.symbols]:
-        raise Unschedulable(f"it depends on the symbol `{symbols[0].name}`")
+    if not _only_stores(kernel, nest):
+        raise Unschedulable("it holds more than loops, conditions and stores")
+    for var in trees.variables(nest.stmt):
+        if var in kernel.symbols and not var.dtype.is_float:
+            raise Unschedulable(f"it depends on the symbol `{var.name}`")
     accesses = kernel.accesses_in(nest)
     for access in accesses:
         if access.lanes > 1 or access.buffer.dtype.lanes > 1:
@@ -148,13 +159,16 @@ def _replacement(kernel: Kernel, nest: Site, across: bool) -> _Replacement:
         own = planning.plan_all(pieces_of(lifted, strict_float=strict), target, strict_float=strict)
         skips |= legality.prove_pieces(lifted, [plan.piece for plan in own], strict_float=strict)
         plans += own
-    _refuse_no_gain(kernel, nest, plans)
+    require_gain(kernel, nest, plans)
     body: ir.Body = ()
     for plan in plans:
         new = planning.built(plan, target, strict_float=strict)
         legality.prove_nest(plan.piece.computation, new, strict_float=strict)
         body, skips = body + new.body, skips or new.skips_inexactly
-    return _Replacement(body, _summary(computations, plans), skips)
+    before = sum(volume(lifted.computation.axes) for lifted in computations)
+    after = sum(volume(plan.piece.computation.axes) for plan in plans)
+    saving = f"; {after:,} of {before:,} iterations remain" if after < before else ""
+    return _Replacement(body, _summary(plans) + saving, skips, after)
 
 
 def _refuse_overflow(lifted: Lifted) -> None:
@@ -166,33 +180,10 @@ def _refuse_overflow(lifted: Lifted) -> None:
             raise Unschedulable("its arithmetic on loop variables may not fit 32 bits")
 
 
-def _refuse_no_gain(kernel: Kernel, nest: Site, plans: list[Plan]) -> None:
-    if not plans:
-        raise Unschedulable("it leaves nothing in memory")
-    sweeps = [plan.schedule for plan in plans if isinstance(plan.schedule, Sweep)]
-    if len(sweeps) < len(plans):
-        return
-    if not all(indexes.is_linear(*sweep.computation.expressions) for sweep in sweeps):
-        raise Unschedulable("an index keeps a division")
-    if all(sweep.lanes == 1 for sweep in sweeps) and not _divides(kernel, nest):
-        floats = all(s.computation.reduced and s.computation.total.dtype.is_float for s in sweeps)
-        if not floats:
-            raise Unschedulable("no axis suits vectors")
-
-
-def _divides(kernel: Kernel, nest: Site) -> bool:
-    subscripts = (index for a in kernel.accesses_in(nest) for index in a.node.indices)
-    return bool(indexes.divisions_in(*map(kernel.expand, subscripts)))
-
-
-def _summary(computations: list[Lifted], plans: list[Plan]) -> str:
+def _summary(plans: list[Plan]) -> str:
     largest = max(plans, key=lambda plan: volume(plan.piece.computation.axes))
-    summary = planning.described(largest.schedule)
-    if len(plans) > 1:
-        summary = f"{len(plans)} pieces, the largest {summary}"
-    before = sum(volume(lifted.computation.axes) for lifted in computations)
-    after = sum(volume(plan.piece.computation.axes) for plan in plans)
-    return f"{summary}; {after:,} of {before:,} iterations remain" if after < before else summary
+    pieces = f"{len(plans)} pieces, the largest " if len(plans) > 1 else ""
+    return pieces + planning.described(largest.schedule)
 
 
 def _with_views(body: ir.Body) -> ir.Scope:

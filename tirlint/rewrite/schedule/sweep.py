@@ -37,7 +37,7 @@ class Stretch:
     def tail(self) -> list[tuple[int, int]]:
         """The start and the lanes of each vector that covers what whole vectors leave over."""
         stop, rest = self.values.stop, len(self.values) % self.lanes
-        vectors = []
+        vectors: list[tuple[int, int]] = []
         while rest:
             lanes = 1 << (rest - 1).bit_length()
             if self.overlap and lanes <= len(self.values):
@@ -120,8 +120,8 @@ def _widest(values: Sequence[Expr]) -> int:
     while stack:
         expr = stack.pop()
         widest = max(widest, expr.dtype.bytes)
-        below = [] if isinstance(expr, ir.Load) else trees.children(expr)
-        stack += [e for e in below if isinstance(e, ir.Expr) and e.dtype != ir.BOOL]
+        if not isinstance(expr, ir.Load):
+            stack += [part for part in indexes.operands(expr) if part.dtype != ir.BOOL]
     return widest
 
 
