@@ -12,7 +12,7 @@ from tirlint.analysis.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site, is_gpu_thread
 from tirlint.analysis.warps import WARP_SIZE
-from tirlint.analysis.witnesses import conditions_around, is_surely_reached
+from tirlint.analysis.witnesses import can_be_chosen, conditions_around, is_surely_reached
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls
 
@@ -99,7 +99,8 @@ class Races:
             any(map(is_gpu_thread, access.site.loops))
             and access.site.number not in self._numbers
             and is_surely_reached(self.kernel, access.site)
-            and self.kernel.polyhedra.touch(access).exact
+            and (touch := self.kernel.polyhedra.touch(access)).exact
+            and can_be_chosen(self.kernel, *touch.domain.conditions, *filter(None, touch.cell))
             and len(conditions_around(access.site, access.node) or ()) == len(access.guards)
             for access in (store, load)
         )

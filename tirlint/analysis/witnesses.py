@@ -18,7 +18,23 @@ def is_surely_reached(kernel: Kernel, site: Site) -> bool:
     """Unread text before the statement, or in a loop around it, may jump over it."""
     reach = kernel.site(site.loops[0]).last if site.loops else site.number
     earlier = any(unread.number <= reach for unread in kernel.effects.unread)
-    return not earlier and kernel.polyhedra.domain(site).exact
+    domain = kernel.polyhedra.domain(site)
+    return not earlier and domain.exact and can_be_chosen(kernel, *domain.conditions)
+
+
+def can_be_chosen(kernel: Kernel, *exprs: Expr) -> bool:
+    """Whether a witness may give their symbols any value: none is loaded, or bound by a promise."""
+    used = trees.variables(*(with_sizes(kernel, expr) for expr in exprs))
+    symbols = used.keys() & kernel.symbols
+    if not symbols:
+        return True
+    promises = [
+        kernel.expand(expr)
+        for site in kernel.sites
+        for expr in own_expressions(site.stmt)
+        if isinstance(site.stmt, ir.Assert) or (isinstance(expr, ir.Call) and expr.name == "assume")
+    ]
+    return symbols.isdisjoint([*kernel.survey.binders, *trees.variables(*promises)])
 
 
 def conditions_around(site: Site, target: ir.Node) -> list[Expr] | None:
@@ -57,7 +73,7 @@ def first_fault(
     domain = polyhedra.domain(site)
     scalars = [with_sizes(kernel, lane_of(kernel.expand(c), lane)) for c in (*conditions, fault)]
     *tests, wrong = [polyhedra.affine(scalar, site) for scalar in scalars]
-    if wrong is None or None in tests:
+    if wrong is None or None in tests or not can_be_chosen(kernel, *filter(None, tests)):
         return None
     dims = (*domain.dims, lane)
     runs = [*(with_sizes(kernel, c) for c in domain.conditions), *filter(None, tests)]

@@ -19,7 +19,7 @@ from tirlint.analysis.survey import loop_facts
 from tirlint.analysis.windows import Recipe, Window, recipe
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, trees
-from tirlint.rewrite.fold_proof import SameValues
+from tirlint.rewrite.fold_proof import SameValues, race
 from tirlint.rewrite.plan import Declined, Rewrite
 
 MOST_SHIFTED = 16
@@ -53,7 +53,7 @@ def obstacle(kernel: Kernel, window: Window) -> Declined | None:
         return Declined("the window is used through views of different shapes")
     if any(_in_block(access) for access in accesses) and not _wraps_as_written(kernel, window):
         return Declined("a block's own axes cannot name the slot; fix the lowered function instead")
-    return None
+    return Declined(reason) if (reason := race(kernel, window)) else None
 
 
 def _in_block(access: Access) -> bool:

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.occupancy import sharing
 from tirlint.analysis.sites import Access
 from tirlint.analysis.windows import Recipe, Window, recipe
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
-from tirlint.ir import Expr, build
+from tirlint.ir import Expr, build, trees
 
 
 class _Unknown(Exception):
@@ -91,6 +92,24 @@ class _Version:
         )
 
 
+def race(kernel: Kernel, window: Window) -> str | None:
+    """What dataflow cannot show, since it runs everything in one order."""
+    effects, cache, site = kernel.effects, window.cache, kernel.site(window.loop)
+    sources = {access.storage for access in kernel.accesses_in(window.producer)} - {cache}
+    shared = (source for source in sources if not source.scope.startswith("local"))
+    if effects.may_synchronize(site) and any(map(effects.may_write, shared)):
+        return "the first loads would move ahead of a barrier"
+    places = (kernel.expand(a.node.indices[window.dimension]) for a in kernel.stores(cache))
+    parting = trees.variables(*places) if window.moves else {}
+    for loop in site.loops:
+        # TVM has yet to move a block-form allocation into the loops that hold all its accesses.
+        holds_all = all(loop in access.site.loops for access in kernel.storages[cache])
+        own = kernel.is_block_form and loop.kind is ir.LoopKind.PARALLEL and holds_all
+        if loop.var in parting and not own and sharing(kernel, cache, loop) != "turns":
+            return f"iterations of `{loop.var.name}` that run at once would share the ring"
+    return None
+
+
 @dataclass(frozen=True, slots=True)
 class SameValues:
     window: Window
@@ -109,6 +128,8 @@ class SameValues:
             sources = {source for made in before.recipes.values() for source in made.sources}
             if any(old.effects.may_write(source, region) for source in sources):
                 return refuted("the loop may write what the window is computed from")
+            if reason := race(old, self.window):
+                return refuted(reason)
             return self._compare(before, after)
         except _Unknown as reason:
             return unknown(str(reason))

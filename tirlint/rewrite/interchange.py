@@ -13,7 +13,7 @@ from itertools import groupby, product
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Access, reads_memory
+from tirlint.analysis.sites import Access, own_expressions, reads_memory
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import trees
@@ -30,6 +30,8 @@ class KeepsOrder:
     loop: ir.For
 
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
+        if declined := obstacle(old, self.loop):
+            return unknown(declined.reason)
         moved = old.accesses_in(old.site(self.loop))
         times = {}
         for access in moved:
@@ -69,12 +71,15 @@ def obstacle(kernel: Kernel, loop: ir.For) -> Declined | None:
     site, effects = kernel.site(loop), kernel.effects
     if effects.may_synchronize(site) or effects.may_jump(site):
         return Declined("the loop holds a barrier, a jump or code that was not understood")
-    for inner in kernel.sites_in(site)[1:]:
+    inside = kernel.sites_in(site)[1:]
+    bound = {loop.var} | {inner.stmt.var for inner in inside if isinstance(inner.stmt, ir.Let)}
+    for inner in inside:
         match inner.stmt:
-            case ir.For(start=start, stop=stop) if loop.var in trees.variables(
-                kernel.expand(start), kernel.expand(stop)
-            ):
-                return Declined("an inner loop's bounds depend on it")
+            case ir.For(kind=kind) if kind not in (ir.LoopKind.SERIAL, ir.LoopKind.UNROLLED):
+                # Its iterations are independent only within one iteration of the loop outside.
+                return Declined("the iterations of an inner loop run at once")
+            case ir.For() if bound & trees.variables(*own_expressions(inner.stmt)).keys():
+                return Declined("an inner loop's bounds depend on it, or on a let that it holds")
             case ir.Declare(buffer) if buffer.base is None:
                 return Declined("it holds an allocation")
             case ir.Let(value=value) if (

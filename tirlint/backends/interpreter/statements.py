@@ -126,7 +126,7 @@ class Statements(Expressions):
     @contextmanager
     def watching(self, loop: ir.For, unordered: bool = True) -> Iterator[None]:
         """Check for races on what `loop` writes to memory from outside it."""
-        before = dict(self.memories) if unordered else self.memories
+        before = dict(self.memories)
         for storage in stored(loop) if unordered else ():
             if storage in before and before[storage].history is None:
                 history = self.code.assign(self.code.call(History))

@@ -130,7 +130,8 @@ class _Comparison:
             return contents and self._pair(meant.buffer, read.buffer)
         if isinstance(meant, trees.BINDERS):
             self._bound.add(read.var)
-            return self._pair(meant.var, read.var)
+            used_too_early = self._pairs.get(meant.var, read.var) not in self._bound
+            return self._pair(meant.var, read.var) and not used_too_early
         return not isinstance(meant, trees.BUFFER_USERS) or self._use(meant.buffer, read.buffer)
 
     def _children(self, meant: ir.Node, read: ir.Node) -> bool:

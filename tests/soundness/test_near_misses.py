@@ -1,0 +1,43 @@
+"""Kernels in which one detail makes the obvious fix, or the obvious error, wrong."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support.kernels import fixed, kernel_of, script
+from support.soundness import assert_sound
+
+from tirlint import syntax
+
+FIXTURES = sorted((Path(__file__).parents[1] / "fixtures" / "soundness").iterdir())
+
+
+@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
+def test_the_fix_computes_the_same_and_no_error_is_false(path):
+    assert assert_sound(path.read_text(), (13, 1)).runs
+
+
+@pytest.mark.parametrize("read", ["L[0] + L[4] * L[8]", "L[9] + L[10]"])
+def test_a_call_is_still_made_when_nothing_reads_its_result(read):
+    def cache(value):
+        body = f"""
+            L = T.alloc_buffer((11,), "int32")
+            for x in range(8):
+                for a in range(9):
+                    L[a] = {value}
+                for a in range(2):
+                    L[a + 9] = A[x * 9 + a]
+                B[x] = {read}
+            """
+        return script(body, A=72, B=8)
+
+    pure, acting = cache("A[x * 9 + a]"), cache('T.call_extern("int32", "next_sample")')
+    assert fixed(pure, "oversized-buffer") != pure
+    assert fixed(acting, "oversized-buffer") == acting
+
+
+def test_a_use_that_moves_ahead_of_its_let_is_not_printed():
+    kernel = kernel_of(script("k: T.let[T.int32] = A[0]\nA[1] = k", A=2))
+    swapped = replace(kernel.function, body=kernel.function.body[::-1])
+    with pytest.raises(syntax.Unprintable, match="would read back as something else"):
+        syntax.splice(kernel.unit, kernel.function, swapped)

@@ -1,0 +1,90 @@
+"""What must hold of any kernel: its fix computes the same, and its errors are real."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from tirlint import ir, syntax
+from tirlint.backends import interpreter
+from tirlint.backends.execution import Inputs, bind
+from tirlint.backends.samples import Style, candidates
+from tirlint.checking import check_text
+from tirlint.errors import TirlintError
+from tirlint.files import SourceFile
+from tirlint.fixing import fix_text
+from tirlint.settings import Settings
+from tirlint.verification import sizes, verify, versions
+
+ERRORS = Settings(select=("out-of-bounds", "index-overflow", "missing-barrier"))
+MAX_WORK = 1_000_000
+
+
+@dataclass(frozen=True)
+class Trial:
+    runs: bool  # Whether the interpreter accepts the kernel, so that its fixes were compared.
+    rules: frozenset[str]  # Those that changed it.
+
+
+def _accepted(function: ir.Function, symbols: dict, style: Style, seed: int) -> Inputs | None:
+    if sizes.work(function, {}) > MAX_WORK:
+        return None
+    with suppress(TirlintError):  # The interpreter refuses what it cannot run.
+        blank = bind(function, Inputs(symbols=symbols), partial=True)
+        if sum(array.size for array in blank.arrays.values()) <= MAX_WORK:
+            for inputs in candidates(blank, style, seed):
+                if interpreter.run(bind(function, inputs), seconds=5).fault is None:
+                    return inputs
+    return None
+
+
+def _attempts(text: str, lengths: Sequence[int], strict_float: bool) -> Iterator[Inputs | None]:
+    """Inputs for each length of the symbols, or None where the kernel faults on all of them."""
+    (function,) = syntax.parse(text)
+    symbols = [symbol.name for symbol in sizes.free_symbols(function)]
+    styles = [Style.WIDE] + [Style.NONFINITE, Style.ZEROS] * strict_float
+    for seed, length in enumerate(lengths if symbols else lengths[:1]):
+        for style in styles:
+            yield _accepted(function, dict.fromkeys(symbols, length), style, seed)
+
+
+def assert_sound(
+    text: str, lengths: Sequence[int] = (13, 0, 1, 8), *, strict_float=False, singly=True
+) -> Trial:
+    """With `singly`, each rule also fixes alone, since an earlier fix may hide its mistake."""
+    attempts = list(_attempts(text, lengths, strict_float))
+    accepted = [inputs for inputs in attempts if inputs is not None]
+    errors = check_text(text, ERRORS).findings
+    assert not (errors and accepted == attempts), f"a false error: {errors[0].message}"
+    compared, rules = {text}, set()
+    selections = [(), ("all",)]
+    for select in selections:
+        settings = Settings(select=select, strict_float=strict_float)
+        fixed = fix_text(text, settings)
+        rules |= {change.rule for change in fixed.applied}
+        if singly and select == ("all",) and len(rules) > 1:
+            selections += [(rule,) for rule in sorted(rules)]
+        if fixed.text not in compared:
+            compared.add(fixed.text)
+            (pair,) = versions(SourceFile("old", text), SourceFile("new", fixed.text), settings)
+            for inputs in accepted:
+                failure = verify(*pair, settings, inputs, backend="interp").failure
+                assert failure is None, f"{failure.kind}: {failure.message}\n{fixed.text}"
+            assert fix_text(fixed.text, settings).text == fixed.text, "a second fix changes it"
+    return Trial(bool(accepted), frozenset(rules))
+
+
+def chosen_seeds(default: range) -> range:
+    given = os.environ.get("TIRLINT_SEEDS")
+    return range(*map(int, given.split(":"))) if given else default
+
+
+@contextmanager
+def noting(seed: int, text: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"seed {seed}:\n{text}")
+        raise
