@@ -82,6 +82,19 @@ KERNELS = {
                     with T.sblock("B"):
                         B[b, t] = total[b] * t - most[b]
     """,
+    "a sum across only some of the threads": """
+        def main(A: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32")):
+            total = T.sblock_alloc_buffer((1,), "int32", scope="shared")
+            for b in T.thread_binding(1, thread="blockIdx.x"):
+                for t in T.thread_binding(5, thread="threadIdx.x"):
+                    with T.sblock("total"):
+                        k = T.axis.reduce(5, t)
+                        with T.init():
+                            total[0] = 0
+                        total[0] = total[0] + A[k]
+                for t in T.thread_binding(8, thread="threadIdx.x"):
+                    B[t] = A[t] - total[0]
+    """,
     "an argmax across threads": """
         def main(A: T.Buffer((2, 8), "int32"), best: T.Buffer((2,), "int32"), place: T.Buffer((2,), "int32")):
             for b in T.thread_binding(2, thread="blockIdx.x"):

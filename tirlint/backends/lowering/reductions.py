@@ -12,7 +12,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.backends.lowering import bodies
 from tirlint.backends.lowering.bodies import barrier, guarded, load, mentions, scratch, store
-from tirlint.backends.lowering.launch import Launch, position
+from tirlint.backends.lowering.launch import Launch, is_hardware_thread, position
 from tirlint.backends.lowering.support import cannot_run
 from tirlint.errors import InputError
 from tirlint.ir import Op, build, trees
@@ -43,6 +43,10 @@ def _identity(op: Op, dtype: ir.DType) -> ir.Expr | None:
     values = {Op.ADD: 0, Op.MUL: 1, Op.MIN: high, Op.MAX: low, Op.BITOR: 0, Op.BITXOR: 0}
     values |= {Op.OR: 0, Op.AND: 1, Op.BITAND: -1 if low else high}
     return build.const(values[op], dtype) if op in values and dtype.lanes == 1 else None
+
+
+def _varying(loops: Sequence[ir.For]) -> set[ir.Var]:
+    return {loop.var for loop in loops if build.int_value(bodies.extent(loop)) != 1}
 
 
 class _Reducer:
@@ -83,24 +87,39 @@ class _Reducer:
         return (*steps, barrier()), [load(cell, first) for cell in cells]
 
     def block(self, site: Site, block: ir.Block) -> dict[ir.Node, ir.Body]:
-        """Each thread reduces its share, the shares are combined, and one thread stores."""
         reduced = [axis.value for axis in block.axes if axis.kind is ir.AxisKind.REDUCE]
         across, feeding = self._axes_in(reduced)
         if not across:
             return {}
-        loops = [s for s in site.ancestors() if isinstance(s.stmt, ir.For) and not s.stmt.launched]
-        region = next((s for s in reversed(loops) if s.stmt.var in feeding), site)  # type: ignore[union-attr]
+        region = site  # It grows to the outermost serial loop of the reduction.
+        for outer in site.ancestors():
+            loop = outer.stmt
+            if isinstance(loop, ir.For) and not is_hardware_thread(loop) and loop.var in feeding:
+                region = outer
         updates = self._updates(block)
-        inner = {
-            loop.var
-            for loop in site.loops[len(region.loops) :]
-            if build.int_value(bodies.extent(loop)) != 1
-        }
-        targets = [load(u.buffer, self.kernel.expand(u.indices[0])) for u, _ in updates]
-        if not updates or any(mentions(target, inner) for target in targets):
-            return {block: self._in_turns(block, across)}
+        inner = _varying(site.loops[len(region.loops) :])
+        cells = [self.kernel.expand(update.indices[0]) for update, _ in updates]
+        targets = {update.buffer.storage for update, _ in updates}
+        used = [a for a in self.kernel.accesses_in(region) if a.storage in targets]
+        all_take_part = not any(
+            mentions(self.kernel.expand(guard.condition), _varying(across))
+            for guard in region.guards
+        )
+        is_unseen = all(site.contains(access.site) for access in used)
+        if updates and all_take_part and is_unseen and not any(mentions(c, inner) for c in cells):
+            return {region.stmt: self._by_shares(site, block, region, across, updates)}
+        return {block: self._in_turns(block, across)}
+
+    def _by_shares(
+        self,
+        site: Site,
+        block: ir.Block,
+        region: Site,
+        across: tuple[ir.For, ...],
+        updates: list[tuple[ir.Store, ir.Binary]],
+    ) -> ir.Body:
+        """Each thread reduces its share, the shares are combined, and one thread stores."""
         ops = [value.op for _, value in updates]
-        shares = [scratch(f"{u.buffer.name}_share", u.buffer.dtype) for u, _ in updates]
 
         def combine(left: Sequence[ir.Expr], right: Sequence[ir.Expr]) -> list[ir.Expr]:
             return [ir.Binary(op, a, b, a.dtype) for op, a, b in zip(ops, left, right, strict=True)]
@@ -109,26 +128,27 @@ class _Reducer:
             merged = zip(cells, combine(cells, terms), strict=True)
             return tuple(store(cell.buffer, value, cell.indices[0]) for cell, value in merged)
 
+        shares = [scratch(f"{u.buffer.name}_share", u.buffer.dtype) for u, _ in updates]
         start: list[ir.Stmt] = []
         for share, op in zip(shares, ops, strict=True):
             start += [ir.Declare(share), store(share, _identity(op, share.dtype) or build.FALSE)]
         own = [load(share) for share in shares]
         partial = replace(block, init=None, body=apply(own, [value.right for _, value in updates]))
         steps, totals = self.tree(across, own, combine)
+
         # What bounds the reduction does not bound the store; nor does a loop that has ended.
-        ended = {loop.var: loop.start for loop in site.loops[len(region.loops) :]}
-        guards = [g.condition for g in site.guards[len(region.guards) :]] + [
-            block.where or build.TRUE
-        ]
-        parts = [part for guard in guards for part in build.conjuncts(self.kernel.expand(guard))]
-        reduction = inner | {loop.var for loop in across}
-        kept = [part for part in parts if not mentions(part, reduction)]
+        ended = site.loops[len(region.loops) :]
+        guards = [guard.condition for guard in site.guards[len(region.guards) :]]
+        guard = self.kernel.expand(build.all_of([*guards, block.where or build.TRUE]))
+        kept = [p for p in build.conjuncts(guard) if not mentions(p, _varying(ended + across))]
+        targets = [load(update.buffer, update.indices[0]) for update, _ in updates]
         if not all(target.buffer.storage in self.private for target in targets):
             kept += [build.eq(loop.var, 0) for loop in across]
         finish = ir.If(build.all_of(kept), (*(block.init or ()), *apply(targets, totals)))
-        finish = trees.substitute(self.kernel.expand(finish), ended)  # type: ignore[arg-type,assignment]
-        shared_out = trees.substitute(region.stmt, {block: partial})
-        return {region.stmt: (*start, shared_out, *steps, finish)}
+        values = {var: self.kernel.expand(var) for var in trees.free_variables(finish)}
+        finish = trees.substitute(finish, values)
+        finish = trees.substitute(finish, {loop.var: loop.start for loop in ended})
+        return (*start, trees.substitute(region.stmt, {block: partial}), *steps, finish)
 
     def _updates(self, block: ir.Block) -> list[tuple[ir.Store, ir.Binary]]:
         """The block's stores, each as `cell op term`; none unless all have that form."""

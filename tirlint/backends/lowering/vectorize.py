@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from tirlint import ir
 from tirlint.analysis.survey import loop_facts
@@ -29,7 +30,7 @@ def vectorized(body: ir.Body, facts: Facts, width: Width) -> ir.Body:
                 continue
             except _StaysScalar:
                 pass
-        done.append(with_bodies(stmt, lambda b, f=inside: vectorized(b, f, width)))  # type: ignore[misc]
+        done.append(with_bodies(stmt, partial(vectorized, facts=inside, width=width)))
         if isinstance(stmt, ir.Let) and _is_index(stmt.value):
             facts = facts.with_let(stmt.var, stmt.value)
     return tuple(done)
