@@ -184,7 +184,7 @@ def _home(kernel: Kernel, storage: ir.Buffer) -> tuple[ir.For, ...] | None:
     def iteration(access: Access) -> sets.Map:
         return polyhedra.at(access, [loop.var for loop in home])
 
-    for load in kernel.loads(storage):
+    for load in sets.afresh(kernel.loads(storage)):
         flow = polyhedra.flow(load)
         if flow is None or not flow.unwritten.is_empty():
             return None

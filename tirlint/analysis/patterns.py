@@ -57,11 +57,18 @@ class Pattern:
             rest = build.floormod(rest, digit.stride)
         return rank
 
+    def tests(self, value: Expr) -> list[Expr]:
+        """What holds of the members alone."""
+        rest = build.sub(value, self.first)
+        tests = [build.le(0, rest)]
+        for digit in self.digits:
+            tests.append(build.lt(rest, digit.stride * digit.count))
+            rest = build.floormod(rest, digit.stride)
+        return [*tests, build.eq(rest, 0)]
+
     def members(self) -> sets.Set:
-        counters = [ir.Var("digit", ir.INT64) for _ in self.digits]
-        pairs = zip(counters, self.digits, strict=True)
-        ranges = [test for var, digit in pairs for test in within(var, digit.count)]
-        return sets.relation(counters, ranges, [self.value(counters)]).range()
+        x = ir.Var("x", ir.INT64)
+        return sets.points([x], self.tests(x))
 
 
 def within(value: Expr, count: int) -> list[Expr]:

@@ -108,8 +108,10 @@ def _products(value: Expr) -> Iterator[Expr]:
         node = bare(stack.pop())
         if type(node) is ir.Binary and node.op is Op.MUL:
             yield node
-        elif type(node) is ir.Binary or type(node) is ir.Call:
-            stack += reversed(node.args) if type(node) is ir.Call else [node.right, node.left]
+        elif type(node) is ir.Binary:
+            stack += [node.right, node.left]
+        elif type(node) is ir.Call:
+            stack += reversed(node.args)
 
 
 class ZeroFlow:
@@ -243,9 +245,10 @@ class ZeroFlow:
         """As if the stage were inlined. Its fused and split loops then stay out of the sets."""
         if any(access.storage in self._carriers for access in store.site.accesses[:-1]):
             return None
-        value = by_subscript(self._kernel, store, load)
-        found = value and self._of(value, load.site)
-        return found and Zeros(found.real, found.holes, (store,))
+        if (value := by_subscript(self._kernel, store, load)) is None:
+            return None
+        found = self._of(value, load.site)
+        return Zeros(found.real, found.holes, (store,))
 
     def _of_load(self, load: Access) -> Zeros | None:
         kernel, flow = self._kernel, self._kernel.polyhedra.flow(load)

@@ -6,7 +6,7 @@ Other layers get `Set` and `Map` objects from here and call isl's methods on the
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -63,6 +63,14 @@ def attempt(
         Budget.limit = outer
         context.set_max_operations(outer)
         context.reset_operations()
+
+
+def afresh(items: Iterable[T]) -> Iterator[T]:
+    """Inside `attempt`, give each item the whole budget: the work may then grow with the text."""
+    for item in items:
+        library.Val.zero(library.DEFAULT_CONTEXT)  # Raises if the last item used it all.
+        library.DEFAULT_CONTEXT.reset_operations()
+        yield item
 
 
 def _spent(context: Any) -> bool:

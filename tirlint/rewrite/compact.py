@@ -17,12 +17,11 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.occupancy import Occupancy, Window, occupancy, sharing
 from tirlint.analysis.patterns import Digit, Pattern
 from tirlint.analysis.sites import Access, Site, is_gpu_thread
-from tirlint.analysis.zeros import iteration_of
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, trees
 from tirlint.rewrite.instances import is_fenced
-from tirlint.rewrite.lattices import Narrowing, dealt_out, loop_by_loop
-from tirlint.rewrite.narrow import Nest, is_plain, narrow, needs_guard, stores_in
+from tirlint.rewrite.lattices import Narrowing, dealt_out, loop_by_loop, regrouped
+from tirlint.rewrite.narrow import Nest, best_first, is_plain, narrow, stores_in
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.prune import prune
 from tirlint.rewrite.relayout import relayout
@@ -38,60 +37,66 @@ def compacted(start: Steps, storage: ir.Buffer) -> Steps | Declined:
     used = occupancy(start.kernel, storage)
     if used is None:
         return Declined(f"not every read of `{storage.name}` is known")
-    kept = {
-        store.site: _landing(start.kernel, used, store) for store in start.kernel.stores(storage)
-    }
+    stores = [store.site for store in start.kernel.stores(storage)]
     steps: Steps | Declined = start
-    if dead := [site for site, iterations in kept.items() if iterations.is_empty()]:
+    if dead := [site for site in stores if _landing(start.kernel, used, site).is_empty()]:
         steps = start.then(prune(start.kernel, dead), dead)
     if isinstance(steps, Declined):
         return steps
-    live = [iterations for site, iterations in kept.items() if site not in dead]
-    sites = [store.site for store in steps.kernel.stores(storage)]
-    if plans := list(_plans(steps.kernel, dict(zip(sites, live, strict=True)))):
-        steps = steps.then(narrow(steps.kernel, plans))
-    if isinstance(steps, Declined):
-        return steps
-    return steps.then(_packed(steps.kernel, used))
+    kernel, plans = steps.kernel, []
+    pitches = {digit.stride for w in used.windows if w for digit in w.pattern.digits}
+    for nest in _wasteful_nests(kernel, used):
+        best = next(
+            best_first(kernel, nest, filter(None, _narrowings(kernel, nest, pitches))), None
+        )
+        if best is None:
+            return Declined("the loops that fill it are too intricate to shorten")
+        plans.append((nest, best))
+    if plans:
+        steps = steps.then(narrow(kernel, plans))
+    return steps if isinstance(steps, Declined) else steps.then(_packed(steps.kernel, used))
 
 
-def _landing(kernel: Kernel, used: Occupancy, store: Access) -> sets.Set:
-    """The iterations of the store whose cell is within the windows."""
-    polyhedra, inside = kernel.polyhedra, kernel.polyhedra.instances(store)
-    for index, window in zip(polyhedra.touch(store).cell, used.windows, strict=True):
-        if window is not None and index is not None:
-            offsets = polyhedra.at(store, [build.sub(index, window.base)])
-            inside = inside.intersect(offsets.intersect_range(window.pattern.members()).domain())
-    return inside.apply(iteration_of(kernel, store))
+def _lands(kernel: Kernel, used: Occupancy, store: Access) -> list[Expr]:
+    """What holds where the store's cell is within the windows."""
+    pairs = zip(kernel.polyhedra.touch(store).cell, used.windows, strict=True)
+    offsets = [(build.sub(index, w.base), w.pattern) for index, w in pairs if index and w]
+    return [test for offset, pattern in offsets for test in pattern.tests(offset)]
 
 
-def _plans(kernel: Kernel, kept: dict[Site, sets.Set]) -> Iterator[tuple[Nest, Narrowing]]:
-    groups: dict[tuple[ir.For, ...], dict[Site, sets.Set]] = defaultdict(dict)
-    for site, iterations in kept.items():
-        groups[site.loops][site] = iterations
-    for needed in groups.values():
+def _landing(kernel: Kernel, used: Occupancy, site: Site) -> sets.Set:
+    """The iterations of the store on which some lane lands within the windows."""
+    store = site.accesses[-1]
+    domain = kernel.polyhedra.touch(store).domain
+    conditions = [*domain.conditions, *_lands(kernel, used, store)]
+    return sets.relation(domain.dims, conditions, kernel.polyhedra.domain(site).dims).range()
+
+
+def _wasteful_nests(kernel: Kernel, used: Occupancy) -> Iterator[Nest]:
+    groups: dict[tuple[ir.For, ...], list[Access]] = defaultdict(list)
+    for store in kernel.stores(used.storage):
+        groups[store.site.loops].append(store)
+    for stores in groups.values():
+        needed = {store.site: _landing(kernel, used, store.site) for store in sets.afresh(stores)}
         unwanted = {s: kernel.polyhedra.iterations(s).subtract(x) for s, x in needed.items()}
+        tests = {s.site: build.all_of(_lands(kernel, used, s)) for s in stores if s.lanes == 1}
         if not all(iterations.is_empty() for iterations in unwanted.values()):
-            nest = Nest(needed, unwanted)
-            options = [option for option in _narrowings(kernel, nest) if option is not None]
-            exact = [option for option in options if not needs_guard(kernel, nest, option)]
-            yield nest, min(exact or options, key=lambda option: option.share(kernel))
+            yield Nest(needed, unwanted, tests)
 
 
-def _narrowings(kernel: Kernel, nest: Nest) -> Iterator[Narrowing | None]:
+def _narrowings(kernel: Kernel, nest: Nest, pitches: set[int]) -> Iterator[Narrowing | None]:
+    """The plainest first."""
     site, needed = nest.site, nest.all_needed
     own = [x for x in site.loops if all(store in nest.needed for store in stores_in(kernel, x))]
     loops = [loop for loop in own if is_plain(kernel, loop)]
-    plain = loop_by_loop(kernel, site, needed, loops, windows=True, unfuse=False)
-    yield plain
-    if not needs_guard(kernel, nest, plain):
-        return
+    yield loop_by_loop(kernel, site, needed, loops, windows=True, unfuse=False)
     threads = sorted(filter(is_gpu_thread, site.distinct_loops), key=lambda x: x.thread)[::-1]
     if threads and is_fenced(kernel, site.accesses[-1].storage):
         for outside in range(len(loops), -1, -1):
-            yield dealt_out(kernel, site, needed, [*loops[:outside], *threads, *loops[outside:]])
+            order = [*loops[:outside], *threads, *loops[outside:]]
+            yield dealt_out(kernel, site, needed, order, pitches)
     elif len(loops) > 1:
-        yield dealt_out(kernel, site, needed, loops)
+        yield regrouped(kernel, site, needed, loops, pitches)
     yield loop_by_loop(kernel, site, needed, loops, windows=True, unfuse=True)
 
 

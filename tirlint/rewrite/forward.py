@@ -23,7 +23,7 @@ from tirlint.rewrite.values import Comparison, expanded
 def readers(kernel: Kernel, stage: Site) -> list[Access] | None:
     """The loads that see what the store writes, or None if they cannot all be known."""
     store = stage.accesses[-1]
-    flows = {load: kernel.polyhedra.flow(load) for load in kernel.loads(store.storage)}
+    flows = {load: kernel.polyhedra.flow(load) for load in sets.afresh(kernel.loads(store.storage))}
     if None in flows.values() or not kernel.effects.is_private(store.storage):
         return None
     return [load for load, flow in flows.items() if flow and store in dict(flow.sources)]
@@ -36,7 +36,7 @@ def forward(kernel: Kernel, stage: Site) -> Rewrite | Declined:
     if (loads := readers(kernel, stage)) is None:
         return Declined(f"not every reader of `{store.buffer.name}` is known")
     replacements, origins = {}, {}
-    for load in loads:
+    for load in sets.afresh(loads):
         if obstacle := _obstacle(kernel, store, load):
             return Declined(obstacle)
         origins[load] = _origin(kernel, store, load)
@@ -84,7 +84,7 @@ def _by_digits(kernel: Kernel, store: Access, load: Access) -> list[Expr]:
 
 
 def _obstacle(kernel: Kernel, store: Access, load: Access) -> str | None:
-    assert isinstance(store.node, ir.Store)
+    assert isinstance(store.node, ir.Store) and isinstance(load.node, ir.Load)
     flow, value = kernel.polyhedra.flow(load), kernel.expand(store.node.value)
     if not flow or [s for s, _ in flow.sources] != [store] or not flow.unwritten.is_empty():
         return "the load sees more than one store"
@@ -133,10 +133,11 @@ class Recomputes:
             return unknown("something else may read the store")
         stored = expanded(old, self.store.site.stmt).value
         values: dict[Site, dict[ir.Node, Expr]] = {}
-        for load, origin in self.origins.items():
+        for load, origin in sets.afresh(self.origins.items()):
+            if obstacle := _obstacle(old, self.store, load):
+                return unknown(obstacle)
             flow = polyhedra.flow(load)
-            if flow is None or (obstacle := _obstacle(old, self.store, load)):
-                return unknown(obstacle if flow else "the load's source is not known")
+            assert flow is not None
             claimed = polyhedra.at(load, [origin[var] for var in polyhedra.dims(self.store)])
             if not flow.sources[0][1].reset_tuple_id(sets.Dim.out).is_subset(claimed):
                 return unknown("the load sees another iteration of the store")

@@ -46,7 +46,7 @@ class _Proof:
         self.origin: dict[Site, sets.Map] = {}  # New iteration -> old iteration.
 
     def mismatch(self) -> str | None:
-        for site, values in self.claim.origins.items():
+        for site, values in sets.afresh(self.claim.origins.items()):
             twin = self.twins[site]
             before, after = self.old.polyhedra.domain(site), self.new.polyhedra.domain(twin)
             images = [self.new.polyhedra.affine(values.get(v, v), twin) for v in before.dims]
@@ -68,7 +68,7 @@ class _Proof:
     def reordering(self) -> str | None:
         was = {s: origin.apply_range(_clock(self.old, s)) for s, origin in self.origin.items()}
         now = {site: _clock(self.new, self.twins[site]) for site in self.origin}
-        for first, second in product(self.origin, repeat=2):
+        for first, second in sets.afresh(product(self.origin, repeat=2)):
             if not self.may_swap(first, second):
                 continue
             swapped = (
@@ -103,6 +103,9 @@ class _Proof:
         dropped = {site: iterations(site) for site in self.claim.removed}
         dropped |= {s: iterations(s).subtract(origin.range()) for s, origin in self.origin.items()}
         dropped = {site: points for site, points in dropped.items() if not points.is_empty()}
+        skipped = trees.find(ir.Call, *(site.stmt for site in dropped))
+        if acting := next((call for call in skipped if call.name not in calls.PURE), None):
+            return f"a call to `{acting.name}` would be skipped"
         zeros = ZeroFlow(self.old) if self.claim.zeros else None
         idle = {
             s for s, points in dropped.items() if zeros and points.is_disjoint(zeros.effective(s))
@@ -112,7 +115,7 @@ class _Proof:
         for storage in dict.fromkeys(s.accesses[-1].storage for s in dropped if s not in idle):
             if storage in sums or not self.old.effects.is_private(storage):
                 return f"a store to `{storage.name}` would be skipped"
-            if any(self.sees(load, dropped) for load in self.old.loads(storage)):
+            if any(self.sees(load, dropped) for load in sets.afresh(self.old.loads(storage))):
                 return f"a store to `{storage.name}` that may be read would be skipped"
         return None
 

@@ -8,13 +8,20 @@ Call these inside `sets.attempt`. They only propose: `RunsFewer` proves what is 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import isqrt, prod
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.patterns import common_divisor, digits_of, image, pattern_of, without_symbols
+from tirlint.analysis.patterns import (
+    Pattern,
+    common_divisor,
+    digits_of,
+    image,
+    pattern_of,
+    without_symbols,
+)
 from tirlint.analysis.polyhedra import same_threads
 from tirlint.analysis.sites import Site, is_gpu_thread
 from tirlint.arith import sets
@@ -81,7 +88,8 @@ def loop_by_loop(
             points = image(needed, dims, [*context, build.sub(loop.var, start)])
             run = (search.unfused if unfuse else search.run)(points, context, loop.var, extent)
             if run.length < extent:
-                named = dict(zip((v for v, _ in run.counters), _named(loop, run), strict=True))
+                names = _named(loop, len(run.counters))
+                named = dict(zip((var for var, _ in run.counters), names, strict=True))
                 counters[loop] = tuple((named[var], count) for var, count in run.counters)
                 value = build.cast(build.add(start, run.value), loop.var.dtype)
                 tests += [trees.substitute(test, values | named) for test in run.tests]
@@ -90,10 +98,11 @@ def loop_by_loop(
     return Narrowing(counters, values, tuple(tests))
 
 
-def _named(loop: ir.For, run: _Run) -> list[ir.Var]:
-    if len(run.counters) == 1:
+def _named(loop: ir.For, count: int) -> list[ir.Var]:
+    """Variables for the loops that take its place."""
+    if count == 1:
         return [loop.var]
-    return [ir.Var(f"{loop.var.name}_{at}", loop.var.dtype) for at in range(len(run.counters))]
+    return [ir.Var(f"{loop.var.name}_{at}", loop.var.dtype) for at in range(count)]
 
 
 class _Search:
@@ -177,29 +186,59 @@ def _divisors(number: int) -> list[int]:
     return sorted({*small, *(number // n for n in small)})
 
 
-def dealt_out(
-    kernel: Kernel, site: Site, needed: sets.Set, order: Sequence[ir.For]
-) -> Narrowing | None:
-    """Count `order` as one fused loop, and give its first positions to the needed iterations.
-
-    This suits loops that were fused and then split, as in a cooperative fetch. Only the first
-    that binds no thread gets shorter, since a kernel's threads are fixed.
-    """
+def _fused(
+    kernel: Kernel, site: Site, needed: sets.Set, order: Sequence[ir.For], pitches: Collection[int]
+) -> tuple[Expr, Pattern, list[int]] | None:
+    """The position in one loop made of `order`, the positions needed, and the loops' extents."""
     extents = [extent_of(kernel, loop) or 0 for loop in order]
     if not all(extents) or any(build.int_value(loop.start) != 0 for loop in order):
         return None
     position: Expr = build.const(0)
     for loop, extent in zip(order, extents, strict=True):
         position = build.add(build.mul(position, extent), loop.var)
-    pattern = pattern_of(image(needed, kernel.polyhedra.domain(site).dims, [position]))
-    if pattern is None:
+    indices = [kernel.expand(index) for access in site.accesses for index in access.node.indices]
+    divisors = [
+        build.int_value(x.right) for x in trees.find(ir.Binary, *indices) if x.op in ir.DIVMODS
+    ]
+    positions = image(needed, kernel.polyhedra.domain(site).dims, [position])
+    pattern = pattern_of(positions, [*pitches, *filter(None, divisors)])
+    return None if pattern is None else (position, pattern, extents)
+
+
+def _taken_apart(position: Expr, order: Sequence[ir.For], extents: list[int]) -> dict[ir.Var, Expr]:
+    pairs = zip(order, digits_of(position, extents), strict=True)
+    return {loop.var: build.cast(digit, loop.var.dtype) for loop, digit in pairs}
+
+
+def regrouped(
+    kernel: Kernel,
+    site: Site,
+    needed: sets.Set,
+    loops: Sequence[ir.For],
+    pitches: Collection[int] = (),
+) -> Narrowing | None:
+    """Loops that were split from one give way to a loop for each stride of what is needed."""
+    if (found := _fused(kernel, site, needed, loops, pitches)) is None:
         return None
+    _, pattern, extents = found
+    names = _named(loops[0], len(pattern.digits))
+    counters = tuple(zip(names, (digit.count for digit in pattern.digits), strict=True))
+    values = _taken_apart(pattern.value(names), loops, extents)
+    return Narrowing(dict.fromkeys(loops, ()) | {loops[0]: counters}, values)
+
+
+def dealt_out(
+    kernel: Kernel, site: Site, needed: sets.Set, order: Sequence[ir.For], pitches: Collection[int]
+) -> Narrowing | None:
+    """Give the first positions of a cooperative fetch to the needed iterations.
+
+    A kernel's threads are fixed, so only the other loops of `order` get shorter.
+    """
+    if (found := _fused(kernel, site, needed, order, pitches)) is None:
+        return None
+    position, pattern, extents = found
     position = trees.substitute(position, innermost_threads(site))
-    digits = digits_of(pattern.member(position), extents)
-    values = {
-        loop.var: build.cast(digit, loop.var.dtype)
-        for loop, digit in zip(order, digits, strict=True)
-    }
+    values = _taken_apart(pattern.member(position), order, extents)
     values |= {
         again: values[first] for again, first in same_threads(site).items() if first in values
     }
@@ -207,5 +246,7 @@ def dealt_out(
     for at, loop in enumerate(order):
         count = -(-pattern.size // prod(extents[at + 1 :]))
         if count < extents[at] and not is_gpu_thread(loop):
-            loops[loop] = ((loop.var, count),)
-    return Narrowing(loops, values, (build.lt(position, pattern.size),))
+            loops[loop] = ((loop.var, count),) if count > 1 else ()
+    gone = {loop.var: build.const(0, loop.var.dtype) for loop, new in loops.items() if not new}
+    test = trees.substitute(build.lt(position, pattern.size), gone)
+    return Narrowing(loops, {v: trees.substitute(x, gone) for v, x in values.items()}, (test,))

@@ -10,8 +10,9 @@ now stands for. So a sum is initialised once and first, even if its first tap is
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from tirlint import ir
@@ -27,6 +28,8 @@ from tirlint.rewrite.respell import plain_axis, respelled
 
 Values = dict[ir.Var, Expr]
 
+TRIAL_OPERATIONS = sets.OPERATIONS // 3
+
 
 @dataclass(frozen=True, slots=True)
 class Nest:
@@ -34,6 +37,7 @@ class Nest:
 
     needed: Mapping[Site, sets.Set]
     unwanted: Mapping[Site, sets.Set]
+    tests: Mapping[Site, Expr] = field(default_factory=dict)  # True on just the needed ones.
 
     @property
     def site(self) -> Site:
@@ -73,8 +77,8 @@ def is_plain(kernel: Kernel, loop: ir.For) -> bool:
     return not fixed and all(map(plain, kernel.sites_in(region)))
 
 
-def guard_for(kernel: Kernel, nest: Nest, site: Site, narrowing: Narrowing) -> Expr:
-    """What must be tested so that the new loops run no unwanted iteration of the store."""
+def _origin(kernel: Kernel, site: Site, narrowing: Narrowing) -> tuple[list[ir.Var], sets.Map]:
+    """The new loops' variables, and new iteration -> old iteration of the statement."""
     polyhedra = kernel.polyhedra
     dims, ranges = list[ir.Var](), list[Expr]()
     for loop in site.distinct_loops:
@@ -87,18 +91,42 @@ def guard_for(kernel: Kernel, nest: Nest, site: Site, narrowing: Narrowing) -> E
 
     olds = [narrowing.values.get(var, var) for var in polyhedra.domain(site).dims]
     origin = sets.relation(dims, [*ranges, *affine(narrowing.tests)], affine(olds))
-    running = origin.intersect_range(polyhedra.iterations(site)).domain()
+    return dims, origin.intersect_range(polyhedra.iterations(site))
+
+
+def guard_for(kernel: Kernel, nest: Nest, site: Site, narrowing: Narrowing) -> Expr:
+    """What must be tested so that the new loops run no unwanted iteration of the store."""
+    dims, origin = _origin(kernel, site, narrowing)
     unwanted = origin.intersect_range(nest.unwanted[site]).domain()
     needed = origin.intersect_range(nest.needed[site]).domain()
     if unwanted.is_empty() or (unwanted := unwanted.subtract(needed)).is_empty():
         return build.TRUE
-    options = running.subtract(unwanted), needed
-    tests = [sets.condition_for(points, running, dims, kernel.symbols) for points in options]
+    if site in nest.tests:
+        return trees.substitute(nest.tests[site], narrowing.values)
+    options = origin.domain().subtract(unwanted), needed
+    tests = [sets.condition_for(x, origin.domain(), dims, kernel.symbols) for x in options]
     return min(tests, key=lambda test: sum(1 for _ in trees.walk(test)))
 
 
-def needs_guard(kernel: Kernel, nest: Nest, narrowing: Narrowing) -> bool:
-    return any(guard_for(kernel, nest, site, narrowing) is not build.TRUE for site in nest.needed)
+def best_first(kernel: Kernel, nest: Nest, options: Iterable[Narrowing]) -> Iterator[Narrowing]:
+    """Those that need no test for holes, as they come; then the others, the shortest first.
+
+    An option that isl cannot soon show to reach all the needed iterations is passed over.
+    """
+
+    def guards(option: Narrowing) -> list[Expr] | None:
+        if not nest.needed[nest.site].is_subset(_origin(kernel, nest.site, option)[1].range()):
+            return None
+        return [guard_for(kernel, nest, site, option) for site in sets.afresh(nest.needed)]
+
+    tested = []
+    for option in options:
+        tests = sets.attempt(partial(guards, option), TRIAL_OPERATIONS, optional=True)
+        if tests is not None and all(test is build.TRUE for test in tests):
+            yield option
+        elif tests is not None:
+            tested.append(option)
+    yield from sorted(tested, key=lambda option: option.share(kernel))
 
 
 def narrow(
@@ -142,11 +170,11 @@ class _Builder:
         self.moved: Values = {
             v: trees.substitute(x, self.inward) for v, x in narrowing.values.items()
         }
-        self.stayed: Values = {}
-        for loop, counters in narrowing.loops.items():
-            first = build.add(loop.start, build.total(var for var, _ in counters))
-            if first is not loop.var:
-                self.stayed[loop.var] = build.cast(first, loop.var.dtype)
+        self.stayed: Values = {
+            loop.var: loop.start if len(new) != 1 else build.add(loop.start, new[0][0])
+            for loop, new in narrowing.loops.items()
+            if len(new) != 1 or build.int_value(loop.start) != 0
+        }
         self.loop_values = dict(self.moved), dict(self.stayed)
         for var, value in kernel.survey.transparent.items():
             if isinstance(kernel.survey.binders[var][0].stmt, ir.Let):
@@ -154,13 +182,19 @@ class _Builder:
 
     def inline(self, var: ir.Var, value: Expr) -> None:
         """A let that depends on a changed loop is put in where it is used."""
-        if (changed := trees.substitute(value, self.moved)) is not value:
-            self.moved[var] = changed
+        for values in (self.moved, self.stayed):
+            if (changed := trees.substitute(value, values)) is not value:
+                values[var] = changed
+
+    def at_first(self, site: Site) -> list[Expr]:
+        """Where several loops took the place of one, its first iteration is the first of each."""
+        several = (new for x in site.loops if len(new := self.narrowing.loops.get(x, ())) > 1)
+        return [build.eq(var, 0) for counters in several for var, _ in counters]
 
     def roots(self) -> list[ir.Stmt]:
         """The outermost statements to rebuild."""
         site, values = self.nest.site, self.narrowing.values
-        changed = [
+        changed: list[ir.Stmt] = [
             outer.stmt
             for outer in site.ancestors()
             if isinstance(outer.stmt, ir.For)
@@ -195,7 +229,12 @@ class _Builder:
                 return (replace(stmt, start=put(stmt.start), stop=put(stmt.stop), body=body),)
             case ir.If(condition, then, otherwise):
                 then, otherwise = self.body(then), self.body(otherwise)
-                return (replace(stmt, condition=put(condition), then=then, otherwise=otherwise),)
+                condition = put(condition)
+                if stays and stores_in(self.kernel, stmt):
+                    condition = build.all_of([*self.at_first(self.kernel.site(stmt)), condition])
+                elif not otherwise and (test := self.leading_test(stmt)) is not None:
+                    condition = build.all_of([test, condition])
+                return (replace(stmt, condition=condition, then=then, otherwise=otherwise),)
             case ir.Scope():
                 return (replace(stmt, body=self.body(stmt.body)),)
             case ir.Block():
@@ -210,6 +249,22 @@ class _Builder:
         if site in self.nest.needed:
             tests.append(guard_for(self.kernel, self.nest, site, narrowing))
         return trees.substitute(build.all_of(tests), self.inward)
+
+    def leading_test(self, stmt: ir.If | ir.Block) -> Expr | None:
+        """The test of the one moved store in it, if that can stand first in its own condition.
+
+        It then settles the old tail guard, and a block keeps a bare body.
+        """
+        site, stores = self.kernel.site(stmt), stores_in(self.kernel, stmt)
+        moved = [store for store in stores if not self.stays(store)]
+        if len(moved) != 1 or moved[0].loops != site.loops:
+            return None
+        test = self.tests(moved[0])
+        first = {
+            v: build.const(0, v.dtype) for new in self.narrowing.loops.values() for v, _ in new
+        }
+        passes = len(stores) == 1 or site.facts.prove(trees.substitute(test, first)).proved
+        return test if passes and test is not build.TRUE else None
 
     def store(self, store: ir.Store, stays: bool) -> ir.Stmt:
         site = self.kernel.site(store)
@@ -253,9 +308,8 @@ class _Builder:
             self.inline(let.var, let.value)
         where = block.where and trees.substitute(block.where, values)
         init, body = block.init and self.body(block.init), self.body(block.body)
-        match block.body, body:
-            case (ir.Store(),), (ir.If(test, guarded),) if init is None:
-                where, body = build.all_of([test, where or build.TRUE]), guarded
+        if (test := self.leading_test(block)) is not None:
+            where = build.all_of([test, where or build.TRUE])
         return replace(block, axes=tuple(axes), where=where, init=init, body=body)
 
     def counting_axes(self, axis: ir.Axis, site: Site, others: list[ir.Axis]) -> list[ir.Axis]:
@@ -269,7 +323,8 @@ class _Builder:
             for part in parts if loop in self.narrowing.loops else [loop]:
                 if all(other.value is not part.var for other in others):
                     axes.append(plain_axis(part, axis.kind))
-        if not axes and axis.kind is ir.AxisKind.REDUCE:
+        reduces = any(other.kind is ir.AxisKind.REDUCE for other in others)
+        if not (axes or reduces) and axis.kind is ir.AxisKind.REDUCE:
             zero, one = (build.const(n, axis.var.dtype) for n in (0, 1))
             return [replace(axis, start=zero, stop=one, value=trees.clone(zero))]
         if len(axes) == 1:

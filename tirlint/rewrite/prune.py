@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 
 from tirlint import ir
@@ -23,12 +24,21 @@ def without(kernel: Kernel, stores: Collection[Site], private: set[ir.Buffer]) -
     """A storage in `private` goes too, if the stores were its last accesses."""
     gone = set(stores)
     unused = {s for s in private if all(access.site in gone for access in kernel.storages[s])}
+    unused -= _in_attributes(kernel, unused)
     gone.update(site for site in kernel.sites if _only_names(site.stmt, unused))
     for site in sorted({outer for s in stores for outer in s.ancestors()}, key=lambda s: -s.number):
         if _is_left_empty(kernel, site, gone):
             gone.add(site)
     function = trees.substitute(kernel.function, {site.stmt: () for site in gone})
     return trees.transform(function, lambda node: _without_mentions(node, unused))
+
+
+def _in_attributes(kernel: Kernel, storages: set[ir.Buffer]) -> set[ir.Buffer]:
+    """Those that an attribute may name, as `layout_free_placeholders` does. They stay declared."""
+    texts = [block.attributes for block in trees.find(ir.Block, kernel.function)]
+    texts += [loop.annotations for loop in trees.find(ir.For, kernel.function)]
+    words = set(re.findall(r"\w+", " ".join(texts)))
+    return {buffer.storage for buffer in kernel.declarations if buffer.name in words} & storages
 
 
 def _points_into(node: ir.Node, storages: set[ir.Buffer]) -> bool:

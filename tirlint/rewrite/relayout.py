@@ -102,7 +102,7 @@ class SameSources:
         numbered = [a.number for a in olds] == [a.number for a in news]
         if not (numbered and old.effects.is_private(self.before)):
             return unknown(f"not every access to `{self.before.name}` is known")
-        for was, now in zip(olds, news, strict=True):
+        for was, now in sets.afresh(zip(olds, news, strict=True)):
             if not old.polyhedra.instances(was).is_equal(new.polyhedra.instances(now)):
                 return unknown("an access would run on other iterations")
             if not _is_inside(new, now):

@@ -62,16 +62,18 @@ class _Speller:
             return (stmt,)
         site = self.kernel.site(stmt)
         match stmt:
-            case ir.Store():
+            case ir.Store() | ir.Let() | ir.Evaluate():
                 parts: list[Any] = trees.children(stmt)
                 return (
                     trees.with_children(stmt, [self.value(p, site, site.facts) for p in parts]),
                 )
             case ir.If(condition, then, otherwise):
                 then, otherwise = self.body(then, rebound), self.body(otherwise, rebound)
-                if condition not in self.old or rebound:
+                if (condition not in self.old or rebound) and is_arithmetic(condition):
                     condition = self.condition(condition, site, site.facts)
-                if condition is build.TRUE and not otherwise and _declares_nothing(then):
+                else:
+                    condition = self.value(condition, site, site.facts)
+                if condition is build.TRUE and not otherwise:
                     return then
                 return (replace(stmt, condition=condition, then=then, otherwise=otherwise),)
             case ir.For():
@@ -115,11 +117,11 @@ class _Speller:
 
     def condition(self, condition: Expr, site: Site, facts: Facts) -> Expr:
         """Without the parts that always hold; `build.TRUE` itself if none is left."""
-        parts = list(build.conjuncts(condition))
-        kept = [self.value(part, site, facts) for part in parts if not facts.prove(part).proved]
-        if kept == parts:
-            return condition
-        return build.all_of(dict(zip(map(trees.key, kept), kept, strict=True)).values())
+        parts, kept = list(build.conjuncts(condition)), list[Expr]()
+        for part in parts:
+            if not facts.assuming(build.all_of(kept)).prove(part).proved:
+                kept.append(self.value(part, site, facts))
+        return condition if kept == parts else build.all_of(kept)
 
     def tidiest(self, expr: Expr, site: Site, facts: Facts) -> Expr:
         """Lets and axes keep their names, unless their values give a better form."""
@@ -139,10 +141,6 @@ class _Speller:
             return cost(form).divmods, new_axes, sum(1 for _ in trees.walk(form))
 
         return min(forms, key=weight)
-
-
-def _declares_nothing(body: ir.Body) -> bool:
-    return not any(isinstance(stmt, ir.Let | ir.Declare) for stmt in body)
 
 
 def _closed(block: ir.Block, site: Site) -> ir.Block:

@@ -9,11 +9,10 @@ for k in range(9):                          ->       B[x] += A[x + k * 4] * W[k]
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from fractions import Fraction
-from functools import partial
 from math import copysign, isfinite
 
 from tirlint import ir
+from tirlint.analysis.counts import executions, total
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.occupancy import sharing
 from tirlint.analysis.sites import Site
@@ -31,8 +30,8 @@ from tirlint.arith import sets
 from tirlint.ir import Expr, trees
 from tirlint.rewrite.compact import compacted
 from tirlint.rewrite.forward import forward, readers
-from tirlint.rewrite.lattices import Narrowing, dealt_out, extent_of, loop_by_loop
-from tirlint.rewrite.narrow import Nest, is_plain, narrow, needs_guard, runs_only_first, stores_in
+from tirlint.rewrite.lattices import Narrowing, extent_of, loop_by_loop, regrouped
+from tirlint.rewrite.narrow import Nest, best_first, is_plain, narrow, runs_only_first, stores_in
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.prune import prune
 from tirlint.rewrite.steps import Steps
@@ -43,6 +42,8 @@ ASSUMPTION = (
 )
 
 ROUNDING = "`0.000000f` is taken as zero, although this printer also rounds a tiny number to it"
+
+NO_LOOP = "no loop of the sum can step over the holes, and a test would cost what it saves"
 
 MAX_UNROLLED = 400
 """Each copy of an unrolled statement is proved on its own, which takes some milliseconds."""
@@ -60,7 +61,7 @@ def obstacle(
             )
         loops = {loop.var for loop in reduction_loops(kernel, [p.site for p in products])}
         if loops.isdisjoint(deciding_variables(kernel, site, zeros)):
-            return Declined("none of the sum's own loops can be made to step over the holes")
+            return Declined(NO_LOOP)
     if len(products) > MAX_UNROLLED:
         return Declined(f"the sum is unrolled into more than {MAX_UNROLLED} statements")
     for product in products:
@@ -150,47 +151,39 @@ def skip_holes(kernel: Kernel, products: Sequence[Product]) -> Rewrite | Decline
         steps = Steps.on(kernel).then(prune(kernel, idle, zeros=True), idle)
     if isinstance(steps, Declined):
         return steps
-    share = Fraction(len(zeros) - len(idle), len(zeros))
-    if (plan := _plan(steps.kernel, steps.now(zeros))) is not None:
-        if isinstance(plan, Declined):
-            return plan
-        share *= Fraction(plan[1].share(steps.kernel)).limit_denominator(10**6)
-        steps = steps.then(narrow(steps.kernel, [plan], zeros=True))
+    steps = _stepped(steps, steps.now(zeros))
     if isinstance(steps, Declined):
         return steps
+    before = total(executions(kernel, site) for site in zeros)
+    after = total(executions(steps.kernel, site) for site in steps.now(zeros))
     stages = [stage.site for found in zeros.values() for stage in found.stages]
     steps = _without_stages(steps, list(dict.fromkeys(stages)), list(zeros))
     exact = all(is_exact(kernel, product) for product in products)
     assumptions = (ASSUMPTION,) * (not exact) + (ROUNDING,) * _has_rounded_zero(kernel)
-    return steps.as_one(f"kept {share.numerator} in {share.denominator} products", assumptions)
+    return steps.as_one(f"kept {after} of {before} products", assumptions)
 
 
 def _zeros(kernel: Kernel, sums: Sequence[Site]) -> dict[Site, Zeros]:
-    """Each unrolled copy has a budget of its own. One that exceeds it is left as it is."""
     flow = ZeroFlow(kernel)
-    products = (product for product in flow.products() if product.site in sums)
-    found = {p.site: sets.attempt(partial(flow.of_product, p)) for p in products}
-    return {site: zeros for site, zeros in found.items() if zeros is not None}
+    return {p.site: flow.of_product(p) for p in sets.afresh(flow.products()) if p.site in sums}
 
 
-def _plan(kernel: Kernel, sums: Sequence[Site]) -> tuple[Nest, Narrowing] | Declined | None:
-    """The shortest loops for the sums, or None if they meet no hole."""
-    zeros = _zeros(kernel, sums)
+def _stepped(steps: Steps, sums: Sequence[Site]) -> Steps | Declined:
+    """With the shortest loops that can be proved."""
+    zeros = _zeros(steps.kernel, sums)
     if all(found.holes.is_empty() for found in zeros.values()):
-        return None
+        return steps
     nest = Nest(
-        {site: found.real for site, found in zeros.items()},
-        {site: found.holes for site, found in zeros.items()},
+        {s: found.real for s, found in zeros.items()},
+        {s: found.holes for s, found in zeros.items()},
     )
-    options = []
-    for narrowing in _narrowings(kernel, nest, reduction_loops(kernel, sums)):
-        if narrowing is not None and narrowing.loops:
-            if not needs_guard(kernel, nest, narrowing):
-                return nest, narrowing
-            options.append(narrowing)
-    if not options:
-        return Declined("no loop of the sum can step over the holes, and a test would cost as much")
-    return nest, min(options, key=lambda narrowing: narrowing.share(kernel))
+    result: Steps | Declined = Declined(NO_LOOP)
+    options = _narrowings(steps.kernel, nest, reduction_loops(steps.kernel, sums))
+    for narrowing in best_first(steps.kernel, nest, (o for o in options if o and o.loops)):
+        result = steps.then(narrow(steps.kernel, [(nest, narrowing)], zeros=True))
+        if isinstance(result, Steps):
+            break
+    return result
 
 
 def _narrowings(kernel: Kernel, nest: Nest, loops: list[ir.For]) -> Iterator[Narrowing | None]:
@@ -198,8 +191,8 @@ def _narrowings(kernel: Kernel, nest: Nest, loops: list[ir.For]) -> Iterator[Nar
     site, needed = nest.site, nest.all_needed
     for unfuse in (False, True):
         yield loop_by_loop(kernel, site, needed, loops, windows=False, unfuse=unfuse)
-    if len(loops) > 1:
-        yield dealt_out(kernel, site, needed, loops)
+    for count in range(2, len(loops) + 1):
+        yield regrouped(kernel, site, needed, loops[-count:])
 
 
 def _without_stages(steps: Steps, stages: list[Site], sums: list[Site]) -> Steps:
