@@ -200,7 +200,11 @@ class _Model:
         sources = trees.find(ir.Load, self.product.left)
         own = max((_bytes(load.buffer) for load in sources), default=0)
         again = volume(columns.outer) > 1 and not self.product.batch
-        affordable = self.left_bytes <= 2 * MAX_PANEL_BYTES + own // 2
+        padded = (
+            self.left_bytes
+            + 2 * CACHE_LINE * volume(self.product.depth) * self.product.rows_side_by_side
+        )
+        affordable = padded <= 3 * MAX_PANEL_BYTES + own // 2
         return Packing.AT_ONCE if again and affordable else Packing.BY_BLOCK
 
     def _plan(self, tile_rows: int, vectors: int, columns: Blocks) -> Panels:
