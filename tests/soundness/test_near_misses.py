@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support.kernels import fixed, kernel_of, script
+from support.kernels import fixed, found, kernel_of, script
 from support.soundness import assert_sound
 
 from tirlint import syntax
@@ -41,3 +41,24 @@ def test_a_use_that_moves_ahead_of_its_let_is_not_printed():
     swapped = replace(kernel.function, body=kernel.function.body[::-1])
     with pytest.raises(syntax.Unprintable, match="would read back as something else"):
         syntax.splice(kernel.unit, kernel.function, swapped)
+
+
+def test_a_certain_fault_in_an_index_that_is_not_affine_has_its_value():
+    text = script("for t, i in T.grid(2, 4):\n    B[(t + 1) << (i + 4)] = 0", B=9)
+    (finding,) = found(text, "out-of-bounds")
+    assert finding.message == "writes element 16 of `B` (size 9) at t = 0, i = 0"
+
+
+@pytest.mark.parametrize("work", ['T.call_extern("int32", "tick")', "B[8] = a"])
+def test_a_window_is_not_folded_if_its_producer_does_other_work(work):
+    body = f"""
+        L = T.alloc_buffer((3,), "int32")
+        for x in range(8):
+            for a in range(3):
+                L[a] = x + a
+                {work}
+            B[x] = L[0] + L[1] * L[2]
+        """
+    (finding,) = found(script(body, B=9), "sliding-reload")
+    assert finding.replacement == "the loop that fills the window does other work too"
+    assert not finding.fixable

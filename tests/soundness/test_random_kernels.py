@@ -10,7 +10,7 @@ from support.schedules import random_kernel
 from support.soundness import assert_sound, chosen_seeds, noting
 
 FIXING_RULES = {
-    "bank-conflict", "guard-in-hot-loop", "non-divisible-tile", "overlapping-tile",
+    "bank-conflict", "dma", "guard-in-hot-loop", "non-divisible-tile", "overlapping-tile",
     "oversized-buffer", "redundant-guard", "redundant-index", "sliding-reload",
     "strided-inner-loop", "zero-multiply",
 }  # fmt: skip
@@ -22,7 +22,7 @@ def test_fixes_keep_the_results_and_every_rule_takes_part():
         text = random_kernel(seed)
         with noting(seed, text):
             lengths = 13, (0, 1, 2, 4, 8)[seed % 5]
-            trial = assert_sound(text, lengths, strict_float=seed % 7 == 0, singly=seed % 3 == 0)
+            trial = assert_sound(text, lengths, strict_float=seed % 7 == 0, singly=seed % 5 < 2)
         if trial.runs:
             fired.update(trial.rules)
             changed += bool(trial.rules)

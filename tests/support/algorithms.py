@@ -39,6 +39,8 @@ def pointwise(random: Random):
         f"A[vy, {columns - 1} - vx] * W[vx]",
         f"A[vy, (vx + {random.randint(1, 5)}) % {columns}] - W[vx // 2]",
         "B[vy, vx] * W[vx] + A[vy, vx]",
+        "A[vy, (vx - 3) // 4 * 4 + (vx - 3) % 4 + 3] + W[((vx - 5) % 2 + 1) // 2]",
+        "ite((vx - 3) // 2 < 0, W[0], A[vy, vx]) + ite((vx - 3) % 3 >= 0, W[1], ONE)",
         f"ite((vy * {columns} + vx) // {columns} <= vy, A[vy, vx], W[0])",
         f"ite(1 <= vx and vx < {columns - 1}, A[vy, vx - 1] + A[vy, vx + 1], ZERO)",
         "ite(vx > 0, B[vy, vx - 1], ZERO) + A[vy, vx]",
@@ -121,6 +123,12 @@ def transposed(random: Random):
     padded, out = f"{stuffed} + {2 * pad}", f"{stuffed} + {2 * pad - taps + 1}"
     if size != "n" and eval(out) < 1:
         return transposed(random)
+    if random.random() < 0.3:  # All in one stage, where the dividend can be negative.
+        at = f"(vx + vr - {pad})"
+        real = f"{at} % {step} == 0 and 0 <= {at} // {step} and {at} // {step} < {size}"
+        value = f"B[vx] + ite({real}, A[{at} // {step}], ZERO) * W[vr]"
+        total = nest("B[vx]", value, {"x": out, "r": taps}, init="ZERO")
+        return program([total], A=size, W=taps, B=out)
     border = f"ite({pad} <= vp and vp < {stuffed} + {pad}, D[vp - {pad}], ZERO)"
     body = [
         Allocate("D"),
@@ -181,6 +189,19 @@ def rows(random: Random):
     return program(body, A=(source, width + 1), W=taps, B=(height, width), L=cache)
 
 
+def vector_rows(random: Random):
+    """A window of whole vectors, which may slide or have gaps."""
+    size, gap, stride = length(random, 2, 7), random.choice([1, 1, 2, 3]), random.choice([1, 1, 2])
+    span = 2 * gap + 1
+    source = f"{size} * {stride} + {span}"
+    outer = [("vs", source, f"x * {stride} + a")]
+    fill = nest("L[lanes(va * 4, 4)]", "A[lanes(vs * 4, 4)]", {"a": span}, outer=outer)
+    value = f"B[lanes(vx * 4, 4)] + L[lanes(vr * {gap * 4}, 4)] * W[lanes(vr * 4, 4)]"
+    total = nest("B[lanes(vx * 4, 4)]", value, {"r": 3}, outer=[("vx", size, "x")])
+    body = [Allocate("L", "local"), Loop("x", str(size), [fill, total])]
+    return program(body, A=f"({source}) * 4", W=12, B=f"{size} * 4", L=span * 4)
+
+
 def halo(random: Random):
     tiles, tile, extra = random.randint(2, 4), random.choice([4, 8]), random.randint(1, 3)
     size = tiles * tile - random.choice([0, 0, 1, 3])
@@ -234,5 +255,5 @@ def shared_window(random: Random):
 
 ALGORITHMS = (
     pointwise, pointwise, vectors, product, columns, dilated, dilated, dilated_plane, transposed,
-    cached, cached, cached, rows, rows, halo, shared_transpose, shared_window,
+    cached, cached, cached, rows, rows, vector_rows, halo, shared_transpose, shared_window,
 )  # fmt: skip

@@ -20,6 +20,8 @@ def random_kernel(seed: int) -> str:
     for _ in range(random.choice([0, 1, 1, 2, 2, 3, 4])):
         if loops := [loop for loop in every(Loop, program.body) if loop.kind == "serial"]:
             random.choice(STEPS)(random, random.choice(loops))
+    if random.random() < 0.25:
+        random.choice([compute_at, bind])(random, program)
     dialect = random.choice(["block", "flat", "flat", "c-like"])
     for _ in range(random.choice([0, 0, 1, 1, 2])):
         random.choice(NEAR_MISSES + (FLAT_MISSES if dialect == "flat" else ()))(random, program)
@@ -65,7 +67,7 @@ def _only_child(loop: Loop) -> Loop | None:
 
 def fuse(random: Random, loop: Loop):
     if inner := _only_child(loop):
-        var, extent = f"{loop.var}{inner.var}f", f"({folded(inner.extent)})"
+        var, extent = f"{loop.var}_{inner.var}", f"({folded(inner.extent)})"
         digits = _counter(loop, f"{var} // {extent}"), _counter(inner, f"{var} % {extent}")
         substitute(inner.body, dict(zip((loop.var, inner.var), digits, strict=True)))
         loop.var, loop.start, loop.extent = var, "0", f"({loop.extent}) * {extent}"
@@ -91,7 +93,7 @@ def reorder(random: Random, loop: Loop):
 
 
 def shift(random: Random, loop: Loop):
-    offset = random.choice([-7, -2, -1, 1, 3])
+    offset = random.choice([-7, -2, -1, 1, 3, 2**31 - 200])
     substitute(loop.body, {loop.var: f"{loop.var} - {offset}"})
     loop.start = folded(f"{loop.start} + {offset}")
 
@@ -130,9 +132,49 @@ def hoist_init(random: Random, loop: Loop):
             return
 
 
+def strips(random: Random, loop: Loop):
+    """Tiles that run at once."""
+    if not loop.reduces:
+        split(random, loop)
+        loop.kind = "parallel"
+
+
+def unroll(random: Random, loop: Loop):
+    """Written out, as after lowering."""
+    extent = folded(loop.extent)
+    if extent.isdigit() and 0 < int(extent) < 8 and not every(nests.Allocate, loop.body):
+        copies = [deepcopy(loop.body) for _ in range(int(extent))]
+        for at, copy in enumerate(copies):
+            substitute(copy, {loop.var: folded(f"{loop.start} + {at}")})
+        loop.body, loop.start, loop.extent = [node for copy in copies for node in copy], "0", "1"
+
+
+def compute_at(random: Random, program):
+    """The stages before the last are run again at each step of its outer loop."""
+    *others, last = program.body
+    producers = [node for node in others if isinstance(node, Loop)]
+    if isinstance(last, Loop) and last.kind == "serial":
+        program.body[:] = [*(node for node in others if not isinstance(node, Loop)), last]
+        last.body[:0] = producers
+
+
+def bind(random: Random, program):
+    """The last nest goes to a GPU, where each thread has its own buffers."""
+    compute_at(random, program)
+    *allocations, loop = program.body
+    if isinstance(loop, Loop) and loop.kind == "serial" and not loop.reduces:
+        split(random, loop)
+        loop.kind, inner = "blockIdx.x", loop.body[0]
+        if random.random() < 0.6:
+            inner.kind = "threadIdx.x"
+        for allocation in every(nests.Allocate, program.body):
+            allocation.scope = "local"
+        loop.body[:0], program.body[:] = allocations, [loop]
+
+
 STEPS = (
     split, split, split, fuse, fuse_and_split, split_and_fuse, reorder, reorder, shift, reverse,
-    annotate, annotate, hoist_guard, hoist_init, hoist_init,
+    annotate, annotate, strips, unroll, hoist_guard, hoist_init, hoist_init,
 )  # fmt: skip
 
 

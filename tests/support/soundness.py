@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tirlint import ir, syntax
 from tirlint.backends import interpreter
@@ -18,7 +18,6 @@ from tirlint.fixing import fix_text
 from tirlint.settings import Settings
 from tirlint.verification import sizes, verify, versions
 
-ERRORS = Settings(select=("out-of-bounds", "index-overflow", "missing-barrier"))
 MAX_WORK = 1_000_000
 
 
@@ -53,19 +52,22 @@ def _attempts(text: str, lengths: Sequence[int], strict_float: bool) -> Iterator
 def assert_sound(
     text: str, lengths: Sequence[int] = (13, 0, 1, 8), *, strict_float=False, singly=True
 ) -> Trial:
-    """With `singly`, each rule also fixes alone, since an earlier fix may hide its mistake."""
+    """With `singly`, `--dma` and each rule also fix alone, as an earlier fix may hide a mistake."""
     attempts = list(_attempts(text, lengths, strict_float))
     accepted = [inputs for inputs in attempts if inputs is not None]
-    errors = check_text(text, ERRORS).findings
+    findings = check_text(text).findings
+    errors = [f for f in findings if f.severity == "error" and f.rule != "ambiguous-name"]
     assert not (errors and accepted == attempts), f"a false error: {errors[0].message}"
     compared, rules = {text}, set()
-    selections = [(), ("all",)]
-    for select in selections:
-        settings = Settings(select=select, strict_float=strict_float)
+    default = Settings(strict_float=strict_float)
+    choices = [default, replace(default, select=("all",))]
+    if singly:
+        fixable = sorted({finding.rule for finding in findings if finding.fixable})
+        choices += [replace(default, select=(rule,)) for rule in fixable]
+        choices.append(replace(default, dma={"local": "dma", "shared": "dma"}))
+    for settings in choices:
         fixed = fix_text(text, settings)
         rules |= {change.rule for change in fixed.applied}
-        if singly and select == ("all",) and len(rules) > 1:
-            selections += [(rule,) for rule in sorted(rules)]
         if fixed.text not in compared:
             compared.add(fixed.text)
             (pair,) = versions(SourceFile("old", text), SourceFile("new", fixed.text), settings)

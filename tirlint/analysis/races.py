@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from itertools import product
+from itertools import chain, product
 
 from tirlint import ir
 from tirlint.analysis.counts import DEFAULT_SIZE
@@ -23,10 +23,10 @@ _START = -1
 @dataclass(frozen=True, slots=True)
 class Race:
     store: Access
-    load: Access
+    other: Access
     cell: tuple[int, ...]
     store_at: dict[ir.Var, int]
-    load_at: dict[ir.Var, int]
+    other_at: dict[ir.Var, int]
 
 
 class Races:
@@ -86,13 +86,19 @@ class Races:
 
     def find(self, storage: ir.Buffer) -> Iterator[Race]:
         kernel, last = self.kernel, self._last_barriers
-        for store, load in product(kernel.stores(storage), kernel.loads(storage)):
-            unfenced = last[store.site] & last[load.site] and self._could_meet(store, load)
-            if unfenced and (race := sets.attempt(partial(self._witness, store, load))):
+        stores = kernel.stores(storage)
+        clearing, filling = (
+            [s for s in stores if _stores_a(kind, s)] for kind in (ir.Const, ir.Load)
+        )
+        for store, other in chain(
+            product(stores, kernel.loads(storage)), product(clearing, filling)
+        ):
+            unfenced = last[store.site] & last[other.site] and self._could_meet(store, other)
+            if unfenced and (race := sets.attempt(partial(self._witness, store, other))):
                 yield race
 
-    def _could_meet(self, store: Access, load: Access) -> bool:
-        launches = [next((x for x in a.site.loops if x.thread), None) for a in (store, load)]
+    def _could_meet(self, store: Access, other: Access) -> bool:
+        launches = [next((x for x in a.site.loops if x.thread), None) for a in (store, other)]
         if launches[0] is None or launches[0] is not launches[1]:
             return False
         return all(
@@ -102,7 +108,7 @@ class Races:
             and (touch := self.kernel.polyhedra.touch(access)).exact
             and can_be_chosen(self.kernel, *touch.domain.conditions, *filter(None, touch.cell))
             and len(conditions_around(access.site, access.node) or ()) == len(access.guards)
-            for access in (store, load)
+            for access in (store, other)
         )
 
     @cached_property
@@ -143,26 +149,26 @@ class Races:
             flat = build.add(build.mul(flat, build.int_value(loop.stop) or 0), loop.var)
         return self.kernel.polyhedra.at(access, [build.floordiv(flat, WARP_SIZE)])
 
-    def _witness(self, store: Access, load: Access) -> Race | None:
+    def _witness(self, store: Access, other: Access) -> Race | None:
         polyhedra = self.kernel.polyhedra
-        meet = self._event(store).apply_range(self._event(load).reverse())
+        meet = self._event(store).apply_range(self._event(other).reverse())
         if meet.is_empty():
             return None
-        races = meet.subtract(self._runner(store).apply_range(self._runner(load).reverse()))
+        races = meet.subtract(self._runner(store).apply_range(self._runner(other).reverse()))
         # With symbols it must happen at a size that tiles divide, and at one that they do not.
         firsts = [sets.sample(self._sized(races, size).lexmin()) for size in (DEFAULT_SIZE, 256)]
         if firsts[0] is None or firsts[1] is None:
             return None
         count = len(polyhedra.dims(store))
         store_at = dict(zip(polyhedra.dims(store), firsts[0][:count], strict=True))
-        load_at = dict(zip(polyhedra.dims(load), firsts[0][count:], strict=True))
+        other_at = dict(zip(polyhedra.dims(other), firsts[0][count:], strict=True))
         there = sets.points(
             list(store_at), [build.eq(v, x) for v, x in store_at.items()], f"A{store.number}"
         )
         cell = sets.sample(
             self._sized(polyhedra.cells(store, copies=False).intersect_domain(there), DEFAULT_SIZE)
         )
-        return Race(store, load, (cell or ())[count:], store_at, load_at)
+        return Race(store, other, (cell or ())[count:], store_at, other_at)
 
     def _sized(self, relation: sets.Map, default: int) -> sets.Set:
         sizes = self.kernel.settings.sizes
@@ -171,6 +177,12 @@ class Races:
         ]
         points = relation.intersect_params(sets.points([], fixed).params()).wrap().flatten()
         return points.project_out(sets.Dim.param, 0, points.dim(sets.Dim.param))
+
+
+def _stores_a(kind: type[ir.Node], store: Access) -> bool:
+    assert isinstance(store.node, ir.Store)
+    value = store.node.value
+    return isinstance(value.value if isinstance(value, ir.Broadcast) else value, kind)
 
 
 def _bodies(stmt: ir.Stmt) -> tuple[ir.Body, ...]:

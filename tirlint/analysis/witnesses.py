@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tirlint import ir
 from tirlint.analysis.counts import DEFAULT_SIZE, with_sizes
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.polyhedra import same_threads
 from tirlint.analysis.sites import Site, lane_of, own_expressions
 from tirlint.arith import counting, sets
 from tirlint.ir import Expr, build, calls, trees
@@ -14,12 +15,17 @@ from tirlint.ir import Expr, build, calls, trees
 Point = Mapping[ir.Var, int]
 
 
-def is_surely_reached(kernel: Kernel, site: Site) -> bool:
-    """Unread text before the statement, or in a loop around it, may jump over it."""
-    reach = kernel.site(site.loops[0]).last if site.loops else site.number
+def caveat(kernel: Kernel, *sites: Site) -> str:
+    """Unread text before a statement, or in a loop around it, may jump over it."""
+    reach = max(kernel.site(s.loops[0]).last if s.loops else s.number for s in sites)
     earlier = any(unread.number <= reach for unread in kernel.effects.unread)
+    return " (unless the text that was not read prevents it)" * earlier
+
+
+def is_surely_reached(kernel: Kernel, site: Site) -> bool:
+    """As far as the text was read: see `caveat`."""
     domain = kernel.polyhedra.domain(site)
-    return not earlier and domain.exact and can_be_chosen(kernel, *domain.conditions)
+    return domain.exact and can_be_chosen(kernel, *domain.conditions)
 
 
 def can_be_chosen(kernel: Kernel, *exprs: Expr) -> bool:
@@ -78,7 +84,8 @@ def first_fault(
     dims = (*domain.dims, lane)
     runs = [*(with_sizes(kernel, c) for c in domain.conditions), *filter(None, tests)]
     runs += [build.le(0, lane), build.lt(lane, lanes)]
-    symbols = [var for var in trees.variables(*runs, wrong) if var not in dims]
+    named = trees.variables(*runs, trees.substitute(scalars[-1], same_threads(site)))
+    symbols = [var for var in named if var not in dims]
 
     def search() -> Point | None:
         faults = sets.points(dims, [*runs, wrong])
@@ -92,8 +99,8 @@ def first_fault(
 
 
 def value_at(kernel: Kernel, site: Site, expr: Expr, point: Point) -> int:
-    scalar = kernel.polyhedra.affine(with_sizes(kernel, kernel.expand(expr)), site)
-    assert scalar is not None
+    """`expr` is part of the fault, and need not be affine for the whole to simplify to that."""
+    scalar = trees.substitute(with_sizes(kernel, kernel.expand(expr)), same_threads(site))
     return counting.interval(scalar, {var: (value, value) for var, value in point.items()})[0]
 
 

@@ -19,7 +19,7 @@ from tirlint.analysis.survey import loop_facts
 from tirlint.analysis.windows import Recipe, Window, recipe
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, trees
-from tirlint.rewrite.fold_proof import SameValues, race
+from tirlint.rewrite.fold_proof import SameValues, hazard
 from tirlint.rewrite.plan import Declined, Rewrite
 
 MOST_SHIFTED = 16
@@ -32,6 +32,8 @@ def obstacle(kernel: Kernel, window: Window) -> Declined | None:
     cache, accesses = window.cache, kernel.storages[window.cache]
     if not kernel.effects.is_private(cache) or cache.shape is None:
         return Declined(f"`{cache.name}` may be used by code that is not in view")
+    if reason := hazard(kernel, window):
+        return Declined(reason)
     for load in kernel.accesses_in(window.producer):
         if load.storage is not cache and kernel.effects.may_write(
             load.storage, kernel.site(window.loop)
@@ -53,7 +55,7 @@ def obstacle(kernel: Kernel, window: Window) -> Declined | None:
         return Declined("the window is used through views of different shapes")
     if any(_in_block(access) for access in accesses) and not _wraps_as_written(kernel, window):
         return Declined("a block's own axes cannot name the slot; fix the lowered function instead")
-    return Declined(reason) if (reason := race(kernel, window)) else None
+    return None
 
 
 def _in_block(access: Access) -> bool:

@@ -92,20 +92,20 @@ class _Version:
         )
 
 
-def race(kernel: Kernel, window: Window) -> str | None:
-    """What dataflow cannot show, since it runs everything in one order."""
+def hazard(kernel: Kernel, window: Window) -> str | None:
+    """What the cache's dataflow cannot show: other effects, and what runs at once."""
     effects, cache, site = kernel.effects, window.cache, kernel.site(window.loop)
-    sources = {access.storage for access in kernel.accesses_in(window.producer)} - {cache}
+    others = [a for a in kernel.accesses_in(window.producer) if a.storage is not cache]
+    if effects.may_synchronize(window.producer) or any(access.is_store for access in others):
+        return "the loop that fills the window does other work too"
+    sources = {access.storage for access in others}
     shared = (source for source in sources if not source.scope.startswith("local"))
     if effects.may_synchronize(site) and any(map(effects.may_write, shared)):
         return "the first loads would move ahead of a barrier"
     places = (kernel.expand(a.node.indices[window.dimension]) for a in kernel.stores(cache))
     parting = trees.variables(*places) if window.moves else {}
     for loop in site.loops:
-        # TVM has yet to move a block-form allocation into the loops that hold all its accesses.
-        holds_all = all(loop in access.site.loops for access in kernel.storages[cache])
-        own = kernel.is_block_form and loop.kind is ir.LoopKind.PARALLEL and holds_all
-        if loop.var in parting and not own and sharing(kernel, cache, loop) != "turns":
+        if loop.var in parting and sharing(kernel, cache, loop) != "turns":
             return f"iterations of `{loop.var.name}` that run at once would share the ring"
     return None
 
@@ -128,7 +128,7 @@ class SameValues:
             sources = {source for made in before.recipes.values() for source in made.sources}
             if any(old.effects.may_write(source, region) for source in sources):
                 return refuted("the loop may write what the window is computed from")
-            if reason := race(old, self.window):
+            if reason := hazard(old, self.window):
                 return refuted(reason)
             return self._compare(before, after)
         except _Unknown as reason:
