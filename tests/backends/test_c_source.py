@@ -138,6 +138,16 @@ def test_a_register_tile_is_fused_and_never_spilled(compiler):
     assert not re.search(r"ymm.*\(%r[sb]p\)|\(%r[sb]p\).*ymm", done.stdout)
 
 
+def test_a_whole_avx512_register_is_one_instruction():
+    if target_named("host").is_arm:
+        pytest.skip("it reads x86 assembly")
+    text = 'def main(A: T.Buffer((128,), "int8")):\n    A[0:64] = T.max(A[0:64], A[64:128])'
+    command = [tools.need("gcc"), "-O3", "-march=icelake-server", "-S", "-xc", "-", "-o", "-"]
+    source = source_of(text, target="avx512")
+    done = subprocess.run(command, input=source, capture_output=True, text=True, check=True)
+    assert re.search("vpmaxsb.*zmm", done.stdout)
+
+
 def test_a_narrow_tail_leaves_the_other_stores_wide():
     source = source_of("""
         def main(A: T.Buffer((18,), "float32"), B: T.Buffer((18,), "float32")):

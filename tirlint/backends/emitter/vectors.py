@@ -22,6 +22,11 @@ from tirlint.ir import Op, trees
 
 Print = Callable[[ir.Expr], Code]
 
+_WHOLE_REGISTERS = """\
+#if defined(__AVX512F__) && !defined(__clang__)
+#pragma GCC target("prefer-vector-width=512")  // Or a loop over lanes goes through the stack.
+#endif"""
+
 
 class Vectors(ABC):
     """Statements arrive cut to `width`. Whatever `operation` declines is computed lane by lane.
@@ -88,6 +93,8 @@ class ExtensionVectors(Vectors):
         element = "uint8_t" if dtype.kind == "bool" else self.arithmetic.scalar_type(dtype)
         size = f"{1 << (dtype.lanes - 1).bit_length()} * sizeof({element})"
         name = suffix(dtype)
+        if dtype.bytes == self._register_bytes == 64:
+            self.prelude.define("prefer-vector-width", _WHOLE_REGISTERS)
         return self.prelude.define(
             name, f"typedef {element} {name} __attribute__((vector_size({size})));"
         )
