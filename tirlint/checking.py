@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from tirlint import ir, selection, syntax
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
-from tirlint.jobs import Job
+from tirlint.errors import InputError
+from tirlint.jobs import Job, nothing_read, require_some_read
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Rule, Severity
 from tirlint.settings import Settings
@@ -52,6 +53,7 @@ class Report:
     unread: tuple[Skipped, ...]
     complete: bool  # False if an analysis ran out of budget.
     assumptions: tuple[str, ...]
+    unreadable: InputError | None = None  # Of one function. A whole file's is raised.
 
     @property
     def clean(self) -> bool:
@@ -91,6 +93,7 @@ def check_unit(unit: syntax.Unit, settings: Settings) -> Report:
         unread=tuple(Skipped(stmt.reason, stmt.span or Span(0, 0)) for stmt in unread),
         complete=sets.Budget.exhaustions == exhaustions,
         assumptions=kernel.function.assumptions,
+        unreadable=None if found else nothing_read(kernel.function),
     )
 
 
@@ -105,6 +108,7 @@ def _abandoned(unit: syntax.Unit) -> Report:
 def _combined(
     document: syntax.Document, units: Sequence[syntax.Unit], reports: Sequence[Report]
 ) -> Report:
+    require_some_read(units, [report.unreadable for report in reports])
     lines = Lines(document.text)
     findings, unread = [], []
     for unit, report in zip(units, reports, strict=True):

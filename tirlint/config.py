@@ -116,7 +116,7 @@ def load(path: Path) -> Config | None:
     with source.errors():
         try:
             table: Any = tomllib.loads(source.text.removeprefix("\ufeff"))
-        except tomllib.TOMLDecodeError as error:
+        except (ValueError, RecursionError) as error:
             raise TirlintError(f"not valid TOML: {error}") from error
         if path.name == "pyproject.toml":
             table = _typed(table.get("tool", {}), dict, "a table").get("tirlint")

@@ -14,6 +14,7 @@ from tirlint.jobs import chosen_units, require_tir
 from tirlint.settings import Settings
 
 _LARGEST_INFERRED = 2**31 - 1  # An index that is data can reach this far, which says nothing.
+_KEPT_ATTRIBUTES = ("reduce_scope", "storage_scope", "realize_scope")
 
 
 def convert(text: str, settings: Settings | None = None, *, python_file: bool = False) -> str:
@@ -31,6 +32,7 @@ def convert(text: str, settings: Settings | None = None, *, python_file: bool = 
         shapes = _missing_shapes(function, passed, settings.sizes)
         functions.append(_with_parameters(function, passed, _flat_shapes(function) | shapes))
         assumptions += [*function.assumptions, *_described(passed, shapes, settings.sizes)]
+        assumptions += _dropped_attributes(function)
     comments = [f"# {' '.join(sentence.split())}\n" for sentence in dict.fromkeys(assumptions)]
     return "".join(comments) + syntax.to_script(functions)
 
@@ -95,6 +97,12 @@ def _described(
             yield f"`{buffer.name}` was allocated and never consumed, so it is taken as a result."
         elif buffer in shapes and buffer.name not in sizes and not trees.variables(*shapes[buffer]):
             yield f"`{buffer.name}` is sized by its accesses: see `--size {buffer.name}=N`."
+
+
+def _dropped_attributes(function: ir.Function) -> Iterator[str]:
+    for scope in trees.find(ir.Scope, function):
+        if scope.kind == "attr" and scope.label not in _KEPT_ATTRIBUTES:
+            yield f"The attribute `{scope.label}` is left out."
 
 
 def _with_parameters(

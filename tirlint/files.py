@@ -75,7 +75,7 @@ class SourceFile:
 
 def read(path: str) -> SourceFile:
     try:
-        with open(sys.stdin.fileno() if path == STANDARD_INPUT else path, "rb") as stream:
+        with open(0 if path == STANDARD_INPUT else path, "rb") as stream:
             too_large = os.fstat(stream.fileno()).st_size > MAX_BYTES
             content = b"" if too_large else stream.read(MAX_BYTES + 1)
         if too_large or len(content) > MAX_BYTES:
@@ -100,7 +100,10 @@ def under(folder: str, excluded: Callable[[str], bool]) -> Iterator[str]:
     for parent, folders, names in os.walk(folder, onerror=fail):
         folders[:] = sorted(f for f in folders if f[0] != "." and f not in _SKIPPED_FOLDERS)
         paths = (os.path.join(parent, name) for name in sorted(names) if name.endswith(SUFFIXES))
-        yield from (os.path.normpath(path) for path in paths if not excluded(path))
+        for path in paths:
+            special = os.path.exists(path) and not os.path.isfile(path)  # A pipe may never end.
+            if not special and not excluded(path):
+                yield os.path.normpath(path)
 
 
 def refuse_to_overwrite(output: str, inputs: Iterable[str]) -> None:

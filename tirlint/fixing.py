@@ -9,8 +9,9 @@ from functools import partial
 from tirlint import ir, selection, syntax
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
+from tirlint.errors import InputError
 from tirlint.ir import trees
-from tirlint.jobs import Job
+from tirlint.jobs import Job, nothing_read, require_some_read
 from tirlint.rewrite import plan
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.tidy import tidy
@@ -40,6 +41,7 @@ class Fixed:
     declined: tuple[Change, ...]
     assumptions: tuple[str, ...]
     complete: bool  # False if an analysis ran out of budget.
+    unreadable: InputError | None = None  # Of one function. A whole file's is raised.
 
 
 class _Fixer:
@@ -144,6 +146,7 @@ def fix_unit(unit: syntax.Unit, settings: Settings) -> Fixed:
         tuple(dict.fromkeys(change for changes in fixer.declined.values() for change in changes)),
         tuple(dict.fromkeys([*relied_on, *fixer.assumptions])),
         complete=sets.Budget.exhaustions == exhaustions and len(fixer.seen) <= MAX_STEPS,
+        unreadable=None if fixer.applied else nothing_read(fixer.kernel.function),
     )
 
 
@@ -154,6 +157,7 @@ def _abandoned(unit: syntax.Unit) -> Fixed:
 def _combined(
     document: syntax.Document, units: Sequence[syntax.Unit], results: Sequence[Fixed]
 ) -> Fixed:
+    require_some_read(units, [result.unreadable for result in results])
     edits = [
         Edit(Span(0, len(unit.text)).shifted(unit.start), result.text)
         for unit, result in zip(units, results, strict=True)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from tirlint import syntax
+from tirlint import ir, syntax
 from tirlint.errors import InputError, TirlintError
+from tirlint.ir import trees
 from tirlint.limits import allow_deep_trees
 from tirlint.settings import Settings
 
@@ -30,6 +31,25 @@ def require_tir(document: syntax.Document) -> syntax.Document:
     return document
 
 
+def nothing_read(function: ir.Function) -> InputError | None:
+    """The error to give if the function holds only loops round what could not be read."""
+    first = None
+    for node in trees.walk(function):
+        if isinstance(node, ir.Store | ir.Evaluate | ir.Let | ir.Assert | ir.Jump):
+            return None
+        first = first or (node if type(node) is ir.Unread else None)
+    if first is None:
+        return None
+    offset = first.span.start if first.span else 0
+    return InputError(f"no statement could be read: {first.reason}", offset)
+
+
+def require_some_read(units: Sequence[syntax.Unit], errors: Sequence[InputError | None]) -> None:
+    """`errors` holds `nothing_read` for each unit."""
+    if errors and all(errors) and errors[0]:
+        raise InputError(errors[0].message, units[0].start + errors[0].offset)
+
+
 @dataclass(frozen=True, slots=True)
 class Job(Generic[Result]):
     name: str
@@ -44,6 +64,8 @@ class Job(Generic[Result]):
             return self.on_unit(unit, settings)
         except TirlintError as error:
             return error
+        except MemoryError:
+            return InputError(f"`{unit.name}` needs more memory than there is")
 
     def gathered(
         self,

@@ -7,6 +7,8 @@ import sys
 MAX_BYTES = 128 * 1024 * 1024
 MAX_EXPRESSION_DEPTH = 5_000
 MAX_STATEMENT_DEPTH = 500
+MAX_STATEMENT_TOKENS = 500_000
+MAX_LINE_CHARACTERS = 4_000_000  # Inside a function. Metadata's lines may be any length.
 
 
 def deadline_seconds(characters: int) -> float:

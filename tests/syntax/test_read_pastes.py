@@ -299,3 +299,45 @@ def test_a_damaged_or_unwritable_table_cache_does_no_harm(tmp_path: Path) -> Non
     tables.write_bytes(tables.read_bytes()[:500])
     assert reads(tmp_path)
     assert reads(tables)  # A file where the folder should be.
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("kernel", ["script", "c-like", "halide"])
+def test_a_terminal_of_any_width_changes_nothing(kernel: str, newline: str) -> None:
+    remark = "# a remark " if kernel == "script" else "// a remark "
+    terms = " + ".join(
+        f"src[{k}] * 0.25{'' if kernel == 'script' else 'f'}" for k in range(100, 109)
+    )
+    text = re.sub(r"= (\S*max.*)", rf"= (\1 + {terms})  {remark * 5}.", KERNELS[kernel])
+    for width in range(60, 90):
+        wrapped = re.sub(rf"(.{{{width}}})(?=.)", "\\1\n", text)
+        if not re.search(rf"(?m)^.{{{width}}}\n  ", wrapped):  # That looks like a new statement.
+            assert sketch(only(wrapped.replace("\n", newline))) == sketch(only(text)), width
+
+
+def test_dumps_that_differ_are_parted_at_the_blank_line() -> None:
+    other = "allocate pad[float32 * 2]\n" + CLIKE.replace("* 3", "* 4")
+    units = syntax.outline(f"{CLIKE}\n{other}").units
+    assert [(unit.text + "\n", unit.cut) for unit in units] == [(CLIKE, False), (other, False)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLIKE + "and the rest of it is\nproduce more {\n  more[0] = tmp[2]\n}\n",
+        SCRIPT + "\nThe rest of it is\n\n    for x in T.serial(8):\n        dst[x] = tmp[2]\n",
+    ],
+    ids=["c-like", "script"],
+)
+def test_the_parts_of_a_dump_are_not_taken_for_whole_programs(text: str) -> None:
+    assert [function.fragment for function in syntax.parse(text)] == [True, True]
+
+
+def test_a_sentence_that_starts_with_an_operator_is_not_a_wrapped_line() -> None:
+    assert sketch(only(SCRIPT + "\nand the same goes for dst[0]:\n")) == sketch(only(SCRIPT))
+
+
+@kernels
+def test_an_endless_line_is_refused_before_it_is_scanned(text: str) -> None:
+    with pytest.raises(InputError, match="4,000,000 characters"):
+        syntax.outline(text.replace("max(", "1 + " * 1_000_001 + "max("))

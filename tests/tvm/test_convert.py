@@ -97,3 +97,29 @@ def test_an_elision_is_refused_with_its_line(tmp_path):
     done = CliRunner().invoke(main, ["convert", str(path)])
     assert done.exit_code == 2
     assert "cut.tir:3:3: cannot convert a statement that was not read" in done.output
+
+
+ALLREDUCE = """\
+@T.prim_func
+def total(A: T.Buffer((32,), "float32"), B: T.Buffer((1,), "float32")):
+    tx = T.launch_thread("threadIdx.x", 32)
+    T.attr(0, "pragma_unroll", 4)
+    r = T.decl_buffer((1,), scope="local")
+    with T.attr(T.comm_reducer(lambda x, y: x + y, [T.float32(0)]), "reduce_scope", T.reinterpret("handle", T.uint64(0))):
+        T.tvm_thread_allreduce(T.uint32(1), A[tx], T.bool(True), r[0], tx)
+    B[0] = r[0]
+"""
+
+
+def test_a_reducer_is_kept_and_other_attributes_are_named():
+    text = convert(ALLREDUCE)
+    assert (
+        'with T.attr(T.comm_reducer(lambda x, y: x + y, [T.float32(0)]), "reduce_scope", 0):'
+        in text
+    )
+    assert text.startswith("# The attribute `pragma_unroll` is left out.\n")
+
+
+def test_an_allreduce_whose_reducer_is_not_printed_is_refused():
+    with pytest.raises(syntax.Unprintable, match="reducer of `total`"):
+        convert(ALLREDUCE.replace("T.comm_reducer(lambda x, y: x + y, [T.float32(0)])", "0"))

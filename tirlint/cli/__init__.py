@@ -8,6 +8,7 @@ put a place before a message. A `TirlintError` is printed and exits with 2; a co
 
 from __future__ import annotations
 
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -60,6 +61,16 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except TirlintError as error:
             print_error(str(error))
+            sys.exit(2)
+        except BrokenPipeError:
+            raise  # Click ends quietly.
+        except OSError as error:  # Such as a full disk behind standard output.
+            print_error(
+                f"{error.filename}: " * bool(error.filename) + (error.strerror or str(error))
+            )
+            os._exit(2)  # An ordinary exit would try to flush the output again.
+        except MemoryError:
+            print_error("out of memory")
             sys.exit(2)
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)

@@ -24,6 +24,8 @@ def convert(file: str, output: str | None, choices: Choices) -> None:
     """Print any dialect as TVMScript that today's TVM compiles."""
     from tirlint.convert import convert as converted
 
+    if output not in (None, "-"):
+        files.refuse_to_overwrite(str(output), [file])
     source = files.read(file)
     with source.errors():
         text = converted(source.text, choices.settings(file), python_file=source.is_python)

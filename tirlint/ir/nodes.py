@@ -296,6 +296,7 @@ class Declare(Node):
     buffer: Buffer
     pointer: Expr | None = None  # The `data=` expression of a buffer whose memory is unknown.
     contents: tuple[Const, ...] | None = None  # Of a constant array; () if they are not printed.
+    condition: Expr | None = None  # Where it is false, the buffer is not used.
 
 
 class AxisKind(StrEnum):

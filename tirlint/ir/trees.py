@@ -30,7 +30,7 @@ CHILD_FIELDS: dict[type[Node], tuple[str, ...]] = {
     n.If: ("condition", "then", "otherwise"),
     n.Store: ("indices", "value", "mask"),
     n.Let: ("value",),
-    n.Declare: ("pointer",),
+    n.Declare: ("pointer", "condition"),
     n.Axis: ("start", "stop", "value"),
     n.Interval: ("start", "stop"),
     n.Region: ("intervals",),

@@ -45,6 +45,7 @@ class BraceBuffers:
         shape = tuple([self._values.integer(extent) for extent in extents])
         buffer = ir.Buffer(name, dtype, shape, ir.Origin.ALLOCATED, scope or "global")
         self._memory.pointers.add(buffer)
+        condition = self._reader.provided(_condition(line))
         end = line.end if line.body is None else line.term.end
         while rest.next and rest.next.head.text in ("custom_new", "custom_delete"):
             end = rest.take()[0].end
@@ -53,7 +54,7 @@ class BraceBuffers:
         def declare(_: Span) -> Sequence[ir.Stmt]:
             self._context.bind(name, buffer, span)
             contents = () if line.head.text == "constant" else None
-            return [ir.Declare(buffer, contents=contents, span=span)]
+            return [ir.Declare(buffer, contents=contents, condition=condition, span=span)]
 
         statements = self._reader.headed(line, declare)
         if line.body is None:
@@ -78,6 +79,8 @@ class BraceBuffers:
     def realize(self, line: Line) -> Sequence[ir.Stmt]:
         head, reader = line.head, self._reader
         ranges: list[Range] = []
+        provided = Arguments(head).get("condition", 2) if head.type == "call" else _condition(line)
+        condition = reader.provided(provided)
         if head.type == "call":
             target, bounds = Arguments(head).need("buffer", 0), Arguments(head).need("bounds", 1)
             if not all(item.type == "slice" for item in bounds.items):
@@ -100,7 +103,7 @@ class BraceBuffers:
             return reader.headed(line, lambda _: ())
         scope = self.scopes.pop(name, None) or self.scopes.get(name.rpartition(".v")[0], "global")
         return reader.headed(
-            line, lambda span: [self._memory.realized(name, dtype, ranges, scope, span)]
+            line, lambda span: [self._memory.realized(name, dtype, ranges, scope, span, condition)]
         )
 
     def declare(self, name: str, call: Term, span: Span) -> ir.Stmt:
@@ -128,6 +131,16 @@ class BraceBuffers:
             raise NotUnderstood("the buffer has no type and shape")
         self._context.bind(name, buffer, span)
         return ir.Declare(buffer, span=span)
+
+
+def _condition(line: Line) -> Term | None:
+    """What follows the `if` that ends an allocation."""
+    if not line.clauses or not line.clauses[-1].parts:
+        return None
+    last = line.clauses[-1].parts[-1]
+    if line.clauses[-1].text == "if":
+        return last
+    return last.parts[1] if (last.type, last.text) == ("binary", "if") else None
 
 
 def _before_a_condition(term: Term) -> Term:

@@ -36,6 +36,8 @@ def read_header(reader: StatementReader, lines: list[Line]) -> Header | None:
     header = Header([*(lines[count - 1].body or ()), *lines[count:]])
     try:
         _fill(reader, header, [line.head for line in lines[:count]])
+        if lines[count - 1].body is None:
+            raise NotUnderstood("it has no body")
     except NotUnderstood as reason:
         span = Span(lines[0].term.start, lines[count - 1].term.end)
         header.unread = (ir.Unread(context.text[slice(*span)], str(reason), span=span),)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tirlint.errors import InputError
-from tirlint.limits import MAX_STATEMENT_DEPTH
-from tirlint.syntax.paste import prefix_pattern
+from tirlint.limits import MAX_LINE_CHARACTERS, MAX_STATEMENT_DEPTH
+from tirlint.syntax.paste import TERMINAL_WIDTHS, prefix_pattern
 from tirlint.syntax.tokens import DOCSTRING, NESTED_TOO_DEEP, STRING, indent_of
 
 FENCE = re.compile(r"```|~~~")
@@ -46,8 +46,7 @@ _HEADER_LINE = re.compile(r"(?:attrs?|buffers|(?:preflattened_)?buffer_map) ?=|\
 _NEW_FUNCTION = re.compile(rf"{BRACE_HEADER} | \#\[(?:version|metadata) | def[ ]@", re.VERBOSE)
 _NEW_DEFINITION = re.compile(r"@[\w.]+(?:\(|\s*$)|def \w|class \w|```")
 _ELISION = re.compile(r"[(\[]?(?:\.{3}|…)")
-_NARROWEST_TERMINAL = 60
-_ONLY_ONCE = re.compile(r"produce |allocate |// attr .* storage_scope")  # At a dump's top level.
+_INTRODUCES = re.compile(r"(?:produce|allocate) [\w.$]+|// attr \[[\w.$]+\] storage_scope")
 _WRAPPED = re.compile(r"(?:[-+*/%<>=&|]+|and|or) ")
 _SCRIPT_NOISE = re.compile(rf"{DOCSTRING}|{STRING}|#.*")
 _BRACE_NOISE = re.compile(r'"(?:[^"\\]|\\.)*+"|//(?! ?attr \[).*|/\*.*?(?:\*/|$)|#.*')
@@ -75,6 +74,13 @@ def rows(text: str, start: int, prefix: str = "") -> Iterator[Row]:
             indent = indent_of(line[: line.index(code[0])], 8)
             yield Row(start, end, indent, code, found is not None)
         start = end + 1
+
+
+def _within_the_limit(row: Row) -> Row:
+    if len(row.code) > MAX_LINE_CHARACTERS:
+        message = f"a line has more than {MAX_LINE_CHARACTERS:,} characters, which is the limit"
+        raise InputError(message, row.start)
+    return row
 
 
 def is_prose(code: str) -> bool:
@@ -115,7 +121,7 @@ class _OpenBrackets:
 def script_end(text: str, start: int, prefix: str, *, header: bool, python: bool = False) -> int:
     """The end of the `def` at `start` or, without a `header`, of the statements from there."""
     lines = rows(text, start, prefix)
-    first = last = next(lines)
+    first = last = _within_the_limit(next(lines))
     brackets, widths = _OpenBrackets(text, start), Counter[int]()
     flat = not header  # Lines as far left as the first belong if they look like TVMScript.
     for row in lines:
@@ -132,12 +138,12 @@ def script_end(text: str, start: int, prefix: str, *, header: bool, python: bool
                 statement = flat and SCRIPT_LINE.match(row.code) and not is_prose(row.code)
                 pasted = not python and (
                     _ELISION.match(row.code)
-                    or _WRAPPED.match(row.code)
+                    or (row.start == last.end + 1 and _WRAPPED.match(row.code))
                     or (header and _was_cut_off(text, row, last, prefix, widths))
                 )
                 if not (statement or pasted or last.code[-1] in "+-*/%=,\\"):
                     break
-        last = row
+        last = _within_the_limit(row)
     return last.end
 
 
@@ -146,7 +152,7 @@ def _was_cut_off(text: str, row: Row, last: Row, prefix: str, widths: Counter[in
     if row.start != last.end + 1 or row.code.startswith("class "):
         return False
     width = last.end - last.start
-    if width >= _NARROWEST_TERMINAL and width == max(widths) and widths[width] > 1:
+    if width in TERMINAL_WIDTHS and width == max(widths) and widths[width] > 1:
         return True
     following = next(rows(text, row.end + 1, prefix), row)
     resumes = following.start == row.end + 1 and following.indent > row.indent + 1
@@ -154,26 +160,53 @@ def _was_cut_off(text: str, row: Row, last: Row, prefix: str, widths: Counter[in
     return resumes and not introduces
 
 
+class _Dumps:
+    """Tells where one C-like dump ends and the next begins: it has no header to go by."""
+
+    def __init__(self) -> None:
+        self._first = ""
+        self._earlier: set[str] = set()  # What was introduced before the last blank line.
+        self._since: set[str] = set()
+        self._gap = 0
+        self._spaced = True  # Every line so far has had a blank one before it.
+
+    def boundary(self, row: Row, last: str, end: int) -> int:
+        """Given each top-level line, the end of a dump whose names are introduced again, or 0."""
+        if self._first and row.start == end + 1:
+            self._spaced = False
+        elif last.endswith("}"):
+            self._earlier, self._gap = self._earlier | self._since, end
+        introduced = _INTRODUCES.match(row.code)
+        restarts, self._first = row.code == self._first, self._first or row.code
+        if introduced is None:
+            return 0
+        self._since.add(introduced[0])
+        if introduced[0] in self._earlier and not self._spaced:
+            return self._gap
+        return end if restarts else 0
+
+
 def brace_end(text: str, start: int, prefix: str, *, header: bool) -> Extent:
     """The end of the function at `start` or, without a `header`, of the statements from there."""
     lines = rows(text, start, prefix)
     braces = brackets = 0
     opened, end, first, last = False, start, None, ""
+    dumps = _Dumps()
     for row in lines:
         first = first or row
         if FENCE.match(row.code) or (row is not first and _NEW_FUNCTION.match(row.code)):
             break
         in_string = '"' in last  # Whole strings are gone from it.
-        code = _BRACE_NOISE.sub(_placeholder, '"' * in_string + row.code).strip()
-        wrapped = (
-            in_string or brackets > 0 or last.endswith((*"+-*/%=,", " in")) or _WRAPPED.match(code)
-        )
+        code = _BRACE_NOISE.sub(_placeholder, '"' * in_string + _within_the_limit(row).code).strip()
+        unfinished = in_string or brackets > 0 or last.endswith((*"+-*/%=,", " in"))
+        wrapped = unfinished or (not last.endswith("}") and _WRAPPED.match(code))
         known = row is first or wrapped or _is_brace_code(code, header)
         if not code or (not known and braces > 0 and code[0] != "}"):
             continue  # It belongs only if more code follows.
-        repeats = row is not first and row.code == first.code and _ONLY_ONCE.match(code)
-        if braces <= 0 and (code[0] == "}" or not known or repeats):
+        if braces <= 0 and (code[0] == "}" or not known):
             return Extent(end, cut=code[0] == "}")
+        if braces <= 0 and not header and (boundary := dumps.boundary(row, last, end)):
+            return Extent(boundary)
         opens = code.count("{") - (code.startswith("block(") and code.endswith("{"))
         braces += opens - code.count("}")
         if braces > MAX_STATEMENT_DEPTH:

@@ -152,6 +152,7 @@ class Memory:
         ranges: Sequence[tuple[ir.Expr, ir.Expr]],
         scope: str,
         span: Span,
+        condition: ir.Expr | None,
     ) -> ir.Declare:
         """Allocate a start and stop for each dimension, and bind `name` to absolute indexes."""
         starts = [start for start, _ in ranges]
@@ -164,7 +165,7 @@ class Memory:
             stops = tuple(stop for _, stop in ranges)
             named = self.view(name, buffer, dtype, stops, strides, offset)
         self._context.bind(name, named, span)
-        return ir.Declare(buffer, span=span)
+        return ir.Declare(buffer, condition=condition, span=span)
 
     def flat(self, name: str, buffer: ir.Buffer) -> ir.Buffer:
         """The data pointer of `buffer`."""

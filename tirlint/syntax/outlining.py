@@ -39,6 +39,7 @@ _GLOBAL_SYMBOL = re.compile(r'"global_symbol": "([\w.]+)"')
 _UNLIKE_TIR = re.compile(r";[ \t]*$|\bint \w|\bprint\(|\bnp\.|\blambda\b", re.MULTILINE)
 _LIKE_BRACES = re.compile(r"\{|\] = \(.*\)\s*$|\d[fh]\b|\bramp\(|^\s*let ", re.MULTILINE)
 _STORE = re.compile(r"\] ?[-+*]?=(?!=)")
+_ALLOCATED = r"\ballocate[ (]([\w.$]+)|\b(\w++) = \w+\.(?:\w*alloc\w*|decl_buffer|Buffer)\("
 _FIRST_COLUMNS = 400  # How far into a line that starts with other text a dump may begin.
 
 
@@ -118,7 +119,7 @@ class _Search:
         while position is not None:
             position = self._advance(position, found)
         certain = [place for place in found if place.certain]
-        return certain if certain or self._python else found
+        return _with_pieces_marked(certain if certain or self._python else found, self._text)
 
     def _advance(self, position: int, found: list[_Found]) -> int | None:
         """Add the next function to `found`, or skip something. Returns where to go on from."""
@@ -255,6 +256,23 @@ class _Search:
             return _Found(start, len(self._text), True, certain=False)
         end = extents.script_end(self._text, begins, self._prefix, header=True, python=self._python)
         return _Found(start, end, True, name[1], alias or self._alias, self._prefix)
+
+
+def _with_pieces_marked(found: list[_Found], text: str) -> list[_Found]:
+    """A remark can part a dump in two. Then the headless part uses what the other allocates."""
+    if all(place.name for place in found[1:]):
+        return found
+    owners: dict[str, _Found] = {}
+    pieces: set[_Found] = set()
+    for place in found:
+        body = text[place.start : place.end]
+        own = {"".join(names) for names in re.findall(_ALLOCATED, body)}
+        used = set() if place.name else set(re.findall(r"(?<![\w.$])[\w.$]++(?=\[)", body))
+        for name in used - own:
+            if name in owners:
+                pieces |= {owners[name], place}
+        owners |= dict.fromkeys(own, place)
+    return [replace(place, cut=True) if place in pieces else place for place in found]
 
 
 def _could_be_code(code: str) -> bool:

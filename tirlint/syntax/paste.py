@@ -5,9 +5,13 @@ from __future__ import annotations
 import re
 from bisect import bisect_left, bisect_right
 from functools import lru_cache
+from itertools import pairwise
 
 _LOOKALIKES = str.maketrans("\u201c\u201d\u2018\u2019\u00a0", "\"\"'' ")
 _INVISIBLE = r"\x1b\[[\d;]*m|[\ufeff\u200b]"  # Colour codes, byte order marks, zero-width spaces.
+TERMINAL_WIDTHS = range(60, 321)
+_NATURAL_ENDS = (",", " in", " and", " or", " not", " if", " else")  # Where anyone may wrap.
+_AT_THE_MARGIN = re.compile(r" ?\}|@|(?:def|class|for|if|with) ")
 _LEVELS = "DEBUG|INFO|WARNING|WARN|ERROR"
 
 LOG_PREFIX = re.compile(
@@ -47,6 +51,32 @@ def _noise(text: str, prefix: str) -> re.Pattern[str] | None:
     return re.compile("|".join(patterns), re.MULTILINE) if patterns else None
 
 
+def _terminal_breaks(text: str, newline: str) -> set[int]:
+    """The line ends that a terminal put in, if it cut all long lines at one column."""
+    lines = text.split(newline)
+    width = max(map(len, lines))
+    if width not in TERMINAL_WIDTHS:
+        return set()
+    breaks: set[int] = set()
+    certain, depth, end, indented = False, 0, -len(newline), False
+    for line, following in pairwise(lines):
+        indented = indented if end in breaks else line.startswith("  ")
+        end += len(newline) + len(line)
+        depth = max(depth + sum(map(line.count, "([")) - sum(map(line.count, ")]")), 0)
+        if following.startswith("  ") or not following.strip():
+            continue
+        telling = depth > 0 and not line.endswith(_NATURAL_ENDS)
+        goes_on = (
+            depth or following[0] in ":=" or (indented and not _AT_THE_MARGIN.match(following))
+        )
+        if len(line) == width and goes_on:
+            breaks.add(end)
+            certain |= telling
+        elif telling:
+            return set()
+    return breaks if certain else set()
+
+
 def clean(text: str, prefix: str) -> str:
     """`text` with spaces in place of line prefixes and colour codes. Line ends are kept."""
     plain = text if text.isascii() else text.translate(_LOOKALIKES)
@@ -55,7 +85,7 @@ def clean(text: str, prefix: str) -> str:
 
 
 class Stripped:
-    """A text with its line prefixes and colour codes cut out, and the way back to the original."""
+    """A text without line prefixes, colour codes or a terminal's breaks, and the way back."""
 
     def __init__(self, text: str, prefix: str = "") -> None:
         self.text = _plain(text)
@@ -63,6 +93,10 @@ class Stripped:
         self._removed = [0]  # The characters gone before the first cut, the second, and so on.
         if noise := _noise(self.text, prefix):
             self.text = noise.sub(self._cut, self.text)
+        elif breaks := _terminal_breaks(self.text, newline := " \n" if "\r\n" in text else "\n"):
+            self.text = re.sub(
+                newline, lambda end: self._cut(end) if end.start() in breaks else end[0], self.text
+            )
 
     def _cut(self, match: re.Match[str]) -> str:
         self._cuts.append(match.start() - self._removed[-1])

@@ -46,6 +46,7 @@ _BEFORE_A_NAME = frozenset({
     "allocate", "block", "buffer_realize", "constant", "consume", "decl_buffer", "free", "prefetch",
     "produce", "producer_realize", "realize", "reuse", "update", "with",
 })  # fmt: skip
+_NEVER_LAST = frozenset({"produce", "consume", "allocate", "let", "for", "if"})
 _REALIZES = ("realize", "producer_realize", "buffer_realize")
 _TABLES = ("buffers", "buffer_map", "preflattened_buffer_map")
 _EOF = Term("EOF", "", (), 0, 0)
@@ -117,6 +118,8 @@ class BraceScanner:
 
     def _mends(self, newline: Term, token: Term) -> bool:
         """An indented statement's last number goes on at the margin only if it was cut."""
+        if {token.text, self._line.tokens[-1].text} & {"if", "in", "let"}:
+            return False
         digits = token.type == self._line.tokens[-1].type == "NUMBER"
         return self._line.mends(newline, token, wrapped=digits and self._indent > 0)
 
@@ -125,7 +128,7 @@ class BraceScanner:
             first = self._line.tokens[0]
             return first.type == "NAME" and first.text in ("for", "if", "else", "produce", "while")
         last = self._line.tokens[-1]
-        if last.text in ("produce", "consume", "allocate", "let", "for", "if"):
+        if last.text in _NEVER_LAST:
             return last.type != "STRING"
         return last.type == "ATTR" or self._line.continues(token)
 
@@ -157,7 +160,10 @@ class BraceScanner:
             if token.text[0] == "{":
                 token.text = token.text[1:].partition("|")[0]
             elif token.text in ("in", "as") and last.type in t.OPERAND_ENDS:
-                token.type = token.text.upper()
+                keyword = last.text in _NEVER_LAST or (
+                    last.text in _BEFORE_A_NAME and len(line.tokens) == 1
+                )
+                token.type = "NAME" if keyword and last.type == "NAME" else token.text.upper()
             elif token.text == ".value" and last.type in t.CLOSERS:
                 token.type = "ATTRIBUTE"
         elif self._selects is not None:

@@ -214,6 +214,8 @@ class ScriptReader(StatementReader):
                 if context.binding(symbol.name):
                     context.bind(symbol.name, symbol, line.span)
             return ()
+        if target.type == "tuple" and value.bare.type == "tuple" and not line.term.text:
+            return self._several(line, [name_of(name) for name in target.items], value.items)
         known = context.lookup(target) if target.type == "NAME" else None
         if isinstance(known, ir.Buffer) and known.scalar:
             return [self._store(line, known, ())]
@@ -228,6 +230,15 @@ class ScriptReader(StatementReader):
             context.bind(view.name, view, line.span)
             return [ir.Declare(view, span=line.span)]
         return self._bind(line, name_of(target), self.values.read(value))
+
+    def _several(self, line: Line, names: list[str], terms: Sequence[Term]) -> list[ir.Stmt]:
+        """`a, b = x, y`, where all the names are new and none changes later."""
+        if len(names) != len(terms) or line in self._mutable:
+            raise NotUnderstood("several names are assigned, and not each just once")
+        values = [self.values.read(term) for term in terms]
+        if any(value.dtype == ir.HANDLE for value in values):
+            raise NotUnderstood("several names are assigned, and not all are numbers")
+        return [self.let(name, value, line.span) for name, value in zip(names, values, strict=True)]
 
     def _store(self, line: Line, buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> ir.Store:
         target, source = line.term.parts
@@ -280,6 +291,8 @@ class ScriptReader(StatementReader):
                 return ()
             case "realize":
                 return self.headed(line, lambda span: self._realize(arguments, span))
+            case "bind" if len(arguments.positional) == 1:
+                return [self._let(arguments, target, line.span)]
             case "LetStmt" | "let" | "Bind" if len(arguments.positional) < 3:
                 return self.headed(line, lambda span: [self._let(arguments, target, span)])
             case "Assert":
@@ -361,7 +374,8 @@ class ScriptReader(StatementReader):
         ranges = [(i.start, i.stop or build.add(textless(i.start), 1)) for i in region.intervals]
         dtype = buffer.dtype if buffer.typed else None
         where = (string_of(scope) if scope else "") or buffer.scope
-        return [self.memory.realized(buffer.name, dtype, ranges, where, span)]
+        condition = self.provided(arguments.get("condition", 2))
+        return [self.memory.realized(buffer.name, dtype, ranges, where, span, condition)]
 
     def _launch(
         self, arguments: Arguments, target: Term | None, line: Line, covered: Sequence[Line]

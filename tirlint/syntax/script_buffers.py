@@ -72,9 +72,10 @@ class ScriptBuffers:
             description = replace(description, scope=self._scope(scope))
         origin = ir.Origin.EXTERNAL if operation in TYPES else ir.Origin.ALLOCATED
         buffer = self._owner(name, description, origin)
-        if operation == "allocate":
-            self._memory.pointers.add(buffer)
-        return ir.Declare(buffer)
+        if operation != "allocate":
+            return ir.Declare(buffer)
+        self._memory.pointers.add(buffer)
+        return ir.Declare(buffer, condition=self._reader.provided(arguments.get("condition", 3)))
 
     def _scalar(self, name: str, arguments: Arguments, scope: str) -> ir.Buffer:
         named, stated = arguments.get("dtype", 0), arguments.get("scope")

@@ -66,10 +66,12 @@ class ScriptLoops:
 
     def read_kernel(self, call: Term, targets: Term | None, line: Line) -> ir.Stmt:
         """TileLang's `with T.Kernel(4, 4, threads=128) as (bx, by):`."""
-        names = [name_of(target) for target in targets.items] if targets else []
+        arguments = Arguments(call)
+        unnamed = [f"blockIdx_{axis}" for axis in "xyz"[: len(arguments.positional)]]
+        names = [name_of(target) for target in targets.items] if targets else unnamed
         if not 0 < len(names) <= 3:
-            raise NotUnderstood("`Kernel` needs one to three names")
-        ranges = [self._reader.bounds(None, term) for term in Arguments(call).exactly(len(names))]
+            raise NotUnderstood("`Kernel` needs one to three extents")
+        ranges = [self._reader.bounds(None, term) for term in arguments.exactly(len(names))]
         return self._nest(line, names, ranges, LoopKind.THREAD, [f"blockIdx.{x}" for x in "xyz"])
 
     def _domain(self, term: Term) -> Range:

@@ -26,11 +26,12 @@ def _search(
             changed += assigned_names(term)
         elif term.type == "annotated":
             live[term.parts[0].text] = line if term.parts[1].type != "index" else None
-        elif term.type == "assign" and term.parts[0].type == "NAME":
-            if live.get(name := term.parts[0].text):
-                changed.append(name)
-            else:
-                live[name] = line
+        elif term.type == "assign":
+            names = assigned_names(term)
+            changed += [name for name in names if live.get(name)]
+            if term.parts[0].type == "tuple" and changed:
+                found.add(line)
+            live.update({name: line for name in names if not live.get(name)})
         found.update(binder for name in changed if (binder := live.get(name)))
         if line.body:
             inner = live.new_child()

@@ -124,6 +124,11 @@ class StatementReader:
             body = (*head(line.term.span), *self.body(line.body))
         return [ir.Scope("with", "", body, span=line.span)]
 
+    def provided(self, term: Term | None) -> ir.Expr | None:
+        """An allocation's condition, unless it is plainly true."""
+        condition = self.values.condition(term) if term else None
+        return None if type(condition) is ir.Const and condition.value else condition
+
     def span_over(self, line: Line, covered: Sequence[Line]) -> Span:
         return Span(line.term.start, covered[-1].end if covered else line.end)
 

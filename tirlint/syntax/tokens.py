@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterator
 
 from tirlint.errors import InputError
-from tirlint.limits import MAX_EXPRESSION_DEPTH, MAX_STATEMENT_DEPTH
+from tirlint.limits import MAX_EXPRESSION_DEPTH, MAX_STATEMENT_DEPTH, MAX_STATEMENT_TOKENS
 from tirlint.syntax.parsing import TOO_DEEP
 from tirlint.syntax.paste import Stripped
 from tirlint.syntax.terms import Term
 
-MAX_STATEMENT_TOKENS = 500_000
 NESTED_TOO_DEEP = f"statements nest more than {MAX_STATEMENT_DEPTH} deep, which is the limit"
 
 CLOSER_OF = {"LPAR": "RPAR", "LSQB": "RSQB", "LBRACE": "RBRACE"}

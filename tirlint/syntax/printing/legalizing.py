@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from itertools import product
 
 from tirlint import ir
 from tirlint.ir import Op, build, calls, trees
 from tirlint.syntax.printing.names import Bindings, identifier, renamed, unused, with_safe_names
+from tirlint.syntax.printing.statements import states_a_reducer
 from tirlint.syntax.printing.style import Unprintable
 
 _RESERVED = frozenset({"T", "I", "range", "Module"})
@@ -21,6 +23,9 @@ def legalized(function: ir.Function) -> ir.Function:
     for ambiguity in function.ambiguities:
         raise Unprintable(f"`{ambiguity.name}` names two things at once in `{function.name}`")
     function = _Views(trees.transform(function, _restated)).declared()
+    reduces = any(call.name == "tvm_thread_allreduce" for call in trees.find(ir.Call, function))
+    if reduces and not any(map(states_a_reducer, trees.walk(function))):
+        raise Unprintable(f"the text does not give the reducer of `{function.name}` as TVMScript")
     outside = [
         thing
         for thing in Bindings(function).free
@@ -47,6 +52,10 @@ def _with_legal_names(function: ir.Function) -> ir.Function:
 
 def _restated(node: ir.Node) -> trees.Replacement:
     match node:
+        case ir.Scope(operands=(ir.Text(reducer), *_)) if states_a_reducer(node):
+            return replace(
+                node, operands=(ir.Text(re.sub(r"^[\w.]+\(", "T.comm_reducer(", reducer)),)
+            )
         case ir.Scope(body=body):
             return body
         case ir.Evaluate(ir.Call(name)) if name in calls.HINTS and name != "assume":
@@ -64,6 +73,8 @@ def _restated(node: ir.Node) -> trees.Replacement:
             return replace(node, var=thread, start=zero, stop=extent, body=body)
         case ir.Declare(buffer, contents=contents) if contents is not None:
             return ir.Declare(buffer), *_filled(buffer, contents)
+        case ir.Declare(condition=condition) if condition is not None:
+            return replace(node, condition=None)  # Memory that nothing uses does no harm.
         case ir.Assert(condition, message) if not message.startswith(('"', "(")):
             return ir.Assert(condition, '"assertion failed"')
     return node

@@ -40,6 +40,14 @@ def is_zero(expr: ir.Expr) -> bool:
     return build.int_value(expr) == 0
 
 
+def states_a_reducer(part: ir.Node) -> bool:
+    """Whether it is the attribute that tells `tvm_thread_allreduce` how to combine values."""
+    match part:
+        case ir.Scope("attr", "reduce_scope", operands=(ir.Text(reducer), *_)):
+            return "comm_reducer(lambda" in reducer
+    return False
+
+
 def extent(start: ir.Expr, stop: ir.Expr) -> ir.Expr:
     """The inverse of the way that a stop is read from an extent."""
     if type(stop) is ir.Binary and stop.op is ir.Op.ADD and trees.same(stop.left, start):
@@ -102,6 +110,8 @@ class ScriptStatements(ScriptExpressions):
                 return f"with {self.call('block', f'[{ranges}]', quoted(name))} as [{names}]:"
             case ir.Block(name):
                 return f"with {self.call('sblock' if self.style.tirx else 'block', quoted(name))}:"
+            case ir.Scope("attr", "reduce_scope" as key, operands=(ir.Text(reducer), *_)):
+                return f"with {self.call('attr', reducer, quoted(key), '0')}:"
             case ir.Scope(kind, label):
                 return f"with {self.call(kind, quoted(label))}:"
         return f"with {self.call('init')}:"
@@ -139,6 +149,8 @@ class ScriptStatements(ScriptExpressions):
         buffer, style = declare.buffer, self.style
         if declare.contents is not None:
             raise self.missing(f"the constant array `{buffer.name}`")
+        if declare.condition is not None:
+            raise Unprintable(f"`{buffer.name}` is allocated under a condition")
         if style.captures and not buffer.typed:
             raise Unprintable(f"the type of `{buffer.name}` is captured from Python")
         if buffer.scalar:
@@ -292,22 +304,25 @@ class BraceStatements(BraceExpressions):
             buffer.scope,
             self.shape(buffer, "[]"),
         )
+        provided = "" if declare.condition is None else f" if {self.text(declare.condition)}"
         if self.family is Family.PRIMFN:
             if buffer.base is not None:
                 return [f"{name} = decl_buffer({buffer.base.name}, {dtype}, {shape})"]
             if self.style.scope_attrs:
                 attr = f'attr [{name}: Pointer({dtype})] "storage_scope" = {quoted(scope)};'
-                return [attr, f"allocate({name}, {dtype}, {shape});"]
+                return [attr, f"allocate({name}, {dtype}, {shape}){provided};"]
             pointer = f"{name}: Pointer({scope} {dtype})"
-            return [f"allocate({pointer}, {dtype}, {shape}), storage_scope = {scope};"]
+            return [f"allocate({pointer}, {dtype}, {shape}), storage_scope = {scope}{provided};"]
         if buffer.base is not None:
             raise self.missing(f"the view `{name}`")
         line = f"allocate {name}{shape}"
         if self.family is Family.HALIDE:
-            return [line + {"shared": " in GPUShared", "local": " in Stack"}.get(scope, "")]
+            return [
+                line + {"shared": " in GPUShared", "local": " in Stack"}.get(scope, "") + provided
+            ]
         if self.style.scope_attrs:
-            return [f"// attr [{name}] storage_scope = {quoted(scope)}", line]
-        return [f"{line}, storage_scope = {scope}"]
+            return [f"// attr [{name}] storage_scope = {quoted(scope)}", line + provided]
+        return [f"{line}, storage_scope = {scope}{provided}"]
 
     def _store(self, store: ir.Store) -> list[str]:
         line = f"{self.access(store.buffer, store.indices)} = {self.text(store.value)}"

@@ -21,7 +21,13 @@ from tirlint.syntax.printing.blocks import block_parts
 from tirlint.syntax.printing.comments import Comments, Shift, statements_in
 from tirlint.syntax.printing.original import Original, has_line_break, head_of, span_of
 from tirlint.syntax.printing.patching import Patcher
-from tirlint.syntax.printing.statements import Clause, Part, ScriptStatements, is_zero
+from tirlint.syntax.printing.statements import (
+    Clause,
+    Part,
+    ScriptStatements,
+    is_zero,
+    states_a_reducer,
+)
 
 
 class Place(NamedTuple):
@@ -78,6 +84,7 @@ class Writer:
         if scope.kind == "with":
             return self._with_head(scope) is not None
         labelled = scope.kind in ("produce", "consume") and not self.style.script
+        labelled |= self.style.script and states_a_reducer(scope)
         return labelled or self.original.of(scope) is not None
 
     def _in_place_of(

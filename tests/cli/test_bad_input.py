@@ -1,0 +1,70 @@
+"""Whatever is wrong with a file or its surroundings, the answer is a message and exit 2."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.commands import COMMAND, LEAN, WASTEFUL, tirlint
+
+from tirlint import InputError, check, fix
+
+HEADER = "@T.prim_func\ndef f(A: T.Buffer((4,))):\n"
+UNREADABLE = {
+    "prose": (HEADER + "    for i in range(4):\n        what goes here\n", "unexpected `goes`"),
+    "only a header": (HEADER, "it has no body"),
+    "only a primfn header": ("primfn(a: handle) -> ()\n", "it has no body"),
+    "no indentation": (HEADER + "for i in range(4):\nA[i] = 1\n", "its indentation was lost"),
+    "all elided": ("for (i, 0, 4) {\n  ...\n}\n", "part of the text was left out"),
+}
+
+
+@pytest.mark.parametrize("job", [check, fix])
+@pytest.mark.parametrize(("text", "cause"), UNREADABLE.values(), ids=UNREADABLE)
+def test_text_with_nothing_readable_is_not_clean(job, text, cause):
+    with pytest.raises(InputError, match=f"no statement could be read: {cause}"):
+        job(text)
+
+
+def test_one_readable_function_is_enough():
+    assert len(check(LEAN + UNREADABLE["prose"][0]).unread) == 1
+
+
+def test_the_error_names_the_first_line_that_was_not_read():
+    done = tirlint("check", "-", stdin="\n\n" + UNREADABLE["prose"][0], status=2)
+    assert done.stderr.startswith("error: -:6:9: no statement could be read")
+
+
+def test_a_pipe_in_a_folder_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe.tir")
+    (tmp_path / "lean.tir").write_text(LEAN)
+    assert "1 function in 1 file" in tirlint("check", tmp_path).stdout
+
+
+def test_closed_standard_input():
+    done = tirlint("check", "-", status=2, preexec_fn=lambda: os.close(0))
+    assert "-: cannot be read" in done.stderr
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("command", ["check", "fix"])
+def test_a_full_disk_behind_standard_output(command):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [*COMMAND, command, "-"], input=WASTEFUL.encode(), stdout=full, stderr=subprocess.PIPE
+        )
+    assert (done.returncode, done.stderr) == (2, b"error: No space left on device\n")
+
+
+@pytest.mark.parametrize(
+    "settings", ["select = " + "[" * 100_000, f"sizes.n = {'9' * 5000}"], ids=["deep", "long"]
+)
+def test_settings_that_python_cannot_hold(settings, tmp_path):
+    (tmp_path / "tirlint.toml").write_text(settings)
+    assert "not valid TOML" in tirlint("check", tmp_path / "a.tir", status=2).stderr
+
+
+def test_convert_never_replaces_its_input(tmp_path):
+    Path(path := tmp_path / "a.tir").write_text(WASTEFUL)
+    assert "is an input too" in tirlint("convert", path, "-o", path, status=2).stderr
+    assert path.read_text() == WASTEFUL
