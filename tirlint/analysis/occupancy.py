@@ -75,7 +75,7 @@ def _extent(kernel: Kernel, loop: ir.For) -> int:
     return DEFAULT_SIZE if known is None else abs(known)
 
 
-def _around_all(kernel: Kernel, storage: ir.Buffer) -> list[ir.For]:
+def loops_around_all(kernel: Kernel, storage: ir.Buffer) -> list[ir.For]:
     accesses = kernel.storages[storage]
     first, last = accesses[0].site, accesses[-1].site
     common = (loop for loop in first.distinct_loops if loop in last.loops)
@@ -94,7 +94,7 @@ class Estimate:
 
     def __init__(self, kernel: Kernel, storage: ir.Buffer) -> None:
         self._kernel, self._storage = kernel, storage
-        self._home = set(_around_all(kernel, storage))
+        self._home = set(loops_around_all(kernel, storage))
         self._inner: dict[tuple[ir.For, ...], dict[ir.Var, int]] = {}
 
     def written(self) -> float:
@@ -158,7 +158,7 @@ def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
     polyhedra, loads, stores = kernel.polyhedra, kernel.loads(storage), kernel.stores(storage)
     if not (0 < len(loads) <= MAX_LOADS and stores and kernel.effects.is_private(storage)):
         return None
-    home = _home(kernel, storage)
+    home = home_of(kernel, storage)
     if home is None:
         return None
     reads, writes = (polyhedra.footprint(side, home) for side in (loads, stores))
@@ -178,8 +178,8 @@ def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
     return Occupancy(storage, home, windows, int(count), (written, read))
 
 
-def _home(kernel: Kernel, storage: ir.Buffer) -> tuple[ir.For, ...] | None:
-    polyhedra, home = kernel.polyhedra, _around_all(kernel, storage)
+def home_of(kernel: Kernel, storage: ir.Buffer) -> tuple[ir.For, ...] | None:
+    polyhedra, home = kernel.polyhedra, loops_around_all(kernel, storage)
 
     def iteration(access: Access) -> sets.Map:
         return polyhedra.at(access, [loop.var for loop in home])

@@ -61,6 +61,7 @@ class Polyhedra:
         self._domains: dict[Site, Domain] = {}
         self._touches: dict[Access, Touch] = {}
         self._by_subscript: dict[ir.Buffer, bool] = {}
+        self._known_residues: dict[Access, list[tuple[int, int]]] = {}
         self._flows: dict[Access, Flow | None] = {}
 
     # In terms of expressions
@@ -232,10 +233,18 @@ class Polyhedra:
             self._flows[load] = self._find_flow(load)
         return self._flows[load]
 
+    def _residues(self, access: Access) -> list[tuple[int, int]]:
+        """For each coordinate, `(m, r)` such that it is `r` plus a multiple of `m`."""
+        if access not in self._known_residues:
+            forms = [access.facts.linear(index) for index in self.touch(access).cell if index]
+            residues = [(gcd(*(scale for _, scale in f.terms)), f.constant) for f in forms]
+            self._known_residues[access] = residues
+        return self._known_residues[access]
+
     def _may_meet(self, first: Access, second: Access) -> bool:
-        """Unrolled accesses mostly have literal cells, and then need no sets to tell apart."""
-        cells = (map(build.int_value, self.touch(access).cell) for access in (first, second))
-        return all(a is None or b is None or a == b for a, b in zip(*cells, strict=True))
+        """Unrolled accesses mostly differ by a constant, and then need no sets to tell apart."""
+        pairs = zip(self._residues(first), self._residues(second), strict=True)
+        return all((a - b) % gcd(m, n) == 0 if m or n else a == b for (m, a), (n, b) in pairs)
 
     def _find_flow(self, load: Access) -> Flow | None:
         kernel, storage = self._kernel, load.storage

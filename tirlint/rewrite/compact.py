@@ -15,15 +15,17 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.occupancy import Occupancy, Window, occupancy, sharing
-from tirlint.analysis.patterns import Digit, Pattern
+from tirlint.analysis.patterns import Digit, Pattern, digits_of
 from tirlint.analysis.sites import Access, Site, is_gpu_thread
 from tirlint.arith import sets
-from tirlint.ir import Expr, build, trees
-from tirlint.rewrite.instances import is_fenced
+from tirlint.ir import Expr, build, calls, trees
+from tirlint.rewrite import plan
+from tirlint.rewrite.instances import innermost_threads
 from tirlint.rewrite.lattices import Narrowing, dealt_out, loop_by_loop, regrouped
 from tirlint.rewrite.narrow import Nest, best_first, is_plain, narrow, stores_in
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.prune import prune
+from tirlint.rewrite.refill import Refills, is_cooperative_fetch
 from tirlint.rewrite.relayout import relayout
 from tirlint.rewrite.steps import Steps
 
@@ -37,6 +39,13 @@ def compacted(start: Steps, storage: ir.Buffer) -> Steps | Declined:
     used = occupancy(start.kernel, storage)
     if used is None:
         return Declined(f"not every read of `{storage.name}` is known")
+    if declined := obstacle(start.kernel, used):
+        return declined
+    pitches = {digit.stride for w in used.windows if w for digit in w.pattern.digits}
+    if used.read < used.written and is_cooperative_fetch(start.kernel, storage):
+        refilled = start.then(_refilled(start.kernel, used, pitches))
+        if isinstance(refilled, Steps):
+            return refilled
     stores = [store.site for store in start.kernel.stores(storage)]
     steps: Steps | Declined = start
     if dead := [site for site in stores if _landing(start.kernel, used, site).is_empty()]:
@@ -44,7 +53,6 @@ def compacted(start: Steps, storage: ir.Buffer) -> Steps | Declined:
     if isinstance(steps, Declined):
         return steps
     kernel, plans = steps.kernel, []
-    pitches = {digit.stride for w in used.windows if w for digit in w.pattern.digits}
     for nest in _wasteful_nests(kernel, used):
         best = next(
             best_first(kernel, nest, filter(None, _narrowings(kernel, nest, pitches))), None
@@ -55,6 +63,19 @@ def compacted(start: Steps, storage: ir.Buffer) -> Steps | Declined:
     if plans:
         steps = steps.then(narrow(kernel, plans))
     return steps if isinstance(steps, Declined) else steps.then(_packed(steps.kernel, used))
+
+
+def obstacle(kernel: Kernel, used: Occupancy) -> Declined | None:
+    """What is plainly in the way."""
+    stores, last = kernel.stores(used.storage), used.windows[-1]
+    if used.read < used.written:
+        called = (call for store in stores for call in trees.find(ir.Call, store.node))
+        if acting := next((call for call in called if call.name not in calls.PURE), None):
+            return Declined(f"a call to `{acting.name}` would be skipped")
+        spaced = last is not None and any(d.stride > 1 for d in last.pattern.digits[-1:])
+        if spaced and any(store.lanes > 1 for store in stores):
+            return Declined("one vector store fills both cells that are read and holes")
+    return None
 
 
 def _lands(kernel: Kernel, used: Occupancy, store: Access) -> list[Expr]:
@@ -90,14 +111,57 @@ def _narrowings(kernel: Kernel, nest: Nest, pitches: set[int]) -> Iterator[Narro
     own = [x for x in site.loops if all(store in nest.needed for store in stores_in(kernel, x))]
     loops = [loop for loop in own if is_plain(kernel, loop)]
     yield loop_by_loop(kernel, site, needed, loops, windows=True, unfuse=False)
-    threads = sorted(filter(is_gpu_thread, site.distinct_loops), key=lambda x: x.thread)[::-1]
-    if threads and is_fenced(kernel, site.accesses[-1].storage):
-        for outside in range(len(loops), -1, -1):
-            order = [*loops[:outside], *threads, *loops[outside:]]
-            yield dealt_out(kernel, site, needed, order, pitches)
-    elif len(loops) > 1:
+    if len(loops) > 1:
         yield regrouped(kernel, site, needed, loops, pitches)
-    yield loop_by_loop(kernel, site, needed, loops, windows=True, unfuse=True)
+    if not any(map(is_gpu_thread, site.loops)):
+        yield loop_by_loop(kernel, site, needed, loops, windows=True, unfuse=True)
+
+
+def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite | Declined:
+    """The loops of the fetch may have been split on either side of its threads."""
+    (store,), windows = kernel.stores(used.storage), [w for w in used.windows if w]
+    site, needed = store.site, _landing(kernel, used, store.site)
+    loops = [x for x in site.loops if x not in used.home and not is_gpu_thread(x)]
+    threads = sorted(filter(is_gpu_thread, site.distinct_loops), key=lambda x: x.thread)[::-1]
+    threads = [thread for thread in threads if thread not in used.home]
+    if (
+        len(windows) < len(used.windows)
+        or rivals(kernel, used)
+        or not all(is_plain(kernel, x) for x in loops)
+    ):
+        return Declined("the fetch has no fixed shape")
+    scales = dict(store.facts.linear(_fused_index(kernel, store)).terms)
+    inward = innermost_threads(site)
+    order = sorted([*loops, *threads], key=lambda x: -scales.get(inward.get(x.var, x.var), 0))
+    dealt = dealt_out(kernel, site, needed, order, pitches)
+    if dealt is None:
+        return Declined("the fetch has no fixed shape")
+    nest = Nest({site: needed}, {site: needed.subtract(needed)})
+    shorter = narrow(kernel, [(nest, dealt)])
+    if isinstance(shorter, Declined):
+        return shorter
+    (in_range,) = dealt.tests
+    assert isinstance(in_range, ir.Binary)
+    filled = digits_of(in_range.left, [window.pattern.size for window in windows])
+    between = kernel.rewritten(plan.applied(kernel, [shorter]))
+    packed = _packed(between, used, filled)
+    if isinstance(packed, Declined):
+        return packed
+
+    def unpack(cell: Sequence[Expr]) -> list[Expr]:
+        return [build.add(w.base, w.pattern.member(x)) for w, x in zip(windows, cell, strict=True)]
+
+    function = plan.applied(between, [packed])
+    return Rewrite(
+        {kernel.function: function}, [Refills(used.storage, dealt.values, unpack)], "refilled"
+    )
+
+
+def _fused_index(kernel: Kernel, store: Access) -> Expr:
+    """The longest plain sum in the store's index. Its scales show the order of the loops."""
+    parts = [x for x in trees.walk(*map(kernel.expand, store.node.indices)) if isinstance(x, Expr)]
+    sums = (x for x in parts if not any(b.op in ir.DIVMODS for b in trees.find(ir.Binary, x)))
+    return max(sums, key=lambda x: len(trees.variables(x)))
 
 
 def rivals(kernel: Kernel, used: Occupancy) -> list[ir.For]:
@@ -106,8 +170,11 @@ def rivals(kernel: Kernel, used: Occupancy) -> list[ir.For]:
     return at_once if used.moves else []
 
 
-def _packed(kernel: Kernel, used: Occupancy) -> Rewrite | Declined:
-    """`used` is from before the producers were narrowed, which left the reads as they were."""
+def _packed(kernel: Kernel, used: Occupancy, filled: Sequence[Expr] = ()) -> Rewrite | Declined:
+    """`used` is from before the producers were narrowed, which left the reads as they were.
+
+    `filled` is the new cell of the store, if that is known already.
+    """
     storage, accessed = used.storage, kernel.storages[used.storage][0].buffer
     loops = {loop.var: loop for loop in kernel.loads(storage)[0].site.loops}
     copies = rivals(kernel, replace(used, home=tuple(loops[x.var] for x in used.home)))
@@ -122,7 +189,9 @@ def _packed(kernel: Kernel, used: Occupancy) -> Rewrite | Declined:
         for window, size in zip(windows, declared, strict=True)
     ]
 
-    def place(_: Access, cell: Sequence[Expr]) -> Sequence[Expr]:
+    def place(access: Access, cell: Sequence[Expr]) -> Sequence[Expr]:
+        if filled and access.is_store:
+            return filled
         indices = [build.sub(loop.var, loop.start) for loop in copies]
         for index, window in zip(cell, windows, strict=True):
             indices.append(_rank(window, index) if window else index)

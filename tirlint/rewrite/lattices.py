@@ -201,7 +201,8 @@ def _fused(
         build.int_value(x.right) for x in trees.find(ir.Binary, *indices) if x.op in ir.DIVMODS
     ]
     positions = image(needed, kernel.polyhedra.domain(site).dims, [position])
-    pattern = pattern_of(positions, [*pitches, *filter(None, divisors)])
+    rows = [pitch * row for pitch in (1, *pitches) for row in (1, *divisors) if row]
+    pattern = pattern_of(positions, rows)
     return None if pattern is None else (position, pattern, extents)
 
 
@@ -248,5 +249,6 @@ def dealt_out(
         if count < extents[at] and not is_gpu_thread(loop):
             loops[loop] = ((loop.var, count),) if count > 1 else ()
     gone = {loop.var: build.const(0, loop.var.dtype) for loop, new in loops.items() if not new}
-    test = trees.substitute(build.lt(position, pattern.size), gone)
-    return Narrowing(loops, {v: trees.substitute(x, gone) for v, x in values.items()}, (test,))
+    position = trees.substitute(position, gone)
+    values = {var: trees.substitute(value, gone) for var, value in values.items()}
+    return Narrowing(loops, values, (build.lt(position, pattern.size),))

@@ -105,7 +105,7 @@ class SameSources:
         for was, now in sets.afresh(zip(olds, news, strict=True)):
             if not old.polyhedra.instances(was).is_equal(new.polyhedra.instances(now)):
                 return unknown("an access would run on other iterations")
-            if not _is_inside(new, now):
+            if not is_inside(new, now):
                 return unknown("an access would leave the smaller buffer")
             if not (was.is_store or _same_flow(old, was, new, now)):
                 return unknown("a load would see another store")
@@ -120,7 +120,7 @@ class SameSources:
         return PROVED
 
 
-def _is_inside(kernel: Kernel, access: Access) -> bool:
+def is_inside(kernel: Kernel, access: Access) -> bool:
     polyhedra, shape = kernel.polyhedra, access.buffer.shape or ()
     cell = polyhedra.touch(access).cell
     sizes = shape if polyhedra.uses_subscripts(access.storage) else (build.product(shape),)

@@ -22,6 +22,9 @@ class Comparison:
         if self._facts.assuming(build.all_of(given)).prove(goal).proved:
             return True
         *assumed, goal = (trees.substitute(test, self._aliases) for test in (*given, goal))
+        inward = {first: again for again, first in self._aliases.items()}
+        if inward and not given and self._facts.prove(trees.substitute(goal, inward)).proved:
+            return True
         return sets.holds([*self._domain, *assumed], goal).proved
 
     def same(self, old: ir.Node, new: ir.Node, given: tuple[Expr, ...] = ()) -> bool:

@@ -11,7 +11,7 @@ from tirlint.analysis.occupancy import Estimate, Occupancy, Window, declared_siz
 from tirlint.analysis.patterns import MAX_DRAWN, drawn, image
 from tirlint.arith import sets
 from tirlint.ir import build
-from tirlint.rewrite.compact import compact, rivals
+from tirlint.rewrite.compact import compact, obstacle, rivals
 from tirlint.rules.registry import Finding, Picture, rule
 
 READ_SHARE = 0.7
@@ -96,7 +96,7 @@ def _finding(kernel: Kernel, storage: ir.Buffer) -> Finding | None:
         help=_advice(used),
         waste=waste,
         replacement=f"pack it into {used.read:,} cells",
-        fix=partial(compact, kernel, storage),
+        fix=obstacle(kernel, used) or partial(compact, kernel, storage),
         picture=lambda: sets.attempt(partial(_picture, used), optional=True),
     )
 
