@@ -7,7 +7,7 @@ import pytest
 from support.kernels import fixed, found, kernel_of, script
 from support.soundness import assert_sound
 
-from tirlint import syntax
+from tirlint import ir, syntax
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures" / "soundness").iterdir())
 
@@ -62,3 +62,71 @@ def test_a_window_is_not_folded_if_its_producer_does_other_work(work):
     (finding,) = found(script(body, B=9), "sliding-reload")
     assert finding.replacement == "the loop that fills the window does other work too"
     assert not finding.fixable
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "if {} > 0 or i < 100:\n        B[i] = 1",
+        "if {} > 0 and i > 100:\n        B[i] = 1\n    B[0] = 1",
+        "B[i] = T.if_then_else({} > 0 or i < 100, 1, 2)",
+    ],
+)
+def test_a_call_in_a_settled_condition_is_still_made(statement):
+    pure, acting = (
+        script("for i in range(8):\n    " + statement.format(value), B=8)
+        for value in ("B[7]", 'T.call_extern("int32", "tick")')
+    )
+    assert "B[7]" not in fixed(pure, "redundant-guard")
+    assert fixed(acting, "redundant-guard") == acting
+
+
+PIPELINE = '{"software_pipeline_stage": [0, 1], "software_pipeline_order": [0, 1]}'
+STAGES = {
+    "zero-multiply": "L[t] = T.if_then_else(t % 2 == 0, W[t // 2], 0)",
+    "sliding-reload": "L[t] = W[x + t]",
+}
+
+
+@pytest.mark.parametrize("rule", STAGES)
+def test_a_pipelined_loop_keeps_its_stages(rule):
+    plain = f"""
+        L = T.alloc_buffer((5,), "int32")
+        for x in T.serial(8):
+            for t in range(5):
+                {STAGES[rule]}
+            for t in range(5):
+                B[x] = B[x] + A[x + t] * L[t]
+        """
+    piped = plain.replace("T.serial(8)", f"T.serial(8, annotations={PIPELINE})")
+    shapes = [
+        [
+            len(loop.body)
+            for loop in kernel_of(fixed(text, rule)).function.body
+            if type(loop) is ir.For
+        ]
+        for text in (script(body, A=12, W=12, B=8) for body in (plain, piped))
+    ]
+    assert shapes[0] != [2]
+    assert shapes[1] == [2]
+
+
+def test_a_window_is_not_folded_if_tvm_will_double_buffer_it():
+    text = """
+// attr [L] storage_scope = "local"
+allocate L[float32 * 3]
+produce B {
+  for (x, 0, 8) {
+    produce L {
+      // attr [L] double_buffer_scope = 1
+      for (a, 0, 3) {
+        L[a] = A[(x + a)]
+      }
+    }
+    B[x] = ((L[0] + L[1])*L[2])
+  }
+}
+"""
+    assert fixed(text, "sliding-reload") == text
+    plain = text.replace("double_buffer_scope", "pragma_note")
+    assert fixed(plain, "sliding-reload") != plain

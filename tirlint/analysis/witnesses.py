@@ -44,7 +44,7 @@ def can_be_chosen(kernel: Kernel, *exprs: Expr) -> bool:
 
 
 def conditions_around(site: Site, target: ir.Node) -> list[Expr] | None:
-    """The selects and the mask that decide whether `target` matters; None under an unknown call.
+    """The selects, mask and `T.where` that decide if `target` matters; None under an unknown call.
 
     An eager select counts too: lowering makes it lazy where it guards a load.
     """
@@ -66,7 +66,9 @@ def conditions_around(site: Site, target: ir.Node) -> list[Expr] | None:
                 yield from search(child, conditions)
 
     roots: list[ir.Node] = [target] if target is site.stmt else [*own_expressions(site.stmt)]
-    return next((found for root in roots for found in search(root, [])), None)
+    where = site.stmt.where if isinstance(site.stmt, ir.Block) else None
+    guards = {root: [where] if where and root is not where else [] for root in roots}
+    return next((found for root in roots for found in search(root, guards[root])), None)
 
 
 def first_fault(

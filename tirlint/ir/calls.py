@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tirlint.ir.nodes import Call, Evaluate, Node
+from tirlint.ir.trees import find
 
 MATH = frozenset({
     "abs", "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "ceil", "copysign", "cos",
@@ -29,6 +30,11 @@ WARP = frozenset({
 """They touch no memory, but the threads of a warp must reach them together."""
 
 KNOWN = PURE | HINTS | BARRIERS | WARP
+
+
+def may_act(*roots: Node) -> bool:
+    """Whether they hold a call that may do more than give a value, and so cannot be skipped."""
+    return any(call.name not in PURE for call in find(Call, *roots))
 
 
 def is_barrier(node: Node) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.analysis.sites import reads_memory
 from tirlint.arith import Facts
-from tirlint.ir import Expr, Op, build, trees
+from tirlint.ir import Expr, Op, build, calls, trees
 
 
 def outcome(test: Expr, facts: Facts) -> bool | None:
@@ -39,6 +39,8 @@ def reduced(condition: Expr, facts: Facts, wanted: Container[ir.Node]) -> Expr:
 
 def _reduced_pair(pair: ir.Binary, facts: Facts, wanted: Container[ir.Node]) -> Expr:
     """Each side matters only where the other leaves the answer open."""
+    if calls.may_act(pair):
+        return pair
 
     def beside(other: Expr) -> Facts:
         return facts.assuming(other if pair.op is Op.AND else build.negate(other))

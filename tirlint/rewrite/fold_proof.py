@@ -92,12 +92,21 @@ class _Version:
         )
 
 
+def _rotates_buffers(stmt: ir.Stmt) -> bool:
+    match stmt:
+        case ir.For(annotations=notes) | ir.Block(attributes=notes) | ir.Scope(label=notes):
+            return "software_pipeline" in notes or "double_buffer_scope" in notes
+    return False
+
+
 def hazard(kernel: Kernel, window: Window) -> str | None:
     """What the cache's dataflow cannot show: other effects, and what runs at once."""
     effects, cache, site = kernel.effects, window.cache, kernel.site(window.loop)
     others = [a for a in kernel.accesses_in(window.producer) if a.storage is not cache]
     if effects.may_synchronize(window.producer) or any(access.is_store for access in others):
         return "the loop that fills the window does other work too"
+    if any(_rotates_buffers(inner.stmt) for inner in kernel.sites_in(site)):
+        return "TVM is to double-buffer the loop, so no step may rely on the last one's cells"
     sources = {access.storage for access in others}
     shared = (source for source in sources if not source.scope.startswith("local"))
     if effects.may_synchronize(site) and any(map(effects.may_write, shared)):

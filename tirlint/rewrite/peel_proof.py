@@ -76,9 +76,11 @@ def _require(fact: bool, reason: str) -> None:
 
 
 def _holds(condition: Expr, facts: Facts) -> bool:
-    """A part that reads memory could be anything."""
+    """A part that reads memory could be anything, and one that acts must still be evaluated."""
     if not reads_memory(condition):
         return facts.prove(condition).proved
+    if calls.may_act(condition):
+        return False
     match build.unhinted(condition):
         case ir.Binary(Op.OR, left, right):
             return _holds(left, facts) or _holds(right, facts)
@@ -100,7 +102,7 @@ def _inside(block: ir.Block, facts: Facts) -> Facts:
 
 def _is_idle(body: ir.Body, facts: Facts) -> bool:
     for stmt in body:
-        if any(call.name not in calls.PURE for call in trees.find(ir.Call, *own_expressions(stmt))):
+        if calls.may_act(*own_expressions(stmt)):
             return False
         match stmt:
             case ir.Let(var, value):

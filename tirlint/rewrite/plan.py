@@ -60,7 +60,22 @@ def unproved(rewrite: Rewrite, old: Kernel, new: Kernel) -> Declined | None:
             return Declined("its proof ran out of budget")
         if not verdict.proved:
             return Declined(verdict.reason or "it could not be proved")
+    if (stages := _pipelines(old)) and stages != _pipelines(new):
+        return Declined("a software-pipelined loop would not keep its stages")
+    if (outputs := _undeclared_outputs(old)) and outputs != _undeclared_outputs(new):
+        return Declined("the text would no longer name one of its outputs")
     return None
+
+
+def _pipelines(kernel: Kernel) -> list[tuple[str, int]]:
+    """The annotation has an entry for each statement of the loop's body."""
+    loops = (site.stmt for site in kernel.sites if isinstance(site.stmt, ir.For))
+    return [(x.annotations, len(x.body)) for x in loops if "software_pipeline" in x.annotations]
+
+
+def _undeclared_outputs(kernel: Kernel) -> set[ir.Buffer]:
+    outside = (storage for storage in kernel.storages if storage.origin is ir.Origin.EXTERNAL)
+    return set(filter(kernel.stores, outside))
 
 
 def perform(kernel: Kernel, rewrite: Rewrite) -> ir.Function | Declined:

@@ -117,6 +117,4 @@ def _with(stmt: trees.N, **fields: object) -> trees.N:
 
 
 def only_declares(body: ir.Body) -> bool:
-    return all(isinstance(stmt, ir.Let | ir.Declare) for stmt in body) and all(
-        call.name in calls.PURE for call in trees.find(ir.Call, *body)
-    )
+    return all(isinstance(stmt, ir.Let | ir.Declare) for stmt in body) and not calls.may_act(*body)

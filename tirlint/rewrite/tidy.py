@@ -42,7 +42,7 @@ def _unused(function: ir.Function) -> list[ir.Let | ir.Declare]:
 
     def is_dead(stmt: ir.Let | ir.Declare) -> bool:
         if isinstance(stmt, ir.Let):
-            return stmt.var not in used and _is_pure(stmt.value)
+            return stmt.var not in used and not calls.may_act(stmt.value)
         base = stmt.buffer.base
         return base is not None and stmt.buffer not in used and last_views[base] is stmt
 
@@ -52,12 +52,8 @@ def _unused(function: ir.Function) -> list[ir.Let | ir.Declare]:
     return [] if unread else [s for s in candidates if is_dead(s) and s not in outermost]
 
 
-def _is_pure(expr: ir.Expr) -> bool:
-    return all(call.name in calls.PURE for call in trees.find(ir.Call, expr))
-
-
 def _is_gap(node: ir.Node) -> bool:
-    return isinstance(node, ir.For) and not node.body
+    return isinstance(node, ir.For) and not node.body and not calls.may_act(node)
 
 
 def _has_new_gaps(old: ir.Function, new: ir.Function) -> bool:
