@@ -33,6 +33,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from tirlint.syntax.dialects import Dialect
+from tirlint.syntax.paste import clean
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +53,6 @@ class Unit:
     @property
     def cleaned(self) -> str:
         """`text` with line prefixes and other paste damage blanked out, at the same offsets."""
-        from tirlint.syntax.paste import clean
-
         return clean(self.text, self.prefix)
 
     def with_text(self, text: str) -> Unit:

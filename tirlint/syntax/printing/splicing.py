@@ -3,37 +3,21 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 
 from tirlint import ir
 from tirlint.errors import InputError
 from tirlint.ir import trees
 from tirlint.limits import allow_deep_trees
-from tirlint.syntax import reading
 from tirlint.syntax.dialects import Family
-from tirlint.syntax.printing.comments import Shift
 from tirlint.syntax.printing.comparison import difference
 from tirlint.syntax.printing.first_uses import with_views_declared
 from tirlint.syntax.printing.names import with_safe_names
 from tirlint.syntax.printing.original import Original
-from tirlint.syntax.printing.style import Style, Unprintable, style_of
-from tirlint.syntax.printing.writer import Place, Writer
+from tirlint.syntax.printing.showing import show
+from tirlint.syntax.printing.style import Unprintable, style_of
+from tirlint.syntax.printing.writer import Writer
+from tirlint.syntax.reading.functions import read as read_unit
 from tirlint.syntax.units import Unit
-
-
-def show(node: ir.Node, unit: Unit | None = None) -> str:
-    """An expression or a statement, in the unit's dialect and style, or as current TVMScript."""
-    allow_deep_trees()
-    style = (
-        Style()
-        if unit is None
-        else replace(style_of(unit), prefix="", newline="\n", captures=False)
-    )
-    writer = Writer(Original(replace(style, for_reading=True)), ())
-    if isinstance(node, ir.Expr):
-        return writer.spelling.printed(node).text
-    assert isinstance(node, ir.Stmt), node
-    return writer.body([node], (), Place(""), Shift()).removeprefix("\n")
 
 
 def splice(unit: Unit, old: ir.Function, new: ir.Function) -> Unit:
@@ -62,7 +46,7 @@ def _confirm(result: Unit, old: ir.Function, new: ir.Function) -> None:
     users = (node for node in trees.walk(new) if isinstance(node, trees.BUFFER_USERS))
     types = {user.buffer.name: user.buffer.dtype for user in users if not user.buffer.typed}
     try:
-        read = reading.read(result, types)
+        read = read_unit(result, types)
     except InputError as error:
         raise Unprintable(f"the new text would not parse: {error}") from error
     if len(read.ambiguities) > len(old.ambiguities):

@@ -14,10 +14,6 @@ from tirlint.syntax.units import Unit
 class Unprintable(TirlintError):
     """A tree has no text in the dialect that was asked for."""
 
-    @property
-    def reason(self) -> str:
-        return str(self)
-
 
 @dataclass(frozen=True, slots=True)
 class Style:

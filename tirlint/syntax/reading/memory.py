@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from tirlint import ir
 from tirlint.ir import build, trees
 from tirlint.source import Span
-from tirlint.syntax.context import Context
-from tirlint.syntax.conversions import extent_of, textless
+from tirlint.syntax.reading.context import Context
+from tirlint.syntax.reading.conversions import extent_of, textless
 
 Sizes = tuple[ir.Expr, ...]
 

@@ -14,9 +14,9 @@ from tirlint.errors import InputError
 from tirlint.limits import MAX_STATEMENT_DEPTH
 from tirlint.source import Span
 from tirlint.syntax.dialects import Family
-from tirlint.syntax.inference import Inference, Unknown
-from tirlint.syntax.terms import Line, Term
-from tirlint.syntax.tokens import NESTED_TOO_DEEP
+from tirlint.syntax.parsing.terms import Line, Term
+from tirlint.syntax.parsing.tokens import NESTED_TOO_DEEP
+from tirlint.syntax.reading.inference import Inference, Unknown
 from tirlint.syntax.units import Unit
 
 _USUAL_ALIASES = ("T", "tir", "tirx", "ty", "Tx", "tvm.tir", "tvm.tirx")

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 from tirlint import ir
 from tirlint.ir import Op, build, calls
-from tirlint.syntax import literals, vectors
-from tirlint.syntax.call_sites import CallSite
-from tirlint.syntax.conversions import converted, matched, textless
 from tirlint.syntax.dialects import Family
-from tirlint.syntax.inference import Unknown
-from tirlint.syntax.terms import Arguments, NotUnderstood, Term
+from tirlint.syntax.parsing.terms import Arguments, NotUnderstood, Term
+from tirlint.syntax.reading.conversions import converted, matched, textless
+from tirlint.syntax.reading.inference import Unknown
+from tirlint.syntax.reading.values import literals, vectors
+from tirlint.syntax.reading.values.call_sites import CallSite
 
 if TYPE_CHECKING:
-    from tirlint.syntax.expressions import Expressions
+    from tirlint.syntax.reading.values.expressions import Expressions
 
 _OPERATORS = {
     "Add": Op.ADD, "Sub": Op.SUB, "Mul": Op.MUL, "min": Op.MIN, "Min": Op.MIN,
@@ -265,7 +265,7 @@ def _argument(call: CallSite, term: Term) -> ir.Expr:
     if call.name not in calls.KNOWN and term.type == "index":
         # Such calls also take regions, which they may write: `T.copy(A[0:8, 0:8], B[0:8, 0:8])`.
         slices = [part.type == "slice" for part in term.parts[1:]]
-        if any(slices[:-1]) or (any(slices) and "." in call.name):
+        if any(slices[:-1]) or (any(slices) and ("." in call.name or call.context.unit.python)):
             return reader.opaque(term, "region")
     return reader.read(term)
 
@@ -305,17 +305,15 @@ def _generic(call: CallSite) -> ir.Expr:
         call.context.inference.meet(*args)
         args = matched(*args)
     if source is not None and dtype is None:
-        result = ir.Call(name, args, _result_type(name, args, source), span=call.span)
+        result = ir.Call(
+            name, args, (args[0] if name in calls.MATH else source).dtype, span=call.span
+        )
         return call.inherit(result, source)
     if dtype is None:
         return _untyped(call, args, ir.INT32)
     if source is not None and name != "abs":
         call.context.inference.expect(source, dtype)
     return ir.Call(name, args, dtype, tuple(call.keywords), span=call.span)
-
-
-def _result_type(name: str, args: tuple[ir.Expr, ...], source: ir.Expr) -> ir.DType:
-    return args[0].dtype if name in calls.MATH else source.dtype
 
 
 def _untyped(call: CallSite, args: tuple[ir.Expr, ...], default: ir.DType) -> ir.Expr:

@@ -9,10 +9,10 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.ir import build, trees
 from tirlint.source import Span
-from tirlint.syntax.context import Context
-from tirlint.syntax.conversions import converted, matched, stop_after, textless
-from tirlint.syntax.expressions import Expressions
-from tirlint.syntax.terms import Arguments, Line, NotUnderstood, Term, name_of
+from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of
+from tirlint.syntax.reading.context import Context
+from tirlint.syntax.reading.conversions import converted, matched, stop_after, textless
+from tirlint.syntax.reading.values.expressions import Expressions
 
 AXIS_KINDS = {
     "range": ir.AxisKind.SPATIAL, "spatial_axis": ir.AxisKind.SPATIAL,

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from tirlint import ir
 from tirlint.ir import build, trees
 from tirlint.source import Span
-from tirlint.syntax.conversions import converted, textless
-from tirlint.syntax.memory import Sizes
-from tirlint.syntax.scan_script import scan_expression
-from tirlint.syntax.statements import StatementReader
-from tirlint.syntax.terms import Arguments, NotUnderstood, Term, string_of
+from tirlint.syntax.parsing.script import scan_expression
+from tirlint.syntax.parsing.terms import Arguments, NotUnderstood, Term, string_of
+from tirlint.syntax.reading.conversions import converted, textless
+from tirlint.syntax.reading.memory import Sizes
+from tirlint.syntax.reading.statements import StatementReader
 
 _ALLOCATORS = {
     "alloc_buffer": "global", "sblock_alloc_buffer": "global", "allocate": "global",

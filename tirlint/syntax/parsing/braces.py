@@ -9,11 +9,11 @@ from itertools import chain, pairwise
 
 from tirlint.errors import InputError
 from tirlint.limits import MAX_STATEMENT_DEPTH
-from tirlint.syntax import tokens as t
 from tirlint.syntax.dialects import Family
-from tirlint.syntax.parsing import parse_tokens
+from tirlint.syntax.parsing import tokens as t
+from tirlint.syntax.parsing.parser import parse_tokens
+from tirlint.syntax.parsing.terms import Line, Term
 from tirlint.syntax.paste import Stripped
-from tirlint.syntax.terms import Line, Term
 
 
 def _balanced(left: str, right: str, depth: int) -> str:
@@ -47,7 +47,6 @@ _BEFORE_A_NAME = frozenset({
     "produce", "producer_realize", "realize", "reuse", "update", "with",
 })  # fmt: skip
 _NEVER_LAST = frozenset({"produce", "consume", "allocate", "let", "for", "if"})
-_REALIZES = ("realize", "producer_realize", "buffer_realize")
 _TABLES = ("buffers", "buffer_map", "preflattened_buffer_map")
 _EOF = Term("EOF", "", (), 0, 0)
 
@@ -91,7 +90,7 @@ class BraceScanner:
     def _in_realize(self) -> bool:
         line = self._line
         return len(line.brackets) == 1 and any(
-            word.text in _REALIZES and bracket is line.brackets[0]
+            word.text in t.REALIZES and bracket is line.brackets[0]
             for word, bracket in pairwise(line.tokens)
         )
 

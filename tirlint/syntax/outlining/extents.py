@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from tirlint.errors import InputError
 from tirlint.limits import MAX_LINE_CHARACTERS, MAX_STATEMENT_DEPTH
+from tirlint.syntax.parsing.tokens import DOCSTRING, NESTED_TOO_DEEP, STRING, indent_of
 from tirlint.syntax.paste import TERMINAL_WIDTHS, prefix_pattern
-from tirlint.syntax.tokens import DOCSTRING, NESTED_TOO_DEEP, STRING, indent_of
 
 FENCE = re.compile(r"```|~~~")
 BRACE_HEADER = r"""(?:@(?P<primfn>[\w.]+)[ ]=[ ])?primfn\( | PrimFunc\(\[
@@ -48,7 +48,7 @@ _NEW_DEFINITION = re.compile(r"@[\w.]+(?:\(|\s*$)|def \w|class \w|```")
 _ELISION = re.compile(r"[(\[]?(?:\.{3}|…)")
 _INTRODUCES = re.compile(r"(?:produce|allocate) [\w.$]+|// attr \[[\w.$]+\] storage_scope")
 _WRAPPED = re.compile(r"(?:[-+*/%<>=&|]+|and|or) ")
-_SCRIPT_NOISE = re.compile(rf"{DOCSTRING}|{STRING}|#.*")
+SCRIPT_NOISE = re.compile(rf"{DOCSTRING}|{STRING}|#.*")
 _BRACE_NOISE = re.compile(r'"(?:[^"\\]|\\.)*+"|//(?! ?attr \[).*|/\*.*?(?:\*/|$)|#.*')
 
 
@@ -103,7 +103,7 @@ class _OpenBrackets:
 
     def __init__(self, text: str, start: int) -> None:
         self._text, self._done, self._depth = text, start, 0
-        self._noise = _SCRIPT_NOISE.finditer(text, start)
+        self._noise = SCRIPT_NOISE.finditer(text, start)
         self._next = next(self._noise, None)
 
     def open_at(self, offset: int) -> tuple[bool, bool]:

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 
 from tirlint.errors import InputError
 from tirlint.limits import MAX_EXPRESSION_DEPTH, MAX_STATEMENT_DEPTH, MAX_STATEMENT_TOKENS
-from tirlint.syntax.parsing import TOO_DEEP
+from tirlint.syntax.parsing.parser import TOO_DEEP
+from tirlint.syntax.parsing.terms import Term
 from tirlint.syntax.paste import Stripped
-from tirlint.syntax.terms import Term
 
 NESTED_TOO_DEEP = f"statements nest more than {MAX_STATEMENT_DEPTH} deep, which is the limit"
+
+REALIZES = ("realize", "producer_realize", "buffer_realize")
 
 CLOSER_OF = {"LPAR": "RPAR", "LSQB": "RSQB", "LBRACE": "RBRACE"}
 CLOSERS = frozenset(CLOSER_OF.values())

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from tirlint import ir
 from tirlint.ir import build
 from tirlint.source import Span
-from tirlint.syntax.accesses import pointed_type
-from tirlint.syntax.statements import StatementReader, states_noalias
-from tirlint.syntax.terms import Arguments, Line, NotUnderstood, Term, name_of
+from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of
+from tirlint.syntax.reading.statements import StatementReader, states_noalias
+from tirlint.syntax.reading.values.accesses import pointed_type
 
 _START = re.compile(r"\s*(?:(?:@[\w.]+ = )?primfn|PrimFunc|(?:\w+ )?func [\w$]+ ?)\(")
 _TARGET = re.compile(r'"target": (.+?)(?:, "[\w.]+": |\}$)', re.DOTALL)

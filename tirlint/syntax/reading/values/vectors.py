@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from tirlint import ir
 from tirlint.ir import Op, build
-from tirlint.syntax.call_sites import CallSite
-from tirlint.syntax.conversions import matched
-from tirlint.syntax.terms import NotUnderstood
+from tirlint.syntax.parsing.terms import NotUnderstood
+from tirlint.syntax.reading.conversions import matched
+from tirlint.syntax.reading.values.call_sites import CallSite
 
 SHORT_BROADCAST = re.compile(r"x(\d{1,4})")
 

@@ -6,7 +6,7 @@ from collections import ChainMap
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tirlint.syntax.terms import Line, Term
+from tirlint.syntax.parsing.terms import Line, Term
 
 
 def reassigned(lines: Sequence[Line], *, addresses: bool) -> set[Line]:

@@ -9,14 +9,15 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.ir import LoopKind, build, trees
 from tirlint.source import Span
-from tirlint.syntax.accesses import accessed_type, pointed_type, subscripts
-from tirlint.syntax.brace_buffers import ALLOCATIONS, REALIZES, BraceBuffers
-from tirlint.syntax.brace_headers import read_header
-from tirlint.syntax.context import Context
-from tirlint.syntax.conversions import textless
 from tirlint.syntax.dialects import Bound, Family
-from tirlint.syntax.statements import BlockParts, Cursor, Range, StatementReader
-from tirlint.syntax.terms import Arguments, Line, NotUnderstood, Term, name_of
+from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of
+from tirlint.syntax.parsing.tokens import REALIZES
+from tirlint.syntax.reading.braces.buffers import ALLOCATIONS, BraceBuffers
+from tirlint.syntax.reading.braces.headers import read_header
+from tirlint.syntax.reading.context import Context
+from tirlint.syntax.reading.conversions import textless
+from tirlint.syntax.reading.statements import BlockParts, Cursor, Range, StatementReader
+from tirlint.syntax.reading.values.accesses import accessed_type, pointed_type, subscripts
 
 _LOOPS = {
     "for": LoopKind.SERIAL, "extern": LoopKind.SERIAL, "parallel": LoopKind.PARALLEL,

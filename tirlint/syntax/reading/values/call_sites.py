@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tirlint import ir
-from tirlint.syntax.terms import Arguments, Term
+from tirlint.syntax.parsing.terms import Arguments, Term
 
 if TYPE_CHECKING:
-    from tirlint.syntax.expressions import Expressions
+    from tirlint.syntax.reading.values.expressions import Expressions
 
 
 class CallSite(Arguments):

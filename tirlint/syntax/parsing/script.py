@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from tirlint.errors import InputError
 from tirlint.limits import MAX_STATEMENT_DEPTH
-from tirlint.syntax import tokens as t
-from tirlint.syntax.parsing import ELIDED, parse_tokens, unread
+from tirlint.syntax.parsing import tokens as t
+from tirlint.syntax.parsing.parser import ELIDED, parse_tokens, unread
+from tirlint.syntax.parsing.terms import Line, Term
 from tirlint.syntax.paste import Stripped
-from tirlint.syntax.terms import Line, Term
 
 _TOKEN = re.compile(
     rf"""[ \t]*+(?:

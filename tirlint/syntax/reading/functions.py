@@ -8,15 +8,15 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.errors import InputError
 from tirlint.limits import allow_deep_trees
-from tirlint.syntax.context import Context
 from tirlint.syntax.dialects import Dialect, Family
-from tirlint.syntax.expressions import Expressions
-from tirlint.syntax.inference import Inference, Unknown
+from tirlint.syntax.parsing.script import scan_expression, scan_script
+from tirlint.syntax.parsing.terms import NotUnderstood
 from tirlint.syntax.paste import Stripped
-from tirlint.syntax.scan_script import scan_expression, scan_script
-from tirlint.syntax.script import ScriptReader
-from tirlint.syntax.statements import StatementReader
-from tirlint.syntax.terms import NotUnderstood
+from tirlint.syntax.reading.context import Context
+from tirlint.syntax.reading.inference import Inference, Unknown
+from tirlint.syntax.reading.script.reader import ScriptReader
+from tirlint.syntax.reading.statements import StatementReader
+from tirlint.syntax.reading.values.expressions import Expressions
 from tirlint.syntax.units import Unit
 
 _MOST_READINGS = 4  # The second nearly always confirms the types that the first found.
@@ -30,8 +30,10 @@ def read(unit: Unit, types: Mapping[str, ir.DType] | None = None) -> ir.Function
     if unit.dialect.family is Family.SCRIPT:
         lines = scan_script(source, python=unit.python)
     else:
-        from tirlint.syntax.braces import BraceReader  # Its patterns take 20 ms to compile.
-        from tirlint.syntax.scan_braces import BraceScanner
+        from tirlint.syntax.parsing.braces import BraceScanner
+        from tirlint.syntax.reading.braces.reader import (
+            BraceReader,  # Its patterns take 20 ms to compile.
+        )
 
         scanner = BraceScanner(source, unit.dialect.family)
         reader, lines, missing_braces = BraceReader, scanner.lines, scanner.missing_braces

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.ir import LoopKind
-from tirlint.syntax.conversions import converted, textless
-from tirlint.syntax.statements import AXIS_KINDS, BlockParts, Range, StatementReader
-from tirlint.syntax.terms import Arguments, Line, NotUnderstood, Term, name_of, string_of
+from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of, string_of
+from tirlint.syntax.reading.conversions import converted, textless
+from tirlint.syntax.reading.statements import AXIS_KINDS, BlockParts, Range, StatementReader
 
 _LOOPS = {
     "serial": LoopKind.SERIAL, "range": LoopKind.SERIAL, "parallel": LoopKind.PARALLEL,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tirlint.errors import InputError
 from tirlint.folders import cache_folder
 from tirlint.limits import MAX_EXPRESSION_DEPTH
-from tirlint.syntax.terms import Term
+from tirlint.syntax.parsing.terms import Term
 
 if TYPE_CHECKING:
     from lark import Lark
@@ -172,7 +172,7 @@ def _parser() -> Lark:
     from lark import Lark
 
     return Lark(
-        (Path(__file__).parents[1] / "grammar.lark").read_text(encoding="utf-8"),
+        (Path(__file__).parents[2] / "grammar.lark").read_text(encoding="utf-8"),
         parser="lalr",
         lexer="basic",
         start=["script_line", "brace_line", "expr"],

@@ -8,14 +8,14 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.ir import build
 from tirlint.source import Span
-from tirlint.syntax import script_buffers
-from tirlint.syntax.context import Context
-from tirlint.syntax.conversions import textless
-from tirlint.syntax.intrinsics import pointer_term
-from tirlint.syntax.script_loops import ScriptLoops
-from tirlint.syntax.script_scalars import assigned_names, reassigned
-from tirlint.syntax.statements import AXIS_KINDS, Cursor, StatementReader, states_noalias
-from tirlint.syntax.terms import Arguments, Line, NotUnderstood, Term, name_of, string_of
+from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of, string_of
+from tirlint.syntax.reading.context import Context
+from tirlint.syntax.reading.conversions import textless
+from tirlint.syntax.reading.script import buffers
+from tirlint.syntax.reading.script.loops import ScriptLoops
+from tirlint.syntax.reading.script.scalars import assigned_names, reassigned
+from tirlint.syntax.reading.statements import AXIS_KINDS, Cursor, StatementReader, states_noalias
+from tirlint.syntax.reading.values.intrinsics import pointer_term
 
 _SYMBOLS = frozenset({"var", "Var", "size_var", "SizeVar", "buffer_var"})
 _THREAD_KEYS = ("thread_extent", "virtual_thread")
@@ -26,7 +26,7 @@ _DESCRIPTIONS = frozenset({"reads", "writes", "block_attr", "sblock_attr", "pref
 class ScriptReader(StatementReader):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._buffers = script_buffers.ScriptBuffers(self)
+        self._buffers = buffers.ScriptBuffers(self)
         self._loops = ScriptLoops(self)
         self._mutable: set[Line] = set()
         self._attributes: Term | None = None
@@ -82,7 +82,7 @@ class ScriptReader(StatementReader):
 
     def _parameter(self, name: str, annotation: Term, var: ir.Var | None) -> ir.Var | ir.Buffer:
         context = self.context
-        if var is None and context.operation(annotation) in script_buffers.TYPES:
+        if var is None and context.operation(annotation) in buffers.TYPES:
             buffer = self._buffers.parameter(name, annotation)
             context.bind(name, buffer, annotation.span)
             return buffer
@@ -299,7 +299,7 @@ class ScriptReader(StatementReader):
                 condition = self.values.condition(arguments.need("condition", 0))
                 message = self.context.source(arguments.get("message", 1))
                 return self.headed(line, lambda span: [ir.Assert(condition, message, span=span)])
-            case _ if target is not None and operation in script_buffers.DECLARERS:
+            case _ if target is not None and operation in buffers.DECLARERS:
                 name = name_of(target)
                 return self.headed(line, lambda span: self._buffers.declare(name, call, span))
             case _ if line.body is not None or operation in _BLOCK_ONLY:
@@ -307,7 +307,7 @@ class ScriptReader(StatementReader):
             case _ if target is None:
                 return self._effect(operation or f".{method}", line)
         assert target is not None
-        if method in script_buffers.VIEW_METHODS:
+        if method in buffers.VIEW_METHODS:
             return [self._buffers.view(name_of(target), call, line.span)]
         return self._bind(line, name_of(target), self._result(call, operation, target))
 

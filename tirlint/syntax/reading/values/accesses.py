@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from tirlint import ir
 from tirlint.ir import build
 from tirlint.source import Span
-from tirlint.syntax import conversions
-from tirlint.syntax.conversions import converted, matched, textless
 from tirlint.syntax.dialects import Family
-from tirlint.syntax.terms import Arguments, NotUnderstood, Term
+from tirlint.syntax.parsing.terms import Arguments, NotUnderstood, Term
+from tirlint.syntax.reading import conversions
+from tirlint.syntax.reading.conversions import converted, matched, textless
 
 if TYPE_CHECKING:
-    from tirlint.syntax.expressions import Expressions
+    from tirlint.syntax.reading.values.expressions import Expressions
 
 
 class Accesses:

@@ -7,12 +7,11 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.source import Span
-from tirlint.syntax.accesses import pointed_type, subscripts
-from tirlint.syntax.statements import Cursor, Range, StatementReader
-from tirlint.syntax.terms import Arguments, Line, NotUnderstood, Term, name_of
+from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of
+from tirlint.syntax.reading.statements import Cursor, Range, StatementReader
+from tirlint.syntax.reading.values.accesses import pointed_type, subscripts
 
 ALLOCATIONS = ("allocate", "constant")
-REALIZES = ("realize", "producer_realize", "buffer_realize")
 
 _HALIDE_SCOPES = {"GPUShared": "shared", "Register": "local", "Stack": "local"}
 

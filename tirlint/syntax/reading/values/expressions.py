@@ -8,13 +8,14 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.ir import Op, build
 from tirlint.source import Span
-from tirlint.syntax import conversions, intrinsics, literals
-from tirlint.syntax.accesses import Accesses, is_metadata
-from tirlint.syntax.context import Context
-from tirlint.syntax.conversions import converted, matched
 from tirlint.syntax.dialects import Dialect, Family
-from tirlint.syntax.memory import Memory
-from tirlint.syntax.terms import NotUnderstood, Term
+from tirlint.syntax.parsing.terms import NotUnderstood, Term
+from tirlint.syntax.reading import conversions
+from tirlint.syntax.reading.context import Context
+from tirlint.syntax.reading.conversions import converted, matched
+from tirlint.syntax.reading.memory import Memory
+from tirlint.syntax.reading.values import intrinsics, literals
+from tirlint.syntax.reading.values.accesses import Accesses, is_metadata
 
 _OPERATORS = {
     "+": Op.ADD, "-": Op.SUB, "*": Op.MUL, "//": Op.FLOORDIV,

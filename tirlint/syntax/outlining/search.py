@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 
 from tirlint.errors import InputError
 from tirlint.limits import MAX_BYTES
-from tirlint.syntax import detection, extents
 from tirlint.syntax.dialects import Dialect, Family, dialect_named
-from tirlint.syntax.extents import Row, rows
+from tirlint.syntax.outlining import detection, extents
+from tirlint.syntax.outlining.extents import Row, rows
 from tirlint.syntax.paste import LOG_PREFIX, Stripped, prefix_pattern
-from tirlint.syntax.tokens import DOCSTRING, STRING
 from tirlint.syntax.units import Document, Unit
 
 _START = re.compile(
@@ -33,7 +32,6 @@ _IMPORT = re.compile(r"^[ \t]*(?:import [\w.]+|from (?!__future__)[\w.]+ import 
 _FENCED = re.compile(r"^```", re.MULTILINE)
 _RENAMED = re.compile(r"\bprim_func as (\w+)|^(\w+) = [\w.]+\.prim_func *$", re.MULTILINE)
 _ALIAS = re.compile(r"\b(?:tirx?|language) as (\w+)")
-_STRINGS = re.compile(rf"{DOCSTRING}|{STRING}|#.*")
 _SKIPPED = re.compile(r"buffer [\w$]+ = \{$|#\[metadata\]|def @.*\{$")
 _GLOBAL_SYMBOL = re.compile(r'"global_symbol": "([\w.]+)"')
 _UNLIKE_TIR = re.compile(r";[ \t]*$|\bint \w|\bprint\(|\bnp\.|\blambda\b", re.MULTILINE)
@@ -111,7 +109,7 @@ class _Search:
         if python:
             self._renamed = {f"@{first or second}" for first, second in _RENAMED.findall(text)}
             self._alias = alias[1] if (alias := _ALIAS.search(text)) else "T"
-            self._visible = _STRINGS.sub(_hide_long_string, text)
+            self._visible = extents.SCRIPT_NOISE.sub(_hide_long_string, text)
 
     def all(self) -> list[_Found]:
         found: list[_Found] = []

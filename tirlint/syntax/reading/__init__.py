@@ -1,0 +1,1 @@
+"""From terms to the typed tree. `functions.read` is the way in."""

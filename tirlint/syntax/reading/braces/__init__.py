@@ -1,0 +1,1 @@
+"""The statements of C-like text, primfn and Halide."""

@@ -1,0 +1,1 @@
+"""TVMScript's statements."""

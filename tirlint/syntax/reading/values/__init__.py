@@ -1,0 +1,1 @@
+"""Expressions, in every dialect. `expressions.Expressions` is the way in."""
