@@ -104,3 +104,33 @@ def test_sizes_must_agree_with_the_baseline(folder):
     tirlint("baseline", "k.tir", "-o", "base.json", "--size", "n=7")
     assert "--size n=7" in tirlint("diff", "base.json", "k.tir", status=2).stderr
     assert "counted at n=7" in tirlint("diff", "base.json", "k.tir", "--size", "n=7").stdout
+
+
+def tile(pitch=33, source="r * 32 + tx"):
+    body = f"""
+        S = T.alloc_shared((1056,), "int32")
+        tx = T.launch_thread("threadIdx.x", 32)
+        for r in range(32):
+            S[r * {pitch} + tx] = A[{source}]
+        T.tvm_storage_sync("shared")
+        for c in range(32):
+            B[c * 32 + tx] = S[tx * {pitch} + c]
+    """
+    return script(body, A=1024, B=1024)
+
+
+def copy(loops):
+    return script(f"for {loops} in T.grid(99, 99):\n    B[i, j] = A[i, j]", A=(99, 99), B=(99, 99))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rule"),
+    [
+        (tile(), tile(pitch=32), "bank-conflict"),
+        (tile(), tile(source="tx * 32 + r"), "uncoalesced-access"),
+        (copy("i, j"), copy("j, i"), "strided-inner-loop"),
+    ],
+)
+def test_the_same_accesses_in_a_worse_order_are_a_regression(old, new, rule):
+    assert rule in reasons(old, new)
+    assert not diff(new, old).regressed

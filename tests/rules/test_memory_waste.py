@@ -24,7 +24,7 @@ def warp(statement, dtype="float32", shared="2048"):
 @pytest.mark.parametrize(
     ("load", "expected"),
     [
-        ("A[tx * 64 + c]", [("warning", 32, 4)]),
+        ("A[tx * 64 + c * 8]", [("warning", 32, 4)]),
         ("A[tx * 4 + c]", [("note", 16, 4)]),
         ("A[c * 32 + tx]", []),
         ("A[c * 32 + 31 - tx]", []),
@@ -33,7 +33,7 @@ def warp(statement, dtype="float32", shared="2048"):
 )
 def test_sectors_touched_against_sectors_needed(load, expected):
     findings = found(warp(f"B[c * 32 + tx] = {load}"), "uncoalesced-access")
-    assert [(f.severity, f.message) for f in findings] == [
+    assert [(f.severity, f.message.partition(":")[0]) for f in findings] == [
         (level, f"a warp reads {touched} sectors of `A` where {needed} would hold its data")
         for level, touched, needed in expected
     ]

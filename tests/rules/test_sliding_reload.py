@@ -135,7 +135,7 @@ def test_a_symbolic_loop_gets_a_guarded_prologue(size):
         scalars("x * a"),
         scalars(extra="A[x + 1] = 0"),
         scalars(extra="L[1] = 0"),
-        scalars(loop="T.parallel(8)"),
+        scalars("x * 4 + a"),
         scalars().replace("A[x + a]", "A[x + a] + x"),
     ],
 )
@@ -154,3 +154,76 @@ def test_folding_by_the_wrong_stride_is_refused(text):
     kernel = kernel_of(text)
     (window,) = windows(kernel)
     assert isinstance(plan.perform(kernel, fold(kernel, replace(window, stride=1))), plan.Declined)
+
+
+def window(producer, size=96, loop="range(6)"):
+    return script(
+        f"""
+        R = T.alloc_buffer(({size},), "int32")
+        for y in {loop}:
+            {producer}
+            for x in range({size}):
+                B[y] = B[y] * 3 + R[x]
+        """.replace(";", "\n            "),
+        A=2000,
+        B=6,
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "severity", "numbers"),
+    [
+        (window("R[0] = A[y];R[1] = A[y + 1];R[2] = A[y + 2]", 3), "note", "2 of the 3"),
+        (window("R[0:8] = A[y * 2:y * 2 + 8]", 8), "note", "6 of the 8"),
+        (
+            window("for f in range(96):;    R[f] = A[(y + f // 32) * 40 + f % 32]"),
+            "warning",
+            "64 of the 96",
+        ),
+        (
+            window("R[0] = T.if_then_else(1 <= y, A[y - 1], 0);R[1] = A[y]", 2),
+            "note",
+            "1 of the 2",
+        ),
+        (
+            window("for x in range(96):;    R[x] = A[y * 32 + x]", loop="T.parallel(6)"),
+            "note",
+            "64 of the 96",
+        ),
+    ],
+)
+def test_a_window_that_no_serial_loop_fills_or_slides_is_found_by_its_values(
+    text, severity, numbers
+):
+    (finding,) = found(text, RULE)
+    assert (finding.severity, finding.fixable) == (severity, False)
+    assert f"{numbers} values of `R`" in finding.message
+
+
+@pytest.mark.parametrize(
+    "producer",
+    [
+        "R[0] = A[y * 2];R[1] = A[y * 2 + 1]",
+        "R[0] = A[y] * 2;R[1] = A[y + 1] * 3",
+        "R[0] = A[99];R[1] = A[y]",
+        "R[0] = A[y];R[1] = A[y + 1];A[y + 1] = 0",
+    ],
+)
+def test_unrolled_stores_that_repeat_nothing_are_no_finding(producer):
+    assert not found(window(producer, 2), RULE)
+
+
+def test_a_respelled_tail_guard_slides_too_and_is_counted():
+    fill = "for r, x in T.grid(6, 16):;    if r // 4 + y < 6:;        R[r * 16 + x] = A[(y * 4 + r) * 16 + x]"
+    text = window(fill).replace("range(96)", "range(T.min(96, 384 - y * 64))")
+    (finding,) = found(text, RULE)
+    assert "544 stores where 384 would do" in finding.message
+    new = fixed(text, RULE)
+    assert loads(new) == 384
+    assert_same_results(text, new)
+
+
+def test_a_halo_is_a_note_only_on_request():
+    text = window("for x in range(96):;    R[x] = A[y * 90 + x]")
+    assert not tirlint.check(text).findings
+    assert [(f.severity, f.fixable) for f in found(text, RULE)] == [("note", False)]

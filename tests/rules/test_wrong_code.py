@@ -46,7 +46,6 @@ def test_a_vector_may_not_leave_the_storage():
         'V = T.decl_buffer((2,), "int32", data=A.data)\nV[7] = 0',
         'V = T.decl_buffer((32,), "int8", data=A.data)\nV[31] = T.int8(0)',
         'T.call_extern("int32", "end", T.address_of(A[8]))',
-        "for i in range(9):\n    ...\n    A[i] = 0",
     ],
 )
 def test_what_is_not_certain_is_no_error(body):

@@ -2,7 +2,8 @@
 
 It counts what a compiler would leave, so that spelling does not matter: lets are expanded, equal
 div/mods are computed once and outside the loops that they do not depend on, and linear index
-arithmetic is free. It depends on no machine.
+arithmetic is free. Bank conflicts, scattered warps and long strides multiply an access's cost.
+It depends on no machine.
 """
 
 from __future__ import annotations
@@ -13,9 +14,10 @@ from dataclasses import dataclass
 from math import prod
 
 from tirlint import ir
+from tirlint.analysis import strides, warps
 from tirlint.analysis.compaction import compacted_shape
 from tirlint.analysis.counts import evaluated, executions
-from tirlint.analysis.indexes import Divisions
+from tirlint.analysis.indexes import Divisions, division_weight
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.operations import Operation, operations
 from tirlint.analysis.sites import Access, Site, lane_of
@@ -26,7 +28,8 @@ PARTS = ("arithmetic", "divmods", "guards", "global", "shared", "local")
 VECTOR_BYTES = 32
 TRAFFIC_WEIGHTS = {"global": 2.0, "shared": 1.0, "local": 0.5}
 FUNCTION_WEIGHT = 10
-SHIFT_WEIGHT, CONSTANT_DIVISOR_WEIGHT, VARIABLE_DIVISOR_WEIGHT = 1, 6, 20
+NEW_LINE_FACTOR = 2
+"""For an access that touches a new cache line at each step of a long innermost loop."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,11 +79,11 @@ def _is_gather(kernel: Kernel, access: Access) -> bool:
     )
 
 
-def _divisor_weight(divisor: Expr) -> int:
-    by = build.int_value(divisor.value if isinstance(divisor, ir.Broadcast) else divisor)
-    if by is None:
-        return VARIABLE_DIVISOR_WEIGHT
-    return SHIFT_WEIGHT if by & (by - 1) == 0 else CONSTANT_DIVISOR_WEIGHT
+def _slowdowns(kernel: Kernel) -> dict[Access, float]:
+    """The accesses that cost several times their data, by the order in which they are made."""
+    if kernel.binds_threads:
+        return warps.slowdowns(kernel)
+    return {a: NEW_LINE_FACTOR for a in kernel.accesses if strides.line_jump(kernel, a)}
 
 
 def _hoisted(kernel: Kernel, site: Site, expr: Expr) -> Site:
@@ -99,7 +102,7 @@ def _operation_charge(
     part, weight, dtype = "arithmetic", 1, expr.dtype
     if operation.kind == "divmod":
         assert isinstance(expr, ir.Binary)
-        part, weight = "divmods", _divisor_weight(expr.right)
+        part, weight = "divmods", division_weight(expr)
         operation = Operation("divmod", expr, _hoisted(kernel, site, expr))
     elif operation.kind == "guard":
         part, weight, dtype = (
@@ -124,6 +127,7 @@ def charges(kernel: Kernel) -> Iterator[Charge]:
     for operation in operations(kernel):
         if charge := _operation_charge(kernel, operation, seen, numbers):
             yield charge
+    slowdowns = _slowdowns(kernel)
     for access in kernel.accesses:
         if not access.is_store:
             if (identity := (access.site, numbers.number(access.node))) in seen:
@@ -132,6 +136,7 @@ def charges(kernel: Kernel) -> Iterator[Charge]:
         dtype = access.buffer.dtype.with_lanes(access.buffer.dtype.lanes * access.lanes)
         gather = _is_gather(kernel, access)
         share = access.lanes if gather else _vector_share(kernel, access.site, dtype)
+        share *= slowdowns.get(access, 1)
         times, level = executions(kernel, access).estimate, memory_level(access.storage)
         yield Charge(
             level, access.site, times * dtype.lanes, times * share * TRAFFIC_WEIGHTS[level]

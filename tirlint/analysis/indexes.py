@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tirlint import ir
 from tirlint.analysis.sites import Guard, Site, own_expressions
 from tirlint.arith import Facts
 from tirlint.ir import Expr, Op, build, calls, trees
+
+SHIFT_WEIGHT, CONSTANT_DIVISOR_WEIGHT, VARIABLE_DIVISOR_WEIGHT = 1, 6, 20
+
+
+def division_weight(division: ir.Binary) -> int:
+    """What one lane of a div/mod costs, in scalar adds."""
+    divisor = division.right
+    by = build.int_value(divisor.value if isinstance(divisor, ir.Broadcast) else divisor)
+    if by is None:
+        return VARIABLE_DIVISOR_WEIGHT
+    return SHIFT_WEIGHT if by & (by - 1) == 0 else CONSTANT_DIVISOR_WEIGHT
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -102,6 +113,11 @@ class Divisions:
     def needed_by(self, expr: ir.Node) -> frozenset[int]:
         """The numbers of the distinct div/mods in the expression."""
         return self._visit(expr)[1]
+
+    def weight(self, numbers: Iterable[int]) -> int:
+        """What these div/mods cost together. A vector's are done lane by lane."""
+        nodes = (self.nodes[number] for number in numbers)
+        return sum(division_weight(node) * node.dtype.lanes for node in nodes)
 
     def _visit(self, node: ir.Node) -> tuple[int, frozenset[int]]:
         if (found := self._seen.get(node)) is None:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from math import prod
+from operator import attrgetter
 
 from tirlint import ir
+from tirlint.analysis.compaction import compacted_shape
 from tirlint.analysis.counts import DEFAULT_SIZE
 from tirlint.analysis.indexes import Divisions
 from tirlint.analysis.kernel import Kernel
@@ -25,6 +28,12 @@ WIDEST_ACCESS_BYTES = 16
 LEAST_WASTE = 4
 """Fewer ways, or sectors for each one needed, are common in tuned kernels and mostly hidden."""
 
+LEAST_SELECTED_WASTE = 2
+"""What is reported to someone who asks for the rule by name."""
+
+_LONG_ROW = 1024
+"""Stands for a row length that the text does not give."""
+
 _SAMPLES = (0.0, 0.4, 1.0)
 """How far through each loop, and through the block's warps, the sampled warps are."""
 
@@ -39,6 +48,10 @@ class Request:
     def _units(self, size: int, addresses: Sequence[int | None]) -> set[int]:
         spans = ((at // size, (at + self.width - 1) // size) for at in addresses if at is not None)
         return {unit for first, last in spans for unit in range(first, last + 1)}
+
+    @property
+    def threads(self) -> int:
+        return len(self.addresses) - self.addresses.count(None)
 
     @cached_property
     def sectors(self) -> int:
@@ -83,11 +96,14 @@ def addends(expr: Expr) -> Iterator[tuple[Expr, int]]:
 class Warps:
     """Samples a few warps for each access, and keeps the one that `measure` finds best.
 
-    What no thread index affects is left out of an address, as if it were aligned.
+    It stops at the first that is below `least`. What no thread index affects is left out of an
+    address, as if it were aligned.
     """
 
-    def __init__(self, kernel: Kernel, measure: Callable[[Request], float]) -> None:
-        self.kernel, self.measure = kernel, measure
+    def __init__(
+        self, kernel: Kernel, measure: Callable[[Request], float], least: float = LEAST_WASTE
+    ) -> None:
+        self.kernel, self.measure, self.least = kernel, measure, least
         self._numbers = Divisions()
         self._requests: dict[object, Request | None] = {}
         self._terms: dict[Expr, list[tuple[Expr, int]]] = {}
@@ -122,8 +138,9 @@ class Warps:
         if key not in self._requests:
             best = None
             for request in self._sampled(access, terms, self.kernel.expand(index)):
-                best = min(best or request, request, key=self.measure)
-                if self.measure(best) < LEAST_WASTE:
+                # A warp at the edge, with threads switched off, is not typical.
+                best = min(best or request, request, key=lambda r: (-r.threads, self.measure(r)))
+                if self.measure(best) < self.least:
                     break
             self._requests[key] = best
         return self._requests[key]
@@ -182,6 +199,55 @@ def _dense_lanes(site: Site, index: Expr, points: dict[ir.Var, Sequence[int]]) -
     ends = {var: [column[0]] * 2 for var, column in points.items()} | {lane: [0, lanes - 1]}
     first, last = counting.values(lane_of(index, lane), ends, 2)
     return lanes if last - first == lanes - 1 else 1
+
+
+def least_waste(kernel: Kernel) -> int:
+    return LEAST_SELECTED_WASTE if kernel.settings.select else LEAST_WASTE
+
+
+def global_index(access: Access) -> Expr | None:
+    """The flat index, taking rows to be long where the text gives no shape."""
+    buffer, indices = access.buffer, access.node.indices
+    if buffer.shape is None and len(indices) > 1:
+        strides = build.row_major([build.const(_LONG_ROW, ir.INT64)] * len(indices))
+        return build.total(map(build.mul, indices, strides))
+    return build.flat_index(buffer, indices)
+
+
+def shared_shape(kernel: Kernel, storage: ir.Buffer) -> tuple[Expr, ...] | None:
+    """The shape that a tile has once lowered; None if an annotation has yet to pad its rows."""
+    blocks = (access.site.block for access in kernel.storages[storage])
+    if any(block and "buffer_dim_align" in block.attributes for block in blocks):
+        return None
+    compacted = compacted_shape(kernel, storage) if kernel.is_block_form else None
+    return tuple(map(build.const, compacted)) if compacted else storage.shape or ()
+
+
+def shared_index(access: Access, shape: tuple[Expr, ...]) -> Expr | None:
+    """The flat index, if the storage has this shape."""
+    buffer, indices = access.buffer, access.node.indices
+    if buffer is access.storage and len(indices) == len(shape) > 1:
+        buffer = replace(buffer, shape=shape)
+    return build.flat_index(buffer, indices)
+
+
+def slowdowns(kernel: Kernel) -> dict[Access, float]:
+    """For each badly spread access, the turns or sectors that it takes for each one needed."""
+    found: dict[Access, float] = {}
+
+    def note(sampler: Warps, access: Access, index: Expr | None) -> None:
+        request = sampler.request(access, index) if index else None
+        if request and (times := sampler.measure(request)) >= LEAST_WASTE:
+            found[access] = times
+
+    sectors, banks = Warps(kernel, attrgetter("excess")), Warps(kernel, attrgetter("ways"))
+    for access in chain(*by_storage(kernel, "global").values()):
+        note(sectors, access, global_index(access))
+    for storage, accesses in by_storage(kernel, "shared").items():
+        if (shape := shared_shape(kernel, storage)) is not None:
+            for access in accesses:
+                note(banks, access, shared_index(access, shape))
+    return found
 
 
 def by_storage(kernel: Kernel, level: str) -> dict[ir.Buffer, list[Access]]:

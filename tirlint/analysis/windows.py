@@ -24,7 +24,8 @@ class Recipe:
     own_loads: tuple[ir.Load, ...]  # Its loads of the cache itself, as in a reduction.
 
 
-def _is_plain(expr: Expr, kernel: Kernel) -> bool:
+def is_plain(expr: Expr, kernel: Kernel) -> bool:
+    """Whether it is one integer that the loops and symbols decide."""
     return (
         expr.dtype.is_index
         and expr.dtype.lanes == 1
@@ -43,7 +44,7 @@ def recipe(kernel: Kernel, value: Expr, cache: ir.Buffer) -> Recipe | None:
     stack: list[ir.Node] = [value]
     while stack:
         node: Expr = stack.pop()  # type: ignore[assignment]
-        if _is_plain(node, kernel):
+        if is_plain(node, kernel):
             shape.append(node.dtype)
             arguments.append(kernel.expand(node))
         elif isinstance(node, ir.Var) and (bound := kernel.value_of(node)) is not None:
@@ -51,7 +52,7 @@ def recipe(kernel: Kernel, value: Expr, cache: ir.Buffer) -> Recipe | None:
         elif (
             isinstance(node, ir.Binary)
             and node.op in ir.COMPARISONS
-            and all(_is_plain(side, kernel) for side in (node.left, node.right))
+            and all(is_plain(side, kernel) for side in (node.left, node.right))
         ):
             shape.append(node.op)
             arguments.append(kernel.expand(build.sub(node.left, node.right)))
@@ -96,15 +97,21 @@ class Window:
         return self.size - abs(self.stride)
 
 
-def windows(kernel: Kernel) -> Iterator[Window]:
+def caches(kernel: Kernel) -> Iterator[ir.Buffer]:
+    """The kernel's own storages that it both writes and reads."""
     for cache, accesses in kernel.storages.items():
         if cache.origin is ir.Origin.EXTERNAL and cache not in kernel.declarations:
             continue
         stores = kernel.stores(cache)
         if cache.origin is not ir.Origin.PARAMETER and 0 < len(stores) < len(accesses):
-            found = _slides(kernel, cache, stores)
-            if best := max(found, key=lambda window: window.kept / window.size, default=None):
-                yield best
+            yield cache
+
+
+def windows(kernel: Kernel) -> Iterator[Window]:
+    for cache in caches(kernel):
+        found = _slides(kernel, cache, kernel.stores(cache))
+        if best := max(found, key=lambda window: window.kept / window.size, default=None):
+            yield best
 
 
 def _extent(loop: ir.For, kernel: Kernel) -> int | None:
@@ -162,7 +169,8 @@ def _along(
     inputs = _inputs(kernel, stores, loop, axis)
     changes = [slopes(expr) for expr in inputs or ()]
     stride = next((step // along for step, along in changes if along), 0)
-    if any(step != stride * along for step, along in changes):
+    # TVM respells `y * 4 + a < 16` as `y + a // 4 < 4`, which the first position does not move.
+    if any(step != stride * along for step, along in changes if along):
         return None
     travel, pitch = subscripts[moving[0]]
     if not (inputs and 0 < abs(stride) < size and travel in (0, stride * pitch)):

@@ -76,6 +76,14 @@ class Cause:
     saved: int  # How many fewer the whole kernel needs afterwards.
     removed: tuple[ir.Binary, ...]
 
+    def __add__(self, other: Cause) -> Cause:
+        return Cause(
+            self.improvements + other.improvements,
+            self.before + other.before,
+            self.saved + other.saved,
+            self.removed + other.removed,
+        )
+
     def rewrite(self) -> Rewrite:
         # An index inside another, as in a gather, waits for the next round.
         roots = [improvement.index.expr for improvement in self.improvements]
@@ -174,7 +182,9 @@ class Search:
         if self.answers.get(key, expr) is None:
             return None
         simpler = self._facts(index, expr).simplify(expr, share=self.share)
-        gains = len(self.divisions.needed_by(simpler)) < len(self.divisions.needed_by(expr))
+        before, after = map(self.divisions.needed_by, (expr, simpler))
+        weight = self.divisions.weight
+        gains = len(after) < len(before) and weight(after) <= weight(before)
         self.answers[key] = simpler if gains else None
         return self.answers[key]
 

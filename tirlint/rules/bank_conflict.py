@@ -1,13 +1,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
-from tirlint import ir
 from tirlint.analysis import warps
-from tirlint.analysis.compaction import compacted_shape
 from tirlint.analysis.counts import executions
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
@@ -49,38 +46,33 @@ def bank_conflict(kernel: Kernel) -> Iterator[Finding]:
 
     ## Limits
 
-    The figure is the best of three sampled warps: a note from 4 ways, and a warning from 8. A
-    block-form buffer that already has an alignment annotation is not judged until it is lowered.
+    The figure is the best of three sampled warps: a note from 4 ways (2 under `--select`), and a
+    warning from 8. A block-form buffer that already has an alignment annotation is not judged
+    until it is lowered.
     """
     if not kernel.binds_threads:
         return
-    sampler = Warps(kernel, lambda request: request.ways)
+    sampler = Warps(kernel, lambda request: request.ways, warps.least_waste(kernel))
     for storage, accesses in warps.by_storage(kernel, "shared").items():
-        if not any("buffer_dim_align" in b.attributes for a in accesses if (b := a.site.block)):
-            tile = _Tile(kernel, sampler, storage, accesses)
+        if accesses and (shape := warps.shared_shape(kernel, storage)) is not None:
+            tile = _Tile(sampler, accesses, shape)
             if finding := tile.finding():
                 yield finding
 
 
 class _Tile:
-    def __init__(
-        self, kernel: Kernel, sampler: Warps, storage: ir.Buffer, accesses: list[Access]
-    ) -> None:
-        self.kernel, self.sampler, self.storage, self.accesses = kernel, sampler, storage, accesses
-        compacted = compacted_shape(kernel, storage) if kernel.is_block_form else None
-        self.shape = tuple(map(build.const, compacted)) if compacted else storage.shape or ()
+    def __init__(self, sampler: Warps, accesses: list[Access], shape: tuple[Expr, ...]) -> None:
+        self.sampler, self.accesses, self.shape = sampler, accesses, shape
+        self.kernel, self.storage = sampler.kernel, accesses[0].storage
 
     def index(self, access: Access, pitch: int, padding: int) -> Expr | None:
         buffer, indices = access.buffer, access.node.indices
         if buffer is self.storage and len(indices) == len(self.shape) > 1:
-            buffer = replace(buffer, shape=(*self.shape[:-1], build.add(self.shape[-1], padding)))
-        elif padding:
-            return (
-                pad_rows.padded_index(access, indices[0], pitch, padding)
-                if len(indices) == 1
-                else None
-            )
-        return build.flat_index(buffer, indices)
+            *rows, row = self.shape
+            return warps.shared_index(access, (*rows, build.add(row, padding)))
+        if padding and len(indices) == 1:
+            return pad_rows.padded_index(access, indices[0], pitch, padding)
+        return None if padding else build.flat_index(buffer, indices)
 
     def request(self, access: Access, index: Expr | None) -> Request | None:
         return self.sampler.request(access, index) if index else None
@@ -98,7 +90,7 @@ class _Tile:
     def finding(self) -> Finding | None:
         asked = ((a, self.request(a, self.index(a, 0, 0))) for a in self.accesses)
         worst = max(((a, r) for a, r in asked if r), key=lambda pair: pair[1].ways, default=None)
-        if worst is None or worst[1].ways < warps.LEAST_WASTE:
+        if worst is None or worst[1].ways < self.sampler.least:
             return None
         (access, request), waste = worst, self.turns()
         pitch, padding = self.pitch(access, request), self.padding()

@@ -34,7 +34,7 @@ def index_overflow(kernel: Kernel) -> Iterator[Finding]:
     ## Limits
 
     Arithmetic on data wraps, and is no finding. An overflow that needs a particular value of a
-    symbol, or of loaded data, is not reported.
+    symbol, or of loaded data, is not reported. After text that was left out, it is a note.
     """
     sizes = _Sizes(kernel)
     reported: set[ir.For | None] = set()
@@ -82,6 +82,8 @@ class _Sizes:
             size = below[0] + below[1] * node.dtype.lanes
             self.overflows |= size >> node.dtype.bits - 1 > 0
             return size
+        if type(node) is ir.Cast and node.dtype.is_index:
+            self.overflows |= below[0] >> node.dtype.bits - 1 > 0
         return 1 if type(node) is ir.Load else max(below, default=0)
 
     def _of_variable(self, var: ir.Var) -> tuple[int, bool]:
@@ -105,22 +107,28 @@ def _check(kernel: Kernel, index: Index) -> Finding | None:
     whole = lane_of(kernel.expand(index.expr), lane)
     if any(isinstance(node, ir.Select) for node in trees.walk(whole)):
         return None
-    steps = [step for step in trees.find(ir.Binary, whole) if step.dtype.is_index]
+    steps: list[tuple[ir.Expr, ir.DType]] = [
+        (step, step.dtype) for step in trees.find(ir.Binary, whole) if step.dtype.is_index
+    ]
+    # A cast inside an index may wrap on purpose, as in a hash. One around all of it does not.
+    if isinstance(whole, ir.Cast) and whole.value.dtype.is_index and whole.dtype.kind == "int":
+        steps.insert(0, (whole.value, whole.dtype))
     faults = []
-    for step in steps:
-        (least, most), (low, high) = step.dtype.limits, index.facts.bounds(step)
+    for step, dtype in steps:
+        (least, most), (low, high) = dtype.limits, index.facts.bounds(step)
         if low < least or most < high:
             outside = build.any_of([build.lt(step, least), build.lt(most, step)])
             if point := witnesses.first_fault(kernel, index.site, conditions, outside, lane, lanes):
-                faults.append((tuple(point.values()), step, point))
+                faults.append((tuple(point.values()), step, dtype, point))
     if not faults:
         return None
-    _, step, point = min(reversed(faults), key=lambda fault: fault[0])
+    _, step, dtype, point = min(reversed(faults), key=lambda fault: fault[0])
     value = witnesses.value_at(kernel, index.site, step, point)
+    caveat = witnesses.caveat(kernel, index.site)
     return Finding(
         index.expr.span or index.site.stmt.span,
         f"`{kernel.show(step)}` is {value:,}{witnesses.spelled(point, lanes)}, "
-        f"which does not fit {step.dtype}",
+        f"which does not fit {dtype}{caveat}",
         help="give the shapes as `T.int64`, so that loops and indexes are 64-bit too",
-        severity=Severity.ERROR,
+        severity=Severity.NOTE if caveat else Severity.ERROR,
     )

@@ -12,8 +12,11 @@ from tirlint.ir import Op, build, trees
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Severity, rule
 
-LEAST_PRODUCTS, LEAST_TERMS = 512, 8
+LEAST_PRODUCTS, LEAST_TERMS = 256, 8
 """Smaller nests, and shorter sums, gain nothing from a register tile."""
+
+_FUSED = ("fma", "call_llvm_pure_intrin")
+"""Calls whose last operand, if it is the accumulator, has a product added to it."""
 
 
 @rule("TIR503", "low-register-reuse")
@@ -47,18 +50,43 @@ def low_register_reuse(kernel: Kernel) -> Iterator[Finding]:
     """
     sums: dict[ir.For, list[Site]] = defaultdict(list)
     for site in () if kernel.binds_threads else kernel.sites:
-        if _is_multiply_add(site) and (loop := _reduction_loop(kernel, site)):
+        if _is_multiply_add(kernel, site) and (loop := _reduction_loop(kernel, site)):
             sums[loop].append(site)
     for loop, sites in sums.items():
         if finding := _judged(kernel, loop, sites):
             yield finding
 
 
-def _is_multiply_add(site: Site) -> bool:
-    match site.stmt:
-        case ir.Store(buffer, _, ir.Binary(Op.ADD, ir.Load() as old, ir.Binary(Op.MUL))):
-            return old.buffer.storage is buffer.storage
-    return False
+def _bare(kernel: Kernel, expr: ir.Expr) -> ir.Expr:
+    """The value behind casts and lets."""
+    while inner := expr.value if isinstance(expr, ir.Cast) else _bound(kernel, expr):
+        expr = inner
+    return expr
+
+
+def _bound(kernel: Kernel, expr: ir.Expr) -> ir.Expr | None:
+    return kernel.value_of(expr) if isinstance(expr, ir.Var) else None
+
+
+def _is_multiply_add(kernel: Kernel, site: Site) -> bool:
+    """Whether it adds a product to the very cell that it stores to, however that is spelled."""
+    store = site.stmt
+    if not isinstance(store, ir.Store):
+        return False
+    match _bare(kernel, store.value):
+        case ir.Binary(Op.ADD | Op.SUB, left, right):
+            terms = [_bare(kernel, term) for term in (left, right)]
+            multiplies = any(isinstance(t, ir.Binary) and t.op is Op.MUL for t in terms)
+        case ir.Call(name, (*_, left, right, addend)) if name in _FUSED:
+            terms, multiplies = [_bare(kernel, addend)], left.dtype == right.dtype == addend.dtype
+        case _:
+            return False
+    return multiplies and any(
+        isinstance(term, ir.Load)
+        and term.buffer.storage is store.buffer.storage
+        and [*map(trees.key, term.indices)] == [*map(trees.key, store.indices)]
+        for term in terms
+    )
 
 
 def _uses(kernel: Kernel, access: Access) -> dict[ir.Var, None]:

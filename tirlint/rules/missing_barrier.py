@@ -6,8 +6,8 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.races import Race, Races
 from tirlint.analysis.sites import Access
-from tirlint.analysis.witnesses import spelled
-from tirlint.ir import calls
+from tirlint.analysis.witnesses import caveat, spelled
+from tirlint.ir import build, calls
 from tirlint.rules.registry import Finding, Severity, rule
 
 
@@ -38,19 +38,20 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
 
     ## Limits
 
-    TVM places barriers late. So block form is not looked at, and in a kernel with no barrier at
-    all this is a note. Where memory is `volatile` or warps shuffle, the threads of a warp are
-    taken to keep in step. Two writes are not compared, since threads often write equal values.
+    TVM places barriers late. So in a kernel with no barrier at all this is a note, and block form
+    gets a note only if it has barriers of its own. Where memory is `volatile` or warps shuffle,
+    the threads of a warp are taken to keep in step. Threads often write equal values, so two
+    writes are compared only where one clears the cell and the other always stores loaded data.
     """
     shared = [storage for storage in kernel.storages if storage.scope.startswith("shared")]
-    if not shared or kernel.is_block_form:
+    written = any(calls.is_barrier(site.stmt) for site in kernel.sites)
+    if not shared or (kernel.is_block_form and not written):
         return
     text = kernel.unit.text if kernel.unit else ""
     races = Races(kernel, warps_in_step="volatile" in text or "warp_shuffle" in text)
-    placed = any(calls.is_barrier(site.stmt) for site in races.barriers)
     for storage in shared:
         if race := next(races.find(storage), None):
-            yield _finding(kernel, race, placed)
+            yield _finding(kernel, race, placed=written and not kernel.is_block_form)
 
 
 def _where(access: Access, point: dict[ir.Var, int]) -> str:
@@ -58,18 +59,23 @@ def _where(access: Access, point: dict[ir.Var, int]) -> str:
     return spelled({var: value for var, value in point.items() if var in loops})
 
 
-def _finding(kernel: Kernel, race: Race, placed: bool) -> Finding:
+def _finding(kernel: Kernel, race: Race, *, placed: bool) -> Finding:
     storage, cell = race.store.storage, race.cell
     if not kernel.polyhedra.uses_subscripts(storage):
         cell = (cell[0] * kernel.polyhedra.cell_bytes(storage) // race.store.buffer.dtype.bytes,)
     message = (
         f"`{race.store.buffer.name}{list(cell)}` is written{_where(race.store, race.store_at)} and "
-        f"read{_where(race.load, race.load_at)}, with no barrier between"
+        f"{'again' if race.other.is_store else 'read'}{_where(race.other, race.other_at)}, "
+        "with no barrier between"
     )
+    doubt = caveat(kernel, race.store.site, race.other.site)
+    if not placed:
+        doubt = " (no fault if TVM has yet to place the barriers)"
+    other = build.load(race.other.buffer, race.other.node.indices)
     return Finding(
         race.store.node.span,
-        message if placed else f"{message} (no fault if TVM has yet to place the barriers)",
-        help=f'put `tvm_storage_sync("{storage.scope}")` between this store and the read '
-        f"`{kernel.show(race.load.node)}`",
-        severity=Severity.ERROR if placed else Severity.NOTE,
+        message + doubt,
+        help=f'put `tvm_storage_sync("{storage.scope}")` between this store and the '
+        f"{'store to' if race.other.is_store else 'read'} `{kernel.show(other)}`",
+        severity=Severity.NOTE if doubt else Severity.ERROR,
     )

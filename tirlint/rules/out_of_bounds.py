@@ -37,7 +37,8 @@ def out_of_bounds(kernel: Kernel) -> Iterator[Finding]:
 
     Only what is certain is reported. A view is bounded by its storage, and a vector's lanes may
     run on into the next row. An index or guard that depends on data is not judged, nor is a
-    fault that needs a particular value of a symbol: give one with `--size`.
+    fault that needs a particular value of a symbol: give one with `--size`. After text that was
+    left out or not understood, it is a note.
     """
     blocks = (site.stmt for site in kernel.sites if isinstance(site.stmt, ir.Block))
     if any('"tl.' in block.attributes or block.name == "tilelang_root" for block in blocks):
@@ -81,11 +82,13 @@ def _check(kernel: Kernel, access: Access) -> Finding | None:
         point = witnesses.first_fault(kernel, access.site, conditions, outside, lane, access.lanes)
         if point is not None:
             element = witnesses.value_at(kernel, access.site, index, point)
+            caveat = witnesses.caveat(kernel, access.site)
             return Finding(
                 access.node.span,
                 f"{'writes' if access.is_store else 'reads'} element {element:,} of {what} (size "
-                f"{kernel.show(with_sizes(kernel, size))}){witnesses.spelled(point, access.lanes)}",
+                f"{kernel.show(with_sizes(kernel, size))}){witnesses.spelled(point, access.lanes)}"
+                + caveat,
                 help="guard it (`T.where`), split by a factor that divides, or pad the buffer",
-                severity=Severity.ERROR,
+                severity=Severity.NOTE if caveat else Severity.ERROR,
             )
     return None

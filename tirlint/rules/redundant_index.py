@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tirlint import ir
 from tirlint.analysis.counts import executions
-from tirlint.analysis.indexes import Divisions
+from tirlint.analysis.indexes import SHIFT_WEIGHT, Divisions, division_weight
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
 from tirlint.ir import build, trees
@@ -44,24 +44,30 @@ def redundant_index(kernel: Kernel) -> Iterator[Finding]:
 
     ## Limits
 
-    These are notes: anything inside a block, since TVM simplifies again when it lowers; one shift
-    in a guard; and an index whose div/mods the kernel needs anyway. A saving that comes only from
+    These are notes: anything inside a block, since TVM simplifies again when it lowers; shifts
+    in guards; and an index whose div/mods the kernel needs anyway. A saving that comes only from
     sharing one quotient between `//` and `%` is a note too, looked for only under `--select`.
     An expression past the simplifier's size cap is left alone, and the report is incomplete.
     """
     search = Search(kernel, share=False)
     causes = search.causes()
     sets.Budget.exhaustions += len(search.too_large)
-    yield from (_finding(kernel, cause, shared=False) for cause in causes)
+    yield from (_finding(kernel, c, shared=False) for c in causes if not _is_only_shifts(c))
+    if slight := [cause for cause in causes if _is_only_shifts(cause)]:
+        yield _finding(kernel, sum(slight[1:], slight[0]), shared=False)
     if kernel.settings.select and not causes:
         yield from (_finding(kernel, c, shared=True) for c in Search(kernel, share=True).causes())
     if kernel.is_block_form:
         yield from _once_flattened(kernel)
 
 
-def _is_shift(node: ir.Binary) -> bool:
-    by = build.int_value(node.right)
-    return by is not None and by > 0 and by & (by - 1) == 0
+def _is_only_shifts(cause: Cause) -> bool:
+    """TVM respells each tail guard so, which is one cause however many guards there are."""
+    return (
+        cause.saved > 0
+        and all(improvement.index.is_guard for improvement in cause.improvements)
+        and all(division_weight(node) == SHIFT_WEIGHT for node in cause.removed)
+    )
 
 
 def _finding(kernel: Kernel, cause: Cause, *, shared: bool) -> Finding:
@@ -72,14 +78,11 @@ def _finding(kernel: Kernel, cause: Cause, *, shared: bool) -> Finding:
     if others:
         message += f"; with {others} more like it, {cause.saved} of {cause.before} can go"
     in_block = index.site.block is not None or isinstance(index.site.stmt, ir.Block)
-    only_guards = all(improvement.index.is_guard for improvement in cause.improvements)
     excuses = {
         "by sharing a quotient between `//` and `%`": shared,
         "TVM simplifies again when it lowers": in_block,
         "the kernel needs them elsewhere": not cause.saved,
-        "it is only a shift": only_guards
-        and cause.saved == 1
-        and all(map(_is_shift, cause.removed)),
+        "only shifts are saved": _is_only_shifts(cause),
     }
     excuse = next((text for text, applies in excuses.items() if applies), None)
     return Finding(

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from tirlint import ir
-from tirlint.analysis.counts import executions
+from tirlint.analysis.counts import executions, total
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.windows import Window, windows
+from tirlint.analysis.repeats import Repeat, repeat
+from tirlint.analysis.windows import Window, caches, windows
 from tirlint.ir import build
 from tirlint.rewrite import fold
 from tirlint.rewrite.plan import Declined
@@ -49,12 +50,54 @@ def sliding_reload(kernel: Kernel) -> Iterator[Finding]:
 
     Folding scalars pays where loads are dear. On a CPU it stops vectorization and is slower, so
     there it is a note, applied by `--select sliding-reload`; deleting such a cache gains more.
-    A window that threads share is reported but not folded. A producer that is unrolled or fused
-    along the sliding axis is not recognised.
+
+    These are reported but not folded: a window that threads share, a flat one whose row length
+    is a symbol, and a producer that is unrolled, fused or vectorized along the window. For the
+    last, the numbers are those of one step, of up to 16,384 stores. An overlap of less than a
+    quarter, or between the steps of a parallel loop, is a note under `--select` only.
     """
-    for window in windows(kernel):
-        if window.kept >= window.size * LEAST_OVERLAP:
-            yield _finding(kernel, window)
+    thorough = bool(kernel.settings.select)
+    regular = {window.cache: window for window in windows(kernel)}
+    for cache in caches(kernel):
+        if window := regular.get(cache):
+            if thorough or not _is_halo(window):
+                yield _finding(kernel, window)
+        elif (thorough or not cache.scope.startswith("shared")) and (
+            found := repeat(kernel, cache)
+        ):
+            minor = _is_halo(found) or found.loop.kind is ir.LoopKind.PARALLEL
+            if not minor or (thorough and not kernel.binds_threads):
+                yield _sampled_finding(kernel, found, minor=minor)
+
+
+def _is_halo(window: Window | Repeat) -> bool:
+    return window.kept < window.size * LEAST_OVERLAP
+
+
+def _verb(kernel: Kernel, cache: ir.Buffer) -> str:
+    store = kernel.stores(cache)[-1].node
+    assert isinstance(store, ir.Store)
+    value = store.value.then if isinstance(store.value, ir.Select) else store.value
+    return "reloads" if isinstance(value, ir.Load) else "recomputes"
+
+
+def _sampled_finding(kernel: Kernel, found: Repeat, *, minor: bool) -> Finding:
+    stores, name = kernel.stores(found.cache), found.cache.name
+    rows = found.size - found.kept >= LEAST_ROW and not stores[0].site.on_gpu
+    count = total(executions(kernel, store) * store.lanes for store in stores)
+    if found.loop.kind is ir.LoopKind.PARALLEL:
+        reason = "the steps run in parallel; split the loop, and slide along its serial part"
+    else:
+        reason = "no one loop slides it or fills it: fold before you unroll, fuse or vectorize"
+    return Finding(
+        stores[0].node.span,
+        f"at {found.loop.var.name} = {found.step}, the loop {_verb(kernel, found.cache)} "
+        f"{found.kept:,} of the {found.size:,} values of `{name}` that the last step had",
+        help=f"call `rolling_buffer` on the block that writes `{name}`",
+        severity=Severity.WARNING if rows and not minor else Severity.NOTE,
+        waste=count.estimate * found.kept / found.size,
+        fix=Declined(reason),
+    )
 
 
 def _row_length(kernel: Kernel, window: Window) -> int:
@@ -67,14 +110,21 @@ def _row_length(kernel: Kernel, window: Window) -> int:
     return LEAST_ROW if size is None else size * window.pitch * window.cache.dtype.lanes
 
 
+def _when_kept(window: Window) -> list[ir.Expr]:
+    """The conditions under which the producer stores what the last step had."""
+    loop, position = window.loop, build.sub(window.axis.var, window.axis.start)
+    old = (
+        build.lt(position, window.kept) if window.stride > 0 else build.le(-window.stride, position)
+    )
+    return [build.lt(loop.start, loop.var), old]
+
+
 def _finding(kernel: Kernel, window: Window) -> Finding:
     store = kernel.stores(window.cache)[-1]
-    assert isinstance(store.node, ir.Store)
     rows = _row_length(kernel, window) >= LEAST_ROW
-    verb = "reloads" if isinstance(store.node.value, ir.Load) else "recomputes"
+    verb = _verb(kernel, window.cache)
     stores = executions(kernel, store) * store.lanes
-    first = executions(kernel, store, [build.eq(window.loop.var, window.loop.start)]) * store.lanes
-    waste = (stores.estimate - first.estimate) * window.kept / window.size
+    waste = (executions(kernel, store, _when_kept(window)) * store.lanes).estimate
     message = (
         f"each step of `{window.loop.var.name}` {verb} {window.kept} of the {window.size} "
         f"{'rows' if rows else 'positions'} of `{window.cache.name}` that the last step had"
@@ -82,18 +132,21 @@ def _finding(kernel: Kernel, window: Window) -> Finding:
     if stores.value is not None:
         message += f": {stores.value:,} stores where {round(stores.value - waste):,} would do"
     fix = fold.obstacle(kernel, window) or partial(fold.fold, kernel, window)
-    pays = rows or store.site.on_gpu
-    if not pays:
+    if _is_halo(window):
+        fix = Declined("so small an overlap does not pay for a ring")
+    shifted, on_gpu = fold.is_shifted(kernel, window), store.site.on_gpu
+    # On a GPU, a ring of scalars would trade registers for indexed memory.
+    pays = (rows or shifted) and callable(fix) if on_gpu else rows and not _is_halo(window)
+    scalars_on_cpu = not (rows or on_gpu)
+    if scalars_on_cpu:
         message += " (folding scalars pays where loads are dear, and is slower on a CPU)"
-    kind = "shift register" if fold.is_shifted(kernel, window) else "ring"
+    kind = "shift register" if shifted else "ring"
     return Finding(
         store.node.span,
         message,
         help=f"call `rolling_buffer` on the block that writes `{window.cache.name}`"
-        + ("" if pays else ", or on a CPU drop the cache with `compute_inline`"),
-        severity=Severity.WARNING
-        if pays and not (store.site.on_gpu and isinstance(fix, Declined))
-        else Severity.NOTE,
+        + ", or on a CPU drop the cache with `compute_inline`" * scalars_on_cpu,
+        severity=Severity.WARNING if pays else Severity.NOTE,
         waste=waste,
         replacement=f"a {kind} of {window.size}: a prologue, then {abs(window.stride)} a step",
         fix=fix,

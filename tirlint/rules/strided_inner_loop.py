@@ -4,17 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from tirlint import ir
-from tirlint.analysis.counts import DEFAULT_SIZE, executions
+from tirlint.analysis.counts import executions
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Access, Site
-from tirlint.arith import Facts, counting
-from tirlint.ir import build, trees
+from tirlint.analysis.sites import Site
+from tirlint.analysis.strides import is_long, line_jump, stride
+from tirlint.ir import trees
 from tirlint.rewrite import interchange
 from tirlint.rules.registry import Finding, Severity, rule
 
-LINE_BYTES = 64
-LEAST_TRIPS = 16
-"""Of both loops. Shorter ones are unrolled by the compiler, which then vectorizes outer loops."""
 LEAST_EXECUTIONS = 4096
 
 
@@ -52,53 +49,29 @@ def strided_inner_loop(kernel: Kernel) -> Iterator[Finding]:
             yield finding
 
 
-def _stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
-    """In elements, with symbols at their default; None unless the index is linear in the loop."""
-    flat = build.flat_index(access.buffer, access.node.indices)
-    if flat is None or access.lanes > 1:
-        return None
-    flat = kernel.expand(flat)
-    further = trees.substitute(flat, {loop.var: build.add(loop.var, 1)})
-    step = Facts().simplify(build.sub(further, flat))
-    low, high = counting.interval(step, dict.fromkeys(kernel.symbols, (DEFAULT_SIZE, DEFAULT_SIZE)))
-    return abs(low) if low == high else Facts().constant(step)
-
-
-def _is_long(loop: ir.For) -> bool:
-    trips = build.int_value(build.sub(loop.stop, loop.start))
-    return (
-        loop.kind is ir.LoopKind.SERIAL
-        and not loop.step
-        and (trips is None or trips >= LEAST_TRIPS)
-    )
-
-
 def _candidates(site: Site) -> Iterator[Site]:
     """The loops that only other serial loops separate from this one, nearest first."""
     for outer in site.ancestors():
         if isinstance(outer.stmt, ir.For) and outer.stmt.kind is ir.LoopKind.SERIAL:
-            yield from [outer] * _is_long(outer.stmt)
+            yield from [outer] * is_long(outer.stmt)
         elif not isinstance(outer.stmt, ir.Scope):
             return
 
 
 def _check(kernel: Kernel, site: Site) -> Finding | None:
     inner = site.stmt
-    if not (isinstance(inner, ir.For) and _is_long(inner)):
+    if not (isinstance(inner, ir.For) and is_long(inner)):
         return None
-    jumps = [
-        (a, (_stride(kernel, a, inner) or 0) * a.buffer.dtype.bytes)
-        for a in kernel.accesses_in(site)
-    ]
+    jumps = [(access, line_jump(kernel, access)) for access in kernel.accesses_in(site)]
     access, jump = max(jumps, key=lambda pair: pair[1], default=(None, 0))
-    if access is None or jump < LINE_BYTES:
+    if access is None or not jump:
         return None
     times = executions(kernel, access.site)
     for outer in _candidates(site) if times.estimate >= LEAST_EXECUTIONS else ():
         loop = outer.stmt
         assert isinstance(loop, ir.For)
         allowed = {True: (1,), False: (0, 1)}
-        if all(_stride(kernel, a, loop) in allowed[a.is_store] for a in kernel.accesses_in(outer)):
+        if all(stride(kernel, a, loop) in allowed[a.is_store] for a in kernel.accesses_in(outer)):
             return Finding(
                 access.node.span,
                 f"the innermost loop `{inner.var.name}` walks `{access.storage.name}` "

@@ -2,14 +2,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
+from math import prod
 
 from tirlint import ir
 from tirlint.analysis import warps
 from tirlint.analysis.counts import executions
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Access
+from tirlint.analysis.sites import Access, lane_of
 from tirlint.analysis.warps import SECTOR_BYTES, Request, Warps
-from tirlint.ir import Expr, build
+from tirlint.arith import counting
+from tirlint.ir import build, trees
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Picture, Severity, rule
 
@@ -19,8 +22,8 @@ WARNING_FROM = 8
 HOT_SHARE = 0.1
 """An access is hot if the sectors that it wastes are this share of all the kernel's."""
 
-_LONG_ROW = 1024
-"""Stands for a row length that the text does not give."""
+_LONGEST_RUN = 16
+"""The iterations that a compiler is taken to unroll."""
 
 
 @rule("TIR601", "uncoalesced-access")
@@ -48,21 +51,22 @@ def uncoalesced_access(kernel: Kernel) -> Iterator[Finding]:
     ## Limits
 
     The figure is the best of three sampled warps, with aligned rows. It is a warning from 8 times
-    the need if that is a tenth of the kernel's traffic, and otherwise a note; 4 times is a note
-    only at such a share. Caches are not modelled.
+    the need if that is a tenth of the kernel's traffic, and otherwise a note; 4 times (2 under
+    `--select`) is a note only at such a share. Caches are not modelled, except that it is a note
+    where each thread goes straight on to use half of its sector or more.
     """
     if not kernel.binds_threads:
         return
-    sampler = Warps(kernel, lambda request: request.excess)
+    sampler = Warps(kernel, lambda request: request.excess, warps.least_waste(kernel))
     worst, traffic = [], 0.0
     for accesses in warps.by_storage(kernel, "global").values():
         wasteful = []
         for access in accesses:
-            index = _flat(access)
+            index = warps.global_index(access)
             request = sampler.request(access, index) if index else None
             times = executions(kernel, access.site).estimate / warps.WARP_SIZE
             traffic += times * (request.sectors if request else 1)
-            if request and request.excess >= warps.LEAST_WASTE:
+            if request and request.excess >= sampler.least:
                 wasteful.append(
                     (times * (request.sectors - request.sectors_needed), access, request)
                 )
@@ -70,31 +74,63 @@ def uncoalesced_access(kernel: Kernel) -> Iterator[Finding]:
             _, access, request = max(wasteful, key=lambda entry: entry[0])
             worst.append((sum(entry[0] for entry in wasteful), access, request))
     for waste, access, request in worst:
-        if (hot := waste >= HOT_SHARE * traffic) or request.excess >= WARNING_FROM:
-            yield _finding(access, request, waste, hot=hot)
+        share = waste / traffic if traffic else 0
+        if share >= HOT_SHARE or request.excess >= WARNING_FROM:
+            yield _finding(kernel, access, request, waste, share)
 
 
-def _flat(access: Access) -> Expr | None:
-    buffer, indices = access.buffer, access.node.indices
-    if buffer.shape is None and len(indices) > 1:
-        strides = build.row_major([build.const(_LONG_ROW, ir.INT64)] * len(indices))
-        return build.total(map(build.mul, indices, strides))
-    return build.flat_index(buffer, indices)
+def _sector_use(kernel: Kernel, access: Access) -> float:
+    """The share of its sectors that one thread uses in code that is, or will be, unrolled."""
+    spread: dict[ir.Var, range] = {}
+    for loop in reversed(access.site.loops):
+        trips = build.int_value(loop.stop) or _LONGEST_RUN + 1
+        if trips * prod(map(len, spread.values())) > _LONGEST_RUN:
+            break
+        spread[loop.var] = range(1 if loop.thread else trips)
+    places, count = set[int](), prod(map(len, spread.values()))
+    columns = dict(zip(spread, zip(*product(*spread.values()), strict=True), strict=True))
+    for other in kernel.storages[access.storage]:
+        alike = other.site.loops == access.site.loops and other.is_store == access.is_store
+        if alike and (index := warps.global_index(other)):
+            index = lane_of(kernel.expand(index), build.const(0))
+            points = {var: [0] * count for var in trees.variables(index)} | columns
+            places.update(counting.values(index, points, count))
+    size, first = access.buffer.dtype.bytes, min(places)
+    sectors = {(place - first) * size // SECTOR_BYTES for place in places}
+    return len(places) * size / (len(sectors) * SECTOR_BYTES)
 
 
-def _finding(access: Access, request: Request, waste: float, *, hot: bool) -> Finding:
+def _help(access: Access) -> str:
+    scopes = [other.storage.scope for other in access.site.accesses if other is not access]
+    if len(scopes) == 1 and scopes[0].startswith("shared"):
+        return (
+            "`reorder` this copy's loops so that `threadIdx.x` runs along the last axis of "
+            f"`{access.storage.name}`, or change that buffer's layout with `transform_layout`"
+        )
+    stage = "cache_write" if access.is_store else "cache_read"
+    return f"bind `threadIdx.x` to the last axis, or stage the tile in shared memory with `{stage}`"
+
+
+def _finding(
+    kernel: Kernel, access: Access, request: Request, waste: float, share: float
+) -> Finding:
     message = (
         f"a warp {'writes' if access.is_store else 'reads'} {request.sectors} sectors of "
         f"`{access.storage.name}` where {request.sectors_needed} would hold its data"
     )
     if access.buffer.shape is None and len(access.node.indices) > 1:
         message += f" (assuming {access.buffer.dtype} rows of a sector or more)"
-    stage = "cache_write" if access.is_store else "cache_read"
+    serious = share >= HOT_SHARE and request.excess >= WARNING_FROM
+    if serious and (use := _sector_use(kernel, access)) >= 0.5:
+        message += " (each thread uses the rest next, so a cache hides most of this)"
+        serious, waste = False, waste * (1 - use)
+    elif serious:
+        message += f": about {share:.0%} of the kernel's global traffic is wasted here"
     return Finding(
         access.node.span,
         message,
-        f"bind `threadIdx.x` to the last axis, or stage the tile in shared memory with `{stage}`",
-        Severity.WARNING if hot and request.excess >= WARNING_FROM else Severity.NOTE,
+        _help(access),
+        Severity.WARNING if serious else Severity.NOTE,
         waste=waste * SECTOR_BYTES / 4,
         fix=Declined("it takes another mapping of threads to elements"),
         picture=partial(_picture, request),

@@ -1,0 +1,44 @@
+"""How far an access moves through memory at each step of a loop."""
+
+from __future__ import annotations
+
+from tirlint import ir
+from tirlint.analysis.counts import DEFAULT_SIZE
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access
+from tirlint.arith import Facts, counting
+from tirlint.ir import build, trees
+
+LINE_BYTES = 64
+LEAST_TRIPS = 16
+"""Shorter loops are unrolled by the compiler, which then vectorizes outer loops."""
+
+
+def stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
+    """In elements, with symbols at their default; None unless the index is linear in the loop."""
+    flat = build.flat_index(access.buffer, access.node.indices)
+    if flat is None or access.lanes > 1:
+        return None
+    flat = kernel.expand(flat)
+    further = trees.substitute(flat, {loop.var: build.add(loop.var, 1)})
+    step = Facts().simplify(build.sub(further, flat))
+    low, high = counting.interval(step, dict.fromkeys(kernel.symbols, (DEFAULT_SIZE, DEFAULT_SIZE)))
+    return abs(low) if low == high else Facts().constant(step)
+
+
+def is_long(loop: ir.For) -> bool:
+    trips = build.int_value(build.sub(loop.stop, loop.start))
+    return (
+        loop.kind is ir.LoopKind.SERIAL
+        and not loop.step
+        and (trips is None or trips >= LEAST_TRIPS)
+    )
+
+
+def line_jump(kernel: Kernel, access: Access) -> int:
+    """The bytes at each step of a long loop right around it, if a line or more; otherwise 0."""
+    loops = access.site.loops
+    if not (loops and is_long(loops[-1])):
+        return 0
+    jump = (stride(kernel, access, loops[-1]) or 0) * access.buffer.dtype.bytes
+    return jump if jump >= LINE_BYTES else 0
