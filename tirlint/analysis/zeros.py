@@ -6,12 +6,13 @@ zero too, but is no hole. Call the methods of `ZeroFlow` inside `sets.attempt`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from math import gcd
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.patterns import image
 from tirlint.analysis.sites import Access, Site, reads_memory
 from tirlint.arith import sets
 from tirlint.ir import Expr, Op, build, calls, trees
@@ -285,18 +286,11 @@ def spatial_variables(kernel: Kernel, sums: Sequence[Site]) -> set[ir.Var]:
     return threads.union(trees.variables(*indices))
 
 
-def deciding_variables(kernel: Kernel, site: Site, zeros: Zeros) -> list[ir.Var]:
-    """The loop variables that lead from one real iteration to a hole."""
-    dims, point = kernel.polyhedra.domain(site).dims, sets.sample(zeros.real)
-    if point is None:
-        return []
-
-    def decides(var: ir.Var) -> bool:
-        pairs = zip(dims, point, strict=True)
-        line = [(build.ne if other is var else build.eq)(other, at) for other, at in pairs]
-        return not zeros.holes.is_disjoint(sets.points(dims, line))
-
-    return list(filter(decides, dims))
+def decide(kernel: Kernel, site: Site, zeros: Zeros, variables: Collection[ir.Var]) -> bool:
+    """Whether a change in these loop variables alone can lead from a real value to a hole."""
+    dims = kernel.polyhedra.domain(site).dims
+    others = [var for var in dims if var not in variables]
+    return not image(zeros.real, dims, others).is_disjoint(image(zeros.holes, dims, others))
 
 
 def by_subscript(kernel: Kernel, store: Access, load: Access) -> Expr | None:

@@ -60,8 +60,8 @@ class _Proof:
             if not Comparison(self.new, twin).same(moved, expanded(self.new, twin.stmt)):
                 return "a rewritten statement could not be proved equal to the old one"
             if any(is_gpu_thread(loop) and loop.var in values for loop in site.loops):
-                own = any(access.storage.scope.startswith("local") for access in site.accesses)
-                if own or not is_fenced(self.new, twin.accesses[-1].storage):
+                fenced = is_fenced(self.new, twin.accesses[-1].storage)
+                if not (fenced and any_thread_can_run(self.old, site)):
                     return "another thread would do the work, with no barrier to wait for it"
         return None
 
@@ -141,6 +141,16 @@ def _clock(kernel: Kernel, site: Site) -> sets.Map:
     polyhedra, domain = kernel.polyhedra, kernel.polyhedra.domain(site)
     threads = [thread or build.const(0) for thread in polyhedra.threads(site)]
     return sets.relation(domain.dims, domain.conditions, [*polyhedra.moment(site), *threads])
+
+
+def any_thread_can_run(kernel: Kernel, store: Site) -> bool:
+    """Whether each thread of the block would see the same values in what the store loads."""
+    launch = kernel.site(next(loop for loop in store.loops if loop.kind is ir.LoopKind.THREAD))
+    return all(
+        not load.storage.scope.startswith("local")
+        and (is_fenced(kernel, load.storage) or not kernel.effects.may_write(load.storage, launch))
+        for load in store.accesses[:-1]
+    )
 
 
 def is_fenced(kernel: Kernel, storage: ir.Buffer) -> bool:

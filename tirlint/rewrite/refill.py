@@ -19,7 +19,7 @@ from tirlint.analysis.sites import Access, is_gpu_thread
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.rewrite.instances import is_fenced
+from tirlint.rewrite.instances import any_thread_can_run, is_fenced
 from tirlint.rewrite.relayout import is_inside
 from tirlint.rewrite.values import Comparison, expanded
 
@@ -40,7 +40,8 @@ def is_cooperative_fetch(kernel: Kernel, storage: ir.Buffer) -> bool:
         alone
         and bool(threads)
         and (rebound or not kernel.is_block_form)
-        and not any(s is storage or s.scope.startswith("local") for s in sources)
+        and storage not in sources
+        and any_thread_can_run(kernel, site)
         and all(call.name in calls.PURE for call in trees.find(ir.Call, site.stmt))
     )
 

@@ -22,7 +22,7 @@ from tirlint.analysis.zeros import (
     Zeros,
     addend,
     bare,
-    deciding_variables,
+    decide,
     factors,
     spatial_variables,
 )
@@ -60,7 +60,7 @@ def obstacle(
                 "on some threads or steps and a real tap on others"
             )
         loops = {loop.var for loop in reduction_loops(kernel, [p.site for p in products])}
-        if loops.isdisjoint(deciding_variables(kernel, site, zeros)):
+        if not decide(kernel, site, zeros, loops):
             return Declined(NO_LOOP)
     if len(products) > MAX_UNROLLED:
         return Declined(f"the sum is unrolled into more than {MAX_UNROLLED} statements")
@@ -203,7 +203,8 @@ def _without_stages(steps: Steps, stages: list[Site], sums: list[Site]) -> Steps
         if loads is not None and all(load.site in served for load in loads):
             served.add(stage)
     for stage in [stage for stage in stages if steps.stores.get(stage) in served]:
-        steps = _reduced(steps, stage, sums)
+        if stage in steps.stores:  # Packing one stage's buffer may have removed another.
+            steps = _reduced(steps, stage, sums)
     return steps
 
 

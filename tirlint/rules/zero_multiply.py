@@ -15,7 +15,7 @@ from tirlint.analysis.zeros import (
     ZeroFlow,
     Zeros,
     bare,
-    deciding_variables,
+    decide,
     spatial_variables,
 )
 from tirlint.arith import sets
@@ -128,7 +128,7 @@ def _stored_share(
 
 def _advice(kernel: Kernel, product: Product, zeros: Zeros) -> str:
     outputs = spatial_variables(kernel, [product.site])
-    if outputs.intersection(deciding_variables(kernel, product.site, zeros)):
+    if decide(kernel, product.site, zeros, outputs):
         return (
             "write the transposed convolution as one small convolution for each phase of the "
             "output, so that its input is never dilated"
@@ -142,7 +142,7 @@ def _advice(kernel: Kernel, product: Product, zeros: Zeros) -> str:
 def _picture(kernel: Kernel, product: Product, zeros: Zeros) -> Picture | None:
     """The innermost two loops that decide, at an iteration of the others that has a real tap."""
     dims, iterations = kernel.polyhedra.domain(product.site).dims, kernel.polyhedra.iterations
-    shown = deciding_variables(kernel, product.site, zeros)[-2:]
+    shown = [var for var in dims if decide(kernel, product.site, zeros, [var])][-2:]
     if not shown or (point := sets.sample(zeros.real)) is None:
         return None
     pinned = [build.eq(var, at) for var, at in zip(dims, point, strict=True) if var not in shown]
