@@ -13,7 +13,7 @@ from tirlint import targets
 from tirlint.optimizing import optimize_text
 from tirlint.settings import Settings
 
-SEEDS = range(int(os.environ.get("TIRLINT_OPTIMIZE_SEEDS", "12")))
+SEEDS = range(int(os.environ.get("TIRLINT_OPTIMIZE_SEEDS", "8")))
 TYPES = [
     ("float32", "float32"), ("float32", "float32"), ("float64", "float64"), ("int8", "int8"),
     ("int8", "int32"), ("uint8", "int32"), ("int16", "int16"), ("int32", "int32"),

@@ -29,7 +29,9 @@ from tirlint.rewrite.schedule.computation import (
 from tirlint.rewrite.schedule.lifting import Lifted
 from tirlint.rewrite.schedule.padding import segments, useful, within
 
-MAX_PIECES = 64
+MAX_PIECES = 16
+"""Each is a nest of its own. Past this, some inserted zeros are packed and multiplied."""
+
 MAX_STEPS = 60
 
 

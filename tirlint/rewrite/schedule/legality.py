@@ -11,15 +11,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tirlint import ir
-from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import lane_of
 from tirlint.arith import sets
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.rewrite.schedule.axes import Piece
 from tirlint.rewrite.schedule.computation import Axes, Computation, Unschedulable, box, facts_of
-from tirlint.rewrite.schedule.indexes import is_index
+from tirlint.rewrite.schedule.indexes import is_index, sum_of
 from tirlint.rewrite.schedule.lifting import Lifted
 from tirlint.rewrite.schedule.nests import Nest, Walk
 from tirlint.rewrite.schedule.padding import useful
+
+_PRIME = 2**127 - 1
+_X = 0x243F6A8885A308D313198A2E03707344  # Digits of pi: any number without a pattern will do.
+_STORED_ONCE = "the new nest stores each output once"
 
 
 def _require(holds: bool, claim: str) -> None:
@@ -121,15 +125,51 @@ def _label(node: ir.Node) -> tuple[object, ...]:
 
 
 def prove_nest(computation: Computation, nest: Nest, *, strict_float: bool) -> None:
-    kernel = Kernel(ir.Function("nest", (), nest.body, noalias=True))
-    stores = kernel.stores(computation.output.storage)
-    exact = all(kernel.polyhedra.touch(store).exact for store in stores)
-    cells = _image(computation.spatial, [computation.cell]).range().set_tuple_name("cell")
-    once = exact and _tiles((kernel.polyhedra.cells(store) for store in stores), cells)
-    _require(once, "the new nest stores each output once")
+    everywhere = {axis.var: range(axis.extent) for axis in computation.spatial}
+    stored = _fingerprint_of_stores(nest.body, computation.output, {})
+    _require(stored == _fingerprint(computation.cell, everywhere), _STORED_ONCE)
     _require(computation.is_pointwise or bool(nest.walks), "the new nest reduces")
     for walk in nest.walks:
         _prove_walk(walk, strict_float)
+
+
+def _fingerprint(cell: Expr, ranges: dict[ir.Var, range]) -> int:
+    """The sum of `x ** cell` over a box, modulo a prime.
+
+    Two different multisets of cells give different polynomials of degree under 2 ** 32, which
+    agree at fewer than one `x` in 2 ** 95. isl takes minutes over the same strided sets.
+    """
+    if isinstance(cell, ir.Ramp):
+        lane = ir.Var("lane", ir.INT32)
+        return _fingerprint(lane_of(cell, lane), {**ranges, lane: range(cell.dtype.lanes)})
+    terms, constant = sum_of(cell)
+    _require(all(atom in ranges for atom, _ in terms), _STORED_ONCE)
+    result = pow(_X, constant, _PRIME)
+    for var, values in ranges.items():
+        ratio, series = pow(_X, dict(terms).get(var, 0), _PRIME), len(values)
+        if ratio != 1:
+            series = (pow(ratio, series, _PRIME) - 1) * pow(ratio - 1, -1, _PRIME)
+        result = result * pow(ratio, values.start, _PRIME) * series % _PRIME
+    return result
+
+
+def _fingerprint_of_stores(body: ir.Body, output: ir.Buffer, ranges: dict[ir.Var, range]) -> int:
+    total = 0
+    for stmt in body:
+        match stmt:
+            case ir.Store(buffer, (cell,)):
+                total += _fingerprint(cell, ranges) if buffer is output else 0
+            case ir.For(var, ir.Const(start), ir.Const(stop), inside):
+                values = range(int(start), int(stop))
+                total += _fingerprint_of_stores(inside, output, {**ranges, var: values})
+            case ir.If(ir.Binary(Op.LT, ir.Var() as var, ir.Const(cut))) if var in ranges:
+                values, at = ranges[var], max(int(cut) - ranges[var].start, 0)
+                for branch, part in ((stmt.then, values[:at]), (stmt.otherwise, values[at:])):
+                    total += _fingerprint_of_stores(branch, output, {**ranges, var: part})
+            case _:
+                stores = trees.find(ir.Store, stmt)
+                _require(all(store.buffer is not output for store in stores), _STORED_ONCE)
+    return total % _PRIME
 
 
 def _prove_walk(walk: Walk, strict_float: bool) -> None:
