@@ -99,7 +99,7 @@ def run(
             outcomes[missing[at]] = (
                 job.abandoned(wanted[missing[at]][0]) if outcome is None else outcome
             )
-            if cache and outcome is not None:
+            if cache and outcome is not None and not isinstance(outcome, TirlintError):
                 cache.put(missing[at], outcome)
             progress(count, len(tasks))
 

@@ -35,7 +35,7 @@ class SourceFile:
 
     @property
     def is_python(self) -> bool:
-        return self.path.endswith(".py")
+        return self.path.lower().endswith(".py")
 
     def place(self, offset: int) -> str:
         return "{}:{}:{}".format(self.path, *self.lines.locate(offset))
@@ -99,7 +99,9 @@ def under(folder: str, excluded: Callable[[str], bool]) -> Iterator[str]:
 
     for parent, folders, names in os.walk(folder, onerror=fail):
         folders[:] = sorted(f for f in folders if f[0] != "." and f not in _SKIPPED_FOLDERS)
-        paths = (os.path.join(parent, name) for name in sorted(names) if name.endswith(SUFFIXES))
+        paths = (
+            os.path.join(parent, name) for name in sorted(names) if name.lower().endswith(SUFFIXES)
+        )
         for path in paths:
             special = os.path.exists(path) and not os.path.isfile(path)  # A pipe may never end.
             if not special and not excluded(path):

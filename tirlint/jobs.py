@@ -39,7 +39,9 @@ def nothing_read(function: ir.Function) -> InputError | None:
             return None
         first = first or (node if type(node) is ir.Unread else None)
     if first is None:
-        return None
+        return (
+            InputError("no statement could be read: there is none") if function.fragment else None
+        )
     offset = first.span.start if first.span else 0
     return InputError(f"no statement could be read: {first.reason}", offset)
 

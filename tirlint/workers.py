@@ -60,7 +60,7 @@ class _Worker:
         self.line.send(task)
 
     def answer(self) -> object:
-        """The task's result, or None if it ran past its deadline."""
+        """The task's result, None if it ran past its deadline, or an error if it was killed."""
         try:
             result, failure = self.line.recv()
         except (EOFError, ConnectionError):
@@ -68,7 +68,7 @@ class _Worker:
             if self.process.exitcode == -signal.SIGPROF:
                 return None
             status = self.process.exitcode
-            raise TirlintError(f"a worker ended with status {status}: out of memory?") from None
+            return TirlintError(f"a worker ended with status {status}: out of memory?")
         if failure:
             raise RuntimeError(f"a worker failed:\n{failure}")
         return result
@@ -79,7 +79,7 @@ class _Worker:
         self.line.close()
 
 
-def run(tasks: Sequence[Task[T]]) -> Generator[tuple[int, T | None], None, None]:
+def run(tasks: Sequence[Task[T]]) -> Generator[tuple[int, T | TirlintError | None], None, None]:
     """Yield each task's position and result as it ends; the result is None past the deadline."""
     waiting = sorted(range(len(tasks)), key=lambda at: tasks[at].seconds)  # The longest go first.
     busy: dict[Connection, _Worker] = {}
@@ -92,11 +92,11 @@ def run(tasks: Sequence[Task[T]]) -> Generator[tuple[int, T | None], None, None]
             for line in wait(list(busy)):
                 worker = busy[cast(Connection, line)]
                 finished, result = worker.task, worker.answer()
-                if waiting and result is not None:
+                if waiting and worker.process.is_alive():
                     worker.give(waiting.pop())
                 else:
                     busy.pop(worker.line).stop()
-                yield finished, cast("T | None", result)
+                yield finished, cast("T | TirlintError | None", result)
     finally:
         for worker in busy.values():
             worker.stop()

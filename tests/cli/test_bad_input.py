@@ -1,13 +1,14 @@
 """Whatever is wrong with a file or its surroundings, the answer is a message and exit 2."""
 
 import os
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 from support.commands import COMMAND, LEAN, WASTEFUL, tirlint
 
-from tirlint import InputError, check, fix
+from tirlint import InputError, check, fix, workers
 
 HEADER = "@T.prim_func\ndef f(A: T.Buffer((4,))):\n"
 UNREADABLE = {
@@ -15,6 +16,7 @@ UNREADABLE = {
     "only a header": (HEADER, "it has no body"),
     "only a primfn header": ("primfn(a: handle) -> ()\n", "it has no body"),
     "no indentation": (HEADER + "for i in range(4):\nA[i] = 1\n", "its indentation was lost"),
+    "only a declaration": ("t = T.alloc_buffer((4,))\n", "there is none"),
     "all elided": ("for (i, 0, 4) {\n  ...\n}\n", "part of the text was left out"),
 }
 
@@ -35,9 +37,9 @@ def test_the_error_names_the_first_line_that_was_not_read():
     assert done.stderr.startswith("error: -:6:9: no statement could be read")
 
 
-def test_a_pipe_in_a_folder_is_not_waited_for(tmp_path):
+def test_a_folder_gives_names_in_any_case_but_no_pipes(tmp_path):
     os.mkfifo(tmp_path / "pipe.tir")
-    (tmp_path / "lean.tir").write_text(LEAN)
+    (tmp_path / "LEAN.TIR").write_text(LEAN)
     assert "1 function in 1 file" in tirlint("check", tmp_path).stdout
 
 
@@ -68,3 +70,24 @@ def test_convert_never_replaces_its_input(tmp_path):
     Path(path := tmp_path / "a.tir").write_text(WASTEFUL)
     assert "is an input too" in tirlint("convert", path, "-o", path, status=2).stderr
     assert path.read_text() == WASTEFUL
+
+
+def test_decorators_with_no_function_are_no_tir():
+    with pytest.raises(InputError, match="no TIR found"):
+        check("@T.prim_func\n" * 60)
+
+
+def test_a_worker_that_is_killed_costs_only_its_task():
+    tasks = [workers.Task(lambda: os.kill(os.getpid(), signal.SIGKILL), 60)]
+    results = dict(workers.run(tasks + [workers.Task(lambda: "done", 30)] * 4))
+    assert "ended with status -9" in str(results.pop(0))
+    assert list(results.values()) == ["done"] * 4
+
+
+def test_a_fix_that_is_killed_as_it_writes_loses_nothing(tmp_path):
+    (path := tmp_path / "a.tir").write_text(WASTEFUL)
+    code = "import os; from tirlint.cli import main; os.fsync = lambda _: os.kill(os.getpid(), 9); main()"
+    done = subprocess.run([COMMAND[0], "-c", code, "fix", tmp_path], capture_output=True)
+    assert (done.returncode, path.read_text()) == (-signal.SIGKILL, WASTEFUL)
+    tirlint("fix", tmp_path)
+    assert path.read_text() == LEAN

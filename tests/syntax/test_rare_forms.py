@@ -74,3 +74,10 @@ def test_a_tilelang_kernel_need_not_name_its_blocks():
         ("blockIdx.x", 2),
         ("blockIdx.y", 3),
     ]
+
+
+def test_a_tile_that_python_hands_to_a_call_is_a_region():
+    text = "@T.prim_func\ndef f(A: T.Buffer((8, 8)), B: T.Buffer((8,))):\n    T.copy(A[1, :], B[0:n])\n"
+    function = only("import tilelang.language as T\n" + text)
+    assert not reasons(function)
+    assert [pointer.buffer.name for pointer in trees.find(ir.Pointer, function)] == ["A", "B"]

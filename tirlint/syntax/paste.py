@@ -55,7 +55,8 @@ def _terminal_breaks(text: str, newline: str) -> set[int]:
     """The line ends that a terminal put in, if it cut all long lines at one column."""
     lines = text.split(newline)
     width = max(map(len, lines))
-    if width not in TERMINAL_WIDTHS:
+    after_full = (following for line, following in pairwise(lines) if len(line) == width)
+    if width not in TERMINAL_WIDTHS or all(line.startswith("  ") for line in after_full):
         return set()
     breaks: set[int] = set()
     certain, depth, end, indented = False, 0, -len(newline), False

@@ -145,7 +145,11 @@ class _Search:
 
     def _add(self, found: list[_Found], place: _Found) -> int:
         body = self._text[place.start : place.end]
-        if not place.certain and _START_AFTER_TEXT.search(body, body.find("\n") + 1 or len(body)):
+        if (
+            not place.certain
+            and not body.lstrip().startswith("@")
+            and _START_AFTER_TEXT.search(body, body.find("\n") + 1 or len(body))
+        ):
             place = replace(place, certain=True)
         if place.certain or (_STORE.search(body) and not _UNLIKE_TIR.search(body)):
             if found and found[-1].cut:  # It follows a `}` that closes nothing.
