@@ -33,7 +33,6 @@ def _serve(tasks: Sequence[Task[T]], line: Connection, inherited: list[Connectio
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     gc.freeze()
-    gc.set_threshold(100_000)  # Trees are many small objects that live until the task ends.
     while line.poll(None):
         try:
             task = tasks[line.recv()]

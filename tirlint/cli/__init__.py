@@ -8,6 +8,8 @@ put a place before a message. A `TirlintError` is printed and exits with 2; a co
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -57,6 +59,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         allow_deep_trees()
+        gc.set_threshold(100_000)  # Modules and trees are many small objects that all stay alive.
+        atexit.register(gc.freeze)  # Nor is there any use in collecting them on the way out.
         try:
             return super().invoke(ctx)
         except TirlintError as error:
