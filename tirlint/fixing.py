@@ -104,12 +104,11 @@ class _Fixer:
                 self.decline(name, failure)
             proved = [r for r, failure in zip(rewrites, failures, strict=True) if not failure]
             return bool(proved) and self.commit(name, proved)
-        try:
-            unit = syntax.splice(self.unit, old.function, tidy(old.function, new.function))
-        except syntax.Unprintable as error:
+        unit = plan.disturbance(old, new) or self.printed(new.function)
+        if isinstance(unit, Declined):
             if (half := len(rewrites) // 2) > 0:
                 return self.commit(name, rewrites[:half]) or self.commit(name, rewrites[half:])
-            self.decline(name, Declined(f"it cannot be written here: {error}"))
+            self.decline(name, unit)
             return False
         if unit.text in self.seen:
             self.decline(name, Declined("it would undo an earlier fix"))
@@ -119,6 +118,13 @@ class _Fixer:
         self.applied += [Change(name, unit.name, rewrite.summary) for rewrite in rewrites]
         self.assumptions += [text for rewrite in rewrites for text in rewrite.assumptions]
         return True
+
+    def printed(self, function: ir.Function) -> syntax.Unit | Declined:
+        old = self.kernel.function
+        try:
+            return syntax.splice(self.unit, old, tidy(old, function))
+        except syntax.Unprintable as error:
+            return Declined(f"it cannot be written here: {error}")
 
     def decline(self, name: str, declined: Declined) -> None:
         self.declined[name].append(Change(name, self.unit.name, declined.reason))

@@ -8,6 +8,8 @@ from support.kernels import fixed, found, kernel_of, script
 from support.soundness import assert_sound
 
 from tirlint import ir, syntax
+from tirlint.fixing import fix_text
+from tirlint.settings import Settings
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures" / "soundness").iterdir())
 
@@ -130,3 +132,14 @@ produce B {
     assert fixed(text, "sliding-reload") == text
     plain = text.replace("double_buffer_scope", "pragma_note")
     assert fixed(plain, "sliding-reload") != plain
+
+
+def test_a_tile_is_branched_on_only_once():
+    body = """
+        for d, e in T.grid(5, 4):
+            A[0] = e
+            if d % 3 * 4 + e < 6 and (d + e) % 3 == 0:
+                B[d + e] = A[d]
+        """
+    applied = fix_text(script(body, A=8, B=8), Settings(select=("non-divisible-tile",))).applied
+    assert [change.summary for change in applied] == ["branched on `d % 3 < 1`"]

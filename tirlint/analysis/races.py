@@ -34,8 +34,15 @@ class Races:
 
     def __init__(self, kernel: Kernel, warps_in_step: bool) -> None:
         self.kernel, self.warps_in_step = kernel, warps_in_step
-        opaque = {site for site, _ in kernel.survey.unknown_calls} | set(kernel.effects.unread)
-        self.barriers = [s for s in kernel.sites if s in opaque or calls.is_barrier(s.stmt)]
+        opaque = {s for s, call in kernel.survey.unknown_calls if call.name != "call_pure_extern"}
+        opaque.update(kernel.effects.unread)
+        of_warps = set(filter(_is_warp_barrier, kernel.sites))
+        self.warps_in_step |= bool(of_warps)
+        self.barriers = [
+            s
+            for s in kernel.sites
+            if s in opaque or (calls.is_barrier(s.stmt) and s not in of_warps)
+        ]
         self._numbers = {site.number for site in self.barriers}
         self._events: dict[Access, sets.Map] = {}
 
@@ -177,6 +184,13 @@ class Races:
         ]
         points = relation.intersect_params(sets.points([], fixed).params()).wrap().flatten()
         return points.project_out(sets.Dim.param, 0, points.dim(sets.Dim.param))
+
+
+def _is_warp_barrier(site: Site) -> bool:
+    match site.stmt:
+        case ir.Evaluate(ir.Call(name, (ir.Text("warp"),))):
+            return name in calls.BARRIERS
+    return False
 
 
 def _stores_a(kind: type[ir.Node], store: Access) -> bool:

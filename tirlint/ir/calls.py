@@ -14,7 +14,8 @@ MATH = frozenset({
 
 PURE = MATH | {
     "bitwise_not", "call_llvm_pure_intrin", "clz", "isnullptr", "likely", "popcount",
-    "q_multiply_shift", "reinterpret", "type_annotation", "vector_reduce_add",
+    "q_multiply_shift", "q_multiply_shift_per_axis", "reinterpret", "type_annotation",
+    "vector_reduce_add",
 }  # fmt: skip
 """The result depends on the arguments' values alone."""
 

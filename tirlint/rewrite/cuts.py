@@ -106,7 +106,9 @@ class Cutter:
         mine = [t for t in mine if t.choice.site.loops[-1] is not loop]  # That would save no test.
         fixed = (*self.kernel.site(loop).loops, loop)
         for target, inside in self._open(mine, len(fixed), facts):
-            yield from _full(target.limit, *target.divided(target.limit, fixed), facts, inside)
+            found = _full(target.limit, *target.divided(target.limit, fixed), facts, inside)
+            # The test may stand in one arm of this very branch already.
+            yield from (full for full in found if outcome(full, target.choice.site.facts) is None)
 
     def full_blocks(self, root: Site) -> Iterator[Expr]:
         """Before the statement: that the tile is full for every thread of the block."""

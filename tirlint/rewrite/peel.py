@@ -144,6 +144,7 @@ class _Peeler(Specializer):
             return Form.EMPTY, ()
         if form is Form.INLINED:
             return form, pieces.inlined(loop, start, body)
+        form = pieces.settled_form(loop, form, start, body)
         return form, (self.vectorized(loop, pieces.shortened(loop, form, start, stop, body)),)
 
     def vectorized(self, old: ir.For, new: ir.For) -> ir.For:

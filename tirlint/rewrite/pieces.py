@@ -8,19 +8,30 @@ from tirlint import ir
 from tirlint.analysis.sites import reads_memory
 from tirlint.ir import Expr, LoopKind, Op, build, trees
 from tirlint.rewrite.peel_proof import Form
+from tirlint.rewrite.plan import offset_bounds
 
 
 def form_of(loop: ir.For, start: Expr, stop: Expr) -> Form:
     """TVM wants vector and parallel loops to count from zero."""
-    layouts = (trees.layout(declare.buffer) for declare in trees.find(ir.Declare, loop))
     first, end = build.int_value(start), build.int_value(stop)
-    if first is None or any(loop.var in trees.variables(*layout) for layout in layouts):
+    if first is None or _sizes_a_buffer(loop):
         return Form.LOOP
     allocates = any(isinstance(stmt, ir.Declare) and not stmt.buffer.base for stmt in loop.body)
     if end == first + 1 and not (loop.annotations or allocates):  # An allocation keeps its scope.
         return Form.INLINED
     from_zero = loop.kind in (LoopKind.VECTORIZED, LoopKind.PARALLEL)
     return Form.SHIFTED if first and from_zero else Form.LOOP
+
+
+def settled_form(loop: ir.For, form: Form, start: Expr, body: ir.Body) -> Form:
+    """A piece counts from zero if TVM would otherwise miscompile the loops in its body."""
+    misread = build.int_value(start) != 0 and loop.var in offset_bounds(*body)
+    return Form.SHIFTED if misread and not _sizes_a_buffer(loop) else form
+
+
+def _sizes_a_buffer(loop: ir.For) -> bool:
+    layouts = (trees.layout(declare.buffer) for declare in trees.find(ir.Declare, loop))
+    return any(loop.var in trees.variables(*layout) for layout in layouts)
 
 
 def inlined(loop: ir.For, value: Expr, body: ir.Body) -> ir.Body:

@@ -6,16 +6,17 @@ before any text changes.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.signature import signature
 from tirlint.arith import sets
 from tirlint.arith.verdict import Verdict
-from tirlint.ir import trees
+from tirlint.ir import build, trees
 from tirlint.rewrite.tidy import tidy
 
 
@@ -60,10 +61,18 @@ def unproved(rewrite: Rewrite, old: Kernel, new: Kernel) -> Declined | None:
             return Declined("its proof ran out of budget")
         if not verdict.proved:
             return Declined(verdict.reason or "it could not be proved")
+    return None
+
+
+def disturbance(old: Kernel, new: Kernel) -> Declined | None:
+    """What no rewrite may do, although the function would mean the same."""
     if (stages := _pipelines(old)) and stages != _pipelines(new):
         return Declined("a software-pipelined loop would not keep its stages")
-    if (outputs := _undeclared_outputs(old)) and outputs != _undeclared_outputs(new):
-        return Declined("the text would no longer name one of its outputs")
+    is_script = old.unit is not None and old.unit.dialect.startswith("tvmscript")
+    if is_script and (misread := _misread_loops(new)) and misread > _misread_loops(old):
+        return Declined("TVM miscompiles nested loops that start from other than zero like these")
+    if not old.function.params and _outputs(old) != _outputs(new):
+        return Declined("the text, which has no header, would seem to have other outputs")
     return None
 
 
@@ -73,9 +82,22 @@ def _pipelines(kernel: Kernel) -> list[tuple[str, int]]:
     return [(x.annotations, len(x.body)) for x in loops if "software_pipeline" in x.annotations]
 
 
-def _undeclared_outputs(kernel: Kernel) -> set[ir.Buffer]:
-    outside = (storage for storage in kernel.storages if storage.origin is ir.Origin.EXTERNAL)
-    return set(filter(kernel.stores, outside))
+def offset_bounds(*roots: ir.Node) -> Collection[ir.Var]:
+    """The variables in the bounds of loops that do not start from zero.
+
+    TVM 0.25 and 0.27 shift each loop to zero, but forget to shift its variable in these bounds.
+    """
+    loops = (loop for loop in trees.find(ir.For, *roots) if build.int_value(loop.start) != 0)
+    return trees.variables(*(end for loop in loops for end in (loop.start, loop.stop)))
+
+
+def _misread_loops(kernel: Kernel) -> int:
+    loops = (site.stmt for site in kernel.sites if isinstance(site.stmt, ir.For))
+    return sum(build.int_value(x.start) != 0 and x.var in offset_bounds(*x.body) for x in loops)
+
+
+def _outputs(kernel: Kernel) -> set[str]:
+    return {buffer.name for buffer in signature(kernel.function).written}
 
 
 def perform(kernel: Kernel, rewrite: Rewrite) -> ir.Function | Declined:
