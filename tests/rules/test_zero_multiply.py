@@ -239,3 +239,14 @@ def test_a_value_from_the_wrong_iteration_is_refused():
 def test_a_source_that_changes_is_not_read_directly():
     text = filtered().replace("B[x] = 0", "B[x] = 0\n        W[0] = x")
     assert "D[" in repaired(text)
+
+
+def test_loops_are_not_regrouped_for_nothing():
+    body = """
+        D = T.alloc_buffer((16,), "int32")
+        for i in range(16):
+            D[i] = T.if_then_else(i % 2 == 0, A[i // 2], 0)
+        for c, t in T.grid(2, 4):
+            B[0:4] = B[0:4] + D[t:t + 4] * T.Broadcast(W[c * 4 + t], 4)
+    """
+    assert "no loop" in reason(script(body, A=8, W=8, B=4))

@@ -179,7 +179,8 @@ def _stepped(steps: Steps, sums: Sequence[Site]) -> Steps | Declined:
     )
     result: Steps | Declined = Declined(NO_LOOP)
     options = _narrowings(steps.kernel, nest, reduction_loops(steps.kernel, sums))
-    for narrowing in best_first(steps.kernel, nest, (o for o in options if o and o.loops)):
+    shorter = (option for option in options if option and option.share(steps.kernel) < 1)
+    for narrowing in best_first(steps.kernel, nest, shorter):
         result = steps.then(narrow(steps.kernel, [(nest, narrowing)], zeros=True))
         if isinstance(result, Steps):
             break
