@@ -2,6 +2,7 @@
 
 import pytest
 from support.kernels import fixed, found, script
+from support.running import assert_same_results
 
 import tirlint
 
@@ -16,7 +17,7 @@ def by_default(text, rule):
 
 def on_threads(body, threads=32, size=8192):
     head = f'S = T.alloc_shared((1024,), "int32")\ntx = T.launch_thread("threadIdx.x", {threads})\n'
-    return script(head + body.replace("sync", 'T.tvm_storage_sync("shared")'), A=size, B=size)
+    return script(head + body.replace("barrier", 'T.tvm_storage_sync("shared")'), A=size, B=size)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def test_a_fault_after_an_elision_is_a_note(rule, body):
     [("S[63 - tx] = A[tx]", ["error"]), ("S[tx] = A[tx]", []), ("S[63 - tx] = 0", [])],
 )
 def test_clearing_races_with_filling(second, expected):
-    text = on_threads(f"S[tx] = 0\n{second}\nsync\nB[tx] = S[tx]", threads=64)
+    text = on_threads(f"S[tx] = 0\n{second}\nbarrier\nB[tx] = S[tx]", threads=64)
     assert severities(text, "missing-barrier") == expected
 
 
@@ -115,3 +116,63 @@ def test_a_scalar_remainder_is_not_traded_for_a_vector_one():
         f"    B[at:at + 8] = A[{index}]"
     )
     assert "T.Broadcast(140, 8)]" not in fixed(script(body, A=3360, B=3360), "redundant-index")
+
+
+def test_threads_that_a_select_switches_off_touch_nothing():
+    text = on_threads("B[tx] = T.if_then_else(tx < 16, A[tx * 64], 0)")
+    (finding,) = found(text, "uncoalesced-access")
+    assert "16 sectors of `A` where 2" in finding.message
+
+
+def test_guards_on_a_gpu_come_to_share_one_dividend():
+    row, column = "bx % 6 * 2 + tx // 16", "(bx * 4 + tx // 8) % 6"
+    text = script(
+        f"""
+        bx = T.launch_thread("blockIdx.x", 12)
+        tx = T.launch_thread("threadIdx.x", 32)
+        B[bx * 32 + tx] = T.if_then_else(3 <= {row} and 1 <= {column}, A[bx * 32 + tx], 0)
+        B[bx * 32 + tx] = T.if_then_else({row} < 10 and {column} < 5, B[bx * 32 + tx], 1)
+        """,
+        A=384,
+        B=384,
+    )
+    new = fixed(text, "redundant-index")
+    assert "48 <= (bx * 32 + tx) % 192 and" in new and "(bx * 32 + tx) % 192 < 160 and" in new
+    assert_same_results(text, new)
+
+
+@pytest.mark.parametrize(("partner", "expected"), [("63 - tx", ["error"]), ("tx // 32 * 32", [])])
+def test_a_warp_barrier_orders_one_warp_only(partner, expected):
+    body = f'S[tx] = A[tx]\nT.tvm_storage_sync("warp")\nB[tx] = S[{partner}]'
+    assert severities(on_threads(body, threads=64), "missing-barrier") == expected
+
+
+def test_a_pure_call_is_no_barrier():
+    body = 'barrier\nS[tx] = T.call_pure_extern("int32", "abs", A[tx])\nB[tx] = S[63 - tx]'
+    assert severities(on_threads(body, threads=64), "missing-barrier") == ["error"]
+
+
+def test_testing_a_pointer_does_not_stop_a_fold():
+    text = """
+        let src = (void *)_halide_buffer_get_host((struct halide_buffer_t *)src.buffer)
+        assert(src != reinterpret<(void *)>((uint64)0), halide_error_host_is_null("src"))
+        for (g.s0.y, 0, 16) {
+         allocate f[float32 * 3]
+         for (f.s0.x, 0, 3) {
+          f[f.s0.x] = src[f.s0.x + g.s0.y]
+         }
+         g[g.s0.y] = f[0] + (f[1]*f[2])
+         free f
+        }
+    """
+    assert [finding.fixable for finding in found(text, "sliding-reload")] == [True]
+
+
+def test_rows_are_padded_at_the_price_of_a_shift():
+    text = on_threads(
+        "for i in range(16):\n    S[tx * 32 + i] = A[i * 32 + tx]\n    S[tx * 32 + i + 16] = 0\n"
+        "barrier\nfor i in range(16):\n    B[i * 32 + tx] = S[i * 48 + tx]"
+    )
+    new = fixed(text, "bank-conflict")
+    assert "tx * 33" in new
+    assert_same_results(text, new)

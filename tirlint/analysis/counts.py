@@ -66,6 +66,8 @@ def _bare(node: ir.Node) -> ir.Node:
     """A formula needs no types."""
     if isinstance(node, ir.Cast):
         return node.value
+    if isinstance(node, ir.Binary) and node.op in ir.QUOTIENTS:  # Of sizes, so all kinds agree.
+        return build.floordiv(node.left, node.right)
     return ir.Const(node.value, ir.INT32) if isinstance(node, ir.Const) else node
 
 

@@ -52,7 +52,8 @@ def repeat(kernel: Kernel, cache: ir.Buffer) -> Repeat | None:
         unmoved = {value for place, value in after.items() if before.get(place) == value}
         values = set(after.values())
         kept = len(values.intersection(before.values()) - unmoved)
-        if not 0 < kept < len(values):
+        # A tile that holds one value many times, as for im2col, is no window.
+        if not 0 < kept < len(values) == len(after):
             return None
         found = found or Repeat(cache, loop, step, len(values), kept)
     return found

@@ -97,6 +97,8 @@ class Survey:
                 continue
             below = trees.children(node)
             match node:
+                case ir.Binary(ir.Op.EQ | ir.Op.NE):  # Testing an address hands it to nobody.
+                    below = [child for child in below if type(child) is not ir.Pointer]
                 case ir.Binary():
                     pass
                 case ir.Load():

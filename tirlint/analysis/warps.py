@@ -134,6 +134,7 @@ class Warps:
         if not terms:
             return None
         key: tuple[object, ...] = (site.loops, site.guards, access.buffer.dtype, index.dtype.lanes)
+        key += tuple(self._numbers.number(guard.condition) for guard in access.guards)
         key += tuple((self._numbers.number(term), sign) for term, sign in terms)
         if key not in self._requests:
             best = None
@@ -149,9 +150,9 @@ class Warps:
         self, access: Access, terms: list[tuple[Expr, int]], index: Expr
     ) -> Iterator[Request]:
         site, size = access.site, access.buffer.dtype.bytes
-        tests = [
-            t for guard in site.guards if self._varies(t := self.kernel.expand(guard.condition))
-        ]
+        conditions = (guard.condition for guard in site.guards + access.guards)
+        scalars = (lane_of(self.kernel.expand(test), build.const(0)) for test in conditions)
+        tests = [test for test in scalars if self._varies(test)]
         parts = [*(term for term, _ in terms), *tests]
         if any(map(reads_memory, parts)) or any(map(self.kernel.is_data, trees.variables(*parts))):
             return

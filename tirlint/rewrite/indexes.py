@@ -20,6 +20,7 @@ from tirlint.analysis.sites import Site, lane_of, loop_conditions, reads_memory
 from tirlint.arith import Facts, sets, too_large
 from tirlint.arith.verdict import Verdict, all_proved, refuted
 from tirlint.ir import Expr, Op, build, trees
+from tirlint.rewrite.dividends import dividends, over_common_dividend
 from tirlint.rewrite.plan import Rewrite
 
 
@@ -89,9 +90,11 @@ class Cause:
         roots = [improvement.index.expr for improvement in self.improvements]
         inner = {node for root in roots for node in trees.walk(*trees.children(root))}
         chosen = [i for i in self.improvements if i.index.expr not in inner]
+        known = dividends(improvement.new for improvement in chosen)
+        claims = [Equal(i.index, over_common_dividend(i.index, i.new, known)) for i in chosen]
         return Rewrite(
-            {improvement.index.expr: trees.clone(improvement.new) for improvement in chosen},
-            [Equal(improvement.index, improvement.new) for improvement in chosen],
+            {claim.index.expr: trees.clone(claim.new) for claim in claims},
+            claims,
             f"{self.saved} of {self.before} div/mods removed"
             if self.saved
             else "an index shortened",

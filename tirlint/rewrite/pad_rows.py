@@ -87,11 +87,11 @@ def obstacle(kernel: Kernel, storage: ir.Buffer) -> Declined | None:
 
 
 def padded_index(access: Access, index: Expr, pitch: int, padding: int) -> Expr | None:
-    """The flat index with longer rows, unless that takes more div/mods or splits a vector."""
+    """The flat index with longer rows, unless that takes more than a shift or splits a vector."""
     first = lane_of(access.facts.expanded(index), build.const(0))
     row = build.floordiv(first, pitch)
     new = access.facts.canonical(build.add(first, build.mul(row, padding)))
-    if new is None or cost(new).divmods > cost(first).divmods:
+    if new is None or cost(new).divmods > cost(first).divmods + (pitch & (pitch - 1) == 0):
         return None
     if index.dtype.lanes == 1:
         return new

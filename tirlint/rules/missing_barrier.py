@@ -39,9 +39,9 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
     ## Limits
 
     TVM places barriers late. So in a kernel with no barrier at all this is a note, and block form
-    gets a note only if it has barriers of its own. Where memory is `volatile` or warps shuffle,
-    the threads of a warp are taken to keep in step. Threads often write equal values, so two
-    writes are compared only where one clears the cell and the other always stores loaded data.
+    gets a note only if it has barriers of its own. Where memory is `volatile` or warps shuffle or
+    synchronize, the threads of a warp are taken to keep in step. Threads often write equal values,
+    so two writes are compared only where one stores a literal and the other loaded data.
     """
     shared = [storage for storage in kernel.storages if storage.scope.startswith("shared")]
     written = any(calls.is_barrier(site.stmt) for site in kernel.sites)
