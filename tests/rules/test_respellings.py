@@ -176,3 +176,23 @@ def test_rows_are_padded_at_the_price_of_a_shift():
     new = fixed(text, "bank-conflict")
     assert "tx * 33" in new
     assert_same_results(text, new)
+
+
+@pytest.mark.parametrize(
+    ("terms", "blocks", "expected"), [(9, 8192, "warning"), (200, 8192, "note"), (9, 4, "note")]
+)
+def test_a_short_reduction_in_a_large_block(terms, blocks, expected):
+    body = f"""
+        for bx in T.thread_binding({blocks}, thread="blockIdx.x"):
+            for tx in T.thread_binding(256, thread="threadIdx.x"):
+                for o in range(1):
+                    with T.sblock("sum"):
+                        i = T.axis.spatial({blocks}, bx)
+                        k = T.axis.reduce({terms}, o * 256 + tx)
+                        T.where(o * 256 + tx < {terms})
+                        with T.init():
+                            B[i] = 0
+                        B[i] = B[i] + A[i, k]
+    """
+    text = script(body, A=(blocks, terms), B=blocks)
+    assert severities(text, "non-divisible-tile") == [expected]

@@ -21,6 +21,9 @@ from tirlint.rules.registry import Finding, Picture, Severity, rule
 ARITHMETIC_BOUND = 8
 """With fewer operations for each element than this, a loop that streams waits for memory."""
 
+IDLE_FACTOR, LEAST_IDLE = 8, 1 << 20
+"""Threads for each one that works, and idle threads in a run, from which a block is too large."""
+
 
 @rule("TIR401", "non-divisible-tile")
 def non_divisible_tile(kernel: Kernel) -> Iterator[Finding]:
@@ -31,7 +34,8 @@ def non_divisible_tile(kernel: Kernel) -> Iterator[Finding]:
     four times slower. The fix runs the full tiles with no guard, then a shorter tail, and marks
     the inner loop vectorized where it proves the iterations independent.
 
-    The tail of a GPU grid, and one in a loop that only streams memory, are notes.
+    The tail of a GPU grid, and one in a loop that only streams memory, are notes. A large
+    reduction that keeps an eighth of a block's threads busy, or fewer, is a warning.
 
     ## Example
 
@@ -78,6 +82,16 @@ def _finding(kernel: Kernel, tail: Tail, group: list[Tail], everywhere: list[Tai
     costly = _costs_vectors(kernel, tail)
     message = f"{_describe(kernel, tail)}; the guard is tested {tests} times"
     plan = _plan(kernel, tail, everywhere)
+    if idle := _idle_threads(kernel, tail) if tests.estimate >= LEAST_IDLE else 0:
+        size, extent = _sizes(tail)
+        return Finding(
+            tail.test.span,
+            f"a reduction of {extent} terms is spread over {size:,} threads, "
+            f"so {idle} of them idle: {round(tests.estimate * idle / size):,} in all",
+            help="give each thread an output of its own, and keep so short a reduction serial",
+            waste=tests.estimate * idle / size,
+            fix=Declined("it takes another mapping of threads to elements"),
+        )
     return Finding(
         tail.test.span,
         message + (" and keeps the inner loop scalar" if costly else ""),
@@ -88,6 +102,17 @@ def _finding(kernel: Kernel, tail: Tail, group: list[Tail], everywhere: list[Tai
         fix=plan if isinstance(plan, Declined) else partial(peel, kernel, *plan),
         picture=partial(_picture, tail),
     )
+
+
+def _idle_threads(kernel: Kernel, tail: Tail) -> int:
+    """In each block, if nearly all of them have no part in its reduction; otherwise 0."""
+    size, extent = _sizes(tail)
+    if extent is None or extent * IDLE_FACTOR > size or not any(map(is_gpu_thread, tail.loops)):
+        return 0
+    accesses = kernel.accesses_in(tail.choice.site)
+    loaded = {access.storage for access in accesses if not access.is_store}
+    reduces = any(access.is_store and access.storage in loaded for access in accesses)
+    return size - extent if reduces and extent > 1 else 0
 
 
 def _sizes(tail: Tail) -> tuple[int, int | None]:
@@ -105,7 +130,7 @@ def _describe(kernel: Kernel, tail: Tail) -> str:
         tiles = "the tiles" if is_product(tail.tile) else f"tiles of {size:,}"
         return f"{tiles} need not divide `{kernel.show(tail.limit.bound)}`"
     if extent < size:
-        return f"a tile of {size:,} covers only {extent:,} elements"
+        return f"a tile of {size:,} covers only {extent:,} element{'s' * (extent != 1)}"
     full, rest = divmod(extent, size)
     if not rest:
         return f"the tiles of {size:,} run past the end at {extent:,}"

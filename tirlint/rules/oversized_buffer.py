@@ -78,16 +78,17 @@ def _is_suspect(kernel: Kernel, storage: ir.Buffer) -> bool:
 def _finding(kernel: Kernel, storage: ir.Buffer) -> Finding | None:
     if (used := occupancy(kernel, storage)) is None:
         return None
+    verb = "is" if used.read == 1 else "are"
     each = f" in each iteration of `{used.home[-1].var.name}`" if used.home else ""
     if used.read <= READ_SHARE * used.written:
         stores = total(executions(kernel, s) * s.lanes for s in kernel.stores(storage))
         waste = stores.estimate * (1 - used.read / used.written)
         message = f"only {used.read:,} of the {used.written:,} cells written to `{storage.name}`"
-        message += f"{each} are read"
+        message += f"{each} {verb} read"
     elif not kernel.is_block_form and _is_mostly_idle(kernel, used):
         waste = declared_size(kernel, storage) - used.read
         message = f"`{storage.name}` has {evaluated(kernel, storage.shape or ())} cells"
-        message += f", but only {used.read:,} are live{each}"
+        message += f", but only {used.read:,} {verb} live{each}"
     else:
         return None
     return Finding(
