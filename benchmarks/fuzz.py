@@ -1,13 +1,15 @@
 """Coverage-guided fuzzing of the readers, the rules and the fixer. It needs `pip install atheris`.
 
-    python benchmarks/fuzz.py -max_total_time=300 [LIBFUZZER OPTIONS]
+    python benchmarks/fuzz.py [--readers] -max_total_time=300 [LIBFUZZER OPTIONS]
 
+`--readers` only reads and prints, which is many times faster than also fixing and running.
 It stops at the first traceback, hang, unreadable print or changed result, and libFuzzer saves that
 input as `crash-*` or `timeout-*` in the working directory. Reduce it, and keep it as a fixture.
 """
 
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -15,9 +17,12 @@ import atheris
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-with atheris.instrument_imports(include=["tirlint"]):
-    from support.mutations import assert_survives, mutated, seeds
+READERS_ONLY = "--readers" in sys.argv  # libFuzzer ignores options with two dashes.
 
+with atheris.instrument_imports(include=["tirlint"]):
+    from support.mutations import assert_reads_back, assert_survives, mutated, seeds
+
+    from tirlint.errors import TirlintError
     from tirlint.limits import allow_deep_trees
 
     CORPUS = seeds()  # This imports the rules.
@@ -34,7 +39,12 @@ def mutate(data: bytes, limit: int, seed: int) -> bytes:
 
 
 def try_one(data: bytes) -> None:
-    assert_survives(data.decode(errors="ignore"))
+    text = data.decode(errors="ignore")
+    if READERS_ONLY:
+        with suppress(TirlintError):
+            assert_reads_back(text)
+    else:
+        assert_survives(text)
 
 
 def main() -> None:

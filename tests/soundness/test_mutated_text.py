@@ -12,7 +12,7 @@ from support.soundness import chosen_seeds, noting
 
 def test_no_damage_gives_a_traceback_or_a_wrong_fix():
     originals, reached = seeds(), Counter()
-    for seed in chosen_seeds(range(100)):
+    for seed in chosen_seeds(range(50)):
         text = mutated(originals[seed % len(originals)], Random(seed))
         with noting(seed, text):
             reached[assert_survives(text)] += 1

@@ -204,7 +204,7 @@ def _is_scalar(stage: Stage) -> bool:
 def nudge_a_number(random: Random, program):
     node = random.choice(every(Stage | Loop | Branch, program.body))
     holder, name = node, {Loop: "extent", Branch: "condition", Stage: "value"}[type(node)]
-    if isinstance(node, Stage) and random.random() < 0.5:
+    if isinstance(node, Stage) and random.random() < 0.5 and node.axes:
         holder = random.choice(list(node.axes.values()))
     source = getattr(holder, name)
     if "lanes" not in source and (numbers := list(re.finditer(r"\b\d+\b", source))):
@@ -283,7 +283,7 @@ def drop_a_statement(random: Random, program):
 
 def hold_a_load(random: Random, program):
     """A let keeps a value that memory may no longer hold when it is used."""
-    loop = random.choice(every(Loop, program.body))
+    loop = random.choice([x for x in every(Loop, program.body) if every(Stage, x.body)])
     stage = random.choice(every(Stage, loop.body))
     var = f"held{len(every(Let, program.body))}"
     if _is_scalar(stage):
