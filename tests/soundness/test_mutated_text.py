@@ -6,7 +6,8 @@
 from collections import Counter
 from random import Random
 
-from support.mutations import assert_survives, mutated, seeds
+from support.kernels import script
+from support.mutations import assert_reads_back, assert_survives, mutated, seeds
 from support.soundness import chosen_seeds, noting
 
 
@@ -18,3 +19,7 @@ def test_no_damage_gives_a_traceback_or_a_wrong_fix():
             reached[assert_survives(text)] += 1
     print(dict(reached))
     assert set(reached) == {"refused", "read", "compared"}
+
+
+def test_a_cast_to_an_unknown_type_is_printed_with_its_operands_in_order():
+    assert_reads_back(script('B[0] = T.Cast("custom[posit]16", B[1])', B=2))

@@ -340,7 +340,7 @@ def test_kernels_in_a_python_file(python_file: bool) -> None:
     assert scale.text.endswith("B[j] = 0")
     function = syntax.read(scale)
     assert sketch(function) == (
-        "serial i 0..n {A[i, 0] = mul(A[i, 0], SCALE); B[i] = cast('dtype', i):float32; UNREAD; UNREAD}"
+        "serial i 0..n {A[i, 0] = mul(A[i, 0], SCALE); B[i] = cast(i, 'dtype'):float32; UNREAD; UNREAD}"
     )
     a, b = function.params
     assert a.shape[0] is function.body[0].stop

@@ -48,7 +48,9 @@ _GIVE_HANDLES = frozenset({
     "address_of", "tvm_access_ptr", "access_ptr", "handle_add_byte_offset", "tvm_stack_alloca",
     "tvm_stack_make_array", "tvm_stack_make_shape", "tvm_tuple", "TVMBackendAllocWorkspace",
 })  # fmt: skip
-_LIKE_THE_FIRST = calls.MATH | {"likely", "bitwise_not", "popcount", "q_multiply_shift"}
+_LIKE_THE_FIRST = calls.MATH | {
+    "likely", "bitwise_not", "popcount", "q_multiply_shift", "q_multiply_shift_per_axis",
+}  # fmt: skip
 _HALIDE_MATH = re.compile(r"(\w+)_f(16|32|64)")
 _UNFLATTENED = re.compile(r"\)(?:\.value\[\d+\])? =(?!=)")
 
@@ -131,7 +133,7 @@ def _cast(call: CallSite) -> ir.Expr:
     value = call.reader.read(operand)
     if dtype := call.reader.dtype(named):
         return _converted(value, dtype, call.term)
-    return _untyped(call, (call.reader.opaque(named), value), ir.FLOAT32)  # The type is captured.
+    return _untyped(call, (value, call.reader.opaque(named)), ir.FLOAT32)  # The type is captured.
 
 
 def _operator(call: CallSite) -> ir.Expr:
