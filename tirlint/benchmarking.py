@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tirlint.backends import runners
-from tirlint.backends.execution import Array, Binding, Fault, Inputs, Outcome, as_numbers, bind
+from tirlint.backends.execution import Binding, Fault, Inputs, Outcome, as_numbers, bind
 from tirlint.backends.samples import Style
 from tirlint.errors import TirlintError
+from tirlint.verification.comparison import differing
 from tirlint.verification.pairing import Pair, Version, paired
 
 ROUND_SECONDS = 0.04
@@ -90,14 +91,13 @@ def bench(
         raise TirlintError(f"the two versions cannot be compared: {mismatch}")
     backend = runners.chosen(backend, pair.old)
     with old.file.errors(old.unit):
-        runners.runnable(pair.old, backend)
         first = blank = bind(pair.old, inputs) if inputs.arrays else pair.blank(inputs)
         if not inputs.arrays:
             first = runners.usable_sample(blank, backend, options, Style.SMALL)
     contenders = [_Contender(old, first, backend, options)]
     for new in others:
         with new.file.errors(new.unit):
-            second = bind(runners.runnable(pair.new, backend), pair.for_new(first, inputs))
+            second = bind(pair.new, pair.for_new(first, inputs))
         contenders.append(_Contender(new, second, backend, options))
     _race(contenders, seconds)
     before, after = contenders[0], contenders[-1]
@@ -130,15 +130,8 @@ def _difference(pair: Pair, old: Outcome, new: Outcome) -> str | None:
             return (
                 f"`{before.name}` has {want.size:,} elements in one and {got.size:,} in the other"
             )
-        if count := int(np.count_nonzero(~_agree(want, got))):
+        # Timed code may fuse a multiply with an add, so floats need only be close.
+        rounding = float(np.finfo(want.dtype).eps) if want.dtype.kind == "f" else 0
+        if count := differing(want, got, min(256 * rounding, 0.01)).size:
             return f"{count:,} of the {want.size:,} elements of `{before.name}` differ"
     return None
-
-
-def _agree(want: Array, got: Array) -> Array:
-    """Timed code may fuse a multiply with an add, so floats need only be close."""
-    if want.dtype.kind != "f":
-        return np.asarray(want == got)
-    largest = float(np.abs(want[np.isfinite(want)]).max(initial=0))
-    margin = largest * min(float(np.finfo(want.dtype).eps) * 256, 0.01)
-    return np.asarray(np.isclose(got.astype(float), want.astype(float), 0, margin, equal_nan=True))

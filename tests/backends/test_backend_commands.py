@@ -112,3 +112,17 @@ def test_bench_compares_two_versions(tirlint):
         "bench a.tir b.tir --seconds 0 --inputs in.npz", DOUBLE, DOUBLE.replace("2", "3")
     )
     assert (wrong.exit_code, "7 of the 8 elements of `B` differ" in wrong.stdout) == (1, True)
+
+
+@pytest.mark.parametrize("command", ["run a.tir --backend interp", "verify a.tir b.tir --no-cache"])
+def test_what_cannot_run_is_refused_before_inputs_are_asked_for(tirlint, command):
+    body = "T.tvm_fill_fragment(fragment, 16, 16, 16, 0, T.float32(0.0))"
+    done = tirlint(command, body, body)
+    assert done.exit_code == 2
+    assert "a.tir:3:5: cannot run the tensor-core or PTX intrinsic" in done.stderr
+
+
+def test_verify_stops_a_version_that_hangs(tirlint):
+    done = tirlint("verify a.tir b.tir --timeout 0.5", DOUBLE, "while A[0] == A[0]:\n    B[0] = 0")
+    assert done.exit_code == 1
+    assert "timeout" in done.stdout

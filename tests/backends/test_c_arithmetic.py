@@ -104,3 +104,15 @@ def test_mathematical_and_bit_functions():
                 M[4, i] = T.Cast("int32", T.isnan(A[i]))
     """
     assert_as_interpreted(sampled(text), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("backend", ["interp", "c"])
+@pytest.mark.parametrize(("shifts_left", "wanted"), [(True, [125, -125]), (False, [31, -31])])
+def test_requantizing_per_axis(backend, shifts_left, wanted):
+    text = f"""
+        def main(A: T.Buffer((2,), "int32")):
+            for i in range(2):
+                A[i] = T.q_multiply_shift_per_axis(A[i], 1073741824, 2, 4, 31, T.bool({shifts_left}), T.bool(True))
+    """
+    binding = bind(function_of(text), Inputs({"A": np.array([1000, -1000], "int32")}))
+    assert run(binding, backend).outputs["A"].tolist() == wanted

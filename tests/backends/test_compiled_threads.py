@@ -9,7 +9,7 @@ import pytest
 from support.compiled import assert_as_interpreted, function_of, run, sampled, source_of
 
 from tirlint.backends import cuda, runners
-from tirlint.backends.execution import FaultKind
+from tirlint.backends.execution import FaultKind, Inputs, bind
 from tirlint.backends.programs import Program
 from tirlint.backends.samples import Style
 from tirlint.backends.tools import NVCC, gpu
@@ -151,6 +151,16 @@ KERNELS = {
                 T.tvm_thread_allreduce(T.uint32(1), A[y, x], T.bool(True), r[0], x)
             B[y, x] = r[0]
     """,
+    "every thread stores a shared total to itself": """
+        def main(A: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32")):
+            total = T.alloc_shared((1,), "int32")
+            t = T.launch_thread("threadIdx.x", 8)
+            if t == 0:
+                total[0] = A[0] + A[7]
+            T.tvm_storage_sync("shared")
+            total[0] = total[0]
+            B[t] = A[t] - total[0]
+    """,
     "several kernels, host statements and half floats": """
         def main(a: T.handle, b: T.handle):
             n = T.int64()
@@ -220,6 +230,18 @@ def test_a_race_is_reported(arriving, target, buffer):
     ).fault
     assert fault.kind is FaultKind.RACE
     assert f"`{buffer}`" in fault.message
+
+
+@pytest.mark.parametrize("backend", ["interp", "cuda"])
+def test_storing_the_same_value_still_races_with_storing_another(backend):
+    need_host_runner()
+    text = """
+        def main(B: T.Buffer((1,), "int32")):
+            t = T.launch_thread("threadIdx.x", 2)
+            B[0] = t * 7
+    """
+    zeros = bind(function_of(text), Inputs())
+    assert run(zeros, backend).fault.kind is FaultKind.RACE
 
 
 def test_blocks_race_on_global_memory():

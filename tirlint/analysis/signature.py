@@ -21,7 +21,7 @@ class Signature:
 
 
 def signature(function: ir.Function) -> Signature:
-    nodes = list(_evaluated(function))
+    nodes = list(evaluated_nodes(function))
     kept = results(function)
     parameters = [p.storage for p in function.params if isinstance(p, ir.Buffer)]
     derived = {n.buffer for n in nodes if type(n) is ir.Declare and n.pointer is not None}
@@ -62,7 +62,7 @@ def signature(function: ir.Function) -> Signature:
     return Signature(buffers, tuple(symbols), kept, touched_by(ir.Load, ir.Pointer), written)
 
 
-def _evaluated(function: ir.Function) -> Iterator[ir.Node]:
+def evaluated_nodes(function: ir.Function) -> Iterator[ir.Node]:
     """Every node in source order, but for what an attribute merely mentions."""
     stack: list[ir.Node] = [function]
     while stack:

@@ -1,4 +1,4 @@
-"""The extern functions whose meaning is known: DMA calls, and C's mathematical functions."""
+"""Calls that stand for ordinary TIR: DMA, C's mathematical functions, per-axis requantizing."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.analysis.transfers import spelled_out
-from tirlint.ir import calls, trees
+from tirlint.ir import build, calls, trees
 
 EXTERN_CALLS = frozenset({"call_extern", "call_pure_extern"})
+
+_PER_AXIS = "q_multiply_shift_per_axis"
 
 
 def text_of(call: ir.Call) -> str:
@@ -18,14 +20,19 @@ def text_of(call: ir.Call) -> str:
 
 def prepared(function: ir.Function) -> ir.Function:
     """The function with those calls as ordinary TIR; itself if it has none."""
-
-    def known(node: ir.Node) -> ir.Node:
-        if isinstance(node, ir.Call) and node.name in EXTERN_CALLS and node.dtype.is_float:
-            for name in (text_of(node), text_of(node).removesuffix("f")):
-                if name in calls.MATH:
-                    return replace(node, name=name, args=node.args[1:])
-        return node
-
-    if not any(call.name in EXTERN_CALLS for call in trees.find(ir.Call, function)):
+    if (EXTERN_CALLS | {_PER_AXIS}).isdisjoint(c.name for c in trees.find(ir.Call, function)):
         return function
-    return trees.transform(spelled_out(function), known)
+    return trees.transform(spelled_out(function), _ordinary)
+
+
+def _ordinary(node: ir.Node) -> ir.Node:
+    match node:
+        case ir.Call(name, (_, *operands), dtype) if name in EXTERN_CALLS and dtype.is_float:
+            for stem in (text_of(node), text_of(node).removesuffix("f")):
+                if stem in calls.MATH:
+                    return replace(node, name=stem, args=tuple(operands))
+        case ir.Call(name, (x, y, left, right, q, shifts_left, _)) if name == _PER_AXIS:
+            # The plain call shifts right by `q`, and left by a positive `shift`.
+            shift = build.mul(left, build.cast(shifts_left, left.dtype))
+            return replace(node, name="q_multiply_shift", args=(x, y, build.add(q, right), shift))
+    return node

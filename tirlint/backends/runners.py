@@ -16,14 +16,17 @@ from tirlint.backends.execution import Binding, FaultKind, Outcome, bind
 from tirlint.backends.externs import prepared
 from tirlint.backends.lowering import Lowered, lower
 from tirlint.backends.lowering.launch import binds_threads
-from tirlint.backends.lowering.support import require_support
 from tirlint.backends.programs import Program, Toolchain
 from tirlint.backends.samples import Style, candidates
+from tirlint.backends.support import require_support
 from tirlint.backends.tools import Tool
 from tirlint.targets import Target, target_named
 
 COMPILED = ("c", "neon", "cuda")
 INTERPRETER = "interp"
+DEADLINE_SECONDS = 300
+
+_UNCLASHING_NAME = "tirlint"
 
 
 class Backend(Protocol):
@@ -44,7 +47,7 @@ class Backend(Protocol):
 class Options:
     target: str | None = None
     externs: tuple[Path, ...] = ()  # C files that define the kernel's extern functions.
-    deadline: float = 300  # In seconds.
+    deadline: float = DEADLINE_SECONDS
     checked: bool = True
     threads: int = 1  # For `parallel` loops, when timing.
 
@@ -59,10 +62,9 @@ def chosen(name: str, function: ir.Function) -> str:
     return name if name != "auto" else "cuda" if binds_threads(function) else "c"
 
 
-def runnable(function: ir.Function, backend: str) -> ir.Function:
+def runnable(function: ir.Function) -> ir.Function:
     """The function itself, or the error that says why no inputs would let it run."""
-    if backend != INTERPRETER:
-        require_support(prepared(function))
+    require_support(prepared(function))
     return function
 
 
@@ -120,16 +122,12 @@ def _built(
     timing: bool,
 ) -> Program:
     backend, target = backend_named(name), target_named(options.target)
-    kernel = replace(
-        lower(function, dict(shapes)), name="tirlint"
-    )  # A name that clashes with none.
+    kernel = replace(lower(function, dict(shapes)), name=_UNCLASHING_NAME)
     toolchain = backend.toolchain(target, timing)
     if timing and options.threads > 1 and name != "cuda":
         launcher = ("env", f"OMP_NUM_THREADS={options.threads}", *toolchain.launcher)
-        runner, compiler = (
-            f"{toolchain.runner}, {options.threads} threads",
-            (*toolchain.compiler, "-fopenmp"),
-        )
+        runner = f"{toolchain.runner}, {options.threads} threads"
+        compiler = (*toolchain.compiler, "-fopenmp")
         toolchain = replace(toolchain, runner=runner, compiler=compiler, launcher=launcher)
     checked = toolchain.checks and options.checked and not (timing and toolchain.timed)
     return Program(backend.emit(kernel, target, checked), toolchain, options.externs)

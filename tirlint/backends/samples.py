@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum
 
 import numpy as np
 
 from tirlint import ir
 from tirlint.backends import steering
-from tirlint.backends.execution import Array, Binding, Inputs, evaluate, numpy_type
+from tirlint.backends.execution import Array, Binding, Inputs, Number, evaluate, numpy_type
+from tirlint.backends.gathers import index_ranges
 from tirlint.errors import TirlintError
 from tirlint.ir import trees
 
@@ -18,6 +19,11 @@ class Style(Enum):
     WIDE = "full-range integers and order-sensitive floats"
     SMALL = "small whole numbers of both signs"
     POSITIVE = "positive numbers"
+    NEGATIVE = "negative numbers"
+    RISING = "rising values"
+    FALLING = "falling values"
+    LAST = "zeros but for each last element"
+    THRESHOLDS = "values around those that data is compared with"
     EXTREME = "each type's extremes"
     NONFINITE = "Inf, NaN and -0.0"
     ZEROS = "zeros of both signs"
@@ -30,14 +36,36 @@ _LONGEST_LOOP = 64
 
 
 def random_array(
-    dtype: ir.DType, shape: tuple[int, ...], style: Style, random: np.random.Generator
+    dtype: ir.DType,
+    shape: tuple[int, ...],
+    style: Style,
+    random: np.random.Generator,
+    thresholds: Sequence[Number] = (),
 ) -> Array:
-    if not dtype.is_float:
-        return np.asarray(_integers(dtype, shape, style, random), numpy_type(dtype))
-    values = np.asarray(_floats(dtype, shape, style, random))
+    values = np.array((_floats if dtype.is_float else _integers)(dtype, shape, style, random))
+    flat = values.reshape(-1)
+    match style:
+        case Style.RISING:  # So that the last element decides a maximum, and the first a minimum.
+            flat.sort()
+        case Style.FALLING:
+            flat[::-1].sort()
+        case Style.LAST:
+            flat[:-1] = 0
+        case Style.THRESHOLDS if near := _around(thresholds, dtype):
+            flat[:] = random.choice(np.array(near, flat.dtype), flat.size)
     if dtype.kind == "bfloat":
         return np.asarray(values.astype("float32").view("uint32") >> 16, "uint16")
     return values.astype(numpy_type(dtype))
+
+
+def _around(thresholds: Sequence[Number], dtype: ir.DType) -> list[Number]:
+    """A vast float is left out: its products would overflow, which is for `NONFINITE` to try."""
+    if dtype.is_float:
+        most = 2.0 ** (6 if dtype.bits == 16 else 24)
+        return [value + step for value in thresholds for step in (-1, 0, 1) if abs(value) <= most]
+    low, high = dtype.limits
+    near = (int(value) + step for value in thresholds if abs(value) < 2**64 for step in (-1, 0, 1))
+    return [value for value in near if low <= value <= high]
 
 
 def _integers(
@@ -48,8 +76,10 @@ def _integers(
     match style:
         case Style.EXTREME:
             return random.choice(np.array([low, high, max(low, -1), 0, min(high, 1)], held), shape)
-        case Style.POSITIVE:
+        case Style.POSITIVE | Style.LAST:
             low, high = min(high, 1), min(high, 300)
+        case Style.NEGATIVE if low < 0:
+            low, high = max(low, -300), -1
         case Style.SMALL | Style.ZEROS:
             low, high = max(low, -_SMALL), min(high, _SMALL)
     return random.integers(low, high, shape, held, endpoint=True)
@@ -61,8 +91,10 @@ def _floats(
     match style:
         case Style.SMALL:
             return random.integers(-4, 5, shape).astype(float)
-        case Style.POSITIVE:
+        case Style.POSITIVE | Style.LAST:
             return random.uniform(0.25, 2, shape)
+        case Style.NEGATIVE:
+            return random.uniform(-2, -0.25, shape)
         case Style.ZEROS:
             return random.choice([-0.0, 0.0, -1.0, 1.0], shape, p=[0.6, 0.2, 0.1, 0.1])
     # Full mantissas at several scales, so that a sum in another order rounds differently.
@@ -76,11 +108,13 @@ def _floats(
     return values
 
 
-def candidates(binding: Binding, style: Style = Style.WIDE, seed: int = 0) -> Iterator[Inputs]:
+def candidates(
+    binding: Binding, style: Style = Style.WIDE, seed: int = 0, thresholds: Sequence[Number] = ()
+) -> Iterator[Inputs]:
     """Contents for a partial binding's buffers. Take the first on which the kernel does not fault.
 
-    They differ in the integers that end up in indexes, whose range narrows to each buffer's extent
-    in turn. The last has distinct ones, for a scatter.
+    They differ in the integers that end up in indexes, whose range narrows to what their subscripts
+    allow, and then to each buffer's extent in turn. The last has distinct ones, for a scatter.
     """
     if (elements := sum(array.size for array in binding.arrays.values())) > MAX_ELEMENTS:
         raise TirlintError(
@@ -89,16 +123,19 @@ def candidates(binding: Binding, style: Style = Style.WIDE, seed: int = 0) -> It
         )
     function, random = binding.function, np.random.default_rng(seed)
     buffers = [b for b in binding.signature.buffers if b not in binding.signature.results]
-    arrays = {b: random_array(b.dtype, binding.arrays[b].shape, style, random) for b in buffers}
+    arrays = {
+        b: random_array(b.dtype, binding.arrays[b].shape, style, random, thresholds)
+        for b in buffers
+    }
     symbols = {var.name: value for var, value in binding.symbols.items()}
 
     def inputs() -> Inputs:
         return Inputs({buffer.name: array for buffer, array in arrays.items()}, symbols)
 
-    def redraw(chosen: list[ir.Buffer], limit: int) -> None:
+    def redraw(chosen: list[ir.Buffer], limit: int, least: int = 0) -> None:
         for buffer in chosen:
             array, top = arrays[buffer], min(limit - 1, buffer.dtype.limits[1])
-            arrays[buffer] = random.integers(0, top, array.shape, array.dtype, endpoint=True)
+            arrays[buffer] = random.integers(least, top, array.shape, array.dtype, endpoint=True)
 
     def feeding(roots: Iterator[ir.Expr]) -> list[ir.Buffer]:
         sources = steering.sources(function, roots, arrays=True)
@@ -108,6 +145,11 @@ def candidates(binding: Binding, style: Style = Style.WIDE, seed: int = 0) -> It
     redraw(counts, _LONGEST_LOOP)
     yield inputs()
     if indexes := feeding(steering.indexes_and_guards(function)):
+        ranges = index_ranges(binding)
+        if solved := [buffer for buffer in indexes if buffer in ranges and buffer not in counts]:
+            for buffer in solved:
+                redraw([buffer], ranges[buffer][1] + 1, ranges[buffer][0])
+            yield inputs()
         for limit in _limits(binding):
             redraw(indexes, limit)
             redraw(counts, min(limit, _LONGEST_LOOP))

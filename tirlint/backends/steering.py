@@ -10,6 +10,8 @@ from tirlint.ir import trees
 
 Source: TypeAlias = ir.Var | ir.Buffer
 
+_CHOICES = ir.COMPARISONS | {ir.Op.MIN, ir.Op.MAX}
+
 
 def extents(function: ir.Function) -> Iterator[ir.Expr]:
     for node in trees.walk(function):
@@ -30,6 +32,20 @@ def indexes_and_guards(function: ir.Function) -> Iterator[ir.Expr]:
                 yield test
             case ir.Block(where=where) if where:
                 yield where
+
+
+def thresholds(function: ir.Function) -> Iterator[int | float]:
+    """The constants that data is compared with, or clamped to."""
+    nodes = list(trees.walk(function))
+    data: set[ir.Node] = {node for node in nodes if type(node) is ir.Load}
+    for node in nodes:
+        if isinstance(node, ir.Let | ir.LetIn) and not data.isdisjoint(trees.walk(node.value)):
+            data.add(node.var)
+        elif type(node) is ir.Binary and node.op in _CHOICES:
+            for bound, other in ((node.left, node.right), (node.right, node.left)):
+                bound = bound.value if isinstance(bound, ir.Broadcast) else bound
+                if type(bound) is ir.Const and not data.isdisjoint(trees.walk(other)):
+                    yield bound.value
 
 
 def sources(function: ir.Function, roots: Iterable[ir.Expr], *, arrays: bool) -> set[Source]:

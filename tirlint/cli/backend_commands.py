@@ -25,10 +25,10 @@ def _backend(*names: str) -> Decorator:
 
 
 _inputs = click.option("--inputs", type=_PATH, help="An .npz of `in:BUFFER` and `var:SYMBOL`.")
-_externs = click.option(
+externs_option = click.option(
     "--extern", "externs", type=_PATH, multiple=True, help="A C file that defines extern functions."
 )
-_timeout = click.option(
+timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(0, 86_400, min_open=True),
     default=300,
@@ -58,8 +58,8 @@ def _print_fault(fault: Fault, runner: str, source: files.SourceFile, unit: synt
 @_inputs
 @click.option("--outputs", type=_PATH, help="The .npz to write, with an `out:BUFFER` for each.")
 @_backend("interp", "c", "neon", "cuda")
-@_externs
-@_timeout
+@externs_option
+@timeout_option
 @click.option("--unchecked", is_flag=True, help="Run the source that `emit` prints.")
 @no_cache
 @settings_options()
@@ -82,9 +82,7 @@ def run(
     unit, given = source.only_unit(settings), _given(inputs, dict(settings.sizes))
     options = runners.Options(settings.target, externs, timeout, checked=not unchecked)
     with source.errors(unit):
-        binding = bind(
-            runners.runnable(syntax.read(unit, given.types), backend), given, partial=not inputs
-        )
+        binding = bind(runners.runnable(syntax.read(unit, given.types)), given, partial=not inputs)
         for assumption in (*binding.function.assumptions, *binding.assumptions):
             _note(assumption)
         if inputs:
@@ -121,8 +119,8 @@ def emit(file: str, backend: str, no_cache: bool, choices: Choices) -> None:
 @click.argument("new", type=FILE, metavar="[FILE]", required=False)
 @_inputs
 @_backend("interp", "c", "neon", "cuda")
-@_externs
-@_timeout
+@externs_option
+@timeout_option
 @click.option("--seconds", type=click.FloatRange(0), default=1.0, help="Time for about this long.")
 @click.option(
     "--threads", type=click.IntRange(1, 4096), default=1, help="For `parallel` loops (1)."

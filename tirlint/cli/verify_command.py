@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tirlint import files
-from tirlint.cli.options import FILE, output_format, settings_options
+from tirlint.cli.backend_commands import externs_option, timeout_option
+from tirlint.cli.options import FILE, no_cache, output_format, settings_options
 from tirlint.cli.running import finish
 from tirlint.config import Choices
 from tirlint.errors import TirlintError
@@ -40,14 +41,10 @@ _EXCERPT = 100
     default=0.0,
     help="Let floats differ by this fraction of their buffer's largest value.",
 )
-@click.option(
-    "--extern",
-    "externs",
-    type=click.Path(path_type=Path),
-    multiple=True,
-    help="A C file that defines the kernels' extern functions.",
-)
+@externs_option
+@timeout_option
 @output_format("full", "concise", "json")
+@no_cache
 @settings_options()
 def verify(
     old: str,
@@ -56,7 +53,9 @@ def verify(
     backend: str,
     tolerance: float,
     externs: tuple[Path, ...],
+    timeout: float,
     output_format: str,
+    no_cache: bool,
     choices: Choices,
 ) -> None:
     """Run two versions of a kernel under checks, and compare their results.
@@ -82,6 +81,7 @@ def verify(
                 backend=backend,
                 tolerance=tolerance,
                 externs=externs,
+                timeout=timeout,
             )
         except TirlintError as error:
             errors.append(f"{error} (in `{before.unit.name}`)" if len(pairs) > 1 else str(error))

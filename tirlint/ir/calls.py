@@ -12,6 +12,9 @@ MATH = frozenset({
     "round", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
 })  # fmt: skip
 
+_BINARY_MATH = ("atan2", "copysign", "fmod", "hypot", "ldexp", "nextafter", "pow")
+MATH_ARITY = {**dict.fromkeys(MATH, 1), **dict.fromkeys(_BINARY_MATH, 2), "fma": 3}
+
 PURE = MATH | {
     "bitwise_not", "call_llvm_pure_intrin", "clz", "isnullptr", "likely", "popcount",
     "q_multiply_shift", "q_multiply_shift_per_axis", "reinterpret", "type_annotation",

@@ -43,6 +43,7 @@ def verify(
     backend: str = "auto",
     tolerance: float = 0.0,
     externs: Sequence[Path] = (),
+    timeout: float = runners.DEADLINE_SECONDS,
 ) -> Verification:
     """Raises `TirlintError` if either cannot be run, or if OLD faults on every input."""
     pair = paired(old, new, inputs.types if inputs else {})
@@ -50,7 +51,7 @@ def verify(
         return Verification(pair.old.name, Failure("different-signature", mismatch))
     if externs and backend == "auto":
         backend = "c"
-    running = runners.Options(settings.target, tuple(externs))
+    running = runners.Options(settings.target, tuple(externs), timeout)
     options = Options(backend, running, settings.strict_float, tolerance)
     campaign = Campaign(old, new, pair, options)
     if inputs is None:

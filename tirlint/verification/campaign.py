@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.analysis.signature import signature
-from tirlint.backends import steering
-from tirlint.backends.execution import Binding, Fault, Inputs, Number, Outcome, bind
+from tirlint.backends import steering, tools
+from tirlint.backends.execution import Binding, Fault, FaultKind, Inputs, Number, Outcome, bind
 from tirlint.backends.runners import INTERPRETER
 from tirlint.backends.samples import Style, candidates
 from tirlint.errors import TirlintError
@@ -23,20 +24,29 @@ _INTERPRETER_TRIAL = 150_000_000
 _INTERPRETER_BUDGET = 60_000_000
 _COMPILED_BUDGET = 30_000_000_000
 _FOR_SIZES = 4  # Times more, when there are sizes to try.
+_OUTLIER_TRIAL = 2_000_000
 _MOST_TRIALS = 200
 
+_SHAPED = (Style.POSITIVE, Style.NEGATIVE, Style.EXTREME, Style.RISING, Style.FALLING, Style.LAST)
 _STRICT = (Style.NONFINITE, Style.ZEROS, *[Style.NONFINITE] * 10)
+
+
+class _Passed(NamedTuple):
+    backend: str
+    symbols: dict[str, Number]
+    inputs: str  # In words.
 
 
 class Campaign:
     def __init__(self, old: Version, new: Version, pair: Pair, options: Options) -> None:
         self._old, self._new, self._pair, self._options = old, new, pair, options
         self._trials = Trials(pair, options)
-        self._passed: list[tuple[str, Binding, str]] = []  # Back end, OLD's binding, inputs.
+        self._passed: list[_Passed] = []
         self._runners: dict[str, None] = {}
         self._assumptions = dict.fromkeys([*pair.old.assumptions, *pair.new.assumptions])
         self._old_faults: list[Fault] = []
         self._too_large = 0
+        self._thresholds = sorted({*steering.thresholds(pair.old), *steering.thresholds(pair.new)})
 
     def given(self, inputs: Inputs) -> Verification:
         with self._old.file.errors():
@@ -60,7 +70,7 @@ class Campaign:
             with self._old.file.errors():
                 blank = self._pair.blank(Inputs(symbols=symbols))
             self._assumptions.update(dict.fromkeys(blank.assumptions if not self._passed else ()))
-            attempts = candidates(blank, style, seed)
+            attempts = candidates(blank, style, seed, self._thresholds)
             if failure := self._trial(attempts, backend, style.value, symbols):
                 return self._verdict(failure)
         return self._verdict(None)
@@ -76,11 +86,15 @@ class Campaign:
         usual, *others = sizes.assignments(symbols, fixed, sizes.tiles(old, new))
         floats = any(buffer.dtype.is_float for buffer in self._pair.buffers)
         strict = _STRICT if self._options.strict_float and floats else ()
-        yield from ((usual, style) for style in (Style.WIDE, *strict[:2], Style.SMALL))
+        thresholds = [Style.THRESHOLDS] * 2 if self._thresholds else []
+        free = [var for var in symbols if var.name not in fixed]
+        outliers = [{**usual, **outlier} for outlier in sizes.outliers(old, new, free)]
+        yield from ((usual, style) for style in (Style.WIDE, *strict[:2], Style.SMALL, *thresholds))
         yield from ((symbols, Style.WIDE) for symbols in others)
-        yield from ((usual, style) for style in (Style.POSITIVE, Style.EXTREME, *strict[2:]))
+        yield from ((usual, style) for style in (*_SHAPED, *strict[2:]))
+        yield from ((s, Style.WIDE) for s in outliers if self._work(s) <= _OUTLIER_TRIAL)
         yield from ((symbols, Style.SMALL) for symbols in others)
-        yield from ((usual, style) for style in (Style.WIDE, Style.SMALL) * 3)
+        yield from ((usual, style) for style in (Style.WIDE, Style.SMALL))
 
     def _work(self, named: Mapping[str, Number]) -> int:
         old = {
@@ -104,6 +118,8 @@ class Campaign:
                 outcome = self._trials.run_old(binding, backend)
                 if (fault := outcome.fault) is None:
                     return inputs, binding, outcome
+                if fault.kind is FaultKind.TIMEOUT:
+                    break
         assert fault is not None
         self._old_faults.append(fault)
         return None
@@ -121,10 +137,17 @@ class Campaign:
         except TirlintError as error:
             return Failure("different-signature", f"NEW does not take OLD's inputs: {error}")
         with self._new.file.errors(self._new.unit):
-            if failure := self._trials.failure(old, expected, new, backend):
+            failure = self._trials.failure(old, expected, new, backend)
+            if not (failure or self._passed) and self._looks_for_early_races(backend):
+                failure = self._trials.early_race(old, new)
+            if failure:
                 return replace(failure, inputs=what, symbols=_named(old))
-        self._passed.append((backend, replace(old, arrays={}), what))
+        self._passed.append(_Passed(backend, _named(old), what))
         return None
+
+    def _looks_for_early_races(self, backend: str) -> bool:
+        outgrown = self._options.backend == "auto" and backend != INTERPRETER
+        return outgrown and _is_concurrent(self._pair.new)
 
     def _verdict(self, failure: Failure | None) -> Verification:
         if self._trials.infer_barriers:
@@ -147,9 +170,9 @@ class Campaign:
         return self._with_claims(found)
 
     def _with_claims(self, found: Verification) -> Verification:
-        backend = self._passed[0][0]
-        at = _at_sizes([_named(binding) for _, binding, _ in self._passed])
-        inputs = "; ".join(dict.fromkeys(what for _, _, what in self._passed))
+        backend = self._passed[0].backend
+        at = _at_sizes([trial.symbols for trial in self._passed])
+        inputs = "; ".join(dict.fromkeys(trial.inputs for trial in self._passed))
         closeness = f"within {self._options.tolerance:g}" if self._options.tolerance else "equal"
         tested = [f"the results are {closeness}{at} on {inputs}"]
         proved, unchecked = [], []
@@ -162,10 +185,14 @@ class Campaign:
             if _is_concurrent(self._pair.new):
                 tested.append("no threads or parallel iterations race")
         else:
+            early = self._looks_for_early_races(backend)
+            races = "races after the first iterations" if early else "races"
             unchecked.append(
-                f"uninitialized reads and races: `--backend {INTERPRETER}` checks them"
+                f"uninitialized reads and {races}: `--backend {INTERPRETER}` checks them"
             )
-        if _is_oblivious(self._pair.new):
+        if backend == "cuda" and tools.gpu():
+            unchecked.append("bounds and overflow, since a GPU runs the source with no checks")
+        elif _is_oblivious(self._pair.new):
             proved.append(f"whatever the data{at}, {faults}")
         else:
             tested.append(faults)

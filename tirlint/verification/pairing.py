@@ -11,6 +11,7 @@ from tirlint import ir, syntax
 from tirlint.analysis.signature import signature
 from tirlint.backends.execution import Binding, Inputs, bind
 from tirlint.backends.externs import prepared
+from tirlint.backends.runners import runnable
 from tirlint.files import SourceFile
 from tirlint.source import Span
 
@@ -24,7 +25,7 @@ class Version:
 
     def read(self, types: Mapping[str, ir.DType]) -> ir.Function:
         with self.file.errors(self.unit):
-            return prepared(syntax.read(self.unit, types))
+            return runnable(prepared(syntax.read(self.unit, types)))
 
     def place(self, span: Span | None) -> str:
         return self.file.place(self.unit.start + span.start) if span else self.file.path

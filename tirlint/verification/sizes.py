@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
 
 from tirlint import ir
 from tirlint.analysis.signature import signature
+from tirlint.analysis.survey import size_symbols
+from tirlint.backends import steering
 from tirlint.backends.execution import Number, evaluate
 from tirlint.ir import build, trees
 
 _USUAL = 13  # Odd, so that it leaves a tail.
 _LARGEST_TILE = 4096
+_LARGE = 1031
+_LARGEST_LIMIT = 2**16
+_MOST_LIMITS = 8
 _MIXTURES = 24
+_WORK_PER_ELEMENT = 4  # To draw it, pass it in and compare it.
 _UNKNOWN_TRIPS = 16
 
 
@@ -40,6 +47,40 @@ def tiles(*functions: ir.Function) -> list[int]:
                     (others if op is ir.Op.ADD else first).extend([left, right])
     sizes = dict.fromkeys(map(build.int_value, [*first, *others]))
     return [size for size in sizes if size and 1 < size <= _LARGEST_TILE]
+
+
+def outliers(
+    old: ir.Function, new: ir.Function, symbols: Sequence[ir.Var]
+) -> Iterator[dict[str, Number]]:
+    """One symbol at a time: past each limit that only one version has, large, and negative."""
+    limits = sorted(n for n in _limits(old) ^ _limits(new) if _USUAL <= n <= _LARGEST_LIMIT)
+    counts = {
+        source.name
+        for function in (old, new)
+        for source in (
+            *size_symbols(function),
+            *steering.sources(function, steering.extents(function), arrays=False),
+        )
+    }
+    for var in symbols:
+        for size in (*(limit + 2 for limit in limits[-_MOST_LIMITS:]), _LARGE):
+            yield {var.name: _held(var, size)}
+        if var in old.params and var.name not in counts and var.dtype.kind in ("int", "float"):
+            yield {var.name: _held(var, -3)}
+
+
+def _limits(function: ir.Function) -> set[int]:
+    """Its whole numbers, the sizes of its allocations, and the tops of its narrow types."""
+    found: list[int | None] = []
+    for node in trees.walk(function):
+        match node:
+            case ir.Const():
+                found.append(build.int_value(node))
+            case ir.Declare(buffer):
+                found += map(build.int_value, buffer.shape or ())
+            case ir.Cast(dtype=dtype) if dtype.is_integer:
+                found.append(dtype.limits[1])
+    return set(filter(None, found))
 
 
 def assignments(
@@ -72,7 +113,10 @@ def _held(var: ir.Var, size: int) -> Number:
 
 def work(function: ir.Function, symbols: Mapping[ir.Var, Number]) -> int:
     """Roughly how many nodes a run evaluates, if every guard holds."""
-    known, total = dict(symbols), 0
+    known = dict(symbols)
+    shapes = [p.shape for p in function.params if isinstance(p, ir.Buffer) and p.shape]
+    elements = sum(math.prod(abs(evaluate(e, known) or 0) for e in shape) for shape in shapes)
+    total = elements * _WORK_PER_ELEMENT
     stack: list[tuple[ir.Node, int, frozenset[str]]] = [(function, 1, frozenset())]
     while stack:
         node, times, threads = stack.pop()

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from tirlint import ir
 from tirlint.backends import interpreter, runners
-from tirlint.backends.execution import Array, Binding, FaultKind, Outcome, as_numbers
+from tirlint.backends.execution import Binding, Fault, FaultKind, Outcome, as_numbers
 from tirlint.backends.runners import INTERPRETER
 from tirlint.ir import calls, trees
 from tirlint.source import Span
+from tirlint.verification.comparison import described, differing
 from tirlint.verification.findings import Failure
 from tirlint.verification.pairing import Pair
+
+_EARLY_SECONDS = 2
+_EARLY_ELEMENTS = 2**24
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,14 +35,18 @@ class Trials:
 
     def run(self, binding: Binding, backend: str) -> Outcome:
         if backend == INTERPRETER:
-            return interpreter.run(binding, infer_barriers=self.infer_barriers)
+            return self._interpret(binding, self.infer_barriers)
         return runners.run(binding, backend, self._options.running)
+
+    def _interpret(self, binding: Binding, infer_barriers: bool | None) -> Outcome:
+        seconds = self._options.running.deadline
+        return interpreter.run(binding, seconds=seconds, infer_barriers=infer_barriers)
 
     def run_old(self, binding: Binding, backend: str) -> Outcome:
         outcome = self.run(binding, backend)
         raced = outcome.fault is not None and outcome.fault.kind is FaultKind.RACE
         if raced and backend == INTERPRETER and self.infer_barriers is None:
-            synced = interpreter.run(binding, infer_barriers=True)
+            synced = self._interpret(binding, infer_barriers=True)
             if synced.fault is None:
                 self.infer_barriers = True
                 return synced
@@ -49,7 +55,7 @@ class Trials:
     def failure(
         self, old: Binding, expected: Outcome, new: Binding, backend: str
     ) -> Failure | None:
-        outcome = self.run(new, backend)
+        outcome, options = self.run(new, backend), self._options
         if fault := outcome.fault:
             return Failure(fault.kind, fault.message, fault.span)
         for before, after in self._pair.buffers.items():
@@ -58,27 +64,30 @@ class Trials:
                 sizes = f"{want.size:,} elements in OLD and {got.size:,} in NEW"
                 return Failure("different-signature", f"`{before.name}` has {sizes}")
             want, got = as_numbers(want, before.dtype), as_numbers(got, after.dtype)
-            got = got.reshape(want.shape)
-            if (differing := np.flatnonzero(~self._agree(want, got))).size:
-                first = int(differing[0])
+            places = differing(want, got, options.tolerance, strict=options.strict_float)
+            if places.size:
+                first = int(places[0])
                 return Failure(
                     "different-result",
-                    _difference(before.name, want, got, differing),
+                    described(before.name, want, got, places),
                     new_span=self._writer(new, after, first, backend),
                     old_span=self._writer(old, before, first, backend),
                 )
         return None
 
-    def _agree(self, want: Array, got: Array) -> Array:
-        same: Array = want == got
-        if want.dtype.kind != "f":
-            return same
-        if self._options.strict_float:
-            same = same & (np.signbit(want) == np.signbit(got))
-        if self._options.tolerance:
-            margin = self._options.tolerance * float(abs(want[np.isfinite(want)]).max(initial=0))
-            same = same | np.isclose(got.astype(float), want.astype(float), 0, margin)
-        return np.asarray(same | (np.isnan(want) & np.isnan(got)))
+    def early_race(self, old: Binding, new: Binding) -> Failure | None:
+        """For a kernel too long to interpret whole. Most races show in the first iterations."""
+        if sum(array.size for array in new.arrays.values()) > _EARLY_ELEMENTS:
+            return None
+
+        def race(binding: Binding, seconds: float) -> Fault | None:
+            infer = self.infer_barriers
+            fault = interpreter.run(binding, seconds=seconds, infer_barriers=infer).fault
+            return fault if fault and fault.kind is FaultKind.RACE else None
+
+        if (fault := race(new, _EARLY_SECONDS)) and not race(old, 2 * _EARLY_SECONDS):
+            return Failure(fault.kind, fault.message, fault.span)
+        return None
 
     def _writer(
         self, binding: Binding, buffer: ir.Buffer, element: int, backend: str
@@ -90,19 +99,3 @@ class Trials:
             if store := interpreter.last_store(binding, buffer, element, infer_barriers=infer):
                 return store.span
         return stores[-1].span if stores else None
-
-
-def _difference(name: str, want: Array, got: Array, differing: Array) -> str:
-    index = np.unravel_index(differing[0], want.shape)
-    return (
-        f"`{name}{list(map(int, index))}` is {want[index]!s} in OLD and {got[index]!s} in NEW "
-        f"({differing.size:,} of {want.size:,} elements differ{_gap(want, got)})"
-    )
-
-
-def _gap(want: Array, got: Array) -> str:
-    """How far floats are apart, in the terms of `--tolerance`. It tells rounding from a mistake."""
-    if want.dtype.kind != "f" or not (np.isfinite(want) & np.isfinite(got)).all() or not want.any():
-        return ""
-    gap = abs(want.astype(float) - got.astype(float)).max() / float(abs(want).max())
-    return f", by up to {gap:.1e} of the largest"

@@ -17,7 +17,7 @@ from tirlint.backends.lowering import Lowered
 from tirlint.backends.lowering.bodies import accesses, length
 from tirlint.backends.lowering.lanes import contiguous, split
 from tirlint.backends.lowering.launch import Launch, is_hardware_thread
-from tirlint.backends.lowering.support import cannot_run
+from tirlint.backends.support import cannot_run
 from tirlint.ir import build, calls, trees
 
 MAX_STATIC_SHARED_BYTES = 48 * 1024

@@ -8,7 +8,7 @@ from tirlint import ir
 from tirlint.analysis.sites import own_expressions
 from tirlint.backends.lowering.bodies import accesses, with_bodies
 from tirlint.backends.lowering.launch import Launch, binds_threads, is_hardware_thread, thread_axis
-from tirlint.backends.lowering.support import cannot_run
+from tirlint.backends.support import cannot_run
 from tirlint.ir import build, trees
 
 

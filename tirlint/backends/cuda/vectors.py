@@ -52,14 +52,10 @@ class StructVectors(Vectors):
 
     def gathered(self, lanes: list[Code], dtype: ir.DType) -> Code:
         names, scalar = [f"a{i}" for i in range(dtype.lanes)], self.arithmetic.scalar_type(dtype)
-        parameters, body = (
-            ", ".join(f"{scalar} {n}" for n in names),
-            f"return {{{{{', '.join(names)}}}}};",
-        )
-        return called(
-            self.prelude.function(self.type(dtype), f"make_{suffix(dtype)}", parameters, body),
-            *lanes,
-        )
+        parameters = ", ".join(f"{scalar} {n}" for n in names)
+        body = "return {{" + ", ".join(names) + "}};"
+        helper = self.prelude.function(self.type(dtype), f"make_{suffix(dtype)}", parameters, body)
+        return called(helper, *lanes)
 
     def lane(self, vector: Code, at: int, dtype: ir.DType) -> Code:
         return Code(f"{vector.at(Level.ATOM)}.lane[{at}]")

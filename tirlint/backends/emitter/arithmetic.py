@@ -15,8 +15,8 @@ from tirlint.backends.emitter.code import (
     infix,
     prefixed,
     suffix,
-)  # fmt: skip
-from tirlint.backends.lowering.support import cannot_run
+)
+from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, calls
 
 OPERATORS = {
@@ -40,7 +40,6 @@ _FORMULAS = {
     "exp10": "pow{f}(10, a)",
     "ldexp": "a * exp2{f}(b)",
 }
-_BINARY_MATH = frozenset({"atan2", "copysign", "fmod", "hypot", "ldexp", "nextafter", "pow"})
 
 
 def container(dtype: ir.DType) -> ir.DType:
@@ -110,23 +109,20 @@ class Arithmetic:
         value = (int(value) - low) % (high - low + 1) + low
         if value == low < 0 and dtype.bits in (32, 64):
             return Code(f"INT{dtype.bits}_MIN")
-        ending = ("u" if dtype.kind == "uint" and dtype.bits >= 32 else "") + "L" * (
-            dtype.bits > 32
-        )
+        ending = "u" if dtype.kind == "uint" and dtype.bits >= 32 else ""
+        ending += "L" if dtype.bits > 32 else ""
         return Code(f"{value}{ending}", Level.UNARY if value < 0 else Level.ATOM)
 
     def _float_literal(self, value: float, is_double: bool) -> Code:
-        if not is_double and abs(value) >= 2.0**128 - 2.0**103:
-            value *= math.inf
+        value = value if is_double else _single(value)
         if not math.isfinite(value):
             self.prelude.include("math.h")
             text = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
         elif is_double:
             text = repr(value)
         else:
-            (single,) = struct.unpack("f", struct.pack("f", value))
-            shorter = (float(f"{single:.{digits}g}") for digits in range(1, 10))
-            text = f"{next((x for x in shorter if _single(x) == single), single)!r}f"
+            shorter = (float(f"{value:.{digits}g}") for digits in range(1, 10))
+            text = f"{next((x for x in shorter if _single(x) == value), value)!r}f"
         return Code(text, Level.UNARY if text[0] == "-" else Level.ATOM)
 
     def narrowed(self, value: Code, dtype: ir.DType) -> Code:
@@ -180,9 +176,8 @@ class Arithmetic:
             return infix(left, sign, right)
         if dtype.kind == "uint" and dtype.bits in (32, 64):
             return infix(converted(name, left) if op is Op.SHL else left, sign, right)
-        if (
-            dtype.bits < 16 + (dtype.kind == "int") and op is not Op.SHL
-        ):  # An `int` holds the result.
+        int_holds_result = dtype.bits <= (16 if dtype.kind == "int" else 15) and op is not Op.SHL
+        if int_holds_result:
             return self.narrowed(infix(left, sign, right), dtype)
         unsigned = "uint64_t" if dtype.bits > 32 else "uint32_t"
         result = self.narrowed(Code(f"({unsigned})a {sign} ({unsigned})b", Level.BITWISE), dtype)
@@ -220,8 +215,7 @@ class Arithmetic:
 
     def math(self, name: str, arguments: list[Code], dtype: ir.DType) -> Code:
         """One of `calls.MATH`, on operands of type `dtype`."""
-        assert name in calls.MATH
-        if len(arguments) != (3 if name == "fma" else 2 if name in _BINARY_MATH else 1):
+        if len(arguments) != calls.MATH_ARITY[name]:
             raise cannot_run(f"`{name}` with {len(arguments)} arguments")
         self.prelude.include("math.h")
         ending, real = ("f", "float") if dtype.is_float and dtype != FLOAT64 else ("", "double")
@@ -272,8 +266,7 @@ class Arithmetic:
 
 
 def _single(value: float) -> float:
-    return (
-        math.inf
-        if abs(value) >= 2.0**128 - 2.0**103
-        else struct.unpack("f", struct.pack("f", value))[0]
-    )
+    """Rounded to float32."""
+    if abs(value) >= 2.0**128 - 2.0**103:  # Halfway from the largest to the next power of two.
+        return value * math.inf
+    return float(struct.unpack("f", struct.pack("f", value))[0])

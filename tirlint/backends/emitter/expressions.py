@@ -21,7 +21,7 @@ from tirlint.backends.emitter.code import (
     infix,
     prefixed,
     suffix,
-)  # fmt: skip
+)
 from tirlint.backends.emitter.names import Names, is_free_name
 from tirlint.backends.emitter.roles import Roles
 from tirlint.backends.emitter.vectors import Vectors
@@ -30,7 +30,7 @@ from tirlint.backends.externs import EXTERN_CALLS, text_of
 from tirlint.backends.lowering import Lowered
 from tirlint.backends.lowering.bodies import length
 from tirlint.backends.lowering.lanes import contiguous, lane
-from tirlint.backends.lowering.support import cannot_run
+from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, build, calls, trees
 
 
@@ -201,13 +201,9 @@ class Expressions:
                     own := self.vectors.operation(expr, self.value)
                 ):
                     return own
-                source, name = (
-                    self.type(value.dtype),
-                    f"{suffix(value.dtype)}_as_{suffix(expr.dtype)}",
-                )
-                return self.arithmetic.reinterpreted(
-                    self.value(value), source, self.type(expr.dtype), name
-                )
+                source, target = self.type(value.dtype), self.type(expr.dtype)
+                name = f"{suffix(value.dtype)}_as_{suffix(expr.dtype)}"
+                return self.arithmetic.reinterpreted(self.value(value), source, target, name)
         return self._vector(expr) if expr.dtype.lanes > 1 else self._scalar(expr, is_index)
 
     def _is_plain_bits(self, source: ir.DType, target: ir.DType) -> bool:

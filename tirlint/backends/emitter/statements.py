@@ -15,7 +15,7 @@ from tirlint.backends.execution import FaultKind
 from tirlint.backends.lowering.bodies import extent, length
 from tirlint.backends.lowering.fission import DIVERGENCE
 from tirlint.backends.lowering.lanes import contiguous
-from tirlint.backends.lowering.support import cannot_run
+from tirlint.backends.support import cannot_run
 from tirlint.ir import build, calls
 
 MAX_UNROLL = 1024
@@ -73,7 +73,7 @@ class Emitter(Expressions, ABC):
                 failed = prefixed("!", self.guard(condition))
                 self.line(f"if ({failed}) {self._failure(stmt, message)};")
             case ir.Jump(kind):
-                self.line({"return": "return;", "break": "break;", "continue": "continue;"}[kind])
+                self.line(f"{kind};")
 
     def store(self, store: ir.Store) -> str:
         value, dtype = self.value(store.value), store.value.dtype

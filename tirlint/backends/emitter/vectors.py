@@ -8,15 +8,7 @@ from collections.abc import Callable
 from tirlint import ir
 from tirlint.arith import Facts
 from tirlint.backends.emitter.arithmetic import OPERATORS, Arithmetic, container
-from tirlint.backends.emitter.code import (
-    Code,
-    Level,
-    called,
-    converted,
-    infix,
-    prefixed,
-    suffix,
-)  # fmt: skip
+from tirlint.backends.emitter.code import Code, Level, called, converted, infix, prefixed, suffix
 from tirlint.backends.lowering.bodies import accesses
 from tirlint.ir import Op, trees
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tirlint import ir
-from tirlint.backends.execution import Array, Binding, Outcome, numpy_type
+from tirlint.backends.execution import Array, Binding, Outcome, as_numbers, numpy_type
 from tirlint.backends.interpreter.code import literal
 from tirlint.backends.interpreter.faults import Faulted, Returned, Undefined
 from tirlint.backends.interpreter.memory import Layout, Memory
@@ -81,9 +81,7 @@ def _execute(compiler: Threads, function: ir.Function) -> None:
 
 def _pass_in(compiler: Threads, binding: Binding, buffer: ir.Buffer) -> list[Any]:
     cell = compiler.cell_type(buffer)
-    flat = binding.arrays[buffer].reshape(-1).view(numpy_type(cell))
-    if cell.kind == "bfloat":
-        flat = (flat.astype("uint32") << 16).view("float32")
+    flat = as_numbers(binding.arrays[buffer].reshape(-1).view(numpy_type(cell)), cell)
     allocated = buffer in binding.signature.results and buffer not in binding.given
     cells: list[Any] = [None] * flat.size if allocated else flat.tolist()
     if cell.is_integer and cell.bits < 8 * flat.itemsize and not allocated:

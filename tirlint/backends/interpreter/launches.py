@@ -41,18 +41,6 @@ def stored(*roots: ir.Node) -> dict[ir.Buffer, None]:
     return dict.fromkeys(store.buffer.storage for store in trees.find(ir.Store, *roots))
 
 
-def host_storages(function: ir.Function) -> set[ir.Buffer]:
-    """Those that are read or written outside every thread loop."""
-    found, stack = set(), list[ir.Node](function.body)
-    while stack:
-        node = stack.pop()
-        if isinstance(node, ir.Load | ir.Store):
-            found.add(node.buffer.storage)
-        if not is_thread_loop(node):
-            stack += trees.children(node)
-    return found
-
-
 def plan_launch(root: ir.For, on_host: set[ir.Buffer], infer_barriers: bool | None) -> Launch:
     nodes = list(trees.walk(root))
     loops: dict[str, list[ir.For]] = {}

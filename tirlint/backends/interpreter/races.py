@@ -85,13 +85,17 @@ class Clock:
     ) -> None:
         """Storing the value that a cell has is harmless, and TVM's overlapping tiles do it."""
         writer, reader = history.writer.get(cell), history.reader.get(cell)
-        history.writer[cell] = self.now
         if writer and (rival := self._rival(writer)):
             if _differ(old, new):
                 _race(store, indices, f"written here and, with another value, by {rival}")
             history.reader[cell] = writer  # It counts on this value as a reader would.
-        elif reader and (rival := self._rival(reader)) and _differ(old, new):
+        elif not _differ(old, new):  # Others may read it, as after TVM's `total[0] = total[0]`.
+            if not (reader and self._rival(reader)):
+                history.reader[cell] = self.now
+            return
+        elif reader and (rival := self._rival(reader)):
             _race(store, indices, f"written here and used by {rival}")
+        history.writer[cell] = self.now
 
 
 def _differ(old: Any, new: Any) -> bool:

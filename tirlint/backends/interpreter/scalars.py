@@ -15,6 +15,7 @@ import numpy as np
 from tirlint import ir
 from tirlint.backends.interpreter.faults import Undefined
 from tirlint.errors import TirlintError
+from tirlint.ir import calls
 
 Operation = Callable[..., Any]
 
@@ -126,11 +127,7 @@ FUNCTIONS: dict[str, Operation] = {
 }  # fmt: skip
 """Calls that work lane by lane. Their results have yet to be rounded or wrapped."""
 
-_BINARY_FUNCTIONS = ("atan2", "copysign", "fmod", "hypot", "ldexp", "nextafter", "pow")
-ARITY = {
-    **dict.fromkeys(FUNCTIONS, 1), **dict.fromkeys(_BINARY_FUNCTIONS, 2),
-    "fma": 3, "q_multiply_shift": 4,
-}  # fmt: skip
+ARITY = {**calls.MATH_ARITY, "bitwise_not": 1, "q_multiply_shift": 4}
 
 _FORMATS = {
     "int8": "b", "int16": "h", "int32": "i", "int64": "q", "bool": "?",

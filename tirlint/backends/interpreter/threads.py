@@ -20,7 +20,6 @@ from tirlint.backends.interpreter.launches import (
     Launch,
     Tags,
     expanded,
-    host_storages,
     is_thread_loop,
     is_virtual,
     plan_launch,
@@ -30,6 +29,8 @@ from tirlint.backends.interpreter.memory import Memory, shared_cells
 from tirlint.backends.interpreter.races import RIVAL_THREAD
 from tirlint.backends.interpreter.scheduler import Meeting, ThreadBlock
 from tirlint.backends.interpreter.statements import Statements
+from tirlint.backends.lowering.bodies import storages_outside
+from tirlint.backends.reducers import reducer_in
 from tirlint.errors import TirlintError
 from tirlint.ir import Op, build, calls, trees
 
@@ -37,7 +38,7 @@ from tirlint.ir import Op, build, calls, trees
 class Threads(Statements):
     def __init__(self, function: ir.Function, seconds: float, infer_barriers: bool | None) -> None:
         super().__init__(function, seconds)
-        self._on_host = host_storages(function)
+        self._on_host = storages_outside(function.body, is_thread_loop)
         self._infer_barriers = infer_barriers
         self._volatile = _volatile_storages(function)
         self._launch: Launch | None = None
@@ -208,8 +209,6 @@ class Threads(Statements):
 
     def _all_reduce(self, call: ir.Call, count: int, launch: Launch) -> None:
         """After the count come that many values, a condition, the destinations and the threads."""
-        from tirlint.backends.lowering.reductions import reducer_in
-
         values, (condition, *rest) = call.args[1 : count + 1], call.args[count + 1 :]
         combine, identities = reducer_in(self.scopes[::-1], [v.dtype for v in values], call)
         operands = [ir.Var("operand", value.dtype) for value in values * 2]

@@ -13,8 +13,8 @@ from tirlint.backends.externs import prepared
 from tirlint.backends.lowering.bodies import accesses, transformed
 from tirlint.backends.lowering.caches import with_private_caches
 from tirlint.backends.lowering.memory import Flattener, Shapes
-from tirlint.backends.lowering.support import cannot_run, require_support
 from tirlint.backends.lowering.threads import with_launches
+from tirlint.backends.support import cannot_run, require_support
 from tirlint.ir import build, trees
 from tirlint.limits import allow_deep_trees
 

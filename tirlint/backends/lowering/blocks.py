@@ -9,7 +9,7 @@ from tirlint import ir
 from tirlint.analysis.survey import init_condition
 from tirlint.backends.lowering.bodies import extent, guarded, transformed
 from tirlint.backends.lowering.launch import is_hardware_thread
-from tirlint.backends.lowering.support import HARMLESS
+from tirlint.backends.support import HARMLESS
 from tirlint.ir import build, trees
 
 

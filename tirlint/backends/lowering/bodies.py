@@ -40,6 +40,18 @@ def accesses(*roots: ir.Node) -> list[ir.Load | ir.Store]:
     return [node for node in trees.walk(*roots) if isinstance(node, ir.Load | ir.Store)]
 
 
+def storages_outside(body: ir.Body, is_skipped: Callable[[ir.Node], bool]) -> set[ir.Buffer]:
+    """Those that are read or written outside every skipped statement."""
+    found, stack = set(), list[ir.Node](body)
+    while stack:
+        node = stack.pop()
+        if isinstance(node, ir.Load | ir.Store):
+            found.add(node.buffer.storage)
+        if not is_skipped(node):
+            stack += trees.children(node)
+    return found
+
+
 def extent(loop: ir.For) -> ir.Expr:
     """The number of iterations of a loop with a positive step."""
     span = build.sub(loop.stop, loop.start)

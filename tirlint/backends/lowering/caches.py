@@ -1,20 +1,21 @@
 """Give block form's full-size caches the size and the owner that TVM gives them when it lowers.
 
-A cache keeps the box that one block, one thread or one parallel iteration uses of it, and one
-step of a serial loop if every step fills that box before reading it.
+A cache first shrinks to the box that one block, one thread or one parallel iteration uses of it,
+and then to one step of each serial loop across which it is proved to carry no value.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.signature import results
 from tirlint.analysis.sites import Access, is_gpu_thread, reads_memory
-from tirlint.backends.lowering.bodies import extent, mentions
+from tirlint.arith import sets
 from tirlint.backends.lowering.launch import is_hardware_thread
 from tirlint.ir import build, trees
 
@@ -25,7 +26,9 @@ _UNBOUNDED = 1 << 24
 class _Dimension:
     size: ir.Expr
     indices: list[ir.Expr]  # One for each access.
-    filled: bool = True  # Whether the first access spans it.
+
+
+_Box = list[_Dimension]
 
 
 def with_private_caches(function: ir.Function) -> ir.Function:
@@ -34,25 +37,24 @@ def with_private_caches(function: ir.Function) -> ir.Function:
     if not on_gpu and not any(loop.kind is ir.LoopKind.PARALLEL for loop in loops):
         return function
     kernel, kept = Kernel(function), results(function)
-    fresh: dict[ir.Buffer, ir.Buffer] = {}
-    indices: dict[ir.Node, tuple[ir.Expr, ...]] = {}
+    boxes: dict[ir.Buffer, _Box] = {}
     homes: dict[ir.Buffer, ir.Var] = {}
     for buffer, uses in kernel.storages.items():
         if buffer in kept or not _is_cache(kernel, buffer, uses):
             continue
-        shared = _common_loops(uses)[len(kernel.declarations[buffer].loops) :]
+        around = _common_loops(kernel, uses)
         if all(use.site.on_gpu for use in uses):
-            if buffer.scope == "global" or not any(map(is_hardware_thread, shared)):
-                continue
-        elif shared and shared[0].kind is ir.LoopKind.PARALLEL:
-            homes[buffer] = shared[0].var
-        else:
-            continue
-        box = _least_box(kernel, uses, shared)
-        fresh[buffer] = replace(buffer, shape=tuple(dimension.size for dimension in box))
-        for at, use in enumerate(uses):
-            indices[use.node] = tuple(dimension.indices[at] for dimension in box)
-    return _rebuilt(function, fresh, indices, homes)
+            if buffer.scope != "global" and any(map(is_hardware_thread, around)):
+                boxes[buffer] = _box(kernel, uses, ())
+        elif around and around[0].kind is ir.LoopKind.PARALLEL:
+            homes[buffer] = around[0].var
+            boxes[buffer] = _box(kernel, uses, around[:1])
+    # That took the grid's terms out of the indexes. With symbolic sizes, they are not affine.
+    function, caches = _rebuilt(kernel, boxes, homes)
+    kernel = Kernel(function)
+    steps = {cache: _steps(kernel, cache) for cache in caches}
+    boxes = {c: _box(kernel, kernel.storages[c], loops) for c, loops in steps.items() if loops}
+    return _rebuilt(kernel, boxes, {})[0]
 
 
 def _is_cache(kernel: Kernel, buffer: ir.Buffer, uses: Sequence[Access]) -> bool:
@@ -72,53 +74,46 @@ def _is_cache(kernel: Kernel, buffer: ir.Buffer, uses: Sequence[Access]) -> bool
     )
 
 
-def _common_loops(uses: Sequence[Access]) -> list[ir.For]:
-    loops = []
-    for level in zip(*(use.site.loops for use in uses), strict=False):
-        if len(set(level)) > 1:
-            break
-        loops.append(level[0])
-    return loops
+def _common_loops(kernel: Kernel, uses: Sequence[Access]) -> list[ir.For]:
+    """The loops inside the declaration that enclose every use."""
+    levels = zip(*(use.site.distinct_loops for use in uses), strict=False)
+    common = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
+    return common[len(kernel.declarations[uses[0].storage].distinct_loops) :]
 
 
-def _least_box(kernel: Kernel, uses: Sequence[Access], shared: list[ir.For]) -> list[_Dimension]:
-    """The box under as many of the `shared` loops as no value is carried across."""
-    per_thread = not uses[0].storage.scope.startswith("shared")
-    threads: dict[str, ir.Var] = {}
-    fixed: dict[ir.Var, ir.Var] = {}  # Loops with one tag are one thread.
+def _steps(kernel: Kernel, cache: ir.Buffer) -> list[ir.For]:
+    """The serial loops, from the outermost in, whose steps read only what they wrote themselves."""
+    around, polyhedra = _common_loops(kernel, kernel.storages[cache]), kernel.polyhedra
+    grid = [loop for loop in takewhile(is_hardware_thread, around) if not is_gpu_thread(loop)]
+    steps = [loop for loop in around if not is_hardware_thread(loop)]
+
+    def together(load: Access, store: Access, loops: Sequence[ir.For]) -> sets.Map:
+        first, second = (polyhedra.at(a, [loop.var for loop in loops]) for a in (load, store))
+        return first.apply_range(second.reverse())
+
+    def proved() -> list[ir.For]:
+        for load in sets.afresh(kernel.loads(cache)):
+            if (flow := polyhedra.flow(load)) is None:
+                return []
+            for store, seen in flow.sources:
+                in_block = seen.intersect(together(load, store, grid))
+                while steps and not in_block.is_subset(together(load, store, steps)):
+                    steps.pop()
+        return steps
+
+    return (steps and sets.attempt(proved, optional=True)) or []
+
+
+def _box(kernel: Kernel, uses: Sequence[Access], steps: Sequence[ir.For]) -> _Box:
+    """What the cache's owner, a block or a thread, uses of it in one iteration of `steps`."""
+    cache = uses[0].storage
+    fixed = {loop.var: loop.var for loop in steps}
+    threads: dict[str, ir.Var] = {}  # Loops with one tag are one thread.
     for loop in (loop for use in uses for loop in use.site.loops):
-        if is_hardware_thread(loop) and (per_thread or not is_gpu_thread(loop)):
+        is_team = is_gpu_thread(loop) and cache.scope.startswith("shared")
+        if is_hardware_thread(loop) and not is_team:
             fixed[loop.var] = threads.setdefault(loop.thread, loop.var)
-    box = _box(kernel, uses, fixed)
-    for loop in shared:
-        if is_hardware_thread(loop) or build.int_value(extent(loop)) == 1:
-            continue
-        fixed[loop.var] = loop.var
-        smaller = _box(kernel, uses, fixed)
-        refilled = all(d.filled for d in smaller) and _stores_every_step(kernel, uses[0], loop)
-        if not refilled and loop.kind is not ir.LoopKind.PARALLEL:
-            break
-        box = smaller
-    return box
-
-
-def _stores_every_step(kernel: Kernel, first: Access, loop: ir.For) -> bool:
-    """Whether `first` is a store that no step of the loop skips, but for a tile's tail."""
-    for guard in first.site.guards:
-        for part in build.conjuncts(kernel.expand(guard.condition)):
-            is_tail = (
-                isinstance(part, ir.Binary)
-                and part.op in (ir.Op.LT, ir.Op.LE)
-                and not mentions(part.right, [loop.var])
-                and len(trees.variables(part.left)) > 1
-            )
-            if mentions(part, [loop.var]) and not is_tail:
-                return False
-    return first.is_store
-
-
-def _box(kernel: Kernel, uses: Sequence[Access], fixed: dict[ir.Var, ir.Var]) -> list[_Dimension]:
-    shape = uses[0].storage.shape or ()
+    shape = cache.shape or ()
     return [_dimension(kernel, uses, axis, size, fixed) for axis, size in enumerate(shape)]
 
 
@@ -147,20 +142,24 @@ def _dimension(
         for use, total, start in zip(uses, sums, starts, strict=True)
     ]
     low, high = min(span[0] for span in spans), max(span[1] for span in spans)
-    filled = spans[0] == [low, high]
     if not 0 <= high - low < (build.int_value(size) or _UNBOUNDED):
-        return replace(whole, filled=filled)
+        return whole
     moved = [build.add(total, start - low) for total, start in zip(sums, starts, strict=True)]
     tidy = [use.facts.simplify(index) for use, index in zip(uses, moved, strict=True)]
-    return _Dimension(build.const(high - low + 1), tidy, filled)
+    return _Dimension(build.const(high - low + 1), tidy)
 
 
 def _rebuilt(
-    function: ir.Function,
-    fresh: dict[ir.Buffer, ir.Buffer],
-    indices: dict[ir.Node, tuple[ir.Expr, ...]],
-    homes: dict[ir.Buffer, ir.Var],
-) -> ir.Function:
+    kernel: Kernel, boxes: Mapping[ir.Buffer, _Box], homes: Mapping[ir.Buffer, ir.Var]
+) -> tuple[ir.Function, list[ir.Buffer]]:
+    """The function, and its new caches. One with a home is declared in that variable's loop."""
+    fresh = {b: replace(b, shape=tuple(d.size for d in box)) for b, box in boxes.items()}
+    indices = {
+        use.node: tuple(dimension.indices[at] for dimension in box)
+        for buffer, box in boxes.items()
+        for at, use in enumerate(kernel.storages[buffer])
+    }
+
     def rebuild(node: ir.Node) -> trees.Replacement:
         if isinstance(node, ir.Declare) and node.buffer in fresh:
             return () if node.buffer in homes else replace(node, buffer=fresh[node.buffer])
@@ -172,6 +171,6 @@ def _rebuilt(
             return replace(node, body=(*own, *node.body))
         return node
 
-    rebuilt = rebuild(function) if fresh else function
+    rebuilt = rebuild(kernel.function) if fresh else kernel.function
     assert isinstance(rebuilt, ir.Function)
-    return rebuilt
+    return rebuilt, list(fresh.values())

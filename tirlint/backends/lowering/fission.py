@@ -17,10 +17,9 @@ from tirlint.backends.externs import text_of
 from tirlint.backends.lowering import bodies
 from tirlint.backends.lowering.bodies import guarded, length, load, scratch, store
 from tirlint.backends.lowering.launch import Launch, is_hardware_thread, nested
-from tirlint.backends.lowering.support import cannot_run
+from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, build, calls, trees
 
-WARP_SIZE = 32
 DIVERGENCE = "divergent barrier"
 """The message of the assertion that all of a block's threads, or none, reach a barrier."""
 
@@ -53,9 +52,8 @@ class _Cutter:
         for jump in trees.find(ir.Jump, *launch.body):
             if jump.kind == "return":
                 raise cannot_run("`return` inside a thread loop as C", jump)
-        block = self._cut(launch.body, ()) if bodies.synchronizes(*launch.body) else None
-        block = self._each(launch.body, ()) if block is None else block
-        block = bodies.transformed(block, self._own_copy)
+        run = self._cut if bodies.synchronizes(*launch.body) else self._each
+        block = bodies.transformed(run(launch.body, ()), self._own_copy)
         return nested(_serial(launch.blocks), (*launch.shared, *block))
 
     def _each(self, body: ir.Body, context: _Context) -> ir.Body:

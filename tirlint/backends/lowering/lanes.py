@@ -8,7 +8,7 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.backends.externs import text_of
 from tirlint.backends.lowering.bodies import accesses, fixed_bytes, guarded, transformed
-from tirlint.backends.lowering.support import DOT_PRODUCTS
+from tirlint.backends.support import DOT_PRODUCTS
 from tirlint.ir import build, calls, trees
 
 Width = Callable[[ir.DType], int]

@@ -5,14 +5,20 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tirlint import ir
-from tirlint.analysis.sites import is_gpu_thread, own_expressions
+from tirlint.analysis.sites import is_gpu_thread
 from tirlint.arith import Facts
 from tirlint.backends.lowering.barriers import with_barriers
 from tirlint.backends.lowering.blocks import without_blocks
-from tirlint.backends.lowering.bodies import accesses, extent, guarded, with_bodies
+from tirlint.backends.lowering.bodies import (
+    accesses,
+    extent,
+    guarded,
+    storages_outside,
+    with_bodies,
+)
 from tirlint.backends.lowering.launch import Launch, binds_threads, is_hardware_thread, thread_axis
 from tirlint.backends.lowering.reductions import with_reductions
-from tirlint.backends.lowering.support import cannot_run
+from tirlint.backends.support import cannot_run
 from tirlint.ir import build, calls, trees
 
 
@@ -24,7 +30,7 @@ def with_launches(body: ir.Body, fragment: bool) -> ir.Body:
     if not binds_threads(*body):
         return without_blocks(body)
     # On-chip buffers that only kernels use are declared anew in each of them.
-    on_host = {access.buffer.storage for access in _host_accesses(body)}
+    on_host = storages_outside(body, is_hardware_thread)
     on_chip = [
         declare
         for declare in trees.find(ir.Declare, *body)
@@ -44,19 +50,6 @@ def with_launches(body: ir.Body, fragment: bool) -> ir.Body:
         return tuple(done)
 
     return without_blocks(host(body))
-
-
-def _host_accesses(body: ir.Body) -> list[ir.Load | ir.Store]:
-    found: list[ir.Load | ir.Store] = []
-    for stmt in body:
-        if not is_hardware_thread(stmt):
-            found += (
-                accesses(stmt) if isinstance(stmt, ir.Store) else accesses(*own_expressions(stmt))
-            )
-            found += _host_accesses(
-                tuple(c for c in trees.children(stmt) if isinstance(c, ir.Stmt))
-            )
-    return found
 
 
 class _Hoister:

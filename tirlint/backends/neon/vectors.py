@@ -11,7 +11,6 @@ from tirlint.backends.emitter.code import Code, called, suffix
 from tirlint.backends.emitter.vectors import ExtensionVectors, Print
 from tirlint.backends.externs import text_of
 from tirlint.backends.lowering.bodies import accesses
-from tirlint.backends.lowering.support import DOT_PRODUCTS
 from tirlint.backends.neon import registers, shapes
 from tirlint.backends.neon.cores import Core
 from tirlint.backends.neon.dot_products import with_dot_products
@@ -27,6 +26,7 @@ from tirlint.backends.neon.registers import (
     unsigned,
     viewed,
 )  # fmt: skip
+from tirlint.backends.support import DOT_PRODUCTS
 from tirlint.ir import Op, build, trees
 
 _BINARY = {

@@ -245,12 +245,17 @@ __attribute__((noinline)) void write(T *address, Value given, Place place) {
   int size = place.cell_bytes, count = sizeof(T) / size;
   Cell *cell = place.cells(address, count);
   for (int i = 0; i < count; i++, cell++) {
-    bool changes = memcmp((char *)address + i * size, (char *)&value + i * size, size) != 0;
-    bool is_ordered = place.is_ordered(cell->write) && place.is_ordered(cell->read);
-    if (!is_ordered && (changes || place.is_unwritten(cell))) {
+    bool changes = place.is_unwritten(cell) ||
+                   memcmp((char *)address + i * size, (char *)&value + i * size, size) != 0;
+    bool follows_write = place.is_ordered(cell->write), follows_read = place.is_ordered(cell->read);
+    if (changes && !(follows_write && follows_read)) {
       tirlint_fault(place.check, cell - place.history->cells, 0);
     }
-    cell->write = Touch{now, current};
+    if (changes || !follows_write) {
+      cell->write = Touch{now, current};
+    } else if (follows_read) {
+      cell->read = Touch{now, current};  // It counts on the old value, as a reader does.
+    }
   }
   *address = value;
 }

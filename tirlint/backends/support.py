@@ -1,13 +1,14 @@
-"""What compiled code can do, and the error for what it cannot."""
+"""What the back ends can run, and the error for what they cannot."""
 
 from __future__ import annotations
 
 import re
 
 from tirlint import ir
+from tirlint.analysis.signature import evaluated_nodes
 from tirlint.backends.externs import EXTERN_CALLS, text_of
 from tirlint.errors import InputError
-from tirlint.ir import calls, trees
+from tirlint.ir import calls
 
 HARMLESS = calls.PURE | calls.HINTS | {"launch_thread_idx"}
 """Calls to drop if their value is not used. TileLang always binds its threads' indexes."""
@@ -25,9 +26,8 @@ def cannot_run(what: str, node: ir.Node | None = None) -> InputError:
 
 def require_support(function: ir.Function) -> None:
     """Refuse a function with any part whose meaning is not known."""
-    stack: list[ir.Node] = [function]
-    while stack:
-        match node := stack.pop():
+    for node in evaluated_nodes(function):
+        match node:
             case ir.Unread(reason=reason):
                 raise cannot_run(f"a statement that was not read ({reason})", node)
             case ir.Call(name) if _TENSOR_CORE.search(name):
@@ -38,5 +38,3 @@ def require_support(function: ir.Function) -> None:
                 raise cannot_run(f"the LLVM intrinsic `{text_of(node)}`", node)
             case ir.Declare(buffer, contents=()):
                 raise cannot_run(f"`{buffer.name}`: its constant contents are not printed", node)
-        below = node.body if isinstance(node, ir.Scope) else trees.children(node)
-        stack += reversed(below)
