@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site, own_expressions, reads_memory
+from tirlint.analysis.terms import Term, is_product, written_terms
 from tirlint.arith import Facts
 from tirlint.ir import Expr, Op, build, trees
-
-Term = tuple[Expr, int]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -92,7 +91,7 @@ def limits(kernel: Kernel, test: Expr, site: Site) -> list[Limit]:
     test = kernel.expand(test)
     if not (isinstance(test, ir.Binary) and test.op in ir.COMPARISONS and test.left.dtype.is_index):
         return []
-    if test.dtype.lanes > 1 or any(map(kernel.is_data, trees.variables(test))):
+    if test.dtype.lanes > 1 or kernel.uses_data(test):
         return []
     low, high = (test.right, test.left) if test.op in (Op.GT, Op.GE) else (test.left, test.right)
     slacks = {Op.LT: [0], Op.GT: [0], Op.LE: [1], Op.GE: [1]}.get(test.op, [0, 1])
@@ -123,40 +122,8 @@ def _limit(difference: Expr, slack: int, moving: set[ir.Var]) -> Limit:
     return Limit(tuple(order), build.sub(bound, constant))
 
 
-def is_product(atom: Expr) -> bool:
-    """A split into a fixed number of parts has a symbol for its stride."""
-    return isinstance(atom, ir.Binary) and atom.op is Op.MUL
-
-
 def _was_divided(term: Term, moving: set[ir.Var]) -> bool:
     atom, scale = term
     if not (scale == 1 and isinstance(atom, ir.Binary) and atom.op in ir.QUOTIENTS):
         return False
     return (build.int_value(atom.right) or 0) > 0 and not moving.isdisjoint(trees.variables(atom))
-
-
-def written_terms(expr: Expr) -> tuple[list[Term], int]:
-    """Its linear form. Quotients and remainders, the digits of a fused loop, are kept whole."""
-    names: dict[object, ir.Var] = {}
-    hidden = {
-        node: names.setdefault(trees.key(node), ir.Var("digit", node.dtype))
-        for node in trees.find(ir.Binary, expr)
-        if node.op in ir.DIVMODS
-    }
-    digits = {name: node for node, name in hidden.items()}
-    linear = Facts().linear(trees.substitute(expr, hidden))
-    return [
-        (trees.substitute(atom, digits), scale) for atom, scale in linear.terms
-    ], linear.constant
-
-
-def term_range(terms: Sequence[Term], facts: Facts) -> tuple[int, int]:
-    """The least and the greatest value of the sum, taking its atoms as independent."""
-    ends = [sorted(end * scale for end in facts.bounds(atom)) for atom, scale in terms]
-    return sum(low for low, _ in ends), sum(high for _, high in ends)
-
-
-def in_innermost_loop(kernel: Kernel, site: Site) -> bool:
-    """Whether the nearest loop around the statement holds no other loop."""
-    inside = kernel.sites_in(kernel.site(site.loops[-1]))[1:] if site.loops else None
-    return inside is not None and not any(isinstance(s.stmt, ir.For | ir.While) for s in inside)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tirlint import ir
-from tirlint.analysis.counts import DEFAULT_SIZE
+from tirlint.analysis.counts import typical_sizes
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import is_gpu_thread
 from tirlint.arith import counting
@@ -18,8 +18,7 @@ def compacted_shape(kernel: Kernel, storage: ir.Buffer) -> tuple[int, ...] | Non
     per_thread = storage.scope.startswith("local")
     hull: dict[int, tuple[int, int]] = {}
     for access in accesses:
-        sizes = {s: kernel.settings.sizes.get(s.name, DEFAULT_SIZE) for s in kernel.symbols}
-        box = {symbol: (size, size) for symbol, size in sizes.items()}
+        box = typical_sizes(kernel)
         for loop in access.site.loops:
             first = counting.interval(kernel.expand(loop.start), box)[0]
             last = counting.interval(kernel.expand(loop.stop), box)[1] - 1

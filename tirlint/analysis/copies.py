@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import extent_of
 from tirlint.analysis.sites import Access, Site, lane_of, reads_memory
+from tirlint.analysis.terms import literal
 from tirlint.ir import Expr, build, trees
 
 
@@ -32,16 +34,11 @@ def copied(value: Expr) -> tuple[ir.Load, Expr, ir.Const | None] | None:
     match value:
         case ir.Load():
             return value, build.TRUE, None
-        case ir.Select(inside, ir.Load() as load, padding) if fill := _literal(padding):
+        case ir.Select(inside, ir.Load() as load, padding) if fill := literal(padding):
             return load, inside, fill
-        case ir.Select(outside, padding, ir.Load() as load) if fill := _literal(padding):
+        case ir.Select(outside, padding, ir.Load() as load) if fill := literal(padding):
             return load, _none_of(outside), fill
     return None
-
-
-def _literal(value: Expr) -> ir.Const | None:
-    value = value.value if isinstance(value, ir.Broadcast) else value
-    return value if isinstance(value, ir.Const) else None
 
 
 def _none_of(condition: Expr) -> Expr:
@@ -92,11 +89,9 @@ def nests(kernel: Kernel, copy: Copy) -> Iterator[Copy]:
             case ir.For(step=None) if stmt.kind not in (ir.LoopKind.THREAD, ir.LoopKind.PARALLEL):
                 loop = replace(stmt, start=kernel.expand(stmt.start), stop=kernel.expand(stmt.stop))
                 inner = [end for other in copy.loops for end in (other.start, other.stop)]
-                if loop.var in trees.variables(*inner) or reads_memory(
-                    build.sub(loop.stop, loop.start)
-                ):
+                if loop.var in trees.variables(*inner) or reads_memory(extent_of(loop)):
                     return
-                once = site.facts.constant(build.sub(loop.stop, loop.start)) == 1
+                once = site.facts.constant(extent_of(loop)) == 1
                 copy = _at_start(copy, loop) if once else replace(copy, loops=(loop, *copy.loops))
             case ir.If(condition, _, ()) | ir.Block(where=condition, init=None):
                 guards = build.conjuncts(kernel.expand(condition)) if condition else ()

@@ -19,6 +19,7 @@ from tirlint.analysis.compaction import compacted_shape
 from tirlint.analysis.counts import evaluated, executions
 from tirlint.analysis.indexes import Divisions, division_weight
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import extent_of
 from tirlint.analysis.operations import Operation, operations
 from tirlint.analysis.sites import Access, Site, lane_of
 from tirlint.ir import Expr, build, trees
@@ -61,7 +62,7 @@ def _vector_share(kernel: Kernel, site: Site, dtype: ir.DType) -> float:
     if loop is None or loop.kind is not ir.LoopKind.VECTORIZED:
         return max(dtype.lanes / per_register, 1)
     tested = trees.variables(*(kernel.expand(guard.condition) for guard in site.guards))
-    extent = site.facts.constant(build.sub(loop.stop, loop.start))
+    extent = site.facts.constant(extent_of(loop))
     return 1 if loop.var in tested or not extent else 1 / min(per_register, abs(extent))
 
 

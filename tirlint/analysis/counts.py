@@ -10,8 +10,7 @@ from weakref import WeakKeyDictionary
 
 from tirlint import ir, syntax
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.polyhedra import same_threads
-from tirlint.analysis.sites import Access, Site, loop_conditions, reads_memory
+from tirlint.analysis.sites import Access, Site, loop_conditions, reads_memory, same_threads
 from tirlint.arith import Facts, counting
 from tirlint.ir import Expr, Op, build, trees
 
@@ -114,6 +113,12 @@ def with_sizes(kernel: Kernel, expr: Expr) -> Expr:
     return trees.transform(expr, sized) if sizes else expr
 
 
+def typical_sizes(kernel: Kernel) -> dict[ir.Var, counting.Range]:
+    """A box that pins each symbol to the size given for it, or else to the default."""
+    sizes = kernel.settings.sizes
+    return {symbol: (sizes.get(symbol.name, DEFAULT_SIZE),) * 2 for symbol in kernel.symbols}
+
+
 def _at_default(expr: Expr) -> int:
     if reads_memory(expr):
         return DEFAULT_SIZE
@@ -146,9 +151,8 @@ class _Nest:
         return with_sizes(self.kernel, trees.substitute(self.kernel.expand(expr), self.aliases))
 
     def is_known(self, expr: Expr) -> bool:
-        data = any(map(self.kernel.is_data, trees.variables(expr)))
         floats = any(node.dtype.is_float for node in trees.walk(expr) if isinstance(node, ir.Var))
-        return not (data or floats or reads_memory(expr) or expr.dtype.lanes > 1)
+        return expr.dtype.lanes == 1 and not floats and self.kernel.is_static(expr)
 
     def dims_in(self, expr: Expr) -> list[ir.Var]:
         return [var for var in trees.variables(expr) if var in self.ranges]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tirlint import ir
 from tirlint.analysis.sites import Guard, Site, own_expressions
+from tirlint.analysis.terms import unbroadcast
 from tirlint.arith import Facts
 from tirlint.ir import Expr, Op, build, calls, trees
 
@@ -15,8 +16,7 @@ SHIFT_WEIGHT, CONSTANT_DIVISOR_WEIGHT, VARIABLE_DIVISOR_WEIGHT = 1, 6, 20
 
 def division_weight(division: ir.Binary) -> int:
     """What one lane of a div/mod costs, in scalar adds."""
-    divisor = division.right
-    by = build.int_value(divisor.value if isinstance(divisor, ir.Broadcast) else divisor)
+    by = build.int_value(unbroadcast(division.right))
     if by is None:
         return VARIABLE_DIVISOR_WEIGHT
     return SHIFT_WEIGHT if by & (by - 1) == 0 else CONSTANT_DIVISOR_WEIGHT

@@ -11,7 +11,7 @@ from functools import cached_property
 from tirlint import ir, syntax
 from tirlint.analysis.effects import Effects
 from tirlint.analysis.polyhedra import Polyhedra
-from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.sites import Access, Site, reads_memory
 from tirlint.analysis.survey import Survey, survey
 from tirlint.arith import counting
 from tirlint.ir import Expr, trees
@@ -66,6 +66,10 @@ class Kernel:
         return self.sites[site.number : site.last + 1]
 
     @cached_property
+    def loops(self) -> list[ir.For]:
+        return [site.stmt for site in self.sites if isinstance(site.stmt, ir.For)]
+
+    @cached_property
     def is_block_form(self) -> bool:
         """Before lowering, caches are declared at full size and barriers are not yet placed."""
         return any(isinstance(site.stmt, ir.Block) for site in self.sites)
@@ -103,6 +107,13 @@ class Kernel:
         return self.value_of(var) is not None and not (
             var in self._expansions or self._is_symbol(var)
         )
+
+    def uses_data(self, *exprs: Expr) -> bool:
+        return any(map(self.is_data, trees.variables(*exprs)))
+
+    def is_static(self, expanded: Expr) -> bool:
+        """Whether loop variables and symbols alone decide the value."""
+        return not (reads_memory(expanded) or self.uses_data(expanded))
 
     def value_of(self, var: ir.Var) -> Expr | None:
         """What a let or an axis binds the variable to, as written."""
@@ -157,6 +168,10 @@ class Kernel:
         first = bisect_left(self.accesses, site.number, key=lambda access: access.site.number)
         end = bisect_right(self.accesses, site.last, key=lambda access: access.site.number)
         return self.accesses[first:end]
+
+    def written_in(self, site: Site) -> set[ir.Buffer]:
+        """The storages that the listed accesses in the statement store to."""
+        return {access.storage for access in self.accesses_in(site) if access.is_store}
 
     @cached_property
     def storages(self) -> dict[ir.Buffer, list[Access]]:

@@ -6,30 +6,11 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Access, reads_memory
+from tirlint.analysis.sites import Access
+from tirlint.analysis.strides import address
 from tirlint.analysis.survey import loop_facts
-from tirlint.arith import Facts
 from tirlint.arith.verdict import Verdict, all_proved, unknown
-from tirlint.ir import Expr, build, trees
-
-
-def address(kernel: Kernel, access: Access) -> Expr | None:
-    """A scalar access's place in its storage, if loop variables and symbols decide it."""
-    index = build.flat_index(access.buffer, access.node.indices)
-    if index is None or access.lanes > 1 or access.buffer.dtype.lanes > 1:
-        return None
-    index = kernel.expand(index)
-    known = not reads_memory(index) and not any(map(kernel.is_data, trees.variables(index)))
-    return index if known else None
-
-
-def stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
-    """How many elements the access moves by in one iteration, if that is a constant."""
-    if (index := address(kernel, access)) is None:
-        return None
-    terms = [term for term in Facts().linear(index).terms if loop.var in trees.variables(term[0])]
-    linear = all(atom is loop.var for atom, _ in terms)
-    return sum(scale for _, scale in terms) if linear else None
+from tirlint.ir import build, trees
 
 
 def conflicts(kernel: Kernel, loop: ir.For) -> list[tuple[Access, Access]]:

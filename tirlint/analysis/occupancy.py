@@ -14,6 +14,7 @@ from typing import Literal
 from tirlint import ir
 from tirlint.analysis.counts import DEFAULT_SIZE, evaluated
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import constant_extent, takes_turns
 from tirlint.analysis.patterns import Pattern, image, pattern_of, without_symbols
 from tirlint.analysis.sites import Access, is_gpu_thread, lane_of
 from tirlint.arith import Facts, sets
@@ -58,7 +59,7 @@ def sharing(kernel: Kernel, storage: ir.Buffer, loop: ir.For) -> Literal["turns"
     for each other; or they are *rivals* that run at once and so need separate cells.
     """
     declared, on_chip = kernel.declarations[storage], storage.scope.startswith(("shared", "local"))
-    if loop.kind in (ir.LoopKind.SERIAL, ir.LoopKind.UNROLLED) or _extent(kernel, loop) == 1:
+    if takes_turns(loop) or _typical_extent(kernel, loop) == 1:
         return "turns"
     if loop.thread.startswith("blockIdx") and on_chip:
         return "turns"
@@ -68,10 +69,8 @@ def sharing(kernel: Kernel, storage: ir.Buffer, loop: ir.For) -> Literal["turns"
     return "turns" if own else "rivals"
 
 
-def _extent(kernel: Kernel, loop: ir.For) -> int:
-    """A typical one, if it is not constant."""
-    extent = build.sub(loop.stop, loop.start)
-    known = build.int_value(extent) or kernel.site(loop).facts.constant(extent)
+def _typical_extent(kernel: Kernel, loop: ir.For) -> int:
+    known = constant_extent(kernel, loop)
     return DEFAULT_SIZE if known is None else abs(known)
 
 
@@ -100,7 +99,7 @@ class Estimate:
     def written(self) -> float:
         """An update in place writes no cell that another store has not."""
         stores = self._kernel.stores(self._storage)
-        first = (s for s in stores if all(a.storage is not s.storage for a in s.site.accesses[:-1]))
+        first = (s for s in stores if not s.is_update)
         cells = sum(self._reach(store, closely=False) for store in first)
         return min(cells, declared_size(self._kernel, self._storage))
 
@@ -120,7 +119,7 @@ class Estimate:
             taken = {loop.thread for loop in self._home if loop.thread}
             last = {loop.thread or loop: loop for loop in loops if loop.thread not in taken}
             inner = (loop for loop in last.values() if loop not in self._home)
-            self._inner[loops] = {loop.var: _extent(self._kernel, loop) for loop in inner}
+            self._inner[loops] = {loop.var: _typical_extent(self._kernel, loop) for loop in inner}
         return self._inner[loops]
 
     def _reach(self, access: Access, closely: bool) -> int:

@@ -11,6 +11,7 @@ from functools import partial
 from math import gcd, prod
 
 from tirlint import ir
+from tirlint.analysis.terms import within
 from tirlint.arith import sets
 from tirlint.ir import Expr, build
 
@@ -69,10 +70,6 @@ class Pattern:
     def members(self) -> sets.Set:
         x = ir.Var("x", ir.INT64)
         return sets.points([x], self.tests(x))
-
-
-def within(value: Expr, count: int) -> list[Expr]:
-    return [build.le(0, value), build.lt(value, count)]
 
 
 def digits_of(number: Expr, counts: Sequence[int]) -> list[Expr]:

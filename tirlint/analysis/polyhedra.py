@@ -16,8 +16,16 @@ from math import gcd
 from typing import TYPE_CHECKING
 
 from tirlint import ir
-from tirlint.analysis.sites import Access, Site, is_gpu_thread, lane_of, loop_conditions
+from tirlint.analysis.sites import (
+    Access,
+    Site,
+    is_gpu_thread,
+    lane_of,
+    loop_conditions,
+    same_threads,
+)
 from tirlint.analysis.survey import size_symbols
+from tirlint.analysis.terms import within
 from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, build, trees
 
@@ -75,7 +83,7 @@ class Polyhedra:
             expr = self._kernel.expand((facts or site.facts).simplify(expr))
             if not sets.is_affine(expr):
                 return None
-        if any(map(self._kernel.is_data, trees.variables(expr))):
+        if self._kernel.uses_data(expr):
             return None
         return trees.substitute(expr, same_threads(site))
 
@@ -112,7 +120,7 @@ class Polyhedra:
             if extent == 1:
                 return build.const(0)
             dims.append(var := ir.Var(name, ir.INT32))
-            bounds.extend([build.le(0, var), build.lt(var, extent)])
+            bounds.extend(within(var, extent))
             return var
 
         lane = counter("lane", access.lanes)
@@ -147,8 +155,7 @@ class Polyhedra:
 
     @cached_property
     def thread_tags(self) -> list[str]:
-        loops = (site.stmt for site in self._kernel.sites if isinstance(site.stmt, ir.For))
-        return sorted({loop.thread for loop in loops if is_gpu_thread(loop)})
+        return sorted({loop.thread for loop in self._kernel.loops if is_gpu_thread(loop)})
 
     def threads(self, site: Site) -> list[Expr | None]:
         """The variable for each of `thread_tags`, or None where no loop around it binds that."""
@@ -272,18 +279,11 @@ class Polyhedra:
         return Flow([(store, found) for store, found in pairs if not found.is_empty()], unwritten)
 
 
-def same_threads(site: Site) -> dict[ir.Var, ir.Var]:
-    """Each variable that binds a thread again -> the one that bound it first."""
-    first = {loop.thread: loop.var for loop in reversed(site.loops) if loop.thread}
-    rebound = (loop for loop in site.loops if loop.thread)
-    return {loop.var: first[loop.thread] for loop in rebound if first[loop.thread] is not loop.var}
-
-
 def _rows_do_not_run_on(access: Access) -> bool:
     """Whether different subscripts are sure to be different cells."""
     buffer = access.buffer
     if buffer.strides is not None or buffer.offset is not None or buffer.shape is None:
         return False
     pairs = list(zip(access.node.indices, buffer.shape, strict=True))[1:]
-    inside = (build.all_of([build.le(0, index), build.lt(index, size)]) for index, size in pairs)
+    inside = (build.all_of(within(index, size)) for index, size in pairs)
     return access.lanes == 1 and all(access.facts.prove(test).proved for test in inside)

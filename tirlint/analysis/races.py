@@ -10,7 +10,9 @@ from itertools import chain, product
 from tirlint import ir
 from tirlint.analysis.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import extent_of
 from tirlint.analysis.sites import Access, Site, is_gpu_thread
+from tirlint.analysis.terms import literal, unbroadcast
 from tirlint.analysis.warps import WARP_SIZE
 from tirlint.analysis.witnesses import can_be_chosen, conditions_around, is_surely_reached
 from tirlint.arith import sets
@@ -63,8 +65,7 @@ class Races:
             return frozenset(), True
         arms = [self._leaves(body) for body in _bodies(site.stmt)]
         skippable = isinstance(site.stmt, ir.While) or (
-            isinstance(site.stmt, ir.For)
-            and site.facts.bounds(build.sub(site.stmt.stop, site.stmt.start))[0] < 1
+            isinstance(site.stmt, ir.For) and site.facts.bounds(extent_of(site.stmt))[0] < 1
         )
         return frozenset[int]().union(*(arm[0] for arm in arms)), skippable or any(
             a[1] for a in arms
@@ -94,12 +95,10 @@ class Races:
     def find(self, storage: ir.Buffer) -> Iterator[Race]:
         kernel, last = self.kernel, self._last_barriers
         stores = kernel.stores(storage)
-        clearing, filling = (
-            [s for s in stores if _stores_a(kind, s)] for kind in (ir.Const, ir.Load)
-        )
-        for store, other in chain(
-            product(stores, kernel.loads(storage)), product(clearing, filling)
-        ):
+        clearing = [store for store in stores if literal(store.value)]
+        filling = [store for store in stores if isinstance(unbroadcast(store.value), ir.Load)]
+        pairs = chain(product(stores, kernel.loads(storage)), product(clearing, filling))
+        for store, other in pairs:
             unfenced = last[store.site] & last[other.site] and self._could_meet(store, other)
             if unfenced and (race := sets.attempt(partial(self._witness, store, other))):
                 yield race
@@ -191,12 +190,6 @@ def _is_warp_barrier(site: Site) -> bool:
         case ir.Evaluate(ir.Call(name, (ir.Text("warp"),))):
             return name in calls.BARRIERS
     return False
-
-
-def _stores_a(kind: type[ir.Node], store: Access) -> bool:
-    assert isinstance(store.node, ir.Store)
-    value = store.node.value
-    return isinstance(value.value if isinstance(value, ir.Broadcast) else value, kind)
 
 
 def _bodies(stmt: ir.Stmt) -> tuple[ir.Body, ...]:

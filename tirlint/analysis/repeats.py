@@ -12,9 +12,9 @@ from itertools import compress, pairwise, product
 from math import prod
 
 from tirlint import ir
-from tirlint.analysis.counts import DEFAULT_SIZE
+from tirlint.analysis.counts import typical_sizes
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Access, is_gpu_thread, lane_of, reads_memory
+from tirlint.analysis.sites import Access, is_gpu_thread, lane_of
 from tirlint.analysis.windows import is_plain, recipe
 from tirlint.arith import counting
 from tirlint.ir import Expr, build, trees
@@ -39,8 +39,7 @@ def repeat(kernel: Kernel, cache: ir.Buffer) -> Repeat | None:
     loop = _refilling_loop(kernel, cache)
     if loop is None or not _can_be_listed(kernel, stores, loop):
         return None
-    sizes = kernel.settings.sizes
-    box = {symbol: (sizes.get(symbol.name, DEFAULT_SIZE),) * 2 for symbol in kernel.symbols}
+    box = typical_sizes(kernel)
     for outer in kernel.site(loop).loops:
         if not (steps := _steps(kernel, outer, box)):
             return None
@@ -72,22 +71,17 @@ def _refilling_loop(kernel: Kernel, cache: ir.Buffer) -> ir.For | None:
 
 
 def _can_be_listed(kernel: Kernel, stores: list[Access], loop: ir.For) -> bool:
-    written = {a.storage for a in kernel.accesses_in(kernel.site(loop)) if a.is_store}
+    written = kernel.written_in(kernel.site(loop))
     for store in stores:
-        assert isinstance(store.node, ir.Store)
-        made = recipe(kernel, store.node.value, store.storage)
+        made = recipe(kernel, store.value, store.storage)
         if made is None or written.intersection(made.sources) or store.node.mask is not None:
             return False
         control = [guard.condition for guard in store.site.guards]
         control += [end for x in store.site.loops for end in (x.start, x.stop)]
-        if any(x.step for x in store.site.loops) or not all(_is_known(kernel, c) for c in control):
+        static = all(kernel.is_static(kernel.expand(expr)) for expr in control)
+        if not static or any(x.step for x in store.site.loops):
             return False
     return True
-
-
-def _is_known(kernel: Kernel, expr: Expr) -> bool:
-    expr = kernel.expand(expr)
-    return not reads_memory(expr) and not any(map(kernel.is_data, trees.variables(expr)))
 
 
 def _steps(kernel: Kernel, loop: ir.For, box: counting.Box) -> range:
@@ -102,7 +96,6 @@ def _stored(
     """Each execution of a store in one step -> a name for its value. Empty if there are many."""
     found: dict[object, object] = {}
     for store in stores:
-        assert isinstance(store.node, ir.Store)
         loops, together = store.site.loops, store.storage.scope.startswith("shared")
         inner = loops[loops.index(loop) + 1 :]
         spread = {
@@ -110,14 +103,14 @@ def _stored(
             for x in loops
             if x in inner or (together and is_gpu_thread(x) and _is_first_of_its_kind(x, inner))
         }
-        spread[_LANE] = range(store.node.value.dtype.lanes)
+        spread[_LANE] = range(store.value.dtype.lanes)
         count = prod(map(len, spread.values()))
         if not 0 < count <= MOST_LISTED - len(found):
             return {}
         points: dict[ir.Var, Sequence[int]] = {var: [at] * count for var, (at, _) in box.items()}
         points |= zip(spread, zip(*product(*spread.values()), strict=True), strict=True)
         runs = build.all_of(kernel.expand(guard.condition) for guard in store.site.guards)
-        names = enumerate(_names(kernel, store.node.value, points, count))
+        names = enumerate(_names(kernel, store.value, points, count))
         for at, name in compress(names, counting.values(runs, points, count)):
             if isinstance(name, tuple):
                 found[store, at] = name
@@ -135,7 +128,7 @@ def _names(
     if isinstance(expr, ir.Const):
         return [expr.value] * count
     scalar = lane_of(kernel.expand(expr), _LANE)
-    if is_plain(scalar, kernel) or (scalar.dtype == ir.BOOL and _is_known(kernel, scalar)):
+    if is_plain(scalar, kernel) or (scalar.dtype == ir.BOOL and kernel.is_static(scalar)):
         return counting.values(scalar, points, count)
     if isinstance(expr, ir.Var):
         bound = kernel.value_of(expr)

@@ -79,6 +79,16 @@ class Site:
         return tuple(first.values())
 
     @property
+    def store(self) -> Access:
+        """The access of a statement that is a store."""
+        assert isinstance(self.stmt, ir.Store)
+        return self.accesses[-1]
+
+    @property
+    def loads(self) -> list[Access]:
+        return [access for access in self.accesses if not access.is_store]
+
+    @property
     def on_gpu(self) -> bool:
         return any(loop.kind is ir.LoopKind.THREAD for loop in self.loops)
 
@@ -104,6 +114,17 @@ class Access:
     @property
     def is_store(self) -> bool:
         return isinstance(self.node, ir.Store)
+
+    @property
+    def value(self) -> Expr:
+        """What a store stores."""
+        assert isinstance(self.node, ir.Store)
+        return self.node.value
+
+    @property
+    def is_update(self) -> bool:
+        """Whether a store's statement also loads from its storage."""
+        return any(load.storage is self.storage for load in self.site.loads)
 
     @property
     def lanes(self) -> int:
@@ -158,3 +179,17 @@ def lane_of(expr: Expr, lane: Expr) -> Expr:
             parts = [lane_of(part, lane) for part in (condition, then, otherwise)]
             return ir.Select(parts[0], parts[1], parts[2], element, expr.lazy)
     return ir.Call("lane", (expr, lane), element)
+
+
+def same_threads(site: Site) -> dict[ir.Var, ir.Var]:
+    """Each variable that binds a thread again -> the one that bound it first."""
+    first = {loop.thread: loop.var for loop in reversed(site.loops) if loop.thread}
+    rebound = (loop for loop in site.loops if loop.thread)
+    return {loop.var: first[loop.thread] for loop in rebound if first[loop.thread] is not loop.var}
+
+
+def innermost_threads(site: Site) -> dict[ir.Var, ir.Var]:
+    """Each variable that first binds a thread -> the last one that binds it again."""
+    order = {loop.var: at for at, loop in enumerate(site.loops)}
+    aliases = sorted(same_threads(site).items(), key=lambda pair: order[pair[0]])
+    return {first: again for again, first in aliases}

@@ -5,16 +5,40 @@ from __future__ import annotations
 from tirlint import ir
 from tirlint.analysis.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import literal_extent
 from tirlint.analysis.sites import Access
 from tirlint.arith import Facts, counting
-from tirlint.ir import build, trees
+from tirlint.ir import Expr, build, trees
 
 LINE_BYTES = 64
 LEAST_TRIPS = 16
 """Shorter loops are unrolled by the compiler, which then vectorizes outer loops."""
 
 
-def stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
+def address(kernel: Kernel, access: Access) -> Expr | None:
+    """A scalar access's place in its storage, if loop variables and symbols decide it."""
+    index = build.flat_index(access.buffer, access.node.indices)
+    if index is None or access.lanes > 1 or access.buffer.dtype.lanes > 1:
+        return None
+    index = kernel.expand(index)
+    return index if kernel.is_static(index) else None
+
+
+def exact_stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
+    """How many elements the access moves by in one iteration, if that is a constant."""
+    if (index := address(kernel, access)) is None:
+        return None
+    terms = [term for term in Facts().linear(index).terms if loop.var in trees.variables(term[0])]
+    linear = all(atom is loop.var for atom, _ in terms)
+    return sum(scale for _, scale in terms) if linear else None
+
+
+def follows_row(access: Access, stride: int | None) -> bool:
+    """Whether a vector could serve it: the next element each time or, for a load, the same."""
+    return stride == 1 or (stride == 0 and not access.is_store)
+
+
+def typical_stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
     """In elements, with symbols at their default; None unless the index is linear in the loop."""
     flat = build.flat_index(access.buffer, access.node.indices)
     if flat is None or access.lanes > 1:
@@ -27,7 +51,7 @@ def stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
 
 
 def is_long(loop: ir.For) -> bool:
-    trips = build.int_value(build.sub(loop.stop, loop.start))
+    trips = literal_extent(loop)
     return (
         loop.kind is ir.LoopKind.SERIAL
         and not loop.step
@@ -40,5 +64,5 @@ def line_jump(kernel: Kernel, access: Access) -> int:
     loops = access.site.loops
     if not (loops and is_long(loops[-1])):
         return 0
-    jump = (stride(kernel, access, loops[-1]) or 0) * access.buffer.dtype.bytes
+    jump = (typical_stride(kernel, access, loops[-1]) or 0) * access.buffer.dtype.bytes
     return jump if jump >= LINE_BYTES else 0

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tirlint import ir
-from tirlint.analysis.choices import Choice, Limit, choices, is_product, limits, term_range
+from tirlint.analysis.choices import Choice, Limit, choices, limits
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Site
+from tirlint.analysis.loops import guards_all
+from tirlint.analysis.terms import is_product, term_range
 from tirlint.ir import Expr, build, trees
 
 
@@ -104,10 +105,3 @@ def _is_lone_tail(kernel: Kernel, tail: Tail, beside_a_split: bool) -> bool:
     earlier = site.facts.assuming(build.lt(loop.var, build.sub(loop.stop, 1)))
     unrolled = on_cpu and (beside_a_split or earlier.prove(tail.test).proved)
     return unrolled or guards_all(kernel, site, loop)
-
-
-def guards_all(kernel: Kernel, guard: Site, loop: ir.For) -> bool:
-    """Whether the loop does nothing outside this statement."""
-    inside = kernel.sites_in(kernel.site(loop))
-    work = (site for site in inside if isinstance(site.stmt, ir.Store | ir.Evaluate | ir.Unread))
-    return all(map(guard.contains, work))

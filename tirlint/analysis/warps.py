@@ -12,13 +12,13 @@ from operator import attrgetter
 
 from tirlint import ir
 from tirlint.analysis.compaction import compacted_shape
-from tirlint.analysis.counts import DEFAULT_SIZE
+from tirlint.analysis.counts import typical_sizes
 from tirlint.analysis.indexes import Divisions
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.polyhedra import same_threads
-from tirlint.analysis.sites import Access, Site, is_gpu_thread, lane_of, reads_memory
+from tirlint.analysis.sites import Access, Site, is_gpu_thread, lane_of, reads_memory, same_threads
+from tirlint.analysis.terms import Term, addends
 from tirlint.arith import counting
-from tirlint.ir import Expr, Op, build, trees
+from tirlint.ir import Expr, build, trees
 
 WARP_SIZE = 32
 SECTOR_BYTES = 32
@@ -82,17 +82,6 @@ class Request:
         return max(self.banks.values())
 
 
-def addends(expr: Expr) -> Iterator[tuple[Expr, int]]:
-    """The terms of a sum as written, each with its sign."""
-    stack = [(expr, 1)]
-    while stack:
-        term, sign = stack.pop()
-        if type(term) is ir.Binary and term.op in (Op.ADD, Op.SUB):
-            stack += [(term.right, sign if term.op is Op.ADD else -sign), (term.left, sign)]
-        else:
-            yield term, sign
-
-
 class Warps:
     """Samples a few warps for each access, and keeps the one that `measure` finds best.
 
@@ -106,16 +95,15 @@ class Warps:
         self.kernel, self.measure, self.least = kernel, measure, least
         self._numbers = Divisions()
         self._requests: dict[object, Request | None] = {}
-        self._terms: dict[Expr, list[tuple[Expr, int]]] = {}
-        loops = [site.stmt for site in kernel.sites if isinstance(site.stmt, ir.For)]
-        self._threads = {loop.var for loop in loops if is_gpu_thread(loop)}
+        self._terms: dict[Expr, list[Term]] = {}
+        self._threads = {loop.var for loop in kernel.loops if is_gpu_thread(loop)}
 
     def _varies(self, expr: Expr) -> bool:
         return any(
             var in self._threads or self.kernel.is_data(var) for var in trees.variables(expr)
         )
 
-    def _thread_terms(self, expr: Expr) -> list[tuple[Expr, int]]:
+    def _thread_terms(self, expr: Expr) -> list[Term]:
         """The terms of a sum that differ between threads, with their signs, for lane 0."""
         found = []
         for term, sign in addends(expr):
@@ -146,15 +134,13 @@ class Warps:
             self._requests[key] = best
         return self._requests[key]
 
-    def _sampled(
-        self, access: Access, terms: list[tuple[Expr, int]], index: Expr
-    ) -> Iterator[Request]:
+    def _sampled(self, access: Access, terms: list[Term], index: Expr) -> Iterator[Request]:
         site, size = access.site, access.buffer.dtype.bytes
         conditions = (guard.condition for guard in site.guards + access.guards)
         scalars = (lane_of(self.kernel.expand(test), build.const(0)) for test in conditions)
         tests = [test for test in scalars if self._varies(test)]
         parts = [*(term for term, _ in terms), *tests]
-        if any(map(reads_memory, parts)) or any(map(self.kernel.is_data, trees.variables(*parts))):
+        if any(map(reads_memory, parts)) or self.kernel.uses_data(*parts):
             return
         offset = build.total(build.mul(term, sign * size) for term, sign in terms)
         for share in _SAMPLES:
@@ -168,7 +154,7 @@ class Warps:
     def _warp(self, site: Site, share: float) -> tuple[dict[ir.Var, Sequence[int]], int]:
         """Each variable's value in each thread of one warp, and how many threads there are."""
         kernel = self.kernel
-        box = {s: (kernel.settings.sizes.get(s.name, DEFAULT_SIZE),) * 2 for s in kernel.symbols}
+        box = typical_sizes(kernel)
         extents: dict[ir.For, int] = {}
         for loop in site.distinct_loops:
             start, stop = (

@@ -9,6 +9,7 @@ from itertools import pairwise
 from tirlint import ir
 from tirlint.analysis.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import extent_of, literal_extent, takes_turns
 from tirlint.analysis.sites import Access, Site, lane_of
 from tirlint.arith import Facts, counting
 from tirlint.ir import Expr, build, calls, trees
@@ -114,13 +115,9 @@ def windows(kernel: Kernel) -> Iterator[Window]:
             yield best
 
 
-def _extent(loop: ir.For, kernel: Kernel) -> int | None:
-    extent = build.sub(loop.stop, loop.start)
-    return (
-        int(extent.value)
-        if isinstance(extent, ir.Const)
-        else Facts().constant(kernel.expand(extent))
-    )
+def _fixed_extent(kernel: Kernel, loop: ir.For) -> int | None:
+    """Whatever the loops and guards around it are."""
+    return literal_extent(loop) or Facts().constant(kernel.expand(extent_of(loop)))
 
 
 def _slides(kernel: Kernel, cache: ir.Buffer, stores: list[Access]) -> Iterator[Window]:
@@ -136,8 +133,8 @@ def _slides(kernel: Kernel, cache: ir.Buffer, stores: list[Access]) -> Iterator[
             break
     else:
         return
-    loop = next((x for x in reversed(producer.loops) if _extent(x, kernel) != 1), None)
-    if loop is None or loop.step or loop.kind not in (ir.LoopKind.SERIAL, ir.LoopKind.UNROLLED):
+    loop = next((x for x in reversed(producer.loops) if _fixed_extent(kernel, x) != 1), None)
+    if loop is None or loop.step or not takes_turns(loop):
         return
     for axis in (site.stmt for site in around if producer.contains(site)):
         if isinstance(axis, ir.For) and (window := _along(kernel, stores, loop, producer, axis)):
@@ -147,7 +144,7 @@ def _slides(kernel: Kernel, cache: ir.Buffer, stores: list[Access]) -> Iterator[
 def _along(
     kernel: Kernel, stores: list[Access], loop: ir.For, producer: Site, axis: ir.For
 ) -> Window | None:
-    size, cache = _extent(axis, kernel), stores[0].storage
+    size, cache = _fixed_extent(kernel, axis), stores[0].storage
     if size is None or size < 2 or axis.step:
         return None
     position = ir.Var("position", axis.var.dtype)
@@ -187,12 +184,11 @@ def _along(
 def _inputs(kernel: Kernel, stores: list[Access], loop: ir.For, axis: ir.For) -> list[Expr] | None:
     """Every integer that decides what the producer stores, if its sources stay as they are."""
     region, found = kernel.site(loop), list[Expr]()
-    written = {access.storage for access in kernel.accesses_in(region) if access.is_store}
+    written = kernel.written_in(region)
     for store in stores:
-        assert isinstance(store.node, ir.Store)
         inner = store.site.loops[store.site.loops.index(loop) + 1 :]
         exprs = [
-            store.node.value,
+            store.value,
             *(guard.condition for guard in store.site.guards[len(region.guards) :]),
         ]
         exprs += [end for x in inner if x is not axis for end in (x.start, x.stop)]

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from tirlint import ir
 from tirlint.analysis.counts import DEFAULT_SIZE, with_sizes
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.polyhedra import same_threads
-from tirlint.analysis.sites import Site, lane_of, own_expressions
+from tirlint.analysis.sites import Site, lane_of, own_expressions, same_threads
+from tirlint.analysis.terms import within
 from tirlint.arith import counting, sets
 from tirlint.ir import Expr, build, calls, trees
 
@@ -85,7 +85,7 @@ def first_fault(
         return None
     dims = (*domain.dims, lane)
     runs = [*(with_sizes(kernel, c) for c in domain.conditions), *filter(None, tests)]
-    runs += [build.le(0, lane), build.lt(lane, lanes)]
+    runs += within(lane, lanes)
     named = trees.variables(*runs, trees.substitute(scalars[-1], same_threads(site)))
     symbols = [var for var in named if var not in dims]
 

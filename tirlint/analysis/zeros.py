@@ -14,6 +14,7 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.patterns import image
 from tirlint.analysis.sites import Access, Site, reads_memory
+from tirlint.analysis.terms import bare, factors, is_zero
 from tirlint.arith import sets
 from tirlint.ir import Expr, Op, build, calls, trees
 
@@ -41,36 +42,12 @@ class Product:
         return self.site.stmt
 
 
-def bare(expr: Expr) -> Expr:
-    """The value inside any casts and broadcasts, which keep a zero."""
-    while type(expr) is ir.Cast or type(expr) is ir.Broadcast:
-        expr = expr.value
-    return expr
-
-
-def is_zero(expr: Expr) -> bool:
-    """`0.000000f` counts, although it may be a tiny number: a fix must say so."""
-    value = bare(expr)
-    return type(value) is ir.Const and value.value == 0
-
-
-def factors(expr: Expr) -> list[Expr]:
-    found, stack = [], [expr]
-    while stack:
-        node = bare(part := stack.pop())
-        if type(node) is ir.Binary and node.op is Op.MUL:
-            stack += [node.right, node.left]
-        else:
-            found.append(part)
-    return found
-
-
 def addend(store: ir.Store) -> Expr | None:
     """`term`, if the statement is `acc = acc + term` or `acc = acc - term` and does no more."""
     value = store.value
     if not (isinstance(value, ir.Binary) and value.op in (Op.ADD, Op.SUB)) or store.mask:
         return None
-    if any(call.name not in calls.PURE for call in trees.find(ir.Call, store)):
+    if calls.may_act(store):
         return None
     own = ir.Load(store.buffer, store.indices, value.dtype)
     if trees.same(value.left, own):
@@ -172,7 +149,7 @@ class ZeroFlow:
         spread = next(others, None)
         if spread is None or spread.lanes > 1 or next(others, None) is not None:
             return False
-        if any(a.storage is spread.storage for a in spread.site.accesses[:-1]):
+        if spread.is_update:
             return False
         guards = (guard for guard in spread.site.guards if guard not in zeroing.site.guards)
         if any(self._is_periodic(t) for guard in guards for t in build.conjuncts(guard.condition)):
@@ -204,9 +181,8 @@ class ZeroFlow:
 
     def of_store(self, store: Access) -> Zeros:
         if store not in self._stored:
-            assert isinstance(store.node, ir.Store)
             self._stored[store] = unknown = self._unknown(store.site)  # In case it feeds itself.
-            found = self._of(store.node.value, store.site)
+            found = self._of(store.value, store.site)
             self._stored[store] = Zeros(found.real, unknown.real) if store in self._fills else found
         return self._stored[store]
 
@@ -244,7 +220,7 @@ class ZeroFlow:
 
     def _in_place(self, store: Access, load: Access) -> Zeros | None:
         """As if the stage were inlined. Its fused and split loops then stay out of the sets."""
-        if any(access.storage in self._carriers for access in store.site.accesses[:-1]):
+        if any(access.storage in self._carriers for access in store.site.loads):
             return None
         if (value := by_subscript(self._kernel, store, load)) is None:
             return None
@@ -281,7 +257,7 @@ def iteration_of(kernel: Kernel, access: Access) -> sets.Map:
 
 def spatial_variables(kernel: Kernel, sums: Sequence[Site]) -> set[ir.Var]:
     """Those that choose which sum is added to, and not which term."""
-    indices = [kernel.expand(index) for site in sums for index in site.accesses[-1].node.indices]
+    indices = [kernel.expand(index) for site in sums for index in site.store.node.indices]
     threads = {loop.var for loop in sums[0].loops if loop.kind is ir.LoopKind.THREAD}
     return threads.union(trees.variables(*indices))
 
@@ -295,12 +271,11 @@ def decide(kernel: Kernel, site: Site, zeros: Zeros, variables: Collection[ir.Va
 
 def by_subscript(kernel: Kernel, store: Access, load: Access) -> Expr | None:
     """`S[i, j] = f(i, j)` gives `f(a, b)` for `S[a, b]`, in the reader's own words."""
-    assert isinstance(store.node, ir.Store)
     rank, subscripted = len(load.node.indices), kernel.polyhedra.uses_subscripts(store.storage)
     alike = store.buffer is load.buffer and len(store.node.indices) == rank and load.lanes == 1
     if not (alike and (rank == 1 or subscripted)):
         return None
     pairs = zip(store.node.indices, load.node.indices, strict=True)
     values = {i: build.cast(at, i.dtype) for i, at in pairs if isinstance(i, ir.Var)}
-    known = trees.variables(store.node.value).keys() <= {*values, *kernel.symbols}
-    return trees.substitute(store.node.value, values) if known else None
+    known = trees.variables(store.value).keys() <= {*values, *kernel.symbols}
+    return trees.substitute(store.value, values) if known else None

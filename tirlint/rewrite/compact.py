@@ -14,13 +14,14 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import extent_of
 from tirlint.analysis.occupancy import Occupancy, Window, occupancy, sharing
 from tirlint.analysis.patterns import Digit, Pattern, digits_of
-from tirlint.analysis.sites import Access, Site, is_gpu_thread
+from tirlint.analysis.sites import Access, Site, innermost_threads, is_gpu_thread
+from tirlint.analysis.terms import divides
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.rewrite import plan
-from tirlint.rewrite.instances import innermost_threads
 from tirlint.rewrite.lattices import Narrowing, dealt_out, loop_by_loop, regrouped
 from tirlint.rewrite.narrow import Nest, best_first, is_plain, narrow, stores_in
 from tirlint.rewrite.plan import Declined, Rewrite
@@ -87,7 +88,7 @@ def _lands(kernel: Kernel, used: Occupancy, store: Access) -> list[Expr]:
 
 def _landing(kernel: Kernel, used: Occupancy, site: Site) -> sets.Set:
     """The iterations of the store on which some lane lands within the windows."""
-    store = site.accesses[-1]
+    store = site.store
     domain = kernel.polyhedra.touch(store).domain
     conditions = [*domain.conditions, *_lands(kernel, used, store)]
     return sets.relation(domain.dims, conditions, kernel.polyhedra.domain(site).dims).range()
@@ -160,7 +161,7 @@ def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite | D
 def _fused_index(kernel: Kernel, store: Access) -> Expr:
     """The longest plain sum in the store's index. Its scales show the order of the loops."""
     parts = [x for x in trees.walk(*map(kernel.expand, store.node.indices)) if isinstance(x, Expr)]
-    sums = (x for x in parts if not any(b.op in ir.DIVMODS for b in trees.find(ir.Binary, x)))
+    sums = (x for x in parts if not divides(x))
     return max(sums, key=lambda x: len(trees.variables(x)))
 
 
@@ -178,7 +179,7 @@ def _packed(kernel: Kernel, used: Occupancy, filled: Sequence[Expr] = ()) -> Rew
     storage, accessed = used.storage, kernel.storages[used.storage][0].buffer
     loops = {loop.var: loop for loop in kernel.loads(storage)[0].site.loops}
     copies = rivals(kernel, replace(used, home=tuple(loops[x.var] for x in used.home)))
-    extents = [kernel.expand(build.sub(loop.stop, loop.start)) for loop in copies]
+    extents = [kernel.expand(extent_of(loop)) for loop in copies]
     if not trees.variables(*extents).keys() <= set(kernel.symbols):
         return Declined("a parallel loop around it has no fixed extent")
     windows = [_with_padding(used, window) for window in used.windows]

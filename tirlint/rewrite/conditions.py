@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.analysis.sites import reads_memory
+from tirlint.analysis.terms import divides
 from tirlint.arith import Facts
-from tirlint.ir import Expr, Op, build, calls, trees
+from tirlint.ir import Expr, Op, build, calls
 
 
 def outcome(test: Expr, facts: Facts) -> bool | None:
@@ -46,8 +47,7 @@ def _reduced_pair(pair: ir.Binary, facts: Facts, wanted: Container[ir.Node]) -> 
         return facts.assuming(other if pair.op is Op.AND else build.negate(other))
 
     # A test may be there to protect a load on its right, and quotients are dear to assume.
-    operators = (node.op for node in trees.find(ir.Binary, facts.expanded(pair)))
-    if reads_memory(pair) or not ir.DIVMODS.isdisjoint(operators):
+    if reads_memory(pair) or divides(facts.expanded(pair)):
         left, right = reduced(pair.left, facts, wanted), reduced(pair.right, facts, wanted)
     else:
         right = reduced(pair.right, beside(pair.left), wanted)

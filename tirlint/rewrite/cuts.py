@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from tirlint import ir
-from tirlint.analysis.choices import Choice, Limit, Term, term_range
+from tirlint.analysis.choices import Choice, Limit
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import facts_inside, guards_all
 from tirlint.analysis.sites import Site, reads_memory
-from tirlint.analysis.survey import loop_facts
-from tirlint.analysis.tails import guards_all
+from tirlint.analysis.terms import Term, sum_of, term_range
 from tirlint.arith import Facts
 from tirlint.ir import Expr, LoopKind, build, trees
 from tirlint.rewrite.conditions import outcome
@@ -131,12 +131,10 @@ class Cutter:
             if (key := (limit.key, trees.key(condition))) in seen:
                 continue
             seen.add(key)
-            inside = facts
-            for loop in target.choice.site.loops[depth:]:
-                inside = loop_facts(loop, inside)
+            inside = facts_inside(target.choice.site.loops[depth:], facts)
             if all(
                 reads_memory(test) or outcome(test, inside) is None
-                for test in (build.lt(_sum(limit.terms), limit.bound), condition)
+                for test in (build.lt(sum_of(limit.terms), limit.bound), condition)
             ):
                 yield target, inside
 
@@ -161,7 +159,7 @@ class Cutter:
         low, high = term_range([term for term in inner if term[0] is not loop.var], inside)
         if high - low > WIDEST_TILE:
             return []
-        room, scale = build.sub(limit.bound, _sum(outer)), dict(limit.terms)[loop.var]
+        room, scale = build.sub(limit.bound, sum_of(outer)), dict(limit.terms)[loop.var]
         some, every = (
             _written(build.floordiv(build.add(room, scale - 1 - taken), scale), facts)
             for taken in (high, low)
@@ -176,10 +174,6 @@ class Cutter:
         longest = facts.bounds(extent)[1]
         worth_it = longest >= LEAST_INTERIOR and longest * scale > high - low
         return [some if rising else every] if worth_it else []
-
-
-def _sum(terms: Sequence[Term]) -> Expr:
-    return build.total(build.mul(atom, scale) for atom, scale in terms)
 
 
 def _at_most(small: Expr, large: Expr, facts: Facts) -> bool:
@@ -209,7 +203,7 @@ def _full(
     last = term_range(offset, inside)[1]
     if not tile or last > WIDEST_TILE:
         return
-    left, room = _written(_sum(tile), facts), build.sub(limit.bound, last)
+    left, room = _written(sum_of(tile), facts), build.sub(limit.bound, last)
     if len(tile) == 1:
         left, size = tile[0]
         room = build.floordiv(build.add(room, size - 1), size)

@@ -11,7 +11,9 @@ from tirlint import ir
 from tirlint.analysis.choices import limits
 from tirlint.analysis.copies import Copy, copied, copy_at, nests
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import extent_of
 from tirlint.analysis.sites import Access, reads_memory
+from tirlint.analysis.terms import all_within, sum_of
 from tirlint.analysis.transfers import RANK, Strided, Transfer, call_for, transfer_in
 from tirlint.arith import Facts
 from tirlint.arith.verdict import Verdict, all_proved, unknown
@@ -70,7 +72,7 @@ def _offload(kernel: Kernel, store: Access, function: str) -> Rewrite | Declined
             calls = tuple(_calls(kernel, nest, function))
         except _NotABox:
             continue
-        sizes = " x ".join(kernel.show(build.sub(loop.stop, loop.start)) for loop in nest.loops)
+        sizes = " x ".join(kernel.show(extent_of(loop)) for loop in nest.loops)
         return Rewrite(
             {nest.root.stmt: tuple(call.stmt for call in calls)},
             [SameCells(nest, calls)],
@@ -128,7 +130,7 @@ def _narrowed(kernel: Kernel, copy: Copy, box: Box, conditions: Sequence[Expr]) 
         var = copy.loops[at].var
         rising = dict(limit.terms).get(var, 0) > 0
         limit = limit if rising else limit.opposite()
-        others = build.total(build.mul(*term) for term in limit.terms if term[0] is not var)
+        others = sum_of(term for term in limit.terms if term[0] is not var)
         if var in trees.variables(others, limit.bound):
             raise _NotABox
         scale = dict(limit.terms)[var]
@@ -236,12 +238,7 @@ class SameCells:
                 build.sub(k.var, start) for k, start in zip(copy.loops, call.starts, strict=True)
             ]
             cell = [*[build.const(0)] * (RANK - len(cell)), *cell]
-            bounds = (
-                t
-                for i, n in zip(cell, transfer.extents, strict=True)
-                for t in (build.le(0, i), build.lt(i, n))
-            )
-            reached = build.all_of([guard, *bounds])
+            reached = build.all_of([guard, *all_within(cell, transfer.extents)])
             here = facts.assuming(reached)
             yield from (facts.assuming(guard).prove(build.lt(0, n)) for n in transfer.extents)
             yield _distinct(transfer.extents, transfer.target.strides, facts.assuming(guard))

@@ -14,6 +14,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import facts_inside
 from tirlint.analysis.sites import Access, is_gpu_thread, lane_of, reads_memory
 from tirlint.analysis.survey import loop_facts
 from tirlint.analysis.windows import Recipe, Window, recipe
@@ -89,6 +90,7 @@ class _Folder:
     def __init__(self, kernel: Kernel, window: Window) -> None:
         self.kernel, self.window = kernel, window
         self.site = kernel.site(window.loop)
+        self.no_lets = Facts(kernel.function.division)  # So that what is tidied keeps its names.
         self.buffers = self._resized() if window.moves else {}
         forwards, size, stride = window.stride > 0, window.size, window.stride
         self.fresh = range(size - stride, size) if forwards else range(-stride)
@@ -215,16 +217,9 @@ class _Folder:
 
     # The pieces
 
-    def _ranges(self, loops: tuple[ir.For, ...]) -> Facts:
-        """Facts with no lets, so that what is tidied keeps its names."""
-        facts = Facts(self.kernel.function.division)
-        for loop in loops:
-            facts = loop_facts(loop, facts)
-        return facts
-
     def _part(self, axis: ir.For, positions: range) -> ir.Body:
         start, stop = (build.add(axis.start, end) for end in (positions.start, positions.stop))
-        facts = self._ranges(self.kernel.site(self.window.axis).loops)
+        facts = facts_inside(self.kernel.site(self.window.axis).loops, self.no_lets)
         if len(positions) > 1:
             start, stop = (trees.clone(facts.canonical(end) or end) for end in (start, stop))
             return (replace(axis, start=start, stop=stop),)
@@ -244,7 +239,7 @@ class _Folder:
             if site is not self.site:
                 body = (_with_body(site.stmt, body),)
         whole = trees.clone(ir.Scope("", "", body))
-        facts = self._ranges(self.site.loops)
+        facts = facts_inside(self.site.loops, self.no_lets)
         body = _with_value(whole, loop.var, loop.start, facts).body
         runs = build.lt(loop.start, loop.stop)
         if self.site.facts.prove(runs).proved:

@@ -14,6 +14,7 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.occupancy import sharing
 from tirlint.analysis.sites import Access
+from tirlint.analysis.terms import all_within
 from tirlint.analysis.windows import Recipe, Window, recipe
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
@@ -163,9 +164,6 @@ class SameValues:
         def inside(access: Access) -> Expr:
             indices, shape = access.node.indices, access.buffer.shape or ()
             sizes = shape if len(shape) == len(indices) else [build.product(shape)]
-            pairs = zip(indices, sizes, strict=True)
-            return build.all_of(
-                t for at, size in pairs for t in (build.le(0, at), build.lt(at, size))
-            )
+            return build.all_of(all_within(indices, sizes))
 
         return all(a.facts.prove(inside(a)).proved for a in kernel.storages[self.cache])

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.polyhedra import same_threads
-from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.sites import Access, Site, same_threads
 from tirlint.analysis.zeros import by_subscript
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
@@ -22,7 +21,7 @@ from tirlint.rewrite.values import Comparison, expanded
 
 def readers(kernel: Kernel, stage: Site) -> list[Access] | None:
     """The loads that see what the store writes, or None if they cannot all be known."""
-    store = stage.accesses[-1]
+    store = stage.store
     flows = {load: kernel.polyhedra.flow(load) for load in sets.afresh(kernel.loads(store.storage))}
     if None in flows.values() or not kernel.effects.is_private(store.storage):
         return None
@@ -31,8 +30,7 @@ def readers(kernel: Kernel, stage: Site) -> list[Access] | None:
 
 def forward(kernel: Kernel, stage: Site) -> Rewrite | Declined:
     """Each load must see this store alone, and what the store reads must not have changed."""
-    store = stage.accesses[-1]
-    assert isinstance(store.node, ir.Store)
+    store = stage.store
     if (loads := readers(kernel, stage)) is None:
         return Declined(f"not every reader of `{store.buffer.name}` is known")
     replacements, origins = {}, {}
@@ -42,7 +40,7 @@ def forward(kernel: Kernel, stage: Site) -> Rewrite | Declined:
         origins[load] = _origin(kernel, store, load)
         value = by_subscript(kernel, store, load)
         if value is None:
-            value = trees.substitute(kernel.expand(store.node.value), origins[load])
+            value = trees.substitute(kernel.expand(store.value), origins[load])
         replacements[load.node] = trees.clone(value)
     function = respelled(kernel, replacements)
     if isinstance(function, Declined):
@@ -84,8 +82,8 @@ def _by_digits(kernel: Kernel, store: Access, load: Access) -> list[Expr]:
 
 
 def _obstacle(kernel: Kernel, store: Access, load: Access) -> str | None:
-    assert isinstance(store.node, ir.Store) and isinstance(load.node, ir.Load)
-    flow, value = kernel.polyhedra.flow(load), kernel.expand(store.node.value)
+    assert isinstance(load.node, ir.Load)
+    flow, value = kernel.polyhedra.flow(load), kernel.expand(store.value)
     if not flow or [s for s, _ in flow.sources] != [store] or not flow.unwritten.is_empty():
         return "the load sees more than one store"
     scalar = (
@@ -93,10 +91,9 @@ def _obstacle(kernel: Kernel, store: Access, load: Access) -> str | None:
     )
     if not scalar or load.node.mask or not isinstance(load.site.stmt, ir.Store):
         return "the load is not a plain scalar operand"
-    pure = all(call.name in calls.PURE for call in trees.find(ir.Call, value))
-    if not pure or any(map(kernel.is_data, trees.variables(value))):
+    if calls.may_act(value) or kernel.uses_data(value):
         return "the stored value cannot be computed again"
-    for source in store.site.accesses[:-1]:
+    for source in store.site.loads:
         if not _is_unchanged(kernel, source.buffer, store.site, load.site):
             return f"`{source.buffer.name}` may have changed in between"
     binders = kernel.survey.binders

@@ -17,6 +17,7 @@ from tirlint import ir
 from tirlint.analysis.indexes import Divisions, Index, indexes_of
 from tirlint.analysis.kernel import MAX_EXPANDED_NODES, Kernel
 from tirlint.analysis.sites import Site, lane_of, loop_conditions, reads_memory
+from tirlint.analysis.terms import divides, within
 from tirlint.arith import Facts, sets, too_large
 from tirlint.arith.verdict import Verdict, all_proved, refuted
 from tirlint.ir import Expr, Op, build, trees
@@ -47,7 +48,7 @@ class Equal:
         known += [guard.condition for guard in self.index.guards]
         parts = [kernel.expand(part) for test in known for part in build.conjuncts(test)]
         usable = [part for part in parts if not reads_memory(part)]
-        usable += [build.le(0, lane), build.lt(lane, before.dtype.lanes)]
+        usable += within(lane, before.dtype.lanes)
         first, second = lane_of(before, lane), lane_of(after, lane)
         if first.dtype == ir.BOOL:
             both = build.all_of([first, second])
@@ -117,7 +118,7 @@ class Search:
         self.too_large: list[Index] = []
 
     def causes(self) -> list[Cause]:
-        if not any(node.op in ir.DIVMODS for node in trees.find(ir.Binary, self.kernel.function)):
+        if not divides(self.kernel.function):
             return []
         found = [better for site in self.kernel.sites for better in self._visit(site)]
         return [cause for group in _grouped(found) if (cause := self._weighed(group))]

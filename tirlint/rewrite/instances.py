@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from tirlint import ir
+from tirlint.analysis.fences import any_thread_can_run, is_fenced
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.polyhedra import same_threads
 from tirlint.analysis.sites import Access, Site, is_gpu_thread
 from tirlint.analysis.zeros import ZeroFlow, iteration_of
 from tirlint.arith import sets
@@ -60,7 +60,7 @@ class _Proof:
             if not Comparison(self.new, twin).same(moved, expanded(self.new, twin.stmt)):
                 return "a rewritten statement could not be proved equal to the old one"
             if any(is_gpu_thread(loop) and loop.var in values for loop in site.loops):
-                fenced = is_fenced(self.new, twin.accesses[-1].storage)
+                fenced = is_fenced(self.new, twin.store.storage)
                 if not (fenced and any_thread_can_run(self.old, site)):
                     return "another thread would do the work, with no barrier to wait for it"
         return None
@@ -111,8 +111,8 @@ class _Proof:
             s for s, points in dropped.items() if zeros and points.is_disjoint(zeros.effective(s))
         }
         # A sum whose update is skipped passes an earlier store's value on to later loads.
-        sums = {site.accesses[-1].storage for site in idle}
-        for storage in dict.fromkeys(s.accesses[-1].storage for s in dropped if s not in idle):
+        sums = {site.store.storage for site in idle}
+        for storage in dict.fromkeys(s.store.storage for s in dropped if s not in idle):
             if storage in sums or not self.old.effects.is_private(storage):
                 return f"a store to `{storage.name}` would be skipped"
             if any(self.sees(load, dropped) for load in sets.afresh(self.old.loads(storage))):
@@ -141,46 +141,3 @@ def _clock(kernel: Kernel, site: Site) -> sets.Map:
     polyhedra, domain = kernel.polyhedra, kernel.polyhedra.domain(site)
     threads = [thread or build.const(0) for thread in polyhedra.threads(site)]
     return sets.relation(domain.dims, domain.conditions, [*polyhedra.moment(site), *threads])
-
-
-def any_thread_can_run(kernel: Kernel, store: Site) -> bool:
-    """Whether each thread of the block would see the same values in what the store loads."""
-    launch = kernel.site(next(loop for loop in store.loops if loop.kind is ir.LoopKind.THREAD))
-    return all(
-        not load.storage.scope.startswith("local")
-        and (is_fenced(kernel, load.storage) or not kernel.effects.may_write(load.storage, launch))
-        for load in store.accesses[:-1]
-    )
-
-
-def is_fenced(kernel: Kernel, storage: ir.Buffer) -> bool:
-    """Whether a barrier parts each store to shared memory from each load, whoever makes them.
-
-    In block form TVM has yet to place the barriers, and it places all that are needed.
-    """
-    if not storage.scope.startswith("shared"):
-        return False
-    barriers = [site for site in kernel.sites if calls.is_barrier(site.stmt) and not site.guards]
-    if kernel.is_block_form and not barriers:
-        return True
-    stores, loads = ({a.site for a in side(storage)} for side in (kernel.stores, kernel.loads))
-    return all(_parted(kernel, store, load, barriers) for store, load in product(stores, loads))
-
-
-def _parted(kernel: Kernel, a: Site, b: Site, barriers: list[Site]) -> bool:
-    first, second = sorted((a.number, b.number))
-    shared = {loop for loop in a.loops if loop in b.loops}
-    sure = [s for s in barriers if all(loop in shared or loop.thread for loop in s.loops)]
-    repeats = [loop for loop in a.loops if loop in shared and not loop.thread]
-    between = any(first < barrier.number < second for barrier in sure)
-    if not repeats:
-        return between
-    inside = filter(kernel.site(repeats[-1]).contains, sure)
-    return between and any(not first < barrier.number < second for barrier in inside)
-
-
-def innermost_threads(site: Site) -> dict[ir.Var, ir.Var]:
-    """Each variable that first binds a thread -> the last one that binds it again."""
-    order = {loop.var: at for at, loop in enumerate(site.loops)}
-    aliases = sorted(same_threads(site).items(), key=lambda pair: order[pair[0]])
-    return {first: again for again, first in aliases}

@@ -13,6 +13,7 @@ from itertools import groupby, product
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import takes_turns
 from tirlint.analysis.sites import Access, own_expressions, reads_memory
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
@@ -75,7 +76,7 @@ def obstacle(kernel: Kernel, loop: ir.For) -> Declined | None:
     bound = {loop.var} | {inner.stmt.var for inner in inside if isinstance(inner.stmt, ir.Let)}
     for inner in inside:
         match inner.stmt:
-            case ir.For(kind=kind) if kind not in (ir.LoopKind.SERIAL, ir.LoopKind.UNROLLED):
+            case ir.For() if not takes_turns(inner.stmt):
                 # Its iterations are independent only within one iteration of the loop outside.
                 return Declined("the iterations of an inner loop run at once")
             case ir.For() if bound & trees.variables(*own_expressions(inner.stmt)).keys():

@@ -14,6 +14,7 @@ from math import isqrt, prod
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import trip_count
 from tirlint.analysis.patterns import (
     Pattern,
     common_divisor,
@@ -22,11 +23,10 @@ from tirlint.analysis.patterns import (
     pattern_of,
     without_symbols,
 )
-from tirlint.analysis.polyhedra import same_threads
-from tirlint.analysis.sites import Site, is_gpu_thread
+from tirlint.analysis.sites import Site, innermost_threads, is_gpu_thread, same_threads
+from tirlint.analysis.terms import size_of, within
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, trees
-from tirlint.rewrite.instances import innermost_threads
 
 MAX_RADIXES = 24
 """How many ways to take a fused loop apart are tried."""
@@ -44,7 +44,7 @@ class Narrowing:
     def share(self, kernel: Kernel) -> float:
         """The part of the iterations that is left."""
         after = prod(count for counters in self.loops.values() for _, count in counters)
-        return after / prod(extent_of(kernel, loop) or 1 for loop in self.loops)
+        return after / prod(trip_count(kernel, loop) or 1 for loop in self.loops)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,12 +58,6 @@ class _Run:
     @property
     def length(self) -> int:
         return prod(count for _, count in self.counters)
-
-
-def extent_of(kernel: Kernel, loop: ir.For) -> int | None:
-    """The number of iterations, if it is constant and they are consecutive."""
-    extent = kernel.site(loop).facts.constant(build.sub(loop.stop, loop.start))
-    return extent if loop.step is None and extent and extent > 0 else None
 
 
 def loop_by_loop(
@@ -83,7 +77,7 @@ def loop_by_loop(
     context = [var for var in dims if all(var is not loop.var for loop in loops)]
     counters, values, tests = {}, dict[ir.Var, Expr](), list[Expr]()
     for loop in loops:
-        extent, start = extent_of(kernel, loop), kernel.polyhedra.affine(loop.start, site)
+        extent, start = trip_count(kernel, loop), kernel.polyhedra.affine(loop.start, site)
         if extent is not None and start is not None:
             points = image(needed, dims, [*context, build.sub(loop.var, start)])
             run = (search.unfused if unfuse else search.run)(points, context, loop.var, extent)
@@ -147,10 +141,10 @@ class _Search:
         """Borders cut pieces out of the function, so its hull may have the simpler formula."""
         x = ir.Var("x", ir.INT64)
         hull = sets.library.Map.from_basic_map(function.affine_hull())
-        hull = hull.intersect_range(sets.points([x], [build.le(0, x), build.lt(x, bound)]))
+        hull = hull.intersect_range(sets.points([x], within(x, bound)))
         whole = [hull] if function.is_subset(hull) and hull.is_single_valued() else []
         forms = [sets.expressions_for(f, context, self.symbols)[0] for f in (*whole, function)]
-        return min(forms, key=lambda form: sum(1 for _ in trees.walk(form)))
+        return min(forms, key=size_of)
 
     def unfused(self, points: sets.Set, context: list[ir.Var], var: ir.Var, extent: int) -> _Run:
         """As two loops, if that is shorter, and each of those likewise."""
@@ -190,7 +184,7 @@ def _fused(
     kernel: Kernel, site: Site, needed: sets.Set, order: Sequence[ir.For], pitches: Collection[int]
 ) -> tuple[Expr, Pattern, list[int]] | None:
     """The position in one loop made of `order`, the positions needed, and the loops' extents."""
-    extents = [extent_of(kernel, loop) or 0 for loop in order]
+    extents = [trip_count(kernel, loop) or 0 for loop in order]
     if not all(extents) or any(build.int_value(loop.start) != 0 for loop in order):
         return None
     position: Expr = build.const(0)

@@ -17,11 +17,11 @@ from typing import Any
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.patterns import within
-from tirlint.analysis.sites import Site, own_expressions
+from tirlint.analysis.sites import Site, innermost_threads, own_expressions
+from tirlint.analysis.terms import size_of, within
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.rewrite.instances import RunsFewer, innermost_threads
+from tirlint.rewrite.instances import RunsFewer
 from tirlint.rewrite.lattices import Narrowing
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.respell import plain_axis, respelled
@@ -105,7 +105,7 @@ def guard_for(kernel: Kernel, nest: Nest, site: Site, narrowing: Narrowing) -> E
         return trees.substitute(nest.tests[site], narrowing.values)
     options = origin.domain().subtract(unwanted), needed
     tests = [sets.condition_for(x, origin.domain(), dims, kernel.symbols) for x in options]
-    return min(tests, key=lambda test: sum(1 for _ in trees.walk(test)))
+    return min(tests, key=size_of)
 
 
 def best_first(kernel: Kernel, nest: Nest, options: Iterable[Narrowing]) -> Iterator[Narrowing]:
@@ -151,7 +151,7 @@ def narrow(
 
 def _strays(kernel: Kernel, bound: set[ir.Var]) -> bool:
     """Whether a statement names a loop variable outside its loop."""
-    loops = {site.stmt.var for site in kernel.sites if isinstance(site.stmt, ir.For)}
+    loops = {loop.var for loop in kernel.loops}
     gone = bound - kernel.survey.binders.keys()
     for site in kernel.sites:
         used = trees.variables(*own_expressions(site.stmt)).keys()

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, lane_of
+from tirlint.analysis.terms import within
 from tirlint.arith import cost, sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import Expr, build, trees
@@ -38,9 +39,7 @@ class Renumbers:
             )
             moves.append(before.reverse().apply_range(after))
             flat = build.flat_index(now.buffer, now.node.indices) or build.const(-1)
-            inside = build.all_of(
-                [build.le(0, flat), build.lt(flat, build.product(self.after.shape or ()))]
-            )
+            inside = build.all_of(within(flat, build.product(self.after.shape or ())))
             if not now.facts.prove(inside).proved:
                 return unknown("an access may be out of bounds")
         return (

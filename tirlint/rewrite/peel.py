@@ -21,6 +21,7 @@ from tirlint import ir
 from tirlint.analysis import lanes
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
+from tirlint.analysis.strides import exact_stride, follows_row
 from tirlint.analysis.survey import loop_facts
 from tirlint.arith import Facts
 from tirlint.ir import Expr, LoopKind, build, trees
@@ -155,9 +156,7 @@ class _Peeler(Specializer):
         if not (lost and whole and _is_plain(new)):
             return new
         accesses = kernel.accesses_in(kernel.site(old))
-        rows = all(
-            lanes.stride(kernel, a, old) in ((1,) if a.is_store else (0, 1)) for a in accesses
-        )
+        rows = all(follows_row(a, exact_stride(kernel, a, old)) for a in accesses)
         if not (rows and lanes.independent(kernel, old).proved):
             return new
         self.actions[f"vectorized `{old.var.name}`"] = None

@@ -14,6 +14,7 @@ from typing import Protocol
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.signature import signature
+from tirlint.analysis.transfers import spelled_out
 from tirlint.arith import sets
 from tirlint.arith.verdict import Verdict
 from tirlint.ir import build, trees
@@ -78,8 +79,9 @@ def disturbance(old: Kernel, new: Kernel) -> Declined | None:
 
 def _pipelines(kernel: Kernel) -> list[tuple[str, int]]:
     """The annotation has an entry for each statement of the loop's body."""
-    loops = (site.stmt for site in kernel.sites if isinstance(site.stmt, ir.For))
-    return [(x.annotations, len(x.body)) for x in loops if "software_pipeline" in x.annotations]
+    return [
+        (x.annotations, len(x.body)) for x in kernel.loops if "software_pipeline" in x.annotations
+    ]
 
 
 def offset_bounds(*roots: ir.Node) -> Collection[ir.Var]:
@@ -92,12 +94,13 @@ def offset_bounds(*roots: ir.Node) -> Collection[ir.Var]:
 
 
 def _misread_loops(kernel: Kernel) -> int:
-    loops = (site.stmt for site in kernel.sites if isinstance(site.stmt, ir.For))
-    return sum(build.int_value(x.start) != 0 and x.var in offset_bounds(*x.body) for x in loops)
+    return sum(
+        build.int_value(x.start) != 0 and x.var in offset_bounds(*x.body) for x in kernel.loops
+    )
 
 
 def _outputs(kernel: Kernel) -> set[str]:
-    return {buffer.name for buffer in signature(kernel.function).written}
+    return {buffer.name for buffer in signature(spelled_out(kernel.function)).written}
 
 
 def perform(kernel: Kernel, rewrite: Rewrite) -> ir.Function | Declined:

@@ -15,7 +15,7 @@ from tirlint.rewrite.plan import Rewrite
 
 def prune(kernel: Kernel, stores: Collection[Site], *, zeros: bool = False) -> Rewrite:
     """Nothing may read what they store, or, with `zeros`, they may add only zero to a sum."""
-    storages = {site.accesses[-1].storage for site in stores}
+    storages = {site.store.storage for site in stores}
     function = without(kernel, stores, set(filter(kernel.effects.is_private, storages)))
     return Rewrite({kernel.function: function}, [RunsFewer({}, stores, zeros)], "pruned")
 

@@ -13,13 +13,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tirlint import ir
+from tirlint.analysis.fences import any_thread_can_run, is_fenced
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.occupancy import home_of, loops_around_all
 from tirlint.analysis.sites import Access, is_gpu_thread
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.rewrite.instances import any_thread_can_run, is_fenced
 from tirlint.rewrite.relayout import is_inside
 from tirlint.rewrite.values import Comparison, expanded
 
@@ -32,7 +32,7 @@ def is_cooperative_fetch(kernel: Kernel, storage: ir.Buffer) -> bool:
     site, around = stores[0].site, loops_around_all(kernel, storage)
     own = [x for x in site.loops if x not in around and not is_gpu_thread(x)]
     alone = all(a.site is site for x in own for a in kernel.accesses_in(kernel.site(x)))
-    sources = [access.storage for access in site.accesses[:-1]]
+    sources = [access.storage for access in site.loads]
     # Block form is also run one thread after another, each doing the loops that it binds again.
     threads = {loop.thread: loop for loop in site.loops if is_gpu_thread(loop)}
     rebound = all(loop not in load.site.loops for loop in threads.values() for load in loads)
@@ -42,7 +42,7 @@ def is_cooperative_fetch(kernel: Kernel, storage: ir.Buffer) -> bool:
         and (rebound or not kernel.is_block_form)
         and storage not in sources
         and any_thread_can_run(kernel, site)
-        and all(call.name in calls.PURE for call in trees.find(ir.Call, site.stmt))
+        and not calls.may_act(site.stmt)
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tirlint import ir
 from tirlint.analysis.sites import lane_of, own_expressions, reads_memory
+from tirlint.analysis.terms import divides
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, calls, trees
 
@@ -121,9 +122,7 @@ def _says_the_same(old: ir.Region, new: ir.Region) -> bool:
 
     pairs = zip(ends(old), ends(new), strict=False)
     return len(old.intervals) == len(new.intervals) and all(
-        trees.same(a, b)
-        or (not any(x.op in ir.DIVMODS for x in trees.find(ir.Binary, a)) and _distance(a, b) == 0)
-        for a, b in pairs
+        trees.same(a, b) or (not divides(a) and _distance(a, b) == 0) for a, b in pairs
     )
 
 

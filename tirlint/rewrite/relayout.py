@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from tirlint import ir
+from tirlint.analysis.fences import is_fenced
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.occupancy import sharing
 from tirlint.analysis.sites import Access, lane_of
+from tirlint.analysis.terms import all_within
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, trees
-from tirlint.rewrite.instances import is_fenced
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.respell import respelled
 
@@ -127,7 +128,7 @@ def is_inside(kernel: Kernel, access: Access) -> bool:
     if None in cell or not all(map(sets.is_affine, sizes)):
         return False
     at = [ir.Var("cell", ir.INT64) for _ in cell]
-    bounds = [t for x, n in zip(at, sizes, strict=True) for t in (build.le(0, x), build.lt(x, n))]
+    bounds = all_within(at, sizes)
     touched = polyhedra.cells(access, copies=False).range()
     return bool(touched.is_subset(sets.points(at, bounds, "cell")))
 

@@ -13,6 +13,7 @@ from typing import Any
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site, reads_memory
+from tirlint.analysis.terms import size_of
 from tirlint.arith import Facts, cost
 from tirlint.ir import Expr, build, trees
 from tirlint.rewrite.plan import Declined
@@ -138,7 +139,7 @@ class _Speller:
 
         def weight(form: Expr) -> tuple[int, int, int]:
             new_axes = len(loose.intersection(trees.variables(form)))
-            return cost(form).divmods, new_axes, sum(1 for _ in trees.walk(form))
+            return cost(form).divmods, new_axes, size_of(form)
 
         return min(forms, key=weight)
 

@@ -14,23 +14,16 @@ from math import copysign, isfinite
 from tirlint import ir
 from tirlint.analysis.counts import executions, total
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import trip_count
 from tirlint.analysis.occupancy import sharing
 from tirlint.analysis.sites import Site
-from tirlint.analysis.zeros import (
-    Product,
-    ZeroFlow,
-    Zeros,
-    addend,
-    bare,
-    decide,
-    factors,
-    spatial_variables,
-)
+from tirlint.analysis.terms import bare, factors, literal
+from tirlint.analysis.zeros import Product, ZeroFlow, Zeros, addend, decide, spatial_variables
 from tirlint.arith import sets
 from tirlint.ir import Expr, trees
 from tirlint.rewrite.compact import compacted
 from tirlint.rewrite.forward import forward, readers
-from tirlint.rewrite.lattices import Narrowing, extent_of, loop_by_loop, regrouped
+from tirlint.rewrite.lattices import Narrowing, loop_by_loop, regrouped
 from tirlint.rewrite.narrow import Nest, best_first, is_plain, narrow, runs_only_first, stores_in
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.prune import prune
@@ -109,14 +102,13 @@ def _never_minus_zero(kernel: Kernel, product: Product) -> bool:
     def harmless(store: ir.Load | ir.Store) -> bool:
         if store is product.store or not isinstance(store, ir.Store):
             return True
-        start = store.value.value if isinstance(store.value, ir.Broadcast) else store.value
-        if isinstance(start, ir.Const):
+        if start := literal(store.value):
             return isfinite(start.value) and copysign(1, start.value) > 0
         term = addend(store)
         return term is not None and any(map(_is_whole_number, factors(term)))
 
     storage = product.store.buffer.storage
-    loads = [a for a in product.site.accesses[:-1] if a.storage is storage]
+    loads = [a for a in product.site.loads if a.storage is storage]
     flows = [kernel.polyhedra.flow(load) for load in loads]
     written = all(flow is not None and flow.unwritten.is_empty() for flow in flows)
     return written and all(harmless(store.node) for store in kernel.stores(storage))
@@ -125,10 +117,10 @@ def _never_minus_zero(kernel: Kernel, product: Product) -> bool:
 def reduction_loops(kernel: Kernel, stores: Sequence[Site]) -> list[ir.For]:
     """The loops that the sums run over and that can be shortened."""
     spatial, own = spatial_variables(kernel, stores), set(stores)
-    sums = {site.accesses[-1].storage for site in stores}
+    sums = {site.store.storage for site in stores}
 
     def follows(store: Site, loop: ir.For) -> bool:
-        storage = store.accesses[-1].storage
+        storage = store.store.storage
         feeds = storage not in sums and kernel.effects.is_private(storage)
         return store in own or feeds or runs_only_first(store, loop)
 
@@ -136,7 +128,7 @@ def reduction_loops(kernel: Kernel, stores: Sequence[Site]) -> list[ir.For]:
         loop
         for loop in stores[0].loops
         if loop.var not in spatial
-        and (extent_of(kernel, loop) or 1) > 1
+        and (trip_count(kernel, loop) or 1) > 1
         and is_plain(kernel, loop)
         and all(follows(store, loop) for store in stores_in(kernel, loop))
     ]
@@ -216,7 +208,7 @@ def _reduced(steps: Steps, stage: Site, sums: list[Site]) -> Steps:
         return len(list(trees.find(ir.Select, *(site.stmt for site in at.now(sums)))))
 
     kernel, site = steps.kernel, steps.stores[stage]
-    storage, inlined = site.accesses[-1].storage, None
+    storage, inlined = site.store.storage, None
     if all(sharing(kernel, storage, loop) != "team" for loop in site.loops):
         inlined = steps.then(forward(kernel, site), [site])
         if isinstance(inlined, Steps) and tests(inlined) <= tests(steps):

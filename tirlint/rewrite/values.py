@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.polyhedra import same_threads
-from tirlint.analysis.sites import Site
+from tirlint.analysis.sites import Site, same_threads
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, trees
 from tirlint.rewrite.respell import is_arithmetic

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from tirlint import ir
-from tirlint.analysis import lanes
-from tirlint.analysis.choices import Choice, choices, in_innermost_loop, limits, tests
+from tirlint.analysis.choices import Choice, choices, limits, tests
 from tirlint.analysis.counts import executions, total
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import in_innermost_loop
 from tirlint.analysis.sites import Site
+from tirlint.analysis.strides import exact_stride
 from tirlint.analysis.tails import tails
 from tirlint.ir import Op, build
 from tirlint.rewrite.conditions import outcome
@@ -89,7 +90,7 @@ def _starts_reduction(kernel: Kernel, choice: Choice) -> bool:
         isinstance(part, ir.Binary) and part.op is Op.EQ for part in parts
     ):
         return False
-    started = {access.storage for access in kernel.accesses_in(choice.site) if access.is_store}
+    started = kernel.written_in(choice.site)
     loop = kernel.site(choice.site.loops[-1])
     later = (a for a in kernel.accesses_in(loop) if a.site.number > choice.site.last)
     return any(access.is_store and access.storage in started for access in later)
@@ -139,4 +140,4 @@ def _pays(kernel: Kernel, choice: Choice, starts: bool) -> bool:
         return any(store.lanes > 1 for store in stores)
     loaded = {access.storage for access in accesses if not access.is_store}
     inner = choice.site.loops[-1]  # The test keeps a row of accumulators scalar.
-    return any(s.storage in loaded and lanes.stride(kernel, s, inner) == 1 for s in stores)
+    return any(s.storage in loaded and exact_stride(kernel, s, inner) == 1 for s in stores)

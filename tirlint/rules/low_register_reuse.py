@@ -7,8 +7,9 @@ from math import ceil, prod
 from tirlint import ir
 from tirlint.analysis.counts import executions
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import literal_extent
 from tirlint.analysis.sites import Access, Site
-from tirlint.ir import Op, build, trees
+from tirlint.ir import Op, trees
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Severity, rule
 
@@ -93,14 +94,12 @@ def _uses(kernel: Kernel, access: Access) -> dict[ir.Var, None]:
     return trees.variables(*map(kernel.expand, access.node.indices))
 
 
-def _trips(loop: ir.For) -> int | None:
-    return build.int_value(build.sub(loop.stop, loop.start))
-
-
 def _reduction_loop(kernel: Kernel, site: Site) -> ir.For | None:
     """The innermost rolled loop that keeps adding to the same cells."""
-    used = _uses(kernel, site.accesses[-1])
-    rolled = (x for x in reversed(site.loops) if x.kind is ir.LoopKind.SERIAL and _trips(x) != 1)
+    used = _uses(kernel, site.store)
+    rolled = (
+        x for x in reversed(site.loops) if x.kind is ir.LoopKind.SERIAL and literal_extent(x) != 1
+    )
     return next((loop for loop in rolled if loop.var not in used), None)
 
 
@@ -108,19 +107,22 @@ def _vectors(kernel: Kernel, access: Access, loop: ir.For) -> int:
     """The registers that hold what the access touches in one iteration of the loop."""
     used, loops = _uses(kernel, access), access.site.loops
     inner = [x for x in loops[loops.index(loop) + 1 :] if x.var in used]
-    lanes = access.lanes * prod(_trips(x) or 1 for x in inner if x.kind is ir.LoopKind.VECTORIZED)
-    copies = prod(_trips(x) or 1 for x in inner if x.kind is not ir.LoopKind.VECTORIZED)
+    lanes = access.lanes * prod(
+        literal_extent(x) or 1 for x in inner if x.kind is ir.LoopKind.VECTORIZED
+    )
+    copies = prod(literal_extent(x) or 1 for x in inner if x.kind is not ir.LoopKind.VECTORIZED)
     return copies * ceil(lanes * access.buffer.dtype.bytes / kernel.target.vector_bytes)
 
 
 def _judged(kernel: Kernel, loop: ir.For, sites: list[Site]) -> Finding | None:
-    target, store = kernel.target, sites[0].accesses[-1]
+    target, store = kernel.target, sites[0].store
     products = sum(
-        executions(kernel, s).estimate * s.accesses[-1].lanes * store.buffer.dtype.lanes
-        for s in sites
+        executions(kernel, s).estimate * s.store.lanes * store.buffer.dtype.lanes for s in sites
     )
     terms = prod(
-        _trips(x) or LEAST_TERMS for x in sites[0].loops if x.var not in _uses(kernel, store)
+        literal_extent(x) or LEAST_TERMS
+        for x in sites[0].loops
+        if x.var not in _uses(kernel, store)
     )
     if products < LEAST_PRODUCTS or terms < LEAST_TERMS:
         return None
@@ -129,8 +131,8 @@ def _judged(kernel: Kernel, loop: ir.For, sites: list[Site]) -> Finding | None:
         by_place = {(a.buffer, *map(trees.key, a.node.indices)): a for a in accesses}
         return sum(_vectors(kernel, access, loop) for access in by_place.values())
 
-    accumulators = distinct([site.accesses[-1] for site in sites])
-    operations = sum(_vectors(kernel, site.accesses[-1], loop) for site in sites)
+    accumulators = distinct([site.store for site in sites])
+    operations = sum(_vectors(kernel, site.store, loop) for site in sites)
     loads = distinct([a for site in sites for a in site.accesses if a.storage is not store.storage])
     wanted = max(target.latency * target.pipes, target.registers // 2)
     in_memory = store.storage.origin is not ir.Origin.ALLOCATED or accumulators > target.registers

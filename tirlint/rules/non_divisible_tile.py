@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from tirlint import ir
-from tirlint.analysis import lanes
-from tirlint.analysis.choices import in_innermost_loop, is_product, term_range
 from tirlint.analysis.counts import executions, total
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import guards_all, in_innermost_loop
 from tirlint.analysis.sites import Site, is_gpu_thread, reads_memory
-from tirlint.analysis.tails import Tail, guards_all, tails
+from tirlint.analysis.strides import exact_stride
+from tirlint.analysis.tails import Tail, tails
+from tirlint.analysis.terms import is_product, term_range
 from tirlint.ir import build, trees
 from tirlint.rewrite.conditions import outcome
 from tirlint.rewrite.cuts import Aim, Target, can_cut, holds_cache
@@ -154,7 +155,7 @@ def _costs_vectors(kernel: Kernel, tail: Tail) -> bool:
     if site.on_gpu or tail.loops[-1] is not inner or not in_innermost_loop(kernel, site):
         return False
     for store in kernel.accesses_in(site):
-        if store.is_store and lanes.stride(kernel, store, inner) == 1:
+        if store.is_store and exact_stride(kernel, store, inner) == 1:
             moves = trees.variables(*map(kernel.expand, store.node.indices))
             repeated = (loop for loop in site.loops if build.int_value(loop.stop) != 1)
             if any(loop.var not in moves for loop in repeated):

@@ -7,6 +7,7 @@ from tirlint.analysis import witnesses
 from tirlint.analysis.counts import with_sizes
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, lane_of
+from tirlint.analysis.terms import within
 from tirlint.ir import Expr, build, trees
 from tirlint.rules.registry import Finding, Severity, rule
 
@@ -72,7 +73,7 @@ def _check(kernel: Kernel, access: Access) -> Finding | None:
             continue
         if any(trees.find(ir.Load, index)) or not index.dtype.is_index:
             continue
-        inside = build.all_of([build.le(0, index), build.lt(index, size)])
+        inside = build.all_of(within(index, size))
         conditions = witnesses.conditions_around(access.site, access.node)
         if conditions is None or access.facts.prove(inside).proved:
             continue

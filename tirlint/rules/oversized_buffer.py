@@ -7,6 +7,7 @@ from math import prod
 from tirlint import ir
 from tirlint.analysis.counts import evaluated, executions, total
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import extent_of
 from tirlint.analysis.occupancy import Estimate, Occupancy, Window, declared_size, occupancy
 from tirlint.analysis.patterns import MAX_DRAWN, drawn, image
 from tirlint.arith import sets
@@ -107,7 +108,7 @@ def _is_mostly_idle(kernel: Kernel, used: Occupancy) -> bool:
     shape = kernel.storages[used.storage][0].buffer.shape or ()
     sizes = [evaluated(kernel, [n]).estimate for n in shape] if len(windows) > 1 else [size]
     if used.moves:
-        extents = [build.sub(loop.stop, loop.start) for loop in rivals(kernel, used)]
+        extents = [extent_of(loop) for loop in rivals(kernel, used)]
         kept = prod(n for n, window in zip(sizes, windows, strict=True) if window is None)
         return used.read * kept * evaluated(kernel, extents).estimate <= LIVE_SHARE * size
     if (rows := windows[0]) is None:

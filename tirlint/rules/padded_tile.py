@@ -7,6 +7,7 @@ from tirlint import ir
 from tirlint.analysis.counts import Count, executions, total
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
+from tirlint.analysis.terms import is_literal_zero
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Picture, Severity, rule
@@ -58,16 +59,10 @@ def padded_tile(kernel: Kernel) -> Iterator[Finding]:
             break  # The other operand's padding has the same cause.
 
 
-def _is_zero(expr: Expr) -> bool:
-    value = expr.value if isinstance(expr, ir.Broadcast) else expr
-    return isinstance(value, ir.Const) and value.value == 0
-
-
 def _edge_tests(kernel: Kernel, store: Access) -> list[Expr]:
     """The upper bounds under which data is stored rather than zero, if no lower bound matches."""
-    assert isinstance(store.node, ir.Store)
-    value = store.node.value
-    if not (isinstance(value, ir.Select) and _is_zero(value.otherwise)):
+    value = store.value
+    if not (isinstance(value, ir.Select) and is_literal_zero(value.otherwise)):
         return []
     parts = [p for p in build.conjuncts(kernel.expand(value.condition)) if isinstance(p, ir.Binary)]
     lower = [
@@ -88,9 +83,8 @@ def _edge_tests(kernel: Kernel, store: Access) -> list[Expr]:
 
 
 def _real_cells(kernel: Kernel, store: Access) -> Count:
-    assert isinstance(store.node, ir.Store)
     cells = executions(kernel, store.site, _edge_tests(kernel, store))
-    return cells * (0 if _is_zero(store.node.value) else store.lanes)
+    return cells * (0 if is_literal_zero(store.value) else store.lanes)
 
 
 def _products(kernel: Kernel, storage: ir.Buffer, copied: bool = False) -> float:
@@ -108,9 +102,9 @@ def _products(kernel: Kernel, storage: ir.Buffer, copied: bool = False) -> float
 
 def _finding(kernel: Kernel, storage: ir.Buffer, useful: float, products: float) -> Finding:
     store = next(store for store in kernel.stores(storage) if _edge_tests(kernel, store))
-    assert isinstance(store.node, ir.Store) and isinstance(store.node.value, ir.Select)
+    assert isinstance(store.value, ir.Select)
     return Finding(
-        store.node.value.condition.span or store.node.span,
+        store.value.condition.span or store.node.span,
         f"{1 - useful:.0%} of `{storage.name}` is padding, and so are "
         f"{round(products * (1 - useful)):,} of the {round(products):,} products that use it",
         "choose a smaller tile along the padded axis before `pad_einsum`",

@@ -7,10 +7,12 @@ from functools import partial
 from random import Random
 
 from tirlint import ir
-from tirlint.analysis.choices import Choice, choices, in_innermost_loop, tests
+from tirlint.analysis.choices import Choice, choices, tests
 from tirlint.analysis.counts import executions, total
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import in_innermost_loop
 from tirlint.analysis.sites import Site
+from tirlint.analysis.terms import divides
 from tirlint.arith.proving import Unknowable, value_at
 from tirlint.ir import Expr, trees
 from tirlint.rewrite.conditions import reduced
@@ -63,7 +65,7 @@ def _suspects(kernel: Kernel, choice: Choice) -> set[Expr]:
     """The tests worth a proof. One with quotients is not, once samples show it go both ways."""
     expanded = {test: kernel.expand(test) for test in tests(choice.condition)}
     nested = isinstance(choice.owner, ir.Select) and choice.facts is not choice.site.facts
-    if nested or not any(map(_divides, expanded.values())):
+    if nested or not any(map(divides, expanded.values())):
         return set(expanded)
     outcomes: dict[Expr, set[int]] = {test: set() for test in expanded}
     with suppress(Unknowable):
@@ -86,10 +88,6 @@ def _samples(kernel: Kernel, site: Site) -> Iterator[dict[ir.Var, int]]:
         point = {var: random.choice([*ends, random.randint(*ends)]) for var, ends in ranges.items()}
         if all(value_at(guard, point) for guard in guards):
             yield point
-
-
-def _divides(expr: Expr) -> bool:
-    return any(node.op in ir.DIVMODS for node in trees.find(ir.Binary, expr))
 
 
 def _finding(kernel: Kernel, group: list[Choice], rest: Expr) -> Finding:
@@ -125,7 +123,7 @@ def _costs_vectors(kernel: Kernel, choice: Choice) -> bool:
     condition = kernel.expand(choice.condition)
     used = trees.variables(condition)
     return site.loops[-1].var in used and (
-        _divides(condition) or any(var in used for var in kernel.symbols)
+        divides(condition) or any(var in used for var in kernel.symbols)
     )
 
 

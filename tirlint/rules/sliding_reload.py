@@ -75,8 +75,7 @@ def _is_halo(window: Window | Repeat) -> bool:
 
 
 def _verb(kernel: Kernel, cache: ir.Buffer) -> str:
-    store = kernel.stores(cache)[-1].node
-    assert isinstance(store, ir.Store)
+    store = kernel.stores(cache)[-1]
     value = store.value.then if isinstance(store.value, ir.Select) else store.value
     return "reloads" if isinstance(value, ir.Load) else "recomputes"
 

@@ -7,7 +7,7 @@ from tirlint import ir
 from tirlint.analysis.counts import executions
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
-from tirlint.analysis.strides import is_long, line_jump, stride
+from tirlint.analysis.strides import follows_row, is_long, line_jump, typical_stride
 from tirlint.ir import trees
 from tirlint.rewrite import interchange
 from tirlint.rules.registry import Finding, Severity, rule
@@ -70,8 +70,7 @@ def _check(kernel: Kernel, site: Site) -> Finding | None:
     for outer in _candidates(site) if times.estimate >= LEAST_EXECUTIONS else ():
         loop = outer.stmt
         assert isinstance(loop, ir.For)
-        allowed = {True: (1,), False: (0, 1)}
-        if all(stride(kernel, a, loop) in allowed[a.is_store] for a in kernel.accesses_in(outer)):
+        if all(follows_row(a, typical_stride(kernel, a, loop)) for a in kernel.accesses_in(outer)):
             return Finding(
                 access.node.span,
                 f"the innermost loop `{inner.var.name}` walks `{access.storage.name}` "

@@ -10,14 +10,8 @@ from tirlint.analysis.counts import executions, total
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.patterns import drawn, image, without_symbols
 from tirlint.analysis.sites import Site
-from tirlint.analysis.zeros import (
-    Product,
-    ZeroFlow,
-    Zeros,
-    bare,
-    decide,
-    spatial_variables,
-)
+from tirlint.analysis.terms import bare
+from tirlint.analysis.zeros import Product, ZeroFlow, Zeros, decide, spatial_variables
 from tirlint.arith import sets
 from tirlint.ir import build
 from tirlint.rewrite.taps import obstacle, skip_holes
