@@ -76,7 +76,8 @@ def _finding(kernel: Kernel, cause: Cause, *, shared: bool) -> Finding:
     kind = "guard" if index.is_guard else "index"
     message = f"this {kind} takes {before} div/mod{'s' * (before > 1)}, and needs {after or 'none'}"
     if others:
-        message += f"; with {others} more like it, {cause.saved} of {cause.before} can go"
+        left = cause.before - cause.saved or "none"
+        message += f"; it and {others} more take {cause.before} between them, and need {left}"
     in_block = index.site.block is not None or isinstance(index.site.stmt, ir.Block)
     excuses = {
         "by sharing a quotient between `//` and `%`": shared,
