@@ -88,12 +88,12 @@ def assert_survives(text: str) -> str:
     try:
         assert_reads_back(text)
         check_text(text)
+        fixed = fix_text(text, Settings(select=("all",))).text
     except TirlintError:
         return "refused"
-    fixed = fix_text(text, Settings(select=("all",))).text
     functions = syntax.parse(fixed)
     return (
         "compared"
-        if len(functions) == 1 and assert_sound(text, (5,), singly=False).runs
+        if len(functions) == 1 and assert_sound(text, (5, 13), singly=False).runs
         else "read"
     )
