@@ -107,6 +107,18 @@ KERNELS = {
                         place[i] = T.Select(best[i] >= A[i, k], place[i], k)
                         best[i] = T.max(best[i], A[i, k])
     """,
+    "one index that reaches another thread's element a step later": """
+        def main(A: T.Buffer((8,), "int32"), B: T.Buffer((12,), "int32")):
+            for b in T.thread_binding(1, thread="blockIdx.x"):
+                S = T.alloc_buffer((12,), "int32", scope="shared")
+                for t in T.thread_binding(12, thread="threadIdx.x"):
+                    S[t] = 1
+                for k in range(5):
+                    for t in T.thread_binding(8, thread="threadIdx.x"):
+                        S[t + k] = S[t + k] * 3 + A[t]
+                for t in T.thread_binding(12, thread="threadIdx.x"):
+                    B[t] = S[t]
+    """,
     "a guard around a cooperative copy": """
         def main(A: T.Buffer((6,), "int32"), B: T.Buffer((6,), "int32")):
             for t in T.thread_binding(8, thread="threadIdx.x"):

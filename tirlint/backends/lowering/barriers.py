@@ -1,7 +1,7 @@
 """Insert the barriers that block form leaves for TVM to add.
 
 One goes between two accesses to a storage, one of them a store, unless they have the same index
-and the same guards, and so reach the same element from the same thread.
+and the same guards, and each element that they reach stays with one thread from step to step.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import own_expressions
+from tirlint.analysis.sites import Access, own_expressions
+from tirlint.arith import sets
 from tirlint.backends.lowering import bodies
-from tirlint.backends.lowering.launch import Launch
+from tirlint.backends.lowering.launch import Launch, is_hardware_thread
 from tirlint.ir import build, calls, trees
 
 
@@ -59,6 +60,12 @@ class _Planner:
                 parts = [*filter(self._varies, guards), kernel.expand(access.node.indices[0])]
                 place = access.buffer, *map(trees.key, parts)
             self.uses[access.node] = _Use(access.storage, access.is_store, place)
+        read = {use.place for use in self.uses.values() if not use.is_store}
+        for access in kernel.accesses:
+            use = self.uses.get(access.node)
+            is_update = use and use.is_store and type(use.place) is tuple and use.place in read
+            if is_update and _may_change_hands(kernel, launch, access):
+                self.uses[access.node] = _Use(access.storage, True, access.node)
 
     def _varies(self, expr: ir.Expr) -> bool:
         """Whether the threads of a block may disagree on it."""
@@ -104,6 +111,27 @@ class _Planner:
         body, after = self.place(body, pending | carried)
         runs = isinstance(stmt, ir.For) and (build.int_value(bodies.extent(stmt)) or 0) > 0
         return replace(stmt, body=body), after if runs else after | pending
+
+
+def _may_change_hands(kernel: Kernel, launch: Launch, access: Access) -> bool:
+    """Whether two threads of a block may reach one element, as `S[t + k]` does over a loop on k."""
+    steps = {loop.var for loop in access.site.loops if not is_hardware_thread(loop)}
+    if not bodies.mentions(kernel.expand(access.node.indices[0]), steps):
+        return False
+    polyhedra = kernel.polyhedra
+
+    def sharing(image: sets.Map) -> sets.Map:
+        return image.apply_range(image.reverse())
+
+    def stays() -> bool:
+        block, thread = (
+            sharing(polyhedra.at(access, [loop.var for loop in loops]))
+            for loops in (launch.blocks, launch.threads)
+        )
+        cell = sharing(polyhedra.cells(access, copies=False))
+        return bool(cell.intersect(block).is_subset(thread))
+
+    return not sets.attempt(stays, optional=True)
 
 
 def _distributed(stmt: ir.Stmt) -> ir.Body:
