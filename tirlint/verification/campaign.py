@@ -30,6 +30,12 @@ _MOST_TRIALS = 200
 _SHAPED = (Style.POSITIVE, Style.NEGATIVE, Style.EXTREME, Style.RISING, Style.FALLING, Style.LAST)
 _STRICT = (Style.NONFINITE, Style.ZEROS, *[Style.NONFINITE] * 10)
 
+_COMPILED_CHECKS = "no access is out of bounds and no index overflows"
+_INTERPRETER_CHECKS = (
+    "no access is out of bounds, no index overflows, no unwritten value is used"
+    " and no barrier diverges"
+)
+
 
 class _Passed(NamedTuple):
     backend: str
@@ -175,27 +181,16 @@ class Campaign:
         inputs = "; ".join(dict.fromkeys(trial.inputs for trial in self._passed))
         closeness = f"within {self._options.tolerance:g}" if self._options.tolerance else "equal"
         tested = [f"the results are {closeness}{at} on {inputs}"]
-        proved, unchecked = [], []
-        faults = "no access is out of bounds and no index overflows"
-        if backend == INTERPRETER:
-            faults = (
-                "no access is out of bounds, no index overflows, no unwritten value is used"
-                " and no barrier diverges"
-            )
-            if _is_concurrent(self._pair.new):
-                tested.append("no threads or parallel iterations race")
-        else:
-            early = self._looks_for_early_races(backend)
-            races = "races after the first iterations" if early else "races"
-            unchecked.append(
-                f"uninitialized reads and {races}: `--backend {INTERPRETER}` checks them"
-            )
-        if backend == "cuda" and tools.gpu():
-            unchecked.append("bounds and overflow, since a GPU runs the source with no checks")
-        elif _is_oblivious(self._pair.new):
-            proved.append(f"whatever the data{at}, {faults}")
-        else:
-            tested.append(faults)
+        proved, missed = [], self._missed_by(backend)
+        faults = _INTERPRETER_CHECKS if backend == INTERPRETER else _COMPILED_CHECKS
+        if backend == INTERPRETER and _is_concurrent(self._pair.new):
+            tested.append("no threads or parallel iterations race")
+        if backend != "cuda" or not tools.gpu():
+            if _is_oblivious(self._pair.new):
+                proved.append(f"whatever the data{at}, {faults}")
+            else:
+                tested.append(faults)
+        unchecked = [f"{missed}: `--backend {INTERPRETER}` checks them"] if missed else []
         if self._old_faults:
             kinds = ", ".join(dict.fromkeys(fault.kind for fault in self._old_faults))
             unchecked.append(f"{len(self._old_faults)} inputs on which OLD faults ({kinds})")
@@ -204,6 +199,18 @@ class Campaign:
         return replace(
             found, proved=tuple(proved), tested=tuple(tested), unchecked=tuple(unchecked)
         )
+
+    def _missed_by(self, backend: str) -> str | None:
+        """The faults that this back end does not look for."""
+        if backend == INTERPRETER:
+            return None
+        if backend == "cuda" and tools.gpu():
+            return "bounds, overflow, uninitialized reads and races"
+        if backend == "cuda":
+            return "uninitialized reads and races between parallel iterations"
+        if self._looks_for_early_races(backend):
+            return "uninitialized reads and races after the first iterations"
+        return "uninitialized reads and races"
 
 
 def _named(binding: Binding) -> dict[str, Number]:
