@@ -312,3 +312,18 @@ def tiled_nests(draw):
 @given(tiled_nests())
 def test_random_tilings_keep_their_order(text):
     assert_same_results(text, fixed(text, RULE))
+
+
+def test_a_vector_loop_that_only_its_guard_kept_in_order_becomes_serial():
+    text = script(
+        """
+        for o in range(3):
+            for i in T.vectorized(8):
+                if o * 8 + i < 20:
+                    A[o * 8 + i + 1] = A[o * 8 + i] + 1
+        """,
+        A=21,
+    )
+    new = fixed(text, "non-divisible-tile")
+    assert "if" not in new and "vectorized" not in new
+    assert_same_results(text, new)

@@ -136,3 +136,12 @@ def test_an_ambiguous_name_stops_every_other_rule_and_fix():
     text = "for (i, 0, 4) {\n  for (i, 0, 8) {\n    B[((i*8) + (i % 8))] = 0\n  }\n}\n"
     assert [finding.rule for finding in tirlint.check(text).findings] == ["ambiguous-name"]
     assert fixed(text, "all") == text
+
+
+def test_a_raw_pointer_is_not_bounded_by_its_first_view():
+    text = (
+        '@T.prim_func\ndef main(p: T.handle("float32", "global")):\n    head = T.decl_buffer((4,), data=p)\n'
+        "    whole = T.decl_buffer((64,), data=p)\n    whole[63] = head[3]\n"
+    )
+    assert not found(text, "out-of-bounds")
+    assert found(text.replace("head[3]", "head[4]"), "out-of-bounds")

@@ -130,7 +130,7 @@ def test_a_padding_stage_is_packed_to_keep_its_test_out_of_the_sum():
             B[x] = B[x] + P[x + t] * W[t]
     """
     result = repaired(script(body, A=6, W=4, B=12))
-    assert "T.grid(12, 2)" in result and "P = T.alloc_buffer((8,)" in result and "D" not in result
+    assert "T.grid(2, 6, 2)" in result and "P = T.alloc_buffer((8,)" in result and "D" not in result
 
 
 def test_a_buffer_that_an_attribute_names_stays_declared():
@@ -250,3 +250,35 @@ def test_loops_are_not_regrouped_for_nothing():
             B[0:4] = B[0:4] + D[t:t + 4] * T.Broadcast(W[c * 4 + t], 4)
     """
     assert "no loop" in reason(script(body, A=8, W=8, B=4))
+
+
+@pytest.mark.parametrize(("outputs", "taps"), [(16, 4), (17, 3)])
+def test_a_transposed_convolution_runs_one_phase_at_a_time(outputs, taps):
+    text = script(
+        f"""
+        for x in range({outputs}):
+            B[x] = 0
+            for k in range({taps}):
+                B[x] = B[x] + T.if_then_else((x + k) % 2 == 0, A[(x + k) // 2], 0) * W[k]
+        """,
+        A=12,
+        W=taps,
+        B=outputs,
+    )
+    new = repaired(text)
+    assert "B[x * 2 + phase]" in new and "x % 2" not in new
+
+
+def test_outputs_that_depend_on_each_other_keep_their_order():
+    text = script(
+        """
+        for x in range(16):
+            B[x + 1] = B[x]
+            for k in range(4):
+                B[x + 1] = B[x + 1] + T.if_then_else((x + k) % 2 == 0, A[(x + k) // 2], 0) * W[k]
+        """,
+        A=12,
+        W=4,
+        B=17,
+    )
+    assert "phase" not in repaired(text)

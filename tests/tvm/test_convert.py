@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from support.running import assert_same_results
 from support.tools import ROOT, run_with_tvm
 
 from tirlint import syntax
@@ -123,3 +124,10 @@ def test_a_reducer_is_kept_and_other_attributes_are_named():
 def test_an_allreduce_whose_reducer_is_not_printed_is_refused():
     with pytest.raises(syntax.Unprintable, match="reducer of `total`"):
         convert(ALLREDUCE.replace("T.comm_reducer(lambda x, y: x + y, [T.float32(0)])", "0"))
+
+
+def test_nested_loops_that_tvm_would_miscompile_count_from_zero():
+    text = "for (i, 2, 2) {\n  for (j, i, 3) {\n    B[((i*8) + j)] = 1f\n  }\n}\n"
+    new = convert(text)
+    assert "in range(2):" in new and "range(2, 4)" not in new
+    assert_same_results(text, new)

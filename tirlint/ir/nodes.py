@@ -61,6 +61,7 @@ class Buffer:
     offset: Expr | None = None
     typed: bool = True  # False if `dtype` was inferred or assumed.
     scalar: bool = False  # A mutable scalar: shape (), and printed with no subscript.
+    open_ended: bool = False  # Declared over a raw pointer, so the memory may go on past it.
     opaque_layout: bool = False  # Indices do not map to memory as described above.
 
     @property

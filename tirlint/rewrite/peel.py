@@ -27,10 +27,11 @@ from tirlint.arith import Facts
 from tirlint.ir import Expr, LoopKind, build, trees
 from tirlint.rewrite import pieces
 from tirlint.rewrite.conditions import reduced
-from tirlint.rewrite.cuts import Aim, Cutter, Target
+from tirlint.rewrite.cuts import Aim, Cutter, Goal
 from tirlint.rewrite.peel_proof import Cut, Fate, Form, Step, Unfolds
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.specialize import Specializer, only_declares
+from tirlint.rewrite.substitution import cloned
 
 MAX_GROWTH = 10
 """A nest may grow this many times, which allows for tails on three axes."""
@@ -68,12 +69,16 @@ def _reduces_across_threads(kernel: Kernel, block: ir.Block, site: Site) -> bool
     return any(loop.kind is LoopKind.THREAD and loop.var in used for loop in site.loops)
 
 
-def peel(kernel: Kernel, root: Site, targets: Sequence[Target]) -> Rewrite | Declined:
+def peel(kernel: Kernel, root: Site, goals: Sequence[Goal]) -> Rewrite | Declined:
     """Where cutting for every tail would copy too much, the outer axes are clamped instead."""
-    depths = {t: len(kernel.site(t.last_loop).loops) for t in targets if t.aim is Aim.TAIL}
+    depths = {
+        goal: len(kernel.site(goal.last_loop).loops) for goal in goals if goal.aim is Aim.TAIL
+    }
     for outermost in [-1, *sorted(set(depths.values()))]:
-        clamped = {t: replace(t, aim=Aim.CLAMP) for t in depths if depths[t] <= outermost}
-        peeler = _Peeler(kernel, root, [clamped.get(target, target) for target in targets])
+        clamped = {
+            goal: replace(goal, aim=Aim.CLAMP) for goal in depths if depths[goal] <= outermost
+        }
+        peeler = _Peeler(kernel, root, [clamped.get(goal, goal) for goal in goals])
         try:
             claim = peeler.unfold(root.stmt)
         except _TooLarge:
@@ -85,10 +90,10 @@ def peel(kernel: Kernel, root: Site, targets: Sequence[Target]) -> Rewrite | Dec
 
 
 class _Peeler(Specializer):
-    def __init__(self, kernel: Kernel, root: Site, targets: Sequence[Target]) -> None:
-        super().__init__(kernel, dict.fromkeys(target.choice for target in targets))
-        self.cutter = Cutter(kernel, targets)
-        self.guarded = {t.last_loop for t in targets if t.aim in (Aim.TAIL, Aim.CLAMP)}
+    def __init__(self, kernel: Kernel, root: Site, goals: Sequence[Goal]) -> None:
+        super().__init__(kernel, dict.fromkeys(goal.choice for goal in goals))
+        self.cutter = Cutter(kernel, goals)
+        self.guarded = {goal.last_loop for goal in goals if goal.aim in (Aim.TAIL, Aim.CLAMP)}
         size = root.last - root.number + 1
         self.allowance = min(size * MAX_GROWTH, size + MAX_ADDED)
         self.actions: dict[str, None] = {}
@@ -115,7 +120,7 @@ class _Peeler(Specializer):
         self.actions[f"branched on `{self.kernel.show(condition)}`"] = None
         self.steps.append(Fate.FORKED)
         full, rest = arm(facts.assuming(condition)), arm(facts.assuming(build.negate(condition)))
-        return (ir.If(trees.clone(condition), pieces.copied(full), pieces.copied(rest)),)
+        return (ir.If(trees.clone(condition), cloned(full), cloned(rest)),)
 
     def iteration(self, loop: ir.For, facts: Facts) -> ir.Body:
         full = next(self.cutter.full_tiles(loop, facts), None)
@@ -151,9 +156,11 @@ class _Peeler(Specializer):
     def vectorized(self, old: ir.For, new: ir.For) -> ir.For:
         """TVM leaves a vector loop serial when a guard in it depends on the lane."""
         kernel, extent = self.kernel, build.int_value(new.stop) or 0
+        if new.kind is LoopKind.VECTORIZED and not lanes.independent(kernel, old).proved:
+            return replace(new, kind=LoopKind.SERIAL)  # The guard may be what kept it in order.
         lost = old in self.guarded and new.kind is LoopKind.SERIAL and not kernel.is_block_form
         whole = build.int_value(new.start) == 0 and 2 <= extent <= MAX_LANES
-        if not (lost and whole and _is_plain(new)):
+        if not (lost and whole and _is_straight_line(new)):
             return new
         accesses = kernel.accesses_in(kernel.site(old))
         rows = all(follows_row(a, exact_stride(kernel, a, old)) for a in accesses)
@@ -163,7 +170,7 @@ class _Peeler(Specializer):
         return replace(new, kind=LoopKind.VECTORIZED)
 
 
-def _is_plain(loop: ir.For) -> bool:
+def _is_straight_line(loop: ir.For) -> bool:
     """Whether it is scalar, straight-line code."""
     straight = all(isinstance(stmt, ir.Let | ir.Store) for stmt in loop.body)
     special = ir.Select | ir.Ramp | ir.Broadcast | ir.Pointer

@@ -6,7 +6,7 @@ before any text changes.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -17,8 +17,9 @@ from tirlint.analysis.signature import signature
 from tirlint.analysis.transfers import spelled_out
 from tirlint.arith import sets
 from tirlint.arith.verdict import Verdict
-from tirlint.ir import build, trees
+from tirlint.ir import trees
 from tirlint.rewrite.tidy import tidy
+from tirlint.syntax.quirks import is_miscompiled
 
 
 class Claim(Protocol):
@@ -84,19 +85,8 @@ def _pipelines(kernel: Kernel) -> list[tuple[str, int]]:
     ]
 
 
-def offset_bounds(*roots: ir.Node) -> Collection[ir.Var]:
-    """The variables in the bounds of loops that do not start from zero.
-
-    TVM 0.25 and 0.27 shift each loop to zero, but forget to shift its variable in these bounds.
-    """
-    loops = (loop for loop in trees.find(ir.For, *roots) if build.int_value(loop.start) != 0)
-    return trees.variables(*(end for loop in loops for end in (loop.start, loop.stop)))
-
-
 def _misread_loops(kernel: Kernel) -> int:
-    return sum(
-        build.int_value(x.start) != 0 and x.var in offset_bounds(*x.body) for x in kernel.loops
-    )
+    return sum(map(is_miscompiled, kernel.loops))
 
 
 def _outputs(kernel: Kernel) -> set[str]:

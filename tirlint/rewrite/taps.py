@@ -18,13 +18,21 @@ from tirlint.analysis.loops import trip_count
 from tirlint.analysis.occupancy import sharing
 from tirlint.analysis.sites import Site
 from tirlint.analysis.terms import bare, factors, literal
-from tirlint.analysis.zeros import Product, ZeroFlow, Zeros, addend, decide, spatial_variables
+from tirlint.analysis.zeros import (
+    Product,
+    ZeroFlow,
+    Zeros,
+    accumulated,
+    can_reach_hole,
+    spatial_variables,
+)
 from tirlint.arith import sets
 from tirlint.ir import Expr, trees
 from tirlint.rewrite.compact import compacted
 from tirlint.rewrite.forward import forward, readers
 from tirlint.rewrite.lattices import Narrowing, loop_by_loop, regrouped
-from tirlint.rewrite.narrow import Nest, best_first, is_plain, narrow, runs_only_first, stores_in
+from tirlint.rewrite.narrow import Nest, best_first, can_shorten, narrow, runs_only_first, stores_in
+from tirlint.rewrite.phases import by_phase
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.prune import prune
 from tirlint.rewrite.steps import Steps
@@ -53,12 +61,12 @@ def obstacle(
                 "on some threads or steps and a real tap on others"
             )
         loops = {loop.var for loop in reduction_loops(kernel, [p.site for p in products])}
-        if not decide(kernel, site, zeros, loops):
+        if not can_reach_hole(kernel, site, zeros, loops):
             return Declined(NO_LOOP)
     if len(products) > MAX_UNROLLED:
         return Declined(f"the sum is unrolled into more than {MAX_UNROLLED} statements")
     for product in products:
-        term = addend(product.store)
+        term = accumulated(product.store)
         if term is None or bare(term) is not product.node:
             return Declined("the statement does more than add the product to a sum")
     if kernel.settings.strict_float and _has_rounded_zero(kernel):
@@ -82,11 +90,9 @@ def is_exact(kernel: Kernel, product: Product) -> bool:
     parts = factors(product.node)
     others = [part for part in parts if part not in product.suspects]
     finite = len(parts) == 2 and len(others) == 1 and _is_whole_number(others[0])
-    direct = isinstance(product.node, ir.Binary) and others[:1] in (
-        [product.node.left],
-        [product.node.right],
+    return (
+        finite and others[0] in trees.children(product.node) and _never_minus_zero(kernel, product)
     )
-    return finite and direct and _never_minus_zero(kernel, product)
 
 
 def _is_whole_number(expr: Expr) -> bool:
@@ -104,7 +110,7 @@ def _never_minus_zero(kernel: Kernel, product: Product) -> bool:
             return True
         if start := literal(store.value):
             return isfinite(start.value) and copysign(1, start.value) > 0
-        term = addend(store)
+        term = accumulated(store)
         return term is not None and any(map(_is_whole_number, factors(term)))
 
     storage = product.store.buffer.storage
@@ -129,7 +135,7 @@ def reduction_loops(kernel: Kernel, stores: Sequence[Site]) -> list[ir.For]:
         for loop in stores[0].loops
         if loop.var not in spatial
         and (trip_count(kernel, loop) or 1) > 1
-        and is_plain(kernel, loop)
+        and can_shorten(kernel, loop)
         and all(follows(store, loop) for store in stores_in(kernel, loop))
     ]
 
@@ -150,6 +156,7 @@ def skip_holes(kernel: Kernel, products: Sequence[Product]) -> Rewrite | Decline
     after = total(executions(steps.kernel, site) for site in steps.now(zeros))
     stages = [stage.site for found in zeros.values() for stage in found.stages]
     steps = _without_stages(steps, list(dict.fromkeys(stages)), list(zeros))
+    steps = by_phase(steps, products[0].site)
     exact = all(is_exact(kernel, product) for product in products)
     assumptions = (ASSUMPTION,) * (not exact) + (ROUNDING,) * _has_rounded_zero(kernel)
     return steps.as_one(f"kept {after} of {before} products", assumptions)
@@ -197,11 +204,11 @@ def _without_stages(steps: Steps, stages: list[Site], sums: list[Site]) -> Steps
             served.add(stage)
     for stage in [stage for stage in stages if steps.stores.get(stage) in served]:
         if stage in steps.stores:  # Packing one stage's buffer may have removed another.
-            steps = _reduced(steps, stage, sums)
+            steps = _without_stage(steps, stage, sums)
     return steps
 
 
-def _reduced(steps: Steps, stage: Site, sums: list[Site]) -> Steps:
+def _without_stage(steps: Steps, stage: Site, sums: list[Site]) -> Steps:
     """A stage is packed, not inlined, if threads share it or it keeps a test out of the sums."""
 
     def tests(at: Steps) -> int:

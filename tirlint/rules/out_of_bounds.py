@@ -46,6 +46,8 @@ def out_of_bounds(kernel: Kernel) -> Iterator[Finding]:
         return  # TileLang adds the guards when it lowers.
     for storage, accesses in kernel.storages.items():
         compact = storage.strides is None and storage.offset is None and not storage.opaque_layout
+        if storage.open_ended:
+            accesses = [a for a in accesses if a.buffer is storage]
         if storage.shape is not None and compact and not storage.scalar:
             found = (finding for access in accesses if (finding := _check(kernel, access)))
             if first := next(found, None):

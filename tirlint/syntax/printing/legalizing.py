@@ -11,6 +11,7 @@ from tirlint.ir import Op, build, calls, trees
 from tirlint.syntax.printing.names import Bindings, identifier, renamed, unused, with_safe_names
 from tirlint.syntax.printing.statements import states_a_reducer
 from tirlint.syntax.printing.style import Unprintable
+from tirlint.syntax.quirks import is_miscompiled
 
 _RESERVED = frozenset({"T", "I", "range", "Module"})
 
@@ -66,11 +67,13 @@ def _restated(node: ir.Node) -> trees.Replacement:
             return _floored(node)
         case ir.For(kind=ir.LoopKind.THREAD, thread=""):
             raise Unprintable(f"the text does not say which thread `{node.var.name}` is bound to")
-        case ir.For(launched=True) if build.int_value(node.start) != 0:
-            thread = replace(node.var)
-            body = (ir.Let(node.var, build.add(node.start, thread)), *node.body)
-            zero, extent = build.const(0, thread.dtype), build.sub(node.stop, node.start)
-            return replace(node, var=thread, start=zero, stop=extent, body=body)
+        case ir.For(step=None) if is_miscompiled(node) or (
+            node.launched and build.int_value(node.start) != 0
+        ):
+            counter = replace(node.var)
+            body = (ir.Let(node.var, build.add(node.start, counter)), *node.body)
+            zero, extent = build.const(0, counter.dtype), build.sub(node.stop, node.start)
+            return replace(node, var=counter, start=zero, stop=extent, body=body)
         case ir.Declare(buffer, contents=contents) if contents is not None:
             return ir.Declare(buffer), *_filled(buffer, contents)
         case ir.Declare(condition=condition) if condition is not None:

@@ -57,7 +57,7 @@ class ScriptBuffers:
         elif operation == "match_buffer":
             declare = self._matched(name, arguments)
         elif data := arguments.get("data", None if operation in _SCOPE_THIRD else 2):
-            declare = self._over(name, data, self._describe(arguments))
+            declare = self._over(name, data, self._describe(arguments), raw=True)
         else:
             declare = self._allocated(name, operation, arguments)
         self._context.bind(name, declare.buffer, span)
@@ -127,7 +127,7 @@ class ScriptBuffers:
         dtype = description.dtype if stated or self._context.unit.python else ir.FLOAT32
         return ir.Declare(self._memory.window(name, region, dtype, description.shape))
 
-    def _over(self, name: str, data: Term, d: _Description) -> ir.Declare:
+    def _over(self, name: str, data: Term, d: _Description, *, raw: bool = False) -> ir.Declare:
         """A buffer over a pointer. The first over a handle owns the memory; others are views."""
         context = self._context
         known = context.lookup(data) if data.type == "NAME" else None
@@ -135,10 +135,12 @@ class ScriptBuffers:
             parameter = known in context.unclaimed
             sizes = trees.variables(*(d.shape or ()), *(d.strides or ()))
             if not parameter:
-                context.pointees[known] = buffer = self._owner(name, d, ir.Origin.EXTERNAL)
+                buffer = self._owner(name, d, ir.Origin.EXTERNAL, open_ended=True)
+                context.pointees[known] = buffer
                 return ir.Declare(buffer, known)
             if d.offset is None and not any(self._is_local(var) for var in sizes):
-                context.pointees[known] = buffer = self._owner(name, d, ir.Origin.PARAMETER)
+                buffer = self._owner(name, d, ir.Origin.PARAMETER, open_ended=raw)
+                context.pointees[known] = buffer
                 return ir.Declare(buffer)
             self._memory.at(known, d.dtype)
         elif known is None and data.type == "NAME":
@@ -198,10 +200,12 @@ class ScriptBuffers:
         left = textless(build.floordiv(build.product(source.shape), build.product(given)))
         return tuple(size if size in given else left for size in shape)
 
-    def _owner(self, name: str, d: _Description, origin: ir.Origin) -> ir.Buffer:
+    def _owner(
+        self, name: str, d: _Description, origin: ir.Origin, open_ended: bool = False
+    ) -> ir.Buffer:
         return self._context.new_buffer(
             name, d.dtype, d.shape, origin, d.scope,
-            strides=d.strides, offset=d.offset, opaque_layout=d.opaque,
+            strides=d.strides, offset=d.offset, opaque_layout=d.opaque, open_ended=open_ended,
         )  # fmt: skip
 
     def _describe(
