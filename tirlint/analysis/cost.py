@@ -17,7 +17,7 @@ from tirlint import ir
 from tirlint.analysis import strides, warps
 from tirlint.analysis.compaction import compacted_shape
 from tirlint.analysis.counts import evaluated, executions
-from tirlint.analysis.indexes import Divisions, division_weight
+from tirlint.analysis.indexes import Numbering, division_weight
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import extent_of
 from tirlint.analysis.operations import Operation, operations
@@ -44,13 +44,9 @@ class Charge:
 def memory_level(storage: ir.Buffer) -> str:
     """Any scope of an accelerator's own counts as shared memory."""
     kind = storage.scope.partition(".")[0]
-    return (
-        "global"
-        if kind in ("global", "")
-        else "local"
-        if kind in ("local", "wmma", "warp")
-        else "shared"
-    )
+    if kind in ("global", ""):
+        return "global"
+    return "local" if kind in ("local", "wmma", "warp") else "shared"
 
 
 def _vector_share(kernel: Kernel, site: Site, dtype: ir.DType) -> float:
@@ -97,7 +93,7 @@ def _hoisted(kernel: Kernel, site: Site, expr: Expr) -> Site:
 
 
 def _operation_charge(
-    kernel: Kernel, operation: Operation, seen: set[object], numbers: Divisions
+    kernel: Kernel, operation: Operation, seen: set[object], numbers: Numbering
 ) -> Charge | None:
     site, expr = operation.site, kernel.expand(operation.expr)
     part, weight, dtype = "arithmetic", 1, expr.dtype
@@ -106,11 +102,8 @@ def _operation_charge(
         part, weight = "divmods", division_weight(expr)
         operation = Operation("divmod", expr, _hoisted(kernel, site, expr))
     elif operation.kind == "guard":
-        part, weight, dtype = (
-            "guards",
-            len(list(build.conjuncts(expr))),
-            ir.INT32.with_lanes(dtype.lanes),
-        )
+        part, weight = "guards", len(list(build.conjuncts(expr)))
+        dtype = ir.INT32.with_lanes(dtype.lanes)
     elif operation.kind == "function":
         weight = FUNCTION_WEIGHT
     identity = operation.site, part, numbers.number(expr)
@@ -124,7 +117,7 @@ def _operation_charge(
 
 def charges(kernel: Kernel) -> Iterator[Charge]:
     seen: set[object] = set()
-    numbers = Divisions()
+    numbers = Numbering()
     for operation in operations(kernel):
         if charge := _operation_charge(kernel, operation, seen, numbers):
             yield charge
@@ -139,9 +132,8 @@ def charges(kernel: Kernel) -> Iterator[Charge]:
         share = access.lanes if gather else _vector_share(kernel, access.site, dtype)
         share *= slowdowns.get(access, 1)
         times, level = executions(kernel, access).estimate, memory_level(access.storage)
-        yield Charge(
-            level, access.site, times * dtype.lanes, times * share * TRAFFIC_WEIGHTS[level]
-        )
+        cost = times * share * TRAFFIC_WEIGHTS[level]
+        yield Charge(level, access.site, times * dtype.lanes, cost)
 
 
 def totals(kernel: Kernel) -> tuple[dict[str, int], dict[str, int]]:

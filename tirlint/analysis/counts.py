@@ -51,7 +51,7 @@ class Count:
 
     def __str__(self) -> str:
         def factor(expr: Expr) -> str:
-            text = syntax.show(trees.transform(expr, _bare))
+            text = syntax.show(trees.transform(expr, _untyped))
             return f"({text})" if isinstance(expr, ir.Binary) and text[-1] != ")" else text
 
         terms = [
@@ -61,7 +61,7 @@ class Count:
         return " + ".join(terms) or "0"
 
 
-def _bare(node: ir.Node) -> ir.Node:
+def _untyped(node: ir.Node) -> ir.Node:
     """A formula needs no types."""
     if isinstance(node, ir.Cast):
         return node.value

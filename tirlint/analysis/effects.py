@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tirlint import ir
 from tirlint.analysis.signature import results
-from tirlint.analysis.sites import Site, own_expressions
+from tirlint.analysis.sites import Access, Site, own_expressions
 from tirlint.ir import calls, trees
 
 if TYPE_CHECKING:
@@ -32,14 +32,13 @@ class Effects:
 
     @cached_property
     def _meetings(self) -> list[Site]:
-        meeting = calls.BARRIERS | calls.WARP
-        return [
-            site
-            for site in self._kernel.sites
-            if any(
-                call.name in meeting for call in trees.find(ir.Call, *own_expressions(site.stmt))
-            )
-        ]
+        names = calls.BARRIERS | calls.WARP
+
+        def meets(site: Site) -> bool:
+            called = trees.find(ir.Call, *own_expressions(site.stmt))
+            return any(call.name in names for call in called)
+
+        return list(filter(meets, self._kernel.sites))
 
     def is_opaque(self, region: Site) -> bool:
         """Whether the statement holds unread text or an unknown call."""
@@ -68,6 +67,10 @@ class Effects:
         shared = self._kernel.function.noalias is False
         outside = ir.Origin.ALLOCATED not in (first.origin, second.origin)
         return first is second or (shared and outside)
+
+    def may_conflict(self, first: Access, second: Access) -> bool:
+        """Whether their order can matter, as far as their storages tell."""
+        return (first.is_store or second.is_store) and self.may_alias(first.storage, second.storage)
 
     def may_touch_unseen(self, storage: ir.Buffer, region: Site | None = None) -> bool:
         """Whether unread text or an unknown call, in the region or anywhere, may access it."""

@@ -99,7 +99,7 @@ def indexes_of(site: Site) -> Iterator[Index]:
                 stack += [(child, fresh, inside and not fresh, selects) for child in below]
 
 
-class Divisions:
+class Numbering:
     """Numbers expressions by structure, as a compiler does to compute each of them only once."""
 
     def __init__(self) -> None:

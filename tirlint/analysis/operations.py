@@ -11,6 +11,7 @@ from tirlint.analysis.counts import Count, executions
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site, own_expressions
 from tirlint.analysis.survey import init_condition
+from tirlint.analysis.terms import operands
 from tirlint.ir import Expr, Op, build, calls, trees
 
 Kind = Literal["arithmetic", "multiply", "function", "divmod", "guard"]
@@ -37,7 +38,7 @@ def _is_data(expr: Expr, kernel: Kernel, known: dict[ir.Node, bool]) -> bool:
             value = kernel.value_of(expr)
             below = [] if value is None else [value]
         else:
-            below = trees.children(expr)  # type: ignore[assignment]
+            below = operands(expr)
         from_below = [_is_data(child, kernel, known) for child in below]
         known[expr] = isinstance(expr, ir.Load) or expr.dtype.is_float or any(from_below)
     return known[expr]
@@ -66,9 +67,8 @@ def operations(kernel: Kernel) -> Iterator[Operation]:
                 case ir.Binary(op) if op in ir.DIVMODS:
                     yield Operation("divmod", node, site, selects)
                 case ir.Binary(op) if not in_index and _is_data(node, kernel, known):
-                    yield Operation(
-                        "multiply" if op is Op.MUL else "arithmetic", node, site, selects
-                    )
+                    kind: Kind = "multiply" if op is Op.MUL else "arithmetic"
+                    yield Operation(kind, node, site, selects)
                 case ir.Call(name) if name in calls.MATH:
                     yield Operation("function", node, site, selects)
                 case ir.Select(condition, then, otherwise):

@@ -5,20 +5,17 @@ Call these inside `sets.attempt`.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import gcd, prod
 
 from tirlint import ir
-from tirlint.analysis.terms import within
 from tirlint.arith import sets
 from tirlint.ir import Expr, build
 
 MAX_DIGITS = 6
 SEARCH_OPERATIONS = 30_000
-MAX_DRAWN = 32
-"""A picture shows this many rows and columns at most."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,24 +155,3 @@ def _nested(values: sets.Set) -> Pattern | None:
         count = _least(image(misses, [x, repeat], [repeat]))
         pattern = Pattern(0, (Digit(stride, count), *pattern.digits))
     return pattern
-
-
-def drawn(layers: Mapping[str, sets.Set]) -> tuple[str, ...]:
-    """Sets of (row, column) as rows of their marks. The first sets the frame; later ones cover."""
-    row, column = ir.Var("row", ir.INT64), ir.Var("column", ir.INT64)
-    frame = next(iter(layers.values()))
-    if frame.is_empty() or not frame.is_bounded():
-        return ()
-    top, left = (int(frame.dim_min_val(at).to_python()) for at in (0, 1))
-    shifted = [build.sub(row, top), build.sub(column, left)]
-    window = sets.points([row, column], [*within(row, MAX_DRAWN), *within(column, MAX_DRAWN)])
-    marks: dict[tuple[int, ...], str] = {}
-    for mark, layer in layers.items():
-        points: list[sets.Set] = []
-        image(layer, [row, column], shifted).intersect(window).foreach_point(points.append)
-        for point in points:
-            marks[
-                tuple(point.get_coordinate_val(sets.Dim.set, at).to_python() for at in (0, 1))
-            ] = mark
-    height, width = (1 + max(cell[at] for cell in marks) for at in (0, 1))
-    return tuple("".join(marks.get((y, x), " ") for x in range(width)) for y in range(height))

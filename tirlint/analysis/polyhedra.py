@@ -193,6 +193,10 @@ class Polyhedra:
     def instances(self, access: Access) -> sets.Set:
         return self.at(access, []).domain()
 
+    def iteration_of(self, access: Access) -> sets.Map:
+        """Instance -> iteration of its statement: the lanes are forgotten."""
+        return self.at(access, [*self.domain(access.site).dims])
+
     def cells(self, access: Access, *, copies: bool = True) -> sets.Map:
         """Instance -> cell, with the copy's coordinates first unless they are left out."""
         touch = self.touch(access)

@@ -11,6 +11,7 @@ from tirlint import ir
 from tirlint.analysis.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import extent_of
+from tirlint.analysis.patterns import without_symbols
 from tirlint.analysis.sites import Access, Site, is_gpu_thread
 from tirlint.analysis.terms import literal, unbroadcast
 from tirlint.analysis.warps import WARP_SIZE
@@ -67,9 +68,8 @@ class Races:
         skippable = isinstance(site.stmt, ir.While) or (
             isinstance(site.stmt, ir.For) and site.facts.bounds(extent_of(site.stmt))[0] < 1
         )
-        return frozenset[int]().union(*(arm[0] for arm in arms)), skippable or any(
-            a[1] for a in arms
-        )
+        last = frozenset[int]().union(*(barriers for barriers, _ in arms))
+        return last, skippable or any(passes for _, passes in arms)
 
     @cached_property
     def _last_barriers(self) -> dict[Site, frozenset[int]]:
@@ -168,12 +168,10 @@ class Races:
         count = len(polyhedra.dims(store))
         store_at = dict(zip(polyhedra.dims(store), firsts[0][:count], strict=True))
         other_at = dict(zip(polyhedra.dims(other), firsts[0][count:], strict=True))
-        there = sets.points(
-            list(store_at), [build.eq(v, x) for v, x in store_at.items()], f"A{store.number}"
-        )
-        cell = sets.sample(
-            self._sized(polyhedra.cells(store, copies=False).intersect_domain(there), DEFAULT_SIZE)
-        )
+        pinned = [build.eq(var, value) for var, value in store_at.items()]
+        there = sets.points(list(store_at), pinned, f"A{store.number}")
+        touched = polyhedra.cells(store, copies=False).intersect_domain(there)
+        cell = sets.sample(self._sized(touched, DEFAULT_SIZE))
         return Race(store, other, (cell or ())[count:], store_at, other_at)
 
     def _sized(self, relation: sets.Map, default: int) -> sets.Set:
@@ -182,7 +180,7 @@ class Races:
             build.eq(s, sizes.get(s.name, default)) for s in self.kernel.symbols if s.dtype.is_index
         ]
         points = relation.intersect_params(sets.points([], fixed).params()).wrap().flatten()
-        return points.project_out(sets.Dim.param, 0, points.dim(sets.Dim.param))
+        return without_symbols(points)
 
 
 def _is_warp_barrier(site: Site) -> bool:

@@ -15,9 +15,10 @@ from tirlint import ir
 from tirlint.analysis.counts import typical_sizes
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, is_gpu_thread, lane_of
-from tirlint.analysis.windows import is_plain, recipe
+from tirlint.analysis.terms import label_of, operands
+from tirlint.analysis.windows import is_static_index, recipe
 from tirlint.arith import counting
-from tirlint.ir import Expr, build, trees
+from tirlint.ir import Expr, build
 
 MOST_LISTED = 1 << 14
 """The stores in one step. A larger window is not looked at."""
@@ -128,13 +129,12 @@ def _names(
     if isinstance(expr, ir.Const):
         return [expr.value] * count
     scalar = lane_of(kernel.expand(expr), _LANE)
-    if is_plain(scalar, kernel) or (scalar.dtype == ir.BOOL and kernel.is_static(scalar)):
+    if is_static_index(kernel, scalar) or (scalar.dtype == ir.BOOL and kernel.is_static(scalar)):
         return counting.values(scalar, points, count)
     if isinstance(expr, ir.Var):
         bound = kernel.value_of(expr)
         return [expr] * count if bound is None else _names(kernel, bound, points, count)
-    below: list[Expr] = trees.children(expr)  # type: ignore[assignment]
-    parts = [_names(kernel, child, points, count) for child in below]
+    parts = [_names(kernel, operand, points, count) for operand in operands(expr)]
     if isinstance(expr, ir.Broadcast):
         return parts[0]
     if isinstance(expr, ir.Select):
@@ -145,5 +145,5 @@ def _names(
     if isinstance(expr, ir.Load):
         own: object = expr.buffer.storage, expr.dtype.element
     else:
-        own = type(expr), *(getattr(expr, name) for name in trees.PLAIN_FIELDS[type(expr)])
+        own = label_of(expr)
     return list(zip([own] * count, *parts, strict=True))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tirlint import ir
+from tirlint.analysis.terms import between
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, trees
 
@@ -22,7 +23,7 @@ def loop_conditions(loop: ir.For) -> list[Expr] | None:
     if not step:
         return None
     if step > 0:
-        bounds = [build.le(loop.start, var), build.lt(var, loop.stop)]
+        bounds = between(var, loop.start, loop.stop)
     else:
         bounds = [build.le(var, loop.start), build.lt(loop.stop, var)]
     on_step = build.eq(build.floormod(build.sub(var, loop.start), abs(step)), 0)

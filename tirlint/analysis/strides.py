@@ -7,6 +7,7 @@ from tirlint.analysis.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import literal_extent
 from tirlint.analysis.sites import Access
+from tirlint.analysis.terms import slope
 from tirlint.arith import Facts, counting
 from tirlint.ir import Expr, build, trees
 
@@ -26,11 +27,8 @@ def address(kernel: Kernel, access: Access) -> Expr | None:
 
 def exact_stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
     """How many elements the access moves by in one iteration, if that is a constant."""
-    if (index := address(kernel, access)) is None:
-        return None
-    terms = [term for term in Facts().linear(index).terms if loop.var in trees.variables(term[0])]
-    linear = all(atom is loop.var for atom, _ in terms)
-    return sum(scale for _, scale in terms) if linear else None
+    index = address(kernel, access)
+    return None if index is None else slope(Facts().linear(index).terms, loop.var)
 
 
 def follows_row(access: Access, stride: int | None) -> bool:

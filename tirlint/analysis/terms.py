@@ -12,6 +12,15 @@ Term = tuple[Expr, int]
 """An atom and its scale."""
 
 
+def operands(expr: ir.Node) -> list[Expr]:
+    return [child for child in trees.children(expr) if isinstance(child, Expr)]
+
+
+def label_of(node: ir.Node) -> tuple[object, ...]:
+    """All that tells it from another node with the same children."""
+    return type(node), *(getattr(node, name) for name in trees.PLAIN_FIELDS[type(node)])
+
+
 def size_of(expr: ir.Node) -> int:
     return sum(1 for _ in trees.walk(expr))
 
@@ -21,9 +30,13 @@ def divides(*roots: ir.Node) -> bool:
     return any(node.op in ir.DIVMODS for node in trees.find(ir.Binary, *roots))
 
 
+def between(value: Expr, start: Expr | int, stop: Expr | int) -> list[Expr]:
+    """The two tests of `start <= value < stop`."""
+    return [build.le(start, value), build.lt(value, stop)]
+
+
 def within(value: Expr, count: Expr | int) -> list[Expr]:
-    """The two tests of `0 <= value < count`."""
-    return [build.le(0, value), build.lt(value, count)]
+    return between(value, 0, count)
 
 
 def all_within(values: Iterable[Expr], counts: Iterable[Expr]) -> list[Expr]:
@@ -106,3 +119,9 @@ def term_range(terms: Sequence[Term], facts: Facts) -> tuple[int, int]:
 
 def sum_of(terms: Iterable[Term]) -> Expr:
     return build.total(build.mul(atom, scale) for atom, scale in terms)
+
+
+def slope(terms: Iterable[Term], var: ir.Var) -> int | None:
+    """How far the sum moves with each step of the variable, or None if that varies."""
+    moving = [term for term in terms if var in trees.variables(term[0])]
+    return sum(scale for _, scale in moving) if all(atom is var for atom, _ in moving) else None

@@ -67,9 +67,8 @@ def transfer_in(stmt: ir.Node) -> Transfer | None:
                 return None
             extents, strides = tuple(numbers[:RANK]), numbers[RANK:]
             target = _box(to, strides[:RANK], size)
-            return Transfer(
-                extents, target, _box(source, strides[RANK:], size) if kind == COPY else source
-            )
+            origin = _box(source, strides[RANK:], size) if kind == COPY else source
+            return Transfer(extents, target, origin)
     return None
 
 

@@ -13,7 +13,7 @@ from operator import attrgetter
 from tirlint import ir
 from tirlint.analysis.compaction import compacted_shape
 from tirlint.analysis.counts import typical_sizes
-from tirlint.analysis.indexes import Divisions
+from tirlint.analysis.indexes import Numbering
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site, is_gpu_thread, lane_of, reads_memory, same_threads
 from tirlint.analysis.terms import Term, addends
@@ -69,12 +69,10 @@ class Request:
     def banks(self) -> Counter[int]:
         """The distinct words asked of each bank, in the worst phase if the type is wide."""
         threads = WARP_SIZE * BANK_BYTES // max(self.width, BANK_BYTES)
-        phases = [
-            Counter(
-                word % BANKS for word in self._units(BANK_BYTES, self.addresses[at : at + threads])
-            )
-            for at in range(0, len(self.addresses), threads)
-        ]
+        groups = (
+            self.addresses[at : at + threads] for at in range(0, len(self.addresses), threads)
+        )
+        phases = [Counter(word % BANKS for word in self._units(BANK_BYTES, g)) for g in groups]
         return max(phases, key=lambda phase: max(phase.values(), default=0))
 
     @cached_property
@@ -93,15 +91,14 @@ class Warps:
         self, kernel: Kernel, measure: Callable[[Request], float], least: float = LEAST_WASTE
     ) -> None:
         self.kernel, self.measure, self.least = kernel, measure, least
-        self._numbers = Divisions()
+        self._numbers = Numbering()
         self._requests: dict[object, Request | None] = {}
         self._terms: dict[Expr, list[Term]] = {}
         self._threads = {loop.var for loop in kernel.loops if is_gpu_thread(loop)}
 
     def _varies(self, expr: Expr) -> bool:
-        return any(
-            var in self._threads or self.kernel.is_data(var) for var in trees.variables(expr)
-        )
+        used = trees.variables(expr)
+        return any(var in self._threads or self.kernel.is_data(var) for var in used)
 
     def _thread_terms(self, expr: Expr) -> list[Term]:
         """The terms of a sum that differ between threads, with their signs, for lane 0."""

@@ -11,6 +11,7 @@ from tirlint.analysis.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import extent_of, literal_extent, takes_turns
 from tirlint.analysis.sites import Access, Site, lane_of
+from tirlint.analysis.terms import label_of
 from tirlint.arith import Facts, counting
 from tirlint.ir import Expr, build, calls, trees
 
@@ -25,7 +26,7 @@ class Recipe:
     own_loads: tuple[ir.Load, ...]  # Its loads of the cache itself, as in a reduction.
 
 
-def is_plain(expr: Expr, kernel: Kernel) -> bool:
+def is_static_index(kernel: Kernel, expr: Expr) -> bool:
     """Whether it is one integer that the loops and symbols decide."""
     return (
         expr.dtype.is_index
@@ -45,7 +46,7 @@ def recipe(kernel: Kernel, value: Expr, cache: ir.Buffer) -> Recipe | None:
     stack: list[ir.Node] = [value]
     while stack:
         node: Expr = stack.pop()  # type: ignore[assignment]
-        if is_plain(node, kernel):
+        if is_static_index(kernel, node):
             shape.append(node.dtype)
             arguments.append(kernel.expand(node))
         elif isinstance(node, ir.Var) and (bound := kernel.value_of(node)) is not None:
@@ -53,7 +54,7 @@ def recipe(kernel: Kernel, value: Expr, cache: ir.Buffer) -> Recipe | None:
         elif (
             isinstance(node, ir.Binary)
             and node.op in ir.COMPARISONS
-            and all(is_plain(side, kernel) for side in (node.left, node.right))
+            and all(is_static_index(kernel, side) for side in (node.left, node.right))
         ):
             shape.append(node.op)
             arguments.append(kernel.expand(build.sub(node.left, node.right)))
@@ -73,8 +74,7 @@ def recipe(kernel: Kernel, value: Expr, cache: ir.Buffer) -> Recipe | None:
             return None
         else:
             below = trees.children(node)
-            plain = [getattr(node, name) for name in trees.PLAIN_FIELDS[type(node)]]
-            shape.append((type(node), len(below), *plain) if below else trees.key(node))
+            shape.append((len(below), *label_of(node)) if below else trees.key(node))
             stack += below
     return Recipe(tuple(shape), tuple(arguments), tuple(sources), tuple(own_loads))
 

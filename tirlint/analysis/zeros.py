@@ -42,7 +42,7 @@ class Product:
         return self.site.stmt
 
 
-def addend(store: ir.Store) -> Expr | None:
+def accumulated(store: ir.Store) -> Expr | None:
     """`term`, if the statement is `acc = acc + term` or `acc = acc - term` and does no more."""
     value = store.value
     if not (isinstance(value, ir.Binary) and value.op in (Op.ADD, Op.SUB)) or store.mask:
@@ -166,14 +166,13 @@ class ZeroFlow:
             found = self._of(factor, product.site)
             if not found.holes.is_empty():
                 stages = tuple(dict.fromkeys(whole.stages + found.stages))
-                whole = Zeros(
-                    whole.real.intersect(found.real), whole.holes.union(found.holes), stages
-                )
+                real, holes = whole.real.intersect(found.real), whole.holes.union(found.holes)
+                whole = Zeros(real, holes, stages)
         return whole
 
     def effective(self, site: Site) -> sets.Set:
         """The iterations on which the statement may do more than add a zero product to a sum."""
-        term = addend(site.stmt) if isinstance(site.stmt, ir.Store) else None
+        term = accumulated(site.stmt) if isinstance(site.stmt, ir.Store) else None
         real = self._kernel.polyhedra.iterations(site)
         for factor in factors(term) if term is not None else ():
             real = real.intersect(self._of(factor, site).real)
@@ -210,9 +209,8 @@ class ZeroFlow:
         tests, *arms = _oriented(select)
         first, second = (self._of(arm, site) for arm in arms)
         taken, exact = holding(tests)
-        real = first.real.intersect(taken).union(
-            second.real.subtract(taken) if exact else second.real
-        )
+        otherwise = second.real.subtract(taken) if exact else second.real
+        real = first.real.intersect(taken).union(otherwise)
         holes = first.holes.intersect(taken).union(second.holes.subtract(taken))
         if strides := self._stride_tests(select):
             holes = holes.union(polyhedra.iterations(site).subtract(holding(strides)[0]))
@@ -234,11 +232,15 @@ class ZeroFlow:
         alone = len(flow.sources) == 1 and flow.unwritten.is_empty() and not load.guards
         if alone and (found := self._in_place(flow.sources[0][0], load)):
             return found
-        iteration, stages = iteration_of(kernel, load), list[Access]()
+        iteration, stages = kernel.polyhedra.iteration_of(load), list[Access]()
         real, holes = flow.unwritten.apply(iteration), self._unknown(load.site).holes
         for store, seen in flow.sources:
             stored = self.of_store(store)
-            source = iteration.reverse().apply_range(seen).apply_range(iteration_of(kernel, store))
+            source = (
+                iteration.reverse()
+                .apply_range(seen)
+                .apply_range(kernel.polyhedra.iteration_of(store))
+            )
             real = real.union(source.intersect_range(stored.real).domain())
             holes = holes.union(source.intersect_range(stored.holes).domain())
             stages += [*stored.stages, store]
@@ -250,11 +252,6 @@ def _reinterprets(kernel: Kernel, storage: ir.Buffer) -> bool:
     return len({access.buffer.dtype.element for access in kernel.storages[storage]}) > 1
 
 
-def iteration_of(kernel: Kernel, access: Access) -> sets.Map:
-    """Instance of the access -> iteration of its statement: the lanes are forgotten."""
-    return kernel.polyhedra.at(access, [*kernel.polyhedra.domain(access.site).dims])
-
-
 def spatial_variables(kernel: Kernel, sums: Sequence[Site]) -> set[ir.Var]:
     """Those that choose which sum is added to, and not which term."""
     indices = [kernel.expand(index) for site in sums for index in site.store.node.indices]
@@ -262,7 +259,7 @@ def spatial_variables(kernel: Kernel, sums: Sequence[Site]) -> set[ir.Var]:
     return threads.union(trees.variables(*indices))
 
 
-def decide(kernel: Kernel, site: Site, zeros: Zeros, variables: Collection[ir.Var]) -> bool:
+def can_reach_hole(kernel: Kernel, site: Site, zeros: Zeros, variables: Collection[ir.Var]) -> bool:
     """Whether a change in these loop variables alone can lead from a real value to a hole."""
     dims = kernel.polyhedra.domain(site).dims
     others = [var for var in dims if var not in variables]

@@ -23,7 +23,7 @@ from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.rewrite import plan
 from tirlint.rewrite.lattices import Narrowing, dealt_out, loop_by_loop, regrouped
-from tirlint.rewrite.narrow import Nest, best_first, is_plain, narrow, stores_in
+from tirlint.rewrite.narrow import Nest, best_first, can_shorten, narrow, stores_in
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.prune import prune
 from tirlint.rewrite.refill import Refills, is_cooperative_fetch
@@ -55,10 +55,8 @@ def compacted(start: Steps, storage: ir.Buffer) -> Steps | Declined:
         return steps
     kernel, plans = steps.kernel, []
     for nest in _wasteful_nests(kernel, used):
-        best = next(
-            best_first(kernel, nest, filter(None, _narrowings(kernel, nest, pitches))), None
-        )
-        if best is None:
+        options = filter(None, _narrowings(kernel, nest, pitches))
+        if (best := next(best_first(kernel, nest, options), None)) is None:
             return Declined("the loops that fill it are too intricate to shorten")
         plans.append((nest, best))
     if plans:
@@ -110,7 +108,7 @@ def _narrowings(kernel: Kernel, nest: Nest, pitches: set[int]) -> Iterator[Narro
     """The plainest first."""
     site, needed = nest.site, nest.all_needed
     own = [x for x in site.loops if all(store in nest.needed for store in stores_in(kernel, x))]
-    loops = [loop for loop in own if is_plain(kernel, loop)]
+    loops = [loop for loop in own if can_shorten(kernel, loop)]
     yield loop_by_loop(kernel, site, needed, loops, windows=True, unfuse=False)
     if len(loops) > 1:
         yield regrouped(kernel, site, needed, loops, pitches)
@@ -128,7 +126,7 @@ def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite | D
     if (
         len(windows) < len(used.windows)
         or rivals(kernel, used)
-        or not all(is_plain(kernel, x) for x in loops)
+        or not all(can_shorten(kernel, x) for x in loops)
     ):
         return Declined("the fetch has no fixed shape")
     scales = dict(store.facts.linear(_fused_index(kernel, store)).terms)
@@ -153,9 +151,8 @@ def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite | D
         return [build.add(w.base, w.pattern.member(x)) for w, x in zip(windows, cell, strict=True)]
 
     function = plan.applied(between, [packed])
-    return Rewrite(
-        {kernel.function: function}, [Refills(used.storage, dealt.values, unpack)], "refilled"
-    )
+    claim = Refills(used.storage, dealt.values, unpack)
+    return Rewrite({kernel.function: function}, [claim], "refilled")
 
 
 def _fused_index(kernel: Kernel, store: Access) -> Expr:

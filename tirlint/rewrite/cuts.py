@@ -35,7 +35,9 @@ class Aim(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class Goal:
+    """A test to be rid of, by one of its limits."""
+
     choice: Choice
     limit: Limit
     aim: Aim
@@ -79,15 +81,15 @@ def can_cut(kernel: Kernel, loop: ir.For, *, copying: bool = True) -> bool:
 class Cutter:
     """Its answers are proposals. A poor one costs speed, since only proved tests are dropped."""
 
-    def __init__(self, kernel: Kernel, targets: Sequence[Target]) -> None:
-        self.kernel, self.targets = kernel, targets
+    def __init__(self, kernel: Kernel, goals: Sequence[Goal]) -> None:
+        self.kernel, self.goals = kernel, goals
 
     def points(self, loop: ir.For, facts: Facts) -> list[Expr]:
         """Rising, and within the loop's range."""
         site, found = self.kernel.site(loop), []
-        mine = [target for target in self._at(loop) if self._cuts(loop, target)]
-        for target, inside in self._open(mine, len(site.loops), facts):
-            found += self._points_for(loop, target, facts, inside)
+        mine = [goal for goal in self._at(loop) if self._cuts(loop, goal)]
+        for goal, inside in self._open(mine, len(site.loops), facts):
+            found += self._points_for(loop, goal, facts, inside)
         points: list[Expr] = []
         for point in _ordered(found, loop, facts):
             previous = points[-1] if points else loop.start
@@ -102,60 +104,62 @@ class Cutter:
 
     def full_tiles(self, loop: ir.For, facts: Facts) -> Iterator[Expr]:
         """In the body: that the tile is full, for each tail that the loop was not cut for."""
-        mine = [t for t in self._at(loop) if t.aim is Aim.TAIL and not self._cuts(loop, t)]
-        mine = [t for t in mine if t.choice.site.loops[-1] is not loop]  # That would save no test.
+        mine = [
+            goal for goal in self._at(loop) if goal.aim is Aim.TAIL and not self._cuts(loop, goal)
+        ]
+        mine = [
+            goal for goal in mine if goal.choice.site.loops[-1] is not loop
+        ]  # That would save no test.
         fixed = (*self.kernel.site(loop).loops, loop)
-        for target, inside in self._open(mine, len(fixed), facts):
-            found = _full(target.limit, *target.divided(target.limit, fixed), facts, inside)
+        for goal, inside in self._open(mine, len(fixed), facts):
+            found = _full(goal.limit, *goal.divided(goal.limit, fixed), facts, inside)
             # The test may stand in one arm of this very branch already.
-            yield from (full for full in found if outcome(full, target.choice.site.facts) is None)
+            yield from (full for full in found if outcome(full, goal.choice.site.facts) is None)
 
     def full_blocks(self, root: Site) -> Iterator[Expr]:
         """Before the statement: that the tile is full for every thread of the block."""
-        mine = [t for t in self.targets if t.aim is Aim.TILE]
-        for target, inside in self._open(mine, len(root.loops), root.facts):
-            tile, *offset = target.limit.terms
-            if tile in target.divided(target.limit, root.loops)[0]:
-                yield from _full(target.limit, [tile], offset, root.facts, inside)
+        mine = [goal for goal in self.goals if goal.aim is Aim.TILE]
+        for goal, inside in self._open(mine, len(root.loops), root.facts):
+            tile, *offset = goal.limit.terms
+            if tile in goal.divided(goal.limit, root.loops)[0]:
+                yield from _full(goal.limit, [tile], offset, root.facts, inside)
 
-    def _at(self, loop: ir.For) -> list[Target]:
-        return [target for target in self.targets if loop.var in target.limit.variables]
+    def _at(self, loop: ir.For) -> list[Goal]:
+        return [goal for goal in self.goals if loop.var in goal.limit.variables]
 
-    def _open(
-        self, targets: list[Target], depth: int, facts: Facts
-    ) -> Iterator[tuple[Target, Facts]]:
+    def _open(self, goals: list[Goal], depth: int, facts: Facts) -> Iterator[tuple[Goal, Facts]]:
         """Those that can still go either way, each with the facts at its test."""
         seen = set()
-        for target in targets:
-            condition, limit = self.kernel.expand(target.choice.condition), target.limit
+        for goal in goals:
+            condition, limit = self.kernel.expand(goal.choice.condition), goal.limit
             if (key := (limit.key, trees.key(condition))) in seen:
                 continue
             seen.add(key)
-            inside = facts_inside(target.choice.site.loops[depth:], facts)
+            inside = facts_inside(goal.choice.site.loops[depth:], facts)
             if all(
                 reads_memory(test) or outcome(test, inside) is None
                 for test in (build.lt(sum_of(limit.terms), limit.bound), condition)
             ):
-                yield target, inside
+                yield goal, inside
 
-    def _cuts(self, loop: ir.For, target: Target) -> bool:
+    def _cuts(self, loop: ir.For, goal: Goal) -> bool:
         """Two parallel loops would be two launches, so one is only ever cut short."""
-        atoms = [atom for atom, _ in target.limit.terms if loop.var in trees.variables(atom)]
-        site, last = target.choice.site, target.last_loop is loop
+        atoms = [atom for atom, _ in goal.limit.terms if loop.var in trees.variables(atom)]
+        site, last = goal.choice.site, goal.last_loop is loop
         copying = not (last and (site.loops[-1] is loop or guards_all(self.kernel, site, loop)))
         if atoms != [loop.var] or (loop.kind is LoopKind.PARALLEL and copying):
             return False
-        coarsest = target.limit.terms[0][0] is loop.var
-        wanted = {Aim.CLAMP: last, Aim.TILE: coarsest}.get(target.aim, True)
+        coarsest = goal.limit.terms[0][0] is loop.var
+        wanted = {Aim.CLAMP: last, Aim.TILE: coarsest}.get(goal.aim, True)
         return wanted and can_cut(self.kernel, loop, copying=copying)
 
-    def _points_for(self, loop: ir.For, target: Target, facts: Facts, inside: Facts) -> list[Expr]:
+    def _points_for(self, loop: ir.For, goal: Goal, facts: Facts, inside: Facts) -> list[Expr]:
         """Where the test first changes for some values of the inner loops, and then for all."""
         outside = self.kernel.site(loop).loops
-        uniform = target.aim in (Aim.TILE, Aim.INTERIOR)  # One point, whatever the loops outside.
-        rising = dict(target.limit.terms)[loop.var] > 0
-        limit = target.limit if rising else target.limit.opposite()
-        outer, inner = target.divided(limit, () if uniform else outside)
+        uniform = goal.aim in (Aim.TILE, Aim.INTERIOR)  # One point, whatever the loops outside.
+        rising = dict(goal.limit.terms)[loop.var] > 0
+        limit = goal.limit if rising else goal.limit.opposite()
+        outer, inner = goal.divided(limit, () if uniform else outside)
         low, high = term_range([term for term in inner if term[0] is not loop.var], inside)
         if high - low > WIDEST_TILE:
             return []
@@ -166,9 +170,9 @@ class Cutter:
         )
         if some is None or every is None:
             return []
-        if target.aim is Aim.FIRST and any(k.var in trees.variables(some, every) for k in outside):
+        if goal.aim is Aim.FIRST and any(k.var in trees.variables(some, every) for k in outside):
             return []
-        if target.aim is not Aim.INTERIOR:
+        if goal.aim is not Aim.INTERIOR:
             return [some, every]
         extent = build.sub(some, loop.start) if rising else build.sub(loop.stop, every)
         longest = facts.bounds(extent)[1]

@@ -13,7 +13,7 @@ from tirlint.analysis.copies import Copy, copied, copy_at, nests
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import extent_of
 from tirlint.analysis.sites import Access, reads_memory
-from tirlint.analysis.terms import all_within, sum_of
+from tirlint.analysis.terms import all_within, between, sum_of
 from tirlint.analysis.transfers import RANK, Strided, Transfer, call_for, transfer_in
 from tirlint.arith import Facts
 from tirlint.arith.verdict import Verdict, all_proved, unknown
@@ -224,9 +224,7 @@ class SameCells:
 
     def _obligations(self) -> Iterator[Verdict]:
         copy, facts = self.copy, self.copy.root.facts
-        ranges = [
-            test for k in copy.loops for test in (build.le(k.start, k.var), build.lt(k.var, k.stop))
-        ]
+        ranges = [test for k in copy.loops for test in between(k.var, k.start, k.stop)]
         stored = build.all_of([*ranges, *copy.guards])
         loaded = build.all_of([stored, *copy.inside])
         by_fill = by_copy = build.FALSE

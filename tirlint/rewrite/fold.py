@@ -15,18 +15,17 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import facts_inside
-from tirlint.analysis.sites import Access, is_gpu_thread, lane_of, reads_memory
-from tirlint.analysis.survey import loop_facts
+from tirlint.analysis.sites import Access, is_gpu_thread, lane_of
 from tirlint.analysis.windows import Recipe, Window, recipe
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, trees
 from tirlint.rewrite.fold_proof import SameValues, hazard
 from tirlint.rewrite.plan import Declined, Rewrite
+from tirlint.rewrite.reshape import Changes, Renaming, has_plain_views, readdressed, reshaped
+from tirlint.rewrite.substitution import tidied, tidied_in
 
 MOST_SHIFTED = 16
 """The longest window that is shifted rather than rotated."""
-
-Changes = dict[ir.Node, trees.Replacement]
 
 
 def obstacle(kernel: Kernel, window: Window) -> Declined | None:
@@ -35,22 +34,18 @@ def obstacle(kernel: Kernel, window: Window) -> Declined | None:
         return Declined(f"`{cache.name}` may be used by code that is not in view")
     if reason := hazard(kernel, window):
         return Declined(reason)
-    for load in kernel.accesses_in(window.producer):
-        if load.storage is not cache and kernel.effects.may_write(
-            load.storage, kernel.site(window.loop)
-        ):
-            return Declined(
-                f"the loop may write `{load.storage.name}`, as through an alias (no `noalias`)"
-            )
-    if not cache.scope.startswith("local") and any(
-        is_gpu_thread(x) for a in accesses for x in a.site.loops
-    ):
+    for source in (load.storage for load in kernel.accesses_in(window.producer)):
+        if source is not cache and kernel.effects.may_write(source, kernel.site(window.loop)):
+            name = source.name
+            return Declined(f"the loop may write `{name}`, as through an alias (no `noalias`)")
+    threaded = any(is_gpu_thread(loop) for access in accesses for loop in access.site.loops)
+    if threaded and not cache.scope.startswith("local"):
         return Declined("threads share the window, and a ring would need barriers of its own")
-    if any(a.buffer.offset or a.buffer.strides or a.buffer.dtype != cache.dtype for a in accesses):
+    if not has_plain_views(kernel, cache):
         return Declined("the window is used through a view of another type or layout")
-    if not all(kernel.polyhedra.touch(access).exact for access in kernel.stores(cache)) or any(
-        None in kernel.polyhedra.touch(access).cell for access in accesses
-    ):
+    touch = kernel.polyhedra.touch
+    exact = all(touch(store).exact for store in kernel.stores(cache))
+    if not exact or any(None in touch(access).cell for access in accesses):
         return Declined("an index or a guard is not affine in the loops")
     if len({len(access.node.indices) for access in accesses}) > 1:
         return Declined("the window is used through views of different shapes")
@@ -106,9 +101,11 @@ class _Folder:
         for buffer, site in kernel.declarations.items():
             if buffer.storage is window.cache and isinstance(site.stmt, ir.Declare):
                 declare = replace(site.stmt, buffer=self.buffers.get(buffer, buffer))
-                hoisted += [declare] if self.site.contains(site) else []
-                if self.site.contains(site) or buffer in self.buffers:
-                    changes[site.stmt] = () if self.site.contains(site) else declare
+                if self.site.contains(site):
+                    hoisted.append(declare)
+                    changes[site.stmt] = ()
+                elif buffer in self.buffers:
+                    changes[site.stmt] = declare
         axis = trees.substitute(window.axis, changes)
         copies = self._shifts() if shifted else {}
         step = (*copies, *self._part(axis, self.fresh))
@@ -123,46 +120,35 @@ class _Folder:
             f"of {window.size}, filled {len(self.fresh)} at a time",
         )
 
-    def _resized(self) -> dict[ir.Buffer, ir.Buffer]:
+    def _resized(self) -> Renaming:
         """The cache and its views, cut down to the window."""
         window, cache = self.window, self.window.cache
         rank = len(self.kernel.storages[cache][0].node.indices)
 
         def shape(buffer: ir.Buffer) -> tuple[Expr, ...]:
-            sizes = (
-                list(buffer.shape or ()) if len(buffer.shape or ()) == rank else [build.const(1)]
-            )
+            declared = buffer.shape or ()
+            sizes = list(declared) if len(declared) == rank else [build.const(1)]
             at = min(window.dimension, len(sizes) - 1)
             sizes[at] = build.const(window.size * window.pitch, sizes[at].dtype)
             return tuple(sizes)
 
-        owner = replace(cache, shape=shape(cache))
-        used = [*self.kernel.declarations, *(a.buffer for a in self.kernel.storages[cache])]
-        views = {b: replace(b, shape=shape(b), base=owner) for b in used if b.base is cache}
-        return {cache: owner, **views}
+        return reshaped(self.kernel, cache, shape)
 
     # The ring
 
     def _rotated(self) -> Changes | None:
-        changes: Changes = {}
-        as_written = _wraps_as_written(self.kernel, self.window)
+        window, at = self.window, self.window.dimension
+        as_written = _wraps_as_written(self.kernel, window)
         remainder = self.kernel.function.division.value[1]
-        for access in self.kernel.storages[self.window.cache]:
-            node, at = access.node, self.window.dimension
-            index = node.indices[at]
+
+        def indices(access: Access) -> tuple[Expr, ...] | None:
+            old = access.node.indices
             slot = (
-                build.binary(remainder, index, self.window.size)
-                if as_written
-                else self._slot(access)
+                build.binary(remainder, old[at], window.size) if as_written else self._slot(access)
             )
-            if slot is None:
-                return None
-            if isinstance(node, ir.Store):
-                node = replace(node, value=trees.substitute(node.value, changes))
-            indices = (*node.indices[:at], slot, *node.indices[at + 1 :])
-            buffer = self.buffers.get(node.buffer, node.buffer)
-            changes[access.node] = replace(node, buffer=buffer, indices=indices)
-        return changes
+            return None if slot is None else (*old[:at], slot, *old[at + 1 :])
+
+        return readdressed(self.kernel, window.cache, self.buffers, indices)
 
     def _origin(self) -> Expr:
         """The subscript at which the window starts."""
@@ -193,7 +179,7 @@ class _Folder:
         value = {axis.var: self.kernel.expand(build.add(axis.start, position))}
         facts = self.kernel.site(axis).facts
         indices = [trees.substitute(self.kernel.expand(i), value) for i in store.node.indices]
-        return store.node, value, tuple(trees.clone(facts.canonical(i) or i) for i in indices)
+        return store.node, value, tuple(tidied(i, facts) for i in indices)
 
     def _shifts(self) -> dict[ir.Store, Recipe]:
         """Each copy, in an order that overwrites nothing unread, with the value it then holds."""
@@ -221,9 +207,9 @@ class _Folder:
         start, stop = (build.add(axis.start, end) for end in (positions.start, positions.stop))
         facts = facts_inside(self.kernel.site(self.window.axis).loops, self.no_lets)
         if len(positions) > 1:
-            start, stop = (trees.clone(facts.canonical(end) or end) for end in (start, stop))
+            start, stop = (tidied(end, facts) for end in (start, stop))
             return (replace(axis, start=start, stop=stop),)
-        return tuple(_with_value(stmt, axis.var, start, facts) for stmt in axis.body)
+        return tuple(tidied_in(stmt, axis.var, start, facts) for stmt in axis.body)
 
     def _prologue(self, changes: Changes, axis: ir.For) -> ir.Body:
         loop, producer = self.window.loop, self.window.producer
@@ -240,27 +226,24 @@ class _Folder:
                 body = (_with_body(site.stmt, body),)
         whole = trees.clone(ir.Scope("", "", body))
         facts = facts_inside(self.site.loops, self.no_lets)
-        body = _with_value(whole, loop.var, loop.start, facts).body
+        body = tidied_in(whole, loop.var, loop.start, facts).body
         runs = build.lt(loop.start, loop.stop)
         if self.site.facts.prove(runs).proved:
             return body
-        return (ir.If(trees.clone(facts.canonical(runs) or runs), body),)
+        return (ir.If(tidied(runs, facts), body),)
 
     def _needed(self, parent: ir.Stmt, stmt: ir.Stmt, users: ir.Body) -> list[ir.Stmt]:
         """The lets and views before `stmt` that the prologue uses."""
         siblings = trees.children(parent)
         needed: list[ir.Stmt] = []
         for earlier in reversed(siblings[: siblings.index(stmt)]):
-            nodes = list(trees.walk(*needed, *users))
-            if isinstance(earlier, ir.Let) and earlier.var in trees.variables(*needed, *users):
-                needed.insert(0, earlier)
-            elif (
-                isinstance(earlier, ir.Declare) and earlier.buffer.storage is not self.window.cache
-            ):
-                used = (
-                    n.buffer is earlier.buffer for n in nodes if isinstance(n, trees.BUFFER_USERS)
-                )
-                needed[:0] = [earlier] if any(used) else []
+            match earlier:
+                case ir.Let(var) if var in trees.variables(*needed, *users):
+                    needed.insert(0, earlier)
+                case ir.Declare(buffer) if buffer.storage is not self.window.cache:
+                    nodes = trees.walk(*needed, *users)
+                    if any(isinstance(n, trees.BUFFER_USERS) and n.buffer is buffer for n in nodes):
+                        needed.insert(0, earlier)
         return needed
 
 
@@ -269,24 +252,3 @@ def _with_body(stmt: ir.Stmt, body: ir.Body) -> ir.Stmt:
         return replace(stmt, then=body, otherwise=())
     assert isinstance(stmt, ir.For | ir.Block | ir.Scope | ir.While)
     return replace(stmt, body=body)
-
-
-def _with_value(node: trees.N, var: ir.Var, value: Expr, facts: Facts) -> trees.N:
-    """Put a value in for a variable, and tidy the indexes that this, or the fold, changed."""
-    if (
-        isinstance(node, ir.Var | ir.Binary | ir.Cast)
-        and node.dtype.is_index
-        and not reads_memory(node)
-    ):
-        if var not in trees.variables(node) and node.span is not None:
-            return node
-        new: Expr = trees.substitute(node, {var: build.cast(value, var.dtype)})
-        return trees.clone(facts.canonical(new) or new)  # type: ignore[return-value]
-    below = trees.children(node)
-    if isinstance(node, ir.For):
-        header = [_with_value(child, var, value, facts) for child in below[: -len(node.body)]]
-        inside = loop_facts(trees.with_children(node, [*header, *node.body]), facts)
-        return trees.with_children(
-            node, [*header, *(_with_value(s, var, value, inside) for s in node.body)]
-        )
-    return trees.with_children(node, [_with_value(child, var, value, facts) for child in below])

@@ -68,12 +68,8 @@ def _by_digits(kernel: Kernel, store: Access, load: Access) -> list[Expr]:
     values = {var: var if var in shared else build.const(0) for var in polyhedra.dims(store)}
     for written, read in zip(polyhedra.touch(store).cell, polyhedra.touch(load).cell, strict=True):
         assert written is not None and read is not None
-        rest = build.sub(
-            read,
-            trees.substitute(
-                written, {v: build.const(0, v.dtype) for v in values if v not in shared}
-            ),
-        )
+        first = {var: build.const(0, var.dtype) for var in values if var not in shared}
+        rest = build.sub(read, trees.substitute(written, first))
         for var, scale in sorted(store.facts.linear(written).terms, key=lambda term: -term[1]):
             if isinstance(var, ir.Var) and var in values and var not in shared:
                 values[var] = load.facts.simplify(build.floordiv(rest, scale))

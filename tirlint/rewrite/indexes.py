@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tirlint import ir
-from tirlint.analysis.indexes import Divisions, Index, indexes_of
+from tirlint.analysis.indexes import Index, Numbering, indexes_of
 from tirlint.analysis.kernel import MAX_EXPANDED_NODES, Kernel
 from tirlint.analysis.sites import Site, lane_of, loop_conditions, reads_memory
-from tirlint.analysis.terms import divides, within
+from tirlint.analysis.terms import between, divides, within
 from tirlint.arith import Facts, sets, too_large
 from tirlint.arith.verdict import Verdict, all_proved, refuted
 from tirlint.ir import Expr, Op, build, trees
@@ -108,7 +108,8 @@ class Search:
 
     def __init__(self, kernel: Kernel, share: bool) -> None:
         self.kernel, self.share = kernel, share
-        self.divisions = Divisions()
+        self.divisions = Numbering()
+        self.lets = kernel.survey.transparent
         self.values: dict[ir.Var, Expr] = {}  # Lets as improved and expanded; axes as stand-ins.
         self.original: dict[ir.Var, Expr] = {}  # The same, before any improvement.
         self.axes: dict[ir.Var, ir.Var] = {}  # Stand-in to axis.
@@ -125,7 +126,7 @@ class Search:
 
     def _visit(self, site: Site) -> Iterator[Improvement]:
         for index in indexes_of(site):
-            is_let = isinstance(site.stmt, ir.Let) and index.var in self.kernel.survey.transparent
+            is_let = isinstance(site.stmt, ir.Let) and index.var in self.lets
             better = self._improve(index) if self._is_worth_asking(index) else None
             if better:
                 yield better
@@ -165,14 +166,10 @@ class Search:
         after = needed if simpler is None else self.divisions.needed_by(simpler)
         decided = index.is_guard and isinstance(simpler, ir.Const)  # That is a redundant guard.
         if simpler is None or decided or len(after) >= len(needed):
-            self.users.update(needed if index.var not in self._lets else ())
+            self.users.update(needed if index.var not in self.lets else ())
             return None
         before = self.divisions.needed_by(trees.substitute(index.expr, self.original))
         return Improvement(index, self._with_names(simpler, index), before, after)
-
-    @property
-    def _lets(self) -> dict[ir.Var, Expr]:
-        return self.kernel.survey.transparent
 
     def _simplified(self, index: Index, expr: Expr) -> Expr | None:
         """Unrolled copies of an index differ by a constant, and have one answer between them."""
@@ -202,7 +199,7 @@ class Search:
             low, high = real.bounds(axis)
             ends = [build.const(low, axis.dtype), build.const(high + 1, axis.dtype)]
             if not isinstance(claimed.stop, ir.Const) or high >= axis.dtype.limits[1]:
-                inside = build.all_of([build.le(claimed.start, axis), build.lt(axis, claimed.stop)])
+                inside = build.all_of(between(axis, claimed.start, claimed.stop))
                 ends = [claimed.start, claimed.stop] if real.prove(inside).proved else []
             facts = facts.with_range(stand_in, *ends) if ends else facts
         for guard in index.guards if stand_ins else ():
@@ -217,7 +214,7 @@ class Search:
             var = pending.pop()
             value = self.values.get(var)
             if value is not None and value not in self.axes and var in self.dividing:
-                pending += trees.variables(self._lets[var])
+                pending += trees.variables(self.lets[var])
                 if self.divisions.needed_by(value):
                     names[self.divisions.number(value)] = var
         known = {n: names[k] for n in trees.walk(expr) if (k := self.divisions.number(n)) in names}

@@ -10,7 +10,7 @@ from tirlint import ir
 from tirlint.analysis.fences import any_thread_can_run, is_fenced
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site, is_gpu_thread
-from tirlint.analysis.zeros import ZeroFlow, iteration_of
+from tirlint.analysis.zeros import ZeroFlow
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, calls, trees
@@ -87,11 +87,11 @@ class _Proof:
 
     def conflict(self, first: Site, second: Site, pairs: sets.Map) -> bool:
         def cells(access: Access) -> sets.Map:
-            iteration = iteration_of(self.new, access)
+            iteration = self.new.polyhedra.iteration_of(access)
             return iteration.reverse().apply_range(self.new.polyhedra.cells(access))
 
         for a, b in product(self.twins[first].accesses, self.twins[second].accesses):
-            if (a.is_store or b.is_store) and self.new.effects.may_alias(a.storage, b.storage):
+            if self.new.effects.may_conflict(a, b):
                 if a.storage is not b.storage:
                     return True
                 if not cells(a).apply_range(cells(b).reverse()).intersect(pairs).is_empty():
@@ -125,12 +125,12 @@ class _Proof:
         flow = self.old.polyhedra.flow(load)
         if flow is None:
             return True
-        reader = iteration_of(self.old, load)
+        reader = self.old.polyhedra.iteration_of(load)
         if load.site in dropped:
             reader = reader.subtract_range(dropped[load.site])
         for store, seen in flow.sources:
             if store.site in dropped:
-                used = reader.domain().apply(seen).apply(iteration_of(self.old, store))
+                used = reader.domain().apply(seen).apply(self.old.polyhedra.iteration_of(store))
                 if not used.intersect(dropped[store.site]).is_empty():
                     return True
         return False

@@ -135,7 +135,7 @@ class _Search:
         counter = ir.Var(var.name, var.dtype)
         value = build.add(build.mul(counter, stride), start) if count > 1 else start
         counters = ((counter, count),) if count > 1 else ()
-        return _Run(counters, value, (build.le(0, value), build.lt(value, extent)))
+        return _Run(counters, value, tuple(within(value, extent)))
 
     def formula(self, function: sets.Map, context: list[ir.Var], bound: int) -> Expr:
         """Borders cut pieces out of the function, so its hull may have the simpler formula."""

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from tirlint import ir
@@ -45,10 +45,7 @@ class Nest:
 
     @property
     def all_needed(self) -> sets.Set:
-        first, *others = self.needed.values()
-        for points in others:
-            first = first.union(points)
-        return first.coalesce()
+        return reduce(lambda all_, one: all_.union(one), self.needed.values()).coalesce()
 
 
 def stores_in(kernel: Kernel, stmt: ir.Stmt) -> list[Site]:
@@ -59,7 +56,7 @@ def runs_only_first(site: Site, loop: ir.For) -> bool:
     return bool(site.guards) and site.facts.prove(build.eq(loop.var, loop.start)).proved
 
 
-def is_plain(kernel: Kernel, loop: ir.For) -> bool:
+def can_shorten(kernel: Kernel, loop: ir.For) -> bool:
     """Whether the loop's whole effect is that of its stores, so that it may be shortened."""
 
     def plain(site: Site) -> bool:
@@ -194,16 +191,10 @@ class _Builder:
     def roots(self) -> list[ir.Stmt]:
         """The outermost statements to rebuild."""
         site, values = self.nest.site, self.narrowing.values
-        changed: list[ir.Stmt] = [
-            outer.stmt
-            for outer in site.ancestors()
-            if isinstance(outer.stmt, ir.For)
-            and outer.stmt.var in values
-            and not (
-                outer.stmt.thread and set(stores_in(self.kernel, outer.stmt)) - {*self.nest.needed}
-            )
-        ]
-        return changed[-1:] or [store.stmt for store in self.nest.needed]
+        for loop in (loop for loop in site.loops if loop.var in values):
+            if not loop.thread or set(stores_in(self.kernel, loop)) <= self.nest.needed.keys():
+                return [loop]
+        return [store.stmt for store in self.nest.needed]
 
     def stays(self, store: Site) -> bool:
         loops = [loop for loop in store.loops if loop in self.narrowing.loops]

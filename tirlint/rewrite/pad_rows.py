@@ -9,7 +9,6 @@ that `storage_align` leaves.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tirlint import ir
@@ -20,6 +19,7 @@ from tirlint.arith import cost, sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import Expr, build, trees
 from tirlint.rewrite.plan import Declined, Rewrite
+from tirlint.rewrite.reshape import Renaming, has_plain_views, readdressed, reshaped
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,19 +34,15 @@ class Renumbers:
         for was, now in zip(old.storages[self.before], new.storages[self.after], strict=True):
             if None in (*old.polyhedra.touch(was).cell, *new.polyhedra.touch(now).cell):
                 return unknown("an index is not affine")
-            before, after = (
-                k.polyhedra.cells(a, copies=False) for k, a in ((old, was), (new, now))
-            )
+            before = old.polyhedra.cells(was, copies=False)
+            after = new.polyhedra.cells(now, copies=False)
             moves.append(before.reverse().apply_range(after))
             flat = build.flat_index(now.buffer, now.node.indices) or build.const(-1)
             inside = build.all_of(within(flat, build.product(self.after.shape or ())))
             if not now.facts.prove(inside).proved:
                 return unknown("an access may be out of bounds")
-        return (
-            PROVED
-            if sets.union(moves).coalesce().is_bijective()
-            else refuted("two cells would merge")
-        )
+        one_to_one = sets.union(moves).coalesce().is_bijective()
+        return PROVED if one_to_one else refuted("two cells would merge")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,19 +63,14 @@ class OnlyAnnotates:
 def obstacle(kernel: Kernel, storage: ir.Buffer) -> Declined | None:
     if not kernel.effects.is_private(storage):
         return Declined(f"`{storage.name}` may be used by code that is not in view")
-    accesses = kernel.storages[storage]
-    if any(
-        a.buffer.offset or a.buffer.strides or a.buffer.dtype != storage.dtype for a in accesses
-    ):
+    if not has_plain_views(kernel, storage):
         return Declined("it is used through a view of another type or layout")
     if kernel.is_block_form:
         blocks = {store.site.block for store in kernel.stores(storage)}
         simple = all(b and not b.attributes and len(b.writes or ()) == 1 for b in blocks)
-        return (
-            None
-            if simple and len(storage.shape or ()) > 1
-            else Declined("its block cannot take the annotation")
-        )
+        has_rows = len(storage.shape or ()) > 1
+        return None if simple and has_rows else Declined("its block cannot take the annotation")
+    accesses = kernel.storages[storage]
     ranks = {len(access.node.indices) for access in accesses}
     flat_or_own = ranks == {1} or all(access.buffer is storage for access in accesses)
     return None if len(ranks) == 1 and flat_or_own else Declined("its views differ in shape")
@@ -90,18 +81,16 @@ def padded_index(access: Access, index: Expr, pitch: int, padding: int) -> Expr 
     first = lane_of(access.facts.expanded(index), build.const(0))
     row = build.floordiv(first, pitch)
     new = access.facts.canonical(build.add(first, build.mul(row, padding)))
-    if new is None or cost(new).divmods > cost(first).divmods + (pitch & (pitch - 1) == 0):
+    is_shift = pitch & (pitch - 1) == 0
+    if new is None or cost(new).divmods > cost(first).divmods + is_shift:
         return None
     if index.dtype.lanes == 1:
         return new
     whole = access.facts.expanded(index)
     in_row = build.le(build.add(build.floormod(first, pitch), index.dtype.lanes), pitch)
     dense = isinstance(whole, ir.Ramp) and build.int_value(whole.stride) == 1
-    return (
-        build.ramp(new, 1, index.dtype.lanes)
-        if dense and access.facts.prove(in_row).proved
-        else None
-    )
+    stays_whole = dense and access.facts.prove(in_row).proved
+    return build.ramp(new, 1, index.dtype.lanes) if stays_whole else None
 
 
 def pad_rows(kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int) -> Rewrite | Declined:
@@ -112,25 +101,16 @@ def pad_rows(kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int) -> Re
         return Rewrite(
             {b: replace(b, attributes=align) for b in blocks}, [OnlyAnnotates()], summary
         )
+
+    def indices(access: Access) -> tuple[Expr, ...] | None:
+        if len(old := access.node.indices) > 1:
+            return old
+        flat = padded_index(access, old[0], pitch, padding)
+        return None if flat is None else (flat,)
+
     buffers = _longer(kernel, storage, pitch, padding)
-    moved: dict[ir.Node, tuple[Expr, ...]] = {}
-    for access in kernel.storages[storage]:
-        indices = access.node.indices
-        index = (
-            indices[-1] if len(indices) > 1 else padded_index(access, indices[0], pitch, padding)
-        )
-        if index is None:
-            return Declined("an index would need another div/mod")
-        moved[access.node] = (*indices[:-1], index)
-    changes: dict[ir.Node, trees.Replacement] = {}
-    for node, indices in moved.items():
-        assert isinstance(node, ir.Load | ir.Store)
-        new = replace(node, buffer=buffers[node.buffer], indices=indices)
-        changes[node] = (
-            replace(new, value=trees.substitute(new.value, changes))
-            if isinstance(new, ir.Store)
-            else new
-        )
+    if (changes := readdressed(kernel, storage, buffers, indices)) is None:
+        return Declined("an index would need another div/mod")
     for buffer, site in kernel.declarations.items():
         if buffer in buffers and isinstance(site.stmt, ir.Declare):
             changes[site.stmt] = replace(site.stmt, buffer=buffers[buffer])
@@ -138,17 +118,11 @@ def pad_rows(kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int) -> Re
     return Rewrite({kernel.function: whole}, [Renumbers(storage, buffers[storage])], summary)
 
 
-def _longer(
-    kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int
-) -> Mapping[ir.Buffer, ir.Buffer]:
+def _longer(kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int) -> Renaming:
     shape = storage.shape or ()
     if len(kernel.storages[storage][0].node.indices) > 1:
         shape = (*shape[:-1], build.add(shape[-1], padding))
     else:
         rows = build.floordiv(build.add(build.product(shape), pitch - 1), pitch)
         shape = (build.mul(rows, pitch + padding),)
-    owner = replace(storage, shape=shape)
-    used = [*kernel.declarations, *(access.buffer for access in kernel.storages[storage])]
-    return {storage: owner} | {
-        b: replace(b, shape=shape, base=owner) for b in used if b.base is storage
-    }
+    return reshaped(kernel, storage, lambda _: shape)

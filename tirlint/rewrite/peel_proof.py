@@ -18,6 +18,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.lanes import independent
 from tirlint.analysis.sites import is_gpu_thread, own_expressions, reads_memory
 from tirlint.analysis.survey import init_condition, loop_facts
+from tirlint.analysis.terms import between
 from tirlint.arith import Facts
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, Op, build, calls, trees
@@ -210,10 +211,10 @@ class _Replay:
         _require(loop.kind is not ir.LoopKind.THREAD, "a thread loop cannot be split")
         _require(loop.step is None and not any(map(reads_memory, ends)), "its bounds may change")
         _require(not self.old.effects.may_jump(site), "the loop can be left early")
-        self.uniform(cut.points, (loop,))
+        self.uniform(cut.points, loop)
         rising = all(_holds(build.le(a, b), facts) for a, b in pairwise(cut.points))
         _require(rising, "the pieces may overlap")
-        within = build.all_of([build.le(loop.start, loop.var), build.lt(loop.var, loop.stop)])
+        within = build.all_of(between(loop.var, loop.start, loop.stop))
         for (start, stop), form in zip(pairwise(ends), cut.forms, strict=True):
             inside = facts.with_range(loop.var, start, stop)
             if form is Form.EMPTY:
@@ -242,10 +243,10 @@ class _Replay:
         self.whole(old, fork.then, facts.assuming(condition))
         self.whole(old, fork.otherwise, facts.assuming(build.negate(condition)))
 
-    def uniform(self, points: Sequence[Expr], body: ir.Body) -> None:
+    def uniform(self, points: Sequence[Expr], loop: ir.For) -> None:
         """The threads of a block must reach the same copy of a barrier."""
-        site, used = self.old.site(body[0]), trees.variables(*map(self.old.expand, points))
-        if any(is_gpu_thread(loop) and loop.var in used for loop in site.loops):
+        site, used = self.old.site(loop), trees.variables(*map(self.old.expand, points))
+        if any(is_gpu_thread(outer) and outer.var in used for outer in site.loops):
             _require(not self.old.effects.may_synchronize(site), "threads would part at a barrier")
 
     def equal(self, old: Sequence[Expr | None], new: Sequence[Expr | None], facts: Facts) -> None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
+from tirlint.analysis.terms import between
 from tirlint.arith import Facts
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, trees
@@ -39,16 +40,16 @@ class SameWork:
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
         facts = old.site(self.before).facts
         for axis in self.after.axes:
-            inside = [build.le(axis.start, axis.value), build.lt(axis.value, axis.stop)]
+            inside = between(axis.value, axis.start, axis.stop)
             if axis not in self.before.axes and not facts.prove(build.all_of(inside)).proved:
                 return unknown(f"`{axis.var.name}` may leave its range")
 
-        def work(kernel: Kernel, block: ir.Block) -> list[object]:
+        def work(block: ir.Block) -> list[object]:
             values = {axis.var: axis.value for axis in block.axes}
             return [trees.key(trees.substitute(stmt, values)) for stmt in block.body]
 
         same = self.before.where is self.after.where and self.before.init is self.after.init
-        same = same and work(old, self.before) == work(new, self.after)
+        same = same and work(self.before) == work(self.after)
         return PROVED if same else unknown("the block would touch other cells")
 
 

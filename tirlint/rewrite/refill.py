@@ -94,6 +94,5 @@ class Refills:
             return bool(same_loops) and all(there.holds(goal, given) for goal in goals)
         goals += [trees.substitute(test, origin) for test in touch.domain.conditions]
         value = trees.substitute(expanded(old, was.site.stmt).value, origin)
-        return all(map(there.holds, goals)) and there.same(
-            value, expanded(new, now.site.stmt).value
-        )
+        stored = expanded(new, now.site.stmt).value
+        return all(map(there.holds, goals)) and there.same(value, stored)

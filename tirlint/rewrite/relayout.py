@@ -20,6 +20,7 @@ from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, trees
 from tirlint.rewrite.plan import Declined, Rewrite
+from tirlint.rewrite.reshape import Renaming, readdressed
 from tirlint.rewrite.respell import respelled
 
 Placement = Callable[[Access, Sequence[Expr]], Sequence[Expr]]
@@ -33,15 +34,9 @@ def relayout(
     names = _renamed(kernel, storage, tuple(shape))
     if any(old.dtype != storage.dtype or old.opaque_layout for old in names):
         return Declined(f"`{storage.name}` is also viewed as another type or layout")
-    changes: dict[ir.Node, trees.Replacement] = {}
-    for access in kernel.storages[storage]:
-        indices = _placed(kernel, access, place)
-        if indices is None:
-            return Declined("the lanes of a vector access would not stay evenly spaced")
-        node = access.node
-        if isinstance(node, ir.Store):
-            node = replace(node, value=trees.substitute(node.value, changes))
-        changes[access.node] = replace(node, buffer=names[access.buffer], indices=indices)
+    changes = readdressed(kernel, storage, names, lambda access: _placed(kernel, access, place))
+    if changes is None:
+        return Declined("the lanes of a vector access would not stay evenly spaced")
     for other in trees.walk(kernel.function):
         if isinstance(other, ir.Declare | ir.Pointer) and other.buffer in names:
             changes[other] = replace(other, buffer=names[other.buffer])
@@ -53,9 +48,7 @@ def relayout(
     return Rewrite({kernel.function: function}, [SameSources(storage, names[storage])], "relaid")
 
 
-def _renamed(
-    kernel: Kernel, storage: ir.Buffer, shape: tuple[Expr, ...]
-) -> dict[ir.Buffer, ir.Buffer]:
+def _renamed(kernel: Kernel, storage: ir.Buffer, shape: tuple[Expr, ...]) -> Renaming:
     accessed = {access.buffer for access in kernel.storages[storage]}
     mentioned = (n.buffer for n in trees.walk(kernel.function) if isinstance(n, trees.BUFFER_USERS))
 

@@ -13,7 +13,7 @@ from typing import Any
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site, reads_memory
-from tirlint.analysis.terms import size_of
+from tirlint.analysis.terms import operands, size_of
 from tirlint.arith import Facts, cost
 from tirlint.ir import Expr, build, trees
 from tirlint.rewrite.plan import Declined
@@ -64,10 +64,8 @@ class _Speller:
         site = self.kernel.site(stmt)
         match stmt:
             case ir.Store() | ir.Let() | ir.Evaluate():
-                parts: list[Any] = trees.children(stmt)
-                return (
-                    trees.with_children(stmt, [self.value(p, site, site.facts) for p in parts]),
-                )
+                parts = [self.value(part, site, site.facts) for part in operands(stmt)]
+                return (trees.with_children(stmt, parts),)
             case ir.If(condition, then, otherwise):
                 then, otherwise = self.body(then, rebound), self.body(otherwise, rebound)
                 if (condition not in self.old or rebound) and is_arithmetic(condition):
@@ -105,8 +103,8 @@ class _Speller:
         if is_arithmetic(expr):
             return expr if expr in self.old else self.tidiest(expr, site, facts)
         if not (isinstance(expr, ir.Select) and is_arithmetic(expr.condition)):
-            parts: list[Any] = trees.children(expr)
-            return trees.with_children(expr, [self.value(part, site, facts) for part in parts])
+            parts = [self.value(part, site, facts) for part in operands(expr)]
+            return trees.with_children(expr, parts)
         condition = self.condition(expr.condition, site, facts)
         if condition is build.TRUE:
             return self.value(expr.then, site, facts)

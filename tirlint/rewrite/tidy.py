@@ -12,8 +12,9 @@ def tidy(old: ir.Function, new: ir.Function) -> ir.Function:
     untouched = set(trees.find(ir.Block, old))
 
     def refreshed(node: ir.Node) -> ir.Node:
-        changed = isinstance(node, ir.Block) and node not in untouched
-        return with_fresh_regions(node) if changed and isinstance(node, ir.Block) else node
+        if isinstance(node, ir.Block) and node not in untouched:
+            return with_fresh_regions(node)
+        return node
 
     if untouched:
         new = trees.transform(new, refreshed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site, same_threads
+from tirlint.analysis.terms import label_of, operands
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, trees
 from tirlint.rewrite.respell import is_arithmetic
@@ -34,24 +35,19 @@ class Comparison:
                 return self.holds(_equal(old, new), given)
             if isinstance(old, ir.Select) and is_arithmetic(old.condition):
                 return self._same_choice(old, new, given)
-        kind = type(old)
-        if kind is not type(new) or kind is ir.Var:
+        if type(old) is ir.Var or label_of(old) != label_of(new):
             return False
         olds, news = trees.children(old), trees.children(new)
-        return (
-            all(getattr(old, name) == getattr(new, name) for name in trees.PLAIN_FIELDS[kind])
-            and len(olds) == len(news) > 0
-            and all(self.same(a, b, given) for a, b in zip(olds, news, strict=True))
-        )
+        pairs = zip(olds, news, strict=True)
+        return len(olds) == len(news) > 0 and all(self.same(a, b, given) for a, b in pairs)
 
     def _same_choice(self, old: ir.Select, new: Expr, given: tuple[Expr, ...]) -> bool:
         if self.holds(old.condition, given):
             return self.same(old.then, new, given)
         if not (isinstance(new, ir.Select) and new.lazy == old.lazy):
             return False
-        taken, skipped = (
-            ((old.condition,), (build.negate(old.condition),)) if old.lazy else ((), ())
-        )
+        taken = (old.condition,) if old.lazy else ()
+        skipped = tuple(map(build.negate, taken))
         return (
             self.same(old.condition, new.condition, given)
             and self.same(old.then, new.then, given + taken)
@@ -68,5 +64,4 @@ def _equal(a: Expr, b: Expr) -> Expr:
 def expanded(kernel: Kernel, store: ir.Stmt) -> ir.Store:
     """The store with its lets and axes put in."""
     assert isinstance(store, ir.Store)
-    parts = [kernel.expand(part) for part in trees.children(store) if isinstance(part, Expr)]
-    return trees.with_children(store, parts)
+    return trees.with_children(store, map(kernel.expand, operands(store)))

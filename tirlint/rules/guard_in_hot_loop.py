@@ -14,7 +14,7 @@ from tirlint.analysis.strides import exact_stride
 from tirlint.analysis.tails import tails
 from tirlint.ir import Op, build
 from tirlint.rewrite.conditions import outcome
-from tirlint.rewrite.cuts import Aim, Cutter, Target
+from tirlint.rewrite.cuts import Aim, Cutter, Goal
 from tirlint.rewrite.peel import obstacle, peel
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Severity, rule
@@ -60,23 +60,23 @@ def guard_in_hot_loop(kernel: Kernel) -> Iterator[Finding]:
     """
     hot = [c for c in choices(kernel) if not c.site.on_gpu and in_innermost_loop(kernel, c.site)]
     tail_tests = {tail.test for tail in tails(kernel)} if hot else set()
-    groups: dict[tuple[Aim, Site], list[Target]] = defaultdict(list)
+    groups: dict[tuple[Aim, Site], list[Goal]] = defaultdict(list)
     for choice in hot:
         aim = Aim.FIRST if _starts_reduction(kernel, choice) else Aim.INTERIOR
-        targets = [
-            Target(choice, limit, aim)
+        goals = [
+            Goal(choice, limit, aim)
             for test in tests(choice.condition)
             if test not in tail_tests and (aim is Aim.FIRST or _is_inequality(test))
             for limit in limits(kernel, test, choice.site)
         ]
-        if targets and (aim is Aim.FIRST or _pads(choice, targets)):
-            used = {var for target in targets for var in target.limit.variables}
+        if goals and (aim is Aim.FIRST or _pads(choice, goals)):
+            used = {var for goal in goals for var in goal.limit.variables}
             outermost = next(loop for loop in choice.site.loops if loop.var in used)
-            groups[aim, kernel.site(outermost)] += targets
+            groups[aim, kernel.site(outermost)] += goals
     if groups:
         stores = sum(executions(kernel, a).estimate for a in kernel.accesses if a.is_store)
-        for (_, root), targets in groups.items():
-            yield from _finding(kernel, root, targets, stores)
+        for (_, root), goals in groups.items():
+            yield from _finding(kernel, root, goals, stores)
 
 
 def _is_inequality(test: ir.Expr) -> bool:
@@ -96,26 +96,26 @@ def _starts_reduction(kernel: Kernel, choice: Choice) -> bool:
     return any(access.is_store and access.storage in started for access in later)
 
 
-def _pads(choice: Choice, targets: list[Target]) -> bool:
+def _pads(choice: Choice, goals: list[Goal]) -> bool:
     """A choice between data and a constant, or a window that is clipped, in each iteration."""
-    if not any(choice.site.loops[-1].var in target.limit.variables for target in targets):
+    if not any(choice.site.loops[-1].var in goal.limit.variables for goal in goals):
         return False
     if isinstance(choice.owner, ir.Select):
         arms = choice.owner.then, choice.owner.otherwise
         return any(isinstance(arm, ir.Const | ir.Broadcast) for arm in arms)
-    clips_below = any(all(scale < 0 for _, scale in t.limit.terms) for t in targets)
+    clips_below = any(all(scale < 0 for _, scale in goal.limit.terms) for goal in goals)
     return clips_below and list(tests(choice.condition)) == list(build.conjuncts(choice.condition))
 
 
-def _finding(kernel: Kernel, root: Site, targets: list[Target], stores: float) -> Iterator[Finding]:
-    group = list(dict.fromkeys(target.choice for target in targets))
-    first, starts = group[0], targets[0].aim is Aim.FIRST
+def _finding(kernel: Kernel, root: Site, goals: list[Goal], stores: float) -> Iterator[Finding]:
+    group = list(dict.fromkeys(goal.choice for goal in goals))
+    first, starts = group[0], goals[0].aim is Aim.FIRST
     count = total(executions(kernel, choice.site) for choice in group)
     if count.estimate < HOT_SHARE * stores or outcome(first.condition, first.facts) is not None:
         return
     passes = total(executions(kernel, choice.site, [choice.condition]) for choice in group)
     declined = obstacle(kernel, root)
-    cutter, loops = Cutter(kernel, targets), first.site.loops
+    cutter, loops = Cutter(kernel, goals), first.site.loops
     if not declined and not any(cutter.points(k, kernel.site(k).facts) for k in loops):
         declined = Declined("no loop has a long, fixed range that is free of the test")
     what = "the test for a reduction's first step" if starts else "a padding test"
@@ -124,11 +124,11 @@ def _finding(kernel: Kernel, root: Site, targets: list[Target], stores: float) -
     yield Finding(
         first.condition.span,
         f"{message}, and passes {passes}" if passes.exact else message,
-        help=_ADVICE[targets[0].aim],
+        help=_ADVICE[goals[0].aim],
         severity=Severity.WARNING if pays else Severity.NOTE,
         waste=count.estimate,
         replacement="" if declined else "a loop with no test, and the other iterations apart",
-        fix=declined or partial(peel, kernel, root, targets),
+        fix=declined or partial(peel, kernel, root, goals),
     )
 
 

@@ -66,24 +66,19 @@ class _Sizes:
             return size
         if type(node) is ir.Binary:
             left, right = self.of(node.left), self.of(node.right)
-            size = (
-                left * right
-                if node.op is Op.MUL
-                else right
-                if node.op in ir.REMAINDERS
-                else left + right
-            )
-            self.overflows |= (
-                size >= 2**31 and node.dtype.is_index and size >> node.dtype.bits - 1 > 0
-            )
+            if node.op is Op.MUL:
+                size = left * right
+            else:
+                size = right if node.op in ir.REMAINDERS else left + right
+            self.overflows |= size >= 2**31 and node.dtype.is_index and _exceeds(size, node.dtype)
             return min(size, 2**64)
         below = [self.of(child) for child in trees.children(node)]
         if type(node) is ir.Ramp:
             size = below[0] + below[1] * node.dtype.lanes
-            self.overflows |= size >> node.dtype.bits - 1 > 0
+            self.overflows |= _exceeds(size, node.dtype)
             return size
         if type(node) is ir.Cast and node.dtype.is_index:
-            self.overflows |= below[0] >> node.dtype.bits - 1 > 0
+            self.overflows |= _exceeds(below[0], node.dtype)
         return 1 if type(node) is ir.Load else max(below, default=0)
 
     def _of_variable(self, var: ir.Var) -> tuple[int, bool]:
@@ -97,6 +92,10 @@ class _Sizes:
             size = self.kernel.settings.sizes.get(var.name, 1)
         self._variables[var], self.overflows = (size, self.overflows), outer
         return self._variables[var]
+
+
+def _exceeds(size: int, dtype: ir.DType) -> bool:
+    return size >= 1 << (dtype.bits - 1)
 
 
 def _check(kernel: Kernel, index: Index) -> Finding | None:

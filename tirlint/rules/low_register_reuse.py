@@ -12,6 +12,7 @@ from tirlint.analysis.sites import Access, Site
 from tirlint.ir import Op, trees
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Severity, rule
+from tirlint.rules.wording import counted
 
 LEAST_PRODUCTS, LEAST_TERMS = 256, 8
 """Smaller nests, and shorter sums, gain nothing from a register tile."""
@@ -58,7 +59,7 @@ def low_register_reuse(kernel: Kernel) -> Iterator[Finding]:
             yield finding
 
 
-def _bare(kernel: Kernel, expr: ir.Expr) -> ir.Expr:
+def _behind_lets(kernel: Kernel, expr: ir.Expr) -> ir.Expr:
     """The value behind casts and lets."""
     while inner := expr.value if isinstance(expr, ir.Cast) else _bound(kernel, expr):
         expr = inner
@@ -74,12 +75,15 @@ def _is_multiply_add(kernel: Kernel, site: Site) -> bool:
     store = site.stmt
     if not isinstance(store, ir.Store):
         return False
-    match _bare(kernel, store.value):
+    match _behind_lets(kernel, store.value):
         case ir.Binary(Op.ADD | Op.SUB, left, right):
-            terms = [_bare(kernel, term) for term in (left, right)]
+            terms = [_behind_lets(kernel, term) for term in (left, right)]
             multiplies = any(isinstance(t, ir.Binary) and t.op is Op.MUL for t in terms)
         case ir.Call(name, (*_, left, right, addend)) if name in _FUSED:
-            terms, multiplies = [_bare(kernel, addend)], left.dtype == right.dtype == addend.dtype
+            terms, multiplies = (
+                [_behind_lets(kernel, addend)],
+                left.dtype == right.dtype == addend.dtype,
+            )
         case _:
             return False
     return multiplies and any(
@@ -138,7 +142,7 @@ def _judged(kernel: Kernel, loop: ir.For, sites: list[Site]) -> Finding | None:
     in_memory = store.storage.origin is not ir.Origin.ALLOCATED or accumulators > target.registers
     if accumulators >= wanted and not in_memory:
         return None
-    held = f"{accumulators} accumulator{'s' * (accumulators != 1)}"
+    held = counted(accumulators, "accumulator")
     if accumulators > target.registers:
         problem = f"{held}, more than fit in registers"
     else:

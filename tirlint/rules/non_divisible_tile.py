@@ -14,10 +14,11 @@ from tirlint.analysis.tails import Tail, tails
 from tirlint.analysis.terms import is_product, term_range
 from tirlint.ir import build, trees
 from tirlint.rewrite.conditions import outcome
-from tirlint.rewrite.cuts import Aim, Target, can_cut, holds_cache
+from tirlint.rewrite.cuts import Aim, Goal, can_cut, holds_cache
 from tirlint.rewrite.peel import obstacle, peel
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Picture, Severity, rule
+from tirlint.rules.wording import counted
 
 ARITHMETIC_BOUND = 8
 """With fewer operations for each element than this, a loop that streams waits for memory."""
@@ -131,11 +132,11 @@ def _describe(kernel: Kernel, tail: Tail) -> str:
         tiles = "the tiles" if is_product(tail.tile) else f"tiles of {size:,}"
         return f"{tiles} need not divide `{kernel.show(tail.limit.bound)}`"
     if extent < size:
-        return f"a tile of {size:,} covers only {extent:,} element{'s' * (extent != 1)}"
+        return f"a tile of {size:,} covers only {counted(extent, 'element')}"
     full, rest = divmod(extent, size)
     if not rest:
         return f"the tiles of {size:,} run past the end at {extent:,}"
-    return f"{extent:,} is {full:,} full tile{'s' * (full > 1)} of {size:,} and a tail of {rest:,}"
+    return f"{extent:,} is {counted(full, 'full tile')} of {size:,} and a tail of {rest:,}"
 
 
 def _advice(tail: Tail) -> str:
@@ -172,9 +173,7 @@ def _operations(store: ir.Node) -> int:
     return sum(map(reads_memory, trees.find(ir.Binary, store)))
 
 
-def _plan(
-    kernel: Kernel, tail: Tail, everywhere: list[Tail]
-) -> tuple[Site, list[Target]] | Declined:
+def _plan(kernel: Kernel, tail: Tail, everywhere: list[Tail]) -> tuple[Site, list[Goal]] | Declined:
     """On a CPU, all the tails of a nest go at once, so that its growth can be bounded."""
     if tail.choice.site.on_gpu:
         root = _gpu_root(kernel, tail)
@@ -185,8 +184,8 @@ def _plan(
         roots = (kernel.site(other.loops[0]) for other in everywhere)
         root = min((r for r in roots if r.contains(tail.choice.site)), key=lambda r: r.number)
         chosen, aim = everywhere, Aim.TAIL
-    targets = [Target(t.choice, t.limit, aim) for t in chosen if root.contains(t.choice.site)]
-    return obstacle(kernel, root) or (root, targets)
+    goals = [Goal(t.choice, t.limit, aim) for t in chosen if root.contains(t.choice.site)]
+    return obstacle(kernel, root) or (root, goals)
 
 
 def _gpu_root(kernel: Kernel, tail: Tail) -> Site | Declined:

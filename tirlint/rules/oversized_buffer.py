@@ -6,10 +6,11 @@ from math import prod
 
 from tirlint import ir
 from tirlint.analysis.counts import evaluated, executions, total
+from tirlint.analysis.drawing import MAX_DRAWN, drawn
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import extent_of
 from tirlint.analysis.occupancy import Estimate, Occupancy, Window, declared_size, occupancy
-from tirlint.analysis.patterns import MAX_DRAWN, drawn, image
+from tirlint.analysis.patterns import image
 from tirlint.arith import sets
 from tirlint.ir import build
 from tirlint.rewrite.compact import compact, obstacle, rivals

@@ -96,11 +96,8 @@ def _finding(kernel: Kernel, group: list[Choice], rest: Expr) -> Finding:
     kept = set(tests(rest))
     gone = [test for test in tests(first.condition) if test not in kept]
     if isinstance(rest, ir.Const):
-        span, what = (
-            first.condition.span,
-            f"the condition is always {str(bool(rest.value)).lower()}",
-        )
-        replacement = "only the branch that is taken"
+        span, replacement = first.condition.span, "only the branch that is taken"
+        what = f"the condition is always {'true' if rest.value else 'false'}"
     else:
         span, replacement = gone[0].span, kernel.show(rest)
         what = f"{len(gone)} of the condition's {len(gone) + len(kept)} tests cannot change it"

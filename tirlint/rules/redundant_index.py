@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from tirlint import ir
 from tirlint.analysis.counts import executions
-from tirlint.analysis.indexes import SHIFT_WEIGHT, Divisions, division_weight
+from tirlint.analysis.indexes import SHIFT_WEIGHT, Numbering, division_weight
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
 from tirlint.ir import build, trees
 from tirlint.rewrite.indexes import Cause, Search
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Severity, rule
+from tirlint.rules.wording import counted
 
 _HELP = (
     "flattening re-adds the digits of a fused loop: split along the buffer's own axes instead of "
@@ -74,7 +75,7 @@ def _finding(kernel: Kernel, cause: Cause, *, shared: bool) -> Finding:
     best, others = cause.improvements[0], len(cause.improvements) - 1
     index, before, after = best.index, len(best.before), len(best.after)
     kind = "guard" if index.is_guard else "index"
-    message = f"this {kind} takes {before} div/mod{'s' * (before > 1)}, and needs {after or 'none'}"
+    message = f"this {kind} takes {counted(before, 'div/mod')}, and needs {after or 'none'}"
     if others:
         left = cause.before - cause.saved or "none"
         message += f"; it and {others} more take {cause.before} between them, and need {left}"
@@ -99,7 +100,7 @@ def _finding(kernel: Kernel, cause: Cause, *, shared: bool) -> Finding:
 
 def _once_flattened(kernel: Kernel) -> Iterator[Finding]:
     """Axes that are the digits of a fused and split loop, and that a subscript puts together."""
-    divisions = Divisions()
+    divisions = Numbering()
     reported: set[ir.Block] = set()
     for access in kernel.accesses:
         block, node = access.site.block, access.node

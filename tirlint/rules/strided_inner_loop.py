@@ -53,7 +53,8 @@ def _candidates(site: Site) -> Iterator[Site]:
     """The loops that only other serial loops separate from this one, nearest first."""
     for outer in site.ancestors():
         if isinstance(outer.stmt, ir.For) and outer.stmt.kind is ir.LoopKind.SERIAL:
-            yield from [outer] * is_long(outer.stmt)
+            if is_long(outer.stmt):
+                yield outer
         elif not isinstance(outer.stmt, ir.Scope):
             return
 

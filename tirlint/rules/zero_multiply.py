@@ -7,11 +7,12 @@ from statistics import mean
 
 from tirlint import ir
 from tirlint.analysis.counts import executions, total
+from tirlint.analysis.drawing import drawn
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.patterns import drawn, image, without_symbols
+from tirlint.analysis.patterns import image, without_symbols
 from tirlint.analysis.sites import Site
 from tirlint.analysis.terms import bare
-from tirlint.analysis.zeros import Product, ZeroFlow, Zeros, decide, spatial_variables
+from tirlint.analysis.zeros import Product, ZeroFlow, Zeros, can_reach_hole, spatial_variables
 from tirlint.arith import sets
 from tirlint.ir import build
 from tirlint.rewrite.taps import obstacle, skip_holes
@@ -122,7 +123,7 @@ def _stored_share(
 
 def _advice(kernel: Kernel, product: Product, zeros: Zeros) -> str:
     outputs = spatial_variables(kernel, [product.site])
-    if decide(kernel, product.site, zeros, outputs):
+    if can_reach_hole(kernel, product.site, zeros, outputs):
         return (
             "write the transposed convolution as one small convolution for each phase of the "
             "output, so that its input is never dilated"
@@ -136,7 +137,7 @@ def _advice(kernel: Kernel, product: Product, zeros: Zeros) -> str:
 def _picture(kernel: Kernel, product: Product, zeros: Zeros) -> Picture | None:
     """The innermost two loops that decide, at an iteration of the others that has a real tap."""
     dims, iterations = kernel.polyhedra.domain(product.site).dims, kernel.polyhedra.iterations
-    shown = [var for var in dims if decide(kernel, product.site, zeros, [var])][-2:]
+    shown = [var for var in dims if can_reach_hole(kernel, product.site, zeros, [var])][-2:]
     if not shown or (point := sets.sample(zeros.real)) is None:
         return None
     pinned = [build.eq(var, at) for var, at in zip(dims, point, strict=True) if var not in shown]
@@ -149,6 +150,5 @@ def _picture(kernel: Kernel, product: Product, zeros: Zeros) -> Picture | None:
     rows = drawn({mark: cells(points) for mark, points in layers.items()})
     legend = (("#", "real tap"), (".", "inserted zero"), ("+", "border padding"))
     caption = "the products over " + " and ".join(f"`{var.name}`" for var in shown)
-    return (
-        Picture(caption, rows, tuple(e for e in legend if e[0] in "".join(rows))) if rows else None
-    )
+    used = tuple(entry for entry in legend if entry[0] in "".join(rows))
+    return Picture(caption, rows, used) if rows else None

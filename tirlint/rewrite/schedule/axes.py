@@ -27,7 +27,7 @@ from tirlint.rewrite.schedule.computation import (
     position,
 )
 from tirlint.rewrite.schedule.lifting import Lifted
-from tirlint.rewrite.schedule.padding import segments, useful, within
+from tirlint.rewrite.schedule.padding import on_segment, segments, useful
 
 MAX_PIECES = 16
 """Each is a nest of its own. Past this, some inserted zeros are packed and multiplied."""
@@ -140,7 +140,7 @@ def _merged(piece: Piece) -> Piece | None:
     """Two axes that only ever appear as `outer * extent + inner` become one."""
     computation = piece.computation
     numbers = list(indexes.numbers_in(*computation.expressions, *piece.domain))
-    sums = [dict(indexes.sum_of(number)[0]) for number in numbers]
+    sums = [dict(indexes.terms_of(number)[0]) for number in numbers]
     plain = [terms for terms in sums if all(isinstance(atom, ir.Var) for atom in terms)]
     others = [number for number, terms in zip(numbers, sums, strict=True) if terms not in plain]
     facts = facts_of(computation.axes)
@@ -181,7 +181,7 @@ def merged(computation: Computation, around: Axes) -> Computation:
 def _periods(exprs: Sequence[Expr], axes: Axes) -> Iterator[tuple[Axis, int]]:
     """Each axis in a numerator, and how many of its steps add a multiple of the divisor."""
     for numerator, divisor in indexes.divisions_in(*exprs):
-        factors = dict(indexes.sum_of(numerator)[0])
+        factors = dict(indexes.terms_of(numerator)[0])
         for axis in axes:
             if (period := divisor // gcd(divisor, factors.get(axis.var, 0))) > 1:
                 yield axis, period
@@ -243,10 +243,9 @@ def borders_apart(piece: Piece, axis: Axis, limit: int, *, strict_float: bool) -
         return []
     if segments(axis, [computation.step], computation.reduced) != ranges:
         return []
-    parts = (
-        replace(
-            piece, computation=replace(computation, step=within(computation.step, axis, part))
-        ).restricted(axis, part)
-        for part in ranges
-    )
-    return [done for part in parts for done in _normalized(part, strict_float, 1)]
+    parts: list[Piece] = []
+    for segment in ranges:
+        decided = replace(computation, step=on_segment(computation.step, axis, segment))
+        part = replace(piece, computation=decided).restricted(axis, segment)
+        parts += _normalized(part, strict_float, 1)
+    return parts

@@ -9,6 +9,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from tirlint import ir
+from tirlint.analysis.strides import LINE_BYTES
 from tirlint.ir import Expr, build, trees
 from tirlint.rewrite.schedule import indexes
 from tirlint.rewrite.schedule.computation import Axes, Axis, Computation, position, volume
@@ -17,7 +18,6 @@ from tirlint.rewrite.schedule.products import Product
 from tirlint.rewrite.schedule.sweep import plan_sweep
 from tirlint.targets import Target
 
-CACHE_LINE = 64
 MAX_TILE_ROWS, MAX_TILE_VECTORS = 8, 6
 MAX_PANEL_ROW_BYTES = 512
 """A tile walks down a panel, and prefetchers follow short strides best."""
@@ -36,7 +36,7 @@ def round_up(a: int, b: int) -> int:
 
 def spaced(elements: int, dtype: ir.DType) -> int:
     """A row length of an odd number of cache lines, so that a column uses every cache set."""
-    line = CACHE_LINE // dtype.bytes
+    line = LINE_BYTES // dtype.bytes
     return (ceil_div(elements, line) | 1) * line
 
 
@@ -95,12 +95,10 @@ class Blocks:
 
     def by_block(self, full: int, last: int) -> Expr:
         """A number that differs in the last block."""
+        if full == last:
+            return build.const(full)
         is_full = build.lt(self.number.var, self.number.extent - 1)
-        return (
-            build.select(is_full, build.const(full), build.const(last))
-            if full != last
-            else build.const(full)
-        )
+        return build.select(is_full, build.const(full), build.const(last))
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -202,7 +200,7 @@ class _Model:
         again = volume(columns.outer) > 1 and not self.product.batch
         padded = (
             self.left_bytes
-            + 2 * CACHE_LINE * volume(self.product.depth) * self.product.rows_side_by_side
+            + 2 * LINE_BYTES * volume(self.product.depth) * self.product.rows_side_by_side
         )
         affordable = padded <= 3 * MAX_PANEL_BYTES + own // 2
         return Packing.AT_ONCE if again and affordable else Packing.BY_BLOCK

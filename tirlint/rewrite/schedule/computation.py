@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from tirlint import ir
+from tirlint.analysis.terms import within
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, trees
 
@@ -43,7 +44,7 @@ def position(axes: Axes) -> Expr:
 
 
 def box(axes: Iterable[Axis]) -> list[Expr]:
-    return [test for a in axes for test in (build.le(0, a.var), build.lt(a.var, a.extent))]
+    return [test for a in axes for test in within(a.var, a.extent)]
 
 
 def facts_of(axes: Iterable[Axis]) -> Facts:

@@ -8,6 +8,7 @@ from tirlint import ir
 from tirlint.analysis.counts import executions
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
+from tirlint.analysis.terms import operands
 from tirlint.ir import Expr
 from tirlint.rewrite.schedule import indexes
 from tirlint.rewrite.schedule.computation import Computation, Unschedulable, volume
@@ -50,7 +51,7 @@ def _operations(expr: Expr) -> int:
     """The loads and the arithmetic on data."""
     if isinstance(expr, ir.Load):
         return 1
-    below = sum([_operations(operand) for operand in indexes.operands(expr)])
+    below = sum([_operations(operand) for operand in operands(expr)])
     if isinstance(expr, ir.Call) and expr.args:
         return below + CALL_OPERATIONS
     return below + (isinstance(expr, ir.Binary) and below > 0)

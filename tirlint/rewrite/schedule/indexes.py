@@ -11,15 +11,12 @@ from dataclasses import replace
 from math import gcd
 
 from tirlint import ir
+from tirlint.analysis.terms import Term, operands, slope
 from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, Op, build, trees
 
-Terms = list[tuple[Expr, int]]
+Terms = list[Term]
 _NOTHING = Facts()
-
-
-def operands(expr: Expr) -> list[Expr]:
-    return [child for child in trees.children(expr) if isinstance(child, ir.Expr)]
 
 
 def is_index(expr: ir.Node) -> bool:
@@ -42,7 +39,7 @@ def indexes_in(*roots: Expr) -> Iterator[Expr]:
             stack += trees.children(node)
 
 
-def sum_of(expr: Expr) -> tuple[Terms, int]:
+def terms_of(expr: Expr) -> tuple[Terms, int]:
     linear = _NOTHING.linear(expr)
     return list(linear.terms), linear.constant
 
@@ -58,9 +55,7 @@ def numbers_in(*roots: Expr) -> Iterator[Expr]:
 
 
 def stride(index: Expr, var: ir.Var) -> int | None:
-    """How far the index moves with each step of the variable, or None if that varies."""
-    terms = [term for term in sum_of(index)[0] if var in trees.variables(term[0])]
-    return sum(factor for _, factor in terms) if all(atom is var for atom, _ in terms) else None
+    return slope(_NOTHING.linear(index).terms, var)
 
 
 def is_linear(*roots: Expr) -> bool:
@@ -104,12 +99,12 @@ def _spelled(terms: Terms, constant: int) -> Expr:
 
 
 def _simplest_sum(expr: Expr, facts: Facts) -> tuple[Terms, int]:
-    terms, constant = sum_of(expr)
+    terms, constant = terms_of(expr)
     if all(isinstance(atom, ir.Var) for atom, _ in terms):
         return terms, constant
-    terms, constant = sum_of(facts.simplify(expr))
+    terms, constant = terms_of(facts.simplify(expr))
     lines = (build.mul(_as_line(atom, facts), factor) for atom, factor in terms)
-    return sum_of(build.total([*lines, constant]))
+    return terms_of(build.total([*lines, constant]))
 
 
 def _as_line(atom: Expr, facts: Facts) -> Expr:
@@ -200,4 +195,4 @@ def bound_on(test: Expr, var: ir.Var) -> tuple[bool, Expr] | None:
         return None
     rest = trees.substitute(slack, {var: build.const(0)})
     top = build.sub(factor - 1, rest) if factor > 0 else build.sub(rest, factor)
-    return factor > 0, build.floordiv(_spelled(*sum_of(top)), abs(factor))
+    return factor > 0, build.floordiv(_spelled(*terms_of(top)), abs(factor))

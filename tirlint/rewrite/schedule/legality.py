@@ -12,11 +12,12 @@ from collections.abc import Iterable, Sequence
 
 from tirlint import ir
 from tirlint.analysis.sites import lane_of
+from tirlint.analysis.terms import between, label_of
 from tirlint.arith import sets
-from tirlint.ir import Expr, Op, build, trees
+from tirlint.ir import Expr, Op, trees
 from tirlint.rewrite.schedule.axes import Piece
 from tirlint.rewrite.schedule.computation import Axes, Computation, Unschedulable, box, facts_of
-from tirlint.rewrite.schedule.indexes import is_index, sum_of
+from tirlint.rewrite.schedule.indexes import is_index, terms_of
 from tirlint.rewrite.schedule.lifting import Lifted
 from tirlint.rewrite.schedule.nests import Nest, Walk
 from tirlint.rewrite.schedule.padding import useful
@@ -107,21 +108,16 @@ def _equal(first: Expr, second: Expr, axes: Axes) -> bool:
         for one, other in ((a, b), (b, a)):
             if isinstance(one, ir.Select) and is_index(one.condition):
                 taken = where.intersect(sets.points(dims, [one.condition]))
-                return equal(one.then, other, taken) and equal(
-                    one.otherwise, other, where.subtract(taken)
-                )
+                skipped = where.subtract(taken)
+                return equal(one.then, other, taken) and equal(one.otherwise, other, skipped)
         if is_index(a) != is_index(b) and not any(trees.find(ir.Call, a, b)):
             return facts_of(axes).equal(a, b).proved  # A product of indexes has become linear.
         below = trees.children(a), trees.children(b)
-        if _label(a) != _label(b) or len(below[0]) != len(below[1]):
+        if label_of(a) != label_of(b) or len(below[0]) != len(below[1]):
             return False
         return all(equal(x, y, where) for x, y in zip(*below, strict=True))
 
     return equal(first, second, sets.points(dims, box(axes)))
-
-
-def _label(node: ir.Node) -> tuple[object, ...]:
-    return type(node), *(getattr(node, name) for name in trees.PLAIN_FIELDS[type(node)])
 
 
 def prove_nest(computation: Computation, nest: Nest, *, strict_float: bool) -> None:
@@ -142,7 +138,7 @@ def _fingerprint(cell: Expr, ranges: dict[ir.Var, range]) -> int:
     if isinstance(cell, ir.Ramp):
         lane = ir.Var("lane", ir.INT32)
         return _fingerprint(lane_of(cell, lane), {**ranges, lane: range(cell.dtype.lanes)})
-    terms, constant = sum_of(cell)
+    terms, constant = terms_of(cell)
     _require(all(atom in ranges for atom, _ in terms), _STORED_ONCE)
     result = pow(_X, constant, _PRIME)
     for var, values in ranges.items():
@@ -175,11 +171,7 @@ def _fingerprint_of_stores(body: ir.Body, output: ir.Buffer, ranges: dict[ir.Var
 def _prove_walk(walk: Walk, strict_float: bool) -> None:
     """The spatial axes are parameters here, so this holds for each output."""
     computation, reduced = walk.computation, walk.computation.reduced
-    ranges = [
-        test
-        for loop in walk.loops
-        for test in (build.le(loop.start, loop.var), build.lt(loop.var, loop.stop))
-    ]
+    ranges = [test for loop in walk.loops for test in between(loop.var, loop.start, loop.stop)]
     counters = [loop.var for loop in walk.loops]
     visits = sets.relation(counters, [*walk.context, *ranges, *walk.guards], walk.point)
     conditions = useful(computation, strict_float=strict_float).conditions

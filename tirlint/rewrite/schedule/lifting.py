@@ -14,10 +14,11 @@ from math import prod
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.terms import operands
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.rewrite.schedule.computation import Axis, Computation, Unschedulable, running_total
-from tirlint.rewrite.schedule.indexes import is_index, narrowed, operands
+from tirlint.rewrite.schedule.indexes import is_index, narrowed
 
 MAX_STORES = 24
 MAX_NODES = 1_000
@@ -280,7 +281,6 @@ class _Lifter:
 
     def _stored(self, store: Access) -> Expr:
         """The value that it stores. That of a reduction's last instance is a placeholder."""
-        assert isinstance(store.node, ir.Store)
         if store in self.following:
             raise Unschedulable(f"several statements update `{store.buffer.name}` in turn")
         self.following.append(store)
@@ -288,7 +288,7 @@ class _Lifter:
             point = (build.const(store.number), *reduction.spatial)
             value: Expr = ir.Call("reduction", point, store.buffer.dtype)
         else:
-            value = self._value(store.node.value)
+            value = self._value(store.value)
         self.following.pop()
         return value
 
@@ -325,11 +325,10 @@ class _Lifter:
         if not (previous.is_injective() and first.is_injective()):
             raise Unschedulable(f"`{name}` is reduced along no whole loops")
         starts = [(store, _without_inputs(seen, dims, reduced)) for store, seen in sources.items()]
-        assert isinstance(update.node, ir.Store)
         total = running_total(update.buffer.dtype)
         self.totals.update((other.node, total) for other in feedback)
         self.following.append(update)
-        start, step = self._forwarded(load, starts, spatial), self._value(update.node.value)
+        start, step = self._forwarded(load, starts, spatial), self._value(update.value)
         self.following.pop()
         if any(call.name == "reduction" for call in trees.find(ir.Call, start, step)):
             raise Unschedulable("one reduction feeds another")
@@ -339,11 +338,10 @@ class _Lifter:
 
 def _is_copy(store: Access) -> bool:
     """Whether making the value again at each use costs no more than loading it."""
-    assert isinstance(store.node, ir.Store)
     loads = [access for access in store.site.accesses if access is not store]
     cheap = len(loads) <= 1 and not any(
         isinstance(node, ir.Call | ir.Binary) and node.dtype.is_float
-        for node in trees.walk(store.node.value)
+        for node in trees.walk(store.value)
     )
     return cheap and all(load.storage is not store.storage for load in loads)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tirlint import ir
+from tirlint.analysis.terms import operands
 from tirlint.arith import Facts
 from tirlint.ir import Body, Expr, build, trees
 from tirlint.rewrite.schedule import indexes
@@ -95,7 +96,7 @@ def _tidied(expr: Expr, values: Mapping[ir.Node, Expr]) -> Expr:
             return ir.Load(buffer, (_plain(index, values),), dtype)
         case ir.Binary(op, left, right, ir.INT32):
             return build.binary(op, _tidied(left, values), _tidied(right, values))
-    return trees.with_children(expr, [_tidied(part, values) for part in indexes.operands(expr)])
+    return trees.with_children(expr, [_tidied(part, values) for part in operands(expr)])
 
 
 def _plain(index: Expr, values: Mapping[ir.Node, Expr]) -> Expr:

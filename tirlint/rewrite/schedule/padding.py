@@ -37,9 +37,8 @@ def useful(computation: Computation, *, strict_float: bool) -> Useful:
             return always
     elif op in (Op.MAX, Op.MIN) and term.dtype.is_integer:
         # The total never falls below where it starts. A float's can, by way of a NaN.
-        limit = (
-            term.dtype.limits[op is Op.MIN] if (known := build.int_value(start)) is None else known
-        )
+        known = build.int_value(start)
+        limit = term.dtype.limits[op is Op.MIN] if known is None else known
         conditions, bare, exact = [], term, True
         while (arms := _padded(bare)) and build.INTEGER_OPS[op](int(arms[2].value), limit) == limit:
             conditions, bare = [*conditions, *arms[0]], arms[1]
@@ -107,7 +106,7 @@ def _evaluated(expr: Expr, values: dict[ir.Var, int]) -> int | None:
     return values.get(expr) if isinstance(expr, ir.Var) else build.int_value(expr)
 
 
-def within(expr: Expr, axis: Axis, segment: range) -> Expr:
+def on_segment(expr: Expr, axis: Axis, segment: range) -> Expr:
     """The expression on one of `segments`, where its conditions no longer involve the axis."""
     fixed = {axis.var: build.const(segment.start)}
     tests = comparisons_in([expr], axis.var)

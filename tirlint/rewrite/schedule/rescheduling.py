@@ -86,7 +86,7 @@ def reschedule(kernel: Kernel) -> Rescheduled:
 
 
 def _obstacle(kernel: Kernel) -> str | None:
-    if kernel.binds_threads or any(loop.thread for loop in trees.find(ir.For, kernel.function)):
+    if kernel.binds_threads or any(loop.thread for loop in kernel.loops):
         return "it is a GPU kernel"
     if kernel.function.ambiguities:
         return "one printed name stands for two variables"

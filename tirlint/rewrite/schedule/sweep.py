@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tirlint import ir
+from tirlint.analysis.terms import between, operands
 from tirlint.ir import Body, Expr, build, trees
 from tirlint.rewrite.schedule import indexes, nests, padding
 from tirlint.rewrite.schedule.axes import merged
@@ -85,7 +86,7 @@ def _along(
         parts = [(sides[0], False), (middle, True), (sides[1], False)]
     else:
         parts = [(part, True) for part in ranges]
-    inside = [padding.within(value, axis, range(1)) for value in values]
+    inside = [padding.on_segment(value, axis, range(1)) for value in values]
     loads = [_strides(value, axis) for value in inside]
     stored = indexes.stride(computation.cell, axis.var)
     if computation.is_pointwise:  # A compiler interleaves and gathers better than lanes do.
@@ -121,7 +122,7 @@ def _widest(values: Sequence[Expr]) -> int:
         expr = stack.pop()
         widest = max(widest, expr.dtype.bytes)
         if not isinstance(expr, ir.Load):
-            stack += [part for part in indexes.operands(expr) if part.dtype != ir.BOOL]
+            stack += [part for part in operands(expr) if part.dtype != ir.BOOL]
     return widest
 
 
@@ -163,7 +164,7 @@ class _Stretcher:
         self.facts = facts_of(sweep.around + whole.axes)
         if stretch.uniform:
             computation = whole.mapped(
-                lambda expr: self._tidy(padding.within(expr, sweep.axis, stretch.values))
+                lambda expr: self._tidy(padding.on_segment(expr, sweep.axis, stretch.values))
             )
         useful = padding.useful(computation, strict_float=strict_float)
         if not stretch.uniform:
@@ -171,7 +172,7 @@ class _Stretcher:
         self.computation = replace(computation, step=useful.step)
         self.skips_inexactly = bool(useful.conditions) and not useful.exact
         loops, guards = _bounded(whole.reduced, useful.conditions)
-        part = build.le(stretch.values.start, self.var), build.lt(self.var, stretch.values.stop)
+        part = between(self.var, stretch.values.start, stretch.values.stop)
         context = (*box(sweep.around + whole.spatial), *part)
         self.walk = Walk(whole, loops, tuple(a.var for a in whole.reduced), context, guards)
 

@@ -1,0 +1,7 @@
+"""Numbers in messages."""
+
+from __future__ import annotations
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
