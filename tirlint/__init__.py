@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from tirlint.errors import InputError, TirlintError
 
 if TYPE_CHECKING:
-    from tirlint.api import check, diff, fix, simplify, stats
+    from tirlint.api import check, diff, fix, optimize, simplify, stats
 
-__all__ = ["InputError", "TirlintError", "check", "diff", "fix", "simplify", "stats"]
+__all__ = ["InputError", "TirlintError", "check", "diff", "fix", "optimize", "simplify", "stats"]
 
 
 def __getattr__(name: str) -> Any:

@@ -17,7 +17,7 @@ from tirlint.gate.measures import MEASURE
 from tirlint.settings import Settings, Thresholds
 from tirlint.tallies import STATS, FunctionStats
 
-__all__ = ["Options", "check", "diff", "fix", "simplify", "stats"]
+__all__ = ["Options", "check", "diff", "fix", "optimize", "simplify", "stats"]
 
 
 class Options(TypedDict, total=False):
@@ -47,6 +47,13 @@ def check(text: str, **options: Unpack[Options]) -> Report:
 def fix(text: str, **options: Unpack[Options]) -> str:
     """The text with the proved fixes applied. `fixing.fix_text` also tells what was done."""
     return FIX.on_text(text, _settings(options)).text
+
+
+def optimize(text: str, **options: Unpack[Options]) -> str:
+    """The text with its loop nests scheduled afresh for the target."""
+    from tirlint.optimizing import optimize_text
+
+    return optimize_text(text, _settings(options)).text
 
 
 def stats(text: str, **options: Unpack[Options]) -> list[FunctionStats]:

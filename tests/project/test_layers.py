@@ -1,0 +1,60 @@
+"""Imports point one way, and each heavy library has one home."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+from support.commands import WASTEFUL
+from support.tools import ROOT
+
+LAYERS = [
+    {"errors", "folders", "limits", "settings", "source", "targets"},
+    {"ir"},
+    {"syntax"},
+    {"arith"},
+    {"analysis"},
+    {"rewrite"},
+    {"rules"},
+    {"backends"},
+    {"jobs"},
+    {"workspace"},
+    {"report"},
+    {"api"},
+    {"cli", "tvm"},
+    {"__init__", "__main__"},
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+HOMES = {"islpy": "arith/sets.py", "sympy": "arith/symbolic.py", "lark": "syntax/", "click": "cli/", "tvm": "tvm/"}
+PACKAGE = ROOT / "tirlint"
+MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
+
+
+def imports(module):
+    for node in ast.walk(ast.parse((PACKAGE / module).read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_imports_point_only_to_earlier_layers():
+    wrong = [
+        f"{module} imports {'.'.join(name)}"
+        for module in MODULES
+        for name in imports(module)
+        if name[0] == "tirlint" and LEVEL[name[1]] > LEVEL[module.parts[0].removesuffix(".py")]
+    ]
+    assert wrong == []
+
+
+@pytest.mark.parametrize(("library", "home"), HOMES.items())
+def test_a_library_is_imported_in_one_place(library, home):
+    users = {module.as_posix() for module in MODULES if any(name[0] == library for name in imports(module))}
+    assert users and all(user.startswith(home) for user in users), users
+
+
+def test_checking_loads_no_heavy_library():
+    code = "import sys, tirlint; tirlint.check(sys.stdin.read()); print({'numpy', 'sympy', 'rich'} & set(sys.modules))"
+    done = subprocess.run([sys.executable, "-c", code], input=WASTEFUL, capture_output=True, encoding="utf-8")
+    assert done.stdout == "set()\n", done.stderr
