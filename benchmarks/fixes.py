@@ -14,10 +14,10 @@ import tirlint
 from tirlint import syntax
 from tirlint.analysis.kernel import Kernel
 from tirlint.backends.execution import Inputs
-from tirlint.benchmarking import bench
-from tirlint.files import SourceFile
+from tirlint.jobs.benchmarking import bench
+from tirlint.jobs.verification import versions
 from tirlint.settings import Settings
-from tirlint.verification import versions
+from tirlint.workspace.files import SourceFile
 
 NOISE = 0.9
 CLEAR_DIFFERENCE = 1.2

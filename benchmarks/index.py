@@ -31,8 +31,8 @@ from index_cases import Case, cases
 
 from tirlint import ir, syntax
 from tirlint.arith import cost, sets
-from tirlint.expressions import simplify
 from tirlint.ir import build
+from tirlint.jobs.expressions import simplify
 
 MEDIAN_MS, WORST_MS = 3, 200
 POINTS = 20_000

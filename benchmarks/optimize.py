@@ -26,9 +26,9 @@ from optimize_kernels import CASES, Case
 
 from tirlint import syntax
 from tirlint.backends import runners
-from tirlint.fixing import fix_text
+from tirlint.jobs.fixing import fix_text
+from tirlint.jobs.optimizing import optimize_text
 from tirlint.limits import allow_deep_trees
-from tirlint.optimizing import optimize_text
 from tirlint.targets import host
 
 HERE = Path(__file__).parent

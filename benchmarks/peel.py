@@ -10,12 +10,12 @@ import sys
 from pathlib import Path
 
 from tirlint.backends.execution import Inputs
-from tirlint.benchmarking import bench
-from tirlint.files import SourceFile
-from tirlint.fixing import fix_text
+from tirlint.jobs.benchmarking import bench
+from tirlint.jobs.fixing import fix_text
+from tirlint.jobs.verification import versions
 from tirlint.rules.registry import all_rules
 from tirlint.settings import Settings
-from tirlint.verification import versions
+from tirlint.workspace.files import SourceFile
 
 RULES = ("redundant-guard", "non-divisible-tile", "guard-in-hot-loop")
 NOISE = 0.9

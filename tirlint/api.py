@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
-from tirlint.checking import CHECK, Report
-from tirlint.expressions import simplify
-from tirlint.fixing import FIX
-from tirlint.gate.comparison import Comparison, compare
-from tirlint.gate.measures import MEASURE
+from tirlint.jobs.checking import CHECK, Report
+from tirlint.jobs.expressions import simplify
+from tirlint.jobs.fixing import FIX
+from tirlint.jobs.gate.comparison import Comparison, compare
+from tirlint.jobs.gate.measures import MEASURE
+from tirlint.jobs.tallies import STATS, FunctionStats
 from tirlint.settings import Settings, Thresholds
-from tirlint.tallies import STATS, FunctionStats
 
 __all__ = ["Options", "check", "diff", "fix", "optimize", "simplify", "stats"]
 
@@ -45,13 +45,13 @@ def check(text: str, **options: Unpack[Options]) -> Report:
 
 
 def fix(text: str, **options: Unpack[Options]) -> str:
-    """The text with the proved fixes applied. `fixing.fix_text` also tells what was done."""
+    """The text with the proved fixes applied. `jobs.fixing.fix_text` also tells what was done."""
     return FIX.on_text(text, _settings(options)).text
 
 
 def optimize(text: str, **options: Unpack[Options]) -> str:
     """The text with its loop nests scheduled afresh for the target."""
-    from tirlint.optimizing import optimize_text
+    from tirlint.jobs.optimizing import optimize_text
 
     return optimize_text(text, _settings(options)).text
 

@@ -264,7 +264,7 @@ def test_a_formula_is_collected_python():
 def test_dynamic_lengths_need_neither_sympy_nor_isl():
     script = """if True:
         import sys
-        from tirlint.expressions import simplify
+        from tirlint.jobs.expressions import simplify
         ranges = {"n": (1, 99), "b": (0, 8), "i": (0, "n"), "d": (0, 64)}
         print(simplify("((b * n + i) * 64 + d) // (n * 64)", ranges), {"sympy", "islpy"} & {*sys.modules})
     """

@@ -3,7 +3,7 @@
 import pytest
 
 from tirlint.errors import InputError, TirlintError
-from tirlint.expressions import explain, simplify
+from tirlint.jobs.expressions import explain, simplify
 
 GRID = {"bx": (0, 4800), "tx": (0, 1024)}
 X = {"x": (0, 4096)}

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from support.commands import COMMAND, LEAN, WASTEFUL, tirlint
 
-from tirlint import InputError, check, fix, workers
+from tirlint import InputError, check, fix
+from tirlint.workspace import workers
 
 HEADER = "@T.prim_func\ndef f(A: T.Buffer((4,))):\n"
 UNREADABLE = {

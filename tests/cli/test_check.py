@@ -10,8 +10,8 @@ import pytest
 from support.commands import COMMAND, LEAN, WASTEFUL, tirlint
 from support.tools import missing
 
-from tirlint import workers
 from tirlint.report.terminal import trimmed
+from tirlint.workspace import workers
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -9,7 +9,8 @@ import pytest
 from support.commands import LEAN, WASTEFUL, tirlint
 from support.tools import ROOT
 
-from tirlint import TirlintError, files
+from tirlint import TirlintError
+from tirlint.workspace import files
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -14,7 +14,7 @@ from support.tools import run_with_tvm
 from tirlint import ir, syntax
 from tirlint.cli import main
 from tirlint.ir import build, trees
-from tirlint.optimizing import ZERO_ASSUMPTION, optimize_text
+from tirlint.jobs.optimizing import ZERO_ASSUMPTION, optimize_text
 from tirlint.settings import Settings
 
 DILATED = operators.convolution(Window(5, 3, 1, 2, 2), Window(9, 3, 1, 2, 2), 2, 6)

@@ -10,7 +10,7 @@ from support.operators import Window
 from support.running import assert_same_results
 
 from tirlint import targets
-from tirlint.optimizing import optimize_text
+from tirlint.jobs.optimizing import optimize_text
 from tirlint.settings import Settings
 
 SEEDS = range(int(os.environ.get("TIRLINT_OPTIMIZE_SEEDS", "8")))

@@ -8,11 +8,11 @@ from support.running import assert_same_results, verified
 from support.tools import ROOT, need, run_with_tvm
 
 from tirlint import ir
-from tirlint.analysis.transfers import transfer_in
-from tirlint.fixing import fix_text
+from tirlint.analysis.memory.transfers import transfer_in
 from tirlint.ir import build, trees
+from tirlint.jobs.fixing import fix_text
 from tirlint.rewrite import plan
-from tirlint.rewrite.dma import dma_rewrites
+from tirlint.rewrite.copying.dma import dma_rewrites
 from tirlint.rewrite.plan import Declined
 from tirlint.settings import Settings
 

@@ -5,7 +5,7 @@ from support.kernels import fixed, found, kernel_of, script
 from support.running import assert_same_results
 
 from tirlint.rewrite import plan
-from tirlint.rewrite.peel_proof import Fate, Unfolds
+from tirlint.rewrite.peeling.peel_proof import Fate, Unfolds
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rules.registry import Severity
 

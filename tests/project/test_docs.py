@@ -19,7 +19,9 @@ GENERATOR = runpy.run_path(str(ROOT / "docs" / "make_rule_pages.py"))
 
 def sessions():
     for path in PAGES:
-        for at, block in enumerate(re.findall(r"```console\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)):
+        for at, block in enumerate(
+            re.findall(r"```console\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)
+        ):
             yield pytest.param(block, id=f"{path.stem}-{at}")
 
 
@@ -49,7 +51,9 @@ def test_links_lead_somewhere(path):
 
 
 def test_the_rule_pages_are_current():
-    written = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "docs" / "rules").iterdir()}
+    written = {
+        path.name: path.read_text(encoding="utf-8") for path in (ROOT / "docs" / "rules").iterdir()
+    }
     assert written == GENERATOR["pages"](), "run docs/make_rule_pages.py"
 
 

@@ -17,15 +17,21 @@ LAYERS = [
     {"rewrite"},
     {"rules"},
     {"backends"},
-    {"jobs"},
     {"workspace"},
+    {"jobs"},
     {"report"},
     {"api"},
     {"cli", "tvm"},
     {"__init__", "__main__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
-HOMES = {"islpy": "arith/sets.py", "sympy": "arith/symbolic.py", "lark": "syntax/", "click": "cli/", "tvm": "tvm/"}
+HOMES = {
+    "islpy": "arith/sets.py",
+    "sympy": "arith/symbolic.py",
+    "lark": "syntax/",
+    "click": "cli/",
+    "tvm": "tvm/",
+}
 PACKAGE = ROOT / "tirlint"
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 
@@ -50,11 +56,17 @@ def test_imports_point_only_to_earlier_layers():
 
 @pytest.mark.parametrize(("library", "home"), HOMES.items())
 def test_a_library_is_imported_in_one_place(library, home):
-    users = {module.as_posix() for module in MODULES if any(name[0] == library for name in imports(module))}
+    users = {
+        module.as_posix()
+        for module in MODULES
+        if any(name[0] == library for name in imports(module))
+    }
     assert users and all(user.startswith(home) for user in users), users
 
 
 def test_checking_loads_no_heavy_library():
     code = "import sys, tirlint; tirlint.check(sys.stdin.read()); print({'numpy', 'sympy', 'rich'} & set(sys.modules))"
-    done = subprocess.run([sys.executable, "-c", code], input=WASTEFUL, capture_output=True, encoding="utf-8")
+    done = subprocess.run(
+        [sys.executable, "-c", code], input=WASTEFUL, capture_output=True, encoding="utf-8"
+    )
     assert done.stdout == "set()\n", done.stderr

@@ -4,7 +4,8 @@ import pytest
 from support.kernels import fixed, found, kernel_of, script
 from support.running import assert_same_results
 
-from tirlint.rewrite import interchange, plan
+from tirlint.rewrite import plan
+from tirlint.rewrite.reordering import interchange
 
 
 def warp(statement, dtype="float32", shared="2048"):

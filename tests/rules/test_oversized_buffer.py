@@ -5,11 +5,11 @@ from support.kernels import fixed, found, kernel_of, script
 from support.running import assert_same_results
 
 from tirlint import ir
-from tirlint.analysis.patterns import Digit, Pattern, pattern_of
+from tirlint.analysis.memory.patterns import Digit, Pattern, pattern_of
 from tirlint.arith import sets
 from tirlint.ir import build
 from tirlint.rewrite import plan
-from tirlint.rewrite.relayout import relayout
+from tirlint.rewrite.storage.relayout import relayout
 
 RULE = "oversized-buffer"
 

@@ -5,9 +5,9 @@ from support.kernels import fixed, found, kernel_of, script
 from support.running import assert_same_results
 
 import tirlint
-from tirlint.analysis.windows import windows
+from tirlint.analysis.memory.windows import windows
 from tirlint.rewrite import plan
-from tirlint.rewrite.fold import fold
+from tirlint.rewrite.storage.fold import fold
 
 RULE = "sliding-reload"
 

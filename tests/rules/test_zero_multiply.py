@@ -5,12 +5,12 @@ from support.kernels import fixed, found, kernel_of, script
 from support.running import assert_same_results
 
 from tirlint import ir
-from tirlint.fixing import fix_text
 from tirlint.ir import build
+from tirlint.jobs.fixing import fix_text
 from tirlint.rewrite import plan
-from tirlint.rewrite.forward import Recomputes, forward
-from tirlint.rewrite.lattices import Narrowing
-from tirlint.rewrite.narrow import Nest, narrow
+from tirlint.rewrite.narrowing.forward import Recomputes, forward
+from tirlint.rewrite.narrowing.lattices import Narrowing
+from tirlint.rewrite.narrowing.narrow import Nest, narrow
 from tirlint.rewrite.steps import store_sites
 from tirlint.settings import Settings
 

@@ -8,7 +8,7 @@ from support.kernels import fixed, found, kernel_of, script
 from support.soundness import assert_sound
 
 from tirlint import ir, syntax
-from tirlint.fixing import fix_text
+from tirlint.jobs.fixing import fix_text
 from tirlint.settings import Settings
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures" / "soundness").iterdir())

@@ -4,8 +4,8 @@ from textwrap import dedent, indent
 
 from tirlint import syntax
 from tirlint.analysis.kernel import Kernel
-from tirlint.checking import check_text
-from tirlint.fixing import fix_text
+from tirlint.jobs.checking import check_text
+from tirlint.jobs.fixing import fix_text
 from tirlint.settings import Settings
 
 

@@ -10,9 +10,9 @@ from random import Random
 from support.soundness import assert_sound
 
 from tirlint import syntax
-from tirlint.checking import check_text
 from tirlint.errors import TirlintError
-from tirlint.fixing import fix_text
+from tirlint.jobs.checking import check_text
+from tirlint.jobs.fixing import fix_text
 from tirlint.rules.registry import all_rules
 from tirlint.settings import Settings
 

@@ -5,9 +5,9 @@ import numpy as np
 from tirlint import syntax
 from tirlint.backends import interpreter
 from tirlint.backends.execution import Inputs, bind
-from tirlint.files import SourceFile
+from tirlint.jobs.verification import verify, versions
 from tirlint.settings import Settings
-from tirlint.verification import verify, versions
+from tirlint.workspace.files import SourceFile
 
 
 def bound(text, **values):

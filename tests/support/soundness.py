@@ -11,12 +11,12 @@ from tirlint import ir, syntax
 from tirlint.backends import interpreter
 from tirlint.backends.execution import Inputs, bind
 from tirlint.backends.samples import Style, candidates
-from tirlint.checking import check_text
 from tirlint.errors import TirlintError
-from tirlint.files import SourceFile
-from tirlint.fixing import fix_text
+from tirlint.jobs.checking import check_text
+from tirlint.jobs.fixing import fix_text
+from tirlint.jobs.verification import sizes, verify, versions
 from tirlint.settings import Settings
-from tirlint.verification import sizes, verify, versions
+from tirlint.workspace.files import SourceFile
 
 MAX_WORK = 1_000_000
 

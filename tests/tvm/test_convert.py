@@ -8,7 +8,7 @@ from support.tools import ROOT, run_with_tvm
 
 from tirlint import syntax
 from tirlint.cli import main
-from tirlint.convert import convert
+from tirlint.jobs.convert import convert
 from tirlint.settings import Settings
 
 FIXTURES = ROOT / "tests" / "fixtures" / "printing"

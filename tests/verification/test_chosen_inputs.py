@@ -76,7 +76,7 @@ def test_sizes_past_a_limit_and_negative_scalars(old, new):
 
 
 def test_a_race_in_a_kernel_too_long_for_the_interpreter(monkeypatch):
-    monkeypatch.setattr("tirlint.verification.campaign._INTERPRETER_TRIAL", 0)
+    monkeypatch.setattr("tirlint.jobs.verification.campaign._INTERPRETER_TRIAL", 0)
     body = "for i in {}(16):\n    X[0] = A[i]\n    B[i] = X[0]"
     old, new = (
         script(body.format(kind), "int32", A=(16,), X=(1,), B=(16,))

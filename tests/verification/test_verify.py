@@ -8,9 +8,9 @@ from support.running import verified
 
 from tirlint.cli import main
 from tirlint.errors import TirlintError
-from tirlint.files import SourceFile
+from tirlint.jobs.verification import require_same
 from tirlint.settings import Settings
-from tirlint.verification import require_same
+from tirlint.workspace.files import SourceFile
 
 
 def loop(statement, dtype="int32"):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tirlint import ir
-from tirlint.analysis.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import literal_extent
 from tirlint.analysis.sites import Access
 from tirlint.analysis.terms import slope
+from tirlint.analysis.work.counts import DEFAULT_SIZE
 from tirlint.arith import Facts, counting
 from tirlint.ir import Expr, build, trees
 

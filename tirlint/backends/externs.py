@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tirlint import ir
-from tirlint.analysis.transfers import spelled_out
+from tirlint.analysis.memory.transfers import spelled_out
 from tirlint.ir import build, calls, trees
 
 EXTERN_CALLS = frozenset({"call_extern", "call_pure_extern"})

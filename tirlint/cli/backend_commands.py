@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tirlint import files, syntax
+from tirlint import syntax
 from tirlint.cli import print_error
 from tirlint.cli.options import FILE, Decorator, no_cache, output_format, settings_options
-from tirlint.config import Choices
+from tirlint.workspace import files
+from tirlint.workspace.config import Choices
 
 if TYPE_CHECKING:
     from tirlint.backends.execution import Fault, Inputs
@@ -142,10 +143,10 @@ def bench(
     choices: Choices,
 ) -> None:
     """Time one version of a kernel, or two side by side. Exits with 1 if their results differ."""
-    from tirlint import benchmarking
     from tirlint.backends import runners
+    from tirlint.jobs import benchmarking
+    from tirlint.jobs.verification.pairing import Version
     from tirlint.report import timings
-    from tirlint.verification.pairing import Version
 
     settings = choices.settings(old)
     sources = [files.read(path) for path in (old, new) if path]

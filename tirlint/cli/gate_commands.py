@@ -9,17 +9,17 @@ from pathlib import Path
 
 import click
 
-from tirlint import files
 from tirlint.cli.options import FILE, no_cache, output_format, settings_options
 from tirlint.cli.running import finish, run_job
-from tirlint.config import Choices
 from tirlint.errors import TirlintError
-from tirlint.gate import baseline as stored
-from tirlint.gate.comparison import compare
-from tirlint.gate.measures import MEASURE, Measure
+from tirlint.jobs.gate import baseline as stored
+from tirlint.jobs.gate.comparison import compare
+from tirlint.jobs.gate.measures import MEASURE, Measure
+from tirlint.jobs.tallies import STATS
 from tirlint.report import counts
-from tirlint.report.wording import counted
-from tirlint.tallies import STATS
+from tirlint.rules.wording import counted
+from tirlint.workspace import files
+from tirlint.workspace.config import Choices
 
 _DIFF_FORMATS = {
     "full": counts.diff_as_text,

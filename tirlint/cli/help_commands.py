@@ -22,7 +22,7 @@ from tirlint.rules.registry import all_rules, rules_named
 )
 def simplify(expression: str, ranges: tuple[str, ...], more_ranges: tuple[str, ...]) -> None:
     """Simplify one index or guard, and say why the result is equal."""
-    from tirlint.expressions import explain
+    from tirlint.jobs.expressions import explain
 
     bounds = {}
     for name, text in pairs([*ranges, *more_ranges], "--range bx=0:4800").items():

@@ -10,16 +10,17 @@ from dataclasses import replace
 
 import click
 
-from tirlint import files
-from tirlint.batch import Done
-from tirlint.checking import CHECK
 from tirlint.cli.options import FILE, no_cache, output_format, settings_options
 from tirlint.cli.running import finish, run_job
-from tirlint.config import Choices
 from tirlint.errors import TirlintError
-from tirlint.fixing import FIX, Fixed
+from tirlint.jobs.batch import Done
+from tirlint.jobs.checking import CHECK
+from tirlint.jobs.fixing import FIX, Fixed
 from tirlint.report import machine
-from tirlint.report.wording import counted, printable
+from tirlint.report.wording import printable
+from tirlint.rules.wording import counted
+from tirlint.workspace import files
+from tirlint.workspace.config import Choices
 
 _FINDINGS_SHOWN = 10
 _CHANGES_SHOWN = 12
@@ -92,7 +93,7 @@ def fix(paths: tuple[str, ...], diff: bool, verify: bool, no_cache: bool, choice
 
 
 def _verify(done: Done[Fixed]) -> None:
-    from tirlint.verification import require_same
+    from tirlint.jobs.verification import require_same
 
     with done.source.errors():
         require_same(done.source, replace(done.source, text=done.result.text), done.settings)

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import click
 
-from tirlint import files
 from tirlint.cli.options import FILE, no_cache, settings_options
-from tirlint.config import Choices
-from tirlint.optimizing import Optimized, optimize_document
+from tirlint.jobs.optimizing import Optimized, optimize_document
 from tirlint.report.wording import printable
+from tirlint.workspace import files
+from tirlint.workspace.config import Choices
 
 
 @click.command()

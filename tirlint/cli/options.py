@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from tirlint import config
 from tirlint.errors import TirlintError
 from tirlint.rules.registry import all_rules, rules_named
 from tirlint.syntax.dialects import Dialect
 from tirlint.targets import TARGETS, target_named
+from tirlint.workspace import config
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 

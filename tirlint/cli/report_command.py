@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import click
 
-from tirlint import files
 from tirlint.cli.options import FILE, no_cache, settings_options
 from tirlint.cli.running import finish, run_job
-from tirlint.config import Choices
-from tirlint.portraits import PORTRAY
+from tirlint.jobs.portraits import PORTRAY
 from tirlint.report.page import page
+from tirlint.workspace import files
+from tirlint.workspace.config import Choices
 
 
 @click.command()

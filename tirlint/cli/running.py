@@ -9,10 +9,10 @@ from typing import NoReturn
 
 import click
 
-from tirlint import batch
 from tirlint.cli import print_error
-from tirlint.config import Choices
-from tirlint.jobs import Job, Result
+from tirlint.jobs import batch
+from tirlint.jobs.job import Job, Result
+from tirlint.workspace.config import Choices
 
 _QUIET_SECONDS = 0.7
 _CLEAR_LINE = "\r\x1b[K"

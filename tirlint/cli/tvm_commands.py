@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tirlint import files
 from tirlint.cli.options import FILE, output_format, settings_options
-from tirlint.config import Choices
-from tirlint.report.wording import counted, printable
+from tirlint.report.wording import printable
+from tirlint.rules.wording import counted
+from tirlint.workspace import files
+from tirlint.workspace.config import Choices
 
 if TYPE_CHECKING:
-    from tirlint.blame import Blamed
+    from tirlint.jobs.blame import Blamed
 
 
 @click.command()
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 @settings_options()
 def convert(file: str, output: str | None, choices: Choices) -> None:
     """Print any dialect as TVMScript that today's TVM compiles."""
-    from tirlint.convert import convert as converted
+    from tirlint.jobs.convert import convert as converted
 
     if output not in (None, "-"):
         files.refuse_to_overwrite(str(output), [file])
@@ -44,8 +45,8 @@ def blame(folder: str, output_format: str, choices: Choices) -> None:
 
     FOLDER holds what TVM's DumpIR instrument wrote during a build.
     """
-    from tirlint.blame import blame as blamed
-    from tirlint.blame import dumped_stages
+    from tirlint.jobs.blame import blame as blamed
+    from tirlint.jobs.blame import dumped_stages
 
     found = blamed(dumped_stages(folder), choices.settings(folder))
     if output_format == "json":

@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tirlint import files
 from tirlint.cli.backend_commands import externs_option, timeout_option
 from tirlint.cli.options import FILE, no_cache, output_format, settings_options
 from tirlint.cli.running import finish
-from tirlint.config import Choices
 from tirlint.errors import TirlintError
-from tirlint.report.wording import counted, printable
+from tirlint.report.wording import printable
+from tirlint.rules.wording import counted
 from tirlint.source import Span
+from tirlint.workspace import files
+from tirlint.workspace.config import Choices
 
 if TYPE_CHECKING:
-    from tirlint.verification import Verification, Version
+    from tirlint.jobs.verification import Verification, Version
 
 _EXCERPT = 100
 
@@ -62,8 +63,8 @@ def verify(
 
     Exits with 1 if they differ, or if NEW faults where OLD does not.
     """
-    from tirlint import verification
     from tirlint.backends.execution import load_inputs
+    from tirlint.jobs import verification
 
     settings = choices.settings(old)
     pairs = list(verification.versions(files.read(old), files.read(new), settings))

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tirlint.batch import Batch, Done
-from tirlint.checking import Diagnostic, Report
+from tirlint.jobs.batch import Batch, Done
+from tirlint.jobs.checking import Diagnostic, Report
 from tirlint.rules.registry import Severity, all_rules
 
 _FIELDS = (

@@ -10,9 +10,10 @@ from difflib import SequenceMatcher
 from importlib.resources import files
 from textwrap import dedent
 
-from tirlint.portraits import Illustrated, Portrait
-from tirlint.report.wording import counted, printable, tally
+from tirlint.jobs.portraits import Illustrated, Portrait
+from tirlint.report.wording import printable, tally
 from tirlint.rules.registry import Picture, Severity
+from tirlint.rules.wording import counted
 from tirlint.source import Lines
 
 _OPEN = 3

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from tirlint.batch import Done
-from tirlint.checking import Diagnostic, Report, rank
-from tirlint.files import SourceFile
-from tirlint.report.wording import counted, printable, tally
+from tirlint.jobs.batch import Done
+from tirlint.jobs.checking import Diagnostic, Report, rank
+from tirlint.report.wording import printable, tally
 from tirlint.rules.registry import Severity
+from tirlint.rules.wording import counted
+from tirlint.workspace.files import SourceFile
 
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.NOTE: "bold cyan"}
 _MARGIN = "bold blue"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import asdict
 
-from tirlint.benchmarking import Benchmark, Spread, Timing
+from tirlint.jobs.benchmarking import Benchmark, Spread, Timing
 
 
 def as_json(found: Benchmark) -> str:

@@ -6,8 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from tirlint.checking import Diagnostic
+from tirlint.jobs.checking import Diagnostic
 from tirlint.rules.registry import Severity
+from tirlint.rules.wording import counted
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ufeff\ud800-\udfff]")
 
@@ -15,10 +16,6 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ufeff\ud800-\udfff]")
 def printable(text: str) -> str:
     """Input may hold terminal escapes. Each such character becomes one space, so columns hold."""
     return _CONTROL.sub(" ", text)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def tally(findings: Iterable[Diagnostic]) -> str:

@@ -13,8 +13,8 @@ from typing import Protocol
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.memory.transfers import spelled_out
 from tirlint.analysis.signature import signature
-from tirlint.analysis.transfers import spelled_out
 from tirlint.arith import sets
 from tirlint.arith.verdict import Verdict
 from tirlint.ir import trees

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
-from tirlint.analysis import warps
-from tirlint.analysis.counts import executions
+from tirlint.analysis.gpu import warps
+from tirlint.analysis.gpu.warps import BANK_BYTES, Request, Warps
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
-from tirlint.analysis.warps import BANK_BYTES, Request, Warps
+from tirlint.analysis.work.counts import executions
 from tirlint.ir import Expr, build
-from tirlint.rewrite import pad_rows
 from tirlint.rewrite.plan import Declined
+from tirlint.rewrite.storage import pad_rows
 from tirlint.rules.registry import Finding, Picture, Severity, rule
 
 WARNING_FROM = 8

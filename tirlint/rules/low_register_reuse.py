@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from math import ceil, prod
 
 from tirlint import ir
-from tirlint.analysis.counts import executions
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import literal_extent
 from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.work.counts import executions
 from tirlint.ir import Op, trees
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Severity, rule

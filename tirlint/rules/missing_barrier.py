@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tirlint import ir
+from tirlint.analysis.gpu.races import Race, Races
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.races import Race, Races
 from tirlint.analysis.sites import Access
 from tirlint.analysis.witnesses import caveat, spelled
 from tirlint.ir import build, calls

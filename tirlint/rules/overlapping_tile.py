@@ -5,12 +5,12 @@ from functools import partial
 from math import prod
 
 from tirlint import ir
-from tirlint.analysis.copies import copied
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.memory.copies import copied
 from tirlint.analysis.sites import Site
 from tirlint.analysis.terms import written_terms
 from tirlint.ir import build, trees
-from tirlint.rewrite.reblock import Halo, reblock
+from tirlint.rewrite.copying.reblock import Halo, reblock
 from tirlint.rules.registry import Finding, Picture, Severity, rule
 
 

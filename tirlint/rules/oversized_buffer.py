@@ -5,15 +5,15 @@ from functools import partial
 from math import prod
 
 from tirlint import ir
-from tirlint.analysis.counts import evaluated, executions, total
-from tirlint.analysis.drawing import MAX_DRAWN, drawn
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import extent_of
-from tirlint.analysis.occupancy import Estimate, Occupancy, Window, declared_size, occupancy
-from tirlint.analysis.patterns import image
+from tirlint.analysis.memory.drawing import MAX_DRAWN, drawn
+from tirlint.analysis.memory.occupancy import Estimate, Occupancy, Window, declared_size, occupancy
+from tirlint.analysis.memory.patterns import image
+from tirlint.analysis.work.counts import evaluated, executions, total
 from tirlint.arith import sets
 from tirlint.ir import build
-from tirlint.rewrite.compact import compact, obstacle, rivals
+from tirlint.rewrite.storage.compact import compact, obstacle, rivals
 from tirlint.rules.registry import Finding, Picture, rule
 
 READ_SHARE = 0.7

@@ -3,12 +3,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tirlint import ir
-from tirlint.analysis.counts import executions
 from tirlint.analysis.indexes import SHIFT_WEIGHT, Numbering, division_weight
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.work.counts import executions
 from tirlint.arith import sets
 from tirlint.ir import build, trees
-from tirlint.rewrite.indexes import Cause, Search
+from tirlint.rewrite.indexing.indexes import Cause, Search
 from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Severity, rule
 from tirlint.rules.wording import counted

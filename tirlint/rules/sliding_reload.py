@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from tirlint import ir
-from tirlint.analysis.counts import executions, total
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.repeats import Repeat, repeat
-from tirlint.analysis.windows import Window, caches, windows
+from tirlint.analysis.memory.repeats import Repeat, repeat
+from tirlint.analysis.memory.windows import Window, caches, windows
+from tirlint.analysis.work.counts import executions, total
 from tirlint.ir import build
-from tirlint.rewrite import fold
 from tirlint.rewrite.plan import Declined
+from tirlint.rewrite.storage import fold
 from tirlint.rules.registry import Finding, Picture, Severity, rule
 
 LEAST_OVERLAP = 0.25

@@ -6,11 +6,11 @@ from itertools import product
 from math import prod
 
 from tirlint import ir
-from tirlint.analysis import warps
-from tirlint.analysis.counts import executions
+from tirlint.analysis.gpu import warps
+from tirlint.analysis.gpu.warps import SECTOR_BYTES, Request, Warps
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, lane_of
-from tirlint.analysis.warps import SECTOR_BYTES, Request, Warps
+from tirlint.analysis.work.counts import executions
 from tirlint.arith import counting
 from tirlint.ir import build, trees
 from tirlint.rewrite.plan import Declined

@@ -6,16 +6,22 @@ from functools import partial
 from statistics import mean
 
 from tirlint import ir
-from tirlint.analysis.counts import executions, total
-from tirlint.analysis.drawing import drawn
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.patterns import image, without_symbols
+from tirlint.analysis.memory.drawing import drawn
+from tirlint.analysis.memory.patterns import image, without_symbols
+from tirlint.analysis.memory.zeros import (
+    Product,
+    ZeroFlow,
+    Zeros,
+    can_reach_hole,
+    spatial_variables,
+)
 from tirlint.analysis.sites import Site
 from tirlint.analysis.terms import bare
-from tirlint.analysis.zeros import Product, ZeroFlow, Zeros, can_reach_hole, spatial_variables
+from tirlint.analysis.work.counts import executions, total
 from tirlint.arith import sets
 from tirlint.ir import build
-from tirlint.rewrite.taps import obstacle, skip_holes
+from tirlint.rewrite.narrowing.taps import obstacle, skip_holes
 from tirlint.rules.registry import Finding, Picture, rule
 
 SAMPLES = 12

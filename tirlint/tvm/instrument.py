@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import tvm
 
-from tirlint.blame import Blamed, Stage, blame
-from tirlint.files import SourceFile
+from tirlint.jobs.blame import Blamed, Stage, blame
 from tirlint.settings import Settings
+from tirlint.workspace.files import SourceFile
 
 
 @tvm.ir.instrument.pass_instrument

@@ -14,7 +14,7 @@ from tvm import tirx
 from tvm.tirx import compilation_pipeline
 
 from tirlint.errors import TirlintError
-from tirlint.fixing import fix_text
+from tirlint.jobs.fixing import fix_text
 from tirlint.settings import Settings
 
 _LOG = logging.getLogger("tirlint")

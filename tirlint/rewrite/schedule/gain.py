@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tirlint import ir
-from tirlint.analysis.counts import executions
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.analysis.terms import operands
+from tirlint.analysis.work.counts import executions
 from tirlint.ir import Expr
 from tirlint.rewrite.schedule import indexes
 from tirlint.rewrite.schedule.computation import Computation, Unschedulable, volume

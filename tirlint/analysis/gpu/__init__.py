@@ -1,0 +1,1 @@
+"""Threads together: what a warp touches, and what barriers separate."""

@@ -1,0 +1,196 @@
+"""Pairs of accesses by two threads to one cell of shared memory, with no barrier between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from itertools import chain, product
+
+from tirlint import ir
+from tirlint.analysis.gpu.warps import WARP_SIZE
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import extent_of
+from tirlint.analysis.memory.patterns import without_symbols
+from tirlint.analysis.sites import Access, Site, is_gpu_thread
+from tirlint.analysis.terms import literal, unbroadcast
+from tirlint.analysis.witnesses import can_be_chosen, conditions_around, is_surely_reached
+from tirlint.analysis.work.counts import DEFAULT_SIZE
+from tirlint.arith import sets
+from tirlint.ir import Expr, build, calls
+
+_START = -1
+"""Stands for the start of a launch, among the numbers of barrier statements."""
+
+
+@dataclass(frozen=True, slots=True)
+class Race:
+    store: Access
+    other: Access
+    cell: tuple[int, ...]
+    store_at: dict[ir.Var, int]
+    other_at: dict[ir.Var, int]
+
+
+class Races:
+    """Two accesses have no barrier between them just when the last barrier before each is one."""
+
+    def __init__(self, kernel: Kernel, warps_in_step: bool) -> None:
+        self.kernel, self.warps_in_step = kernel, warps_in_step
+        opaque = {s for s, call in kernel.survey.unknown_calls if call.name != "call_pure_extern"}
+        opaque.update(kernel.effects.unread)
+        of_warps = set(filter(_is_warp_barrier, kernel.sites))
+        self.warps_in_step |= bool(of_warps)
+        self.barriers = [
+            s
+            for s in kernel.sites
+            if s in opaque or (calls.is_barrier(s.stmt) and s not in of_warps)
+        ]
+        self._numbers = {site.number for site in self.barriers}
+        self._events: dict[Access, sets.Map] = {}
+
+    # Which barrier statements can be the last: this clears most pairs without isl.
+
+    def _leaves(self, body: ir.Body) -> tuple[frozenset[int], bool]:
+        """The barriers that can be the last in the body, and whether it can pass none."""
+        last, passes = frozenset[int](), True
+        for stmt in body:
+            own, through = self._leaves_statement(self.kernel.site(stmt))
+            last, passes = own | last if through else own, passes and through
+        return last, passes
+
+    def _leaves_statement(self, site: Site) -> tuple[frozenset[int], bool]:
+        if site.number in self._numbers and site.last == site.number:
+            return frozenset({site.number}), False
+        if not any(site.contains(barrier) for barrier in self.barriers):
+            return frozenset(), True
+        arms = [self._leaves(body) for body in _bodies(site.stmt)]
+        skippable = isinstance(site.stmt, ir.While) or (
+            isinstance(site.stmt, ir.For) and site.facts.bounds(extent_of(site.stmt))[0] < 1
+        )
+        last = frozenset[int]().union(*(barriers for barriers, _ in arms))
+        return last, skippable or any(passes for _, passes in arms)
+
+    @cached_property
+    def _last_barriers(self) -> dict[Site, frozenset[int]]:
+        found: dict[Site, frozenset[int]] = {}
+
+        def visit(body: ir.Body, last: frozenset[int]) -> None:
+            for stmt in body:
+                site = self.kernel.site(stmt)
+                found[site] = last
+                own, through = self._leaves_statement(site)
+                repeats = isinstance(stmt, ir.While) or (
+                    isinstance(stmt, ir.For) and not stmt.thread
+                )
+                for inner in _bodies(stmt):
+                    visit(inner, last | own if repeats else last)
+                last = own | last if through else own
+
+        visit(self.kernel.function.body, frozenset({_START}))
+        return found
+
+    # The exact question
+
+    def find(self, storage: ir.Buffer) -> Iterator[Race]:
+        kernel, last = self.kernel, self._last_barriers
+        stores = kernel.stores(storage)
+        clearing = [store for store in stores if literal(store.value)]
+        filling = [store for store in stores if isinstance(unbroadcast(store.value), ir.Load)]
+        pairs = chain(product(stores, kernel.loads(storage)), product(clearing, filling))
+        for store, other in pairs:
+            unfenced = last[store.site] & last[other.site] and self._could_meet(store, other)
+            if unfenced and (race := sets.attempt(partial(self._witness, store, other))):
+                yield race
+
+    def _could_meet(self, store: Access, other: Access) -> bool:
+        launches = [next((x for x in a.site.loops if x.thread), None) for a in (store, other)]
+        if launches[0] is None or launches[0] is not launches[1]:
+            return False
+        return all(
+            any(map(is_gpu_thread, access.site.loops))
+            and access.site.number not in self._numbers
+            and is_surely_reached(self.kernel, access.site)
+            and (touch := self.kernel.polyhedra.touch(access)).exact
+            and can_be_chosen(self.kernel, *touch.domain.conditions, *filter(None, touch.cell))
+            and len(conditions_around(access.site, access.node) or ()) == len(access.guards)
+            for access in (store, other)
+        )
+
+    @cached_property
+    def _barrier_moments(self) -> sets.Set:
+        polyhedra = self.kernel.polyhedra
+        length = len(polyhedra.moment(self.kernel.sites[0]))
+        moments = [sets.relation([], [], [build.const(_START)] * length).range()]
+        for site in self.barriers:
+            domain = polyhedra.domain(site)
+            moments.append(
+                sets.relation(domain.dims, domain.conditions, polyhedra.moment(site)).range()
+            )
+        return reduce(lambda all_, one: all_.union(one), moments)
+
+    def _event(self, access: Access) -> sets.Map:
+        """Instance -> the last barrier, the block, the allocation and the cell."""
+        if access not in self._events:
+            polyhedra, site = self.kernel.polyhedra, access.site
+            moment = polyhedra.at(access, [*polyhedra.moment(site)])
+            earlier = sets.library.Map.lex_gt(self._barrier_moments.get_space())
+            epoch = moment.apply_range(earlier.intersect_range(self._barrier_moments)).lexmax()
+            bound = {loop.thread: loop.var for loop in site.distinct_loops}
+            block: list[Expr | None] = [
+                bound.get(f"blockIdx.{axis}", build.const(0)) for axis in "xyz"
+            ]
+            place = polyhedra.at(access, block).flat_range_product(polyhedra.cells(access))
+            self._events[access] = epoch.flat_range_product(place)
+        return self._events[access]
+
+    def _runner(self, access: Access) -> sets.Map:
+        """Instance -> its thread, or its warp if a warp's threads keep in step."""
+        loops = sorted(filter(is_gpu_thread, access.site.distinct_loops), key=lambda x: x.thread)
+        if not self.warps_in_step:
+            threads = self.kernel.polyhedra.threads(access.site)
+            return self.kernel.polyhedra.at(access, [t or build.const(0) for t in threads])
+        flat = build.const(0)
+        for loop in reversed(loops):
+            flat = build.add(build.mul(flat, build.int_value(loop.stop) or 0), loop.var)
+        return self.kernel.polyhedra.at(access, [build.floordiv(flat, WARP_SIZE)])
+
+    def _witness(self, store: Access, other: Access) -> Race | None:
+        polyhedra = self.kernel.polyhedra
+        meet = self._event(store).apply_range(self._event(other).reverse())
+        if meet.is_empty():
+            return None
+        races = meet.subtract(self._runner(store).apply_range(self._runner(other).reverse()))
+        # With symbols it must happen at a size that tiles divide, and at one that they do not.
+        firsts = [sets.sample(self._sized(races, size).lexmin()) for size in (DEFAULT_SIZE, 256)]
+        if firsts[0] is None or firsts[1] is None:
+            return None
+        count = len(polyhedra.dims(store))
+        store_at = dict(zip(polyhedra.dims(store), firsts[0][:count], strict=True))
+        other_at = dict(zip(polyhedra.dims(other), firsts[0][count:], strict=True))
+        pinned = [build.eq(var, value) for var, value in store_at.items()]
+        there = sets.points(list(store_at), pinned, f"A{store.number}")
+        touched = polyhedra.cells(store, copies=False).intersect_domain(there)
+        cell = sets.sample(self._sized(touched, DEFAULT_SIZE))
+        return Race(store, other, (cell or ())[count:], store_at, other_at)
+
+    def _sized(self, relation: sets.Map, default: int) -> sets.Set:
+        sizes = self.kernel.settings.sizes
+        fixed = [
+            build.eq(s, sizes.get(s.name, default)) for s in self.kernel.symbols if s.dtype.is_index
+        ]
+        points = relation.intersect_params(sets.points([], fixed).params()).wrap().flatten()
+        return without_symbols(points)
+
+
+def _is_warp_barrier(site: Site) -> bool:
+    match site.stmt:
+        case ir.Evaluate(ir.Call(name, (ir.Text("warp"),))):
+            return name in calls.BARRIERS
+    return False
+
+
+def _bodies(stmt: ir.Stmt) -> tuple[ir.Body, ...]:
+    if isinstance(stmt, ir.If):
+        return stmt.then, stmt.otherwise
+    return (stmt.body,) if isinstance(stmt, ir.For | ir.While | ir.Scope | ir.Block) else ()

@@ -1,0 +1,243 @@
+"""The addresses that the threads of one warp touch together."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from math import prod
+from operator import attrgetter
+
+from tirlint import ir
+from tirlint.analysis.indexes import Numbering
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access, Site, is_gpu_thread, lane_of, reads_memory, same_threads
+from tirlint.analysis.terms import Term, addends
+from tirlint.analysis.work.compaction import compacted_shape
+from tirlint.analysis.work.counts import typical_sizes
+from tirlint.arith import counting
+from tirlint.ir import Expr, build, trees
+
+WARP_SIZE = 32
+SECTOR_BYTES = 32
+BANKS, BANK_BYTES = 32, 4
+WIDEST_ACCESS_BYTES = 16
+
+LEAST_WASTE = 4
+"""Fewer ways, or sectors for each one needed, are common in tuned kernels and mostly hidden."""
+
+LEAST_SELECTED_WASTE = 2
+"""What is reported to someone who asks for the rule by name."""
+
+_LONG_ROW = 1024
+"""Stands for a row length that the text does not give."""
+
+_SAMPLES = (0.0, 0.4, 1.0)
+"""How far through each loop, and through the block's warps, the sampled warps are."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One warp's access: each thread's first byte, or None for one that is switched off."""
+
+    addresses: tuple[int | None, ...]
+    width: int
+
+    def _units(self, size: int, addresses: Sequence[int | None]) -> set[int]:
+        spans = ((at // size, (at + self.width - 1) // size) for at in addresses if at is not None)
+        return {unit for first, last in spans for unit in range(first, last + 1)}
+
+    @property
+    def threads(self) -> int:
+        return len(self.addresses) - self.addresses.count(None)
+
+    @cached_property
+    def sectors(self) -> int:
+        return len(self._units(SECTOR_BYTES, self.addresses))
+
+    @cached_property
+    def sectors_needed(self) -> int:
+        return -(-len(self._units(self.width, self.addresses)) * self.width // SECTOR_BYTES)
+
+    @property
+    def excess(self) -> float:
+        return self.sectors / self.sectors_needed
+
+    @cached_property
+    def banks(self) -> Counter[int]:
+        """The distinct words asked of each bank, in the worst phase if the type is wide."""
+        threads = WARP_SIZE * BANK_BYTES // max(self.width, BANK_BYTES)
+        groups = (
+            self.addresses[at : at + threads] for at in range(0, len(self.addresses), threads)
+        )
+        phases = [Counter(word % BANKS for word in self._units(BANK_BYTES, g)) for g in groups]
+        return max(phases, key=lambda phase: max(phase.values(), default=0))
+
+    @cached_property
+    def ways(self) -> int:
+        return max(self.banks.values())
+
+
+class Warps:
+    """Samples a few warps for each access, and keeps the one that `measure` finds best.
+
+    It stops at the first that is below `least`. What no thread index affects is left out of an
+    address, as if it were aligned.
+    """
+
+    def __init__(
+        self, kernel: Kernel, measure: Callable[[Request], float], least: float = LEAST_WASTE
+    ) -> None:
+        self.kernel, self.measure, self.least = kernel, measure, least
+        self._numbers = Numbering()
+        self._requests: dict[object, Request | None] = {}
+        self._terms: dict[Expr, list[Term]] = {}
+        self._threads = {loop.var for loop in kernel.loops if is_gpu_thread(loop)}
+
+    def _varies(self, expr: Expr) -> bool:
+        used = trees.variables(expr)
+        return any(var in self._threads or self.kernel.is_data(var) for var in used)
+
+    def _thread_terms(self, expr: Expr) -> list[Term]:
+        """The terms of a sum that differ between threads, with their signs, for lane 0."""
+        found = []
+        for term, sign in addends(expr):
+            if isinstance(term, ir.Const):
+                continue
+            if term not in self._terms:
+                whole = lane_of(self.kernel.expand(term), build.const(0))
+                self._terms[term] = [part for part in addends(whole) if self._varies(part[0])]
+            found += [(part, sign * own) for part, own in self._terms[term]]
+        return found
+
+    def request(self, access: Access, index: Expr) -> Request | None:
+        """For the access at this flat index; None if all threads agree, or it cannot be told."""
+        site = access.site
+        terms = self._thread_terms(index.base if isinstance(index, ir.Ramp) else index)
+        if not terms:
+            return None
+        key: tuple[object, ...] = (site.loops, site.guards, access.buffer.dtype, index.dtype.lanes)
+        key += tuple(self._numbers.number(guard.condition) for guard in access.guards)
+        key += tuple((self._numbers.number(term), sign) for term, sign in terms)
+        if key not in self._requests:
+            best = None
+            for request in self._sampled(access, terms, self.kernel.expand(index)):
+                # A warp at the edge, with threads switched off, is not typical.
+                best = min(best or request, request, key=lambda r: (-r.threads, self.measure(r)))
+                if self.measure(best) < self.least:
+                    break
+            self._requests[key] = best
+        return self._requests[key]
+
+    def _sampled(self, access: Access, terms: list[Term], index: Expr) -> Iterator[Request]:
+        site, size = access.site, access.buffer.dtype.bytes
+        conditions = (guard.condition for guard in site.guards + access.guards)
+        scalars = (lane_of(self.kernel.expand(test), build.const(0)) for test in conditions)
+        tests = [test for test in scalars if self._varies(test)]
+        parts = [*(term for term, _ in terms), *tests]
+        if any(map(reads_memory, parts)) or self.kernel.uses_data(*parts):
+            return
+        offset = build.total(build.mul(term, sign * size) for term, sign in terms)
+        for share in _SAMPLES:
+            points, count = self._warp(site, share)
+            active = counting.values(build.all_of(tests), points, count)
+            if any(active):
+                places = zip(counting.values(offset, points, count), active, strict=True)
+                width = min(size * _dense_lanes(site, index, points), WIDEST_ACCESS_BYTES)
+                yield Request(tuple(at if on else None for at, on in places), width)
+
+    def _warp(self, site: Site, share: float) -> tuple[dict[ir.Var, Sequence[int]], int]:
+        """Each variable's value in each thread of one warp, and how many threads there are."""
+        kernel = self.kernel
+        box = typical_sizes(kernel)
+        extents: dict[ir.For, int] = {}
+        for loop in site.distinct_loops:
+            start, stop = (
+                counting.interval(kernel.expand(e), box)[0] for e in (loop.start, loop.stop)
+            )
+            moves = loop.kind is not ir.LoopKind.VECTORIZED
+            box[loop.var] = (start + int(share * max(stop - start - 1, 0)) * moves,) * 2
+            if is_gpu_thread(loop):
+                extents[loop] = max(stop - start, 1)
+        threads = prod(extents.values())
+        first = int(share * ((threads - 1) // WARP_SIZE)) * WARP_SIZE
+        warp, stride = range(first, min(first + WARP_SIZE, threads)), 1
+        points: dict[ir.Var, Sequence[int]] = {
+            var: [at] * len(warp) for var, (at, _) in box.items()
+        }
+        for loop in sorted(extents, key=lambda loop: loop.thread):
+            points[loop.var] = [thread // stride % extents[loop] for thread in warp]
+            stride *= extents[loop]
+        return points | {again: points[var] for again, var in same_threads(site).items()}, len(warp)
+
+
+def _dense_lanes(site: Site, index: Expr, points: dict[ir.Var, Sequence[int]]) -> int:
+    """The consecutive elements that a vector index, or a vectorized loop, takes at once."""
+    lane, lanes, loop = ir.Var("lane", ir.INT32), index.dtype.lanes, site.loops[-1]
+    if lanes == 1 and loop.kind is ir.LoopKind.VECTORIZED:
+        lane, lanes = loop.var, build.int_value(loop.stop) or 1
+    if lanes == 1:
+        return 1
+    ends = {var: [column[0]] * 2 for var, column in points.items()} | {lane: [0, lanes - 1]}
+    first, last = counting.values(lane_of(index, lane), ends, 2)
+    return lanes if last - first == lanes - 1 else 1
+
+
+def least_waste(kernel: Kernel) -> int:
+    return LEAST_SELECTED_WASTE if kernel.settings.select else LEAST_WASTE
+
+
+def global_index(access: Access) -> Expr | None:
+    """The flat index, taking rows to be long where the text gives no shape."""
+    buffer, indices = access.buffer, access.node.indices
+    if buffer.shape is None and len(indices) > 1:
+        strides = build.row_major([build.const(_LONG_ROW, ir.INT64)] * len(indices))
+        return build.total(map(build.mul, indices, strides))
+    return build.flat_index(buffer, indices)
+
+
+def shared_shape(kernel: Kernel, storage: ir.Buffer) -> tuple[Expr, ...] | None:
+    """The shape that a tile has once lowered; None if an annotation has yet to pad its rows."""
+    blocks = (access.site.block for access in kernel.storages[storage])
+    if any(block and "buffer_dim_align" in block.attributes for block in blocks):
+        return None
+    compacted = compacted_shape(kernel, storage) if kernel.is_block_form else None
+    return tuple(map(build.const, compacted)) if compacted else storage.shape or ()
+
+
+def shared_index(access: Access, shape: tuple[Expr, ...]) -> Expr | None:
+    """The flat index, if the storage has this shape."""
+    buffer, indices = access.buffer, access.node.indices
+    if buffer is access.storage and len(indices) == len(shape) > 1:
+        buffer = replace(buffer, shape=shape)
+    return build.flat_index(buffer, indices)
+
+
+def slowdowns(kernel: Kernel) -> dict[Access, float]:
+    """For each badly spread access, the turns or sectors that it takes for each one needed."""
+    found: dict[Access, float] = {}
+
+    def note(sampler: Warps, access: Access, index: Expr | None) -> None:
+        request = sampler.request(access, index) if index else None
+        if request and (times := sampler.measure(request)) >= LEAST_WASTE:
+            found[access] = times
+
+    sectors, banks = Warps(kernel, attrgetter("excess")), Warps(kernel, attrgetter("ways"))
+    for access in chain(*by_storage(kernel, "global").values()):
+        note(sectors, access, global_index(access))
+    for storage, accesses in by_storage(kernel, "shared").items():
+        if (shape := shared_shape(kernel, storage)) is not None:
+            for access in accesses:
+                note(banks, access, shared_index(access, shape))
+    return found
+
+
+def by_storage(kernel: Kernel, level: str) -> dict[ir.Buffer, list[Access]]:
+    """The accesses that threads make to memory of this scope."""
+    found = {}
+    for storage, accesses in kernel.storages.items():
+        if storage.scope.partition(".")[0] == level:
+            found[storage] = [a for a in accesses if any(map(is_gpu_thread, a.site.loops))]
+    return found

@@ -1,0 +1,1 @@
+"""The conditions that a kernel tests, and what they keep from being vectorized."""

@@ -1,0 +1,1 @@
+"""What caches hold: their live cells, windows, zeros and copies."""

@@ -1,0 +1,235 @@
+"""Which cells of a private buffer are read, and for how long each value has to last.
+
+The *home* of a buffer is the run of loops around all its accesses across whose iterations no
+value is carried. One iteration of the home needs only the cells that it reads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Literal
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import constant_extent, takes_turns
+from tirlint.analysis.memory.patterns import Pattern, image, pattern_of, without_symbols
+from tirlint.analysis.sites import Access, is_gpu_thread, lane_of
+from tirlint.analysis.work.counts import DEFAULT_SIZE, evaluated
+from tirlint.arith import Facts, sets
+from tirlint.ir import Expr, build, trees
+
+MAX_LOADS = 400
+"""Each unrolled load has its own dataflow, which takes some milliseconds."""
+
+MAX_ESTIMATED = 16
+"""Beyond this many unrolled loads, an estimate does not look for overlap within each."""
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """Along one dimension, an iteration of the home reads within `base + pattern`."""
+
+    base: Expr
+    pattern: Pattern
+
+
+@dataclass(frozen=True, slots=True)
+class Occupancy:
+    storage: ir.Buffer
+    home: tuple[ir.For, ...]
+    windows: tuple[Window | None, ...]  # Per coordinate of a cell; None if it has no fixed size.
+    written: int  # In the first iteration of the home. Like `read`, over the windows alone.
+    sample: tuple[sets.Set, sets.Set]  # The cells written and the cells read in that iteration.
+
+    @property
+    def read(self) -> int:
+        return prod(window.pattern.size for window in self.windows if window)
+
+    @property
+    def moves(self) -> bool:
+        return any(window and build.int_value(window.base) != 0 for window in self.windows)
+
+
+def sharing(kernel: Kernel, storage: ir.Buffer, loop: ir.For) -> Literal["turns", "team", "rivals"]:
+    """How the loop's iterations use the storage.
+
+    They take *turns* with it or have a copy each; or they are a *team* of threads that fill it
+    for each other; or they are *rivals* that run at once and so need separate cells.
+    """
+    declared, on_chip = kernel.declarations[storage], storage.scope.startswith(("shared", "local"))
+    if takes_turns(loop) or _typical_extent(kernel, loop) == 1:
+        return "turns"
+    if loop.thread.startswith("blockIdx") and on_chip:
+        return "turns"
+    if loop.kind is ir.LoopKind.THREAD and storage.scope.startswith("shared"):
+        return "team"
+    own = loop in declared.loops or (is_gpu_thread(loop) and on_chip)
+    return "turns" if own else "rivals"
+
+
+def _typical_extent(kernel: Kernel, loop: ir.For) -> int:
+    known = constant_extent(kernel, loop)
+    return DEFAULT_SIZE if known is None else abs(known)
+
+
+def loops_around_all(kernel: Kernel, storage: ir.Buffer) -> list[ir.For]:
+    accesses = kernel.storages[storage]
+    first, last = accesses[0].site, accesses[-1].site
+    common = (loop for loop in first.distinct_loops if loop in last.loops)
+    return [loop for loop in common if sharing(kernel, storage, loop) != "team"]
+
+
+def declared_size(kernel: Kernel, storage: ir.Buffer) -> float:
+    return evaluated(kernel, storage.shape or ()).estimate
+
+
+# A quick estimate, which needs no sets
+
+
+class Estimate:
+    """Upper bounds on the cells that one iteration of the loops around all accesses touches."""
+
+    def __init__(self, kernel: Kernel, storage: ir.Buffer) -> None:
+        self._kernel, self._storage = kernel, storage
+        self._home = set(loops_around_all(kernel, storage))
+        self._inner: dict[tuple[ir.For, ...], dict[ir.Var, int]] = {}
+
+    def written(self) -> float:
+        """An update in place writes no cell that another store has not."""
+        stores = self._kernel.stores(self._storage)
+        first = (s for s in stores if not s.is_update)
+        cells = sum(self._reach(store, closely=False) for store in first)
+        return min(cells, declared_size(self._kernel, self._storage))
+
+    def reads_more_than(self, limit: float) -> bool:
+        loads, seen, cells = self._kernel.loads(self._storage), set(), 0
+        for load in loads:
+            if (key := (load.site.loops, *map(trees.key, load.node.indices))) not in seen:
+                seen.add(key)
+                cells += self._reach(load, len(loads) <= MAX_ESTIMATED)
+                if cells > limit:
+                    return True
+        return False
+
+    def _extents(self, access: Access) -> dict[ir.Var, int]:
+        loops = access.site.loops
+        if loops not in self._inner:
+            taken = {loop.thread for loop in self._home if loop.thread}
+            last = {loop.thread or loop: loop for loop in loops if loop.thread not in taken}
+            inner = (loop for loop in last.values() if loop not in self._home)
+            self._inner[loops] = {loop.var: _typical_extent(self._kernel, loop) for loop in inner}
+        return self._inner[loops]
+
+    def _reach(self, access: Access, closely: bool) -> int:
+        extents = self._extents(access)
+        indices = [self._kernel.expand(index) for index in access.node.indices] if extents else []
+        iterations = access.lanes * prod(extents.get(var, 1) for var in trees.variables(*indices))
+        if not closely or iterations == access.lanes:
+            return iterations
+        lane = ir.Var("lane", ir.INT32)
+        facts, moving = access.facts.with_range(lane, 0, access.lanes), {lane, *extents}
+        return min(iterations, prod(_values(facts, lane_of(i, lane), moving) for i in indices))
+
+
+def _values(facts: Facts, index: Expr, moving: set[ir.Var]) -> int:
+    """How many a sum of strided terms can have, where a term may overlap the one before."""
+    terms = []
+    for atom, scale in facts.linear(index).terms:
+        if not moving.isdisjoint(trees.variables(atom)):
+            low, high = facts.bounds(atom)
+            terms.append((abs(scale), high - low + 1))
+    settled, stride, run = 1, 1, 1
+    for scale, count in sorted(terms):
+        if scale % stride == 0 and scale <= stride * run:
+            run += scale // stride * (count - 1)
+        else:
+            settled, stride, run = settled * run, scale, count
+    return settled * run
+
+
+# The exact answer. Call this inside `sets.attempt`.
+
+
+def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
+    """None unless every read is known, and sees a value that the kernel stored."""
+    polyhedra, loads, stores = kernel.polyhedra, kernel.loads(storage), kernel.stores(storage)
+    if not (0 < len(loads) <= MAX_LOADS and stores and kernel.effects.is_private(storage)):
+        return None
+    home = home_of(kernel, storage)
+    if home is None:
+        return None
+    reads, writes = (polyhedra.footprint(side, home) for side in (loads, stores))
+    if reads.is_empty():
+        return None
+    cell = polyhedra.touch(loads[0]).cell
+    pitches = _pitches(loads[0], stores[0])
+    windows = tuple(_window(kernel, loads[0], home, reads, at, pitches) for at in range(len(cell)))
+    first = sets.library.Set.from_point(reads.domain().sample_point())
+    written, read = (without_symbols(first.apply(side)) for side in (writes, reads))
+    sizes = [
+        pattern_of(_coordinate(written, at), pitches) for at, window in enumerate(windows) if window
+    ]
+    if not sizes or None in sizes:
+        return None
+    count = min(prod(size.size for size in sizes if size), Estimate(kernel, storage).written())
+    return Occupancy(storage, home, windows, int(count), (written, read))
+
+
+def home_of(kernel: Kernel, storage: ir.Buffer) -> tuple[ir.For, ...] | None:
+    polyhedra, home = kernel.polyhedra, loops_around_all(kernel, storage)
+
+    def iteration(access: Access) -> sets.Map:
+        return polyhedra.at(access, [loop.var for loop in home])
+
+    for load in sets.afresh(kernel.loads(storage)):
+        flow = polyhedra.flow(load)
+        if flow is None or not flow.unwritten.is_empty():
+            return None
+        for store, seen in flow.sources:
+            while not seen.apply_range(iteration(store)).is_subset(iteration(load)):
+                home.pop()
+    return tuple(home)
+
+
+def _pitches(*accesses: Access) -> set[int]:
+    indices = [(a.facts, lane_of(i, build.const(0))) for a in accesses for i in a.node.indices]
+    return {abs(scale) for facts, index in indices for _, scale in facts.linear(index).terms}
+
+
+def _coordinate(cells: sets.Set, at: int) -> sets.Set:
+    after = cells.dim(sets.Dim.set) - at - 1
+    alone = cells.project_out(sets.Dim.set, at + 1, after).project_out(sets.Dim.set, 0, at)
+    return alone.reset_tuple_id()
+
+
+def _window(
+    kernel: Kernel,
+    load: Access,
+    home: Sequence[ir.For],
+    reads: sets.Map,
+    at: int,
+    pitches: set[int],
+) -> Window | None:
+    """The smallest that starts at zero, at the index's outer terms, or at the first cell read."""
+    dims = [loop.var for loop in home]
+    cell = [ir.Var("cell", ir.INT64) for _ in range(reads.dim(sets.Dim.out))]
+    values = reads.apply_range(sets.relation(cell, (), [cell[at]], "cell"))
+    index, outer = kernel.polyhedra.touch(load).cell[at], {*dims, *kernel.symbols}
+    assert index is not None
+    terms = [
+        (atom, scale, trees.variables(atom).keys())
+        for atom, scale in load.facts.linear(index).terms
+    ]
+    bases = [build.const(0)]
+    if moving := [build.mul(atom, scale) for atom, scale, used in terms if used <= outer]:
+        bases.append(build.total(moving))
+    if any(used & set(dims) and not used <= outer for _, _, used in terms):
+        bases += sets.expressions_for(values.lexmin(), dims, kernel.symbols)
+    windows, x, start = [], ir.Var("x", ir.INT64), ir.Var("start", ir.INT64)
+    for base in filter(sets.is_affine, bases):
+        both = values.flat_range_product(sets.relation(dims, (), [base])).range()
+        pattern = pattern_of(image(both, [x, start], [build.sub(x, start)]), pitches)
+        windows += [Window(base, pattern)] if pattern else []
+    return min(windows, key=lambda window: window.pattern.size, default=None)

@@ -1,0 +1,149 @@
+"""Values that two successive steps of a loop both put in a cache, found by listing them.
+
+This needs no loop over the window's positions, so it sees producers that are unrolled, fused or
+vectorized. It looks at three early steps, with the loops around them half way through.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress, pairwise, product
+from math import prod
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.memory.windows import is_static_index, recipe
+from tirlint.analysis.sites import Access, is_gpu_thread, lane_of
+from tirlint.analysis.terms import label_of, operands
+from tirlint.analysis.work.counts import typical_sizes
+from tirlint.arith import counting
+from tirlint.ir import Expr, build
+
+MOST_LISTED = 1 << 14
+"""The stores in one step. A larger window is not looked at."""
+
+_LANE = ir.Var("lane", ir.INT32)
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    cache: ir.Buffer
+    loop: ir.For
+    step: int  # The value of the loop's variable at the second of the two steps.
+    size: int  # The distinct values that this step stores, leaving out literals.
+    kept: int  # Those that the step before stored too, from another place in the window.
+
+
+def repeat(kernel: Kernel, cache: ir.Buffer) -> Repeat | None:
+    stores = kernel.stores(cache)
+    loop = _refilling_loop(kernel, cache)
+    if loop is None or not _can_be_listed(kernel, stores, loop):
+        return None
+    box = typical_sizes(kernel)
+    for outer in kernel.site(loop).loops:
+        if not (steps := _steps(kernel, outer, box)):
+            return None
+        box[outer.var] = (steps[len(steps) // 2],) * 2
+    # The very first step is often at a padded border, and one overlap may be a coincidence.
+    steps, found = _steps(kernel, loop, box)[:4][-3:], None
+    listed = ((at, _stored(kernel, stores, loop, box | {loop.var: (at, at)})) for at in steps)
+    for (_, before), (step, after) in pairwise(listed):
+        unmoved = {value for place, value in after.items() if before.get(place) == value}
+        values = set(after.values())
+        kept = len(values.intersection(before.values()) - unmoved)
+        # A tile that holds one value many times, as for im2col, is no window.
+        if not 0 < kept < len(values) == len(after):
+            return None
+        found = found or Repeat(cache, loop, step, len(values), kept)
+    return found
+
+
+def _refilling_loop(kernel: Kernel, cache: ir.Buffer) -> ir.For | None:
+    """The innermost loop in each step of which the cache is filled, and only then read."""
+    stores, loads = kernel.stores(cache), kernel.loads(cache)
+    if loads[0].number < stores[-1].number:
+        return None
+    shared = [loop for loop in stores[-1].site.loops if loop in loads[0].site.loops]
+    if not shared or shared[-1] not in stores[0].site.loops:
+        return None
+    loop = next((x for x in reversed(shared) if build.int_value(x.stop) != 1), None)
+    return None if loop is None or loop.thread else loop
+
+
+def _can_be_listed(kernel: Kernel, stores: list[Access], loop: ir.For) -> bool:
+    written = kernel.written_in(kernel.site(loop))
+    for store in stores:
+        made = recipe(kernel, store.value, store.storage)
+        if made is None or written.intersection(made.sources) or store.node.mask is not None:
+            return False
+        control = [guard.condition for guard in store.site.guards]
+        control += [end for x in store.site.loops for end in (x.start, x.stop)]
+        static = all(kernel.is_static(kernel.expand(expr)) for expr in control)
+        if not static or any(x.step for x in store.site.loops):
+            return False
+    return True
+
+
+def _steps(kernel: Kernel, loop: ir.For, box: counting.Box) -> range:
+    """Empty unless the box settles the bounds."""
+    start, stop = (counting.interval(kernel.expand(end), box) for end in (loop.start, loop.stop))
+    return range(start[0], stop[0]) if start[0] == start[1] and stop[0] == stop[1] else range(0)
+
+
+def _stored(
+    kernel: Kernel, stores: list[Access], loop: ir.For, box: counting.Box
+) -> dict[object, object]:
+    """Each execution of a store in one step -> a name for its value. Empty if there are many."""
+    found: dict[object, object] = {}
+    for store in stores:
+        loops, together = store.site.loops, store.storage.scope.startswith("shared")
+        inner = loops[loops.index(loop) + 1 :]
+        spread = {
+            x.var: _steps(kernel, x, box)
+            for x in loops
+            if x in inner or (together and is_gpu_thread(x) and _is_first_of_its_kind(x, inner))
+        }
+        spread[_LANE] = range(store.value.dtype.lanes)
+        count = prod(map(len, spread.values()))
+        if not 0 < count <= MOST_LISTED - len(found):
+            return {}
+        points: dict[ir.Var, Sequence[int]] = {var: [at] * count for var, (at, _) in box.items()}
+        points |= zip(spread, zip(*product(*spread.values()), strict=True), strict=True)
+        runs = build.all_of(kernel.expand(guard.condition) for guard in store.site.guards)
+        names = enumerate(_names(kernel, store.value, points, count))
+        for at, name in compress(names, counting.values(runs, points, count)):
+            if isinstance(name, tuple):
+                found[store, at] = name
+    return found
+
+
+def _is_first_of_its_kind(thread: ir.For, inner: tuple[ir.For, ...]) -> bool:
+    return all(loop.thread != thread.thread for loop in inner)
+
+
+def _names(
+    kernel: Kernel, expr: Expr, points: dict[ir.Var, Sequence[int]], count: int
+) -> Sequence[object]:
+    """The value at each point: a number if it is one, or else a tuple that spells it out."""
+    if isinstance(expr, ir.Const):
+        return [expr.value] * count
+    scalar = lane_of(kernel.expand(expr), _LANE)
+    if is_static_index(kernel, scalar) or (scalar.dtype == ir.BOOL and kernel.is_static(scalar)):
+        return counting.values(scalar, points, count)
+    if isinstance(expr, ir.Var):
+        bound = kernel.value_of(expr)
+        return [expr] * count if bound is None else _names(kernel, bound, points, count)
+    parts = [_names(kernel, operand, points, count) for operand in operands(expr)]
+    if isinstance(expr, ir.Broadcast):
+        return parts[0]
+    if isinstance(expr, ir.Select):
+        return [
+            arms[not test] if isinstance(test, int) else (test, *arms)
+            for test, *arms in zip(*parts, strict=True)
+        ]
+    if isinstance(expr, ir.Load):
+        own: object = expr.buffer.storage, expr.dtype.element
+    else:
+        own = label_of(expr)
+    return list(zip([own] * count, *parts, strict=True))

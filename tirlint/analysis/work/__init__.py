@@ -1,0 +1,1 @@
+"""How much a kernel does: exact counts, and the cost estimate."""

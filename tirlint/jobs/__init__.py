@@ -1,0 +1,1 @@
+"""What each command does, as library functions that neither print nor exit."""

@@ -1,0 +1,137 @@
+"""`bench`: time one version of a kernel, or two in turns on the same inputs."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tirlint.backends import runners
+from tirlint.backends.execution import Binding, Fault, Inputs, Outcome, as_numbers, bind
+from tirlint.backends.samples import Style
+from tirlint.errors import TirlintError
+from tirlint.jobs.verification.comparison import differing
+from tirlint.jobs.verification.pairing import Pair, Version, paired
+
+ROUND_SECONDS = 0.04
+MIN_ROUNDS, MAX_ROUNDS = 3, 200
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    median: float
+    low: float
+    high: float
+
+    @staticmethod
+    def of(values: Sequence[float]) -> Spread | None:
+        return Spread(statistics.median(values), min(values), max(values)) if values else None
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """`seconds` is over the best call of each round; None where the runner's time means nothing."""
+
+    path: str
+    runner: str
+    seconds: Spread | None
+    figures: Mapping[str, int | float | str]
+    fault: Fault | None
+
+
+@dataclass(frozen=True, slots=True)
+class Benchmark:
+    timings: tuple[Timing, ...]
+    rounds: int = 0
+    speedup: Spread | None = None  # Of the second over the first, round by round.
+    difference: str | None = None  # Between their outputs.
+    assumptions: tuple[str, ...] = ()
+
+
+class _Contender:
+    def __init__(
+        self, version: Version, binding: Binding, backend: str, options: runners.Options
+    ) -> None:
+        self.version, self.binding, self.backend, self.options = version, binding, backend, options
+        self.times: list[float] = []
+        with version.file.errors(version.unit):
+            self.program = runners.program(binding, backend, options, timing=True)
+            self.outcome, _ = self.program.run(binding, options.deadline)
+
+    @property
+    def can_be_timed(self) -> bool:
+        return self.program.toolchain.timed and self.outcome.fault is None
+
+    def take_turn(self) -> None:
+        self.outcome, seconds = self.program.run(self.binding, self.options.deadline, ROUND_SECONDS)
+        self.times.append(max(seconds, 1e-9))
+
+    def timing(self) -> Timing:
+        file, outcome = self.version.file, self.outcome
+        with file.errors(self.version.unit):
+            figures = runners.figures(self.binding, self.backend, self.options)
+        return Timing(file.path, outcome.runner, Spread.of(self.times), figures, outcome.fault)
+
+
+def bench(
+    versions: Sequence[Version],
+    inputs: Inputs,
+    backend: str = "auto",
+    options: runners.Options | None = None,
+    seconds: float = 1.0,
+) -> Benchmark:
+    """If `inputs` has no arrays, random ones are used."""
+    if backend == runners.INTERPRETER:
+        raise TirlintError("the interpreter's time says nothing of a kernel's: use --backend c")
+    options, (old, *others) = options or runners.Options(), versions
+    pair = paired(old, versions[-1], inputs.types)
+    if mismatch := pair.mismatch():
+        raise TirlintError(f"the two versions cannot be compared: {mismatch}")
+    backend = runners.chosen(backend, pair.old)
+    with old.file.errors(old.unit):
+        first = blank = bind(pair.old, inputs) if inputs.arrays else pair.blank(inputs)
+        if not inputs.arrays:
+            first = runners.usable_sample(blank, backend, options, Style.SMALL)
+    contenders = [_Contender(old, first, backend, options)]
+    for new in others:
+        with new.file.errors(new.unit):
+            second = bind(pair.new, pair.for_new(first, inputs))
+        contenders.append(_Contender(new, second, backend, options))
+    _race(contenders, seconds)
+    before, after = contenders[0], contenders[-1]
+    compared = bool(others) and not (before.outcome.fault or after.outcome.fault)
+    return Benchmark(
+        tuple(contender.timing() for contender in contenders),
+        len(before.times),
+        Spread.of([a / b for a, b in zip(before.times, after.times, strict=True) if compared]),
+        _difference(pair, before.outcome, after.outcome) if compared else None,
+        blank.assumptions,
+    )
+
+
+def _race(contenders: Sequence[_Contender], seconds: float) -> None:
+    """Take turns, in alternating order, so that a change in the machine's load falls on all."""
+    for number in range(MAX_ROUNDS):
+        spent = sum(max(time, ROUND_SECONDS) for c in contenders for time in c.times)
+        is_enough = number >= MIN_ROUNDS and spent >= seconds
+        if is_enough or not all(contender.can_be_timed for contender in contenders):
+            return
+        for contender in contenders[::-1] if number % 2 else contenders:
+            contender.take_turn()
+
+
+def _difference(pair: Pair, old: Outcome, new: Outcome) -> str | None:
+    for before, after in pair.buffers.items():
+        want = as_numbers(old.outputs[before.name], before.dtype).ravel()
+        got = as_numbers(new.outputs[after.name], after.dtype).ravel()
+        if want.size != got.size:
+            return (
+                f"`{before.name}` has {want.size:,} elements in one and {got.size:,} in the other"
+            )
+        # Timed code may fuse a multiply with an add, so floats need only be close.
+        rounding = float(np.finfo(want.dtype).eps) if want.dtype.kind == "f" else 0
+        if count := differing(want, got, min(256 * rounding, 0.01)).size:
+            return f"{count:,} of the {want.size:,} elements of `{before.name}` differ"
+    return None

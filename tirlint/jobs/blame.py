@@ -1,0 +1,107 @@
+"""`blame`: the pass of a TVM build at which each finding first appears."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tirlint import syntax
+from tirlint.errors import TirlintError
+from tirlint.jobs.checking import CHECK, Diagnostic, Report
+from tirlint.settings import Settings
+from tirlint.workspace import files
+from tirlint.workspace.files import SourceFile
+
+_DUMP = re.compile(r"(\d+)_(.*)\.py")
+_KERNEL = re.compile(r"_kernel(_?\d+)?$")
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """A module as a pass left it."""
+
+    name: str
+    file: SourceFile
+
+
+@dataclass(frozen=True, slots=True)
+class Blamed:
+    """One rule's findings in one function, over an unbroken run of stages."""
+
+    finding: Diagnostic  # The worst one, as it first appeared.
+    path: str
+    introduced_by: str | None  # None if it was there at the first stage.
+    removed_by: str | None = None  # None if it is still there at the end.
+
+    @property
+    def history(self) -> str:
+        start = (
+            f"first after {self.introduced_by}" if self.introduced_by else "there from the start"
+        )
+        return f"{start}, {f'gone after {self.removed_by}' if self.removed_by else 'never removed'}"
+
+
+def dumped_stages(folder: str) -> Iterator[Stage]:
+    """The `NNN_pass.py` files that TVM's `DumpIR` instrument writes, in order."""
+    try:
+        names = [_DUMP.fullmatch(path.name) for path in Path(folder).iterdir()]
+    except OSError as error:
+        raise TirlintError(f"{folder}: cannot be read as a folder: {error.strerror}") from error
+    if not any(names):
+        raise TirlintError(f"{folder}: holds no dumps: expected files such as 000_BindTarget.py")
+    for name in sorted(filter(None, names), key=lambda name: (int(name[1]), name[2])):
+        yield Stage(name[2], files.read(str(Path(folder, name[0]))))
+
+
+def blame(stages: Iterable[Stage], settings: Settings | None = None) -> list[Blamed]:
+    """Those findings that are never removed come first."""
+    history = _History(settings or Settings())
+    for stage in stages:
+        with stage.file.errors():
+            history.add(stage)
+    if not history.functions:
+        chosen = history.settings.function
+        raise TirlintError(
+            f"no function is named {chosen!r}" if chosen else "no stage holds any TIR"
+        )
+    return [*history.live.values(), *history.ended]
+
+
+class _History:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.functions: set[str] = set()
+        self.live: dict[tuple[str, str], Blamed] = {}
+        self.ended: list[Blamed] = []
+        self._holders: dict[tuple[str, str], set[str]] = {}
+        self._reports: dict[syntax.Unit, Report | TirlintError] = {}
+        self._started = False
+
+    def add(self, stage: Stage) -> None:
+        document = syntax.outline(stage.file.text, self.settings.dialect)
+        chosen = self.settings.function
+        units = [u for u in document.units if chosen in (None, u.name, _KERNEL.sub("", u.name))]
+        present = {unit.name for unit in units}
+        self.functions |= present
+        for unit in units:
+            if unit not in self._reports:
+                self._reports[unit] = CHECK.outcome(unit, self.settings)
+        report = CHECK.gathered(document, units, [self._reports[unit] for unit in units])
+        # Late passes see the host's functions or the device's, and say nothing about the others.
+        for holders in self._holders.values():
+            holders -= present
+        for finding in report.findings:
+            key = self._origin(finding.function), finding.rule
+            self._holders.setdefault(key, set()).add(finding.function)
+            culprit = stage.name if self._started else None
+            self.live.setdefault(key, Blamed(finding, stage.file.path, culprit))
+        for key in [key for key in self.live if not self._holders[key]]:
+            self.ended.append(replace(self.live.pop(key), removed_by=stage.name))
+        self._started = True
+
+    def _origin(self, function: str) -> str:
+        """TVM moves the device code of `f` into `f_kernel`, which makes nothing new."""
+        host = _KERNEL.sub("", function)
+        return host if host in self.functions else function

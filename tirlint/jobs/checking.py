@@ -1,0 +1,139 @@
+"""`check`: from text to findings, worst first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tirlint import ir, syntax
+from tirlint.analysis.kernel import Kernel
+from tirlint.arith import sets
+from tirlint.errors import InputError
+from tirlint.jobs import selection
+from tirlint.jobs.job import Job, nothing_read, require_some_read
+from tirlint.rewrite.plan import Declined
+from tirlint.rules.registry import Finding, Rule, Severity
+from tirlint.settings import Settings
+from tirlint.source import Lines, Span
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnostic:
+    """A finding in its place. Lines and columns count from 1, and the end is exclusive."""
+
+    rule: str
+    code: str
+    severity: Severity
+    function: str
+    message: str
+    help: str
+    fixable: bool
+    replacement: str  # What the fix does or, if there is none, why not.
+    waste: float
+    span: Span
+    line: int = 0
+    column: int = 0
+    end_line: int = 0
+    end_column: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """A statement that was elided or not understood."""
+
+    reason: str
+    span: Span
+    line: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    dialect: str
+    functions: int
+    findings: tuple[Diagnostic, ...]
+    unread: tuple[Skipped, ...]
+    complete: bool  # False if an analysis ran out of budget.
+    assumptions: tuple[str, ...]
+    unreadable: InputError | None = None  # Of one function. A whole file's is raised.
+
+    @property
+    def clean(self) -> bool:
+        return all(finding.severity is Severity.NOTE for finding in self.findings)
+
+
+def diagnostic(rule: Rule, finding: Finding, kernel: Kernel) -> Diagnostic:
+    fix = finding.fix
+    return Diagnostic(
+        rule.name,
+        rule.code,
+        finding.severity,
+        kernel.function.name,
+        finding.message,
+        finding.help,
+        fixable=callable(fix),
+        replacement=fix.reason if isinstance(fix, Declined) else finding.replacement,
+        waste=finding.waste,
+        span=selection.span_of(finding, kernel),
+    )
+
+
+def check_unit(unit: syntax.Unit, settings: Settings) -> Report:
+    """Spans are relative to the unit, and lines are not filled in, so equal units share one."""
+    exhaustions = sets.Budget.exhaustions
+    kernel = Kernel(syntax.read(unit), unit, settings)
+    found = [
+        diagnostic(rule, finding, kernel)
+        for rule in selection.chosen_rules(kernel.function, settings)
+        for finding in selection.findings(rule, kernel)
+    ]
+    unread = [site.stmt for site in kernel.sites if isinstance(site.stmt, ir.Unread)]
+    return Report(
+        dialect="",
+        functions=1,
+        findings=tuple(found),
+        unread=tuple(Skipped(stmt.reason, stmt.span or Span(0, 0)) for stmt in unread),
+        complete=sets.Budget.exhaustions == exhaustions,
+        assumptions=kernel.function.assumptions,
+        unreadable=None if found else nothing_read(kernel.function),
+    )
+
+
+def rank(finding: Diagnostic) -> tuple[int, float, Span]:
+    return list(Severity).index(finding.severity), -finding.waste, finding.span
+
+
+def _abandoned(unit: syntax.Unit) -> Report:
+    return Report("", 1, (), (), complete=False, assumptions=())
+
+
+def _combined(
+    document: syntax.Document, units: Sequence[syntax.Unit], reports: Sequence[Report]
+) -> Report:
+    require_some_read(units, [report.unreadable for report in reports])
+    lines = Lines(document.text)
+    findings, unread = [], []
+    for unit, report in zip(units, reports, strict=True):
+        for finding in report.findings:
+            span = finding.span.shifted(unit.start)
+            (line, column), (end_line, end_column) = map(lines.locate, span)
+            placed = replace(finding, span=span, line=line, column=column)
+            findings.append(replace(placed, end_line=end_line, end_column=end_column))
+        for skipped in report.unread:
+            span = skipped.span.shifted(unit.start)
+            unread.append(Skipped(skipped.reason, span, lines.locate(span.start)[0]))
+    assumptions = [*document.assumptions, *(a for report in reports for a in report.assumptions)]
+    return Report(
+        dialect=document.dialect,
+        functions=len(units),
+        findings=tuple(sorted(findings, key=rank)),
+        unread=tuple(unread),
+        complete=all(report.complete for report in reports),
+        assumptions=tuple(dict.fromkeys(assumptions)),
+    )
+
+
+CHECK = Job("check", check_unit, _abandoned, _combined)
+
+
+def check_text(text: str, settings: Settings | None = None) -> Report:
+    return CHECK.on_text(text, settings or Settings())

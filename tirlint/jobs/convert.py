@@ -1,0 +1,128 @@
+"""`convert`: any dialect as TVMScript that today's TVM compiles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tirlint import ir, syntax
+from tirlint.analysis.extents import inferred_shapes
+from tirlint.analysis.signature import Signature, signature
+from tirlint.errors import InputError
+from tirlint.ir import build, trees
+from tirlint.settings import Settings
+from tirlint.workspace.documents import chosen_units, require_tir
+
+_LARGEST_INFERRED = 2**31 - 1  # An index that is data can reach this far, which says nothing.
+_KEPT_ATTRIBUTES = ("reduce_scope", "storage_scope", "realize_scope")
+
+
+def convert(text: str, settings: Settings | None = None, *, python_file: bool = False) -> str:
+    """Undeclared buffers and results follow the parameters. Assumptions come first, as comments."""
+    settings = settings or Settings()
+    document = require_tir(syntax.outline(text, settings.dialect, python_file=python_file))
+    functions, assumptions = [], list(document.assumptions)
+    for unit in chosen_units(document, settings):
+        try:
+            function = syntax.read(unit)
+            _require_whole(function)
+        except InputError as error:
+            raise InputError(error.message, unit.start + error.offset) from None
+        passed = signature(function)
+        shapes = _missing_shapes(function, passed, settings.sizes)
+        functions.append(_with_parameters(function, passed, _flat_shapes(function) | shapes))
+        assumptions += [*function.assumptions, *_described(passed, shapes, settings.sizes)]
+        assumptions += _dropped_attributes(function)
+    comments = [f"# {' '.join(sentence.split())}\n" for sentence in dict.fromkeys(assumptions)]
+    return "".join(comments) + syntax.to_script(functions)
+
+
+def _require_whole(function: ir.Function) -> None:
+    for unread in trees.find(ir.Unread, function):
+        message = f"cannot convert a statement that was not read: {unread.reason}"
+        raise InputError(message, unread.span.start if unread.span else 0)
+    for ambiguity in function.ambiguities:
+        message = f"cannot convert `{ambiguity.name}`, which names two things here"
+        raise InputError(message, ambiguity.use.start)
+
+
+def _missing_shapes(
+    function: ir.Function, passed: Signature, sizes: Mapping[str, int]
+) -> dict[ir.Buffer, tuple[ir.Expr, ...]]:
+    """As the user gives it, else as far as the accesses reach, else a new symbol."""
+    buffers = [buffer for buffer in passed.buffers if buffer.shape is None]
+    if not buffers:
+        return {}
+
+    def inferred(unsized: int) -> dict[ir.Buffer, tuple[int, ...]]:
+        values = {v: sizes.get(v.name, unsized) for v in passed.symbols if v.dtype.is_integer}
+        found = inferred_shapes(function, buffers, values)
+        return found | {
+            b: (sizes[b.name],) for b in buffers if b.name in sizes and len(found[b]) == 1
+        }
+
+    small, large = inferred(1), inferred(1 << 20)
+    return {
+        buffer: tuple(
+            build.const(size)
+            if size == other and 0 < size < _LARGEST_INFERRED
+            else ir.Var(f"{buffer.name}_size{axis or ''}", ir.INT32)
+            for axis, (size, other) in enumerate(zip(small[buffer], large[buffer], strict=True))
+        )
+        for buffer in buffers
+    }
+
+
+def _flat_shapes(function: ir.Function) -> dict[ir.Buffer, tuple[ir.Expr, ...]]:
+    """Old text allocates `P[float32 * 9 * 9]` and indexes it flat, which is then its real shape."""
+    shaped = {
+        node.buffer
+        for node in trees.walk(function)
+        if type(node) is ir.Region
+        or (isinstance(node, ir.Load | ir.Store) and len(node.indices) != 1)
+    }
+    return {
+        buffer: (build.product(buffer.shape),)
+        for declare in trees.find(ir.Declare, function)
+        if (buffer := declare.buffer).origin is ir.Origin.ALLOCATED and buffer not in shaped
+        if buffer.shape and buffer.strides is None and declare.contents is None
+    }
+
+
+def _described(
+    passed: Signature, shapes: Mapping[ir.Buffer, tuple[ir.Expr, ...]], sizes: Mapping[str, int]
+) -> Iterator[str]:
+    for buffer in passed.buffers:
+        if buffer in passed.results:
+            yield f"`{buffer.name}` was allocated and never consumed, so it is taken as a result."
+        elif buffer in shapes and buffer.name not in sizes and not trees.variables(*shapes[buffer]):
+            yield f"`{buffer.name}` is sized by its accesses: see `--size {buffer.name}=N`."
+
+
+def _dropped_attributes(function: ir.Function) -> Iterator[str]:
+    for scope in trees.find(ir.Scope, function):
+        if scope.kind == "attr" and scope.label not in _KEPT_ATTRIBUTES:
+            yield f"The attribute `{scope.label}` is left out."
+
+
+def _with_parameters(
+    function: ir.Function, passed: Signature, shapes: Mapping[ir.Buffer, tuple[ir.Expr, ...]]
+) -> ir.Function:
+    made = {buffer: replace(buffer, shape=shape) for buffer, shape in shapes.items()}
+    made |= {b: replace(made.get(b, b), origin=ir.Origin.PARAMETER) for b in passed.buffers}
+
+    def change(node: ir.Node) -> trees.Replacement:
+        if not isinstance(node, trees.BUFFER_USERS) or node.buffer.storage not in made:
+            return node
+        if type(node) is ir.Declare and node.buffer in passed.buffers:
+            return ()
+        if node.buffer not in made:
+            made[node.buffer] = replace(node.buffer, base=made[node.buffer.storage])
+        return replace(node, buffer=made[node.buffer])
+
+    declared = [p.storage if isinstance(p, ir.Buffer) else p for p in function.params]
+    params = dict.fromkeys([*declared, *passed.buffers])
+    return replace(
+        trees.transform(function, change),
+        params=tuple(made[p] if isinstance(p, ir.Buffer) else p for p in params),
+    )

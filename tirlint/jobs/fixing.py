@@ -1,0 +1,187 @@
+"""`fix`: propose, prove, print, read back, and repeat until nothing changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from tirlint import ir, syntax
+from tirlint.analysis.kernel import Kernel
+from tirlint.arith import sets
+from tirlint.errors import InputError
+from tirlint.ir import trees
+from tirlint.jobs import selection
+from tirlint.jobs.job import Job, nothing_read, require_some_read
+from tirlint.rewrite import plan
+from tirlint.rewrite.plan import Declined, Rewrite
+from tirlint.rewrite.tidy import tidy
+from tirlint.rules.registry import Rule, Severity
+from tirlint.settings import Settings
+from tirlint.source import Edit, Span, apply_edits
+
+MAX_STEPS = 500
+"""Every rewrite removes some waste, so fixing ends. This bounds the time that it may take."""
+
+Proposal = Callable[[], Rewrite | Declined]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A fix that was applied or, with its reason as the summary, one that was not."""
+
+    rule: str
+    function: str
+    summary: str
+
+
+@dataclass(frozen=True, slots=True)
+class Fixed:
+    text: str
+    applied: tuple[Change, ...]
+    declined: tuple[Change, ...]
+    assumptions: tuple[str, ...]
+    complete: bool  # False if an analysis ran out of budget.
+    unreadable: InputError | None = None  # Of one function. A whole file's is raised.
+
+
+class _Fixer:
+    """Fixes one function. `kernel` is always what its current text reads as."""
+
+    def __init__(self, unit: syntax.Unit, kernel: Kernel) -> None:
+        self.unit, self.kernel, self.settings = unit, kernel, kernel.settings
+        self.applied: list[Change] = []
+        self.declined: dict[str, list[Change]] = {}
+        self.assumptions: list[str] = []
+        self.seen = {unit.text}
+
+    def run(self) -> None:
+        function = self.kernel.function
+        rules = selection.chosen_rules(function, self.settings)
+        passes: dict[str, Callable[[], Iterator[Proposal | Declined]]]
+        passes = {rule.name: partial(self.proposals, rule) for rule in rules}
+        if self.settings.dma and not function.ambiguities:
+            passes["dma"] = self.dma_proposals
+        settled: set[str] = set()
+        while len(settled) < len(passes) and len(self.seen) <= MAX_STEPS:
+            for name, proposals in passes.items():
+                while name not in settled and len(self.seen) <= MAX_STEPS:
+                    settled = set() if self.step(name, proposals()) else {*settled, name}
+
+    def proposals(self, rule: Rule) -> Iterator[Proposal | Declined]:
+        for finding in selection.findings(rule, self.kernel):
+            wanted = finding.severity is not Severity.NOTE or self.settings.select
+            if wanted and finding.fix is not None:
+                yield finding.fix
+
+    def dma_proposals(self) -> Iterator[Proposal | Declined]:
+        from tirlint.rewrite.copying.dma import dma_rewrites
+
+        return iter(dma_rewrites(self.kernel))
+
+    def step(self, name: str, proposals: Iterator[Proposal | Declined]) -> bool:
+        """Apply the first fix that holds, or all the local ones that do not overlap."""
+        self.declined[name] = []
+        batch: list[Rewrite] = []
+        taken: set[ir.Node] = set()
+        for proposal in proposals:
+            rewrite = proposal if isinstance(proposal, Declined) else sets.attempt(proposal)
+            if not isinstance(rewrite, Rewrite):
+                self.decline(name, rewrite or Declined("working it out ran out of budget"))
+            elif not rewrite.local:
+                if self.commit(name, [rewrite]):
+                    return True
+            elif taken.isdisjoint(covered := _covered(rewrite)):
+                taken |= covered
+                batch.append(rewrite)
+        return bool(batch) and self.commit(name, batch)
+
+    def commit(self, name: str, rewrites: Sequence[Rewrite]) -> bool:
+        old = self.kernel
+        new = old.rewritten(plan.applied(old, rewrites))
+        failures = [plan.unproved(rewrite, old, new) for rewrite in rewrites]
+        if any(failures):
+            for failure in filter(None, failures):
+                self.decline(name, failure)
+            proved = [r for r, failure in zip(rewrites, failures, strict=True) if not failure]
+            return bool(proved) and self.commit(name, proved)
+        unit = plan.disturbance(old, new) or self.printed(new.function)
+        if isinstance(unit, Declined):
+            if (half := len(rewrites) // 2) > 0:
+                return self.commit(name, rewrites[:half]) or self.commit(name, rewrites[half:])
+            self.decline(name, unit)
+            return False
+        if unit.text in self.seen:
+            self.decline(name, Declined("it would undo an earlier fix"))
+            return False
+        self.seen.add(unit.text)
+        self.unit, self.kernel = unit, Kernel(syntax.read(unit), unit, self.settings)
+        self.applied += [Change(name, unit.name, rewrite.summary) for rewrite in rewrites]
+        self.assumptions += [text for rewrite in rewrites for text in rewrite.assumptions]
+        return True
+
+    def printed(self, function: ir.Function) -> syntax.Unit | Declined:
+        old = self.kernel.function
+        try:
+            return syntax.splice(self.unit, old, tidy(old, function))
+        except syntax.Unprintable as error:
+            return Declined(f"it cannot be written here: {error}")
+
+    def decline(self, name: str, declined: Declined) -> None:
+        self.declined[name].append(Change(name, self.unit.name, declined.reason))
+
+
+def _covered(rewrite: Rewrite) -> set[ir.Node]:
+    return {node for node in trees.walk(*rewrite.replacements) if not isinstance(node, ir.Var)}
+
+
+def preview(kernel: Kernel, proposal: Proposal) -> str | None:
+    """The function's text after this one fix, if it holds."""
+    assert kernel.unit is not None
+    fixer = _Fixer(kernel.unit, kernel)
+    return fixer.unit.text if fixer.step("", iter([proposal])) else None
+
+
+def fix_unit(unit: syntax.Unit, settings: Settings) -> Fixed:
+    exhaustions = sets.Budget.exhaustions
+    fixer = _Fixer(unit, Kernel(syntax.read(unit), unit, settings))
+    fixer.run()
+    relied_on = fixer.kernel.function.assumptions if fixer.applied else ()
+    return Fixed(
+        fixer.unit.text,
+        tuple(fixer.applied),
+        tuple(dict.fromkeys(change for changes in fixer.declined.values() for change in changes)),
+        tuple(dict.fromkeys([*relied_on, *fixer.assumptions])),
+        complete=sets.Budget.exhaustions == exhaustions and len(fixer.seen) <= MAX_STEPS,
+        unreadable=None if fixer.applied else nothing_read(fixer.kernel.function),
+    )
+
+
+def _abandoned(unit: syntax.Unit) -> Fixed:
+    return Fixed(unit.text, (), (), (), complete=False)
+
+
+def _combined(
+    document: syntax.Document, units: Sequence[syntax.Unit], results: Sequence[Fixed]
+) -> Fixed:
+    require_some_read(units, [result.unreadable for result in results])
+    edits = [
+        Edit(Span(0, len(unit.text)).shifted(unit.start), result.text)
+        for unit, result in zip(units, results, strict=True)
+    ]
+    applied = tuple(change for result in results for change in result.applied)
+    assumptions = [text for result in results for text in result.assumptions]
+    return Fixed(
+        apply_edits(document.text, edits),
+        applied,
+        tuple(change for result in results for change in result.declined),
+        tuple(dict.fromkeys([*(document.assumptions if applied else ()), *assumptions])),
+        complete=all(result.complete for result in results),
+    )
+
+
+FIX = Job("fix", fix_unit, _abandoned, _combined)
+
+
+def fix_text(text: str, settings: Settings | None = None) -> Fixed:
+    return FIX.on_text(text, settings or Settings())

@@ -1,0 +1,88 @@
+"""Work that is done one function at a time, so that it can be spread out and remembered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from tirlint import ir, syntax
+from tirlint.errors import InputError, TirlintError
+from tirlint.ir import trees
+from tirlint.limits import allow_deep_trees
+from tirlint.settings import Settings
+from tirlint.workspace.documents import chosen_units, require_tir
+
+Result = TypeVar("Result")
+Item = TypeVar("Item")
+
+
+def nothing_read(function: ir.Function) -> InputError | None:
+    """The error to give if the function holds only loops round what could not be read."""
+    first = None
+    for node in trees.walk(function):
+        if isinstance(node, ir.Store | ir.Evaluate | ir.Let | ir.Assert | ir.Jump):
+            return None
+        first = first or (node if type(node) is ir.Unread else None)
+    if first is None:
+        return (
+            InputError("no statement could be read: there is none") if function.fragment else None
+        )
+    offset = first.span.start if first.span else 0
+    return InputError(f"no statement could be read: {first.reason}", offset)
+
+
+def require_some_read(units: Sequence[syntax.Unit], errors: Sequence[InputError | None]) -> None:
+    """`errors` holds `nothing_read` for each unit."""
+    if errors and all(errors) and errors[0]:
+        raise InputError(errors[0].message, units[0].start + errors[0].offset)
+
+
+@dataclass(frozen=True, slots=True)
+class Job(Generic[Result]):
+    name: str
+    on_unit: Callable[[syntax.Unit, Settings], Result]
+    abandoned: Callable[[syntax.Unit], Result | TirlintError]  # If it runs past its deadline.
+    combined: Callable[[syntax.Document, Sequence[syntax.Unit], Sequence[Result]], Result]
+
+    def outcome(self, unit: syntax.Unit, settings: Settings) -> Result | TirlintError:
+        """An error is a result too, since it belongs to one file and the others go on."""
+        allow_deep_trees()
+        try:
+            return self.on_unit(unit, settings)
+        except TirlintError as error:
+            return error
+        except MemoryError:
+            return InputError(f"`{unit.name}` needs more memory than there is")
+
+    def gathered(
+        self,
+        document: syntax.Document,
+        units: Sequence[syntax.Unit],
+        outcomes: Sequence[Result | TirlintError],
+    ) -> Result:
+        results = []
+        for unit, outcome in zip(units, outcomes, strict=True):
+            if isinstance(outcome, InputError):
+                raise InputError(outcome.message, outcome.offset + unit.start)
+            if isinstance(outcome, TirlintError):
+                raise outcome
+            results.append(outcome)
+        return self.combined(document, units, results)
+
+    def on_text(self, text: str, settings: Settings) -> Result:
+        """Do it all in this process."""
+        document = require_tir(syntax.outline(text, settings.dialect))
+        units = chosen_units(document, settings)
+        outcomes = {unit: self.outcome(unit, settings) for unit in dict.fromkeys(units)}
+        return self.gathered(document, units, [outcomes[unit] for unit in units])
+
+
+def too_slow(unit: syntax.Unit) -> TirlintError:
+    return TirlintError(f"counting `{unit.name}` ran past its deadline")
+
+
+def concatenated(
+    document: syntax.Document, units: Sequence[syntax.Unit], results: Sequence[list[Item]]
+) -> list[Item]:
+    return [item for result in results for item in result]

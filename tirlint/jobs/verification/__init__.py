@@ -1,0 +1,71 @@
+"""`verify`: run two versions of a kernel under checks, and compare their results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tirlint.backends import runners
+from tirlint.backends.execution import Inputs
+from tirlint.errors import TirlintError
+from tirlint.jobs.verification.campaign import Campaign
+from tirlint.jobs.verification.findings import Failure, Verification
+from tirlint.jobs.verification.pairing import Version, paired
+from tirlint.jobs.verification.trials import Options
+from tirlint.settings import Settings
+from tirlint.workspace.files import SourceFile
+
+__all__ = ["Failure", "Verification", "Version", "require_same", "verify", "versions"]
+
+
+def versions(
+    old: SourceFile, new: SourceFile, settings: Settings
+) -> Iterator[tuple[Version, Version]]:
+    """Each function of OLD with its namesake in NEW. Two lone functions need not share a name."""
+    before, after = old.units(settings), new.units(settings)
+    if len(before) == len(after) == 1:
+        yield Version(old, before[0]), Version(new, after[0])
+        return
+    for unit in before:
+        namesake = next((other for other in after if other.name == unit.name), None)
+        if namesake is None:
+            raise TirlintError(f"{new.path}: has no function `{unit.name}`, which {old.path} has")
+        after = [other for other in after if other is not namesake]
+        yield Version(old, unit), Version(new, namesake)
+
+
+def verify(
+    old: Version,
+    new: Version,
+    settings: Settings,
+    inputs: Inputs | None = None,
+    *,
+    backend: str = "auto",
+    tolerance: float = 0.0,
+    externs: Sequence[Path] = (),
+    timeout: float = runners.DEADLINE_SECONDS,
+) -> Verification:
+    """Raises `TirlintError` if either cannot be run, or if OLD faults on every input."""
+    pair = paired(old, new, inputs.types if inputs else {})
+    if mismatch := pair.mismatch():
+        return Verification(pair.old.name, Failure("different-signature", mismatch))
+    if externs and backend == "auto":
+        backend = "c"
+    running = runners.Options(settings.target, tuple(externs), timeout)
+    options = Options(backend, running, settings.strict_float, tolerance)
+    campaign = Campaign(old, new, pair, options)
+    if inputs is None:
+        return campaign.generated(settings.sizes)
+    return campaign.given(Inputs(inputs.arrays, {**inputs.symbols, **settings.sizes}))
+
+
+def require_same(old: SourceFile, new: SourceFile, settings: Settings) -> None:
+    """Raise `TirlintError` unless every function whose text changed is verified."""
+    for before, after in versions(old, new, settings):
+        if before.unit.text != after.unit.text and (
+            failure := verify(before, after, settings).failure
+        ):
+            raise TirlintError(
+                f"{old.path}: `{before.unit.name}` fails verification once changed: "
+                f"{failure.kind}: {failure.message}"
+            )

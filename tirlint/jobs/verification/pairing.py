@@ -1,0 +1,108 @@
+"""Two versions of a function, read with the same types, and which buffers answer to which."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tirlint import ir, syntax
+from tirlint.analysis.signature import signature
+from tirlint.backends.execution import Binding, Inputs, bind
+from tirlint.backends.externs import prepared
+from tirlint.backends.runners import runnable
+from tirlint.source import Span
+from tirlint.workspace.files import SourceFile
+
+Named = TypeVar("Named", ir.Buffer, ir.Var)
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    file: SourceFile
+    unit: syntax.Unit
+
+    def read(self, types: Mapping[str, ir.DType]) -> ir.Function:
+        with self.file.errors(self.unit):
+            return runnable(prepared(syntax.read(self.unit, types)))
+
+    def place(self, span: Span | None) -> str:
+        return self.file.place(self.unit.start + span.start) if span else self.file.path
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    old: ir.Function
+    new: ir.Function
+    buffers: Mapping[ir.Buffer, ir.Buffer]  # From OLD's to NEW's.
+    symbols: Mapping[ir.Var, ir.Var]
+
+    def mismatch(self) -> str | None:
+        """Why NEW cannot give OLD's results, whatever its body."""
+        takes = signature(self.old)
+        for old in takes.buffers:
+            new = self.buffers.get(old)
+            if new is None and old in takes.written:
+                return f"`{old.name}` is an output of OLD and not of NEW"
+            if new is not None and new.dtype.element != old.dtype.element:
+                return f"`{old.name}` is {old.dtype} in OLD and {new.dtype} in NEW"
+        return None
+
+    def for_new(self, old: Binding, extra: Inputs) -> Inputs:
+        """What OLD starts from, under NEW's names. `extra` has what only NEW takes."""
+        arrays = {new.name: old.arrays[b] for b, new in self.buffers.items() if b in old.given}
+        symbols = {new.name: old.symbols[var] for var, new in self.symbols.items()}
+        counterparts = {buffer.name for buffer in self.buffers.values()}
+        others = {name: array for name, array in extra.arrays.items() if name not in counterparts}
+        return Inputs({**others, **arrays}, {**extra.symbols, **symbols})
+
+    def blank(self, inputs: Inputs) -> Binding:
+        """OLD, bound to zeros. A size that only NEW prints is taken from NEW."""
+        sized = {old: new for old, new in self.buffers.items() if old.shape is None and new.shape}
+        if not sized:
+            return bind(self.old, inputs, partial=True)
+        renamed = {
+            n.name: inputs.symbols[o.name]
+            for o, n in self.symbols.items()
+            if o.name in inputs.symbols
+        }
+        new = bind(self.new, Inputs(symbols={**inputs.symbols, **renamed}), partial=True)
+        arrays = {old.name: new.arrays[buffer] for old, buffer in sized.items()}
+        return bind(self.old, Inputs(arrays, inputs.symbols), partial=True)
+
+
+def paired(old: Version, new: Version, types: Mapping[str, ir.DType]) -> Pair:
+    """A type that one text does not print comes from `types`, or else from the other text."""
+    first, second = old.read(types), new.read(types)
+    pair = _paired(first, second)
+    untyped = [(a, b) for a, b in pair.buffers.items() if a.dtype != b.dtype]
+    if for_old := {a.name: b.dtype for a, b in untyped if b.typed and not a.typed}:
+        first = old.read({**for_old, **types})
+    if for_new := {b.name: a.dtype for a, b in untyped if not b.typed}:
+        second = new.read({**types, **for_new})
+    return _paired(first, second)
+
+
+def _paired(old: ir.Function, new: ir.Function) -> Pair:
+    before, after = signature(old), signature(new)
+    buffers = _matched(before.buffers, after.buffers)
+    return Pair(old, new, buffers, _matched(before.symbols, after.symbols))
+
+
+def _matched(old: Sequence[Named], new: Sequence[Named]) -> dict[Named, Named]:
+    """By name, as TVMScript would spell it. If as many are left on each side, those go by order."""
+    matches: dict[Named, Named] = {}
+    left = list(new)
+    for spelling in (str, lambda name: re.sub(r"\W", "_", name)):
+        for item in old:
+            same = [other for other in left if spelling(other.name) == spelling(item.name)]
+            if same and item not in matches:
+                matches[item] = same[0]
+                left.remove(same[0])
+    unmatched = [item for item in old if item not in matches]
+    return (
+        matches | dict(zip(unmatched, left, strict=True))
+        if len(unmatched) == len(left)
+        else matches
+    )

@@ -1,0 +1,101 @@
+"""One trial: both versions on the same inputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tirlint import ir
+from tirlint.backends import interpreter, runners
+from tirlint.backends.execution import Binding, Fault, FaultKind, Outcome, as_numbers
+from tirlint.backends.runners import INTERPRETER
+from tirlint.ir import calls, trees
+from tirlint.jobs.verification.comparison import described, differing
+from tirlint.jobs.verification.findings import Failure
+from tirlint.jobs.verification.pairing import Pair
+from tirlint.source import Span
+
+_EARLY_SECONDS = 2
+_EARLY_ELEMENTS = 2**24
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    backend: str = "auto"
+    running: runners.Options = field(default_factory=runners.Options)
+    strict_float: bool = False
+    tolerance: float = 0.0  # For floats, relative to the largest value in the buffer.
+
+
+class Trials:
+    def __init__(self, pair: Pair, options: Options) -> None:
+        self._pair = pair
+        self._options = options
+        # Once OLD has printed its barriers, NEW cannot leave them to TVM.
+        self.infer_barriers = False if any(map(calls.is_barrier, trees.walk(pair.old))) else None
+
+    def run(self, binding: Binding, backend: str) -> Outcome:
+        if backend == INTERPRETER:
+            return self._interpret(binding, self.infer_barriers)
+        return runners.run(binding, backend, self._options.running)
+
+    def _interpret(self, binding: Binding, infer_barriers: bool | None) -> Outcome:
+        seconds = self._options.running.deadline
+        return interpreter.run(binding, seconds=seconds, infer_barriers=infer_barriers)
+
+    def run_old(self, binding: Binding, backend: str) -> Outcome:
+        outcome = self.run(binding, backend)
+        raced = outcome.fault is not None and outcome.fault.kind is FaultKind.RACE
+        if raced and backend == INTERPRETER and self.infer_barriers is None:
+            synced = self._interpret(binding, infer_barriers=True)
+            if synced.fault is None:
+                self.infer_barriers = True
+                return synced
+        return outcome
+
+    def failure(
+        self, old: Binding, expected: Outcome, new: Binding, backend: str
+    ) -> Failure | None:
+        outcome, options = self.run(new, backend), self._options
+        if fault := outcome.fault:
+            return Failure(fault.kind, fault.message, fault.span)
+        for before, after in self._pair.buffers.items():
+            want, got = expected.outputs[before.name], outcome.outputs[after.name]
+            if want.size != got.size:
+                sizes = f"{want.size:,} elements in OLD and {got.size:,} in NEW"
+                return Failure("different-signature", f"`{before.name}` has {sizes}")
+            want, got = as_numbers(want, before.dtype), as_numbers(got, after.dtype)
+            places = differing(want, got, options.tolerance, strict=options.strict_float)
+            if places.size:
+                first = int(places[0])
+                return Failure(
+                    "different-result",
+                    described(before.name, want, got, places),
+                    new_span=self._writer(new, after, first, backend),
+                    old_span=self._writer(old, before, first, backend),
+                )
+        return None
+
+    def early_race(self, old: Binding, new: Binding) -> Failure | None:
+        """For a kernel too long to interpret whole. Most races show in the first iterations."""
+        if sum(array.size for array in new.arrays.values()) > _EARLY_ELEMENTS:
+            return None
+
+        def race(binding: Binding, seconds: float) -> Fault | None:
+            infer = self.infer_barriers
+            fault = interpreter.run(binding, seconds=seconds, infer_barriers=infer).fault
+            return fault if fault and fault.kind is FaultKind.RACE else None
+
+        if (fault := race(new, _EARLY_SECONDS)) and not race(old, 2 * _EARLY_SECONDS):
+            return Failure(fault.kind, fault.message, fault.span)
+        return None
+
+    def _writer(
+        self, binding: Binding, buffer: ir.Buffer, element: int, backend: str
+    ) -> Span | None:
+        """The store that wrote the element or, failing that, the last store to its buffer."""
+        stores = [s for s in trees.find(ir.Store, binding.function) if s.buffer.storage is buffer]
+        if len(stores) > 1 and backend == INTERPRETER:
+            infer = self.infer_barriers
+            if store := interpreter.last_store(binding, buffer, element, infer_barriers=infer):
+                return store.span
+        return stores[-1].span if stores else None

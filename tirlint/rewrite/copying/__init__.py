@@ -1,0 +1,1 @@
+"""Putting tile copies in the form that an accelerator takes."""

@@ -1,0 +1,1 @@
+"""Cheaper forms of indexes and guards."""

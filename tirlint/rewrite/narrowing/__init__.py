@@ -1,0 +1,1 @@
+"""Running only the iterations that matter."""

@@ -1,0 +1,1 @@
+"""Cutting loops so that their tests are decided."""

@@ -1,0 +1,1 @@
+"""Running the same iterations in another order."""

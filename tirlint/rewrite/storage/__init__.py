@@ -1,0 +1,1 @@
+"""Giving a buffer another size or layout."""

@@ -1,0 +1,128 @@
+"""Lengthen the rows of a shared buffer, so that a column falls into different banks.
+
+    S = T.alloc_shared((1024,))         S = T.alloc_shared((1056,))
+    ... S[tx * 32 + c] ...        ->    ... S[tx * 33 + c] ...
+
+TVM compacts a block-form buffer whatever its declared shape, so there the fix is the annotation
+that `storage_align` leaves.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access, lane_of
+from tirlint.analysis.terms import within
+from tirlint.arith import cost, sets
+from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
+from tirlint.ir import Expr, build, trees
+from tirlint.rewrite.plan import Declined, Rewrite
+from tirlint.rewrite.storage.reshape import Renaming, has_plain_views, readdressed, reshaped
+
+
+@dataclass(frozen=True, slots=True)
+class Renumbers:
+    """Old cells and new cells are in one-to-one correspondence, inside the new allocation."""
+
+    before: ir.Buffer
+    after: ir.Buffer
+
+    def prove(self, old: Kernel, new: Kernel) -> Verdict:
+        moves = []
+        for was, now in zip(old.storages[self.before], new.storages[self.after], strict=True):
+            if None in (*old.polyhedra.touch(was).cell, *new.polyhedra.touch(now).cell):
+                return unknown("an index is not affine")
+            before = old.polyhedra.cells(was, copies=False)
+            after = new.polyhedra.cells(now, copies=False)
+            moves.append(before.reverse().apply_range(after))
+            flat = build.flat_index(now.buffer, now.node.indices) or build.const(-1)
+            inside = build.all_of(within(flat, build.product(self.after.shape or ())))
+            if not now.facts.prove(inside).proved:
+                return unknown("an access may be out of bounds")
+        one_to_one = sets.union(moves).coalesce().is_bijective()
+        return PROVED if one_to_one else refuted("two cells would merge")
+
+
+@dataclass(frozen=True, slots=True)
+class OnlyAnnotates:
+    """Nothing changes but the attributes of blocks, which TVM alone reads."""
+
+    def prove(self, old: Kernel, new: Kernel) -> Verdict:
+        def plain(kernel: Kernel) -> list[ir.Stmt]:
+            return [
+                site.stmt
+                for site in kernel.sites
+                if not isinstance(site.stmt, ir.For | ir.If | ir.Block | ir.Scope)
+            ]
+
+        return PROVED if plain(old) == plain(new) else refuted("a statement changed")
+
+
+def obstacle(kernel: Kernel, storage: ir.Buffer) -> Declined | None:
+    if not kernel.effects.is_private(storage):
+        return Declined(f"`{storage.name}` may be used by code that is not in view")
+    if not has_plain_views(kernel, storage):
+        return Declined("it is used through a view of another type or layout")
+    if kernel.is_block_form:
+        blocks = {store.site.block for store in kernel.stores(storage)}
+        simple = all(b and not b.attributes and len(b.writes or ()) == 1 for b in blocks)
+        has_rows = len(storage.shape or ()) > 1
+        return None if simple and has_rows else Declined("its block cannot take the annotation")
+    accesses = kernel.storages[storage]
+    ranks = {len(access.node.indices) for access in accesses}
+    flat_or_own = ranks == {1} or all(access.buffer is storage for access in accesses)
+    return None if len(ranks) == 1 and flat_or_own else Declined("its views differ in shape")
+
+
+def padded_index(access: Access, index: Expr, pitch: int, padding: int) -> Expr | None:
+    """The flat index with longer rows, unless that takes more than a shift or splits a vector."""
+    first = lane_of(access.facts.expanded(index), build.const(0))
+    row = build.floordiv(first, pitch)
+    new = access.facts.canonical(build.add(first, build.mul(row, padding)))
+    is_shift = pitch & (pitch - 1) == 0
+    if new is None or cost(new).divmods > cost(first).divmods + is_shift:
+        return None
+    if index.dtype.lanes == 1:
+        return new
+    whole = access.facts.expanded(index)
+    in_row = build.le(build.add(build.floormod(first, pitch), index.dtype.lanes), pitch)
+    dense = isinstance(whole, ir.Ramp) and build.int_value(whole.stride) == 1
+    stays_whole = dense and access.facts.prove(in_row).proved
+    return build.ramp(new, 1, index.dtype.lanes) if stays_whole else None
+
+
+def pad_rows(kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int) -> Rewrite | Declined:
+    summary = f"the rows of `{storage.name}` grew from {pitch} to {pitch + padding} elements"
+    if kernel.is_block_form:
+        align = f'{{"buffer_dim_align": [[0, {len(storage.shape or ()) - 2}, {pitch}, {padding}]]}}'
+        blocks = filter(None, (store.site.block for store in kernel.stores(storage)))
+        return Rewrite(
+            {b: replace(b, attributes=align) for b in blocks}, [OnlyAnnotates()], summary
+        )
+
+    def indices(access: Access) -> tuple[Expr, ...] | None:
+        if len(old := access.node.indices) > 1:
+            return old
+        flat = padded_index(access, old[0], pitch, padding)
+        return None if flat is None else (flat,)
+
+    buffers = _longer(kernel, storage, pitch, padding)
+    if (changes := readdressed(kernel, storage, buffers, indices)) is None:
+        return Declined("an index would need another div/mod")
+    for buffer, site in kernel.declarations.items():
+        if buffer in buffers and isinstance(site.stmt, ir.Declare):
+            changes[site.stmt] = replace(site.stmt, buffer=buffers[buffer])
+    whole = trees.substitute(kernel.function, changes)
+    return Rewrite({kernel.function: whole}, [Renumbers(storage, buffers[storage])], summary)
+
+
+def _longer(kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int) -> Renaming:
+    shape = storage.shape or ()
+    if len(kernel.storages[storage][0].node.indices) > 1:
+        shape = (*shape[:-1], build.add(shape[-1], padding))
+    else:
+        rows = build.floordiv(build.add(build.product(shape), pitch - 1), pitch)
+        shape = (build.mul(rows, pitch + padding),)
+    return reshaped(kernel, storage, lambda _: shape)

@@ -1,0 +1,1 @@
+"""The user's machine: files, settings, the cache and worker processes."""

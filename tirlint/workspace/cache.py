@@ -1,0 +1,51 @@
+"""Results kept between runs, by content. Whatever is wrong with an entry, it is only a miss."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import pickle
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tirlint.folders import cache_folder
+
+_STALE_SECONDS = 30 * 24 * 3600
+_DIGEST_BYTES = 32
+
+
+def _build() -> str:
+    """Changes whenever the program does."""
+    files = sorted(p for p in Path(__file__).parents[1].rglob("*") if p.suffix in (".py", ".lark"))
+    stamps = [(str(path), path.stat().st_mtime_ns, path.stat().st_size) for path in files]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
+
+
+class Cache:
+    def __init__(self) -> None:
+        self._folder = cache_folder() / "results" / _build()
+        if not os.path.exists(self._folder):
+            with suppress(OSError):
+                for other in self._folder.parent.iterdir():
+                    if other.stat().st_mtime < time.time() - _STALE_SECONDS:
+                        shutil.rmtree(other)
+
+    def _path(self, key: str) -> Path:
+        return self._folder / hashlib.sha256(key.encode()).hexdigest()
+
+    def get(self, key: str) -> object:
+        try:
+            entry = self._path(key).read_bytes()
+        except OSError:
+            return None
+        digest, content = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
+        intact = hashlib.sha256(key.encode() + content).digest() == digest
+        return pickle.loads(content) if intact else None
+
+    def put(self, key: str, value: object) -> None:
+        content = pickle.dumps(value)
+        with suppress(OSError):
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._path(key).write_bytes(hashlib.sha256(key.encode() + content).digest() + content)

@@ -1,0 +1,167 @@
+"""Settings files: `tirlint.toml`, or `[tool.tirlint]` in `pyproject.toml`."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from tirlint.errors import TirlintError
+from tirlint.rules.registry import rules_named
+from tirlint.settings import Settings, Thresholds
+from tirlint.syntax.dialects import dialect_named
+from tirlint.targets import target_named
+from tirlint.workspace import files
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    """Patterns are relative to `root`, the folder that holds the settings file."""
+
+    root: Path
+    settings: Settings = field(default_factory=Settings)
+    exclude: tuple[str, ...] = ()
+    file_ignores: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def _matches(self, path: str, pattern: str) -> bool:
+        """A pattern with no slash matches a name at any depth, and a folder matches all in it."""
+        relative = Path(os.path.relpath(path, self.root))
+        pattern = pattern.removeprefix("./").rstrip("/")
+        names = relative.parts if "/" not in pattern else ()
+        patterns = (pattern, pattern.replace("**/", ""))
+        candidates = [*names, str(relative), *map(str, relative.parents[:-1])]
+        return any(fnmatchcase(candidate, p) for candidate in candidates for p in patterns)
+
+    def excludes(self, path: str) -> bool:
+        return any(self._matches(path, pattern) for pattern in self.exclude)
+
+    def ignored_in(self, path: str) -> tuple[str, ...]:
+        ignores = self.file_ignores.items()
+        return tuple(r for pattern, rules in ignores if self._matches(path, pattern) for r in rules)
+
+
+def _typed(value: Any, kind: type | tuple[type, ...], wanted: str) -> Any:
+    if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
+        raise TirlintError(f"expected {wanted}, not {value!r}")
+    return value
+
+
+def _strings(value: Any) -> tuple[str, ...]:
+    return tuple(_typed(item, str, "a string") for item in _typed(value, list, "a list of strings"))
+
+
+def _rules(value: Any) -> tuple[str, ...]:
+    rules_named(_strings(value))
+    return tuple(value)
+
+
+def _amount(kind: type | tuple[type, ...]) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        if not _typed(value, kind, "a number") >= 0:
+            raise TirlintError(f"expected a number from 0 up, not {value}")
+        return value
+
+    return check
+
+
+def _name(lookup: Callable[[str], object]) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        lookup(_typed(value, str, "a string"))
+        return value
+
+    return check
+
+
+def _table(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda value: {k: check(v) for k, v in _typed(value, dict, "a table").items()}
+
+
+def _refuse_unknown(table: Mapping[str, Any], known: Collection[str]) -> None:
+    for key in table:
+        if key not in known:
+            near = get_close_matches(key, known, n=1, cutoff=0.5)
+            hint = f"did you mean {near[0]!r}?" if near else f"the keys are {', '.join(known)}"
+            raise TirlintError(f"unknown key {key!r}: {hint}")
+
+
+def _thresholds(value: Any) -> Thresholds:
+    names = {"max-cost-growth": "cost", "max-on-chip-growth": "on_chip"}
+    table = _table(_amount((int, float)))(value)
+    _refuse_unknown(table, names)
+    return Thresholds(**{names[key]: percent for key, percent in table.items()})
+
+
+_KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "select": ("select", _rules),
+    "ignore": ("ignore", _rules),
+    "exclude": ("exclude", _strings),
+    "per-file-ignores": ("file_ignores", _table(_rules)),
+    "per-function-ignores": ("function_ignores", _table(_rules)),
+    "sizes": ("sizes", _table(_amount(int))),
+    "target": ("target", _name(target_named)),
+    "dialect": ("dialect", _name(dialect_named)),
+    "strict-float": ("strict_float", lambda value: _typed(value, bool, "true or false")),
+    "diff": ("thresholds", _thresholds),
+}
+
+
+def load(path: Path) -> Config | None:
+    """None for a `pyproject.toml` that says nothing about tirlint."""
+    source = files.read(str(path))
+    with source.errors():
+        try:
+            table: Any = tomllib.loads(source.text.removeprefix("\ufeff"))
+        except (ValueError, RecursionError) as error:
+            raise TirlintError(f"not valid TOML: {error}") from error
+        if path.name == "pyproject.toml":
+            table = _typed(table.get("tool", {}), dict, "a table").get("tirlint")
+        if table is None:
+            return None
+        _refuse_unknown(_typed(table, dict, "a table"), _KEYS)
+        values = {}
+        for key, value in table.items():
+            name, check = _KEYS[key]
+            try:
+                values[name] = check(value)
+            except TirlintError as error:
+                raise TirlintError(f"{key}: {error}") from error
+    own = {name: values.pop(name) for name in ("exclude", "file_ignores") if name in values}
+    return Config(path.absolute().parent, Settings(**values), **own)
+
+
+class Choices:
+    """The settings for any path: those of the nearest settings file, under the command line's."""
+
+    def __init__(self, overrides: Mapping[str, Any], fixed: Config | None = None) -> None:
+        self._overrides, self._fixed = overrides, fixed
+        self._found: dict[Path, Config] = {}
+
+    def _nearest(self, folder: Path) -> Config:
+        if folder not in self._found:
+            candidates = (folder / name for name in ("tirlint.toml", "pyproject.toml"))
+            found = next(filter(None, (load(c) for c in candidates if os.path.isfile(c))), None)
+            at_top = folder.parent == folder
+            self._found[folder] = found or (
+                Config(folder) if at_top else self._nearest(folder.parent)
+            )
+        return self._found[folder]
+
+    def config(self, path: str) -> Config:
+        absolute = Path(os.path.abspath(path))
+        return self._fixed or self._nearest(absolute if os.path.isdir(path) else absolute.parent)
+
+    def excludes(self, path: str) -> bool:
+        return self.config(path).excludes(path)
+
+    def settings(self, path: str) -> Settings:
+        config = self.config(path)
+        stored, given = config.settings, replace(config.settings, **self._overrides)
+        ignore = (*stored.ignore, *self._overrides.get("ignore", ()), *config.ignored_in(path))
+        if "select" in self._overrides:  # As in ruff, it overrides the file's `ignore` too.
+            ignore = ignore[len(stored.ignore) :]
+        return replace(given, ignore=ignore, sizes={**stored.sizes, **given.sizes})

@@ -1,0 +1,149 @@
+"""Finding, reading and replacing the files that the user names."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tirlint import syntax
+from tirlint.errors import InputError, TirlintError
+from tirlint.limits import MAX_BYTES
+from tirlint.settings import Settings
+from tirlint.source import Lines
+from tirlint.workspace.documents import chosen_units, require_tir
+
+STANDARD_INPUT = "-"
+SUFFIXES = (".tir", ".stmt", ".py")
+_SKIPPED_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: str
+    text: str  # Exactly as stored: a BOM and line ends are kept.
+
+    @cached_property
+    def lines(self) -> Lines:
+        return Lines(self.text)
+
+    @property
+    def is_python(self) -> bool:
+        return self.path.lower().endswith(".py")
+
+    def place(self, offset: int) -> str:
+        return "{}:{}:{}".format(self.path, *self.lines.locate(offset))
+
+    @contextmanager
+    def errors(self, unit: syntax.Unit | None = None) -> Iterator[None]:
+        """Put the file's name, and the line if it is known, before any error's message."""
+        try:
+            yield
+        except InputError as error:
+            offset = error.offset + (unit.start if unit else 0)
+            raise TirlintError(f"{self.place(offset)}: {error}") from error
+        except TirlintError as error:
+            raise TirlintError(f"{self.path}: {error}") from error
+
+    def document(self, settings: Settings) -> syntax.Document:
+        """It has no units only if the file is ordinary Python."""
+        if self.is_python and not any(word in self.text for word in ("prim_func", "script.tir")):
+            return syntax.Document(self.text, "", ())
+        with self.errors():
+            document = syntax.outline(self.text, settings.dialect, python_file=self.is_python)
+            return document if self.is_python else require_tir(document)
+
+    def units(self, settings: Settings) -> list[syntax.Unit]:
+        """The functions that the settings choose: at least one."""
+        document = self.document(settings)
+        with self.errors():
+            return chosen_units(require_tir(document), settings)
+
+    def only_unit(self, settings: Settings) -> syntax.Unit:
+        units = self.units(settings)
+        if len(units) > 1:
+            names = ", ".join(unit.name for unit in units[:8]) + ", ..." * (len(units) > 8)
+            raise TirlintError(f"{self.path}: choose one function with --function: {names}")
+        return units[0]
+
+
+def read(path: str) -> SourceFile:
+    try:
+        with open(0 if path == STANDARD_INPUT else path, "rb") as stream:
+            too_large = os.fstat(stream.fileno()).st_size > MAX_BYTES
+            content = b"" if too_large else stream.read(MAX_BYTES + 1)
+        if too_large or len(content) > MAX_BYTES:
+            raise TirlintError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MB")
+        return SourceFile(path, content.decode("utf-8"))
+    except OSError as error:
+        raise TirlintError(f"{path}: cannot be read: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        byte = error.object[error.start]
+        raise TirlintError(
+            f"{path}:{line}: not UTF-8 (byte 0x{byte:02x}): save the file as UTF-8"
+        ) from error
+
+
+def under(folder: str, excluded: Callable[[str], bool]) -> Iterator[str]:
+    """The files that may hold TIR, in a fixed order. Hidden and installed code is left out."""
+
+    def fail(error: OSError) -> None:
+        raise TirlintError(f"{error.filename}: cannot be read: {error.strerror}") from error
+
+    for parent, folders, names in os.walk(folder, onerror=fail):
+        folders[:] = sorted(f for f in folders if f[0] != "." and f not in _SKIPPED_FOLDERS)
+        paths = (
+            os.path.join(parent, name) for name in sorted(names) if name.lower().endswith(SUFFIXES)
+        )
+        for path in paths:
+            special = os.path.exists(path) and not os.path.isfile(path)  # A pipe may never end.
+            if not special and not excluded(path):
+                yield os.path.normpath(path)
+
+
+def refuse_to_overwrite(output: str, inputs: Iterable[str]) -> None:
+    if os.path.realpath(output) in map(os.path.realpath, inputs):
+        raise TirlintError(f"{output}: is an input too, and was left as it is")
+
+
+def write(path: str, text: str, *, replacing: SourceFile | None = None) -> None:
+    """Write all of the text or none of it, keeping permissions and symbolic links.
+
+    With `replacing`, the file must still hold what was read from it. `-` is standard output.
+    """
+    if path == STANDARD_INPUT:
+        sys.stdout.buffer.write(text.encode())
+        return
+    target = Path(os.path.realpath(path))
+    try:
+        old = target.stat() if target.exists() else None
+        if old is None or not stat.S_ISREG(old.st_mode):
+            Path(path).write_bytes(text.encode())
+            return
+        if not (old.st_mode & stat.S_IWUSR and os.access(target, os.W_OK)):
+            raise TirlintError(f"{path}: is read-only, and was left as it was")
+        handle, temporary = tempfile.mkstemp(dir=target.parent, prefix=".tirlint-")
+        try:
+            with open(handle, "wb") as stream:
+                stream.write(text.encode())
+                stream.flush()
+                os.fsync(handle)
+            with suppress(PermissionError):  # Only root may give a file away.
+                os.chown(temporary, old.st_uid, old.st_gid)
+            os.chmod(temporary, stat.S_IMODE(old.st_mode))
+            if replacing is not None and target.read_bytes() != replacing.text.encode():
+                raise TirlintError(
+                    f"{path}: changed while it was being fixed, and was left as it is"
+                )
+            os.replace(temporary, target)
+        finally:
+            Path(temporary).unlink(missing_ok=True)
+    except OSError as error:
+        raise TirlintError(f"{path}: cannot be written: {error.strerror}") from error
