@@ -18,7 +18,6 @@ class Target:
     registers: int  # Vector registers.
     latency: int  # Cycles from one float multiply-add to the next on the same accumulator.
     pipes: int  # Vector multiply-adds issued each cycle.
-    l1_bytes: int
     l2_bytes: int
     dot_product: bool = False  # Arm's sdot and udot.
 
@@ -31,16 +30,16 @@ _KB = 1024
 TARGETS = {
     target.name: target
     for target in (
-        Target("sse2", "x86_64", 16, 16, 4, 2, 32 * _KB, 256 * _KB),
-        Target("avx2", "x86_64", 32, 16, 4, 2, 32 * _KB, 512 * _KB),
-        Target("avx512", "x86_64", 64, 32, 4, 2, 32 * _KB, 1024 * _KB),
-        Target("armv8", "aarch64", 16, 32, 4, 2, 32 * _KB, 256 * _KB),
-        Target("cortex-a53", "aarch64", 16, 32, 8, 1, 32 * _KB, 256 * _KB),
-        Target("cortex-a55", "aarch64", 16, 32, 4, 1, 32 * _KB, 128 * _KB, dot_product=True),
-        Target("cortex-a72", "aarch64", 16, 32, 7, 1, 32 * _KB, 512 * _KB),
-        Target("cortex-a76", "aarch64", 16, 32, 4, 2, 64 * _KB, 256 * _KB, dot_product=True),
-        Target("neoverse-n1", "aarch64", 16, 32, 4, 2, 64 * _KB, 1024 * _KB, dot_product=True),
-        Target("neoverse-v2", "aarch64", 16, 32, 4, 4, 64 * _KB, 1024 * _KB, dot_product=True),
+        Target("sse2", "x86_64", 16, 16, 4, 2, 256 * _KB),
+        Target("avx2", "x86_64", 32, 16, 4, 2, 512 * _KB),
+        Target("avx512", "x86_64", 64, 32, 4, 2, 1024 * _KB),
+        Target("armv8", "aarch64", 16, 32, 4, 2, 256 * _KB),
+        Target("cortex-a53", "aarch64", 16, 32, 8, 1, 256 * _KB),
+        Target("cortex-a55", "aarch64", 16, 32, 4, 1, 128 * _KB, dot_product=True),
+        Target("cortex-a72", "aarch64", 16, 32, 7, 1, 512 * _KB),
+        Target("cortex-a76", "aarch64", 16, 32, 4, 2, 256 * _KB, dot_product=True),
+        Target("neoverse-n1", "aarch64", 16, 32, 4, 2, 1024 * _KB, dot_product=True),
+        Target("neoverse-v2", "aarch64", 16, 32, 4, 4, 1024 * _KB, dot_product=True),
     )
 }
 

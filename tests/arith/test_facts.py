@@ -235,21 +235,6 @@ def test_halide_divides_by_zero_to_zero():
     assert facts.bounds(leftover)[1] >= 99
 
 
-@pytest.mark.parametrize(
-    ("stops", "index", "shape", "expected"),
-    [
-        ({"i": 4, "j": 6}, "i * 8 + j + 9", (5, 8), ["i + 1", "j + 1"]),
-        ({"i": 40}, "i", (5, 8), ["i // 8", "i % 8"]),
-        ({"i": "n", "j": "m", "k": 4}, "(i * m + j) * 4 + k", ("n", "m", 4), ["i", "j", "k"]),
-        ({"i": 41}, "i", (5, 8), None),
-        ({"i": 4, "j": 8}, "i * 8 + j - 1", (4, 8), None),
-    ],
-)
-def test_delinearize(stops, index, shape, expected):
-    digits = within(**stops).delinearize(read(index), [read(extent) for extent in shape])
-    assert (digits and [syntax.show(digit) for digit in digits]) == expected
-
-
 def test_cost_puts_divisions_first():
     assert cost(read("i // 2 * 3 + j % 4 - 1")) == Cost(divmods=2, multiplies=1, adds=2)
     assert cost(read("i * 2 + j * 3 + k")) < cost(read("i % 2"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from tirlint.arith.terms import Atom, Interval, Lane, Opaque, Operation, Poly, Variable
 from tirlint.ir import Op, Var
@@ -87,7 +87,7 @@ class Domain:
         return atom
 
     def operation(self, kind: type[A], op: Op, left: Poly, right: Poly) -> A:
-        key = (kind, op, left, right)
+        key = cast(Hashable, (kind, op, left, right))
         atom: A | None = self.interned.get(key)
         if atom is None:
             atom = self.interned[key] = kind(op, left, right)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tirlint import ir
-from tirlint.arith import assumptions, clauses, division, overflow, proving
+from tirlint.arith import assumptions, clauses, overflow, proving
 from tirlint.arith.conditions import comparison, decided, negated
 from tirlint.arith.costs import cost, too_large
 from tirlint.arith.domain import Condition, Domain, Junction
 from tirlint.arith.lets import Lets
 from tirlint.arith.proving import Loop, Point, value_at
-from tirlint.arith.ranges import is_nonnegative
 from tirlint.arith.reading import bounds_of, condition_of, value_of
 from tirlint.arith.simplifier import Simplifier, no_dearer
 from tirlint.arith.terms import Monomial, Poly, Variable, monomial_order, number
@@ -286,20 +285,3 @@ class Facts:
         if any(map(overflow.is_concrete, overflow.risks(domain, new))):
             return None
         return new if is_printable(new, self.division) else None
-
-    def delinearize(self, index: Expr, shape: Sequence[Expr]) -> tuple[Expr, ...] | None:
-        """The subscripts of a flat row-major index, if each is proved within its extent."""
-        domain, rest, digits = self._here, self._value(index), []
-        if not shape:
-            return () if rest.value == 0 else None
-        for extent in map(self._value, reversed(shape[1:])):
-            if not is_nonnegative(domain, extent - 1):
-                return None
-            high = division.floor_quotient(domain, rest, extent)
-            digits.append(rest - high * extent)
-            rest = high
-        found = [x for digit in [rest, *digits[::-1]] if (x := self._plainly(digit, index.dtype))]
-        if len(found) < len(shape):
-            return None
-        in_range = build.all_of([build.le(0, found[0]), build.lt(found[0], shape[0])])
-        return tuple(found) if self.prove(in_range).proved else None

@@ -106,7 +106,7 @@ class Search:
         self.domain, self.facts, self.fails = domain, facts, fails
         exprs = [x for fact in facts for x in (fact[1:] if isinstance(fact, Loop) else [fact])]
         bound = {fact.var for fact in facts if isinstance(fact, Loop)}
-        used = trees.variables(subject, *exprs)  # type: ignore[arg-type]
+        used = trees.variables(subject, *exprs)
         self.symbols = [
             v for v in used if v not in bound and not v.dtype.is_float and not loaded(v)
         ]

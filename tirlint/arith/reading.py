@@ -164,7 +164,10 @@ def _opaque(domain: Domain, expr: Expr) -> Poly:
     volatile = isinstance(expr, ir.Load) or (
         isinstance(expr, ir.Call) and expr.name not in calls.PURE
     )
-    parts: list[Hashable] = [type(expr), repr(expr.value) if isinstance(expr, ir.Const) else None]
+    parts: list[Hashable] = [
+        type(expr).__name__,
+        repr(expr.value) if isinstance(expr, ir.Const) else None,
+    ]
     parts += [getattr(expr, name) for name in trees.PLAIN_FIELDS[type(expr)]]
     for where, child in operands(domain, expr):
         if is_boolean(child):

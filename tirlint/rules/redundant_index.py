@@ -47,11 +47,14 @@ def redundant_index(kernel: Kernel) -> Iterator[Finding]:
 
     These are notes: anything inside a block, since TVM simplifies again when it lowers; shifts
     in guards; and an index whose div/mods the kernel needs anyway. A saving that comes only from
-    sharing one quotient between `//` and `%` is a note too, looked for only under `--select`.
-    An expression past the simplifier's size cap is left alone, and the report is incomplete.
+    sharing one quotient between `//` and `%` is a note too. That, and the indexes inside the
+    blocks of a GPU schedule, which are many and slow to simplify, are looked at only under
+    `--select`. An expression past the simplifier's size cap is left alone, and the report is
+    incomplete.
     """
     search = Search(kernel, share=False)
-    causes = search.causes()
+    scheduled_for_gpu = kernel.is_block_form and kernel.binds_threads
+    causes = [] if scheduled_for_gpu and not kernel.settings.select else search.causes()
     sets.Budget.exhaustions += len(search.too_large)
     yield from (_finding(kernel, c, shared=False) for c in causes if not _is_only_shifts(c))
     if slight := [cause for cause in causes if _is_only_shifts(cause)]:
