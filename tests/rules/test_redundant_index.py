@@ -129,3 +129,17 @@ def test_a_wrong_replacement_is_refuted():
     *_, index = indexes_of(kernel.sites[1])
     wrong = build.add(kernel.sites[0].stmt.var, 0)
     assert Equal(index, wrong).prove(kernel, kernel).refuted
+
+
+def test_the_first_script_printers_flat_stores_are_read_and_fixed():
+    index = "tir.floordiv(i, 8)*8 + tir.floormod(i, 8)"
+    text = (
+        "@tvm.script.tir\ndef func(a: ty.handle, b: ty.handle) -> None:\n"
+        '    A = tir.match_buffer(a, [4, 8], dtype="float32")\n'
+        '    B = tir.match_buffer(b, [4, 8], dtype="float32")\n'
+        f"    for i in tir.serial(0, 32):\n        B.data[{index}] = A.data[31 - i]\n"
+    )
+    assert fixed(text, RULE) == text.replace(index, "i")
+    assert_same_results(
+        text, text.replace(f"B.data[{index}]", "B[tir.floordiv(i, 8), tir.floormod(i, 8)]")
+    )

@@ -24,6 +24,7 @@ class Accesses:
         self._values = values
         self._context, self._memory = values.context, values.memory
         self._inference = values.context.inference
+        self._flat: dict[ir.Buffer, ir.Buffer] = {}
 
     def buffer(self, term: Term, dtype: ir.DType | None = None) -> ir.Buffer:
         """The buffer that `term` names. `dtype` is for one that nothing has declared."""
@@ -34,6 +35,8 @@ class Accesses:
             if term.parts[0].type == "call":
                 return context.outer_buffers.setdefault(term.text, self.described(term))
             dtype = pointed_type(term.parts[0])[1]
+        elif (flat := self._data_of(term)) is not None:
+            return flat
         elif term.type != "NAME" or context.operation(term) or self._context.owner(term):
             raise NotUnderstood(f"`{context.source(term)[:40]}` is no buffer")
         meaning = context.lookup(term, indexed=True)
@@ -44,6 +47,17 @@ class Accesses:
         if meaning is not None and self._context.family is Family.SCRIPT:
             raise NotUnderstood(f"`{term.text}` is indexed but is no buffer")
         return context.external(term.text, dtype)
+
+    def _data_of(self, term: Term) -> ir.Buffer | None:
+        """The flat view that the first TVMScript printer indexes as `A.data`."""
+        owner = self._context.owner(term) if term.type == "NAME" else None
+        if not (isinstance(owner, ir.Buffer) and term.text.partition(".")[2] == "data"):
+            return None
+        if owner not in self._flat:
+            self._flat[owner] = self._memory.view(
+                term.text, owner.storage, owner.dtype, None, None, None
+            )
+        return self._flat[owner]
 
     def layout(self, call: Term) -> tuple[tuple[ir.Expr, ...], tuple[ir.Expr, ...] | None]:
         """The shape and strides of primfn's `Buffer(data, dtype, shape, strides)`."""
@@ -120,7 +134,7 @@ class Accesses:
             source = self._context.source(term)
             is_variable = "Var" in source
             return self._context.symbol(source) if is_variable else self._values.opaque(term)
-        if "." in head.text and (owner := self._context.owner(head)):
+        if "." in head.text and not self._data_of(head) and (owner := self._context.owner(head)):
             return self._dimension(owner, term)
         buffer = self.buffer(head)
         indices = self.indices(buffer, at)
