@@ -105,7 +105,7 @@ def test_the_hooks_work_under_real_pre_commit(folder, monkeypatch):
     shutil.copytree(
         ROOT / "tirlint", hooks / "tirlint", ignore=shutil.ignore_patterns("__pycache__")
     )
-    for name in ("pyproject.toml", "README.md", ".pre-commit-hooks.yaml"):
+    for name in ("pyproject.toml", "hatch_build.py", "README.md", ".pre-commit-hooks.yaml"):
         shutil.copy(ROOT / name, hooks)
     project.mkdir()
     (project / "kernels.py").write_text(MODULE)
