@@ -25,7 +25,7 @@ def sessions():
             yield pytest.param(block, id=f"{path.stem}-{at}")
 
 
-@pytest.mark.parametrize("block", sessions())
+@pytest.mark.parametrize("block", list(sessions()))
 def test_a_shown_session_runs_as_shown(block, folder):
     """A shown line may end in `...`, and a command that exits with 1 says so in a comment."""
     shutil.copytree(ROOT / "examples", "examples")
