@@ -87,8 +87,8 @@ def fix(paths: tuple[str, ...], diff: bool, verify: bool, no_cache: bool, choice
         for line in _account(done):
             click.echo(printable(line), err=True)
     if fixed.done or not errors:
-        verb = "would be" if diff else "was" if changed == 1 else "were"
-        click.echo(f"{changed} of {counted(len(fixed.done), 'file')} {verb} changed.", err=True)
+        verb = "Would change" if diff else "Changed"
+        click.echo(f"{verb} {changed} of {counted(len(fixed.done), 'file')}.", err=True)
     finish(errors, failed=diff and changed > 0)
 
 
