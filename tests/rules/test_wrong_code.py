@@ -2,6 +2,7 @@
 
 import pytest
 from support.kernels import fixed, found, script
+from support.running import verified
 
 import tirlint
 
@@ -145,3 +146,11 @@ def test_a_raw_pointer_is_not_bounded_by_its_first_view():
     )
     assert not found(text, "out-of-bounds")
     assert found(text.replace("head[3]", "head[4]"), "out-of-bounds")
+
+
+def test_a_store_that_races_with_a_read_is_an_error_whatever_it_stores():
+    read = "A[y, tx] = S[63 - tx]"
+    fenced = exchange(SYNC, "S[tx] = tx + y", SYNC, read)
+    changing, repeating = (exchange(f"S[tx] = {value}", SYNC, read) for value in ("tx + y", "tx"))
+    assert "race" in str(verified(fenced, changing, backend="interp").failure)
+    assert found(changing, "missing-barrier") and found(repeating, "missing-barrier")

@@ -57,6 +57,11 @@ def assert_sound(
     accepted = [inputs for inputs in attempts if inputs is not None]
     findings = check_text(text).findings
     errors = [f for f in findings if f.severity == "error" and f.rule != "ambiguous-name"]
+    # The interpreter lets a racing store pass if it changes nothing, as a repeated one does.
+    lines = [line.strip() for line in text.splitlines()]
+    errors = [
+        e for e in errors if e.rule != "missing-barrier" or lines.count(lines[e.line - 1]) == 1
+    ]
     assert not (errors and accepted == attempts), f"a false error: {errors[0].message}"
     compared, rules = {text}, set()
     default = Settings(strict_float=strict_float)

@@ -41,7 +41,8 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
     TVM places barriers late. So in a kernel with no barrier at all this is a note, and block form
     gets a note only if it has barriers of its own. Where memory is `volatile` or warps shuffle or
     synchronize, the threads of a warp are taken to keep in step. Threads often write equal values,
-    so two writes are compared only where one stores a literal and the other loaded data.
+    so two writes are compared only where one stores a literal and the other loaded data. A write
+    that races with a read is reported even if it happens to store what the cell already held.
     """
     shared = [storage for storage in kernel.storages if storage.scope.startswith("shared")]
     written = any(calls.is_barrier(site.stmt) for site in kernel.sites)
