@@ -121,11 +121,13 @@ class Simplifier:
 
         C stops at the first clause that decides, so one that may fault keeps those before it.
         """
-        op, clauses = expr.op, list(_clauses(expr.op, expr))
+        op, clauses = expr.op, list(trees.joined_by(expr, expr.op))
         if len(clauses) <= MAX_MERGED and not _may_fault(domain, expr):
             while fewer := self._merged(domain, op, clauses):
                 clauses = fewer
-        clauses = [part for old in clauses for part in _clauses(op, self.rewritten(domain, old))]
+        clauses = [
+            part for old in clauses for part in trees.joined_by(self.rewritten(domain, old), op)
+        ]
         needs, shields = [_need(domain, op, clause) for clause in clauses], False
         for at in reversed(range(len(clauses) if len(clauses) <= MAX_CLAUSES else 0)):
             known = follows(domain, needs[:at] + ([] if shields else needs[at + 1 :]), needs[at])
@@ -169,16 +171,6 @@ def _need(domain: Domain, op: Op, clause: Expr) -> Condition:
     """What must hold for the other clauses to matter."""
     condition = condition_of(domain, clause)
     return condition if op is Op.AND else negated(condition)
-
-
-def _clauses(op: Op, expr: Expr) -> Iterator[Expr]:
-    stack = [expr]
-    while stack:
-        part = stack.pop()
-        if isinstance(part, ir.Binary) and part.op is op:
-            stack += [part.right, part.left]
-        else:
-            yield part
 
 
 def _comparisons(writer: Writer, condition: Comparison) -> Iterator[Callable[[], Expr]]:

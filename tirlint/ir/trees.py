@@ -75,6 +75,17 @@ def find(kind: type[N], *roots: Node) -> Iterator[N]:
     return (node for node in walk(*roots) if type(node) is kind)
 
 
+def joined_by(expr: Expr, *ops: n.Op) -> Iterator[Expr]:
+    """The operands of a chain of these operators, left to right."""
+    stack = [expr]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, n.Binary) and part.op in ops:
+            stack += [part.right, part.left]
+        else:
+            yield part
+
+
 def layout(buffer: Buffer) -> tuple[Expr, ...]:
     """The expressions in a buffer's declaration."""
     offset = () if buffer.offset is None else (buffer.offset,)

@@ -109,18 +109,8 @@ def _shown(expr: Expr) -> str:
     return syntax.show(expr)
 
 
-def _parts(expr: Expr, joiners: tuple[Op, ...]) -> Iterator[Expr]:
-    stack = [expr]
-    while stack:
-        part = stack.pop()
-        if isinstance(part, ir.Binary) and part.op in joiners:
-            stack += [part.right, part.left]
-        else:
-            yield part
-
-
 def _term_steps(facts: Facts, expr: Expr) -> Iterator[str]:
-    for term in _parts(expr, (Op.ADD, Op.SUB)):
+    for term in trees.joined_by(expr, Op.ADD, Op.SUB):
         if all(node.op in (Op.ADD, Op.SUB, Op.MUL) for node in trees.find(ir.Binary, term)):
             continue
         linear, total = facts.linear(term), build.const(0)
@@ -131,5 +121,5 @@ def _term_steps(facts: Facts, expr: Expr) -> Iterator[str]:
 
 
 def _clause_steps(facts: Facts, expr: Expr) -> Iterator[str]:
-    for clause in _parts(expr, (Op.AND, Op.OR)):
+    for clause in trees.joined_by(expr, Op.AND, Op.OR):
         yield f"  {_shown(clause)}  is  {_shown(facts.tidied(clause))}"

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tirlint import syntax
 from tirlint.errors import InputError, TirlintError
 from tirlint.settings import Settings
 
 
+def listed(units: Sequence[syntax.Unit]) -> str:
+    """The first few names, for a message."""
+    return ", ".join(unit.name for unit in units[:8]) + ", ..." * (len(units) > 8)
+
+
 def chosen_units(document: syntax.Document, settings: Settings) -> list[syntax.Unit]:
     units = [unit for unit in document.units if settings.function in (None, unit.name)]
     if document.units and not units:
-        names = ", ".join(unit.name for unit in document.units[:8])
-        more = ", ..." if len(document.units) > 8 else ""
-        raise TirlintError(f"no function is named {settings.function!r}: found {names}{more}")
+        names = listed(document.units)
+        raise TirlintError(f"no function is named {settings.function!r}: found {names}")
     return units
 
 

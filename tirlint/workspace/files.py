@@ -17,7 +17,7 @@ from tirlint.errors import InputError, TirlintError
 from tirlint.limits import MAX_BYTES
 from tirlint.settings import Settings
 from tirlint.source import Lines
-from tirlint.workspace.documents import chosen_units, require_tir
+from tirlint.workspace.documents import chosen_units, listed, require_tir
 
 STANDARD_INPUT = "-"
 SUFFIXES = (".tir", ".stmt", ".py")
@@ -68,7 +68,7 @@ class SourceFile:
     def only_unit(self, settings: Settings) -> syntax.Unit:
         units = self.units(settings)
         if len(units) > 1:
-            names = ", ".join(unit.name for unit in units[:8]) + ", ..." * (len(units) > 8)
+            names = listed(units)
             raise TirlintError(f"{self.path}: choose one function with --function: {names}")
         return units[0]
 
