@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -49,7 +49,8 @@ class _Replacement:
     iterations: int
 
 
-def reschedule(kernel: Kernel) -> Rescheduled:
+def reschedule(kernel: Kernel, finite: Collection[int] = ()) -> Rescheduled:
+    """`finite` holds the positions of the parameters that start with no infinity and no NaN."""
     if reason := _obstacle(kernel):
         return Rescheduled(kernel.function, (Outcome((), False, reason),))
     original = kernel.function
