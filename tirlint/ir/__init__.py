@@ -27,6 +27,7 @@ from tirlint.ir.nodes import (
     If,
     Interval,
     Jump,
+    Keywords,
     Let,
     LetIn,
     Load,
@@ -53,7 +54,7 @@ __all__ = [
     "BOOL", "COMPARISONS", "DIVMODS", "FLOAT32", "HANDLE", "INT32", "INT64", "QUOTIENTS",
     "REMAINDERS", "VOID", "Ambiguity", "Assert", "Axis", "AxisKind", "Binary", "Block", "Body",
     "Broadcast", "Buffer", "Call", "Cast", "Const", "DType", "Declare", "Division", "Evaluate",
-    "Expr", "For", "Function", "If", "Interval", "Jump", "Let", "LetIn", "Load", "LoopKind", "Node",
-    "Not", "Op", "Origin", "Pointer", "Ramp", "Region", "Scope", "Select", "Shuffle", "Stmt",
-    "Store", "Text", "Unread", "Var", "While", "dtype_named",
+    "Expr", "For", "Function", "If", "Interval", "Jump", "Keywords", "Let", "LetIn", "Load",
+    "LoopKind", "Node", "Not", "Op", "Origin", "Pointer", "Ramp", "Region", "Scope", "Select",
+    "Shuffle", "Stmt", "Store", "Text", "Unread", "Var", "While", "dtype_named",
 ]  # fmt: skip

@@ -32,6 +32,10 @@ class Node:
     span: Span | None = field(default=None, kw_only=True, repr=False)
 
 
+Keywords: TypeAlias = tuple[tuple[str, str], ...]
+"""Names, each with its value as TVMScript source."""
+
+
 # Storage
 
 
@@ -63,6 +67,7 @@ class Buffer:
     scalar: bool = False  # A mutable scalar: shape (), and printed with no subscript.
     open_ended: bool = False  # Declared over a raw pointer, so the memory may go on past it.
     opaque_layout: bool = False  # Indices do not map to memory as described above.
+    alignment: Keywords = ()  # `align` and `offset_factor`, which its accesses do not depend on.
 
     @property
     def storage(self) -> Buffer:
@@ -417,5 +422,10 @@ class Function(Node):
     fragment: bool = False  # It has no header, so anything may come before and after it.
     noalias: bool | None = None  # None where the dialect does not say.
     target: str = ""  # Source text of the `target` attribute.
+    # All but `noalias`. An empty key holds a whole table that Python supplies, and an empty value
+    # is one that the text does not give.
+    attributes: Keywords = ()
+    options: Keywords = ()  # Of its decorator, such as `private`.
+    returns: str = ""  # Source text of the result's type.
     ambiguities: tuple[Ambiguity, ...] = ()
     assumptions: tuple[str, ...] = ()  # What the reader had to assume, as sentences for the user.

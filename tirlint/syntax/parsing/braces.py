@@ -247,12 +247,28 @@ def _leaves_select_open(text: str, family: Family) -> bool:
 
 
 def _dictionary(brace: Term, tokens: Iterator[Term]) -> Term:
-    depth = 1
+    """One token, whose parts are the entries that have a string for a key."""
+    depth, inside, keys = 1, list[Term](), []
     for token in tokens:
         depth += (token.type == "LBRACE") - (token.type == "RBRACE")
         if depth == 0:
-            return Term("OPAQUE", "", (), brace.start, token.end)
+            ends = [*(at - 1 for at in keys[1:]), len(inside)]
+            runs = (inside[at:end] for at, end in zip(keys, ends, strict=False))
+            entries = tuple(_entry(run[0], run[2:]) for run in runs if run[2:])
+            return Term("OPAQUE", "", entries, brace.start, token.end)
+        if depth == 1 and token.type == "COLON" and inside and inside[-1].type == "STRING":
+            keys.append(len(inside) - 1)
+        if token.type != "NEWLINE":
+            inside.append(token)
     raise InputError("this `{` is never closed", brace.start)
+
+
+def _entry(key: Term, tokens: list[Term]) -> Term:
+    key.text = key.text[1:-1]
+    first, last = tokens[0], tokens[-1]
+    simple = len(tokens) == 1 + (first.type == "STATED")
+    value = last if simple else Term("OPAQUE", "", (), first.start, last.end)
+    return Term("slice", "", (key, value), key.start, last.end)
 
 
 def _takes_a_body(term: Term) -> bool:

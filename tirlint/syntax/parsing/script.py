@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 from tirlint.errors import InputError
 from tirlint.limits import MAX_STATEMENT_DEPTH
@@ -40,7 +41,14 @@ _PLAIN = frozenset({"NUMBER", "OPERATOR", "COMMA", "MINUS"})
 
 
 def scan_script(source: Stripped, *, python: bool) -> list[Line]:
-    return _nested(list(_lines(source, python)))
+    """The function's own decorators come first. Any others are dropped."""
+    lines = list(_lines(source, python))
+    decorators = takewhile(is_decorator, lines)
+    return [*decorators, *_nested([line for line in lines if not is_decorator(line)])]
+
+
+def is_decorator(line: Line) -> bool:
+    return line.term.type == "decorator"
 
 
 def scan_expression(text: str, offset: int = 0) -> Term:
@@ -108,7 +116,11 @@ def _is_the_rest(line: t.LogicalLine, newline: Term, token: Term) -> bool:
 
 def _finished(line: t.LogicalLine, indent: int, colon: Term | None = None) -> Iterator[Line]:
     tokens = line.take()
-    if not tokens or tokens[0].text == "@":
+    if not tokens:
+        return
+    if tokens[0].text == "@" and tokens[0].type != "STRING":
+        applied = (parse_tokens(tokens[1:], "expr"),) if tokens[1:] else ()
+        yield Line(Term("decorator", "", applied, tokens[0].start, tokens[-1].end))
         return
     if tokens[0].text in _FIRST_WORDS and tokens[0].type != "STRING":
         tokens[0].type = "WORD"

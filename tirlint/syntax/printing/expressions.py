@@ -11,6 +11,7 @@ from tirlint import ir
 from tirlint.ir import Op, build, calls
 from tirlint.syntax.dialects import Dialect, Family
 from tirlint.syntax.printing.style import Style, Unprintable
+from tirlint.syntax.vocabulary import has_constructor
 
 LOOSEST, NOT, COMPARISON, ATOM = 0, 3, 4, 20
 PRECEDENCE = {
@@ -174,6 +175,9 @@ class ScriptExpressions(Expressions):
 
     def _binary(self, node: ir.Binary) -> Printed:
         op, left, right, dialect = node.op, node.left, node.right, self.style.dialect
+        shift = build.int_value(right) if op in (Op.SHL, Op.SHR) else None
+        if shift and not 0 < shift < node.dtype.bits and not self.style.for_reading:
+            raise self.missing(f"a shift of {node.dtype} by {shift} bits")
         if op in _BIT_CALLS:
             return Printed(self._typed(_BIT_CALLS[op], node.dtype, self.listed((left, right))))
         if op in ir.Division.EUCLIDEAN.value and not self.style.for_reading:
@@ -205,6 +209,8 @@ class ScriptExpressions(Expressions):
             return str(int(value))
         if dtype == ir.BOOL:
             return self.call("bool", str(bool(value))) if self.current else str(bool(value))
+        if not dtype.is_float and not has_constructor(dtype):
+            return self.call("IntImm", quoted(dtype), str(int(value)))
         if not dtype.is_float:
             return self.call(str(dtype), str(int(value)))
         return self.call(str(dtype), repr(float(value)) if math.isfinite(value) else quoted(value))

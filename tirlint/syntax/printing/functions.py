@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tirlint import ir
 from tirlint.ir import trees
@@ -14,6 +16,7 @@ from tirlint.syntax.printing.original import Original
 from tirlint.syntax.printing.statements import ScriptStatements
 from tirlint.syntax.printing.style import Style
 from tirlint.syntax.printing.writer import Place, Writer
+from tirlint.syntax.vocabulary import has_constructor
 
 _STYLE = Style()
 _WIDTH = 100
@@ -27,7 +30,7 @@ def to_script(functions: Sequence[ir.Function]) -> str:
     indent = "" if len(functions) == 1 else _STYLE.step
     texts = [
         _function(legalized(function), unused(identifier(function.name or "main"), taken), indent)
-        for function in functions
+        for function in _with_distinct_symbols(functions)
     ]
     if len(texts) == 1:
         return f"{_IMPORT}\n{texts[0]}"
@@ -37,16 +40,26 @@ def to_script(functions: Sequence[ir.Function]) -> str:
     )
 
 
+def _with_distinct_symbols(functions: Sequence[ir.Function]) -> Iterator[ir.Function]:
+    """Dumps of one kernel share its symbol. The first keeps it; the rest go by their names."""
+    taken: set[tuple[str, str]] = set()
+    for function in functions:
+        yield replace(function, attributes=tuple(a for a in function.attributes if a not in taken))
+        taken |= {entry for entry in function.attributes if entry[0] == "global_symbol"}
+
+
 def _function(function: ir.Function, name: str, indent: str) -> str:
     writer, step = Writer(Original(_STYLE), ()), _STYLE.step
     spelling = writer.spelling
     assert isinstance(spelling, ScriptStatements)
     parameters, prologue = _signature(function, spelling)
-    head = [f"def {name}({', '.join(parameters)}):"]
+    end = f") -> {function.returns}:" if function.returns else "):"
+    head = [f"def {name}({', '.join(parameters)}{end}"]
     if len(indent + head[0]) > _WIDTH:
-        head = [f"def {name}(", *(f"{step}{parameter}," for parameter in parameters), "):"]
+        head = [f"def {name}(", *(f"{step}{parameter}," for parameter in parameters), end]
+    options = dict(function.options) | {"s_tir": "True"}
     lines = [
-        "@T.prim_func(s_tir=True)",
+        f"@T.prim_func({', '.join(f'{key}={value}' for key, value in options.items())})",
         *head,
         *(step + line for line in _attributes(function) + prologue),
     ]
@@ -56,10 +69,14 @@ def _function(function: ir.Function, name: str, indent: str) -> str:
 
 
 def _attributes(function: ir.Function) -> list[str]:
-    entries = [f'"target": {function.target}'] if function.target.startswith("T.target(") else []
+    named = {re.sub(r"^tir\.", "tirx.", key): value for key, value in function.attributes if key}
+    if function.target.startswith("T.target("):
+        named["target"] = function.target
     if function.noalias is not False:  # The dialects that do not say compiled them as distinct.
-        entries.append('"tirx.noalias": True')
-    return [f"T.func_attr({{{', '.join(entries)}}})"] if entries else []
+        named["tirx.noalias"] = "True"
+    entries = ", ".join(f'"{key}": {value}' for key, value in named.items() if value)
+    tables = [entries and f"{{{entries}}}", *(v for key, v in function.attributes if not key)]
+    return [f"T.func_attr({table})" for table in tables if table]
 
 
 def _signature(function: ir.Function, spelling: ScriptStatements) -> tuple[list[str], list[str]]:
@@ -70,6 +87,8 @@ def _signature(function: ir.Function, spelling: ScriptStatements) -> tuple[list[
     parameters, prologue = [], [f"{var.name} = T.{var.dtype}()" for var in symbols]
     for thing in function.params:
         if type(thing) is not ir.Buffer:
+            if not has_constructor(thing.dtype):
+                raise spelling.missing(f"a parameter of type {thing.dtype}")
             parameters.append(f"{thing.name}: T.{thing.dtype}")
             continue
         layout = spelling.layout(thing, with_dtype=True)

@@ -16,6 +16,7 @@ from tirlint.syntax.printing.expressions import (
     quoted,
 )
 from tirlint.syntax.printing.style import Unprintable
+from tirlint.syntax.vocabulary import has_constructor
 
 
 @node
@@ -74,6 +75,9 @@ class ScriptStatements(ScriptExpressions):
         match part:
             case ir.Store():
                 return [self._store(part)]
+            case ir.Let(var, value) if not has_constructor(var.dtype):
+                marked = f": {self.style.alias}.let" if self.style.immutable_lets else ""
+                return [f"{var.name}{marked} = {self.value(value)}"]
             case ir.Let(var, value):
                 kind = f"{self.style.alias}.{var.dtype}"
                 if self.style.immutable_lets:
@@ -143,6 +147,8 @@ class ScriptStatements(ScriptExpressions):
             arguments.append(f"elem_offset={self.text(buffer.offset)}")
         if buffer.scope not in ("global", ""):
             arguments.append(f"scope={quoted(buffer.scope)}")
+        if buffer.base is None:
+            arguments += [f"{name}={value}" for name, value in buffer.alignment]
         return arguments
 
     def _declare(self, declare: ir.Declare, in_block: bool) -> str:

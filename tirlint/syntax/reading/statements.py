@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -23,13 +22,7 @@ AXIS_KINDS = {
     "axis.scan": ir.AxisKind.SCAN, "axis.opaque": ir.AxisKind.OPAQUE,
 }  # fmt: skip
 
-_NOALIAS = re.compile(r"""tirx?\.noalias["']:(?:[\w.]+\(|\(\w+\))?(?:True|1)\b""")
-
 Range = tuple[ir.Expr, ir.Expr]
-
-
-def states_noalias(attributes: str) -> bool:
-    return _NOALIAS.search("".join(attributes.split())) is not None
 
 
 class Cursor:

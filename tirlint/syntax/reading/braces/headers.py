@@ -9,11 +9,11 @@ from tirlint import ir
 from tirlint.ir import build
 from tirlint.source import Span
 from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of
-from tirlint.syntax.reading.statements import StatementReader, states_noalias
+from tirlint.syntax.reading.attributes import Attributes
+from tirlint.syntax.reading.statements import StatementReader
 from tirlint.syntax.reading.values.accesses import pointed_type
 
 _START = re.compile(r"\s*(?:(?:@[\w.]+ = )?primfn|PrimFunc|(?:\w+ )?func [\w$]+ ?)\(")
-_TARGET = re.compile(r'"target": (.+?)(?:, "[\w.]+": |\}$)', re.DOTALL)
 _HALIDE_TYPE = re.compile(r"assert\(\(?([\w$]+)\.type == \(uint32\)(\d{1,10})")
 _HALIDE_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
 
@@ -24,6 +24,7 @@ class Header:
     parameters: list[ir.Var | ir.Buffer] = field(default_factory=list)
     noalias: bool | None = None
     target: str = ""
+    attributes: ir.Keywords = ()
     unread: tuple[ir.Unread, ...] = ()
 
 
@@ -54,11 +55,10 @@ def _fill(reader: StatementReader, header: Header, terms: list[Term]) -> None:
     tables = {term.parts[0].text: term.parts[1] for term in others if term.type == "assign"}
     if call.type != "call" or len(tables) != len(others):
         raise NotUnderstood("the function's header is in no known form")
-    if attributes := context.source(tables.get("attr") or tables.get("attrs")):
-        target = _TARGET.search(attributes)
-        header.target = target[1] if target else ""
+    stated = Attributes(context, [tables[name] for name in ("attr", "attrs") if name in tables])
+    header.target, header.attributes = stated.target, stated.others
     if signature.type != "worded":
-        header.noalias = states_noalias(attributes)
+        header.noalias = stated.noalias
     types = _asserted_types(context.code) if signature.type == "worded" else {}
     for term in (item for part in call.parts[1:] for item in part.items):
         header.parameters.append(_parameter(reader, term, types))

@@ -50,7 +50,8 @@ class BraceReader(StatementReader):
         body = (*header.unread, *self.body(header.body))
         return ir.Function(
             context.unit.name, context.parameters(header.parameters), body,
-            fragment=bool(header.unread), noalias=header.noalias, target=header.target, span=span,
+            fragment=bool(header.unread), noalias=header.noalias, target=header.target,
+            attributes=header.attributes, span=span,
         )  # fmt: skip
 
     def give_up(self, line: Line, rest: Cursor) -> None:

@@ -22,6 +22,7 @@ _SCALARS = {
     "alloc_var": "local", "decl_scalar": "global",
 }  # fmt: skip
 _SCOPE_THIRD = ("allocate", "alloc_local", "alloc_shared", "alloc_fragment")
+_ALIGNMENT = ("align", "offset_factor")
 TYPES = frozenset({"Buffer", "Tensor", "buffer_decl"})
 DECLARERS = frozenset({*_ALLOCATORS, *_SCALARS, *TYPES, "decl_buffer", "match_buffer"}) | {
     "allocate_const",
@@ -37,6 +38,7 @@ class _Description:
     strides: Sizes | None
     offset: ir.Expr | None
     opaque: bool
+    alignment: ir.Keywords
 
 
 class ScriptBuffers:
@@ -206,6 +208,7 @@ class ScriptBuffers:
         return self._context.new_buffer(
             name, d.dtype, d.shape, origin, d.scope,
             strides=d.strides, offset=d.offset, opaque_layout=d.opaque, open_ended=open_ended,
+            alignment=d.alignment,
         )  # fmt: skip
 
     def _describe(
@@ -227,6 +230,11 @@ class ScriptBuffers:
             steps or None,
             None if build.int_value(start) == 0 else start,
             opaque,
+            tuple(
+                (name, self._context.source(term))
+                for name in _ALIGNMENT
+                if (term := arguments.get(name))
+            ),
         )
 
     def _scope(self, term: Term) -> str:

@@ -8,13 +8,15 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.ir import build
 from tirlint.source import Span
+from tirlint.syntax.parsing.script import is_decorator
 from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of, string_of
+from tirlint.syntax.reading.attributes import Attributes, keywords_of, portable
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import textless
 from tirlint.syntax.reading.script import buffers
 from tirlint.syntax.reading.script.loops import ScriptLoops
 from tirlint.syntax.reading.script.scalars import assigned_names, reassigned
-from tirlint.syntax.reading.statements import AXIS_KINDS, Cursor, StatementReader, states_noalias
+from tirlint.syntax.reading.statements import AXIS_KINDS, Cursor, StatementReader
 from tirlint.syntax.reading.values.intrinsics import pointer_term
 
 _SYMBOLS = frozenset({"var", "Var", "size_var", "SizeVar", "buffer_var"})
@@ -29,10 +31,13 @@ class ScriptReader(StatementReader):
         self._buffers = buffers.ScriptBuffers(self)
         self._loops = ScriptLoops(self)
         self._mutable: set[Line] = set()
-        self._attributes: Term | None = None
+        self._attributes: list[Term] = []
+        self._returns: Term | None = None
 
     def function(self, lines: list[Line]) -> ir.Function:
         context, name = self.context, self.context.unit.name
+        decorators = [part for line in lines if is_decorator(line) for part in line.term.parts]
+        lines = [line for line in lines if not is_decorator(line)]
         self._mutable = reassigned(lines, addresses="address_of" in context.text)
         span = Span(lines[0].term.start, lines[-1].end) if lines else None
         if not lines or (lines[0].term.type, lines[0].term.text) != ("worded", "def"):
@@ -46,12 +51,13 @@ class ScriptReader(StatementReader):
             unread = ir.Unread(context.source(lines[0].term), str(reason), span=lines[0].term.span)
             return ir.Function(name, (), (unread, *self.body(body)), fragment=True, span=span)
         statements = self.body(body)
-        entries = self._attributes.parts if self._attributes else ()
-        targets = (e.parts[1] for e in entries if e.type == "slice" and e.parts[0].text == "target")
+        stated = Attributes(context, self._attributes)
+        returned = self._returns or next(iter(lines[0].term.parts[1:]), None)
         return ir.Function(
             name, context.parameters(declared), statements, span=span,
-            noalias=states_noalias(context.source(self._attributes)),
-            target=context.source(next(targets, None)),
+            noalias=stated.noalias, target=stated.target, attributes=stated.others,
+            options=keywords_of(context, decorators[0]) if decorators else (),
+            returns=portable(context, returned) if returned and returned.text != "None" else "",
         )  # fmt: skip
 
     def _parameters(self, header: Term) -> list[ir.Var | ir.Buffer]:
@@ -323,9 +329,12 @@ class ScriptReader(StatementReader):
         values, arguments = self.values, Arguments(line.term)
         match operation:
             case "func_attr":
-                self._attributes = arguments.need("attrs", 0)
+                self._attributes.append(arguments.need("attrs", 0))
                 return ()
-            case "func_name" | "func_ret" | "preflattened_buffer":
+            case "func_ret":
+                self._returns = arguments.need("ret_type", 0)
+                return ()
+            case "func_name" | "preflattened_buffer":
                 return ()
             case "evaluate":
                 return [self.evaluate(arguments.exactly(1)[0], line.span)]

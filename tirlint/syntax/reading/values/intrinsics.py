@@ -118,6 +118,13 @@ def _typed(reader: Expressions, term: Term, operand: Term, dtype: ir.DType) -> i
     return _converted(reader.read(operand), dtype, term)
 
 
+def _immediate(call: CallSite) -> ir.Expr:
+    named, value = call.exactly(2)
+    if (dtype := call.reader.dtype(named)) is None:
+        raise NotUnderstood(f"the type of this `{call.name}` is not known")
+    return _typed(call.reader, call.term, value, dtype)
+
+
 def _converted(value: ir.Expr, dtype: ir.DType, term: Term) -> ir.Expr:
     if value.dtype.lanes == dtype.lanes:
         return ir.Cast(value, dtype, span=term.span)
@@ -332,6 +339,7 @@ _SPECIAL: dict[str, Callable[[CallSite], ir.Expr]] = {
     "min_value": _extreme, "max_value": _extreme, "infinity": _extreme,
     "masked_load": _masked_load, "get_active_lane_mask": _lane_mask,
     "barrier": _barrier, "reduce": _opaque, "Reduce": _opaque,
+    "IntImm": _immediate, "FloatImm": _immediate,
     "Any": lambda call: ir.Var("?", ir.INT32),
     "float": lambda call: _typed(call.reader, call.term, call.exactly(1)[0], ir.FLOAT32),
 }  # fmt: skip
