@@ -9,7 +9,7 @@ from support.commands import WASTEFUL
 from support.tools import ROOT
 
 LAYERS = [
-    {"errors", "folders", "limits", "settings", "source", "targets"},
+    {"errors", "folders", "limits", "processes", "settings", "source", "targets"},
     {"ir"},
     {"syntax"},
     {"arith"},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import re
 import zipfile
@@ -108,13 +109,11 @@ def load_inputs(path: Path) -> Inputs:
     return Inputs(arrays, symbols)
 
 
-def save_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
+def outputs_archive(outputs: Mapping[str, Array]) -> bytes:
+    """The content of an `.npz` file with an `out:NAME` entry for each."""
     entries: dict[str, Any] = {f"out:{name}": array for name, array in outputs.items()}
-    try:
-        with path.open("wb") as file:
-            np.savez(file, **entries)
-    except OSError as error:
-        raise TirlintError(f"{path}: cannot write it: {error.strerror}") from error
+    np.savez(archive := io.BytesIO(), **entries)
+    return archive.getvalue()
 
 
 def numpy_type(dtype: ir.DType) -> np.dtype[Any]:

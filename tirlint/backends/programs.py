@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tirlint import processes
 from tirlint.backends.emitter.code import Source
 from tirlint.backends.execution import Array, Binding, Fault, FaultKind, Outcome
 from tirlint.backends.tools import output_of
@@ -59,18 +60,9 @@ class Program:
         with tempfile.TemporaryDirectory(prefix="tirlint-") as folder:
             inputs, outputs = Path(folder, "inputs"), Path(folder, "outputs")
             _write_inputs(inputs, binding)
-            arguments = [str(inputs), str(outputs), str(seconds), str(math.ceil(deadline) + 5)]
+            command = [*self.toolchain.launcher, *map(str, (self._path, inputs, outputs, seconds))]
             try:
-                done = subprocess.run(
-                    [*self.toolchain.launcher, self._path, *arguments],
-                    cwd=folder,
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    text=True,
-                    errors="replace",
-                    timeout=deadline,
-                    check=False,
-                )
+                done = processes.run(command, Path(folder), deadline, stderr=subprocess.PIPE)
             except subprocess.TimeoutExpired:
                 message = f"the kernel was stopped after {deadline:g} seconds"
                 return Outcome(runner, fault=Fault(FaultKind.TIMEOUT, message)), math.inf

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from tirlint import processes
 from tirlint.errors import TirlintError
 
 COMPILE_SECONDS = 600
@@ -52,7 +53,7 @@ def gpu() -> str | None:
     if program is None:
         return None
     query = [program, "--query-gpu=name", "--format=csv,noheader"]
-    done = subprocess.run(query, capture_output=True, text=True, check=False)
+    done = processes.run(query, None, COMPILE_SECONDS, stderr=subprocess.DEVNULL)
     return done.stdout.partition("\n")[0].strip() or None if done.returncode == 0 else None
 
 
@@ -60,17 +61,7 @@ def output_of(command: Sequence[str | Path], folder: Path | None = None) -> str:
     """Run a compiler or the like, and return all that it prints."""
     name = Path(command[0]).name
     try:
-        done = subprocess.run(
-            command,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            timeout=COMPILE_SECONDS,
-            check=False,
-        )
+        done = processes.run(command, folder, COMPILE_SECONDS, stderr=subprocess.STDOUT)
     except subprocess.TimeoutExpired as error:
         raise TirlintError(f"`{name}` was stopped after {COMPILE_SECONDS} seconds") from error
     except OSError as error:
@@ -78,5 +69,5 @@ def output_of(command: Sequence[str | Path], folder: Path | None = None) -> str:
     if done.returncode:
         lines = done.stdout.splitlines()
         errors = [line for line in lines if "error" in line or "undefined" in line] or lines
-        raise TirlintError("\n  ".join([f"`{name}` failed:", *(line[:200] for line in errors[:5])]))
+        raise TirlintError(f"`{name}` failed: {'; '.join(line[:200] for line in errors[:3])}")
     return done.stdout

@@ -3,7 +3,8 @@
 A command takes `@settings_options(...)` and gets `choices`; `choices.settings(path)` gives the
 `Settings` for a file. `files.read(path)` gives a `SourceFile`, with `only_unit`, and `errors` to
 put a place before a message. A `TirlintError` is printed and exits with 2; a command exits with
-1 through `sys.exit`.
+1 through `sys.exit`. Lines for a person go through `messages.say`, and all else through
+`files.write`. A parameter named `output` or `outputs` is refused if it names an input.
 """
 
 from __future__ import annotations
@@ -17,8 +18,10 @@ from typing import Any
 
 import click
 
+from tirlint.cli.messages import print_error
 from tirlint.errors import TirlintError
 from tirlint.limits import allow_deep_trees
+from tirlint.report.wording import printable
 
 _MODULES = {
     "check": "lint_commands",
@@ -43,8 +46,14 @@ _MODULES = {
 INTERRUPTED = 130
 
 
-def print_error(message: str) -> None:
-    click.echo(f"error: {message}", err=True)
+def _open_standard_output() -> None:
+    """Unbuffered, it would drop the rest of a short write. Closed, it would drop everything."""
+    if (old := sys.stdout) is not sys.__stdout__:  # Whoever calls us has put their own there.
+        return
+    if old is None:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 1)  # Each write to this fails.
+    encoding = old.encoding if old else None
+    sys.stdout = open(1, "w", encoding=encoding, errors="backslashreplace", closefd=False)  # noqa: SIM115
 
 
 class _Commands(click.Group):
@@ -57,6 +66,20 @@ class _Commands(click.Group):
         members = vars(import_module(f"tirlint.cli.{_MODULES[cmd_name]}")).values()
         return next(m for m in members if isinstance(m, click.Command) and m.name == cmd_name)
 
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        _open_standard_output()
+        try:
+            try:
+                return super().main(*args, **kwargs)
+            finally:
+                sys.stdout.flush()
+        except OSError as error:  # Such as a full disk behind standard output.
+            try:
+                place = f"{error.filename}: " if error.filename else ""
+                print_error(place + (error.strerror or str(error)))
+            finally:
+                os._exit(2)  # An ordinary exit would try to flush the output again.
+
     def invoke(self, ctx: click.Context) -> Any:
         allow_deep_trees()
         gc.set_threshold(100_000)  # Modules and trees are many small objects that all stay alive.
@@ -66,13 +89,8 @@ class _Commands(click.Group):
         except TirlintError as error:
             print_error(str(error))
             sys.exit(2)
-        except BrokenPipeError:
-            raise  # Click ends quietly.
-        except OSError as error:  # Such as a full disk behind standard output.
-            print_error(
-                f"{error.filename}: " * bool(error.filename) + (error.strerror or str(error))
-            )
-            os._exit(2)  # An ordinary exit would try to flush the output again.
+        except click.UsageError as error:
+            raise click.UsageError(printable(error.format_message()), error.ctx) from error
         except MemoryError:
             print_error("out of memory")
             sys.exit(2)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tirlint import syntax
-from tirlint.cli import print_error
+from tirlint.cli.messages import print_error, say, say_text
 from tirlint.cli.options import FILE, Decorator, no_cache, output_format, settings_options
 from tirlint.workspace import files
 from tirlint.workspace.config import Choices
@@ -39,7 +39,7 @@ timeout_option = click.option(
 
 
 def _note(message: str) -> None:
-    click.echo(f"note: {message}", err=True)
+    say(f"note: {message}", err=True)
 
 
 def _given(path: Path | None, sizes: dict[str, int]) -> Inputs:
@@ -77,7 +77,7 @@ def run(
 ) -> None:
     """Execute a kernel, on random inputs if none are given."""
     from tirlint.backends import runners
-    from tirlint.backends.execution import bind, save_outputs
+    from tirlint.backends.execution import bind, outputs_archive
 
     source, settings = files.read(file), choices.settings(file)
     unit, given = source.only_unit(settings), _given(inputs, dict(settings.sizes))
@@ -95,9 +95,10 @@ def run(
         _print_fault(outcome.fault, outcome.runner, source, unit)
         sys.exit(1)
     if outputs:
-        save_outputs(outputs, {binding.aliases.get(k, k): v for k, v in outcome.outputs.items()})
+        named = {binding.aliases.get(k, k): v for k, v in outcome.outputs.items()}
+        files.write(str(outputs), outputs_archive(named))
     saved = f"Wrote {outputs}." if outputs else "Give --outputs to keep the results."
-    click.echo(f"Ran `{unit.name}`. Runner: {outcome.runner}. {saved}")
+    say(f"Ran `{unit.name}`. Runner: {outcome.runner}. {saved}", err=str(outputs) == "-")
 
 
 @click.command()
@@ -112,7 +113,8 @@ def emit(file: str, backend: str, no_cache: bool, choices: Choices) -> None:
     source, settings = files.read(file), choices.settings(file)
     unit = source.only_unit(settings)
     with source.errors(unit):
-        click.echo(runners.emit(syntax.read(unit), backend, settings.target).text, nl=False)
+        emitted = runners.emit(syntax.read(unit), backend, settings.target)
+    files.write(files.STANDARD_OUTPUT, emitted.text)
 
 
 @click.command()
@@ -160,7 +162,7 @@ def bench(
         if timing.fault:
             _print_fault(timing.fault, timing.runner, version.file, version.unit)
             sys.exit(1)
-    click.echo((timings.as_json if output_format == "json" else timings.as_text)(found))
+    say_text((timings.as_json if output_format == "json" else timings.as_text)(found))
     sys.exit(1 if found.difference else 0)
 
 
@@ -171,13 +173,13 @@ def doctor() -> None:
     from tirlint.errors import TirlintError
     from tirlint.targets import target_named
 
-    click.echo("interp: built in")
+    say("interp: built in")
     for name in runners.COMPILED:
         backend = runners.backend_named(name)
         try:
-            click.echo(f"{name}: {backend.toolchain(target_named(None), timing=True).runner}")
+            say(f"{name}: {backend.toolchain(target_named(None), timing=True).runner}")
         except TirlintError:
-            click.echo(f"{name}: can emit source, but not run it")
+            say(f"{name}: can emit source, but not run it")
         for tool in backend.TOOLS:
-            click.echo(f"  {tool.purpose}: {tool.find() or f'missing ({tool.install})'}")
-    click.echo(f"GPU: {tools.gpu() or 'none found'}")
+            say(f"  {tool.purpose}: {tool.find() or f'missing ({tool.install})'}")
+    say(f"GPU: {tools.gpu() or 'none found'}")

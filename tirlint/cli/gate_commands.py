@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from tirlint.cli.messages import say, say_text
 from tirlint.cli.options import FILE, no_cache, output_format, settings_options
 from tirlint.cli.running import finish, run_job
 from tirlint.errors import TirlintError
@@ -39,9 +40,8 @@ def stats(file: str, output_format: str, no_cache: bool, choices: Choices) -> No
     counted_files = run_job(STATS, [file], choices, no_cache)
     functions = [function for done in counted_files.done for function in done.result]
     if functions:
-        click.echo(
-            (counts.stats_as_json if output_format == "json" else counts.stats_as_text)(functions)
-        )
+        formatted = counts.stats_as_json if output_format == "json" else counts.stats_as_text
+        say_text(formatted(functions))
     finish(counted_files.errors or ([] if functions else [f"{file}: no TIR found"]))
 
 
@@ -84,7 +84,7 @@ def baseline(paths: tuple[str, ...], output: str, no_cache: bool, choices: Choic
     if errors:
         finish([*errors, f"{output} was not written"])
     files.write(output, stored.dumps(measures))
-    click.echo(f"Saved {counted(len(measures), 'function')} to {output}.", err=True)
+    say(f"Saved {counted(len(measures), 'function')} to {output}.", err=True)
 
 
 @click.command()
@@ -104,5 +104,5 @@ def diff(
     comparison = compare(before, after, replace(choices.settings(new).thresholds, **given))
     errors = old_errors + new_errors
     if comparison.pairs or not errors:
-        click.echo(_DIFF_FORMATS[output_format](comparison))
+        say_text(_DIFF_FORMATS[output_format](comparison))
     finish(errors, failed=comparison.regressed)

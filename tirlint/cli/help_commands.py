@@ -5,9 +5,11 @@ from __future__ import annotations
 import click
 from click.shell_completion import get_completion_class
 
+from tirlint.cli.messages import say, say_text
 from tirlint.cli.options import complete_rules, pairs
 from tirlint.errors import TirlintError
 from tirlint.rules.registry import all_rules, rules_named
+from tirlint.workspace import files
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -31,8 +33,8 @@ def simplify(expression: str, ranges: tuple[str, ...], more_ranges: tuple[str, .
             raise TirlintError(f"--range {name}: expected LOW:HIGH, not {text!r}")
         bounds[name] = low, high
     answer = explain(expression, bounds)
-    click.echo(answer.text)
-    click.echo(answer.reason, err=True)
+    say(answer.text)
+    say_text(answer.reason, err=True)
 
 
 @click.command()
@@ -44,14 +46,14 @@ def explain(rule: str | None) -> None:
 
     if rule is None:
         for listed in all_rules():
-            click.echo(f"{listed.code}  {listed.name:<20}{listed.summary}")
+            say(f"{listed.code}  {listed.name:<20}{listed.summary}")
         return
     for chosen in sorted(rules_named([rule]), key=lambda chosen: chosen.code):
         page, console = f"# {chosen.name} ({chosen.code})\n\n{chosen.page}\n", Console()
         if console.is_terminal:
             console.print(Markdown(page))
         else:
-            click.echo(page)
+            say_text(page)
 
 
 @click.command()
@@ -61,4 +63,5 @@ def completion(context: click.Context, shell: str) -> None:
     """Print a completion script: eval "$(tirlint completion bash)"."""
     script = get_completion_class(shell)
     assert script is not None
-    click.echo(script(context.find_root().command, {}, "tirlint", "_TIRLINT_COMPLETE").source())
+    text = script(context.find_root().command, {}, "tirlint", "_TIRLINT_COMPLETE").source()
+    files.write(files.STANDARD_OUTPUT, text + "\n")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from dataclasses import replace
 
 import click
 
+from tirlint.cli.messages import say, say_text
 from tirlint.cli.options import FILE, no_cache, output_format, settings_options
 from tirlint.cli.running import finish, run_job
 from tirlint.errors import TirlintError
@@ -46,7 +48,7 @@ def check(
     """
     checked = run_job(CHECK, paths or ["."], choices, no_cache)
     if output_format in _FOR_PROGRAMS:
-        click.echo(_FOR_PROGRAMS[output_format](checked))
+        say_text(_FOR_PROGRAMS[output_format](checked))
     elif checked.done:
         from rich.console import Console
 
@@ -56,7 +58,7 @@ def check(
         shown = (0 if concise else _FINDINGS_SHOWN) if limit is None else limit
         print_findings(Console(highlight=False), checked.done, concise=concise, limit=shown)
     elif not checked.errors:
-        click.echo("No TIR found: nothing was checked.", err=True)
+        say("No TIR found: nothing was checked.", err=True)
     finish(checked.errors, failed=not all(done.result.clean for done in checked.done))
 
 
@@ -85,10 +87,10 @@ def fix(paths: tuple[str, ...], diff: bool, verify: bool, no_cache: bool, choice
             continue
         changed += bool(done.result.applied)
         for line in _account(done):
-            click.echo(printable(line), err=True)
+            say(line, err=True)
     if fixed.done or not errors:
         verb = "Would change" if diff else "Changed"
-        click.echo(f"{verb} {changed} of {counted(len(fixed.done), 'file')}.", err=True)
+        say(f"{verb} {changed} of {counted(len(fixed.done), 'file')}.", err=True)
     finish(errors, failed=diff and changed > 0)
 
 
@@ -103,13 +105,20 @@ def _deliver(done: Done[Fixed], diff: bool) -> None:
     source, text = done.source, done.result.text
     if diff:
         old, new = (re.findall(r"[^\n]*\n|[^\n]+", version) for version in (source.text, text))
-        for line in difflib.unified_diff(old, new, source.path, source.path):
-            ending = "" if line.endswith("\n") else "\n\\ No newline at end of file\n"
-            click.echo((line + ending).encode(errors="surrogateescape"), nl=False)
-    elif source.path == files.STANDARD_INPUT:
-        click.echo(text.encode(), nl=False)
-    elif text != source.text:
+        lines = difflib.unified_diff(old, new, _quoted(source.path), _quoted(source.path))
+        unended = "\n\\ No newline at end of file\n"
+        patch = "".join(line if line.endswith("\n") else line + unended for line in lines)
+        files.write(files.STANDARD_OUTPUT, patch)
+    elif text != source.text or source.path == files.STANDARD_INPUT:
         files.write(source.path, text, replacing=source)
+
+
+def _quoted(path: str) -> str:
+    """As git and patch read a name that holds control characters."""
+    if printable(path) == path:
+        return path
+    plain = set(range(32, 127)) - set(b'"\\')
+    return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in os.fsencode(path)) + '"'
 
 
 def _account(done: Done[Fixed]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from tirlint.errors import TirlintError
 from tirlint.rules.registry import all_rules, rules_named
 from tirlint.syntax.dialects import Dialect
 from tirlint.targets import TARGETS, target_named
-from tirlint.workspace import config
+from tirlint.workspace import config, files
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -89,6 +89,23 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], Any], dict[str, Any]]] = {
 _EVERYWHERE = ("function", "dialect", "sizes", "target", "strict_float")
 
 
+def _protect_inputs(context: click.Context, choices: config.Choices) -> None:
+    """Every path that a command is given is an input, but for its output. So are its settings."""
+    inputs, outputs = [], []
+    for parameter in context.command.params:
+        given = context.params.get(str(parameter.name))
+        if given and isinstance(parameter.type, click.Path):
+            paths = list(map(str, given if isinstance(given, tuple) else [given]))
+            if parameter.name in ("output", "outputs"):
+                outputs += paths
+            else:
+                inputs += paths
+    for output in outputs:
+        roots = {choices.config(path).root for path in inputs}
+        settings = [str(root / name) for root in roots for name in config.FILE_NAMES]
+        files.refuse_to_overwrite(output, [*inputs, *settings])
+
+
 def settings_options(*extra: str) -> Decorator:
     """Add the options that fill in `Settings`, and pass the command `choices` in their place.
 
@@ -104,7 +121,9 @@ def settings_options(*extra: str) -> Decorator:
             fixed = config.load(Path(config_file)) if config_file else None
             if fixed is None and (config_file or isolated):
                 fixed = config.Config(Path.cwd())
-            command(choices=config.Choices(overrides, fixed), **arguments)
+            choices = config.Choices(overrides, fixed)
+            _protect_inputs(click.get_current_context(), choices)
+            command(choices=choices, **arguments)
 
         options = [click.option(_OPTIONS[name][0], name, **_OPTIONS[name][2]) for name in names]
         options += [

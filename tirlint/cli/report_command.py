@@ -19,7 +19,6 @@ from tirlint.workspace.config import Choices
 @settings_options("select", "ignore")
 def report(paths: tuple[str, ...], output: str, no_cache: bool, choices: Choices) -> None:
     """Write one HTML page that shows where the work and the waste are."""
-    files.refuse_to_overwrite(output, paths)
     batch = run_job(PORTRAY, paths, choices, no_cache)
     functions = [
         (f"{done.source.path}: " * (len(batch.done) > 1) + portrait.name, portrait)

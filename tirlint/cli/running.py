@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import click
 
-from tirlint.cli import print_error
+from tirlint.cli.messages import print_error
 from tirlint.jobs import batch
 from tirlint.jobs.job import Job, Result
 from tirlint.workspace.config import Choices

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tirlint.cli.messages import say, say_text
 from tirlint.cli.options import FILE, output_format, settings_options
-from tirlint.report.wording import printable
 from tirlint.rules.wording import counted
 from tirlint.workspace import files
 from tirlint.workspace.config import Choices
@@ -19,21 +19,16 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("file", type=FILE)
-@click.option("-o", "--output", type=FILE, help="Write to this file, not to standard output.")
+@click.option("-o", "--output", type=FILE, default="-", help="Write here, not to standard output.")
 @settings_options()
-def convert(file: str, output: str | None, choices: Choices) -> None:
+def convert(file: str, output: str, choices: Choices) -> None:
     """Print any dialect as TVMScript that today's TVM compiles."""
     from tirlint.jobs.convert import convert as converted
 
-    if output not in (None, "-"):
-        files.refuse_to_overwrite(str(output), [file])
     source = files.read(file)
     with source.errors():
         text = converted(source.text, choices.settings(file), python_file=source.is_python)
-    if output in (None, "-"):
-        click.echo(text, nl=False)
-    else:
-        files.write(str(output), text)
+    files.write(output, text)
 
 
 @click.command()
@@ -50,15 +45,15 @@ def blame(folder: str, output_format: str, choices: Choices) -> None:
 
     found = blamed(dumped_stages(folder), choices.settings(folder))
     if output_format == "json":
-        click.echo(json.dumps({"version": 1, "findings": list(map(_record, found))}, indent=2))
+        say_text(json.dumps({"version": 1, "findings": list(map(_record, found))}, indent=2))
         return
     for each in found:
         finding = each.finding
-        click.echo(printable(f"{finding.function}: {finding.code} {finding.rule}: {each.history}"))
+        say(f"{finding.function}: {finding.code} {finding.rule}: {each.history}")
         place = f"{each.path}:{finding.line}:{finding.column}"
-        click.echo(printable(f"  {place}: {finding.severity}: {finding.message}"))
+        say(f"  {place}: {finding.severity}: {finding.message}")
     remaining = sum(each.removed_by is None for each in found)
-    click.echo(f"{counted(len(found), 'finding')}, {remaining} of them never removed")
+    say(f"{counted(len(found), 'finding')}, {remaining} of them never removed")
 
 
 def _record(blamed: Blamed) -> dict[str, Any]:

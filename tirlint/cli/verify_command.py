@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tirlint.cli.backend_commands import externs_option, timeout_option
+from tirlint.cli.messages import say, say_text
 from tirlint.cli.options import FILE, no_cache, output_format, settings_options
 from tirlint.cli.running import finish
 from tirlint.errors import TirlintError
-from tirlint.report.wording import printable
 from tirlint.rules.wording import counted
 from tirlint.source import Span
 from tirlint.workspace import files
@@ -91,9 +91,9 @@ def verify(
         if output_format != "json":
             lines = list(_lines(found, before, after))
             for line in lines[:1] if output_format == "concise" else lines:
-                click.echo(printable(line))
+                say(line)
     if output_format == "json":
-        click.echo(json.dumps({"version": 1, "functions": records}, indent=2))
+        say_text(json.dumps({"version": 1, "functions": records}, indent=2))
     finish(errors, failed=not all(record["same"] for record in records))
 
 

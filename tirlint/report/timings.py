@@ -6,6 +6,7 @@ import json
 from dataclasses import asdict
 
 from tirlint.jobs.benchmarking import Benchmark, Spread, Timing
+from tirlint.report.wording import printable
 
 
 def as_json(found: Benchmark) -> str:
@@ -45,7 +46,7 @@ def as_text(found: Benchmark) -> str:
         lines.append(
             f"The outputs differ: {found.difference}." if found.difference else "The outputs agree."
         )
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
 
 
 def _time(timing: Timing) -> str:

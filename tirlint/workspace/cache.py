@@ -10,7 +10,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tirlint.errors import TirlintError
 from tirlint.folders import cache_folder
+from tirlint.workspace import files
 
 _STALE_SECONDS = 30 * 24 * 3600
 _DIGEST_BYTES = 32
@@ -18,8 +20,8 @@ _DIGEST_BYTES = 32
 
 def _build() -> str:
     """Changes whenever the program does."""
-    files = sorted(p for p in Path(__file__).parents[1].rglob("*") if p.suffix in (".py", ".lark"))
-    stamps = [(str(path), path.stat().st_mtime_ns, path.stat().st_size) for path in files]
+    code = sorted(p for p in Path(__file__).parents[1].rglob("*") if p.suffix in (".py", ".lark"))
+    stamps = [(str(path), path.stat().st_mtime_ns, path.stat().st_size) for path in code]
     return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
 
 
@@ -46,6 +48,7 @@ class Cache:
 
     def put(self, key: str, value: object) -> None:
         content = pickle.dumps(value)
-        with suppress(OSError):
+        entry = hashlib.sha256(key.encode() + content).digest() + content
+        with suppress(OSError, TirlintError):  # Then it is a miss next time.
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._path(key).write_bytes(hashlib.sha256(key.encode() + content).digest() + content)
+            files.write(str(self._path(key)), entry, durable=False)

@@ -18,6 +18,8 @@ from tirlint.syntax.dialects import dialect_named
 from tirlint.targets import target_named
 from tirlint.workspace import files
 
+FILE_NAMES = ("tirlint.toml", "pyproject.toml")
+
 
 @dataclass(frozen=True, slots=True)
 class Config:
@@ -143,7 +145,7 @@ class Choices:
 
     def _nearest(self, folder: Path) -> Config:
         if folder not in self._found:
-            candidates = (folder / name for name in ("tirlint.toml", "pyproject.toml"))
+            candidates = (folder / name for name in FILE_NAMES)
             found = next(filter(None, (load(c) for c in candidates if os.path.isfile(c))), None)
             at_top = folder.parent == folder
             self._found[folder] = found or (

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import stat
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from tirlint.settings import Settings
 from tirlint.source import Lines
 from tirlint.workspace.documents import chosen_units, listed, require_tir
 
-STANDARD_INPUT = "-"
+STANDARD_INPUT = STANDARD_OUTPUT = "-"
 SUFFIXES = (".tir", ".stmt", ".py")
 _SKIPPED_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
 
@@ -108,42 +107,72 @@ def under(folder: str, excluded: Callable[[str], bool]) -> Iterator[str]:
                 yield os.path.normpath(path)
 
 
+def _identity(file: str | int) -> tuple[int, int] | None:
+    """What all the names of one regular file share. None for a device, a pipe or no file."""
+    try:
+        found = os.stat(file)
+    except OSError:  # Reading or writing it will say why.
+        return None
+    return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
+
+
 def refuse_to_overwrite(output: str, inputs: Iterable[str]) -> None:
-    if os.path.realpath(output) in map(os.path.realpath, inputs):
-        raise TirlintError(f"{output}: is an input too, and was left as it is")
-
-
-def write(path: str, text: str, *, replacing: SourceFile | None = None) -> None:
-    """Write all of the text or none of it, keeping permissions and symbolic links.
-
-    With `replacing`, the file must still hold what was read from it. `-` is standard output.
-    """
-    if path == STANDARD_INPUT:
-        sys.stdout.buffer.write(text.encode())
+    """Under any name or link. A folder stands for the files in it that may hold TIR."""
+    if (written := _identity(1 if output == STANDARD_OUTPUT else output)) is None:
         return
+    for path in inputs:
+        for found in under(path, lambda _: False) if os.path.isdir(path) else [path]:
+            if _identity(0 if found == STANDARD_INPUT else found) == written:
+                name = found if output == STANDARD_OUTPUT else output
+                raise TirlintError(f"{name}: is an input too, and was not written")
+
+
+def write(
+    path: str, content: str | bytes, *, replacing: SourceFile | None = None, durable: bool = True
+) -> None:
+    """Write all of the content or none of it, keeping permissions and symbolic links.
+
+    With `replacing`, the file must still hold what was read from it. Unless `durable`, a power cut
+    may still damage it. `-` is standard output: like any pipe or device, it cannot take back a
+    part, but a part is an error.
+    """
+    data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+    redirected = not replacing and _identity(1) and _identity(1) == _identity(path)  # /dev/stdout
+    if path == STANDARD_OUTPUT or redirected:
+        sys.stdout.buffer.write(data)
+        sys.stdout.flush()
+        return
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            Path(path).write_bytes(data)
+        else:
+            _replace(path, data, replacing, durable)
+    except OSError as error:
+        raise TirlintError(f"{path}: cannot be written: {error.strerror}") from error
+
+
+def _replace(path: str, data: bytes, replacing: SourceFile | None, durable: bool) -> None:
     target = Path(os.path.realpath(path))
     try:
-        old = target.stat() if target.exists() else None
-        if old is None or not stat.S_ISREG(old.st_mode):
-            Path(path).write_bytes(text.encode())
-            return
-        if not (old.st_mode & stat.S_IWUSR and os.access(target, os.W_OK)):
-            raise TirlintError(f"{path}: is read-only, and was left as it was")
-        handle, temporary = tempfile.mkstemp(dir=target.parent, prefix=".tirlint-")
-        try:
-            with open(handle, "wb") as stream:
-                stream.write(text.encode())
-                stream.flush()
+        old = target.stat()
+    except FileNotFoundError:
+        old = None
+    if old and not (old.st_mode & stat.S_IWUSR and os.access(target, os.W_OK)):
+        raise TirlintError(f"{path}: is read-only, and was left as it was")
+    temporary = target.with_name(f".tirlint-{os.urandom(8).hex()}")
+    handle = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
+    try:
+        with open(handle, "wb") as stream:
+            stream.write(data)
+            stream.flush()
+            if durable:
                 os.fsync(handle)
+        if old:
             with suppress(PermissionError):  # Only root may give a file away.
                 os.chown(temporary, old.st_uid, old.st_gid)
             os.chmod(temporary, stat.S_IMODE(old.st_mode))
-            if replacing is not None and target.read_bytes() != replacing.text.encode():
-                raise TirlintError(
-                    f"{path}: changed while it was being fixed, and was left as it is"
-                )
-            os.replace(temporary, target)
-        finally:
-            Path(temporary).unlink(missing_ok=True)
-    except OSError as error:
-        raise TirlintError(f"{path}: cannot be written: {error.strerror}") from error
+        if replacing is not None and target.read_bytes() != replacing.text.encode():
+            raise TirlintError(f"{path}: changed while it was being fixed, and was left as it is")
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)

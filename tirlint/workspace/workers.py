@@ -7,12 +7,13 @@ import multiprocessing
 import os
 import signal
 import traceback
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Generic, TypeVar, cast
 
 from tirlint.errors import TirlintError
+from tirlint.processes import ProcessGroup
 
 T = TypeVar("T")
 
@@ -27,9 +28,8 @@ def processors() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _serve(tasks: Sequence[Task[T]], line: Connection, inherited: list[Connection]) -> None:
-    for other in inherited:  # So that the parent's end, however it comes, closes our line.
-        other.close()
+def _serve(tasks: Sequence[Task[T]], line: Connection, group: ProcessGroup) -> None:
+    group.join()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     gc.freeze()
@@ -46,10 +46,10 @@ def _serve(tasks: Sequence[Task[T]], line: Connection, inherited: list[Connectio
 
 
 class _Worker:
-    def __init__(self, tasks: Sequence[Task[T]], others: list[Connection]) -> None:
+    def __init__(self, tasks: Sequence[Task[T]], group: ProcessGroup) -> None:
         context = multiprocessing.get_context("fork")
         self.line, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(tasks, theirs, [self.line, *others]))
+        self.process = context.Process(target=_serve, args=(tasks, theirs, group))
         self.process.start()
         theirs.close()
         self.task = -1
@@ -80,12 +80,20 @@ class _Worker:
 
 def run(tasks: Sequence[Task[T]]) -> Generator[tuple[int, T | TirlintError | None], None, None]:
     """Yield each task's position and result as it ends; the result is None past the deadline."""
+    if tasks:
+        with ProcessGroup() as group:
+            yield from _run(tasks, group)
+
+
+def _run(
+    tasks: Sequence[Task[T]], group: ProcessGroup
+) -> Iterator[tuple[int, T | TirlintError | None]]:
     waiting = sorted(range(len(tasks)), key=lambda at: tasks[at].seconds)  # The longest go first.
     busy: dict[Connection, _Worker] = {}
     try:
         while waiting or busy:
             while waiting and len(busy) < processors():
-                worker = _Worker(tasks, list(busy))
+                worker = _Worker(tasks, group)
                 busy[worker.line] = worker
                 worker.give(waiting.pop())
             for line in wait(list(busy)):

@@ -1,4 +1,4 @@
-// Calls a kernel on arrays read from a file: driver INPUTS OUTPUTS SECONDS DEADLINE.
+// Calls a kernel on arrays read from a file: driver INPUTS OUTPUTS SECONDS.
 //
 // It follows the kernel's source and a `tirlint_call` for it. INPUTS holds the symbols, 8 bytes
 // each, then each buffer's size, whether it is written, and its bytes. OUTPUTS gets the written
@@ -84,8 +84,7 @@ static void tirlint_take(void *to, int64_t bytes, FILE *from) {
 int main(int count, char **arguments) {
   struct rlimit no_core_file = {0, 0};
   setrlimit(RLIMIT_CORE, &no_core_file);
-  tirlint_require(count == 5, "usage: driver INPUTS OUTPUTS SECONDS DEADLINE");
-  alarm(atoi(arguments[4]));  // In case whoever started this is no longer there to stop it.
+  tirlint_require(count == 4, "usage: driver INPUTS OUTPUTS SECONDS");
   FILE *inputs = fopen(arguments[1], "rb"), *outputs = fopen(arguments[2], "wb");
   tirlint_require(inputs && outputs, "cannot open the temporary files");
 
