@@ -248,7 +248,7 @@ def _leaves_select_open(text: str, family: Family) -> bool:
 
 def _dictionary(brace: Term, tokens: Iterator[Term]) -> Term:
     """One token, whose parts are the entries that have a string for a key."""
-    depth, inside, keys = 1, list[Term](), []
+    depth, inside, keys = 1, list[Term](), list[int]()
     for token in tokens:
         depth += (token.type == "LBRACE") - (token.type == "RBRACE")
         if depth == 0:
