@@ -7,7 +7,9 @@ from collections.abc import Iterator
 import click
 
 from tirlint.cli.options import FILE, no_cache, settings_options
-from tirlint.jobs.optimizing import Optimized, optimize_document
+from tirlint.cli.running import progress_of
+from tirlint.jobs import batch
+from tirlint.jobs.optimizing import OPTIMIZE, Optimized
 from tirlint.report.wording import printable
 from tirlint.workspace import files
 from tirlint.workspace.config import Choices
@@ -25,25 +27,16 @@ def optimize(path: str, output: str, no_cache: bool, choices: Choices) -> None:
     those fixes. What was done, or why not, goes to standard error.
     """
     source, settings = files.read(path), choices.settings(path)
-    document = source.document(settings)
-    with source.errors():
-        result = optimize_document(document, settings)
-    if output == "-":
-        click.echo(result.text.encode(), nl=False)
-    else:
-        files.write(output, result.text)
+    with progress_of(OPTIMIZE) as progress:
+        result = batch.run_on(OPTIMIZE, source, settings, cached=not no_cache, progress=progress)
+    files.write(output, result.text)
     for line in _account(result):
         click.echo(printable(f"{source.path}: {line}"), err=True)
 
 
 def _account(result: Optimized) -> Iterator[str]:
     for report in result.reports:
-        for nest in report.nests:
-            verb = f"rescheduled for {report.target}" if nest.rescheduled else "not rescheduled"
-            outputs = [", ".join(f"`{name}`" for name in nest.outputs)] if nest.outputs else []
-            yield ": ".join([report.function, *outputs, verb, nest.summary])
-        if not report.nests:
-            yield f"{report.function}: not rescheduled: it has no loop nest"
-        for change in dict.fromkeys(report.fixes):
-            yield f"{report.function}: fixed: {change.rule}: {change.summary}"
+        yield from report.lines()
+    if result.converted:
+        yield "written as current TVMScript, which holds the chosen functions and nothing else"
     yield from (f"assumed: {assumption}" for assumption in result.assumptions)

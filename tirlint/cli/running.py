@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 import click
@@ -18,9 +19,8 @@ _QUIET_SECONDS = 0.7
 _CLEAR_LINE = "\r\x1b[K"
 
 
-def run_job(
-    job: Job[Result], paths: Sequence[str], choices: Choices, no_cache: bool
-) -> batch.Batch[Result]:
+@contextmanager
+def progress_of(job: Job[Result]) -> Iterator[batch.Progress]:
     start, shown = time.monotonic(), False
 
     def progress(done: int, total: int) -> None:
@@ -30,10 +30,17 @@ def run_job(
             click.echo(f"{_CLEAR_LINE}{job.name}: {done} of {total} functions", nl=False, err=True)
 
     try:
-        return batch.run(job, paths, choices, cached=not no_cache, progress=progress)
+        yield progress
     finally:
         if shown:
             click.echo(_CLEAR_LINE, nl=False, err=True)
+
+
+def run_job(
+    job: Job[Result], paths: Sequence[str], choices: Choices, no_cache: bool
+) -> batch.Batch[Result]:
+    with progress_of(job) as progress:
+        return batch.run(job, paths, choices, cached=not no_cache, progress=progress)
 
 
 def finish(errors: Sequence[str], *, failed: bool = False) -> NoReturn:

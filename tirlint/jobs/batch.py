@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, cast
+from itertools import islice
+from typing import Generic, NamedTuple, cast
 
 from tirlint import syntax
 from tirlint.errors import TirlintError
@@ -19,7 +20,17 @@ from tirlint.targets import host
 from tirlint.workspace import files, workers
 from tirlint.workspace.cache import Cache
 from tirlint.workspace.config import Choices
+from tirlint.workspace.documents import chosen_units, require_tir
 from tirlint.workspace.files import SourceFile
+
+Progress = Callable[[int, int], None]
+"""Told how many functions are done, and of how many."""
+
+
+class Request(NamedTuple, Generic[Result]):
+    job: Job[Result]
+    unit: syntax.Unit
+    settings: Settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,43 +81,71 @@ def _opened(paths: Iterable[str], choices: Choices, errors: list[str]) -> Iterat
         source.units(settings)  # Raises, naming the functions that there are.
 
 
+def _unshown(done: int, total: int) -> None:
+    pass
+
+
+def outcomes(
+    requests: Sequence[Request[Result]], *, cached: bool = True, progress: Progress = _unshown
+) -> list[Result | TirlintError]:
+    """One for each request, in order. Equal requests are worked out once."""
+    cache = Cache() if cached else None
+    keys = [
+        repr((job.name, replace(unit, start=0), settings, host()))
+        for job, unit, settings in requests
+    ]
+    wanted = dict(zip(keys, requests, strict=True))
+    known = {key: found for key in wanted if cache and (found := cache.get(key)) is not None}
+    missing = {key: request for key, request in wanted.items() if key not in known}
+    if missing:  # Load these once, not once in each worker.
+        all_rules()
+        syntax.parse_expression("0", {})
+    tasks = [
+        workers.Task(partial(job.outcome, unit, settings), deadline_seconds(len(unit.text)))
+        for job, unit, settings in missing.values()
+    ]
+    order = list(missing)
+    with closing(workers.run(tasks)) as finished:
+        for count, (at, outcome) in enumerate(finished, 1):
+            job, unit, _ = missing[order[at]]
+            known[order[at]] = job.abandoned(unit) if outcome is None else outcome
+            if cache and outcome is not None and not isinstance(outcome, TirlintError):
+                cache.put(order[at], outcome)
+            progress(count, len(tasks))
+    return [cast("Result | TirlintError", known[key]) for key in keys]
+
+
+def run_on(
+    job: Job[Result],
+    source: SourceFile,
+    settings: Settings,
+    *,
+    cached: bool = True,
+    progress: Progress = _unshown,
+) -> Result:
+    """For a command that takes one file, which must hold TIR."""
+    document = source.document(settings)
+    with source.errors():
+        units = chosen_units(require_tir(document), settings)
+        requests = [Request(job, unit, settings) for unit in units]
+        return job.gathered(document, units, outcomes(requests, cached=cached, progress=progress))
+
+
 def run(
     job: Job[Result],
     paths: Iterable[str],
     choices: Choices,
     *,
     cached: bool = True,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = _unshown,
 ) -> Batch[Result]:
     errors: list[str] = []
     opened = list(_opened(paths, choices, errors))
-    cache = Cache() if cached else None
-
-    def key(unit: syntax.Unit, settings: Settings) -> str:
-        return repr((job.name, replace(unit, start=0), settings, host()))
-
-    wanted = {key(u, file.settings): (u, file.settings) for file in opened for u in file.units}
-    outcomes = {k: found for k in wanted if cache and (found := cache.get(k)) is not None}
-    missing = [k for k in wanted if k not in outcomes]
-    if missing:  # Load these once, not once in each worker.
-        all_rules()
-        syntax.parse_expression("0", {})
-    tasks = [
-        workers.Task(partial(job.outcome, *wanted[k]), deadline_seconds(len(wanted[k][0].text)))
-        for k in missing
-    ]
-    with closing(workers.run(tasks)) as finished:
-        for count, (at, outcome) in enumerate(finished, 1):
-            outcomes[missing[at]] = (
-                job.abandoned(wanted[missing[at]][0]) if outcome is None else outcome
-            )
-            if cache and outcome is not None and not isinstance(outcome, TirlintError):
-                cache.put(missing[at], outcome)
-            progress(count, len(tasks))
-
+    requests = [Request(job, unit, file.settings) for file in opened for unit in file.units]
+    answers = iter(outcomes(requests, cached=cached, progress=progress))
     done = []
     for file in opened:
-        own = [cast("Result | TirlintError", outcomes[key(u, file.settings)]) for u in file.units]
+        own = list(islice(answers, len(file.units)))
         try:
             with file.source.errors():
                 done.append(

@@ -24,6 +24,8 @@ MAX_STEPS = 500
 """Every rewrite removes some waste, so fixing ends. This bounds the time that it may take."""
 
 Proposal = Callable[[], Rewrite | Declined]
+Places = Callable[[Kernel, Span], bool]
+"""Whether a finding at this place is to be fixed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +50,13 @@ class Fixed:
 class _Fixer:
     """Fixes one function. `kernel` is always what its current text reads as."""
 
-    def __init__(self, unit: syntax.Unit, kernel: Kernel) -> None:
+    def __init__(self, unit: syntax.Unit, kernel: Kernel, only: Places | None = None) -> None:
         self.unit, self.kernel, self.settings = unit, kernel, kernel.settings
         self.applied: list[Change] = []
         self.declined: dict[str, list[Change]] = {}
         self.assumptions: list[str] = []
         self.seen = {unit.text}
+        self.only = only
 
     def run(self) -> None:
         function = self.kernel.function
@@ -70,6 +73,8 @@ class _Fixer:
 
     def proposals(self, rule: Rule) -> Iterator[Proposal | Declined]:
         for finding in selection.findings(rule, self.kernel):
+            if self.only and not self.only(self.kernel, selection.span_of(finding, self.kernel)):
+                continue
             wanted = finding.severity is not Severity.NOTE or self.settings.select
             if wanted and finding.fix is not None:
                 yield finding.fix
@@ -142,9 +147,9 @@ def preview(kernel: Kernel, proposal: Proposal) -> str | None:
     return fixer.unit.text if fixer.step("", iter([proposal])) else None
 
 
-def fix_unit(unit: syntax.Unit, settings: Settings) -> Fixed:
+def fix_unit(unit: syntax.Unit, settings: Settings, only: Places | None = None) -> Fixed:
     exhaustions = sets.Budget.exhaustions
-    fixer = _Fixer(unit, Kernel(syntax.read(unit), unit, settings))
+    fixer = _Fixer(unit, Kernel(syntax.read(unit), unit, settings), only)
     fixer.run()
     relied_on = fixer.kernel.function.assumptions if fixer.applied else ()
     return Fixed(

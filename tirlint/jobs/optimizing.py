@@ -1,19 +1,25 @@
-"""`optimize`: schedule afresh each nest that can be lifted, and fix the others."""
+"""`optimize`: fix the nests that cannot be lifted, and schedule the others afresh.
+
+Rescheduling comes last, so the tree that it checked is the one that is written and read back.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tirlint import ir, syntax
 from tirlint.analysis.kernel import Kernel
-from tirlint.errors import InputError, TirlintError
+from tirlint.errors import TirlintError
 from tirlint.ir import trees
 from tirlint.jobs.convert import convert
-from tirlint.jobs.fixing import Change, Fixed, fix_unit
-from tirlint.rewrite.schedule.rescheduling import Outcome, Rescheduled, reschedule
+from tirlint.jobs.fixing import Change, fix_unit
+from tirlint.jobs.job import Job
+from tirlint.jobs.writing_back import Piece, Written, gathered, with_root_block, written
+from tirlint.rewrite.schedule.rescheduling import Outcome, reschedule
 from tirlint.settings import Settings
-from tirlint.source import Edit, Span, apply_edits
-from tirlint.workspace.documents import chosen_units, require_tir
+from tirlint.source import Span
 
 MIN_ITERATIONS_TO_INFER = 100_000
 """A smaller kernel is not worth tying to inferred sizes."""
@@ -31,153 +37,161 @@ class Report:
     function: str
     target: str
     nests: tuple[Outcome, ...]
-    fixes: tuple[Change, ...]
+    fixes: tuple[Change, ...] = ()
+
+    @property
+    def rescheduled(self) -> bool:
+        return any(nest.rescheduled for nest in self.nests)
+
+    def outputs(self, *, rescheduled: bool) -> set[str]:
+        return {name for n in self.nests if n.rescheduled == rescheduled for name in n.outputs}
+
+    def lines(self) -> Iterator[str]:
+        for nest in self.nests:
+            verb = f"rescheduled for {self.target}" if nest.rescheduled else "not rescheduled"
+            outputs = [", ".join(f"`{name}`" for name in nest.outputs)] if nest.outputs else []
+            yield ": ".join([self.function, *outputs, verb, nest.summary])
+        if not self.nests:
+            yield f"{self.function}: not rescheduled: it has no loop nest"
+        for change in dict.fromkeys(self.fixes):
+            yield f"{self.function}: fixed: {change.rule}: {change.summary}"
 
 
 @dataclass(frozen=True, slots=True)
 class Optimized:
     text: str
     reports: tuple[Report, ...]
-    assumptions: tuple[str, ...]
+    assumptions: tuple[str, ...] = ()
+    converted: bool = False  # The text is TVMScript of the functions alone, not the input edited.
+    complete: bool = True  # False if a function ran past its deadline.
 
 
-@dataclass(frozen=True, slots=True)
-class _Done:
-    function: ir.Function
-    report: Report
-    assumptions: tuple[str, ...]
-    text: str | None  # The fixed text in its own dialect, if nothing was rescheduled.
-
-
-def optimize_text(text: str, settings: Settings | None = None) -> Optimized:
-    settings = settings or Settings()
-    return optimize_document(syntax.outline(text, settings.dialect), settings)
-
-
-def optimize_document(document: syntax.Document, settings: Settings) -> Optimized:
-    """The chosen functions as current TVMScript or, if none is rescheduled, the fixed text."""
-    text, units = document.text, chosen_units(require_tir(document), settings)
-    results = []
-    for unit in units:
-        try:
-            results.append(_optimize_unit(unit, settings))
-        except InputError as error:
-            raise InputError(error.message, unit.start + error.offset) from None
-    edits = [
-        Edit(Span(0, len(unit.text)).shifted(unit.start), done.text)
-        for unit, done in zip(units, results, strict=True)
-        if done.text is not None
-    ]
-    if len(edits) == len(units):
-        new = apply_edits(text, edits)
-    else:
-        try:
-            new = syntax.to_script([done.function for done in results])
-        except syntax.Unprintable as error:
-            raise TirlintError(f"cannot write every function: {error}; try --function") from error
-    assumptions = [*(document.assumptions if new != text else ())]
-    assumptions += [sentence for done in results for sentence in done.assumptions]
-    return Optimized(new, tuple(done.report for done in results), tuple(dict.fromkeys(assumptions)))
-
-
-def _optimize_unit(unit: syntax.Unit, settings: Settings) -> _Done:
+def optimize_unit(unit: syntax.Unit, settings: Settings, finite: Sequence[int] = ()) -> Optimized:
     """The text as printed is tried first, since peeling makes a nest harder to lift."""
     kernel = _read(unit, settings)
-    result, fixed = _printable(kernel), None
-    assumptions = list(kernel.function.assumptions)
-    if not result.nests and (sized := _with_sizes_inferred(kernel, unit)):
-        result, guesses = sized
-        assumptions += guesses
-    function = result.function
-    if not result.nests:
-        fixed = fix_unit(unit, settings)
-        if fixed.applied:
-            second = _printable(_read(unit.with_text(fixed.text), settings))
-            result, function = second if second.nests else result, second.function
-    elif not all(outcome.rescheduled for outcome in result.outcomes):
-        function, fixed = _with_the_rest_fixed(result, settings)
-    assumptions = [
-        *(assumptions if result.nests else ()),
-        *(fixed.assumptions if fixed else ()),
-        *([ZERO_ASSUMPTION] if result.skips_float_zeros else ()),
-    ]
-    report = Report(unit.name, kernel.target.name, result.outcomes, fixed.applied if fixed else ())
-    text = fixed.text if fixed and not result.nests else None
-    return _Done(function, report, tuple(assumptions), text)
+    first = _rescheduled(kernel, finite)
+    if not first.reports[0].rescheduled and (sized := _with_sizes_inferred(kernel)):
+        return sized
+    return _with_the_rest_fixed(unit, settings, finite, first)
 
 
 def _read(unit: syntax.Unit, settings: Settings) -> Kernel:
     return Kernel(syntax.read(unit), unit, settings)
 
 
-def _with_sizes_inferred(kernel: Kernel, unit: syntax.Unit) -> tuple[Rescheduled, list[str]] | None:
+def _rescheduled(kernel: Kernel, finite: Sequence[int], least: int = 0) -> Optimized:
+    """The new text, if it reads back and its nests have at least so many iterations."""
+    unit, old = kernel.unit, kernel.function
+    assert unit is not None
+    result = reschedule(kernel.rewritten(with_root_block(old)), finite)
+    report = Report(unit.name, kernel.target.name, result.outcomes)
+    if not result.nests:
+        return Optimized(unit.text, (report,))
+    if result.iterations < least:
+        return _declined(unit, "it is too small")
+    try:
+        text, converted = written(unit, old, result.function)
+    except syntax.Unprintable as error:
+        return _declined(unit, f"it cannot be written: {error}")
+    assumptions = (*old.assumptions, *([ZERO_ASSUMPTION] if result.skips_float_zeros else ()))
+    return Optimized(text, (report,), assumptions, converted)
+
+
+def _declined(unit: syntax.Unit, reason: str) -> Optimized:
+    return Optimized(unit.text, (Report(unit.name, "", (Outcome((), False, reason),)),))
+
+
+def _with_the_rest_fixed(
+    unit: syntax.Unit, settings: Settings, finite: Sequence[int], first: Optimized
+) -> Optimized:
+    """Fix what `first` left alone and reschedule again, unless the fixes spoil a schedule."""
+    (before,) = first.reports
+    if before.rescheduled and all(nest.rescheduled for nest in before.nests):
+        return first
+    left = partial(_concerns, before.outputs(rescheduled=False)) if before.rescheduled else None
+    fixed = fix_unit(unit, settings, left)
+    if not fixed.applied:
+        return first
+    second = _rescheduled(_read(unit.with_text(fixed.text), settings), finite)
+    (after,) = second.reports
+    if before.rescheduled and not before.outputs(rescheduled=True) <= after.outputs(
+        rescheduled=True
+    ):
+        return first
+    report = replace(after if after.rescheduled else before, fixes=fixed.applied)
+    return replace(second, reports=(report,), assumptions=fixed.assumptions + second.assumptions)
+
+
+def _concerns(outputs: set[str], kernel: Kernel, place: Span) -> bool:
+    """Whether the place lies in a loop nest that stores to one of these, or declares it."""
+    for site in kernel.sites:
+        stmt, span = site.stmt, site.stmt.span
+        if isinstance(stmt, ir.For | ir.Declare) and span and span.start <= place.start < span.end:
+            users = (node for node in trees.walk(stmt) if isinstance(node, ir.Store | ir.Declare))
+            return any(user.buffer.storage.name in outputs for user in users)
+    return False
+
+
+def _with_sizes_inferred(kernel: Kernel) -> Optimized | None:
     """Old dumps declare no inputs. `convert` does, where the text shows their types."""
+    unit = kernel.unit
+    assert unit is not None
     unsized = [storage for storage in kernel.storages if storage.shape is None]
     shown = {storage.dtype for storage in kernel.storages if storage.typed}
-    whole = not (unit.cut or kernel.effects.unread or kernel.function.ambiguities)
+    whole = not (unit.python or unit.cut or kernel.effects.unread or kernel.function.ambiguities)
     if not (whole and unsized) or any(storage.dtype not in shown for storage in unsized):
         return None
     settings = replace(kernel.settings, dialect=str(unit.dialect), function=None)
     try:
-        (converted,) = syntax.outline(convert(unit.text, settings)).units
+        (sized,) = syntax.outline(convert(unit.text, settings)).units
     except syntax.Unprintable:
         return None
-    result = reschedule(_read(converted, kernel.settings))
+    first = _rescheduled(_read(sized, kernel.settings), (), MIN_ITERATIONS_TO_INFER)
+    if not first.reports[0].rescheduled:
+        return None
+    result = _with_the_rest_fixed(sized, kernel.settings, (), first)
     names = ", ".join(f"`{storage.name}`" for storage in unsized)
     guess = f"the sizes of {names} are as far as the accesses reach; --size NAME=N says otherwise"
-    return (result, [guess]) if result.iterations >= MIN_ITERATIONS_TO_INFER else None
+    assumptions = (*kernel.function.assumptions, guess, *result.assumptions)
+    return replace(result, assumptions=assumptions, converted=True)
 
 
-def _printable(kernel: Kernel) -> Rescheduled:
-    result = reschedule(kernel)
+def _abandoned(unit: syntax.Unit) -> Optimized:
+    return replace(
+        _declined(unit, "it ran past its deadline, and is left as it is"), complete=False
+    )
+
+
+def _combined(
+    document: syntax.Document, units: Sequence[syntax.Unit], results: Sequence[Optimized]
+) -> Optimized:
+    pieces = [
+        Piece(unit, Written(result.text, result.converted), result.reports[0].rescheduled)
+        for unit, result in zip(units, results, strict=True)
+    ]
     try:
-        if result.nests:
-            syntax.to_script([kernel.function])
+        text, converted = gathered(document, pieces)
     except syntax.Unprintable as error:
-        reason = f"it cannot be written as TVMScript: {error}"
-        return Rescheduled(kernel.function, (Outcome((), False, reason),))
-    return result
+        raise TirlintError(f"cannot write every function: {error}; try --function") from error
+    assumptions = [*(document.assumptions if text != document.text else ())]
+    assumptions += [sentence for result in results for sentence in result.assumptions]
+    return Optimized(
+        text,
+        tuple(report for result in results for report in result.reports),
+        tuple(dict.fromkeys(assumptions)),
+        converted,
+        all(result.complete for result in results),
+    )
 
 
-def _with_the_rest_fixed(result: Rescheduled, settings: Settings) -> tuple[ir.Function, Fixed]:
-    """Fix the function with a call in place of each new nest, and then put the nests back.
-
-    A call hands over the nest's buffers, so no fix changes those, and its arguments show what
-    they are once the text is read back.
-    """
-    calls, hidden = {}, {}
-    for number, nest in enumerate(result.nests):
-        own = {declare.buffer for declare in trees.find(ir.Declare, nest)}
-        accesses = (n for n in trees.walk(nest) if isinstance(n, ir.Load | ir.Store))
-        buffers = list({n.buffer.storage: None for n in accesses if n.buffer.storage not in own})
-        name = f"tirlint.nest.{number}"
-        arguments: tuple[ir.Expr, ...] = (ir.Text(name), *map(ir.Pointer, buffers))
-        calls[nest] = ir.Evaluate(ir.Call("call_extern", arguments, ir.INT32))
-        hidden[name] = nest, buffers
-    (unit,) = syntax.outline(syntax.to_script([trees.substitute(result.function, calls)])).units
-    fixed = fix_unit(unit, replace(settings, dialect=None, function=None))
-    if not fixed.applied:
-        return result.function, fixed
-    function = syntax.read(unit.with_text(fixed.text))
-    restored = {}
-    for stmt in trees.find(ir.Evaluate, function):
-        match stmt.value:
-            case ir.Call("call_extern", (ir.Text(name), *pointers)) if name in hidden:
-                nest, buffers = hidden[name]
-                now = [p.buffer.storage for p in pointers if isinstance(p, ir.Pointer)]
-                restored[stmt] = _rebound(nest, dict(zip(buffers, now, strict=True)))
-    return trees.substitute(function, restored), fixed
+OPTIMIZE = Job("optimize", optimize_unit, _abandoned, _combined)
 
 
-def _rebound(nest: ir.Scope, storages: dict[ir.Buffer, ir.Buffer]) -> ir.Scope:
-    buffers = dict(storages)
-    for declare in trees.find(ir.Declare, nest):
-        if (base := declare.buffer.base) is not None:
-            buffers[declare.buffer] = replace(declare.buffer, base=storages[base])
+def knowing_finite(positions: tuple[int, ...]) -> Job[Optimized]:
+    """`OPTIMIZE` for a function whose parameters at these positions hold no infinity or NaN."""
+    on_unit = partial(optimize_unit, finite=positions)
+    return replace(OPTIMIZE, name=f"optimize, finite {positions}", on_unit=on_unit)
 
-    def rebind(node: ir.Node) -> ir.Node:
-        if isinstance(node, ir.Load | ir.Store | ir.Declare) and node.buffer in buffers:
-            return replace(node, buffer=buffers[node.buffer])
-        return node
 
-    return trees.transform(nest, rebind)
+def optimize_text(text: str, settings: Settings | None = None) -> Optimized:
+    return OPTIMIZE.on_text(text, settings or Settings())

@@ -49,7 +49,7 @@ def _with_distinct_symbols(functions: Sequence[ir.Function]) -> Iterator[ir.Func
 
 
 def _function(function: ir.Function, name: str, indent: str) -> str:
-    writer, step = Writer(Original(_STYLE), ()), _STYLE.step
+    writer, step = Writer(Original(_STYLE), function.body), _STYLE.step
     spelling = writer.spelling
     assert isinstance(spelling, ScriptStatements)
     parameters, prologue = _signature(function, spelling)

@@ -44,6 +44,8 @@ class Writer:
         self.spelling = self.patcher.spelling
         self.comments = Comments(original, new)
         self._loops: dict[ir.Var, ir.For] = {}
+        # TVM moves and shrinks a block's own allocations, so those may have no views.
+        self._viewed = {d.buffer.base for d in trees.find(ir.Declare, *new) if not original.of(d)}
 
     def line(self, indent: str) -> str:
         return self.style.newline + self.style.prefix + indent
@@ -163,7 +165,9 @@ class Writer:
         elif old is not None:
             text = self.patcher.patched(new, old)
         if text is None or old is None:
-            text = self.line(place.indent).join(self.spelling.lines(new, place.in_block))
+            viewed = type(new) is ir.Declare and new.buffer in self._viewed
+            lines = self.spelling.lines(new, place.in_block and not viewed)
+            text = self.line(place.indent).join(lines)
         else:
             text = self._shift(old, place).of(text)
         if old is None:
