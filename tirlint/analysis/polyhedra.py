@@ -274,13 +274,15 @@ class Polyhedra:
             return None
         if len(stores) > 1:
             stores = [store for store in stores if self._may_meet(load, store)]
-        seen, unwritten = sets.last_writes(
+        writes = sets.last_writes(
             self.cells(load),
             [self.cells(store) for store in stores],
             [self.times(access) for access in (load, *stores)],
         )
-        pairs = zip(stores, seen, strict=True)
-        return Flow([(store, found) for store, found in pairs if not found.is_empty()], unwritten)
+        if writes is None:
+            return None
+        pairs = zip(stores, writes[0], strict=True)
+        return Flow([(store, found) for store, found in pairs if not found.is_empty()], writes[1])
 
 
 def _rows_do_not_run_on(access: Access) -> bool:

@@ -6,6 +6,7 @@ Other layers get `Set` and `Map` objects from here and call isl's methods on the
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeVar
@@ -35,7 +36,7 @@ MAX_NODES = 1_500
 class Budget:
     """The running limit, and how often an analysis has run into one."""
 
-    limit = 0
+    limit = 0  # Of the innermost `attempt`; 0 outside any.
     exhaustions = 0
 
 
@@ -44,12 +45,13 @@ def attempt(
 ) -> T | None:
     """Run `work` within a budget, or return None.
 
-    Running out makes the report incomplete, unless the work was `optional`.
+    Running out makes the report incomplete, unless the work was `optional`. An attempt around
+    this one goes on with what it had left.
     """
     context, outer = library.DEFAULT_CONTEXT, Budget.limit
+    left = outer and _operations_left(context)
     Budget.limit = operations
-    context.set_max_operations(operations)
-    context.reset_operations()
+    _allow(context, operations)
     try:
         result = work()
         library.Val.zero(context)  # Counting returns a partial answer; only the next call raises.
@@ -61,16 +63,32 @@ def attempt(
         return None
     finally:
         Budget.limit = outer
-        context.set_max_operations(outer)
-        context.reset_operations()
+        _allow(context, left)
 
 
 def afresh(items: Iterable[T]) -> Iterator[T]:
     """Inside `attempt`, give each item the whole budget: the work may then grow with the text."""
     for item in items:
         library.Val.zero(library.DEFAULT_CONTEXT)  # Raises if the last item used it all.
-        library.DEFAULT_CONTEXT.reset_operations()
+        _allow(library.DEFAULT_CONTEXT, Budget.limit)
         yield item
+
+
+def _allow(context: Any, operations: int) -> None:
+    context.set_max_operations(operations)
+    context.reset_operations()
+
+
+def _operations_left(context: Any) -> int:
+    """Raises if there are none. isl does not tell its count, so the limit is lowered to find it."""
+    library.Val.zero(context)
+    limit: int = context.get_max_operations()
+
+    def suffices(operations: int) -> bool:
+        context.set_max_operations(operations)
+        return not _spent(context)
+
+    return limit - bisect_left(range(1, limit), True, key=suffices)
 
 
 def _spent(context: Any) -> bool:
@@ -304,19 +322,46 @@ def union(maps: Iterable[Map]) -> Map:
     return reduce(lambda all_, one: all_.union(one), maps, library.UnionMap("{ }"))
 
 
-def last_writes(read: Map, writes: Sequence[Map], order: Sequence[Map]) -> tuple[list[Map], Set]:
-    """Exact dataflow, from relations of instances to cells and to times.
+Writes = tuple[list[Map], Set]
+
+
+def last_writes(read: Map, writes: Sequence[Map], order: Sequence[Map]) -> Writes | None:
+    """Exact dataflow, from relations of instances to cells and to times, the read's time first.
 
     Returns, for each write, the relation from the instances of `read` to the instances of the
-    write that they see; and the instances of `read` that see no write.
+    write that they see; and the instances of `read` that see no write. isl's own algorithm is the
+    quicker, but can lose reads, so an answer counts only if it accounts for every one.
     """
+    for solve in (_by_levels, _by_latest_time):
+        seen, unwritten = solve(read, writes, order)
+        covered = reduce(lambda all_, one: all_.union(one.domain()), seen, unwritten)
+        if read.domain().is_subset(covered):
+            return seen, unwritten
+    return None
 
+
+def _by_levels(read: Map, writes: Sequence[Map], order: Sequence[Map]) -> Writes:
     question = library.UnionAccessInfo.from_sink(union([read])).set_must_source(union(writes))
     flow = question.set_schedule_map(union(order)).compute_flow()
     seen, reader = flow.get_must_dependence().reverse(), read.domain()
     spaces = [library.Map.from_domain_and_range(reader, w.domain()).get_space() for w in writes]
     unwritten = flow.get_must_no_source().domain().extract_set(reader.get_space())
     return [seen.extract_map(space) for space in spaces], unwritten
+
+
+def _by_latest_time(read: Map, writes: Sequence[Map], order: Sequence[Map]) -> Writes:
+    now, *times = order
+    earlier = reduce(
+        lambda all_, one: all_.union(one),
+        (
+            read.apply_range(write.reverse()).intersect(now.lex_gt_map(time)).apply_range(time)
+            for write, time in zip(writes, times, strict=True)
+        ),
+        library.Map.empty(now.get_space()),
+    )
+    latest = earlier.lexmax()
+    seen = [latest.apply_range(time.reverse()) for time in times]
+    return seen, read.domain().subtract(earlier.domain())
 
 
 _AST = library.ast_expr_op_type
