@@ -226,6 +226,28 @@ def test_a_wrong_choice_of_taps_is_refused(count, value, complaint):
     assert isinstance(result, ir.Function) if complaint is None else complaint in result.reason
 
 
+@pytest.mark.parametrize(
+    "update",
+    [
+        "B[x] + T.if_then_else(t < 6, A[x + t], T.float32(0)) * D[t]",
+        "B[x] + A[x + t] * T.if_then_else(t < 6 + x // 10, D[t], T.float32(0))",
+    ],
+    ids=["padding", "mask"],
+)
+def test_a_product_with_another_kind_of_zero_stays(update):
+    kernel = kernel_of(filtered(fill="T.float32(0)", update=update, dtype="float32"))
+    site = store_sites(kernel)[-1]
+    loop, every = site.loops[-1], kernel.polyhedra.iterations(site)
+    nest = Nest({site: every}, {site: every.subtract(every)})
+
+    def with_taps(count):
+        narrowing = Narrowing({loop: ((loop.var, count),)}, {loop.var: build.mul(loop.var, 3)})
+        return plan.perform(kernel, narrow(kernel, [(nest, narrowing)], zeros=True))
+
+    assert isinstance(with_taps(3), ir.Function)
+    assert "would be skipped" in with_taps(2).reason
+
+
 def test_a_value_from_the_wrong_iteration_is_refused():
     kernel = kernel_of(filtered())
     rewrite = forward(kernel, store_sites(kernel)[0])

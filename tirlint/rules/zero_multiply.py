@@ -59,9 +59,10 @@ def zero_multiply(kernel: Kernel) -> Iterator[Finding]:
 
     ## Limits
 
-    For floats the fix takes `x * 0.0` as 0 and says so. With `--strict-float` it applies only
-    where the other factor is an integer and the sum starts at +0.0. Zeros of border padding are
-    not reported.
+    For floats the fix takes a product with a hole as 0, as a native dilated convolution does, and
+    says so. With `--strict-float` it applies only where the other factor is an integer and the
+    sum starts at +0.0. Products with a dense tensor's padding or with a mask are not reported,
+    and stay: there a NaN reaches the result.
     """
     flow = ZeroFlow(kernel)
     causes: dict[object, list[Product]] = defaultdict(list)

@@ -1,7 +1,9 @@
 """The iterations on which a factor is zero, followed back through the stages that copy it.
 
-A *hole* is a zero that dilation or zero-stuffing put between two real values. Border padding is
-zero too, but is no hole. Call the methods of `ZeroFlow` inside `sets.attempt`.
+A *hole* is a zero that dilation or zero-stuffing put between two real values. A native dilated or
+transposed convolution multiplies neither by the holes nor by the border around such a spread-out
+tensor, so those products may go. All other zeros count as real, since `0 * inf` is NaN: the
+padding of a dense tensor, a mask, a buffer of zeros. Use `ZeroFlow` inside `sets.attempt`.
 """
 
 from __future__ import annotations
@@ -160,23 +162,23 @@ class ZeroFlow:
     # What dataflow shows
 
     def of_product(self, product: Product) -> Zeros:
+        return self._of_factors(product.suspects, product.site)
+
+    def effective(self, site: Site) -> sets.Set:
+        """The iterations on which the statement may do more than add a product with a hole."""
+        term = accumulated(site.stmt) if isinstance(site.stmt, ir.Store) else None
+        return self._of_factors(() if term is None else factors(term), site).real
+
+    def _of_factors(self, parts: Sequence[Expr], site: Site) -> Zeros:
         """The zeros of those factors that have holes."""
-        whole = self._unknown(product.site)
-        for factor in product.suspects:
-            found = self._of(factor, product.site)
+        whole = self._unknown(site)
+        for factor in filter(self.may_have_holes, parts):
+            found = self._of(factor, site)
             if not found.holes.is_empty():
                 stages = tuple(dict.fromkeys(whole.stages + found.stages))
                 real, holes = whole.real.intersect(found.real), whole.holes.union(found.holes)
                 whole = Zeros(real, holes, stages)
         return whole
-
-    def effective(self, site: Site) -> sets.Set:
-        """The iterations on which the statement may do more than add a zero product to a sum."""
-        term = accumulated(site.stmt) if isinstance(site.stmt, ir.Store) else None
-        real = self._kernel.polyhedra.iterations(site)
-        for factor in factors(term) if term is not None else ():
-            real = real.intersect(self._of(factor, site).real)
-        return real
 
     def of_store(self, store: Access) -> Zeros:
         if store not in self._stored:
@@ -214,7 +216,16 @@ class ZeroFlow:
         holes = first.holes.intersect(taken).union(second.holes.subtract(taken))
         if strides := self._stride_tests(select):
             holes = holes.union(polyhedra.iterations(site).subtract(holding(strides)[0]))
+        if masks := [t for t in tests if t not in strides and not self._is_border(t, arms[0])]:
+            masked = polyhedra.iterations(site).subtract(holding(masks)[0])
+            real = real.union(masked.subtract(holes))
         return Zeros(real, holes, first.stages + second.stages)
+
+    def _is_border(self, test: Expr, element: Expr) -> bool:
+        """A border's test is about the element's position alone. A mask looks at more."""
+        expand = self._kernel.expand
+        position = {*trees.variables(expand(element)), *self._kernel.symbols}
+        return trees.variables(expand(test)).keys() <= position
 
     def _in_place(self, store: Access, load: Access) -> Zeros | None:
         """As if the stage were inlined. Its fused and split loops then stay out of the sets."""

@@ -45,8 +45,8 @@ from tirlint.rewrite.steps import Steps
 from tirlint.rewrite.storage.compact import compacted
 
 ASSUMPTION = (
-    "`x * 0.0` is taken as 0, as TVM's own constant folder does: "
-    "an infinity or NaN under a skipped zero no longer makes the sum NaN"
+    "`x * 0.0` is taken as 0 where the zero is a dilation's hole, as a native dilated convolution "
+    "does: an infinity or NaN that meets only holes no longer makes the sum NaN"
 )
 
 ROUNDING = "`0.000000f` is taken as zero, although this printer also rounds a tiny number to it"
