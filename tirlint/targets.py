@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import re
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -62,3 +63,38 @@ def target_named(name: str | None) -> Target:
         raise TirlintError(f"unknown target {name!r}: choose host, {', '.join(TARGETS)}")
     target = host() if base == "host" else TARGETS[base]
     return replace(target, dot_product=False) if name and name != base else target
+
+
+def _stated(attribute: str, key: str) -> list[str]:
+    """The values of an option, as `"mcpu": "x"`, `mcpu='x'` or `-mcpu=x`."""
+    return re.findall(rf"""\b{key}["']?\s*[:=]\s*["']?([\w.+-]+)""", attribute)
+
+
+def is_llvm(attribute: str) -> bool:
+    """Whether a function's `target` attribute shows that LLVM will compile it."""
+    kinds = _stated(attribute, "kind") or re.findall(r"""^[^"']*["']([^\s"']+)""", attribute)
+    return set(kinds) == {"llvm"}
+
+
+def _has_dot_product(attribute: str) -> bool:
+    """`arm_cpu` is not enough: 32-bit Arm has other intrinsics."""
+    triples = _stated(attribute, "mtriple")
+    if not (triples and all(re.match(r"(aarch64|arm64)-", triple) for triple in triples)):
+        return False
+    if switches := re.findall(r"([+-])dotprod\b", attribute):
+        return bool(switches[-1] == "+")
+    return any(TARGETS[cpu].dot_product for cpu in _stated(attribute, "mcpu") if cpu in TARGETS)
+
+
+def target_for(name: str | None, attribute: str) -> Target:
+    """The processor that was asked for, or that a function's attribute names, or else this one.
+
+    The attribute stays on the function, so what it does not promise is never used.
+    """
+    if not attribute:
+        return target_named(name)
+    if name is None and re.search("aarch64|arm64|arm_cpu", attribute):
+        core = next((cpu for cpu in _stated(attribute, "mcpu") if cpu in TARGETS), "armv8")
+        return replace(TARGETS[core], dot_product=_has_dot_product(attribute))
+    target = target_named(name)
+    return replace(target, dot_product=target.dot_product and _has_dot_product(attribute))

@@ -270,3 +270,41 @@ def test_tvm_compiles_the_result_to_the_same_values():
         for text in texts
     ]
     assert run_with_tvm(27, "-c", UNDER_TVM, stdin=json.dumps(cases)).split() == ["True"] * 3
+
+
+@pytest.mark.parametrize("row", ["T.min(T.max(i - 1, 0), 12)", "T.min(i, 12)", "i // 2", "i % 13"])
+def test_a_row_with_no_constant_stride_is_packed(row):
+    body = f"""
+    for i, j, k in T.grid(15, 19, 8):
+        C[i, j] = C[i, j] + A[{row}, k] * B[k, j]
+    """
+    checked(script(body, "float32", A=(13, 8), B=(8, 19), C=(15, 19)))
+
+
+def test_a_buffer_with_a_view_of_another_type_is_left_alone():
+    body = """
+    Bytes = T.decl_buffer((32,), "int8", data=B.data)
+    for i in range(8):
+        B[i] = A[i]
+    Bytes[5] = T.int8(1)
+    """
+    assert summaries(optimized(script(body, A=8, B=8))) == ["`B` is also accessed as another type"]
+
+
+@pytest.mark.parametrize(
+    ("triple", "features", "has_dot"),
+    [
+        ("aarch64-linux-gnu", "+dotprod", True),
+        ("aarch64-linux-gnu", "+neon", False),
+        ("armv8l-linux-gnueabihf", "+dotprod", False),
+        ("x86_64-linux-gnu", "+avx2", False),
+    ],
+)
+@pytest.mark.parametrize("asked", [None, "cortex-a76"])
+def test_an_intrinsic_needs_the_functions_own_target_to_have_it(triple, features, has_dot, asked):
+    target = {"kind": "llvm", "keys": ["arm_cpu"], "mtriple": triple, "mattr": [features]}
+    text = operators.matmul(8, 12, 16, "int8", "int32")
+    text = text.replace(
+        "T.func_attr({", f'T.func_attr({{"target": T.target({json.dumps(target)}), '
+    )
+    assert ("llvm.aarch64" in checked(text, asked).text) == has_dot

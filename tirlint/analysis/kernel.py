@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from dataclasses import replace
 from functools import cached_property
 
 from tirlint import ir, syntax
@@ -16,7 +14,7 @@ from tirlint.analysis.survey import Survey, survey
 from tirlint.arith import counting
 from tirlint.ir import Expr, trees
 from tirlint.settings import Settings
-from tirlint.targets import TARGETS, Target, target_named
+from tirlint.targets import Target, target_for
 
 MAX_EXPANDED_NODES = 1_000
 """Lets that use each other twice double in size at each step, so large ones stay as names."""
@@ -80,12 +78,7 @@ class Kernel:
 
     @cached_property
     def target(self) -> Target:
-        """The processor that was asked for, or that the function names, or else this one."""
-        attribute = self.function.target
-        if self.settings.target is None and re.search("aarch64|arm_cpu", attribute):
-            named = next((name for name in TARGETS if f'"{name}"' in attribute), "armv8")
-            return replace(TARGETS[named], dot_product="+dotprod" in attribute)
-        return target_named(self.settings.target)
+        return target_for(self.settings.target, self.function.target)
 
     # Variables
 

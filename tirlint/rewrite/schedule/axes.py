@@ -83,8 +83,8 @@ def pieces_of(lifted: Lifted, *, strict_float: bool) -> list[Piece]:
     for piece in pieces:
         if piece.domain:
             raise Unschedulable("its iterations do not fill a box")
-        if not indexes.is_linear(piece.computation.cell):
-            raise Unschedulable("the output's index keeps a division")
+        if not indexes.is_strided(piece.computation.cell):
+            raise Unschedulable("the output's index has no constant strides")
     return pieces
 
 

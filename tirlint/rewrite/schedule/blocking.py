@@ -13,7 +13,7 @@ from tirlint.analysis.strides import LINE_BYTES
 from tirlint.ir import Expr, build, trees
 from tirlint.rewrite.schedule import indexes
 from tirlint.rewrite.schedule.computation import Axes, Axis, Computation, position, volume
-from tirlint.rewrite.schedule.nests import scratch
+from tirlint.rewrite.schedule.nests import elements, scratch
 from tirlint.rewrite.schedule.products import Product
 from tirlint.rewrite.schedule.sweep import plan_sweep
 from tirlint.targets import Target
@@ -34,10 +34,10 @@ def round_up(a: int, b: int) -> int:
     return ceil_div(a, b) * b
 
 
-def spaced(elements: int, dtype: ir.DType) -> int:
+def spaced(length: int, dtype: ir.DType) -> int:
     """A row length of an odd number of cache lines, so that a column uses every cache set."""
     line = LINE_BYTES // dtype.bytes
-    return (ceil_div(elements, line) | 1) * line
+    return (ceil_div(length, line) | 1) * line
 
 
 def heights(product: Product, rows: int, tallest: int) -> Counter[int]:
@@ -98,7 +98,8 @@ class Blocks:
         if full == last:
             return build.const(full)
         is_full = build.lt(self.number.var, self.number.extent - 1)
-        return build.select(is_full, build.const(full), build.const(last))
+        # TVM 0.27 cannot compile some loops whose bound is an `if_then_else`.
+        return ir.Select(is_full, build.const(full), build.const(last), ir.INT32, lazy=False)
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -185,10 +186,10 @@ class _Model:
     def _left_stride(self) -> int | None:
         """The most bytes between steps of the left factor, if a tile can read it where it is."""
         left = self.product.left
-        if self.product.is_dot or not (isinstance(left, ir.Load) and indexes.is_linear(left)):
+        if not (isinstance(left, ir.Load) and indexes.is_strided(left.indices[0])):
             return None
-        strides = (indexes.stride(left.indices[0], axis.var) for axis in self.product.depth)
-        return max(abs(stride or 0) for stride in strides) * left.dtype.bytes
+        strides = (indexes.known_stride(left.indices[0], axis.var) for axis in self.product.depth)
+        return max(map(abs, strides)) * left.dtype.bytes
 
     def _packing(self, columns: Blocks) -> Packing:
         # Steps a multiple of a kilobyte apart share a few cache sets, and evict each other.
@@ -196,7 +197,7 @@ class _Model:
         if stride is not None and not (stride and stride % 1024 == 0 and reused):
             return Packing.NONE
         sources = trees.find(ir.Load, self.product.left)
-        own = max((_bytes(load.buffer) for load in sources), default=0)
+        own = max((elements(load.buffer) * load.dtype.bytes for load in sources), default=0)
         again = volume(columns.outer) > 1 and not self.product.batch
         padded = (
             self.left_bytes
@@ -240,7 +241,3 @@ class _Model:
         loads = vectors + rows / self.product.row_multiple
         bound = max(rows * vectors / target.pipes, loads / 2, 1.2 * target.latency)
         return bound + 0.3 + 0.03 * loads + 0.05 * vectors
-
-
-def _bytes(buffer: ir.Buffer) -> int:
-    return (build.int_value(build.product(buffer.shape or ())) or 0) * buffer.dtype.bytes

@@ -14,6 +14,7 @@ from tirlint import ir
 from tirlint.analysis.terms import Term, operands, slope
 from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, Op, build, trees
+from tirlint.rewrite.schedule.computation import Unschedulable
 
 Terms = list[Term]
 _NOTHING = Facts()
@@ -56,6 +57,17 @@ def numbers_in(*roots: Expr) -> Iterator[Expr]:
 
 def stride(index: Expr, var: ir.Var) -> int | None:
     return slope(_NOTHING.linear(index).terms, var)
+
+
+def known_stride(index: Expr, var: ir.Var) -> int:
+    if (step := stride(index, var)) is None:
+        raise Unschedulable(f"an index has no constant stride along `{var.name}`")
+    return step
+
+
+def is_strided(index: Expr) -> bool:
+    """Whether it is a constant plus multiples of variables."""
+    return all(isinstance(atom, ir.Var) for atom, _ in terms_of(index)[0])
 
 
 def is_linear(*roots: Expr) -> bool:

@@ -12,6 +12,7 @@ from functools import reduce
 from math import prod
 
 from tirlint import ir
+from tirlint.analysis.guards import lanes
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.terms import operands
@@ -38,11 +39,18 @@ class Lifted:
 class _Views(dict[ir.Buffer, ir.Buffer]):
     """One flat name for each storage, made on first use."""
 
+    def __init__(self, kernel: Kernel) -> None:
+        blocks = ((site, site.stmt) for site in kernel.sites if isinstance(site.stmt, ir.Block))
+        aligning = (site for site, block in blocks if "buffer_dim_align" in block.attributes)
+        self.aligned = {storage for site in aligning for storage in kernel.written_in(site)}
+
     def __missing__(self, storage: ir.Buffer) -> ir.Buffer:
+        if storage in self.aligned:
+            raise Unschedulable(f"`buffer_dim_align` will change the strides of `{storage.name}`")
         if storage.shape is None:
             raise Unschedulable(f"the text does not give the type and size of `{storage.name}`")
         sizes = [build.int_value(size) for size in storage.shape]
-        if None in sizes or storage.strides or storage.offset:
+        if not all(sizes) or storage.strides or storage.offset:
             raise Unschedulable(f"the layout of `{storage.name}` is not a known, compact one")
         if (elements := prod(filter(None, sizes))) > MAX_ELEMENTS:
             raise Unschedulable(f"`{storage.name}` has more than {MAX_ELEMENTS:,} elements")
@@ -70,22 +78,41 @@ def lift(kernel: Kernel, nest: Site, *, across: bool) -> list[Lifted]:
 
 class _Lifter:
     def __init__(self, kernel: Kernel, nest: Site, across: bool) -> None:
-        self.kernel, self.nest, self.views, self.across = kernel, nest, _Views(), across
+        self.kernel, self.nest, self.views, self.across = kernel, nest, _Views(kernel), across
         self.polyhedra = kernel.polyhedra
         self.stores = [access for access in kernel.accesses_in(nest) if access.is_store]
         self.written = {store.storage for store in self.stores}
         self.reductions: dict[Access, _Reduction | None] = {}
         self.following: list[Access] = []
+        self.independent: set[ir.For] = set()
         self.totals: dict[ir.Node, Expr] = {}
 
     def computations(self) -> list[Lifted]:
         if len(self.stores) > MAX_STORES:
             raise Unschedulable(f"it has {len(self.stores)} stores, more than {MAX_STORES}")
+        for access in self.kernel.accesses_in(self.nest):
+            self._refuse_reinterpretation(access.storage)
+        for store in self.stores:
+            self._refuse_conflicting_lanes(store)
         if not all(self.polyhedra.touch(store).exact for store in self.stores):
             raise Unschedulable("where or whether it stores depends on data")
         lasting = [store for store in self.stores if not self._is_cache(store.storage)]
         final = [(store, self._never_overwritten(store)) for store in lasting]
         return [self._lifted(store, live) for store, live in final if not live.is_empty()]
+
+    def _refuse_reinterpretation(self, storage: ir.Buffer) -> None:
+        if any(access.buffer.dtype != storage.dtype for access in self.kernel.storages[storage]):
+            raise Unschedulable(f"`{storage.name}` is also accessed as another type")
+
+    def _refuse_conflicting_lanes(self, store: Access) -> None:
+        """Dataflow takes each loop as serial, but vector lanes all load before any stores."""
+        for loop in store.site.loops:
+            if loop.kind is ir.LoopKind.VECTORIZED and loop not in self.independent:
+                if not lanes.independent(self.kernel, loop).proved:
+                    raise Unschedulable(
+                        f"the lanes of the loop over `{loop.var.name}` may conflict"
+                    )
+                self.independent.add(loop)
 
     def _is_cache(self, storage: ir.Buffer) -> bool:
         inside = (self.nest.contains(access.site) for access in self.kernel.storages[storage])
@@ -128,7 +155,8 @@ class _Lifter:
         if not all(trees.same(sums[0], other) for other in sums):
             raise Unschedulable("an output combines several reductions")
         number, *point = sums[0].args
-        reduction = self.reductions[self.kernel.accesses[build.int_value(number) or 0]]
+        assert isinstance(number, ir.Const)
+        reduction = self.reductions[self.kernel.accesses[int(number.value)]]
         assert reduction is not None
         if not sets.relation(dims, outputs, point).is_injective():
             raise Unschedulable("several outputs share one reduction")
@@ -248,8 +276,10 @@ class _Lifter:
         return build.select(here, value, self._forwarded(load, others, dims))
 
     def _seen(self, load: Access, store: Access, seen: sets.Map, dims: list[ir.Var]) -> Expr:
-        if load.buffer.dtype != store.buffer.dtype:
-            raise Unschedulable(f"`{load.buffer.name}` is read as another type")
+        self._refuse_reinterpretation(store.storage)
+        self._refuse_conflicting_lanes(store)
+        if store.lanes > 1:
+            raise Unschedulable("it is written in vectors already")
         value, reduction = self._stored(store), self._reduction(store)
         if reduction and not seen.range().is_subset(reduction.last):
             raise Unschedulable(f"it reads `{load.buffer.name}` before the reduction is complete")

@@ -111,8 +111,16 @@ def scoped(body: Sequence[ir.Stmt]) -> Body:
     return (ir.For(ir.Var("once", ir.INT32), build.const(0), build.const(1), tuple(body)),)
 
 
-def scratch(name: str, dtype: ir.DType, elements: int, scope: str = "global") -> ir.Buffer:
-    return ir.Buffer(name, dtype, (build.const(elements),), ir.Origin.ALLOCATED, scope)
+def scratch(name: str, dtype: ir.DType, size: int, scope: str = "global") -> ir.Buffer:
+    return ir.Buffer(name, dtype, (build.const(size),), ir.Origin.ALLOCATED, scope)
+
+
+def elements(buffer: ir.Buffer) -> int:
+    """Of scratch, or of the flat view that lifting gives each buffer."""
+    assert buffer.shape is not None
+    size = build.int_value(build.product(buffer.shape))
+    assert size is not None
+    return size
 
 
 def run(index: Expr, lanes: int, step: int = 1) -> Expr:
@@ -160,7 +168,7 @@ def vectorized(expr: Expr, var: ir.Var, lanes: int, total: tuple[Expr, Expr]) ->
         case ir.Var():
             return run(var, lanes)
         case ir.Load(buffer, (index,)):
-            return build.load(buffer, [run(index, lanes, indexes.stride(index, var) or 0)])
+            return build.load(buffer, [run(index, lanes, indexes.known_stride(index, var))])
         case ir.Select(condition, then, otherwise):
             then, otherwise = (vectorized(arm, var, lanes, total) for arm in (then, otherwise))
             return ir.Select(condition, then, otherwise, wide)

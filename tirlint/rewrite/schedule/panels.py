@@ -19,7 +19,7 @@ from tirlint import ir
 from tirlint.ir import Body, Expr, build, trees
 from tirlint.rewrite.schedule.blocking import Blocks, Packing, Panels, round_up, spaced
 from tirlint.rewrite.schedule.computation import Axes, Axis, Computation, position, volume
-from tirlint.rewrite.schedule.nests import Nest, nested, scoped, scratch
+from tirlint.rewrite.schedule.nests import Nest, elements, nested, scoped, scratch
 from tirlint.rewrite.schedule.sweep import build_sweep, plan_sweep
 from tirlint.rewrite.schedule.tiles import Operands, Tiles
 from tirlint.targets import Target
@@ -122,7 +122,7 @@ class _Builder:
         return self._copy([self.rows, self.columns], computation.output, computation.cell, value)
 
     def _filled(self, buffer: ir.Buffer, value: Expr) -> Body:
-        cells = Axis.named("cell", build.int_value(build.product(buffer.shape or ())) or 0)
+        cells = Axis.named("cell", elements(buffer))
         return self._copy((), buffer, cells.var, value, (cells,))
 
     def _copy(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import inf
 from typing import Literal
 
 from tirlint import ir
@@ -49,10 +50,10 @@ class Product:
     def rows_side_by_side(self) -> bool:
         """How to pack the left factor: as a dot product needs it, or else as its source lies."""
 
-        def furthest(axes: Axes) -> int:
+        def furthest(axes: Axes) -> float:
             cells = [load.indices[0] for load in trees.find(ir.Load, self.left)]
             strides = (indexes.stride(cell, axis.var) for cell in cells for axis in axes)
-            return max((abs(stride or 0) for stride in strides), default=0)
+            return max((inf if stride is None else abs(stride) for stride in strides), default=0)
 
         return self.is_dot or furthest(self.rows) < furthest(self.depth)
 
@@ -80,7 +81,7 @@ def products(computation: Computation, target: Target) -> Iterator[Product]:
     if op is not Op.ADD or not isinstance(term, ir.Binary) or term.op is not Op.MUL:
         return
     by_output = sorted(
-        computation.spatial, key=lambda a: -abs(indexes.stride(computation.cell, a.var) or 0)
+        computation.spatial, key=lambda a: -abs(indexes.known_stride(computation.cell, a.var))
     )
     for left, right in ((term.left, term.right), (term.right, term.left)):
         in_left, in_right = trees.variables(left), trees.variables(right)

@@ -17,6 +17,7 @@ from tirlint.rewrite.schedule.computation import Unschedulable, facts_of, volume
 from tirlint.rewrite.schedule.gain import require_gain
 from tirlint.rewrite.schedule.lifting import Lifted, lift
 from tirlint.rewrite.schedule.planning import Plan
+from tirlint.targets import is_llvm
 
 OPERATIONS = 4 * sets.OPERATIONS
 ELEMENT_TYPES = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
@@ -89,6 +90,8 @@ def reschedule(kernel: Kernel, finite: Collection[int] = ()) -> Rescheduled:
 def _obstacle(kernel: Kernel) -> str | None:
     if kernel.binds_threads or any(loop.thread for loop in kernel.loops):
         return "it is a GPU kernel"
+    if kernel.function.target and not is_llvm(kernel.function.target):
+        return "its `target` is not known to be LLVM, which vectors need"
     if kernel.function.ambiguities:
         return "one printed name stands for two variables"
     if kernel.effects.unread or kernel.survey.unknown_calls:

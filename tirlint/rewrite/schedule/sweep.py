@@ -147,7 +147,7 @@ def build_sweep(sweep: Sweep, *, strict_float: bool = True, parallel: bool = Fal
     parts = [_Stretcher(sweep, stretch, strict_float) for stretch in sweep.stretches]
     body = [stmt for part in parts for stmt in part.statements()]
     outer = [axis for axis in computation.spatial if axis is not sweep.axis]
-    outer.sort(key=lambda axis: -abs(indexes.stride(computation.cell, axis.var) or 0))
+    outer.sort(key=lambda axis: -abs(indexes.known_stride(computation.cell, axis.var)))
     return Nest(
         nests.nested(outer, body, parallel=parallel),
         tuple(part.walk for part in parts if not computation.is_pointwise),
@@ -232,7 +232,7 @@ class _Stretcher:
 
     def _store(self, here: Expr, lanes: int, total: Expr) -> ir.Store:
         computation = self.computation
-        step = indexes.stride(computation.cell, self.var) or 0
+        step = indexes.known_stride(computation.cell, self.var)
         cell = nests.run(trees.substitute(computation.cell, {self.var: here}), lanes, step)
         value = self._lanes(computation.result, here, lanes, total)
         return ir.Store(computation.output, (cell,), value)
@@ -243,7 +243,9 @@ def _bounded(axes: Axes, conditions: Sequence[Expr]) -> tuple[tuple[Loop, ...], 
     loops, guards = {axis.var: Loop.over(axis) for axis in axes}, []
     for test in conditions:
         var = next((var for var in reversed(loops) if var in trees.variables(test)), None)
-        if var is None or not (bound := indexes.bound_on(test, var)):
+        # TVM miscompiles a loop whose bounds use another that does not start at zero.
+        alone = len(loops.keys() & trees.variables(test).keys()) == 1
+        if var is None or not alone or not (bound := indexes.bound_on(test, var)):
             guards.append(test)
         elif bound[0]:
             loops[var] = replace(loops[var], start=build.maximum(loops[var].start, bound[1]))

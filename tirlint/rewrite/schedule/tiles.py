@@ -45,7 +45,7 @@ class Tiles:
             counters |= {axis.var: build.const(0) for axis in run} | {run[-1].var: counter.var}
         self.step = trees.substitute(position(depth.inner), counters)
         index = trees.substitute(operands.left.indices[0], counters)
-        self.row_strides = [indexes.stride(index, axis.var) or 0 for axis in plan.rows.inner]
+        self.row_strides = [indexes.known_stride(index, axis.var) for axis in plan.rows.inner]
         self.left_cell = trees.substitute(index, {a.var: build.const(0) for a in plan.rows.inner})
 
     def _runs(self) -> list[list[Axis]]:
@@ -53,7 +53,7 @@ class Tiles:
         runs: list[list[Axis]] = []
         previous = None
         for axis in self.plan.depth.inner:
-            stride = indexes.stride(self.operands.left.indices[0], axis.var) or 0
+            stride = indexes.known_stride(self.operands.left.indices[0], axis.var)
             if previous != stride * axis.extent:
                 runs.append([])
             runs[-1].append(axis)
