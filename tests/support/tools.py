@@ -33,5 +33,5 @@ def run_with_tvm(version, *arguments, stdin=""):
         env={**os.environ, "PYTHONPATH": str(ROOT)},
         timeout=600,
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

@@ -51,5 +51,11 @@ def test_the_pipeline_fixes_what_only_lowering_makes(tmp_path):
     assert "never removed\n  " in done.output
 
 
+@pytest.mark.parametrize("version", [25, 27])
+def test_whole_builds(version):
+    tests = DRIVER.with_name("builds_in_tvm.py")
+    assert " passed" in run_with_tvm(version, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests)
+
+
 def test_the_relax_example_gives_the_same_output():
     assert run_with_tvm(27, ROOT / "examples" / "relax_build.py").startswith("the same output")

@@ -1,6 +1,8 @@
 """tirlint inside a TVM build. This package alone needs TVM, 0.25 or later."""
 
+from tirlint.tvm.building import compile
 from tirlint.tvm.instrument import Blame
-from tirlint.tvm.passes import ReadBackWarning, fix_pass, pipeline
+from tirlint.tvm.lowering import pipeline
+from tirlint.tvm.passes import ReadBackWarning, fix_pass, optimize_pass
 
-__all__ = ["Blame", "ReadBackWarning", "fix_pass", "pipeline"]
+__all__ = ["Blame", "ReadBackWarning", "compile", "fix_pass", "optimize_pass", "pipeline"]

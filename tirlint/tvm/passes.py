@@ -1,26 +1,32 @@
-"""Passes that print each function, fix the text, and have TVM read it back."""
+"""Passes that print each function, run a job on the text, and have TVM read it back."""
 
 from __future__ import annotations
 
 import logging
 import warnings
-from itertools import count
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import tvm
-import tvm.s_tir
 import tvm.script
 from tvm import tirx
-from tvm.tirx import compilation_pipeline
 
+from tirlint import syntax
 from tirlint.errors import TirlintError
-from tirlint.jobs.fixing import fix_text
+from tirlint.jobs import batch
+from tirlint.jobs.fixing import FIX
+from tirlint.jobs.job import Job, Result
+from tirlint.jobs.optimizing import knowing_finite
 from tirlint.settings import Settings
+from tirlint.targets import target_named
+from tirlint.tvm.weights import finite_parameters
+from tirlint.workspace.documents import require_tir
 
 _LOG = logging.getLogger("tirlint")
-_NUMBERS = count()
-_PACKING = ("SplitHostDevice", "MakePackedAPI", "FP8StorageLegalize", "BF16StorageLegalize")
-"""The end of TVM's pipeline. It cannot read what they print, so fixing comes before them."""
+_RESCHEDULED = "tirlint.rescheduled"
+"""Marks a function whose schedule is ours, and was checked as it stands."""
+
+_X86_LEVELS = {"avx512bw": "avx512", "avx2": "avx2", "sse2": "sse2"}
 
 
 class ReadBackWarning(UserWarning):
@@ -29,73 +35,125 @@ class ReadBackWarning(UserWarning):
 
 def fix_pass(settings: Settings | None = None) -> tvm.transform.Pass:
     """A pass that fixes each `PrimFunc`. Each fix is logged to `tirlint`, at level INFO."""
+    given = _validated(settings)
 
     def run(module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         result = module.clone()
-        for name, function in module.functions.items():
-            if isinstance(function, tirx.PrimFunc):
-                result[name] = _fixed(name.name_hint, function, settings or Settings())
+        for name, fixed in _results(_chosen(module, given), lambda _: FIX, given, "fixed"):
+            lines = [f"{name}: {change.rule}: {change.summary}" for change in fixed.applied]
+            if not fixed.complete:
+                _LOG.info("%s: incomplete: an analysis ran out of budget or time", name)
+            if fixed.applied and (read := _read_back(name, module[name], fixed.text, "fixed")):
+                result[name] = read
+                _log(name, lines, fixed.assumptions)
         return result
 
     return tvm.transform.module_pass(run, opt_level=0, name="tirlint.Fix")
 
 
-def _fixed(name: str, function: tirx.PrimFunc, settings: Settings) -> tirx.PrimFunc:
-    if settings.function not in (None, name):
-        return function
-    try:
-        fixed = fix_text(function.with_attr("global_symbol", name).script(), settings)
-    except TirlintError as error:
-        return _kept(name, function, "tirlint cannot read it", error)
-    if not fixed.applied:
-        return function
-    try:
-        read = tvm.script.from_source(fixed.text, check_well_formed=False)
-    except Exception as error:  # TVM's parser raises many unrelated types.
-        return _kept(name, function, "TVM cannot read the fixed text back", error)
-    for change in fixed.applied:
-        _LOG.info("%s: %s: %s", name, change.rule, change.summary)
-    for assumption in fixed.assumptions:
-        _LOG.info("%s: assumed: %s", name, assumption)
-    read = read.without_attr("global_symbol")
-    return read.with_attrs(function.attrs) if function.attrs else read
+def optimize_pass(settings: Settings | None = None) -> tvm.transform.Pass:
+    """A pass that schedules each `PrimFunc` afresh, and fixes what it cannot schedule.
 
-
-def _kept(name: str, function: tirx.PrimFunc, reason: str, error: Exception) -> tirx.PrimFunc:
-    cause = " ".join(str(error).split())[:200]
-    warnings.warn(f"`{name}` is not fixed: {reason}: {cause}", ReadBackWarning, stacklevel=2)
-    return function
-
-
-def pipeline(settings: Settings | None = None) -> str:
-    """Register a TIR pipeline and return its name, for `tvm.compile(.., tir_pipeline=NAME)`.
-
-    It is TVM's own, with the functions fixed once in block form and again once lowered.
+    The target is the function's own, or else that of the enclosing `with target:`. What was done,
+    or why not, is logged to `tirlint`, at level INFO.
     """
+    given = _validated(settings)
 
-    def factory() -> tuple[Any, ...]:
-        lower, *finalizers = tirx.get_tir_pipeline("s_tir")
-        packing = [getattr(tirx.transform, name)() for name in _PACKING]
-        fix = fix_pass(settings)
+    def run(module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
+        functions, finite = _chosen(module, given), finite_parameters(module)
+        for name, function in functions.items():
+            if _target(function) is None and given.target is None:
+                raise ValueError(f"`{name}` has no target: run the pass under `with target:`")
+        result = module.clone()
+        for name, done in _results(
+            functions, lambda name: knowing_finite(finite.get(name, ())), given, "optimized"
+        ):
+            (report,) = done.reports
+            if report.rescheduled or report.fixes:
+                if not (read := _read_back(name, module[name], done.text, "optimized")):
+                    continue
+                result[name] = read.with_attr(_RESCHEDULED, True) if report.rescheduled else read
+            _log(name, replace(report, function=name).lines(), done.assumptions)
+        return result
 
-        def run(module: tvm.IRModule, context: tvm.transform.PassContext) -> tvm.IRModule:
-            module = fix(module)
-            with _without(context, [each.info.name for each in packing]):
-                module = lower(module)
-            return tvm.transform.Sequential([fix, *packing])(module)
-
-        return tvm.transform.module_pass(run, opt_level=0, name="tirlint.Pipeline"), *finalizers
-
-    name = f"tirlint-{next(_NUMBERS)}"
-    compilation_pipeline.PIPELINE_MAP[name] = factory
-    return name
+    return tvm.transform.module_pass(run, opt_level=0, name="tirlint.Optimize")
 
 
-def _without(context: tvm.transform.PassContext, passes: list[str]) -> tvm.transform.PassContext:
-    return tvm.transform.PassContext(
-        opt_level=context.opt_level,
-        required_pass=list(context.required_pass),
-        disabled_pass=[*context.disabled_pass, *passes],
-        instruments=list(context.instruments),
-        config=dict(context.config),
-    )
+def _validated(settings: Settings | None) -> Settings:
+    """A mistake in the settings is an error at once, not a warning for each function."""
+    settings = settings or Settings()
+    target_named(settings.target)
+    return settings
+
+
+def _chosen(module: tvm.IRModule, settings: Settings) -> dict[str, tirx.PrimFunc]:
+    return {
+        str(var.name_hint): function
+        for var, function in module.functions_items()
+        if isinstance(function, tirx.PrimFunc)
+        and settings.function in (None, var.name_hint)
+        and _RESCHEDULED not in function.attrs
+    }
+
+
+def _target(function: tirx.PrimFunc) -> tvm.target.Target | None:
+    return function.attrs.get("target") or tvm.target.Target.current(allow_none=True)
+
+
+def _processor(target: tvm.target.Target | None) -> str | None:
+    """Our name for an LLVM target's vectors. Arm's are read from the function's attribute."""
+    if target is None or target.kind.name != "llvm" or "arm_cpu" in target.keys:
+        return None
+    has = tvm.target.codegen.target_has_features
+    return next((name for feature, name in _X86_LEVELS.items() if has(feature, target)), "sse2")
+
+
+def _results(
+    functions: dict[str, tirx.PrimFunc],
+    job_for: Callable[[str], Job[Result]],
+    settings: Settings,
+    verb: str,
+) -> Iterator[tuple[str, Result]]:
+    """A module with constants does not read back, so each function is a text of its own."""
+    documents, requests = {}, []
+    for name, function in functions.items():
+        target = _target(function)
+        shown = function.with_attr("global_symbol", name)
+        text = (shown if target is None else shown.with_attr("target", target)).script()
+        try:
+            documents[name] = require_tir(syntax.outline(text))
+        except TirlintError as error:
+            _warn(name, verb, "tirlint cannot read it", error)
+            continue
+        (unit,) = documents[name].units
+        own = replace(settings, target=settings.target or _processor(target))
+        requests.append(batch.Request(job_for(name), unit, own))
+    outcomes = batch.outcomes(requests)
+    for (name, document), request, outcome in zip(
+        documents.items(), requests, outcomes, strict=True
+    ):
+        try:
+            yield name, request.job.gathered(document, [request.unit], [outcome])
+        except TirlintError as error:
+            _warn(name, verb, "tirlint cannot read it", error)
+
+
+def _read_back(name: str, old: tirx.PrimFunc, text: str, verb: str) -> tirx.PrimFunc | None:
+    """The new function, with the attributes of the old."""
+    try:
+        read = tvm.script.from_source(text, check_well_formed=False)
+    except Exception as error:  # TVM's parser raises many unrelated types.
+        _warn(name, verb, f"TVM cannot read the {verb} text back", error)
+        return None
+    read = read.without_attr("global_symbol").without_attr("target")
+    return read.with_attrs(old.attrs) if old.attrs else read
+
+
+def _warn(name: str, verb: str, reason: str, error: Exception) -> None:
+    cause = " ".join(str(error).split())[:200]
+    warnings.warn(f"`{name}` is not {verb}: {reason}: {cause}", ReadBackWarning, stacklevel=2)
+
+
+def _log(name: str, lines: Iterable[str], assumptions: Iterable[str]) -> None:
+    for line in (*lines, *(f"{name}: assumed: {assumption}" for assumption in assumptions)):
+        _LOG.info("%s", line)

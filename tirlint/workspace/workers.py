@@ -80,7 +80,9 @@ class _Worker:
 
 def run(tasks: Sequence[Task[T]]) -> Generator[tuple[int, T | TirlintError | None], None, None]:
     """Yield each task's position and result as it ends; the result is None past the deadline."""
-    if tasks:
+    if multiprocessing.current_process().daemon:  # It may start no process, so nothing can end one.
+        yield from enumerate(task.work() for task in tasks)
+    elif tasks:
         with ProcessGroup() as group:
             yield from _run(tasks, group)
 

@@ -68,7 +68,9 @@ class Bindings:
         ]
 
     def _visit(self, body: ir.Body, outer: Live) -> None:
-        live = dict(outer)
+        self._extend(body, dict(outer))
+
+    def _extend(self, body: ir.Body, live: Live) -> None:
         for statement in body:
             parts = trees.children(statement)
             self._note([part for part in parts if not isinstance(part, ir.Stmt)], live)
@@ -88,6 +90,8 @@ class Bindings:
                 case ir.If(_, then, otherwise):
                     self._visit(then, live)
                     self._visit(otherwise, live)
+                case ir.Scope("", body=inner):  # It is not printed, so its names outlive it.
+                    self._extend(inner, live)
                 case ir.While(body=inner) | ir.Scope(body=inner):
                     self._visit(inner, live)
 

@@ -1,0 +1,59 @@
+"""From a model as a front end leaves it, to an executable."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tvm
+from tvm import relax, tirx
+from tvm.relax import transform
+
+from tirlint.settings import Settings
+from tirlint.tvm.lowering import pipeline, registered
+from tirlint.tvm.passes import fix_pass, optimize_pass
+from tirlint.tvm.weights import calls_of, nodes_of
+
+
+def compile(
+    module: tvm.IRModule | tirx.PrimFunc,
+    target: tvm.target.Target | str | dict[str, Any],
+    *,
+    settings: Settings | None = None,
+) -> tvm.runtime.Executable:
+    """What `tvm.compile` returns, with operators fused and each kernel optimized for the target.
+
+    A kernel that cannot be rescheduled is fixed, as in `pipeline()`. So is each kernel for a GPU.
+    """
+    target = tvm.target.Target(target)
+    if isinstance(module, tirx.PrimFunc):
+        module = tvm.IRModule.from_expr(module)
+    if "cpu" not in target.keys:
+        return tvm.compile(module, target, tir_pipeline=pipeline(settings))
+    with target:
+        if any(isinstance(function, relax.Function) for function in module.functions.values()):
+            module = _as_kernels(module)
+        module = optimize_pass(settings)(module)
+    return tvm.compile(module, target, tir_pipeline=registered([], fix_pass(settings)))
+
+
+def _as_kernels(module: tvm.IRModule) -> tvm.IRModule:
+    norms = calls_of("relax.nn.batch_norm", nodes_of(module))
+    if not any(call.attrs.training for call in norms):  # The pass takes no notice of `training`.
+        module = transform.DecomposeOpsForInference()(module)
+    dispatch = [relax.backend.DispatchSampling(), relax.backend.DispatchSortScan()]
+    module = tvm.transform.Sequential([*dispatch, transform.LegalizeOps()])(module)
+    fusion = [
+        transform.AnnotateTIROpPattern(),
+        transform.FoldConstant(),
+        transform.FuseOps(),
+        transform.FuseTIR(),
+        transform.RewriteDataflowReshape(),  # It would not know a rescheduled reshape for a view.
+        transform.DeadCodeElimination(),
+    ]
+    fused = tvm.transform.Sequential(fusion)(module.clone())
+    return fused if _outside_calls(fused) >= _outside_calls(module) else module
+
+
+def _outside_calls(module: tvm.IRModule) -> int:
+    """Fusion drops those whose result is unused, but models rely on them, as to fill a cache."""
+    return sum(isinstance(node, relax.ExternFunc) for node in nodes_of(module))
