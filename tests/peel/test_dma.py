@@ -120,11 +120,10 @@ def test_a_wrong_stride_is_refused():
     kernel = kernel_of(KERNELS["blocks"], dma=DMA)
     (proposal,) = dma_rewrites(kernel)
     rewrite = proposal()
-    (claim,) = rewrite.claims
-    (call,) = claim.calls
-    stride = next(node for node in trees.find(ir.Const, call.stmt) if node.value == 100)
-    wrong = replace(call, stmt=trees.substitute(call.stmt, {stride: build.const(99, ir.INT64)}))
-    spoiled = replace(rewrite, claims=[replace(claim, calls=(wrong,))])
+    ((nest, (call,)),) = rewrite.replacements.items()
+    stride = next(node for node in trees.find(ir.Const, call) if node.value == 100)
+    wrong = trees.substitute(call, {stride: build.const(99, ir.INT64)})
+    spoiled = replace(rewrite, replacements={nest: (wrong,)})
     assert isinstance(plan.perform(kernel, spoiled), Declined)
 
 

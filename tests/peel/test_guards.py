@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 from support.kernels import fixed, found, kernel_of, script
 from support.running import assert_same_results
@@ -66,10 +64,10 @@ def test_an_outer_guard_decides_a_select():
 def test_dropping_a_needed_guard_is_refused():
     kernel = kernel_of(guarded("i * 8 + j < 31"))
     guard = kernel.sites[2].stmt
-    claim = Unfolds(guard, guard.then, [Fate.THEN, Fate.KEPT])
+    claim = Unfolds(guard, [Fate.THEN, Fate.KEPT])
     rewrite = Rewrite({guard: guard.then}, [claim], "")
     assert plan.perform(kernel, rewrite) == Declined("a dropped guard may fail")
-    vanished = replace(rewrite, claims=[Unfolds(guard, (), [Fate.DROPPED])])
+    vanished = Rewrite({guard: ()}, [Unfolds(guard, [Fate.DROPPED])], "")
     assert plan.perform(kernel, vanished) == Declined("a dropped statement may do something")
 
 

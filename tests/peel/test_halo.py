@@ -47,11 +47,10 @@ def test_a_wrong_step_is_refused():
     kernel = kernel_of(tiles(4, 6, 10))
     (finding,) = overlapping_tile(kernel)
     rewrite = finding.fix()
-    (claim,) = rewrite.claims
-    fours = [n for n in trees.find(ir.Const, *claim.after.body) if n.value == 4]
-    wrong = trees.substitute(claim.after, {fours[0]: build.const(3)})
-    claims = [replace(claim, after=wrong)]
-    spoiled = replace(rewrite, replacements={claim.before: (wrong,)}, claims=claims)
+    ((before, after),) = rewrite.replacements.items()
+    fours = [n for n in trees.find(ir.Const, *after.body) if n.value == 4]
+    wrong = trees.substitute(after, {fours[0]: build.const(3)})
+    spoiled = replace(rewrite, replacements={before: wrong})
     assert isinstance(plan.perform(kernel, spoiled), Declined)
 
 

@@ -281,9 +281,8 @@ def test_a_wrong_peel_is_refused(spoil):
     (finding,) = non_divisible_tile(kernel)
     rewrite = finding.fix()
     assert not isinstance(plan.perform(kernel, rewrite), Declined)
-    (claim,) = rewrite.claims
-    wrong = replace(claim, into=spoil(claim.into))
-    spoiled = replace(rewrite, replacements={claim.stmt: wrong.into}, claims=[wrong])
+    ((stmt, body),) = rewrite.replacements.items()
+    spoiled = replace(rewrite, replacements={stmt: spoil(body)})
     assert isinstance(plan.perform(kernel, spoiled), Declined)
 
 
@@ -314,16 +313,23 @@ def test_random_tilings_keep_their_order(text):
     assert_same_results(text, fixed(text, RULE))
 
 
-def test_a_vector_loop_that_only_its_guard_kept_in_order_becomes_serial():
-    text = script(
-        """
-        for o in range(3):
-            for i in T.vectorized(8):
-                if o * 8 + i < 20:
-                    A[o * 8 + i + 1] = A[o * 8 + i] + 1
-        """,
-        A=21,
-    )
-    new = fixed(text, "non-divisible-tile")
-    assert "if" not in new and "vectorized" not in new
-    assert_same_results(text, new)
+@pytest.mark.parametrize(
+    "guard",
+    [
+        "o * 16 + r * 4 + i < 37",
+        "o * 4 + r < 10",
+        "(o * 4 + i) // 3 + (o * 4 + i) % 3 <= o * 4 + i",
+    ],
+    ids=["of the lane", "of the row", "always true"],
+)
+def test_dependent_lanes_run_together_or_in_turn_as_they_did(guard):
+    body = f"""
+        for o, r in T.grid(3, 4):
+            for i in T.vectorized(4):
+                if {guard}:
+                    A[o * 16 + r * 4 + i + 1] = A[o * 16 + r * 4 + i] + 1
+    """
+    text = script(body, A=49)
+    new = fixed(text, "non-divisible-tile", "redundant-guard")
+    assert "for i in range" not in new
+    assert ("if" in new) == ("i" in guard)

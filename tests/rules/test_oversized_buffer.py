@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from support.kernels import fixed, found, kernel_of, script
 from support.running import assert_same_results
 
-from tirlint import ir
+from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.patterns import Digit, Pattern, pattern_of
 from tirlint.arith import sets
 from tirlint.ir import build
@@ -197,7 +197,7 @@ def test_a_wrong_layout_is_refused(loop, size, complaint):
         return [build.floormod(cell[0], size)]
 
     result = plan.perform(kernel, relayout(kernel, storage, [build.const(size)], place))
-    assert isinstance(result, ir.Function) if complaint is None else complaint in result.reason
+    assert isinstance(result, Kernel) if complaint is None else complaint in result.reason
 
 
 def test_an_index_past_the_new_end_is_refused():

@@ -128,7 +128,7 @@ def test_a_wrong_replacement_is_refuted():
     kernel = kernel_of(script("for i in range(9):\n    B[i] = A[i % 8]", A=9, B=9))
     *_, index = indexes_of(kernel.sites[1])
     wrong = build.add(kernel.sites[0].stmt.var, 0)
-    assert Equal(index, wrong).prove(kernel, kernel).refuted
+    assert Equal(index).prove(kernel, kernel, wrong).refuted
 
 
 def test_the_first_script_printers_flat_stores_are_read_and_fixed():

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from support.kernels import fixed, found, kernel_of, script
 from support.running import assert_same_results
 
-from tirlint import ir
+from tirlint.analysis.kernel import Kernel
 from tirlint.ir import build
 from tirlint.jobs.fixing import fix_text
 from tirlint.rewrite import plan
@@ -223,7 +223,7 @@ def test_a_wrong_choice_of_taps_is_refused(count, value, complaint):
     narrowing = Narrowing({loop: ((loop.var, count),)}, {loop.var: value(loop.var)})
     nest = Nest({site: every}, {site: every.subtract(every)})
     result = plan.perform(kernel, narrow(kernel, [(nest, narrowing)], zeros=True))
-    assert isinstance(result, ir.Function) if complaint is None else complaint in result.reason
+    assert isinstance(result, Kernel) if complaint is None else complaint in result.reason
 
 
 @pytest.mark.parametrize(
@@ -244,18 +244,18 @@ def test_a_product_with_another_kind_of_zero_stays(update):
         narrowing = Narrowing({loop: ((loop.var, count),)}, {loop.var: build.mul(loop.var, 3)})
         return plan.perform(kernel, narrow(kernel, [(nest, narrowing)], zeros=True))
 
-    assert isinstance(with_taps(3), ir.Function)
+    assert isinstance(with_taps(3), Kernel)
     assert "would be skipped" in with_taps(2).reason
 
 
 def test_a_value_from_the_wrong_iteration_is_refused():
     kernel = kernel_of(filtered())
     rewrite = forward(kernel, store_sites(kernel)[0])
-    (claim,) = rewrite.claims
-    assert isinstance(plan.perform(kernel, rewrite), ir.Function)
+    claim = rewrite.claims
+    assert isinstance(plan.perform(kernel, rewrite), Kernel)
     origins = {load: dict.fromkeys(at, build.const(0)) for load, at in claim.origins.items()}
-    wrong = plan.Rewrite(rewrite.replacements, [Recomputes(claim.store, origins)], "")
-    assert "another iteration" in plan.perform(kernel, wrong).reason
+    new = kernel.rewritten(plan.applied(kernel, [rewrite]))
+    assert "another iteration" in Recomputes(claim.store, origins).prove(kernel, new).reason
 
 
 def test_a_source_that_changes_is_not_read_directly():

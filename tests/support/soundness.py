@@ -39,6 +39,12 @@ def _accepted(function: ir.Function, symbols: dict, style: Style, seed: int) -> 
     return None
 
 
+def accepted_inputs(function: ir.Function) -> Inputs | None:
+    """Some on which it does not fault."""
+    symbols = {symbol.name: 13 for symbol in sizes.free_symbols(function)}
+    return _accepted(function, symbols, Style.WIDE, 0)
+
+
 def _attempts(text: str, lengths: Sequence[int], strict_float: bool) -> Iterator[Inputs | None]:
     """Inputs for each length of the symbols, or None where the kernel faults on all of them."""
     (function,) = syntax.parse(text)

@@ -208,6 +208,10 @@ def key(expr: Node) -> tuple[object, ...]:
         else:
             plain = [getattr(node, name) for name in PLAIN_FIELDS[type(node)]]
             parts.append((type(node), len(children(node)), *plain))
+            if type(node) is n.If:
+                parts.append(len(node.then))
+            elif type(node) is n.Block:
+                parts.append(len(node.body))
     return tuple(parts)
 
 

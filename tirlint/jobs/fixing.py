@@ -14,8 +14,8 @@ from tirlint.ir import trees
 from tirlint.jobs import selection
 from tirlint.jobs.job import Job, nothing_read, require_some_read
 from tirlint.rewrite import plan
+from tirlint.rewrite.buildable import disturbance
 from tirlint.rewrite.plan import Declined, Rewrite
-from tirlint.rewrite.tidy import tidy
 from tirlint.rules.registry import Rule, Severity
 from tirlint.settings import Settings
 from tirlint.source import Edit, Span, apply_edits
@@ -104,13 +104,14 @@ class _Fixer:
     def commit(self, name: str, rewrites: Sequence[Rewrite]) -> bool:
         old = self.kernel
         new = old.rewritten(plan.applied(old, rewrites))
-        failures = [plan.unproved(rewrite, old, new) for rewrite in rewrites]
+        failures = plan.unproved(rewrites, old, new)
         if any(failures):
             for failure in filter(None, failures):
                 self.decline(name, failure)
             proved = [r for r, failure in zip(rewrites, failures, strict=True) if not failure]
             return bool(proved) and self.commit(name, proved)
-        unit = plan.disturbance(old, new) or self.printed(new.function)
+        clean = plan.finished(old, new)
+        unit = clean if isinstance(clean, Declined) else self.printed(clean)
         if isinstance(unit, Declined):
             if (half := len(rewrites) // 2) > 0:
                 return self.commit(name, rewrites[:half]) or self.commit(name, rewrites[half:])
@@ -125,10 +126,10 @@ class _Fixer:
         self.assumptions += [text for rewrite in rewrites for text in rewrite.assumptions]
         return True
 
-    def printed(self, function: ir.Function) -> syntax.Unit | Declined:
-        old = self.kernel.function
+    def printed(self, new: Kernel) -> syntax.Unit | Declined:
+        old = self.kernel
         try:
-            return syntax.splice(self.unit, old, tidy(old, function))
+            return disturbance(old, new) or syntax.splice(self.unit, old.function, new.function)
         except syntax.Unprintable as error:
             return Declined(f"it cannot be written here: {error}")
 

@@ -1,30 +1,45 @@
 """What a rewrite hands to the driver, and how the driver checks it.
 
 A rewrite states what must be true. The driver proves it, against the old and the new tree,
-before any text changes.
+before any text changes. It takes nothing that the new tree holds from the rewrite's word.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from tirlint import ir
+from tirlint.analysis.guards.lanes import regrouped_lanes
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.memory.transfers import spelled_out
-from tirlint.analysis.signature import signature
 from tirlint.arith import sets
-from tirlint.arith.verdict import Verdict
+from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import trees
+from tirlint.rewrite.frame import Cover, uncovered_change
+from tirlint.rewrite.locate import Places, located
 from tirlint.rewrite.tidy import tidy
-from tirlint.syntax.quirks import is_miscompiled
 
 
-class Claim(Protocol):
+class NodeClaim(Protocol):
+    """What stands in the place of `node` does the same. The rest of the tree is untouched."""
+
+    @property
+    def node(self) -> ir.Node: ...
+
+    def prove(self, old: Kernel, new: Kernel, found: trees.Replacement) -> Verdict:
+        """`found` is from the new tree. This runs within isl's budget."""
+
+
+@runtime_checkable
+class StoreClaim(Protocol):
+    """It answers for part of what some statements do, and the frame check for all the rest."""
+
+    def cover(self, old: Kernel, new: Kernel) -> Cover: ...
+
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
-        """`new` holds the very nodes that the rewrite put in. This runs within isl's budget."""
+        """This runs within isl's budget, once the frame check has passed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,57 +58,75 @@ class Rewrite:
     """
 
     replacements: Mapping[ir.Node, trees.Replacement]
-    claims: Sequence[Claim]
+    claims: StoreClaim | Sequence[NodeClaim]
     summary: str  # What it did, for the user: "kept 9 of 81 taps".
     assumptions: tuple[str, ...] = ()  # Sentences that the user must see.
     local: bool = False  # It swaps expressions for equal ones, so several can go in at once.
 
 
+def _merged(rewrites: Sequence[Rewrite]) -> Places:
+    return {old: new for rewrite in rewrites for old, new in rewrite.replacements.items()}
+
+
 def applied(kernel: Kernel, rewrites: Sequence[Rewrite]) -> ir.Function:
-    merged = {old: new for rewrite in rewrites for old, new in rewrite.replacements.items()}
-    return trees.substitute(kernel.function, merged)
+    return trees.substitute(kernel.function, _merged(rewrites))
 
 
-def unproved(rewrite: Rewrite, old: Kernel, new: Kernel) -> Declined | None:
-    """The reason that the first claim to fail gives, if one does."""
-    assert rewrite.claims, "a rewrite must say why it is legal"
-    for claim in rewrite.claims:
-        verdict = sets.attempt(partial(claim.prove, old, new))
-        if verdict is None:
-            return Declined("its proof ran out of budget")
-        if not verdict.proved:
-            return Declined(verdict.reason or "it could not be proved")
-    return None
+def unproved(rewrites: Sequence[Rewrite], old: Kernel, new: Kernel) -> list[Declined | None]:
+    """For each of the rewrites that were applied together, why it does not hold."""
+    if isinstance(claim := rewrites[0].claims, StoreClaim):
+        assert len(rewrites) == 1, "only claims about nodes can be proved together"
+        return [_failure(partial(_framed, claim, old, new))]
+    places = located(old.function, new.function, _merged(rewrites))
+    return [_unproved_nodes(rewrite, places, old, new) for rewrite in rewrites]
 
 
-def disturbance(old: Kernel, new: Kernel) -> Declined | None:
-    """What no rewrite may do, although the function would mean the same."""
-    if (stages := _pipelines(old)) and stages != _pipelines(new):
-        return Declined("a software-pipelined loop would not keep its stages")
-    is_script = old.unit is not None and old.unit.dialect.startswith("tvmscript")
-    if is_script and (misread := _misread_loops(new)) and misread > _misread_loops(old):
-        return Declined("TVM miscompiles nested loops that start from other than zero like these")
-    if not old.function.params and _outputs(old) != _outputs(new):
-        return Declined("the text, which has no header, would seem to have other outputs")
-    return None
+def _unproved_nodes(
+    rewrite: Rewrite, places: Places | None, old: Kernel, new: Kernel
+) -> Declined | None:
+    assert not isinstance(rewrite.claims, StoreClaim)
+    claims = {claim.node: claim for claim in rewrite.claims}
+    if places is None or not rewrite.replacements.keys() <= claims.keys():
+        return Declined("it would change more than it answers for")
+    changed = (node for node in claims if node in places)
+    proofs = (partial(claims[node].prove, old, new, places[node]) for node in changed)
+    return next(filter(None, map(_failure, proofs)), None)
 
 
-def _pipelines(kernel: Kernel) -> list[tuple[str, int]]:
-    """The annotation has an entry for each statement of the loop's body."""
-    return [
-        (x.annotations, len(x.body)) for x in kernel.loops if "software_pipeline" in x.annotations
-    ]
+def _framed(claim: StoreClaim, old: Kernel, new: Kernel) -> Verdict:
+    change = uncovered_change(old, new, claim.cover(old, new))
+    return unknown(change) if change else claim.prove(old, new)
 
 
-def _misread_loops(kernel: Kernel) -> int:
-    return sum(map(is_miscompiled, kernel.loops))
+def _failure(proof: Callable[[], Verdict]) -> Declined | None:
+    verdict = sets.attempt(proof)
+    if verdict is None:
+        return Declined("its proof ran out of budget")
+    return None if verdict.proved else Declined(verdict.reason or "it could not be proved")
 
 
-def _outputs(kernel: Kernel) -> set[str]:
-    return {buffer.name for buffer in signature(spelled_out(kernel.function)).written}
+@dataclass(frozen=True, slots=True)
+class SameActions:
+    """Only names, attributes and statements that do nothing differ."""
+
+    def cover(self, old: Kernel, new: Kernel) -> Cover:
+        return Cover()
+
+    def prove(self, old: Kernel, new: Kernel) -> Verdict:
+        return PROVED
 
 
-def perform(kernel: Kernel, rewrite: Rewrite) -> ir.Function | Declined:
-    """The function after the rewrite, if its claims hold."""
+def finished(old: Kernel, new: Kernel) -> Kernel | Declined:
+    """`new`, whose claims hold, after the clean-up, which is checked in its turn."""
+    if loop := regrouped_lanes(old, new):
+        return Declined(f"the lanes of `{loop.var.name}` run together, and may be dependent")
+    if (function := tidy(old.function, new.function)) is new.function:
+        return new
+    clean = new.rewritten(function)
+    return _failure(partial(_framed, SameActions(), new, clean)) or clean
+
+
+def perform(kernel: Kernel, rewrite: Rewrite) -> Kernel | Declined:
+    """The kernel after the rewrite, if its claims hold."""
     new = kernel.rewritten(applied(kernel, [rewrite]))
-    return unproved(rewrite, kernel, new) or tidy(kernel.function, new.function)
+    return unproved([rewrite], kernel, new)[0] or finished(kernel, new)

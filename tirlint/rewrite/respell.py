@@ -12,11 +12,12 @@ from typing import Any
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Site, reads_memory
+from tirlint.analysis.sites import Site
 from tirlint.analysis.terms import operands, size_of
 from tirlint.arith import Facts, cost
 from tirlint.ir import Expr, build, trees
 from tirlint.rewrite.plan import Declined
+from tirlint.rewrite.values import is_arithmetic
 
 
 class _Unsafe(Exception):
@@ -34,15 +35,6 @@ def respelled(
     except _Unsafe:
         return Declined("a new index could overflow, or has no safe form in this dialect")
     return replace(rough.function, body=body)
-
-
-def is_arithmetic(expr: Expr) -> bool:
-    """Whether it is a scalar index or condition that depends on variables alone."""
-    if expr.dtype.lanes > 1 or not (expr.dtype.is_index or expr.dtype == ir.BOOL):
-        return False
-    return not reads_memory(expr) and not any(
-        isinstance(node, ir.Var | ir.Const) and node.dtype.is_float for node in trees.walk(expr)
-    )
 
 
 def plain_axis(loop: ir.For, kind: ir.AxisKind) -> ir.Axis:

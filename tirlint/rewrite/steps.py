@@ -11,6 +11,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.signature import results
 from tirlint.analysis.sites import Site
 from tirlint.arith.verdict import PROVED, Verdict, unknown
+from tirlint.ir import trees
 from tirlint.rewrite import plan
 from tirlint.rewrite.plan import Declined, Rewrite
 
@@ -29,12 +30,11 @@ def counterparts(old: Kernel, new: Kernel, removed: Collection[Site] = ()) -> di
 class Reached:
     """The new function is the one that a chain of proved steps led to."""
 
-    start: ir.Function
+    node: ir.Function
     end: ir.Function
 
-    def prove(self, old: Kernel, new: Kernel) -> Verdict:
-        same = old.function is self.start and new.function is self.end
-        return PROVED if same else unknown("its steps were proved of another function")
+    def prove(self, old: Kernel, new: Kernel, found: trees.Replacement) -> Verdict:
+        return PROVED if found is self.end else unknown("its steps led to another function")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,12 +51,11 @@ class Steps:
 
     def then(self, rewrite: Rewrite | Declined, removed: Collection[Site] = ()) -> Steps | Declined:
         """`rewrite` is of the current kernel, and takes away the stores in `removed`."""
-        function = rewrite if isinstance(rewrite, Declined) else plan.perform(self.kernel, rewrite)
-        if isinstance(function, Declined):
-            return function
-        if len(results(function)) != len(results(self.kernel.function)):
+        new = rewrite if isinstance(rewrite, Declined) else plan.perform(self.kernel, rewrite)
+        if isinstance(new, Declined):
+            return new
+        if len(results(new.function)) != len(results(self.kernel.function)):
             return Declined("it would leave a buffer that is written and never read")
-        new = self.kernel.rewritten(function)
         moved = counterparts(self.kernel, new, removed)
         stores = {first: moved[site] for first, site in self.stores.items() if site in moved}
         return Steps(self.start, new, stores)

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Site, same_threads
-from tirlint.analysis.terms import label_of, operands
+from tirlint.analysis.sites import Site, reads_memory, same_threads
+from tirlint.analysis.terms import label_of
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, trees
-from tirlint.rewrite.respell import is_arithmetic
+
+
+def is_arithmetic(expr: Expr) -> bool:
+    """Whether it is a scalar index or condition that depends on variables alone."""
+    if expr.dtype.lanes > 1 or not (expr.dtype.is_index or expr.dtype == ir.BOOL):
+        return False
+    return not reads_memory(expr) and not any(
+        isinstance(node, ir.Var | ir.Const) and node.dtype.is_float for node in trees.walk(expr)
+    )
 
 
 class Comparison:
@@ -59,9 +67,3 @@ def _equal(a: Expr, b: Expr) -> Expr:
     if a.dtype != ir.BOOL:
         return build.eq(a, b)
     return build.all_of(build.any_of([build.negate(x), y]) for x, y in ((a, b), (b, a)))
-
-
-def expanded(kernel: Kernel, store: ir.Stmt) -> ir.Store:
-    """The store with its lets and axes put in."""
-    assert isinstance(store, ir.Store)
-    return trees.with_children(store, map(kernel.expand, operands(store)))

@@ -130,7 +130,7 @@ def _without(kernel: Kernel, group: list[Choice]) -> Rewrite:
         if not (roots and roots[-1].contains(choice.site)):
             roots.append(choice.site)
     specializer = Specializer(kernel, group)
-    claims = [specializer.unfold(root.stmt) for root in roots]
-    replacements: dict[ir.Node, trees.Replacement] = {claim.stmt: claim.into for claim in claims}
+    unfolded = [specializer.unfold(root.stmt) for root in roots]
+    replacements: dict[ir.Node, trees.Replacement] = {claim.node: body for body, claim in unfolded}
     summary = f"dropped what is known from `{kernel.show(group[0].condition)}`"
-    return Rewrite(replacements, claims, summary, local=True)
+    return Rewrite(replacements, [claim for _, claim in unfolded], summary, local=True)

@@ -17,6 +17,7 @@ from tirlint.analysis.sites import Access, reads_memory
 from tirlint.analysis.terms import all_within, between, sum_of
 from tirlint.arith import Facts
 from tirlint.arith.verdict import Verdict, all_proved, unknown
+from tirlint.errors import TirlintError
 from tirlint.ir import Expr, build, trees
 from tirlint.rewrite.conditions import reduced
 from tirlint.rewrite.plan import Declined, Rewrite
@@ -75,7 +76,7 @@ def _offload(kernel: Kernel, store: Access, function: str) -> Rewrite | Declined
         sizes = " x ".join(kernel.show(extent_of(loop)) for loop in nest.loops)
         return Rewrite(
             {nest.root.stmt: tuple(call.stmt for call in calls)},
-            [SameCells(nest, calls)],
+            [SameCells(nest, tuple(call.starts for call in calls))],
             f"replaced the {sizes} copy into `{store.buffer.name}` with `{function}`",
             nest.assumptions,
         )
@@ -213,28 +214,50 @@ class SameCells:
     """Read back from their arguments, the calls leave in each cell what the loops did."""
 
     copy: Copy
-    calls: tuple[Call, ...]
+    starts: tuple[tuple[Expr, ...], ...]  # The iteration that is each call's first cell.
 
-    def prove(self, old: Kernel, new: Kernel) -> Verdict:
+    @property
+    def node(self) -> ir.Stmt:
+        return self.copy.root.stmt
+
+    def prove(self, old: Kernel, new: Kernel, found: trees.Replacement) -> Verdict:
+        assert isinstance(found, tuple)
         if old.effects.may_alias(self.copy.store.storage, self.copy.load.storage):
             return unknown("the source may be the same memory")
-        if not all_proved(self._obligations()).proved:
+        if not all_proved(self._obligations(found)).proved:
             return unknown("the calls could not be proved to cover the same cells")
         return all_proved([])
 
-    def _obligations(self) -> Iterator[Verdict]:
+    def _read(self, stmt: ir.Stmt) -> tuple[Expr, Transfer] | None:
+        """The guard and the call, if it moves the copy's own data."""
+        copy, guard = self.copy, build.TRUE
+        if isinstance(stmt, ir.If) and len(stmt.then) == 1 and not stmt.otherwise:
+            guard, stmt = stmt.condition, stmt.then[0]
+        try:
+            transfer = transfer_in(stmt)
+        except TirlintError:  # Its pointers do not fit its element size.
+            return None
+        if transfer is None or transfer.target.storage is not copy.store.storage:
+            return None
+        if isinstance(transfer.source, Strided):
+            right = transfer.source.storage is copy.load.storage
+        else:
+            bits = build.int_value(transfer.source)
+            right = copy.padding is not None and bits is not None and bits == _bits(copy.padding)
+        return (guard, transfer) if right else None
+
+    def _obligations(self, calls: ir.Body) -> Iterator[Verdict]:
         copy, facts = self.copy, self.copy.root.facts
         ranges = [test for k in copy.loops for test in between(k.var, k.start, k.stop)]
         stored = build.all_of([*ranges, *copy.guards])
         loaded = build.all_of([stored, *copy.inside])
         by_fill = by_copy = build.FALSE
-        for call in self.calls:
-            guard = call.stmt.condition if isinstance(call.stmt, ir.If) else build.TRUE
-            transfer = transfer_in(next(trees.find(ir.Evaluate, call.stmt)))
-            assert transfer is not None and by_copy is build.FALSE, "the copy comes last"
-            cell = [
-                build.sub(k.var, start) for k, start in zip(copy.loops, call.starts, strict=True)
-            ]
+        for stmt, starts in zip(calls, self.starts, strict=True):
+            if (call := self._read(stmt)) is None or by_copy is not build.FALSE:
+                yield unknown("the calls are not a fill and then a copy")
+                return
+            guard, transfer = call
+            cell = [build.sub(k.var, start) for k, start in zip(copy.loops, starts, strict=True)]
             cell = [*[build.const(0)] * (RANK - len(cell)), *cell]
             reached = build.all_of([guard, *all_within(cell, transfer.extents)])
             here = facts.assuming(reached)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
+from tirlint.analysis.survey import init_condition
 from tirlint.analysis.terms import between
 from tirlint.arith import Facts
 from tirlint.arith.verdict import PROVED, Verdict, unknown
@@ -34,22 +35,23 @@ class Halo:
 class SameWork:
     """With their axes put in, both blocks run the same statements."""
 
-    before: ir.Block
-    after: ir.Block
+    node: ir.Block
 
-    def prove(self, old: Kernel, new: Kernel) -> Verdict:
-        facts = old.site(self.before).facts
-        for axis in self.after.axes:
+    def prove(self, old: Kernel, new: Kernel, found: trees.Replacement) -> Verdict:
+        if not isinstance(found, ir.Block):
+            return unknown("the block would be lost")
+        facts = old.site(self.node).facts
+        for axis in found.axes:
             inside = between(axis.value, axis.start, axis.stop)
-            if axis not in self.before.axes and not facts.prove(build.all_of(inside)).proved:
+            if axis not in self.node.axes and not facts.prove(build.all_of(inside)).proved:
                 return unknown(f"`{axis.var.name}` may leave its range")
 
-        def work(block: ir.Block) -> list[object]:
-            values = {axis.var: axis.value for axis in block.axes}
-            return [trees.key(trees.substitute(stmt, values)) for stmt in block.body]
+        def work(block: ir.Block) -> object:
+            first = ir.If(init_condition(block), block.init or ())
+            whole = ir.If(block.where or build.TRUE, (first, *block.body))
+            return trees.key(trees.substitute(whole, {x.var: x.value for x in block.axes}))
 
-        same = self.before.where is self.after.where and self.before.init is self.after.init
-        same = same and work(self.before) == work(self.after)
+        same = work(self.node) == work(found)
         return PROVED if same else unknown("the block would touch other cells")
 
 
@@ -72,7 +74,7 @@ def reblock(site: Site, halos: Sequence[Halo]) -> Rewrite:
         axes=tuple(part for axis in block.axes for part in axes.get(axis, (axis,))),
     )
     names = " and ".join(f"`{halo.axis.var.name}`" for halo in halos)
-    return Rewrite({block: (new,)}, [SameWork(block, new)], f"split {names} into tile and offset")
+    return Rewrite({block: new}, [SameWork(block)], f"split {names} into tile and offset")
 
 
 def _unspelled(expr: Expr) -> Expr:

@@ -30,10 +30,14 @@ class Equal:
     """The new expression has the old one's value wherever that is evaluated, and is safe."""
 
     index: Index
-    new: Expr
 
-    def prove(self, old: Kernel, new: Kernel) -> Verdict:
-        facts, before, after = self.index.facts, old.expand(self.index.expr), old.expand(self.new)
+    @property
+    def node(self) -> Expr:
+        return self.index.expr
+
+    def prove(self, old: Kernel, new: Kernel, found: trees.Replacement) -> Verdict:
+        assert isinstance(found, Expr)
+        facts, before, after = self.index.facts, old.expand(self.node), old.expand(found)
         if before.dtype != after.dtype:
             return refuted("it would change the type")
         # isl shares no code with the simplifier, so it is asked first wherever it can answer.
@@ -92,10 +96,10 @@ class Cause:
         inner = {node for root in roots for node in trees.walk(*trees.children(root))}
         chosen = [i for i in self.improvements if i.index.expr not in inner]
         known = dividends(improvement.new for improvement in chosen)
-        claims = [Equal(i.index, over_common_dividend(i.index, i.new, known)) for i in chosen]
+        better = {i.index.expr: over_common_dividend(i.index, i.new, known) for i in chosen}
         return Rewrite(
-            {claim.index.expr: trees.clone(claim.new) for claim in claims},
-            claims,
+            {old: trees.clone(new) for old, new in better.items()},
+            [Equal(i.index) for i in chosen],
             f"{self.saved} of {self.before} div/mods removed"
             if self.saved
             else "an index shortened",

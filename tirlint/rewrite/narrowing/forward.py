@@ -12,11 +12,11 @@ from tirlint.analysis.sites import Access, Site, same_threads
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, calls, trees
+from tirlint.rewrite.frame import Cover
 from tirlint.rewrite.narrowing.prune import without
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.respell import respelled
 from tirlint.rewrite.steps import counterparts
-from tirlint.rewrite.values import Comparison, expanded
 
 
 def readers(kernel: Kernel, stage: Site) -> list[Access] | None:
@@ -47,7 +47,7 @@ def forward(kernel: Kernel, stage: Site) -> Rewrite | Declined:
         return function
     direct = kernel.rewritten(function)
     function = without(direct, [counterparts(kernel, direct)[stage]], {store.storage})
-    return Rewrite({kernel.function: function}, [Recomputes(store, origins)], "forwarded")
+    return Rewrite({kernel.function: function}, Recomputes(store, origins), "forwarded")
 
 
 def _origin(kernel: Kernel, store: Access, load: Access) -> dict[ir.Var, Expr]:
@@ -119,13 +119,15 @@ class Recomputes:
     store: Access
     origins: Mapping[Access, Mapping[ir.Var, Expr]]
 
+    def cover(self, old: Kernel, new: Kernel) -> Cover:
+        stored, origins = old.expand(self.store.value), self.origins.items()
+        values = {load.node: trees.substitute(stored, origin) for load, origin in origins}
+        return Cover(removed=[self.store.site], loads=values)
+
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
-        polyhedra, twins = old.polyhedra, counterparts(old, new, [self.store.site])
-        loads = readers(old, self.store.site)
+        polyhedra, loads = old.polyhedra, readers(old, self.store.site)
         if loads is None or set(loads) != set(self.origins):
             return unknown("something else may read the store")
-        stored = expanded(old, self.store.site.stmt).value
-        values: dict[Site, dict[ir.Node, Expr]] = {}
         for load, origin in sets.afresh(self.origins.items()):
             if obstacle := _obstacle(old, self.store, load):
                 return unknown(obstacle)
@@ -134,9 +136,4 @@ class Recomputes:
             claimed = polyhedra.at(load, [origin[var] for var in polyhedra.dims(self.store)])
             if not flow.sources[0][1].reset_tuple_id(sets.Dim.out).is_subset(claimed):
                 return unknown("the load sees another iteration of the store")
-            values.setdefault(load.site, {})[load.node] = trees.substitute(stored, origin)
-        for site, changes in values.items():
-            expected, twin = expanded(old, trees.substitute(site.stmt, changes)), twins[site]
-            if not Comparison(new, twin).same(expected, expanded(new, twin.stmt)):
-                return unknown("the forwarded value could not be proved equal to the stored one")
         return PROVED

@@ -14,8 +14,8 @@ from tirlint.analysis.sites import Access, Site, is_gpu_thread
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, calls, trees
+from tirlint.rewrite.frame import Cover
 from tirlint.rewrite.steps import counterparts
-from tirlint.rewrite.values import Comparison, expanded
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,9 @@ class RunsFewer:
     origins: Mapping[Site, Mapping[ir.Var, Expr]] = field(default_factory=dict)
     removed: Collection[Site] = ()
     zeros: bool = False
+
+    def cover(self, old: Kernel, new: Kernel) -> Cover:
+        return Cover(self.origins, self.removed)
 
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
         proof = _Proof(self, old, new)
@@ -56,9 +59,6 @@ class _Proof:
             inside = origin.range().is_subset(self.old.polyhedra.iterations(site))
             if not (inside and origin.is_injective()):
                 return "the new loops would run an iteration twice, or one that did not run"
-            moved = trees.substitute(expanded(self.old, site.stmt), values)
-            if not Comparison(self.new, twin).same(moved, expanded(self.new, twin.stmt)):
-                return "a rewritten statement could not be proved equal to the old one"
             if any(is_gpu_thread(loop) and loop.var in values for loop in site.loops):
                 fenced = is_fenced(self.new, twin.store.storage)
                 if not (fenced and any_thread_can_run(self.old, site)):

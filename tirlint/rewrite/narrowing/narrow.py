@@ -17,7 +17,7 @@ from typing import Any
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Site, innermost_threads, own_expressions
+from tirlint.analysis.sites import Site, innermost_threads
 from tirlint.analysis.terms import size_of, within
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
@@ -140,21 +140,7 @@ def narrow(
     function = respelled(kernel, replacements)
     if isinstance(function, Declined):
         return function
-    bound = {node.var for node in trees.walk(kernel.function) if isinstance(node, trees.BINDERS)}
-    if _strays(kernel.rewritten(function), bound):
-        return Declined("a test around the sum would have to depend on a loop inside it")
-    return Rewrite({kernel.function: function}, [RunsFewer(origins, zeros=zeros)], "narrowed")
-
-
-def _strays(kernel: Kernel, bound: set[ir.Var]) -> bool:
-    """Whether a statement names a loop variable outside its loop."""
-    loops = {loop.var for loop in kernel.loops}
-    gone = bound - kernel.survey.binders.keys()
-    for site in kernel.sites:
-        used = trees.variables(*own_expressions(site.stmt)).keys()
-        if used & gone or (used & loops) - {loop.var for loop in site.loops}:
-            return True
-    return False
+    return Rewrite({kernel.function: function}, RunsFewer(origins, zeros=zeros), "narrowed")
 
 
 class _Builder:

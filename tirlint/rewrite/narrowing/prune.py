@@ -17,7 +17,7 @@ def prune(kernel: Kernel, stores: Collection[Site], *, zeros: bool = False) -> R
     """Nothing may read what they store, or, with `zeros`, they may add only zero to a sum."""
     storages = {site.store.storage for site in stores}
     function = without(kernel, stores, set(filter(kernel.effects.is_private, storages)))
-    return Rewrite({kernel.function: function}, [RunsFewer({}, stores, zeros)], "pruned")
+    return Rewrite({kernel.function: function}, RunsFewer({}, stores, zeros), "pruned")
 
 
 def without(kernel: Kernel, stores: Collection[Site], private: set[ir.Buffer]) -> ir.Function:

@@ -80,12 +80,12 @@ def peel(kernel: Kernel, root: Site, goals: Sequence[Goal]) -> Rewrite | Decline
         }
         peeler = _Peeler(kernel, root, [clamped.get(goal, goal) for goal in goals])
         try:
-            claim = peeler.unfold(root.stmt)
+            body, claim = peeler.unfold(root.stmt)
         except _TooLarge:
             continue
         if not peeler.decided:
             return Declined("no range of iterations could be proved free of the test")
-        return Rewrite({root.stmt: claim.into}, [claim], peeler.summary())
+        return Rewrite({root.stmt: body}, [claim], peeler.summary())
     return Declined(f"the nest would grow more than {MAX_GROWTH} times or {MAX_ADDED:,} statements")
 
 
@@ -101,7 +101,7 @@ class _Peeler(Specializer):
     def summary(self) -> str:
         return ", ".join(self.actions)
 
-    def unfold(self, stmt: ir.Stmt) -> Unfolds:
+    def unfold(self, stmt: ir.Stmt) -> tuple[ir.Body, Unfolds]:
         site = self.kernel.site(stmt)
         full = list(self.cutter.full_blocks(site))
         condition = reduced(build.all_of(full), site.facts, full)
@@ -109,7 +109,7 @@ class _Peeler(Specializer):
             body = self.body((stmt,), site.facts)
         else:
             body = self.fork(condition, site.facts, lambda facts: self.body((stmt,), facts))
-        return Unfolds(stmt, body, self.steps)
+        return body, Unfolds(stmt, self.steps)
 
     def statement(self, stmt: ir.Stmt, facts: Facts) -> tuple[Step, ir.Body]:
         if len(self.steps) > self.allowance:
@@ -156,8 +156,6 @@ class _Peeler(Specializer):
     def vectorized(self, old: ir.For, new: ir.For) -> ir.For:
         """TVM leaves a vector loop serial when a guard in it depends on the lane."""
         kernel, extent = self.kernel, build.int_value(new.stop) or 0
-        if new.kind is LoopKind.VECTORIZED and not lanes.independent(kernel, old).proved:
-            return replace(new, kind=LoopKind.SERIAL)  # The guard may be what kept it in order.
         lost = old in self.guarded and new.kind is LoopKind.SERIAL and not kernel.is_block_form
         whole = build.int_value(new.start) == 0 and 2 <= extent <= MAX_LANES
         if not (lost and whole and _is_straight_line(new)):

@@ -54,14 +54,14 @@ Step = Fate | Cut
 
 @dataclass(frozen=True, slots=True)
 class Unfolds:
-    stmt: ir.Stmt
-    into: ir.Body
+    node: ir.Stmt
     steps: Sequence[Step]
 
-    def prove(self, old: Kernel, new: Kernel) -> Verdict:
+    def prove(self, old: Kernel, new: Kernel, found: trees.Replacement) -> Verdict:
+        assert isinstance(found, tuple)
         replay = _Replay(old, new, deque(self.steps))
         try:
-            replay.whole((self.stmt,), self.into, old.site(self.stmt).facts)
+            replay.whole((self.node,), found, old.site(self.node).facts)
         except _Unproved as failure:
             return unknown(str(failure))
         return PROVED
@@ -181,9 +181,14 @@ class _Replay:
                 self.whole(old.body, new.body, facts)
             case _:
                 if isinstance(old, ir.Declare):
-                    self.buffers[new.buffer] = old.buffer
-                    self.equal(trees.layout(old.buffer), trees.layout(new.buffer), facts)
+                    self.declaration(old.buffer, new.buffer, facts)
                 _require(self.same(old, new, facts), "a statement would change")
+
+    def declaration(self, old: ir.Buffer, new: ir.Buffer, facts: Facts) -> None:
+        self.buffers[new] = old
+        alike = (old.dtype, old.scope) == (new.dtype, new.scope)
+        _require(alike and old.storage is self.original(new.storage), "a buffer would change")
+        self.equal(trees.layout(old), trees.layout(new), facts)
 
     def block(self, old: ir.Block, new: ir.Block, facts: Facts) -> None:
         self.equal([old.where or build.TRUE], [new.where or build.TRUE], facts)

@@ -27,9 +27,9 @@ class Specializer:
         self.steps: list[Step] = []
         self.decided = 0  # How many conditions have lost a test.
 
-    def unfold(self, stmt: ir.Stmt) -> Unfolds:
+    def unfold(self, stmt: ir.Stmt) -> tuple[ir.Body, Unfolds]:
         self.steps = []
-        return Unfolds(stmt, self.body((stmt,), self.kernel.site(stmt).facts), self.steps)
+        return self.body((stmt,), self.kernel.site(stmt).facts), Unfolds(stmt, self.steps)
 
     def body(self, body: ir.Body, facts: Facts) -> ir.Body:
         built: list[ir.Stmt] = []

@@ -69,7 +69,7 @@ def sink(kernel: Kernel, loop: ir.For) -> Rewrite | Declined:
 
     summary = f"loop `{loop.var.name}` is now innermost"
     return obstacle(kernel, loop) or Rewrite(
-        {loop: inside(loop.body, ())}, [KeepsOrder(loop)], summary
+        {loop: inside(loop.body, ())}, KeepsOrder(loop), summary
     )
 
 

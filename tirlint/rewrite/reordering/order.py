@@ -12,17 +12,22 @@ from tirlint.analysis.sites import Access
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import Expr
+from tirlint.rewrite.frame import Cover
 
 
 @dataclass(frozen=True, slots=True)
 class KeepsOrder:
     """The same accesses happen, and any two of one cell, unless both load, keep their order.
 
-    So every float sum keeps its order too. `values` gives each new loop variable by the old ones.
+    So every float sum keeps its order too. `origin` gives the old loop variables by the new.
     """
 
     loop: ir.For
-    values: Mapping[ir.Var, Expr] = field(default_factory=dict)
+    origin: Mapping[ir.Var, Expr] = field(default_factory=dict)
+
+    def cover(self, old: Kernel, new: Kernel) -> Cover:
+        inside = old.sites_in(old.site(self.loop))
+        return Cover({site: self.origin for site in inside if site.accesses})
 
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
         site = old.site(self.loop)
@@ -52,10 +57,11 @@ class KeepsOrder:
         self, old: Kernel, access: Access, new: Kernel, twin: Access
     ) -> sets.Map | None:
         """Old instance -> new instance, if that is one to one and each pair touches one cell."""
-        loops = [self.values.get(loop.var, loop.var) for loop in twin.site.distinct_loops]
-        lanes = old.polyhedra.dims(access)[len(access.site.distinct_loops) :]
-        becomes = old.polyhedra.at(access, [*loops, *lanes], f"A{twin.number}")
-        if not (becomes.is_injective() and becomes.range().is_equal(new.polyhedra.instances(twin))):
+        loops = [self.origin.get(loop.var, loop.var) for loop in access.site.distinct_loops]
+        lanes = new.polyhedra.dims(twin)[len(twin.site.distinct_loops) :]
+        becomes = new.polyhedra.at(twin, [*loops, *lanes], f"A{access.number}").reverse()
+        whole = becomes.domain().is_equal(old.polyhedra.instances(access))
+        if not (whole and becomes.is_single_valued()):
             return None
         cells = becomes.apply_range(new.polyhedra.cells(twin, copies=False))
         return becomes if cells.is_equal(old.polyhedra.cells(access, copies=False)) else None

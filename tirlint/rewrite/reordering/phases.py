@@ -56,13 +56,14 @@ def _split(kernel: Kernel, site: Site) -> Rewrite | Declined:
                 build.mul(place, turns), trees.substitute(node, {loop.var: phase})
             )
 
+    column = build.add(build.mul(place, period), phase)
+
     def placed(node: ir.Node) -> ir.Node:
-        return build.add(build.mul(place, period), phase) if node is loop.var else node
+        return trees.clone(column) if node is loop.var else node
 
     row = replace(trees.transform(trees.substitute(loop, changes), placed), var=place, stop=count)
     phases = ir.For(phase, build.const(0, phase.dtype), build.const(period, phase.dtype), (row,))
-    values = {phase: build.floormod(loop.var, period), place: build.floordiv(loop.var, period)}
-    return Rewrite({loop: phases}, [KeepsOrder(loop, values)], "")
+    return Rewrite({loop: phases}, KeepsOrder(loop, {loop.var: column}), "")
 
 
 def _slope(division: ir.Binary, var: ir.Var) -> int | None:

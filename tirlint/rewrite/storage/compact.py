@@ -28,7 +28,7 @@ from tirlint.rewrite.narrowing.prune import prune
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.steps import Steps
 from tirlint.rewrite.storage.refill import Refills, is_cooperative_fetch
-from tirlint.rewrite.storage.relayout import relayout
+from tirlint.rewrite.storage.relayout import SameSources, relayout
 
 
 def compact(kernel: Kernel, storage: ir.Buffer) -> Rewrite | Declined:
@@ -151,8 +151,9 @@ def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite | D
         return [build.add(w.base, w.pattern.member(x)) for w, x in zip(windows, cell, strict=True)]
 
     function = plan.applied(between, [packed])
-    claim = Refills(used.storage, dealt.values, unpack)
-    return Rewrite({kernel.function: function}, [claim], "refilled")
+    assert isinstance(packed.claims, SameSources)
+    claim = Refills(used.storage, packed.claims.after, dealt.values, unpack)
+    return Rewrite({kernel.function: function}, claim, "refilled")
 
 
 def _fused_index(kernel: Kernel, store: Access) -> Expr:

@@ -121,7 +121,7 @@ class _Folder:
         replacements = {old: new for old, new in changes.items() if old not in inside}
         return Rewrite(
             {**replacements, loop: (*hoisted, *first, new_loop)},
-            [SameValues(window, self.buffers.get(window.cache, window.cache), copies)],
+            SameValues(window, self.buffers.get(window.cache, window.cache), copies),
             f"`{window.cache.name}` is a {'shift register' if shifted else 'ring'} "
             f"of {window.size}, filled {len(self.fresh)} at a time",
         )

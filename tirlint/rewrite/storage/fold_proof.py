@@ -14,11 +14,12 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.occupancy import sharing
 from tirlint.analysis.memory.windows import Recipe, Window, recipe
-from tirlint.analysis.sites import Access
+from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.terms import all_within
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import Expr, build, trees
+from tirlint.rewrite.frame import Cover
 
 
 class _Unknown(Exception):
@@ -88,7 +89,9 @@ class _Version:
         """By induction over time: each copy claims the name of the value that it loads."""
         pairs = ((store, store.site.accesses[0]) for store in self.copies)
         return all(
-            self.seen_by(load, all_written=True).is_equal(sets.union([self.name(store, load)]))
+            store.value is load.node
+            and load.storage is store.storage
+            and self.seen_by(load, all_written=True).is_equal(sets.union([self.name(store, load)]))
             for store, load in pairs
         )
 
@@ -126,6 +129,13 @@ class SameValues:
     cache: ir.Buffer  # In the new tree.
     copies: Mapping[ir.Store, Recipe]
 
+    def cover(self, old: Kernel, new: Kernel) -> Cover:
+        def filling(kernel: Kernel, cache: ir.Buffer) -> list[Site]:
+            return [kernel.declarations[cache], *(store.site for store in kernel.stores(cache))]
+
+        before, after = self.window.cache, self.cache
+        return Cover({}, filling(old, before), filling(new, after), storages=(before, after))
+
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
         region = old.site(self.window.loop)
         # The prologue's loops are clones, which keep their names.
@@ -136,7 +146,10 @@ class SameValues:
             before = _Version(old, self.window.cache, context, shapes, {})
             after = _Version(new, self.cache, context, shapes, self.copies)
             sources = {source for made in before.recipes.values() for source in made.sources}
-            if any(old.effects.may_write(source, region) for source in sources):
+            stores = [store.site.number for store in after.recipes]
+            ahead = new.sites[min(stores, default=0) : max(stores, default=0)]
+            places = [(old, region), *((new, site) for site in ahead)]
+            if any(k.effects.may_write(source, at) for source in sources for k, at in places):
                 return refuted("the loop may write what the window is computed from")
             if reason := hazard(old, self.window):
                 return refuted(reason)

@@ -18,7 +18,8 @@ from tirlint.analysis.terms import within
 from tirlint.arith import cost, sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import Expr, build, trees
-from tirlint.rewrite.plan import Declined, Rewrite
+from tirlint.rewrite.frame import Cover
+from tirlint.rewrite.plan import Declined, Rewrite, SameActions
 from tirlint.rewrite.storage.reshape import Renaming, has_plain_views, readdressed, reshaped
 
 
@@ -28,6 +29,9 @@ class Renumbers:
 
     before: ir.Buffer
     after: ir.Buffer
+
+    def cover(self, old: Kernel, new: Kernel) -> Cover:
+        return Cover(storages=(self.before, self.after))
 
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
         moves = []
@@ -43,21 +47,6 @@ class Renumbers:
                 return unknown("an access may be out of bounds")
         one_to_one = sets.union(moves).coalesce().is_bijective()
         return PROVED if one_to_one else refuted("two cells would merge")
-
-
-@dataclass(frozen=True, slots=True)
-class OnlyAnnotates:
-    """Nothing changes but the attributes of blocks, which TVM alone reads."""
-
-    def prove(self, old: Kernel, new: Kernel) -> Verdict:
-        def plain(kernel: Kernel) -> list[ir.Stmt]:
-            return [
-                site.stmt
-                for site in kernel.sites
-                if not isinstance(site.stmt, ir.For | ir.If | ir.Block | ir.Scope)
-            ]
-
-        return PROVED if plain(old) == plain(new) else refuted("a statement changed")
 
 
 def obstacle(kernel: Kernel, storage: ir.Buffer) -> Declined | None:
@@ -98,9 +87,7 @@ def pad_rows(kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int) -> Re
     if kernel.is_block_form:
         align = f'{{"buffer_dim_align": [[0, {len(storage.shape or ()) - 2}, {pitch}, {padding}]]}}'
         blocks = filter(None, (store.site.block for store in kernel.stores(storage)))
-        return Rewrite(
-            {b: replace(b, attributes=align) for b in blocks}, [OnlyAnnotates()], summary
-        )
+        return Rewrite({b: replace(b, attributes=align) for b in blocks}, SameActions(), summary)
 
     def indices(access: Access) -> tuple[Expr, ...] | None:
         if len(old := access.node.indices) > 1:
@@ -115,7 +102,7 @@ def pad_rows(kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int) -> Re
         if buffer in buffers and isinstance(site.stmt, ir.Declare):
             changes[site.stmt] = replace(site.stmt, buffer=buffers[buffer])
     whole = trees.substitute(kernel.function, changes)
-    return Rewrite({kernel.function: whole}, [Renumbers(storage, buffers[storage])], summary)
+    return Rewrite({kernel.function: whole}, Renumbers(storage, buffers[storage]), summary)
 
 
 def _longer(kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int) -> Renaming:

@@ -20,8 +20,9 @@ from tirlint.analysis.sites import Access, is_gpu_thread
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, calls, trees
+from tirlint.rewrite.frame import Cover
 from tirlint.rewrite.storage.relayout import is_inside
-from tirlint.rewrite.values import Comparison, expanded
+from tirlint.rewrite.values import Comparison
 
 
 def is_cooperative_fetch(kernel: Kernel, storage: ir.Buffer) -> bool:
@@ -55,14 +56,19 @@ class Refills:
     """
 
     before: ir.Buffer
+    after: ir.Buffer
     origin: Mapping[ir.Var, Expr]
     unpack: Callable[[Sequence[Expr]], Sequence[Expr]]
 
+    def cover(self, old: Kernel, new: Kernel) -> Cover:
+        moved = {store.site: self.origin for store in old.stores(self.before)}
+        return Cover(moved, storages=(self.before, self.after))
+
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
-        olds = old.storages[self.before]
-        news = [new.accesses[access.number] for access in olds]
-        after, (store,) = news[0].storage, old.stores(self.before)
-        if not (old.effects.is_private(self.before) and new.storages[after] == news):
+        after, (store,) = self.after, old.stores(self.before)
+        olds, news = old.storages[self.before], new.storages[after]
+        numbered = [a.number for a in olds] == [a.number for a in news]
+        if not (numbered and old.effects.is_private(self.before)):
             return unknown(f"not every access to `{self.before.name}` is known")
         if not (is_cooperative_fetch(old, self.before) and is_cooperative_fetch(new, after)):
             return unknown("it is not filled by one fetch between barriers")
@@ -93,6 +99,4 @@ class Refills:
             same_loops = old.polyhedra.instances(was).is_equal(new.polyhedra.instances(now))
             return bool(same_loops) and all(there.holds(goal, given) for goal in goals)
         goals += [trees.substitute(test, origin) for test in touch.domain.conditions]
-        value = trees.substitute(expanded(old, was.site.stmt).value, origin)
-        stored = expanded(new, now.site.stmt).value
-        return all(map(there.holds, goals)) and there.same(value, stored)
+        return all(map(there.holds, goals))

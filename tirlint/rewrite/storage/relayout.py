@@ -19,6 +19,7 @@ from tirlint.analysis.terms import all_within
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, trees
+from tirlint.rewrite.frame import Cover
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.respell import respelled
 from tirlint.rewrite.storage.reshape import Renaming, readdressed
@@ -45,7 +46,7 @@ def relayout(
     function = respelled(kernel, changes)
     if isinstance(function, Declined):
         return function
-    return Rewrite({kernel.function: function}, [SameSources(storage, names[storage])], "relaid")
+    return Rewrite({kernel.function: function}, SameSources(storage, names[storage]), "relaid")
 
 
 def _renamed(kernel: Kernel, storage: ir.Buffer, shape: tuple[Expr, ...]) -> Renaming:
@@ -90,6 +91,9 @@ class SameSources:
 
     before: ir.Buffer
     after: ir.Buffer
+
+    def cover(self, old: Kernel, new: Kernel) -> Cover:
+        return Cover(storages=(self.before, self.after))
 
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
         olds, news = old.storages[self.before], new.storages[self.after]

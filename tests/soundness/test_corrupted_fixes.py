@@ -1,0 +1,140 @@
+"""The driver refuses every corruption of a fix that changes a result.
+
+`TIRLINT_SEEDS=0:400 pytest tests/soundness/test_corrupted_fixes.py -s` runs long.
+"""
+
+import random
+from collections import Counter
+
+from support.corruptions import corruptions
+from support.kernels import kernel_of, script
+from support.schedules import random_kernel
+from support.soundness import accepted_inputs, chosen_seeds, noting
+
+from tirlint.backends import interpreter
+from tirlint.backends.execution import bind
+from tirlint.jobs.fixing import fix_text
+from tirlint.rewrite import plan
+from tirlint.rewrite.plan import Declined
+from tirlint.settings import Settings
+
+CLAIMS = {
+    "Equal", "KeepsOrder", "Reached", "Recomputes", "Refills", "Renumbers", "RunsFewer",
+    "SameActions", "SameCells", "SameSources", "SameValues", "SameWork", "Unfolds",
+}  # fmt: skip
+SETTINGS = (
+    Settings(select=("all",)),
+    Settings(select=("overlapping-tile", "bank-conflict"), dma={"local": "f", "shared": "f"}),
+)
+STEPS_A_CLAIM, CORRUPTIONS_A_STEP = 4, 40
+
+HALO = script(
+    """
+    S = T.sblock_alloc_buffer((14,), "int32")
+    for t in range(3):
+        for a in range(6):
+            with T.sblock("fill"):
+                v = T.axis.spatial(14, t * 4 + a)
+                S[v] = A[v] * 3
+        for x in range(4):
+            with T.sblock("use"):
+                v = T.axis.spatial(12, t * 4 + x)
+                B[v] = S[v] + S[v + 1] + S[v + 2]
+    """,
+    A=14,
+    B=12,
+)
+TILE = script(
+    """
+    S = T.sblock_alloc_buffer((32, 32), "int32", scope="shared")
+    for tx in T.thread_binding(32, thread="threadIdx.x"):
+        for c in range(32):
+            with T.sblock("fill"):
+                i, j = T.axis.remap("SS", [tx, c])
+                T.reads(A[i, j])
+                T.writes(S[i, j])
+                S[i, j] = A[i, j]
+        for c in range(32):
+            with T.sblock("use"):
+                i, j = T.axis.remap("SS", [tx, c])
+                B[i, j] = S[i, 31 - j]
+    """,
+    A=(32, 32),
+    B=(32, 32),
+)
+
+
+def claim_of(rewrite):
+    claims = rewrite.claims
+    return type(claims if isinstance(claims, plan.StoreClaim) else claims[0]).__name__
+
+
+def proved_steps(text, monkeypatch):
+    """Each call of the driver that fixing the text makes, and that passes."""
+    steps, unproved = [], plan.unproved
+
+    def recording(rewrites, old, new):
+        if not any(failures := unproved(rewrites, old, new)):
+            steps.append((rewrites, old, new))
+        return failures
+
+    with monkeypatch.context() as patch:
+        patch.setattr(plan, "unproved", recording)
+        for settings in SETTINGS:
+            fix_text(text, settings)
+    return steps
+
+
+def is_accepted(rewrites, old, function):
+    new = old.rewritten(function)
+    if any(plan.unproved(rewrites, old, new)):
+        return False
+    return not isinstance(plan.finished(old, new), Declined)
+
+
+def results(function, inputs):
+    outcome = interpreter.run(bind(function, inputs), seconds=20)
+    return outcome.fault or {name: x.tobytes() for name, x in outcome.outputs.items()}
+
+
+def test_no_corruption_that_changes_a_result_is_accepted(monkeypatch):
+    seeds = chosen_seeds(range(60))
+    tried, refused = Counter(), Counter()
+    for seed, text in [(0, HALO), (0, TILE), *((seed, random_kernel(seed)) for seed in seeds)]:
+        for rewrites, old, new in proved_steps(text, monkeypatch):
+            claim = claim_of(rewrites[0])
+            if tried[claim] >= STEPS_A_CLAIM * len(seeds) / 60:
+                continue
+            if (inputs := accepted_inputs(new.function)) is None:
+                continue
+            tried[claim] += 1
+            every, right = list(corruptions(new.function)), results(new.function, inputs)
+            for what, wrong in random.Random(seed).sample(
+                every, min(len(every), CORRUPTIONS_A_STEP)
+            ):
+                with noting(seed, f"{claim}, {what}, in\n{text}"):
+                    if is_accepted(rewrites, old, wrong):
+                        assert results(wrong, inputs) == right
+                        refused["harmless"] += 1
+                    else:
+                        refused[claim] += 1
+    print(f"steps: {dict(tried)}\ncorruptions: {dict(refused)}")
+    assert refused.keys() - {"harmless"} == CLAIMS
+
+
+def test_a_faulty_clean_up_is_refused(monkeypatch):
+    body = """
+        for i in range(8):
+            t: T.let[T.int32] = i // 4 * 4 + i % 4
+            if t < 6:
+                B[t] = A[t + 1] * 2
+        B[7] = B[0] - 1
+    """
+    kernel = kernel_of(script(body, A=8, B=8))
+    inputs, changing = accepted_inputs(kernel.function), 0
+    for what, wrong in corruptions(kernel.function):
+        monkeypatch.setattr(plan, "tidy", lambda old, new, wrong=wrong: wrong)
+        if results(wrong, inputs) != results(kernel.function, inputs):
+            changing += 1
+            assert isinstance(plan.finished(kernel, kernel), Declined), what
+    assert changing > 25
