@@ -9,7 +9,7 @@ from support.running import interpret
 
 from tirlint import ir
 from tirlint.backends import interpreter
-from tirlint.backends.execution import Inputs, bind
+from tirlint.backends.execution import Inputs, as_numbers, bind
 from tirlint.ir import Op, build
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
@@ -83,8 +83,9 @@ def test_nan_and_infinity_behave_as_in_tvm(expression, expected):
 
 def test_bfloat16_rounds_to_even():
     a = np.array([1 + 2**-8, 1 + 3 * 2**-8, -3.4e38], "float32")
-    got = elementwise('T.Cast("float32", T.Cast("bfloat16", A[i]))', a, a)
-    assert got.tolist() == [1, 1 + 2**-6, -np.inf]
+    text = script('for i in range(3):\n    B[i] = T.Cast("bfloat16", A[i])', "bfloat16", A=3, B=3)
+    got = interpret(text.replace('"bfloat16"', '"float32"', 1), A=a)["B"]
+    assert as_numbers(got, ir.DType("bfloat", 16)).tolist() == [1, 1 + 2**-6, -np.inf]
 
 
 def test_a_vector_store_follows_all_of_its_loads():

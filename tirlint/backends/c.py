@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tirlint import ir
+from tirlint.analysis.terms import divides
 from tirlint.backends import tools
 from tirlint.backends.emitter.arithmetic import Arithmetic
 from tirlint.backends.emitter.code import Level, Prelude, Source
@@ -16,9 +17,17 @@ from tirlint.backends.emitter.statements import Emitter, heading
 from tirlint.backends.emitter.vectors import ExtensionVectors, Vectors
 from tirlint.backends.lowering import Lowered
 from tirlint.backends.lowering.blocks import tidied
-from tirlint.backends.lowering.bodies import accesses, fixed_bytes, length, mentions, with_bodies
+from tirlint.backends.lowering.bodies import (
+    accesses,
+    fixed_bytes,
+    length,
+    mentions,
+    transformed,
+    with_bodies,
+)
 from tirlint.backends.lowering.fission import serialized
 from tirlint.backends.lowering.lanes import MAX_REGISTER_ARRAY_BYTES, contiguous, split
+from tirlint.backends.lowering.launch import binds_threads
 from tirlint.backends.lowering.vectorize import vectorized
 from tirlint.backends.programs import Toolchain
 from tirlint.ir import trees
@@ -40,6 +49,8 @@ def emit_with(kernel: Lowered, make: Callable[[Arithmetic], Vectors], checked: b
     body = tidied(serialized(kernel.body, checked))
     body = vectors.combined(vectorized(body, kernel.facts, vectors.width), kernel.facts)
     body = tidied(split(body, vectors.width))
+    if checked and not binds_threads(*kernel.body):
+        body = transformed(body, _eager)
     body = _with_allocations_hoisted(body, kernel.symbols)
     return _CEmitter(kernel, body, vectors, checked).function(body)
 
@@ -56,6 +67,22 @@ def toolchain(target: Target, timing: bool) -> Toolchain:
 def figures(source: Source, target: Target) -> dict[str, int | float | str]:
     """None: this back end's code can always be timed."""
     return {}
+
+
+def _eager(node: ir.Node) -> ir.Node:
+    """Evaluate what TVM's LLVM code would and C would not, so that its faults show."""
+    match node:
+        case ir.Select(lazy=False) if node.dtype.lanes == 1:
+            operands = [node.then, node.otherwise]
+        case ir.Binary(ir.Op.AND | ir.Op.OR, _, right, ir.BOOL):
+            operands = [right]
+        case _:
+            return node
+    names = {x: ir.Var("operand", x.dtype) for x in operands if accesses(x) or divides(x)}
+    result: ir.Expr = trees.substitute(node, names)
+    for operand, name in names.items():
+        result = ir.LetIn(name, operand, result, result.dtype)
+    return result
 
 
 def _with_allocations_hoisted(body: ir.Body, symbols: tuple[ir.Var, ...]) -> ir.Body:

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from tirlint import ir
 from tirlint.analysis.extents import inferred_shapes
 from tirlint.analysis.signature import Signature, signature
-from tirlint.backends.externs import prepared
+from tirlint.backends.preparation import prepared
 from tirlint.errors import TirlintError
 from tirlint.ir import build, trees
 from tirlint.source import Span

@@ -18,6 +18,11 @@ _REDUCER = re.compile(
 )
 
 
+def is_spelled_out(*launch: ir.Node) -> bool:
+    """Whether its reductions across threads are calls. Its blocks then reduce within a thread."""
+    return any(call.name == "tvm_thread_allreduce" for call in trees.find(ir.Call, *launch))
+
+
 def reducer_in(
     scopes: Sequence[ir.Scope], dtypes: list[ir.DType], at: ir.Node
 ) -> tuple[Combine, list[ir.Expr]]:

@@ -13,9 +13,9 @@ from typing import Protocol, cast
 from tirlint import ir
 from tirlint.backends.emitter.code import Source
 from tirlint.backends.execution import Binding, FaultKind, Outcome, bind
-from tirlint.backends.externs import prepared
 from tirlint.backends.lowering import Lowered, lower
 from tirlint.backends.lowering.launch import binds_threads
+from tirlint.backends.preparation import prepared
 from tirlint.backends.programs import Program, Toolchain
 from tirlint.backends.samples import Style, candidates
 from tirlint.backends.support import require_support
@@ -105,7 +105,7 @@ def usable_sample(blank: Binding, backend: str, options: Options, style: Style) 
 def figures(binding: Binding, backend: str, options: Options) -> Mapping[str, int | float | str]:
     module, target = backend_named(backend), target_named(options.target)
     kernel = lower(binding.function, {buffer: binding.shape(buffer) for buffer in binding.arrays})
-    return module.figures(module.emit(kernel, target), target)
+    return module.figures(module.emit(replace(kernel, name=_UNCLASHING_NAME), target), target)
 
 
 def program(binding: Binding, backend: str, options: Options, timing: bool) -> Program:

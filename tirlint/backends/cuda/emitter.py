@@ -15,6 +15,7 @@ from tirlint.backends.execution import FaultKind
 from tirlint.backends.externs import EXTERN_CALLS, text_of
 from tirlint.backends.lowering import Lowered
 from tirlint.backends.lowering.bodies import accesses, length
+from tirlint.backends.lowering.fission import OUTSIDE_MASK
 from tirlint.backends.lowering.lanes import contiguous, split
 from tirlint.backends.lowering.launch import Launch, is_hardware_thread
 from tirlint.backends.support import cannot_run
@@ -206,7 +207,11 @@ class CudaEmitter(Emitter):
             return Code("__activemask()")
         if call.name in calls.WARP and len(call.args) >= 4:
             name = f"__shfl{call.name.removeprefix('tvm_warp_shuffle')}_sync"
-            return called(name, *[self.value(argument) for argument in call.args[:4]])
+            mask, *others = (self.value(argument) for argument in call.args[:4])
+            if self.checked:
+                number = self.check(FaultKind.DIVERGENT_BARRIER, OUTSIDE_MASK, call)
+                mask = called("tirlint_mask", mask, number)
+            return called(name, mask, *others)
         if call.name in EXTERN_CALLS:
             raise cannot_run(
                 f"the extern function `{text_of(call)}` on a GPU: use --backend c", call

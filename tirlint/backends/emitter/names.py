@@ -25,12 +25,26 @@ _WORDS = """
 _RESERVED = frozenset(_WORDS.split()) | {name + end for name in calls.MATH for end in ("", "f")}
 
 _LIBRARY = """
-    atof atoi atol bsearch calloc cbrt clock div drem exit fdim finite fmax fmin frexp gamma getenv
-    half half2 index j0 j1 jn labs ldiv lgamma llabs logb malloc max min modf nan norm printf puts
-    qsort rand random realloc remainder remove rename rint scalb select signal signbit significand
-    srand std system tgamma time y0 y1 yn
+    atexit atof atoi atol atoll basename bcmp bcopy bsearch bzero calloc clock clock64 ctime
+    difftime dim3 div drand48 ecvt exit fclose fcvt feof fflush ffs ffsl ffsll fgets fopen fprintf
+    fputs fread fseek ftell fwrite gcvt getc getenv getline getw gmtime half half2 index initstate
+    labs ldiv llabs lldiv llmax llmin localtime malloc max memchr memcmp min mktime printf putc puts
+    putw qsort rand random realloc remove rename rewind rindex scanf select setstate signal snprintf
+    sprintf srand srandom sscanf std strcat strchr strcmp strcpy strlen system time tolower toupper
+    ullmax ullmin umax umin valloc
 """
-_LIBRARY_NAMES = frozenset(_LIBRARY.split())
+_LIBRARY_MATH = """
+    canonicalize cbrt cospi cyl_bessel_i0 cyl_bessel_i1 dadd ddiv dfma dmul drem dsqrt dsub erfc
+    erfcinv erfcx erfinv expm1 fadd fdim fdiv fdivide ffma finite fmax fmaximum fmaxmag fmin
+    fminimum fminmag fmul fpclassify frexp fromfp fsqrt fsub gamma ilogb isgreater isless isnormal
+    isunordered iszero j0 j1 jn lgamma llogb llrint llround logb lrint lround modf nan nextdown
+    nexttoward nextup norm norm3d norm4d normcdf normcdfinv rcbrt remainder remquo rhypot rint rnorm
+    rnorm3d rnorm4d roundeven scalb scalbln scalbn signbit significand sincos sincospi sinpi tgamma
+    totalorder y0 y1 yn
+"""
+_LIBRARY_NAMES = frozenset(_LIBRARY.split()) | {
+    name + end for name in (*_LIBRARY_MATH.split(), *calls.MATH) for end in ("", "f", "l")
+}
 
 _TAKEN = re.compile(
     r"""

@@ -13,7 +13,7 @@ from tirlint.backends.emitter.expressions import Expressions
 from tirlint.backends.emitter.names import comment
 from tirlint.backends.execution import FaultKind
 from tirlint.backends.lowering.bodies import extent, length
-from tirlint.backends.lowering.fission import DIVERGENCE
+from tirlint.backends.lowering.fission import DIVERGENCE, OUTSIDE_MASK
 from tirlint.backends.lowering.lanes import contiguous
 from tirlint.backends.support import cannot_run
 from tirlint.ir import build, calls
@@ -146,9 +146,8 @@ class Emitter(Expressions, ABC):
     def _failure(self, stmt: ir.Assert, message: str) -> str:
         if not self.checked:
             return self.trap()
-        if message is DIVERGENCE:
-            text = "only some of the block's threads reach this barrier"
-            return f"tirlint_fault({self.check(FaultKind.DIVERGENT_BARRIER, text, stmt)}, 0, 0)"
+        if message is DIVERGENCE or message is OUTSIDE_MASK:
+            return f"tirlint_fault({self.check(FaultKind.DIVERGENT_BARRIER, message, stmt)}, 0, 0)"
         text = "the assertion fails: {name}" if message else "the assertion fails"
         return f"tirlint_fault({self.check(FaultKind.ASSERTION, text, stmt, message)}, 0, 0)"
 

@@ -19,6 +19,7 @@ from tirlint.backends.interpreter.code import literal
 from tirlint.backends.interpreter.faults import Faulted, Returned, Undefined
 from tirlint.backends.interpreter.memory import Layout, Memory
 from tirlint.backends.interpreter.threads import Threads
+from tirlint.backends.lowering.lockstep import with_lanes_in_lockstep
 from tirlint.errors import TirlintError
 from tirlint.limits import allow_deep_trees
 
@@ -34,7 +35,7 @@ def run(binding: Binding, *, seconds: float = 600, infer_barriers: bool | None =
     """
     compiler, contents = _prepare(binding, seconds, infer_barriers)
     try:
-        _execute(compiler, binding.function)
+        _execute(compiler)
         outputs = {
             buffer.name: _array(buffer, cells, compiler.cell_type(buffer), binding.arrays[buffer])
             for buffer, cells in contents.items()
@@ -52,7 +53,7 @@ def last_store(
     writers: dict[int, ir.Store] = {}
     traced = replace(compiler.memories[buffer], writers=compiler.code.refer(writers))
     compiler.memories[buffer] = traced
-    _execute(compiler, binding.function)
+    _execute(compiler)
     return writers.get(element * len(contents[buffer]) // binding.arrays[buffer].size)
 
 
@@ -67,14 +68,14 @@ def _prepare(
         )
     if infer_barriers is None and binding.function.fragment:
         infer_barriers = True
-    compiler = Threads(binding.function, seconds, infer_barriers)
+    compiler = Threads(with_lanes_in_lockstep(binding.function), seconds, infer_barriers)
     for var, value in binding.symbols.items():
         compiler.variables[var] = [compiler.operators.number(value, var.dtype)]
     return compiler, {buffer: _pass_in(compiler, binding, buffer) for buffer in binding.arrays}
 
 
-def _execute(compiler: Threads, function: ir.Function) -> None:
-    compiler.body(function.body)
+def _execute(compiler: Threads) -> None:
+    compiler.body(compiler.function.body)
     with np.errstate(all="ignore"), suppress(Returned):
         compiler.code.compiled()()
 

@@ -21,6 +21,7 @@ Lanes = list[Lane]
 
 class Expressions(ABC):
     def __init__(self, function: ir.Function) -> None:
+        self.function = function
         self.code = Code()
         self.clock = Clock()
         self.operators = Operators(self.code)
@@ -29,6 +30,10 @@ class Expressions(ABC):
         self.variables: dict[ir.Var, Lanes] = {}
         self.memories: dict[ir.Buffer, Memory] = {}
         self.layouts: dict[ir.Buffer, Layout] = {}
+
+    @property
+    @abstractmethod
+    def on_gpu(self) -> bool: ...
 
     @abstractmethod
     def call(self, call: ir.Call, indexing: bool) -> Lanes: ...
@@ -47,7 +52,7 @@ class Expressions(ABC):
             case ir.Const(number, dtype):
                 return [operators.number(number, dtype)] * dtype.lanes
             case ir.Binary(Op.AND | Op.OR, dtype=ir.BOOL):
-                return self._short_circuit(expr, indexing)
+                return self._logical(expr, indexing)
             case ir.Binary(_, left, right):
                 pairs = zip(self.value(left, indexing), self.value(right, indexing), strict=True)
                 return [operators.binary(expr, a, b, indexing) for a, b in pairs]
@@ -110,9 +115,14 @@ class Expressions(ABC):
             text = f"{test.code} if {self.operators.is_undefined(test)} else {text}"
         return self.code.shortened(_either(f"({text})", test, then, otherwise))
 
-    def _short_circuit(self, expr: ir.Binary, indexing: bool) -> Lanes:
+    def _logical(self, expr: ir.Binary, indexing: bool) -> Lanes:
+        """TVM's LLVM code evaluates both sides. Its CUDA has C's `&&` and `||`."""
         [test] = self.named(expr.left, indexing)
         right = partial(self.value, expr.right, indexing)
+        if not self.on_gpu:
+            [other] = self.named(expr.right, indexing)
+            arms = (other, literal(0)) if expr.op is Op.AND else (literal(1), other)
+            return [self.choose(test, *arms)]
         if expr.op is Op.AND:
             return self._branch(test, right, lambda: [literal(0)], ir.BOOL)
         return self._branch(test, lambda: [literal(1)], right, ir.BOOL)

@@ -24,8 +24,10 @@ def pure_call(compiler: Expressions, call: ir.Call, indexing: bool) -> Lanes:
         case "reinterpret", [value] if value.dtype.bytes == dtype.bytes:
             lanes = compiler.value(value)
             return compiler.accesses.reinterpret(lanes, value.dtype.element, dtype.element)
-        case "popcount" | "clz", [value] if value.dtype.is_integer:
+        case "popcount" | "clz", [value] if not value.dtype.is_float:
             return [_count_bits(compiler, call, lane) for lane in compiler.value(value)]
+        case "ceil" | "floor" | "nearbyint" | "round" | "trunc", [value] if not dtype.is_float:
+            return compiler.value(value, indexing)
         case "vector_reduce_add", [value, *_]:
             return _group_sums(compiler, compiler.value(value), dtype)
         case "call_llvm_pure_intrin", [ir.Text(name), *_, total, a, b] if (
@@ -35,7 +37,7 @@ def pure_call(compiler: Expressions, call: ir.Call, indexing: bool) -> Lanes:
         case name, arguments if scalars.ARITY.get(name) == len(arguments):
             operands = [compiler.value(argument) for argument in arguments]
             rows = [[lanes[n % len(lanes)] for lanes in operands] for n in range(dtype.lanes)]
-            function = scalars.FUNCTIONS[name]
+            function = scalars.function_for(name, dtype)
             return [operators.fitted(operators.apply(function, *row), dtype) for row in rows]
         case name, [ir.Text(callee), *_] if name.startswith("call_"):
             raise TirlintError(f"cannot run a call to `{callee}`")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tirlint import ir
+from tirlint.backends.reducers import is_spelled_out
 from tirlint.errors import TirlintError
 from tirlint.ir import calls, trees
 
@@ -55,7 +56,7 @@ def plan_launch(root: ir.For, on_host: set[ir.Buffer], infer_barriers: bool | No
     copies = _copies(root, threads, on_host)
     tags = {loop.var: tag for tag in threads for loop in loops[tag]}
     reductions = set()
-    for block in trees.find(ir.Block, root):
+    for block in () if is_spelled_out(root) else trees.find(ir.Block, root):
         axes = [axis.value for axis in block.axes if axis.kind is ir.AxisKind.REDUCE]
         used = trees.variables(*(expanded(value, lets) for value in axes))
         if across := {tags[var] for var in used if var in tags}:

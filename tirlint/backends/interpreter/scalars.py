@@ -7,7 +7,7 @@ import struct
 from array import array
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -93,6 +93,19 @@ def _fma(a: float, b: float, c: float) -> float:
     return float(exact) if exact else a * b + c  # A fraction has no -0.0.
 
 
+def _pow(base: float, exponent: float) -> float:
+    """NumPy takes a power of 0.5 for a square root, which differs at -0.0 and minus infinity."""
+    try:
+        return math.pow(base, exponent)
+    except (ValueError, OverflowError):
+        return float(np.power(float(base), float(exponent)))
+
+
+def _next_after(dtype: ir.DType, value: float, goal: float) -> float:
+    held = np.dtype(str(dtype.element) if dtype.kind == "float" else "float64").type
+    return float(np.nextafter(held(value), held(goal)))
+
+
 def _q_multiply_shift(x: int, y: int, q: int, shift: int) -> int:
     right = (max(-shift, 0) + q) % 64
     return ((x << max(shift, 0) % 64) * y + (1 << right >> 1)) >> right
@@ -104,14 +117,14 @@ def _through_numpy(function: Operation) -> Operation:
 
 
 _SAME_IN_NUMPY = (
-    "ceil copysign cos cosh exp exp2 fabs floor fmod hypot log log10 log1p log2 nextafter sin sinh"
+    "ceil copysign cos cosh exp exp2 fabs floor fmod hypot log log10 log1p log2 sin sinh"
     " sqrt tan tanh trunc"
 )
 _NUMPY: dict[str, Operation] = {
     **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split()},
     "acos": np.arccos, "acosh": np.arccosh, "asin": np.arcsin, "asinh": np.arcsinh,
     "atan": np.arctan, "atan2": np.arctan2, "atanh": np.arctanh,
-    "nearbyint": np.rint, "round": np.rint, "pow": np.power,
+    "nearbyint": np.rint, "round": np.rint,
     "exp10": lambda x: np.power(10.0, x),
     "ldexp": lambda x, n: x * np.exp2(n),
     "rsqrt": lambda x: 1 / np.sqrt(x),
@@ -120,7 +133,7 @@ _NUMPY: dict[str, Operation] = {
 
 FUNCTIONS: dict[str, Operation] = {
     **{name: _through_numpy(function) for name, function in _NUMPY.items()},
-    "abs": abs, "erf": math.erf, "fma": _fma,
+    "abs": abs, "pow": _pow, "erf": math.erf, "fma": _fma,
     "isfinite": math.isfinite, "isinf": math.isinf, "isnan": math.isnan,
     "bitwise_not": lambda x: ~int(x),
     "q_multiply_shift": _q_multiply_shift,
@@ -128,6 +141,15 @@ FUNCTIONS: dict[str, Operation] = {
 """Calls that work lane by lane. Their results have yet to be rounded or wrapped."""
 
 ARITY = {**calls.MATH_ARITY, "bitwise_not": 1, "q_multiply_shift": 4}
+
+
+def function_for(name: str, dtype: ir.DType) -> Operation:
+    """The call with a result of this type."""
+    function = partial(_next_after, dtype) if name == "nextafter" else FUNCTIONS[name]
+    if dtype.is_float or name not in calls.MATH or name == "abs":
+        return function
+    return lambda *operands: truncate(function(*operands))
+
 
 _FORMATS = {
     "int8": "b", "int16": "h", "int32": "i", "int64": "q", "bool": "?",

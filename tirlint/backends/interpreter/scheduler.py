@@ -88,12 +88,16 @@ class ThreadBlock:
         return {number: masks[self._warp(number)] for number in offers}
 
     def shuffle(self, node: ir.Call, offers: Offers) -> Offers:
-        """Each thread offers its value's lanes, the call's lane or distance, and its width."""
+        """Each thread offers its value's lanes, and the call's mask, lane or distance and width."""
         replies = {}
-        for number, (lanes, operand, width) in offers.items():
+        for number, (lanes, mask, operand, width) in offers.items():
             warp = self._warp(number)
+            if not mask >> number - warp & 1:
+                message = f"lane {number - warp} calls a shuffle whose mask {mask:#x} leaves it out"
+                raise Faulted(FaultKind.DIVERGENT_BARRIER, message, node)
             source = _shuffle_source(node.name, number - warp, operand, max(width, 1))
-            if warp + source in offers and self._warp(warp + source) == warp:
+            takes_part = warp + source in offers and self._warp(warp + source) == warp
+            if takes_part and mask >> source & 1:
                 replies[number] = offers[warp + source][0]
             else:
                 replies[number] = (Undefined(node, source),) * len(lanes)

@@ -49,6 +49,10 @@ class Threads(Statements):
         self._waits = 0  # How many inferred barriers have been written.
         self._taking_turns = False
 
+    @property
+    def on_gpu(self) -> bool:
+        return self._launch is not None
+
     def loop(self, loop: ir.For) -> None:
         if not is_thread_loop(loop):
             super().loop(loop)
@@ -197,8 +201,8 @@ class Threads(Statements):
                 code.line(self.meet(ThreadBlock.barrier, call))
             case "tvm_warp_activemask", _ if self._launch:
                 return [Lane(code.assign(self.meet(ThreadBlock.active_mask)), 0, 2**32 - 1)]
-            case name, [_, value, operand, width, *_] if name in calls.WARP and self._launch:
-                operands = listed([self.index(operand), self.index(width)])
+            case name, [mask, value, operand, width, *_] if name in calls.WARP and self._launch:
+                operands = listed([self.index(x) for x in (mask, operand, width)])
                 offer = f"(({listed(self.value(value))}), {operands})"
                 return self._receive(self.meet(ThreadBlock.shuffle, call, offer), value.dtype)
             case "tvm_thread_allreduce", [ir.Const(int(count)), *_] if self._launch:

@@ -9,11 +9,11 @@ from tirlint.analysis.extents import inferred_shapes
 from tirlint.analysis.signature import signature
 from tirlint.analysis.survey import size_symbols
 from tirlint.arith import Facts
-from tirlint.backends.externs import prepared
 from tirlint.backends.lowering.bodies import accesses, transformed
 from tirlint.backends.lowering.caches import with_private_caches
 from tirlint.backends.lowering.memory import Flattener, Shapes
 from tirlint.backends.lowering.threads import with_launches
+from tirlint.backends.preparation import prepared
 from tirlint.backends.support import cannot_run, require_support
 from tirlint.ir import build, trees
 from tirlint.limits import allow_deep_trees

@@ -20,8 +20,9 @@ from tirlint.backends.lowering.launch import Launch, is_hardware_thread, nested
 from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, build, calls, trees
 
-DIVERGENCE = "divergent barrier"
-"""The message of the assertion that all of a block's threads, or none, reach a barrier."""
+# The messages of the assertions that checked source gains.
+DIVERGENCE = "only some of the block's threads reach this barrier"
+OUTSIDE_MASK = "a lane calls a shuffle whose mask leaves it out"
 
 _Context = tuple[ir.Let | ir.Expr, ...]
 """The lets that a thread works out again after each cut, and the conditions it is under."""
@@ -120,7 +121,7 @@ class _Cutter:
         return isinstance(value, ir.Load) and value.buffer.scope == "saved"
 
     def _shuffle(self, stmt: ir.Stmt, call: ir.Call) -> ir.Body:
-        _, value, amount, width, *_ = call.args
+        mask, value, amount, width, *_ = call.args
         rank = self.launch.rank
         amount, width = build.cast(amount, rank.dtype), build.cast(width, rank.dtype)
         own = build.floormod(rank, width)
@@ -135,7 +136,10 @@ class _Cutter:
         other = build.select(build.all_of(inside), other, rank)
         offered = scratch("offered", value.dtype, self.launch.size, "block")
         received = ir.Var("received", value.dtype)
+        own_bit = build.binary(Op.SHR, mask, build.cast(build.floormod(rank, 32), mask.dtype))
+        is_named = build.ne(build.binary(Op.BITAND, own_bit, 1), 0)
         return (
+            *([ir.Assert(is_named, OUTSIDE_MASK, span=call.span)] if self.checked else []),
             ir.Declare(offered),
             store(offered, value, rank),
             bodies.barrier("warp"),

@@ -12,17 +12,17 @@ from tirlint.analysis.sites import Site
 from tirlint.backends.lowering import bodies
 from tirlint.backends.lowering.bodies import barrier, guarded, load, mentions, scratch, store
 from tirlint.backends.lowering.launch import Launch, is_hardware_thread, position
-from tirlint.backends.reducers import Combine, reducer_in
+from tirlint.backends.reducers import Combine, is_spelled_out, reducer_in
 from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, build, trees
 
 
 def with_reductions(launch: Launch) -> Launch:
-    reducer = _Reducer(launch)
+    reducer, lowered = _Reducer(launch), is_spelled_out(*launch.body)
     changes: dict[ir.Node, ir.Body] = {}
     for site in reducer.kernel.sites:
         match site.stmt:
-            case ir.Block():
+            case ir.Block() if not lowered:
                 changes.update(reducer.block(site, site.stmt))
             case ir.Evaluate(ir.Call("tvm_thread_allreduce") as call):
                 changes[site.stmt] = reducer.allreduce(site, call)

@@ -1,4 +1,4 @@
-"""Turn `vectorized` loops into vector statements. One that does not suit stays a loop."""
+"""Turn `vectorized` loops into vector statements. One that does not suit becomes serial loops."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from tirlint.analysis.survey import loop_facts
 from tirlint.arith import Facts
 from tirlint.backends.lowering.bodies import accesses, extent, mentions, refolded, with_bodies
 from tirlint.backends.lowering.lanes import Width, statement_width
+from tirlint.backends.lowering.lockstep import in_lockstep
 from tirlint.ir import build, trees
 
 MAX_PIECES = 16
@@ -29,7 +30,9 @@ def vectorized(body: ir.Body, facts: Facts, width: Width) -> ir.Body:
                 done += _Widener(stmt, inside, width).statements()
                 continue
             except _StaysScalar:
-                pass
+                if (stepped := in_lockstep(stmt)) is not None:
+                    done += stepped
+                    continue
         done.append(with_bodies(stmt, partial(vectorized, facts=inside, width=width)))
         if isinstance(stmt, ir.Let) and _is_index(stmt.value):
             facts = facts.with_let(stmt.var, stmt.value)

@@ -271,6 +271,11 @@ static void __syncthreads() { tirlint_barrier(-1); }
 static void __syncwarp() { tirlint::wait(tirlint::IN_WARP, 0); }
 static unsigned __activemask() { return ~0u; }
 
+static unsigned tirlint_mask(unsigned mask, int check) {
+  if (!(mask >> tirlint::current % tirlint::WARP & 1)) tirlint_fault(check, 0, 0);
+  return mask;
+}
+
 template <class T> T __shfl_sync(unsigned, T value, int lane, int width) {
   return tirlint::shuffle(value, lane & (width - 1), width);
 }

@@ -10,7 +10,7 @@ from typing import TypeVar
 from tirlint import ir, syntax
 from tirlint.analysis.signature import signature
 from tirlint.backends.execution import Binding, Inputs, bind
-from tirlint.backends.externs import prepared
+from tirlint.backends.preparation import prepared
 from tirlint.backends.runners import runnable
 from tirlint.source import Span
 from tirlint.workspace.files import SourceFile
