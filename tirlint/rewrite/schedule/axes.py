@@ -76,10 +76,10 @@ class Piece:
         )
 
 
-def pieces_of(lifted: Lifted, *, strict_float: bool) -> list[Piece]:
+def pieces_of(lifted: Lifted) -> list[Piece]:
     origin = tuple(axis.var for axis in lifted.computation.axes)
     whole = Piece(lifted.computation, origin, lifted.outputs + lifted.terms)
-    pieces = list(_normalized(whole, strict_float, MAX_PIECES))
+    pieces = list(_normalized(whole, MAX_PIECES))
     for piece in pieces:
         if piece.domain:
             raise Unschedulable("its iterations do not fill a box")
@@ -88,17 +88,17 @@ def pieces_of(lifted: Lifted, *, strict_float: bool) -> list[Piece]:
     return pieces
 
 
-def _normalized(piece: Piece, strict_float: bool, room: int) -> Iterator[Piece]:
+def _normalized(piece: Piece, room: int) -> Iterator[Piece]:
     for _ in range(MAX_STEPS):
         piece = piece.simplified()
-        tests = useful(piece.computation, strict_float=strict_float).conditions
+        tests = useful(piece.computation).conditions
         if any(build.int_value(test) == 0 for test in tests):
             piece = _without_steps(piece)
         elif better := _trimmed(piece, tests) or _merged(piece) or _thinned(piece, tests):
             piece = better
         elif 0 < len(parts := _phases(piece, tests)) <= room:
             for part in parts:
-                yield from _normalized(part, strict_float, room // len(parts))
+                yield from _normalized(part, room // len(parts))
             return
         elif better := _split(piece):
             piece = better
@@ -234,10 +234,10 @@ def _extents(piece: Piece) -> list[int]:
     return [axis.extent for axis in piece.computation.axes]
 
 
-def borders_apart(piece: Piece, axis: Axis, limit: int, *, strict_float: bool) -> list[Piece]:
+def borders_apart(piece: Piece, axis: Axis, limit: int) -> list[Piece]:
     """The piece cut along a spatial axis, so that each part has only its taps inside the image."""
     computation = piece.computation
-    tests = useful(computation, strict_float=strict_float).conditions
+    tests = useful(computation).conditions
     ranges = segments(axis, tests, computation.reduced)
     if ranges is None or not 1 < len(ranges) <= limit:
         return []
@@ -247,5 +247,5 @@ def borders_apart(piece: Piece, axis: Axis, limit: int, *, strict_float: bool) -
     for segment in ranges:
         decided = replace(computation, step=on_segment(computation.step, axis, segment))
         part = replace(piece, computation=decided).restricted(axis, segment)
-        parts += _normalized(part, strict_float, 1)
+        parts += _normalized(part, 1)
     return parts

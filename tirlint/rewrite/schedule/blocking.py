@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.analysis.strides import LINE_BYTES
@@ -38,6 +39,10 @@ def spaced(length: int, dtype: ir.DType) -> int:
     """A row length of an odd number of cache lines, so that a column uses every cache set."""
     line = LINE_BYTES // dtype.bytes
     return (ceil_div(length, line) | 1) * line
+
+
+def matrix(rows: Axes, pitch: int, columns: Axes) -> Expr:
+    return build.add(build.mul(position(rows), pitch), position(columns))
 
 
 def heights(product: Product, rows: int, tallest: int) -> Counter[int]:
@@ -119,7 +124,15 @@ class Packing(Enum):
     AT_ONCE = auto()
 
 
-@dataclass(frozen=True, slots=True)
+class Scratch(NamedTuple):
+    """Where a block keeps each value."""
+
+    left: ir.Load | None  # None if the left factor is read where it is.
+    panel: ir.Load
+    sums: ir.Load
+
+
+@dataclass(frozen=True)
 class Panels:
     """A plan. Each block of the right factor is packed once, and a register tile runs over it."""
 
@@ -135,6 +148,36 @@ class Panels:
     @property
     def tile_columns(self) -> int:
         return self.tile_vectors * self.product.sums.lanes
+
+    @property
+    def pitch(self) -> int:
+        """How far apart the rows of the panel, and of the sums, are."""
+        return spaced(round_up(self.columns.size, self.tile_columns), self.product.sums.element)
+
+    @cached_property
+    def scratch(self) -> Scratch:
+        product, pitch, columns = self.product, self.pitch, self.columns.inner
+        height = round_up(self.rows.size, product.row_multiple)
+        panel = scratch("panel", product.right.dtype, self.depth.size * pitch)
+        sums = scratch("sums", product.sums.element, height * pitch)
+        return Scratch(
+            None if self.left is Packing.NONE else self._packed_left(),
+            build.load(panel, [matrix(self.depth.inner, pitch, columns)]),
+            build.load(sums, [matrix(self.rows.inner, pitch, columns)]),
+        )
+
+    def _packed_left(self) -> ir.Load:
+        product, dtype = self.product, self.product.left.dtype
+        at_once = self.left is Packing.AT_ONCE
+        rows = product.rows if at_once else self.rows.inner
+        depth = product.depth if at_once else self.depth.inner
+        if product.rows_side_by_side:
+            pitch = spaced(volume(rows) + product.row_multiple - 1, dtype)
+            cell, size = matrix(depth, pitch, rows), volume(depth) * pitch
+        else:
+            pitch = spaced(volume(depth), dtype) if volume(depth) >= 256 else volume(depth)
+            cell, size = matrix(rows, pitch, depth), volume(rows) * pitch
+        return build.load(scratch("packed", dtype, size), [cell])
 
 
 def plan_panels(product: Product, target: Target) -> Panels:

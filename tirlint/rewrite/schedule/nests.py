@@ -9,8 +9,8 @@ from tirlint import ir
 from tirlint.analysis.terms import operands
 from tirlint.arith import Facts
 from tirlint.ir import Body, Expr, build, trees
-from tirlint.rewrite.schedule import indexes
-from tirlint.rewrite.schedule.computation import Axes, Axis, Computation
+from tirlint.rewrite.schedule import folding, indexes
+from tirlint.rewrite.schedule.computation import Axes, Axis
 
 _NOTHING = Facts()
 
@@ -26,26 +26,17 @@ class Loop:
         return Loop(axis.var, build.const(0), build.const(axis.extent))
 
 
-@dataclass(frozen=True, slots=True)
-class Walk:
-    """The loops that feed an accumulator, as a claim for `legality` to check.
-
-    Where `context` holds, the loops and `guards` visit each useful reduced point of
-    `computation` once and in order. `point` gives each reduced axis in terms of the loops.
-    """
-
-    computation: Computation
-    loops: tuple[Loop, ...]
-    point: tuple[Expr, ...]
-    context: tuple[Expr, ...] = ()
-    guards: tuple[Expr, ...] = ()
+def stage(body: Iterable[ir.Stmt] = ()) -> ir.Scope:
+    """Statements with one purpose, grouped so that `legality` can tell them from the next."""
+    return ir.Scope("", "", tuple(body))
 
 
-@dataclass(frozen=True, slots=True)
-class Nest:
-    body: Body
-    walks: tuple[Walk, ...] = ()
-    skips_inexactly: bool = False  # It leaves out products with 0.0.
+def reduction(loops: Sequence[Loop], body: Sequence[ir.Stmt]) -> Body:
+    """The loops around the body, even those that run once."""
+    result = tuple(body)
+    for loop in reversed(loops):
+        result = (ir.For(loop.var, loop.start, loop.stop, result),)
+    return result
 
 
 def nested(
@@ -79,6 +70,8 @@ def finished(body: Body, values: Mapping[ir.Node, Expr]) -> Body:
             case ir.If(condition, then, otherwise):
                 then, otherwise = finished(then, values), finished(otherwise, values)
                 result.append(ir.If(_tidied(condition, values), then, otherwise))
+            case ir.Scope(body=inside):
+                result.append(stage(finished(inside, values)))
             case ir.Store(buffer, (index,), value):
                 result.append(ir.Store(buffer, (_plain(index, values),), _tidied(value, values)))
             case _:
@@ -94,9 +87,12 @@ def _tidied(expr: Expr, values: Mapping[ir.Node, Expr]) -> Expr:
             return expr
         case ir.Load(buffer, (index,), dtype):
             return ir.Load(buffer, (_plain(index, values),), dtype)
-        case ir.Binary(op, left, right, ir.INT32):
-            return build.binary(op, _tidied(left, values), _tidied(right, values))
-    return trees.with_children(expr, [_tidied(part, values) for part in operands(expr)])
+    match new := trees.with_children(expr, [_tidied(part, values) for part in operands(expr)]):
+        case ir.Binary(op, left, right, ir.INT32) if indexes.is_index(new):
+            return build.binary(op, left, right)
+        case ir.Binary():
+            return folding.shielded(new)
+    return new
 
 
 def _plain(index: Expr, values: Mapping[ir.Node, Expr]) -> Expr:

@@ -1,16 +1,16 @@
-"""Steps that change nothing: those that add an inserted zero, or compare with a pool's fill."""
+"""Steps that change nothing: those that add a skippable zero, or compare with a pool's fill."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from math import copysign
 
 from tirlint import ir
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.rewrite.schedule.computation import Axis, Computation, facts_of, volume
 from tirlint.rewrite.schedule.indexes import bound_on, comparisons_in, is_index, normal
+from tirlint.rewrite.schedule.zeros import is_skippable
 
 MAX_TAPS = 64
 
@@ -21,30 +21,50 @@ class Useful:
 
     conditions: tuple[Expr, ...]
     step: Expr
-    exact: bool = True  # False if that takes `x * 0.0` as 0, or `-0.0 + 0.0` as `-0.0`.
 
 
-def useful(computation: Computation, *, strict_float: bool) -> Useful:
-    always = Useful((), computation.step)
+def useful(computation: Computation) -> Useful:
     op, term = computation.term() or (None, computation.step)
-    start = computation.start
+    conditions, bare = list[Expr](), term
     if op is Op.ADD:
         conditions, bare = _nonzero(term)
-        products = any(b.op is Op.MUL and b.dtype.is_float for b in trees.find(ir.Binary, term))
-        never_minus_zero = isinstance(start, ir.Const) and copysign(1, start.value) > 0
-        exact = not products and (never_minus_zero or not term.dtype.is_float)
-        if strict_float and not exact:
-            return always
-    elif op in (Op.MAX, Op.MIN) and term.dtype.is_integer:
-        # The total never falls below where it starts. A float's can, by way of a NaN.
-        known = build.int_value(start)
-        limit = term.dtype.limits[op is Op.MIN] if known is None else known
-        conditions, bare, exact = [], term, True
-        while (arms := _padded(bare)) and build.INTEGER_OPS[op](int(arms[2].value), limit) == limit:
+    elif op is not None:
+        while (arms := _padded(bare)) and _cannot_win(arms[2], op, computation.start):
             conditions, bare = [*conditions, *arms[0]], arms[1]
-    else:
-        return always
-    return Useful(tuple(conditions), trees.substitute(computation.step, {term: bare}), exact)
+    return Useful(tuple(conditions), trees.substitute(computation.step, {term: bare}))
+
+
+def idle(computation: Computation) -> Expr:
+    """A condition under which a step leaves the total as it was. The proofs go by this."""
+    op, term = computation.term() or (None, computation.step)
+
+    def where(part: Expr) -> Expr:
+        match part:
+            case ir.Select(condition, then, otherwise) if is_index(condition):
+                arms = (condition, where(then)), (build.negate(condition), where(otherwise))
+                return build.any_of(map(build.all_of, arms))
+            case ir.Cast(value) if op is Op.ADD and _keeps_zero(part):
+                return where(value)
+            case ir.Binary(Op.MUL, left, right) if op is Op.ADD:
+                return build.any_of([where(left), where(right)])
+        nothing = is_skippable(part) if op is Op.ADD else _cannot_win(part, op, computation.start)
+        return build.TRUE if nothing else build.FALSE
+
+    return where(term)
+
+
+def _cannot_win(fill: Expr, op: Op | None, start: Expr) -> bool:
+    """An integer maximum never falls below where it starts. A float's can, by way of a NaN."""
+    value, known = build.int_value(fill), build.int_value(start)
+    if op not in (Op.MAX, Op.MIN) or value is None:
+        return False
+    limit = fill.dtype.limits[op is Op.MIN] if known is None else known
+    return build.INTEGER_OPS[op](value, limit) == limit
+
+
+def _keeps_zero(cast: ir.Cast) -> bool:
+    """An integer zero that has become a float was never marked as skippable."""
+    return cast.value.dtype.is_float == cast.dtype.is_float
 
 
 def _padded(expr: Expr) -> tuple[list[Expr], Expr, ir.Const] | None:
@@ -63,23 +83,19 @@ def _none_of(condition: Expr) -> list[Expr]:
     return [normal(build.negate(condition), facts_of(()))]
 
 
-def _is_zero(expr: Expr) -> bool:
-    return isinstance(expr, ir.Const) and expr.value == 0 and expr.exact
-
-
 def _nonzero(term: Expr) -> tuple[list[Expr], Expr]:
     """Conditions without which the term is zero, and what it is under them."""
     match term:
-        case ir.Cast(value):
+        case ir.Cast(value) if _keeps_zero(term):
             conditions, bare = _nonzero(value)
             return conditions, replace(term, value=bare)
         case ir.Binary(Op.MUL, left, right):
             (first, left), (second, right) = _nonzero(left), _nonzero(right)
             return first + second, replace(term, left=left, right=right)
-    if (arms := _padded(term)) and _is_zero(arms[2]):
+    if (arms := _padded(term)) and is_skippable(arms[2]):
         conditions, bare = _nonzero(arms[1])
         return arms[0] + conditions, bare
-    return [build.FALSE] if _is_zero(term) else [], term
+    return [build.FALSE] if is_skippable(term) else [], term
 
 
 def segments(axis: Axis, exprs: Sequence[Expr], others: Sequence[Axis]) -> list[range] | None:

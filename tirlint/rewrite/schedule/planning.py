@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from tirlint.rewrite.schedule.axes import Piece, borders_apart
+from tirlint import ir
+from tirlint.ir import trees
+from tirlint.rewrite.schedule.axes import Piece, borders_apart, pieces_of
 from tirlint.rewrite.schedule.blocking import Panels, heights, plan_panels
 from tirlint.rewrite.schedule.computation import volume
-from tirlint.rewrite.schedule.nests import Nest, finished
+from tirlint.rewrite.schedule.lifting import Lifted
+from tirlint.rewrite.schedule.nests import elements, finished, stage
 from tirlint.rewrite.schedule.panels import build_panels
 from tirlint.rewrite.schedule.products import products
 from tirlint.rewrite.schedule.sweep import Sweep, build_sweep, plan_sweep
+from tirlint.rewrite.schedule.zeros import Probe, marked
 from tirlint.targets import Target
 
 MAX_PARTS = 9
 """Cutting borders off multiplies the code."""
 
 MIN_CUT_CYCLES = 100_000
+
+PROBE_BYTES_A_CYCLE = 8
 
 WORTHWHILE = 0.93
 """The model is rough, so more code must promise a clear gain."""
@@ -28,39 +35,105 @@ class Plan:
     schedule: Panels | Sweep
 
 
-def plan(piece: Piece, target: Target) -> Plan:
+@dataclass(frozen=True, slots=True)
+class Version:
+    """One way to compute all that was lifted."""
+
+    lifted: Lifted  # With the zeros marked that this version may skip.
+    plans: tuple[Plan, ...]
+
+    @property
+    def cycles(self) -> float:
+        return sum(plan.schedule.cycles for plan in self.plans)
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    general: Version
+    shortcut: tuple[Probe, Version] | None  # What runs instead if a factor proves to be finite.
+    skips_holes: bool
+
+    @property
+    def usual(self) -> Version:
+        return self.shortcut[1] if self.shortcut else self.general
+
+
+def outline(
+    lifted: Lifted, finite: Collection[ir.Buffer], target: Target, *, strict_float: bool
+) -> Outline:
+    exact = marked(lifted.computation, finite, holes=False)
+    computation = marked(exact, finite, holes=not strict_float)
+    general = _version(replace(lifted, computation=computation), target)
+    return Outline(general, _shortcut(general, finite, target), computation is not exact)
+
+
+def _shortcut(
+    general: Version, finite: Collection[ir.Buffer], target: Target
+) -> tuple[Probe, Version] | None:
+    """Test one parameter at run time, if skipping the zeros that it meets pays."""
+    computation = general.lifted.computation
+    loaded = (load.buffer for load in trees.find(ir.Load, computation.step))
+    given = [b for b in loaded if b.storage.origin is ir.Origin.PARAMETER and b.dtype.is_float]
+    versions = {b: marked(computation, {*finite, b.storage}, holes=False) for b in given}
+    helpful = [buffer for buffer in given if versions[buffer] is not computation]
+    if not helpful or general.cycles < MIN_CUT_CYCLES:
+        return None
+    buffer = min(helpful, key=elements)
+    version = _version(replace(general.lifted, computation=versions[buffer]), target)
+    testing = elements(buffer) * buffer.dtype.bytes / PROBE_BYTES_A_CYCLE
+    pays = version.cycles + testing < WORTHWHILE * general.cycles
+    return (Probe.of(buffer), version) if pays else None
+
+
+def _version(lifted: Lifted, target: Target) -> Version:
+    pieces = pieces_of(lifted)
+    room = MAX_PARTS // len(pieces)
+    return Version(lifted, tuple(p for x in pieces for p in _cut(_plan(x, target), room, target)))
+
+
+def _plan(piece: Piece, target: Target) -> Plan:
     computation = piece.computation
     options: list[Panels | Sweep] = [plan_sweep(computation, target)]
     options += [plan_panels(product, target) for product in products(computation, target)]
     return Plan(piece, min(options, key=lambda option: option.cycles))
 
 
-def plan_all(pieces: list[Piece], target: Target, *, strict_float: bool) -> list[Plan]:
-    room = MAX_PARTS // len(pieces)
-    return [part for p in pieces for part in _cut(plan(p, target), room, target, strict_float)]
-
-
-def _cut(whole: Plan, room: int, target: Target, strict_float: bool) -> list[Plan]:
+def _cut(whole: Plan, room: int, target: Target) -> list[Plan]:
     """Give the borders plans of their own where skipping the padding's taps pays."""
     if isinstance(whole.schedule, Panels) and whole.schedule.cycles > MIN_CUT_CYCLES:
         for axis in whole.piece.computation.spatial:
-            pieces = borders_apart(whole.piece, axis, room, strict_float=strict_float)
+            pieces = borders_apart(whole.piece, axis, room)
             terms = sum(volume(piece.computation.axes) for piece in pieces)
             if not 0 < terms < WORTHWHILE * volume(whole.piece.computation.axes):
                 continue
-            parts = [plan(piece, target) for piece in pieces]
+            parts = [_plan(piece, target) for piece in pieces]
             if sum(part.schedule.cycles for part in parts) < WORTHWHILE * whole.schedule.cycles:
                 room //= len(parts)
-                return [p for part in parts for p in _cut(part, room, target, strict_float)]
+                return [p for part in parts for p in _cut(part, room, target)]
     return [whole]
 
 
-def built(plan: Plan, target: Target, *, strict_float: bool) -> Nest:
-    if isinstance(plan.schedule, Panels):
-        nest = build_panels(plan.schedule, target)
-    else:
-        nest = build_sweep(plan.schedule, strict_float=strict_float, parallel=True)
-    return replace(nest, body=finished(nest.body, {}))
+def built(outline: Outline, target: Target) -> ir.Body:
+    body = _nests(outline.general, target)
+    if outline.shortcut:
+        probe, version = outline.shortcut
+        body = (
+            *(ir.Declare(computation.output) for computation in probe.sums),
+            *(stage(build_sweep(plan_sweep(computation, target))) for computation in probe.sums),
+            ir.If(probe.test, _nests(version, target), body),
+        )
+    return finished(body, {})
+
+
+def _nests(version: Version, target: Target) -> ir.Body:
+    return tuple(
+        stage(
+            build_panels(plan.schedule, target)
+            if isinstance(plan.schedule, Panels)
+            else build_sweep(plan.schedule, parallel=True)
+        )
+        for plan in version.plans
+    )
 
 
 def described(schedule: Panels | Sweep) -> str:

@@ -17,7 +17,7 @@ from tirlint.rewrite.schedule import indexes
 from tirlint.rewrite.schedule.computation import Axes, Axis, Computation, facts_of
 from tirlint.targets import Target
 
-INT16, UINT8 = ir.DType("int", 16), ir.DType("uint", 8)
+INT16, UINT8, UINT32 = ir.DType("int", 16), ir.DType("uint", 8), ir.DType("uint", 32)
 QUAD = 4
 """How many products of bytes one lane of a dot-product instruction adds up."""
 
@@ -102,13 +102,13 @@ def _as_halfwords(product: Product, target: Target) -> Product | None:
         return None
     # Spreading 32 bits takes only a load, where 16 take a shuffle too: so store each twice.
     unsigned = build.cast(product.left, ir.DType("uint", product.sums.bits))
-    doubled = build.mul(build.cast(unsigned, ir.DType("uint", 32)), 0x10001)
+    doubled = build.mul(build.cast(unsigned, UINT32), 0x10001)
     sums = INT16.with_lanes(target.vector_bytes // 2)
     right = build.cast(product.right, INT16)
     return replace(product, left=doubled, right=right, sums=sums, method="doubled")
 
 
-def _byte_kinds(factor: Expr, bits: int) -> set[str]:
+def byte_kinds(factor: Expr, bits: int) -> set[str]:
     """The kinds of byte that hold the factor's value, as far as its low `bits` go."""
     match factor:
         case _ if bits == 8:
@@ -118,7 +118,7 @@ def _byte_kinds(factor: Expr, bits: int) -> set[str]:
         case ir.Const(value):
             return {kind for kind in ("int", "uint") if int(value) in _BYTES[kind]}
         case ir.Select(_, then, otherwise):
-            return _byte_kinds(then, bits) & _byte_kinds(otherwise, bits)
+            return byte_kinds(then, bits) & byte_kinds(otherwise, bits)
     return set()
 
 
@@ -130,21 +130,22 @@ def _as_dots(product: Product, target: Target) -> Product | None:
     bits = product.sums.bits
     if not (target.dot_product and product.sums.is_integer and bits <= 32):
         return None
-    if not (kinds := _byte_kinds(product.left, bits) & _byte_kinds(product.right, bits)):
+    if not (kinds := byte_kinds(product.left, bits) & byte_kinds(product.right, bits)):
         return None
     axis = min(product.depth, key=lambda a: (-a.extent % QUAD / a.extent, -a.extent))
     quads = axis.resized(-(-axis.extent // QUAD), "_quad")
     depth = tuple(quads if a is axis else a for a in product.depth)
     facts = facts_of(product.computation.spatial + depth)
     kind = min(kinds)
-    word = ir.DType("uint", 32)
 
     def packed(factor: Expr) -> Expr:
-        result = build.const(0, word)
+        result = build.const(0, UINT32)
         for at in range(QUAD):
             step = build.add(build.mul(quads.var, QUAD), at)
-            octet = build.cast(build.cast(trees.substitute(factor, {axis.var: step}), UINT8), word)
-            octet = build.select(build.lt(step, axis.extent), octet, build.const(0, word))
+            octet = build.cast(
+                build.cast(trees.substitute(factor, {axis.var: step}), UINT8), UINT32
+            )
+            octet = build.select(build.lt(step, axis.extent), octet, build.const(0, UINT32))
             result = (
                 build.binary(Op.BITOR, result, build.binary(Op.SHL, octet, 8 * at)) if at else octet
             )

@@ -12,7 +12,6 @@ from tirlint.analysis.sites import Site
 from tirlint.arith import sets
 from tirlint.ir import trees
 from tirlint.rewrite.schedule import indexes, legality, planning
-from tirlint.rewrite.schedule.axes import pieces_of
 from tirlint.rewrite.schedule.computation import Unschedulable, facts_of, volume
 from tirlint.rewrite.schedule.gain import require_gain
 from tirlint.rewrite.schedule.lifting import Lifted, lift
@@ -55,6 +54,8 @@ def reschedule(kernel: Kernel, finite: Collection[int] = ()) -> Rescheduled:
     if reason := _obstacle(kernel):
         return Rescheduled(kernel.function, (Outcome((), False, reason),))
     original = kernel.function
+    given = (original.params[at] for at in finite)
+    constants = {p for p in given if isinstance(p, ir.Buffer) and not kernel.effects.may_write(p)}
     kernel = kernel.rewritten(replace(original, params=()))  # No nest here uses their symbols.
     replacements: dict[Site, _Replacement] = {}
     outcomes: dict[Site, Outcome] = {}
@@ -70,7 +71,7 @@ def reschedule(kernel: Kernel, finite: Collection[int] = ()) -> Rescheduled:
             continue
         if isinstance(site.stmt, ir.For):
             try:
-                replacements[site] = _rebuilt(kernel, site)
+                replacements[site] = _rebuilt(kernel, site, constants)
                 outcomes[site] = Outcome(names, True, replacements[site].summary)
             except Unschedulable as reason:
                 outcomes[site] = Outcome(names, False, str(reason))
@@ -134,9 +135,9 @@ def _refuse_obstacles(kernel: Kernel, nest: Site) -> None:
                 raise Unschedulable(f"`{stored.name}` and `{other.name}` may overlap: no `noalias`")
 
 
-def _rebuilt(kernel: Kernel, nest: Site) -> _Replacement:
+def _rebuilt(kernel: Kernel, nest: Site, finite: set[ir.Buffer]) -> _Replacement:
     _refuse_obstacles(kernel, nest)
-    attempt = partial(_within_budget, kernel, nest)
+    attempt = partial(_within_budget, kernel, nest, finite)
     try:
         return attempt(across=True)
     except Unschedulable:
@@ -146,33 +147,36 @@ def _rebuilt(kernel: Kernel, nest: Site) -> _Replacement:
         return attempt(across=False)
 
 
-def _within_budget(kernel: Kernel, nest: Site, *, across: bool) -> _Replacement:
-    work = partial(_replacement, kernel, nest, across)
+def _within_budget(
+    kernel: Kernel, nest: Site, finite: set[ir.Buffer], *, across: bool
+) -> _Replacement:
+    work = partial(_replacement, kernel, nest, finite, across)
     if replacement := sets.attempt(work, OPERATIONS, optional=True):
         return replacement
     raise Unschedulable("its analysis ran out of budget")
 
 
-def _replacement(kernel: Kernel, nest: Site, across: bool) -> _Replacement:
+def _replacement(kernel: Kernel, nest: Site, finite: set[ir.Buffer], across: bool) -> _Replacement:
     target, strict = kernel.target, kernel.settings.strict_float
-    computations = lift(kernel, nest, across=across)
-    plans: list[Plan] = []
-    skips = False
-    for lifted in computations:
+    outlines = []
+    for lifted in lift(kernel, nest, across=across):
         _refuse_overflow(lifted)
-        own = planning.plan_all(pieces_of(lifted, strict_float=strict), target, strict_float=strict)
-        skips |= legality.prove_pieces(lifted, [plan.piece for plan in own], strict_float=strict)
-        plans += own
+        outlines.append(planning.outline(lifted, finite, target, strict_float=strict))
+    plans = [plan for outline in outlines for plan in outline.usual.plans]
     require_gain(kernel, nest, plans)
     body: ir.Body = ()
-    for plan in plans:
-        new = planning.built(plan, target, strict_float=strict)
-        legality.prove_nest(plan.piece.computation, new, strict_float=strict)
-        body, skips = body + new.body, skips or new.skips_inexactly
-    before = sum(volume(lifted.computation.axes) for lifted in computations)
+    for outline in outlines:
+        new = planning.built(outline, target)
+        legality.prove(outline, new)
+        body += new
+    before = sum(volume(outline.usual.lifted.computation.axes) for outline in outlines)
     after = sum(volume(plan.piece.computation.axes) for plan in plans)
-    saving = f"; {after:,} of {before:,} iterations remain" if after < before else ""
-    return _Replacement(body, _summary(plans) + saving, skips, after)
+    summary = _summary(plans)
+    if after < before:
+        summary += f"; {after:,} of {before:,} iterations remain"
+    for probe, _ in filter(None, (outline.shortcut for outline in outlines)):
+        summary += f" if `{probe.buffer.storage.name}` is finite, which is tested at run time"
+    return _Replacement(body, summary, any(outline.skips_holes for outline in outlines), after)
 
 
 def _refuse_overflow(lifted: Lifted) -> None:

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tirlint import ir
-from tirlint.analysis.terms import between, operands
+from tirlint.analysis.terms import operands
 from tirlint.ir import Body, Expr, build, trees
 from tirlint.rewrite.schedule import indexes, nests, padding
 from tirlint.rewrite.schedule.axes import merged
-from tirlint.rewrite.schedule.computation import Axes, Axis, Computation, box, facts_of, volume
-from tirlint.rewrite.schedule.nests import Loop, Nest, Walk
+from tirlint.rewrite.schedule.computation import Axes, Axis, Computation, facts_of, volume
+from tirlint.rewrite.schedule.nests import Loop
 from tirlint.targets import Target
 
 MAX_SEGMENTS = 9
@@ -142,23 +142,18 @@ def _cycles(stretch: Stretch, strides: Sequence[int | None]) -> float:
     return 0.6 * vectors * (len(strides) - len(apart)) + slow * points + tests
 
 
-def build_sweep(sweep: Sweep, *, strict_float: bool = True, parallel: bool = False) -> Nest:
+def build_sweep(sweep: Sweep, *, parallel: bool = False) -> Body:
     computation = sweep.computation
-    parts = [_Stretcher(sweep, stretch, strict_float) for stretch in sweep.stretches]
-    body = [stmt for part in parts for stmt in part.statements()]
+    body = [stmt for part in sweep.stretches for stmt in _Stretcher(sweep, part).statements()]
     outer = [axis for axis in computation.spatial if axis is not sweep.axis]
     outer.sort(key=lambda axis: -abs(indexes.known_stride(computation.cell, axis.var)))
-    return Nest(
-        nests.nested(outer, body, parallel=parallel),
-        tuple(part.walk for part in parts if not computation.is_pointwise),
-        any(part.skips_inexactly for part in parts),
-    )
+    return nests.nested(outer, body, parallel=parallel)
 
 
 class _Stretcher:
     """Builds the statements for one stretch of the vector axis."""
 
-    def __init__(self, sweep: Sweep, stretch: Stretch, strict_float: bool) -> None:
+    def __init__(self, sweep: Sweep, stretch: Stretch) -> None:
         self.sweep, self.stretch, self.var = sweep, stretch, sweep.axis.var
         whole = computation = sweep.computation
         self.facts = facts_of(sweep.around + whole.axes)
@@ -166,15 +161,11 @@ class _Stretcher:
             computation = whole.mapped(
                 lambda expr: self._tidy(padding.on_segment(expr, sweep.axis, stretch.values))
             )
-        useful = padding.useful(computation, strict_float=strict_float)
+        useful = padding.useful(computation)
         if not stretch.uniform:
             useful = padding.Useful((), computation.step)
         self.computation = replace(computation, step=useful.step)
-        self.skips_inexactly = bool(useful.conditions) and not useful.exact
-        loops, guards = _bounded(whole.reduced, useful.conditions)
-        part = between(self.var, stretch.values.start, stretch.values.stop)
-        context = (*box(sweep.around + whole.spatial), *part)
-        self.walk = Walk(whole, loops, tuple(a.var for a in whole.reduced), context, guards)
+        self.loops, self.guards = _bounded(whole.reduced, useful.conditions)
 
     def _tidy(self, expr: Expr) -> Expr:
         return indexes.simplified(expr, self.facts)
@@ -217,12 +208,12 @@ class _Stretcher:
                 step = self._lanes(computation.step, here, lanes, total)
                 steps.append(ir.Store(registers[lanes], slot, step))
             stores.append(self._store(here, lanes, total))
-        if steps and self.walk.guards:
-            steps = [ir.If(build.all_of(self.walk.guards), tuple(steps))]
+        if steps and self.guards:
+            steps = [ir.If(build.all_of(self.guards), tuple(steps))]
         return (
             *declared,
             *starts,
-            *(nests.nested(self.walk.loops, steps) if steps else ()),
+            *(nests.reduction(self.loops, steps) if steps else ()),
             *stores,
         )
 

@@ -11,8 +11,7 @@ from tirlint.ir import Body, Expr, build, trees
 from tirlint.rewrite.schedule import indexes, nests
 from tirlint.rewrite.schedule.blocking import Panels, ceil_div, heights
 from tirlint.rewrite.schedule.computation import Axis, position, volume
-from tirlint.rewrite.schedule.nests import Loop, Walk, nested
-from tirlint.rewrite.schedule.products import QUAD
+from tirlint.rewrite.schedule.nests import Loop, nested, reduction
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +29,6 @@ class Tiles:
     def __init__(self, plan: Panels, operands: Operands) -> None:
         self.plan, self.product, self.operands = plan, plan.product, operands
         self.loops: list[Loop] = []
-        self.digits: dict[ir.Var, Expr] = {}
         counters: dict[ir.Var, Expr] = {}
         depth = plan.depth
         for run in self._runs():
@@ -41,7 +39,6 @@ class Tiles:
             self.loops.append(
                 replace(Loop.over(counter), stop=depth.by_block(counter.extent, last))
             )
-            self.digits |= nests.digits(counter.var, tuple(run))
             counters |= {axis.var: build.const(0) for axis in run} | {run[-1].var: counter.var}
         self.step = trees.substitute(position(depth.inner), counters)
         index = trees.substitute(operands.left.indices[0], counters)
@@ -59,18 +56,6 @@ class Tiles:
             runs[-1].append(axis)
             previous = stride
         return runs
-
-    def walk(self) -> Walk:
-        depth, computation = self.plan.depth, self.product.computation
-        loops = (*map(Loop.over, depth.outer), *self.loops)
-        point = [trees.substitute(depth.values.get(a.var, a.var), self.digits) for a in depth.axes]
-        if self.product.grouped is None:
-            return Walk(computation, loops, tuple(point))
-        axis, byte = self.product.grouped, Axis.named("byte", QUAD)
-        at = computation.reduced.index(axis)
-        point[at] = build.add(build.mul(point[at], QUAD), byte.var)
-        inside = build.lt(point[at], axis.extent)
-        return Walk(computation, (*loops, Loop.over(byte)), tuple(point), guards=(inside,))
 
     def statements(self, *, parallel: bool) -> Iterator[ir.Stmt]:
         """Every tile of the block, those of each height in a loop of their own."""
@@ -134,7 +119,7 @@ class Tiles:
                 more = product.multiply_add(total, left.var, right.var)
                 step.append(ir.Store(registers, (slot,), more))
                 end.append(ir.Store(operands.sums, (cell,), total))
-        return (ir.Declare(registers), *begin, *nested(self.loops, step), *end)
+        return (ir.Declare(registers), *begin, *reduction(self.loops, step), *end)
 
 
 def _taller(tiles: Counter[int], height: int) -> int:
