@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.analysis.terms import is_zero, operands, unbroadcast
-from tirlint.ir import Expr, Op, build, trees
+from tirlint.ir import Expr, Op, trees
 from tirlint.rewrite.schedule.indexes import is_index
 
 

@@ -157,7 +157,8 @@ class _Reader:
         for buffer, held in self.registers.items():
             for slot, start in held.items():
                 number = build.const(len(self.chains) + len(starts))
-                held[slot] = total = ir.Call("total", (number,), start.dtype)
+                total: Expr = ir.Call("total", (number,), start.dtype)
+                held[slot] = total
                 starts[buffer, slot] = total, start
         for inner in body:
             self._assign(inner)
