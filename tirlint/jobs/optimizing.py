@@ -25,8 +25,8 @@ MIN_ITERATIONS_TO_INFER = 100_000
 """A smaller kernel is not worth tying to inferred sizes."""
 
 ZERO_ASSUMPTION = (
-    "adding `x * 0.0` changes nothing, so an infinity or NaN that meets only padding or inserted "
-    "zeros no longer reaches the result; --strict-float keeps those products"
+    "adding `x * 0.0` changes nothing where the zero is a dilation's hole, so an infinity or NaN "
+    "that meets only holes no longer reaches the result; --strict-float keeps those products"
 )
 
 
