@@ -85,3 +85,88 @@ def test_a_race_in_a_kernel_too_long_for_the_interpreter(monkeypatch):
     found = verified(old, new)
     assert found.failure.kind == "race"
     assert found.runners[0].startswith("C, ")
+
+
+@pytest.mark.parametrize(
+    ("test", "dtype"),
+    [
+        ("A[i] * T.float32(0.5) - T.float32(7) == T.float32(5000)", "float32"),
+        ("A[i] == T.float32(-1e30)", "float32"),
+        ("T.abs(A[i]) == T.float32(777) and A[i] < T.float32(0)", "float32"),
+        ("A[i] == T.float16(60000)", "float16"),
+        ("A[i] > T.float64(1e200) and A[i] < T.float64(1.5e200)", "float64"),
+        ("A[i] // 1000 == 77 and X[i] + 5 == 123456", "int32"),
+        ("A[i] == 9007199254740993", "int64"),
+    ],
+)
+def test_a_threshold_is_solved_for_the_inputs(test, dtype):
+    old, new = loop(f"B[i] = T.Select({test}, X[0], X[1])", dtype), loop("B[i] = X[1]", dtype)
+    assert not verified(old, new).same
+
+
+def test_a_threshold_is_followed_through_a_stage_into_a_single_element():
+    body = (
+        'S = T.alloc_buffer((1,), "int32")\nS[0] = A[0] - 70\nB[0] = T.Select(S[0] {} 9000, 1, 2)'
+    )
+    assert not verified(*(script(body.format(op), A=1, B=1) for op in ("<", "<="))).same
+
+
+@pytest.mark.parametrize("test", ["s == 123456", "i > 70000"])
+def test_thresholds_of_scalars_and_sizes(test):
+    old, new = (symbolic(f"B[i] = T.Select({test}, {n}, A[i])") for n in ("A[0]", "A[i]"))
+    assert not verified(old, new).same
+
+
+def convolution(tap, guard="True"):
+    body = f"""
+        D = T.alloc_buffer((9,), "float32")
+        for k in range(9):
+            D[k] = {tap}
+        for x in range(8):
+            B[x] = T.float32(0)
+            for k in range(9):
+                if {guard}:
+                    B[x] = B[x] + A[x + k] * D[k]
+    """
+    return script(body, "float32", A=16, W=9, B=8)
+
+
+DILATED = "T.if_then_else(k % 4 == 0, W[k // 4], T.float32(0))"
+
+
+@pytest.mark.parametrize("backend", ["interp", "c"])
+def test_only_products_with_holes_may_go(backend):
+    def dropping(tap, guard, **options):
+        return verified(convolution(tap), convolution(tap, guard), backend=backend, **options)
+
+    holes = dropping(DILATED, "k % 4 == 0")
+    assert holes.same
+    assert "hole" in holes.assumptions[0]
+    assert not dropping(DILATED, "k % 4 == 0", strict_float=True).same
+    assert not dropping(DILATED, "k % 8 == 0").same
+    assert not dropping("T.if_then_else(k < 8, W[k], T.float32(0))", "k < 8").same
+    assert not dropping("T.float32(0)", "k < 0").same
+
+
+def test_a_mask_over_a_dilated_tensor_keeps_its_products():
+    body = """
+        for x in range(8):
+            B[x] = T.float32(0)
+            for k in range(9):
+                if {}:
+                    B[x] = B[x] + A[x + k] * T.if_then_else(k % 4 == 0 and k <= x, W[k // 4], T.float32(0))
+    """
+    old, holes, mask = (
+        script(body.format(guard), "float32", A=16, W=9, B=8)
+        for guard in ("True", "k % 4 == 0", "k <= x")
+    )
+    assert verified(old, holes).same
+    assert not verified(old, mask).same
+
+
+def test_edge_values_are_compiled_once_the_interpreters_budget_is_spent(monkeypatch):
+    monkeypatch.setattr("tirlint.jobs.verification.campaign._INTERPRETER_BUDGET", 1)
+    old = loop("B[i] = T.Select(T.isnan(A[i]), X[i], A[i])", "float32")
+    new = loop("B[i] = A[i]", "float32")
+    assert not verified(old, new).same
+    assert "Inf and NaN" in verified(old, new, backend="interp").unchecked[0]

@@ -42,11 +42,8 @@ def test_generated_inputs_tell_these_apart(old, new, dtype):
     assert verified(loop(old, dtype), loop(new, dtype)).failure.kind == "different-result"
 
 
-@pytest.mark.parametrize(
-    "old", ["B[i] = A[i] + X[i] * T.float32(0.0)", "B[i] = A[i] + T.float32(0.0)"]
-)
-def test_nan_and_signed_zero_count_only_when_strict(old):
-    texts = loop(old, "float32"), loop("B[i] = A[i]", "float32")
+def test_signed_zero_counts_only_when_strict():
+    texts = loop("B[i] = -A[i]", "float32"), loop("B[i] = T.float32(0.0) - A[i]", "float32")
     assert verified(*texts).same
     assert not verified(*texts, strict_float=True).same
 
@@ -152,3 +149,76 @@ def test_vast_buffers_are_refused_before_they_are_filled():
     text = script("A[0] = A[1]", "int8", A=2**30)
     with pytest.raises(TirlintError, match="1,073,741,824 elements"):
         verified(text, text)
+
+
+def test_most_inputs_skipped_is_not_checked(command):
+    old = loop("B[i] = A[T.if_then_else(X[i] == 0, 0, i + 40)]")
+    done = command(old, loop("B[i] = A[0]"))
+    assert done.exit_code == 2
+    assert "not checked" in done.output
+
+
+def test_data_is_varied_at_a_size_that_old_takes():
+    tiles = "    for o, i in T.grid((n + 3) // 4, 4):\n        B[o * 4 + i] = {}\n"
+    old = symbolic(tiles.format("A[o * 4 + i]"))
+    new = symbolic(tiles.format("T.Select(A[o * 4 + i] == 777, 0, A[o * 4 + i])"))
+    assert verified(old, new).failure.kind == "different-result"
+    assert verified(old, old).same
+
+
+def function(params, body):
+    return f"@T.prim_func\ndef main({params}):\n    " + body.replace("\n", "\n    ") + "\n"
+
+
+P, Q, R = (f'{name}: T.Buffer((2, 3), "int32")' for name in "PQR")
+DIFFERENCE = "R[0, 0] = P[0, 0] - Q[0, 0] * s - t"
+
+
+@pytest.mark.parametrize(
+    ("params", "body", "kind"),
+    [
+        (f"{Q}, {P}, {R}, s: T.int32, t: T.int32", DIFFERENCE, "different-result"),
+        (f"{P}, {Q}, {R}, t: T.int32, s: T.int32", DIFFERENCE, "different-result"),
+        (f"{Q}, {P}, {R}, t: T.int32, s: T.int32", "R[0, 0] = Q[0, 0] - P[0, 0] * t - s", None),
+        (f"s: T.int32, {P}, {Q}, {R}, t: T.int32", DIFFERENCE, "different-signature"),
+        (f"{P}, {Q}, {R}, s: T.int32, t: T.int32, u: T.int32", DIFFERENCE, "different-signature"),
+        (
+            f"{P.replace('2, 3', '3, 2')}, {Q}, {R}, s: T.int32, t: T.int32",
+            DIFFERENCE,
+            "different-signature",
+        ),
+    ],
+)
+def test_parameters_are_passed_by_position(params, body, kind):
+    old = function(f"{P}, {Q}, {R}, s: T.int32, t: T.int32", DIFFERENCE)
+    failure = verified(old, function(params, body)).failure
+    assert (failure and failure.kind) == kind
+
+
+def test_a_size_is_known_by_its_place_in_a_shape():
+    def text(rows, columns):
+        body = (
+            f'n = T.int32()\nm = T.int32()\nA = T.match_buffer(a, ({rows}, {columns}), "int32")\n'
+        )
+        return function(
+            "a: T.handle", body + f"for i, j in T.grid({rows}, {columns}):\n    A[i, j] = {rows}"
+        )
+
+    assert verified(text("n", "m"), text("m", "n")).same
+
+
+@pytest.mark.parametrize("job", ["verify --tolerance 1e-3", "bench --seconds 0"])
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        ("T.Select(i < 6, T.float32(-1e9), A[i])", "T.Select(i < 6, T.float32(-1e9), A[i + 1])", 1),
+        ("T.Select(T.isnan(A[i]), T.float32(0), A[i])", "A[i]", 1),
+        ("T.min(A[i], T.float32(300))", "T.min(A[i], T.float32(400))", 1),
+        ("A[i] / T.float32(3)", "A[i] * T.float32(0.33333334)", 0),
+    ],
+)
+def test_closeness_is_judged_value_by_value_on_edge_values_too(job, old, new, status, tmp_path):
+    paths = tmp_path / "old.tir", tmp_path / "new.tir"
+    for path, value in zip(paths, (old, new), strict=True):
+        path.write_text(loop(f"B[i] = {value}", "float32"))
+    assert CliRunner().invoke(main, [*job.split(), *map(str, paths)]).exit_code == status

@@ -25,21 +25,27 @@ def _folded(node: ir.Node) -> ir.Node:
         case ir.Not(test) if any(x.left.dtype.is_float for x in trees.find(ir.Binary, test)):
             return node if type(opposite := _opposite(test)) is ir.Not else opposite
         case ir.Binary(op, left, right, dtype) if left.dtype.is_float and dtype.lanes == 1:
-            if op in (Op.MUL, Op.DIV) and is_zero(left):
+            if (op in (Op.MUL, Op.DIV) and _is_zero(left)) or (
+                op in (Op.ADD, Op.SUB) and _is_zero(right)
+            ):
                 return _after(right, left)
-            if op is Op.MUL and is_zero(right):
+            if (op is Op.MUL and _is_zero(right)) or (op is Op.ADD and _is_zero(left)):
                 return _after(left, right)
-            if op in (Op.ADD, Op.SUB) and is_zero(right):
-                return left
-            if op is Op.ADD and is_zero(left):
-                return right
             if op in (Op.SUB, Op.EQ) and trees.same(left, right) and not calls.may_act(left):
                 return _after(left, build.const(op is Op.EQ, dtype))
     return node
 
 
+def _is_zero(value: ir.Expr) -> bool:
+    while type(value) is ir.LetIn:
+        value = value.body
+    return is_zero(value)
+
+
 def _after(unused: ir.Expr, value: ir.Expr) -> ir.Expr:
     """`unused` stays in the tree, since an undeclared buffer in it is one of the parameters."""
+    if is_zero(unused):
+        return value
     return ir.LetIn(ir.Var("unused", unused.dtype), unused, value, value.dtype)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 
 import numpy as np
@@ -23,9 +23,10 @@ class Style(Enum):
     RISING = "rising values"
     FALLING = "falling values"
     LAST = "zeros but for each last element"
-    THRESHOLDS = "values around those that data is compared with"
+    COUNTS = "small positive whole numbers"
+    SCALES = "numbers of every magnitude"
     EXTREME = "each type's extremes"
-    NONFINITE = "Inf, NaN and -0.0"
+    NONFINITE = "a rare Inf, NaN or -0.0"
     ZEROS = "zeros of both signs"
 
 
@@ -40,8 +41,9 @@ def random_array(
     shape: tuple[int, ...],
     style: Style,
     random: np.random.Generator,
-    thresholds: Sequence[Number] = (),
+    planted: Sequence[Number] = (),
 ) -> Array:
+    """If values are `planted`, it holds those alone, and all of them if they fit."""
     values = np.array((_floats if dtype.is_float else _integers)(dtype, shape, style, random))
     flat = values.reshape(-1)
     match style:
@@ -51,21 +53,12 @@ def random_array(
             flat[::-1].sort()
         case Style.LAST:
             flat[:-1] = 0
-        case Style.THRESHOLDS if near := _around(thresholds, dtype):
-            flat[:] = random.choice(np.array(near, flat.dtype), flat.size)
+    if planted:
+        shuffled = random.permutation(np.array(planted, flat.dtype))
+        flat[:] = random.permutation(np.resize(shuffled, flat.size))
     if dtype.kind == "bfloat":
         return np.asarray(values.astype("float32").view("uint32") >> 16, "uint16")
     return values.astype(numpy_type(dtype))
-
-
-def _around(thresholds: Sequence[Number], dtype: ir.DType) -> list[Number]:
-    """A vast float is left out: its products would overflow, which is for `NONFINITE` to try."""
-    if dtype.is_float:
-        most = 2.0 ** (6 if dtype.bits == 16 else 24)
-        return [value + step for value in thresholds for step in (-1, 0, 1) if abs(value) <= most]
-    low, high = dtype.limits
-    near = (int(value) + step for value in thresholds if abs(value) < 2**64 for step in (-1, 0, 1))
-    return [value for value in near if low <= value <= high]
 
 
 def _integers(
@@ -76,6 +69,11 @@ def _integers(
     match style:
         case Style.EXTREME:
             return random.choice(np.array([low, high, max(low, -1), 0, min(high, 1)], held), shape)
+        case Style.SCALES if high > 1:
+            shifts = random.integers(0, dtype.bits, shape, held)
+            return np.asarray(random.integers(low, high, shape, held, endpoint=True) >> shifts)
+        case Style.COUNTS:
+            low, high = min(high, 1), min(high, 4)
         case Style.POSITIVE | Style.LAST:
             low, high = min(high, 1), min(high, 300)
         case Style.NEGATIVE if low < 0:
@@ -91,6 +89,11 @@ def _floats(
     match style:
         case Style.SMALL:
             return random.integers(-4, 5, shape).astype(float)
+        case Style.COUNTS:
+            return random.integers(1, 5, shape).astype(float)
+        case Style.SCALES:
+            top = 15 if dtype.kind == "float" and dtype.bits == 16 else 127
+            return random.uniform(-2, 2, shape) * 2.0 ** random.integers(1 - top, top, shape)
         case Style.POSITIVE | Style.LAST:
             return random.uniform(0.25, 2, shape)
         case Style.NEGATIVE:
@@ -109,7 +112,10 @@ def _floats(
 
 
 def candidates(
-    binding: Binding, style: Style = Style.WIDE, seed: int = 0, thresholds: Sequence[Number] = ()
+    binding: Binding,
+    style: Style = Style.WIDE,
+    seed: int = 0,
+    planted: Mapping[ir.Buffer, Sequence[Number]] | None = None,
 ) -> Iterator[Inputs]:
     """Contents for a partial binding's buffers. Take the first on which the kernel does not fault.
 
@@ -124,7 +130,7 @@ def candidates(
     function, random = binding.function, np.random.default_rng(seed)
     buffers = [b for b in binding.signature.buffers if b not in binding.signature.results]
     arrays = {
-        b: random_array(b.dtype, binding.arrays[b].shape, style, random, thresholds)
+        b: random_array(b.dtype, binding.arrays[b].shape, style, random, (planted or {}).get(b, ()))
         for b in buffers
     }
     symbols = {var.name: value for var, value in binding.symbols.items()}

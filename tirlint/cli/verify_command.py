@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
+from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,7 +41,7 @@ _EXCERPT = 100
     "--tolerance",
     type=click.FloatRange(0, 1),
     default=0.0,
-    help="Let floats differ by this fraction of their buffer's largest value.",
+    help="Let floats differ by this fraction of their size.",
 )
 @externs_option
 @timeout_option
@@ -137,6 +138,9 @@ def _record(found: Verification, old: Version, new: Version) -> dict[str, Any]:
             "line": _line(new, failure.new_span),
             "old_line": _line(old, failure.old_span),
             "inputs": failure.inputs,
-            "symbols": failure.symbols,
+            "symbols": {  # JSON has no Inf or NaN.
+                name: value if isfinite(value) else str(value)
+                for name, value in failure.symbols.items()
+            },
         }
     return record

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
-
+from tirlint.analysis.signature import signature
 from tirlint.backends import runners
 from tirlint.backends.execution import Binding, Fault, Inputs, Outcome, as_numbers, bind
 from tirlint.backends.samples import Style
 from tirlint.errors import TirlintError
+from tirlint.jobs.verification.campaign import Campaign, is_oblivious
 from tirlint.jobs.verification.comparison import differing
 from tirlint.jobs.verification.pairing import Pair, Version, paired
+from tirlint.jobs.verification.thresholds import spacing
+from tirlint.jobs.verification.trials import Options
 
 ROUND_SECONDS = 0.04
 MIN_ROUNDS, MAX_ROUNDS = 3, 200
+
+_ROUNDINGS = 1024
+_MOST_TOLERANCE = 1 / 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +53,7 @@ class Benchmark:
     speedup: Spread | None = None  # Of the second over the first, round by round.
     difference: str | None = None  # Between their outputs.
     assumptions: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()
 
 
 class _Contender:
@@ -82,7 +88,7 @@ def bench(
     options: runners.Options | None = None,
     seconds: float = 1.0,
 ) -> Benchmark:
-    """If `inputs` has no arrays, random ones are used."""
+    """If `inputs` has no arrays, random ones are timed, and edge values are compared too."""
     if backend == runners.INTERPRETER:
         raise TirlintError("the interpreter's time says nothing of a kernel's: use --backend c")
     options, (old, *others) = options or runners.Options(), versions
@@ -102,12 +108,28 @@ def bench(
     _race(contenders, seconds)
     before, after = contenders[0], contenders[-1]
     compared = bool(others) and not (before.outcome.fault or after.outcome.fault)
-    return Benchmark(
+    found = Benchmark(
         tuple(contender.timing() for contender in contenders),
         len(before.times),
         Spread.of([a / b for a, b in zip(before.times, after.times, strict=True) if compared]),
         _difference(pair, before.outcome, after.outcome) if compared else None,
         blank.assumptions,
+    )
+    if not compared or found.difference or inputs.arrays:
+        return found
+    # The timed programs have no checks, so they serve only if no value can lead them astray.
+    timing = is_oblivious(pair.old) and is_oblivious(pair.new)
+    campaign = Campaign(
+        old, others[0], pair, Options(backend, options, False, _tolerance(pair), timing)
+    )
+    symbols = {**inputs.symbols, **{var.name: value for var, value in first.symbols.items()}}
+    edges = campaign.edges(symbols, backend, emulated=not before.program.toolchain.timed)
+    failure = edges.failure
+    return replace(
+        found,
+        difference=f"on {failure.inputs}, {failure.message}" if failure else None,
+        assumptions=tuple(dict.fromkeys((*found.assumptions, *edges.assumptions))),
+        unchecked=edges.unchecked,
     )
 
 
@@ -130,8 +152,12 @@ def _difference(pair: Pair, old: Outcome, new: Outcome) -> str | None:
             return (
                 f"`{before.name}` has {want.size:,} elements in one and {got.size:,} in the other"
             )
-        # Timed code may fuse a multiply with an add, so floats need only be close.
-        rounding = float(np.finfo(want.dtype).eps) if want.dtype.kind == "f" else 0
-        if count := differing(want, got, min(256 * rounding, 0.01)).size:
+        if count := differing(want, got, _tolerance(pair)).size:
             return f"{count:,} of the {want.size:,} elements of `{before.name}` differ"
     return None
+
+
+def _tolerance(pair: Pair) -> float:
+    """Timed code may fuse a multiply with an add, so floats need only be close."""
+    floats = [buffer.dtype for buffer in signature(pair.old).written if buffer.dtype.is_float]
+    return min(_ROUNDINGS * max(map(spacing, floats), default=0), _MOST_TOLERANCE)

@@ -26,6 +26,7 @@ def as_json(found: Benchmark) -> str:
         "speedup": found.speedup and asdict(found.speedup),
         "same_outputs": found.difference is None if len(versions) > 1 else None,
         "difference": found.difference,
+        "unchecked": found.unchecked,
     }
     return json.dumps(document, indent=2)
 
@@ -46,6 +47,7 @@ def as_text(found: Benchmark) -> str:
         lines.append(
             f"The outputs differ: {found.difference}." if found.difference else "The outputs agree."
         )
+    lines += [f"Not checked: {sentence}." for sentence in found.unchecked]
     return "\n".join(map(printable, lines))
 
 

@@ -1,14 +1,17 @@
-"""Chooses the trials for a pair of functions, runs them, and says what they show."""
+"""Runs as many trials as the budget allows, and says what they show."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
+from itertools import count
 from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.analysis.signature import signature
-from tirlint.backends import steering, tools
+from tirlint.backends import runners, steering, tools
 from tirlint.backends.execution import Binding, Fault, FaultKind, Inputs, Number, Outcome, bind
 from tirlint.backends.runners import INTERPRETER
 from tirlint.backends.samples import Style, candidates
@@ -17,19 +20,21 @@ from tirlint.ir import trees
 from tirlint.jobs.verification import sizes
 from tirlint.jobs.verification.findings import Failure, Verification
 from tirlint.jobs.verification.pairing import Pair, Version
+from tirlint.jobs.verification.plan import NONFINITE, THRESHOLDS, Plan, Recipe, Symbols
 from tirlint.jobs.verification.trials import Options, Trials
+from tirlint.rules.wording import counted
 
 # In nodes evaluated by one version. Counting work, not time, makes a verdict repeatable.
 _INTERPRETER_TRIAL = 150_000_000
 _INTERPRETER_BUDGET = 60_000_000
 _COMPILED_BUDGET = 30_000_000_000
+_EDGE_BUDGET = 10_000_000_000  # Compiled, for the edge values that the interpreter's leaves out.
+_EMULATED = 30  # Times less, for an emulator.
 _FOR_SIZES = 4  # Times more, when there are sizes to try.
 _OUTLIER_TRIAL = 2_000_000
 _MOST_TRIALS = 200
 
-_SHAPED = (Style.POSITIVE, Style.NEGATIVE, Style.EXTREME, Style.RISING, Style.FALLING, Style.LAST)
-_STRICT = (Style.NONFINITE, Style.ZEROS, *[Style.NONFINITE] * 10)
-
+_HOLES = "a product with a dilation's hole is 0, even with Inf or NaN: `--strict-float` counts it"
 _COMPILED_CHECKS = "no access is out of bounds and no index overflows"
 _INTERPRETER_CHECKS = (
     "no access is out of bounds, no index overflows, no unwritten value is used"
@@ -51,8 +56,10 @@ class Campaign:
         self._runners: dict[str, None] = {}
         self._assumptions = dict.fromkeys([*pair.old.assumptions, *pair.new.assumptions])
         self._old_faults: list[Fault] = []
-        self._too_large = 0
-        self._thresholds = sorted({*steering.thresholds(pair.old), *steering.thresholds(pair.new)})
+        self._too_long: list[str] = []  # The inputs of each trial that was left out.
+        self._spent = Counter[str]()  # By back end.
+        self._first: tuple[Binding, ...] = ()  # Both versions, in the first trial that passed.
+        self._seeds = count()
 
     def given(self, inputs: Inputs) -> Verification:
         with self._old.file.errors():
@@ -60,47 +67,78 @@ class Campaign:
         backend = self._backend(self._work(symbols))
         return self._verdict(self._trial([inputs], backend, "the given inputs", symbols))
 
-    def generated(self, fixed: Mapping[str, Number]) -> Verification:
-        plan = list(self._plan(fixed))
-        backend = self._backend(self._work(plan[0][0]))
+    def generated(self, fixed: Symbols) -> Verification:
+        plan = Plan(self._pair, fixed)
+        backend = self._backend(self._work(plan.sizes[0]))
         budget = _INTERPRETER_BUDGET if backend == INTERPRETER else _COMPILED_BUDGET
-        budget *= _FOR_SIZES if any(symbols != plan[0][0] for symbols, _ in plan) else 1
-        spent = 0
-        for seed, (symbols, style) in enumerate(plan):
-            work = max(self._work(symbols), budget // _MOST_TRIALS)
-            # Until a trial has passed, OLD may only be waiting for inputs that it accepts.
-            if seed and spent + work > (budget if self._passed else 4 * budget):
-                self._too_large += 1
-                continue
-            spent += work
-            with self._old.file.errors():
-                blank = self._pair.blank(Inputs(symbols=symbols))
-            self._assumptions.update(dict.fromkeys(blank.assumptions if not self._passed else ()))
-            attempts = candidates(blank, style, seed, self._thresholds)
-            if failure := self._trial(attempts, backend, style.value, symbols):
-                return self._verdict(failure)
-        return self._verdict(None)
+        budget *= _FOR_SIZES if len(plan.sizes) > 1 else 1
+        usual = plan.sizes[0]
+        self._spent[backend] = self._work(usual)
+        failure = self._try(Recipe(usual, Style.WIDE), backend)
+        if not (failure or self._passed):  # OLD may take whole tiles only.
+            for symbols in (s for s in plan.sizes[1:] if min(s.values()) > 1):
+                if self._affords(self._work(symbols), backend, budget):
+                    failure = self._try(Recipe(symbols, Style.WIDE), backend)
+                if failure or self._passed:
+                    usual = symbols
+                    break
+        strict, exact = self._options.strict_float, not self._options.tolerance
+        for recipe in plan.recipes(usual, self._blank(usual), strict, exact):
+            if failure:
+                break
+            work = self._work(recipe.symbols)
+            if recipe.if_cheap and work > _OUTLIER_TRIAL:
+                self._too_long.append("a large size")
+            elif self._affords(work, backend, budget):
+                failure = self._try(recipe, backend)
+            elif recipe.planted and self._can_compile and self._affords(work, "c", _EDGE_BUDGET):
+                failure = self._try(recipe, "c")
+            else:
+                self._too_long.append(recipe.inputs)
+        return self._verdict(failure)
 
-    def _plan(self, fixed: Mapping[str, Number]) -> Iterator[tuple[dict[str, Number], Style]]:
-        """The most telling trials come first, since the budget may not last."""
-        old, new = self._pair.old, self._pair.new
-        shared = set(self._pair.symbols.values())
-        symbols = [
-            *sizes.free_symbols(old),
-            *(v for v in sizes.free_symbols(new) if v not in shared),
-        ]
-        usual, *others = sizes.assignments(symbols, fixed, sizes.tiles(old, new))
-        floats = any(buffer.dtype.is_float for buffer in self._pair.buffers)
-        strict = _STRICT if self._options.strict_float and floats else ()
-        thresholds = [Style.THRESHOLDS] * 2 if self._thresholds else []
-        free = [var for var in symbols if var.name not in fixed]
-        outliers = [{**usual, **outlier} for outlier in sizes.outliers(old, new, free)]
-        yield from ((usual, style) for style in (Style.WIDE, *strict[:2], Style.SMALL, *thresholds))
-        yield from ((symbols, Style.WIDE) for symbols in others)
-        yield from ((usual, style) for style in (*_SHAPED, *strict[2:]))
-        yield from ((s, Style.WIDE) for s in outliers if self._work(s) <= _OUTLIER_TRIAL)
-        yield from ((symbols, Style.SMALL) for symbols in others)
-        yield from ((usual, style) for style in (Style.WIDE, Style.SMALL))
+    def edges(self, symbols: Symbols, backend: str, emulated: bool) -> Verification:
+        """Only non-finite values and thresholds, for a caller that has compared ordinary ones."""
+        budget = _EDGE_BUDGET // (_EMULATED if emulated else 1)
+        for recipe in Plan(self._pair, symbols).edges(symbols, self._blank(symbols)):
+            if not self._affords(self._work(symbols), backend, budget):
+                self._too_long.append(recipe.inputs)
+            elif failure := self._try(recipe, backend):
+                return self._found(failure)
+        return replace(self._found(None), unchecked=tuple(self._skipped()))
+
+    def _affords(self, work: int, backend: str, budget: int) -> bool:
+        """If so, the work counts as spent."""
+        # Until a trial has passed, OLD may only be waiting for inputs that it accepts.
+        patience = 4 if self._old_faults and not self._passed else 1
+        total = self._spent[backend] + max(work, budget // _MOST_TRIALS)
+        if total <= patience * budget:
+            self._spent[backend] = total
+        return total <= patience * budget
+
+    @cached_property
+    def _can_compile(self) -> bool:
+        """Whether C can take over from the interpreter, with the same meaning."""
+        if self._options.backend != "auto" or self._trials.infer_barriers:
+            return False
+        if not self._passed or self._passed[0].backend != INTERPRETER:
+            return False
+        try:
+            for binding in self._first:
+                runners.program(binding, "c", self._options.running, timing=False)
+        except TirlintError:
+            return False  # The trials that needed it are reported as not checked.
+        return True
+
+    def _blank(self, symbols: Symbols) -> Binding:
+        with self._old.file.errors():
+            return self._pair.blank(Inputs(symbols=symbols))
+
+    def _try(self, recipe: Recipe, backend: str) -> Failure | None:
+        blank = self._blank(recipe.symbols)
+        self._assumptions.update(dict.fromkeys(blank.assumptions if not self._passed else ()))
+        attempts = candidates(blank, recipe.style, next(self._seeds), recipe.planted)
+        return self._trial(attempts, backend, recipe.inputs, recipe.symbols)
 
     def _work(self, named: Mapping[str, Number]) -> int:
         old = {
@@ -148,6 +186,7 @@ class Campaign:
                 failure = self._trials.early_race(old, new)
             if failure:
                 return replace(failure, inputs=what, symbols=_named(old))
+        self._first = self._first or (old, new)
         self._passed.append(_Passed(backend, _named(old), what))
         return None
 
@@ -155,25 +194,43 @@ class Campaign:
         outgrown = self._options.backend == "auto" and backend != INTERPRETER
         return outgrown and _is_concurrent(self._pair.new)
 
-    def _verdict(self, failure: Failure | None) -> Verification:
+    def _found(self, failure: Failure | None) -> Verification:
+        assumptions = [*self._assumptions]
         if self._trials.infer_barriers:
-            self._assumptions["OLD prints no barriers, so both got those that TVM adds"] = None
-        found = Verification(
-            self._pair.old.name,
-            failure,
-            len(self._passed) + bool(failure),
-            tuple(self._runners),
-            assumptions=tuple(self._assumptions),
+            assumptions.append("OLD prints no barriers, so both got those that TVM adds")
+        if self._trials.dropped_holes:
+            assumptions.append(_HOLES)
+        trials, name = len(self._passed) + bool(failure), self._pair.old.name
+        return Verification(
+            name, failure, trials, tuple(self._runners), assumptions=tuple(assumptions)
         )
+
+    def _verdict(self, failure: Failure | None) -> Verification:
         if failure:
-            return found
-        if not self._passed:
+            return self._found(failure)
+        faults, passed = len(self._old_faults), len(self._passed)
+        if faults > passed:
             fault = self._old_faults[0]
-            raise TirlintError(
-                f"{self._old.place(fault.span)}: OLD faults on every input that was tried, so "
-                f"there is nothing to compare with: {fault.kind}: {fault.message}"
+            share = (
+                f"{faults} of the {faults + passed} inputs that were"
+                if passed
+                else "every input that was"
             )
-        return self._with_claims(found)
+            raise TirlintError(
+                f"{self._old.place(fault.span)}: OLD faults on {share} tried, so the results "
+                f"are not checked: {fault.kind}: {fault.message}"
+            )
+        return self._with_claims(self._found(None))
+
+    def _skipped(self) -> Iterator[str]:
+        if self._old_faults:
+            kinds = ", ".join(dict.fromkeys(fault.kind for fault in self._old_faults))
+            yield f"{counted(len(self._old_faults), 'input')} on which OLD faults ({kinds})"
+        if self._too_long:
+            edges = [aim for aim in (NONFINITE, THRESHOLDS) if aim in self._too_long]
+            among = f", with {' and with '.join(edges)} among them" if edges else ""
+            inputs = counted(len(self._too_long), "more input")
+            yield f"{inputs}, which would have taken too long{among}"
 
     def _with_claims(self, found: Verification) -> Verification:
         backend = self._passed[0].backend
@@ -186,16 +243,12 @@ class Campaign:
         if backend == INTERPRETER and _is_concurrent(self._pair.new):
             tested.append("no threads or parallel iterations race")
         if backend != "cuda" or not tools.gpu():
-            if _is_oblivious(self._pair.new):
+            if is_oblivious(self._pair.new):
                 proved.append(f"whatever the data{at}, {faults}")
             else:
                 tested.append(faults)
         unchecked = [f"{missed}: `--backend {INTERPRETER}` checks them"] if missed else []
-        if self._old_faults:
-            kinds = ", ".join(dict.fromkeys(fault.kind for fault in self._old_faults))
-            unchecked.append(f"{len(self._old_faults)} inputs on which OLD faults ({kinds})")
-        if self._too_large:
-            unchecked.append(f"{self._too_large} more inputs, which would have taken too long")
+        unchecked += self._skipped()
         return replace(
             found, proved=tuple(proved), tested=tuple(tested), unchecked=tuple(unchecked)
         )
@@ -228,7 +281,7 @@ def _at_sizes(tried: list[dict[str, Number]]) -> str:
     return f" at {len(rows)} choices of {', '.join(tried[0])}"
 
 
-def _is_oblivious(function: ir.Function) -> bool:
+def is_oblivious(function: ir.Function) -> bool:
     """Whether every run at one size takes the same path and touches the same cells."""
     roots = list(steering.indexes_and_guards(function))
     for node in trees.walk(function):

@@ -12,6 +12,7 @@ from tirlint.analysis.signature import signature
 from tirlint.backends.execution import Binding, Inputs, bind
 from tirlint.backends.preparation import prepared
 from tirlint.backends.runners import runnable
+from tirlint.ir import build
 from tirlint.source import Span
 from tirlint.workspace.files import SourceFile
 
@@ -47,6 +48,21 @@ class Pair:
                 return f"`{old.name}` is an output of OLD and not of NEW"
             if new is not None and new.dtype.element != old.dtype.element:
                 return f"`{old.name}` is {old.dtype} in OLD and {new.dtype} in NEW"
+            if new is not None and (shapes := _unlike_shapes(old, new)):
+                return f"`{old.name}` has shape {shapes[0]} in OLD and {shapes[1]} in NEW"
+        return self._unlike_parameters() if _called_alike(self.old, self.new) else None
+
+    def _unlike_parameters(self) -> str | None:
+        """A symbol, or an undeclared buffer, of one version may be a parameter of the other."""
+        for number, pair in enumerate(zip(self.old.params, self.new.params, strict=False), 1):
+            old, new = map(_kind, pair)
+            if old and new and old != new:
+                return f"parameter {number} is {old} in OLD and {new} in NEW"
+        known = {x for pair in (*self.buffers.items(), *self.symbols.items()) for x in pair}
+        for version, function in (("OLD", self.old), ("NEW", self.new)):
+            for param in filter(_kind, function.params):
+                if (param.storage if isinstance(param, ir.Buffer) else param) not in known:
+                    return f"only {version} takes `{param.name}`"
         return None
 
     def for_new(self, old: Binding, extra: Inputs) -> Inputs:
@@ -86,14 +102,49 @@ def paired(old: Version, new: Version, types: Mapping[str, ir.DType]) -> Pair:
 
 def _paired(old: ir.Function, new: ir.Function) -> Pair:
     before, after = signature(old), signature(new)
-    buffers = _matched(before.buffers, after.buffers)
-    return Pair(old, new, buffers, _matched(before.symbols, after.symbols))
+    places = list(zip(old.params, new.params, strict=False)) if _called_alike(old, new) else []
+    passed = {
+        a.storage: b.storage for a, b in places if type(a) is ir.Buffer and type(b) is ir.Buffer
+    }
+    buffers = _matched(before.buffers, after.buffers, passed)
+    extents: list[tuple[ir.Expr, ir.Expr]] = []
+    for a, b in buffers.items():
+        if a.shape and b.shape and len(a.shape) == len(b.shape):
+            extents += zip(a.shape, b.shape, strict=True)
+    scalars: dict[ir.Var, ir.Var] = {}
+    for x, y in (*places, *extents):
+        if type(x) is ir.Var and type(y) is ir.Var and y not in scalars.values():
+            scalars.setdefault(x, y)
+    return Pair(old, new, buffers, _matched(before.symbols, after.symbols, scalars))
 
 
-def _matched(old: Sequence[Named], new: Sequence[Named]) -> dict[Named, Named]:
-    """By name, as TVMScript would spell it. If as many are left on each side, those go by order."""
-    matches: dict[Named, Named] = {}
-    left = list(new)
+def _kind(param: ir.Buffer | ir.Var) -> str | None:
+    if isinstance(param, ir.Buffer):
+        return "a buffer"
+    return None if param.dtype == ir.HANDLE else "a number"
+
+
+def _unlike_shapes(old: ir.Buffer, new: ir.Buffer) -> tuple[list[int | None], ...] | None:
+    """Lowering flattens a buffer, but nothing gives it other rows."""
+    a, b = ([build.int_value(extent) for extent in x.shape or ()] for x in (old, new))
+    return (a, b) if len(a) == len(b) > 1 and None not in (*a, *b) and a != b else None
+
+
+def _called_alike(old: ir.Function, new: ir.Function) -> bool:
+    """Whether one caller serves both. TVM sorts a device kernel's parameters by name."""
+    old_kernel, new_kernel = (
+        any(name.endswith("kernel_launch_params") for name, _ in function.attributes)
+        for function in (old, new)
+    )
+    return bool(old.params and new.params) and old_kernel == new_kernel
+
+
+def _matched(
+    old: Sequence[Named], new: Sequence[Named], by_position: Mapping[Named, Named]
+) -> dict[Named, Named]:
+    """The rest go by name, as TVMScript spells it, or by order if equally many are left."""
+    matches = dict(by_position)
+    left = [item for item in new if item not in matches.values()]
     for spelling in (str, lambda name: re.sub(r"\W", "_", name)):
         for item in old:
             same = [other for other in left if spelling(other.name) == spelling(item.name)]
@@ -101,8 +152,6 @@ def _matched(old: Sequence[Named], new: Sequence[Named]) -> dict[Named, Named]:
                 matches[item] = same[0]
                 left.remove(same[0])
     unmatched = [item for item in old if item not in matches]
-    return (
-        matches | dict(zip(unmatched, left, strict=True))
-        if len(unmatched) == len(left)
-        else matches
-    )
+    if len(unmatched) == len(left):
+        matches.update(zip(unmatched, left, strict=True))
+    return matches

@@ -54,19 +54,24 @@ def outliers(
 ) -> Iterator[dict[str, Number]]:
     """One symbol at a time: past each limit that only one version has, large, and negative."""
     limits = sorted(n for n in _limits(old) ^ _limits(new) if _USUAL <= n <= _LARGEST_LIMIT)
-    counts = {
+    sizing = counts(old, new)
+    for var in symbols:
+        for size in (*(limit + 2 for limit in limits[-_MOST_LIMITS:]), _LARGE):
+            yield {var.name: _held(var, size)}
+        if var in old.params and var.name not in sizing and var.dtype.kind in ("int", "float"):
+            yield {var.name: _held(var, -3)}
+
+
+def counts(*functions: ir.Function) -> set[str]:
+    """The names of what a shape or a loop's extent depends on."""
+    return {
         source.name
-        for function in (old, new)
+        for function in functions
         for source in (
             *size_symbols(function),
             *steering.sources(function, steering.extents(function), arrays=False),
         )
     }
-    for var in symbols:
-        for size in (*(limit + 2 for limit in limits[-_MOST_LIMITS:]), _LARGE):
-            yield {var.name: _held(var, size)}
-        if var in old.params and var.name not in counts and var.dtype.kind in ("int", "float"):
-            yield {var.name: _held(var, -3)}
 
 
 def _limits(function: ir.Function) -> set[int]:
@@ -113,7 +118,7 @@ def _held(var: ir.Var, size: int) -> Number:
 
 def work(function: ir.Function, symbols: Mapping[ir.Var, Number]) -> int:
     """Roughly how many nodes a run evaluates, if every guard holds."""
-    known = dict(symbols)
+    known = {var: value for var, value in symbols.items() if math.isfinite(value)}
     shapes = [p.shape for p in function.params if isinstance(p, ir.Buffer) and p.shape]
     elements = sum(math.prod(abs(evaluate(e, known) or 0) for e in shape) for shape in shapes)
     total = elements * _WORK_PER_ELEMENT

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import product
+
+import numpy as np
 
 from tirlint import ir
 from tirlint.backends import interpreter, runners
-from tirlint.backends.execution import Binding, Fault, FaultKind, Outcome, as_numbers
+from tirlint.backends.execution import Array, Binding, Fault, FaultKind, Outcome, as_numbers
 from tirlint.backends.runners import INTERPRETER
 from tirlint.ir import calls, trees
 from tirlint.jobs.verification.comparison import described, differing
 from tirlint.jobs.verification.findings import Failure
+from tirlint.jobs.verification.holes import without_hole_products
 from tirlint.jobs.verification.pairing import Pair
 from tirlint.source import Span
 
@@ -23,7 +28,8 @@ class Options:
     backend: str = "auto"
     running: runners.Options = field(default_factory=runners.Options)
     strict_float: bool = False
-    tolerance: float = 0.0  # For floats, relative to the largest value in the buffer.
+    tolerance: float = 0.0  # For floats, relative to each value.
+    timing: bool = False  # Use the programs that `bench` has built.
 
 
 class Trials:
@@ -32,11 +38,14 @@ class Trials:
         self._options = options
         # Once OLD has printed its barriers, NEW cannot leave them to TVM.
         self.infer_barriers = False if any(map(calls.is_barrier, trees.walk(pair.old))) else None
+        self.dropped_holes = False  # Whether any result agreed only without them.
 
     def run(self, binding: Binding, backend: str) -> Outcome:
         if backend == INTERPRETER:
             return self._interpret(binding, self.infer_barriers)
-        return runners.run(binding, backend, self._options.running)
+        running = self._options.running
+        program = runners.program(binding, backend, running, self._options.timing)
+        return program.run(binding, running.deadline)[0]
 
     def _interpret(self, binding: Binding, infer_barriers: bool | None) -> Outcome:
         seconds = self._options.running.deadline
@@ -55,16 +64,29 @@ class Trials:
     def failure(
         self, old: Binding, expected: Outcome, new: Binding, backend: str
     ) -> Failure | None:
-        outcome, options = self.run(new, backend), self._options
+        outcome = self.run(new, backend)
         if fault := outcome.fault:
             return Failure(fault.kind, fault.message, fault.span)
+
+        @cache
+        def readings() -> list[tuple[Outcome, Outcome]]:
+            olds, news = (
+                self._readings(old, expected, backend),
+                self._readings(new, outcome, backend),
+            )
+            return list(product(olds, news))[1:]
+
         for before, after in self._pair.buffers.items():
-            want, got = expected.outputs[before.name], outcome.outputs[after.name]
+            want, got = _values(expected, before), _values(outcome, after)
             if want.size != got.size:
                 sizes = f"{want.size:,} elements in OLD and {got.size:,} in NEW"
                 return Failure("different-signature", f"`{before.name}` has {sizes}")
-            want, got = as_numbers(want, before.dtype), as_numbers(got, after.dtype)
-            places = differing(want, got, options.tolerance, strict=options.strict_float)
+            places = self._differing(want, got)
+            if places.size and not self._options.strict_float:
+                for a, b in readings():
+                    others = self._differing(_values(a, before), _values(b, after))
+                    places = np.intersect1d(places, others, assume_unique=True)
+                self.dropped_holes |= not places.size
             if places.size:
                 first = int(places[0])
                 return Failure(
@@ -74,6 +96,17 @@ class Trials:
                     old_span=self._writer(old, before, first, backend),
                 )
         return None
+
+    def _differing(self, want: Array, got: Array) -> Array:
+        return differing(want, got, self._options.tolerance, strict=self._options.strict_float)
+
+    def _readings(self, binding: Binding, outcome: Outcome, backend: str) -> list[Outcome]:
+        """The results as they are and, if it multiplies by holes, without those products."""
+        function = without_hole_products(binding.function)
+        if function is binding.function:
+            return [outcome]
+        native = self.run(replace(binding, function=function), backend)
+        return [outcome] if native.fault else [outcome, native]
 
     def early_race(self, old: Binding, new: Binding) -> Failure | None:
         """For a kernel too long to interpret whole. Most races show in the first iterations."""
@@ -99,3 +132,7 @@ class Trials:
             if store := interpreter.last_store(binding, buffer, element, infer_barriers=infer):
                 return store.span
         return stores[-1].span if stores else None
+
+
+def _values(outcome: Outcome, buffer: ir.Buffer) -> Array:
+    return as_numbers(outcome.outputs[buffer.name], buffer.dtype)
