@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -152,10 +153,10 @@ def test_vast_buffers_are_refused_before_they_are_filled():
 
 
 def test_most_inputs_skipped_is_not_checked(command):
-    old = loop("B[i] = A[T.if_then_else(X[i] == 0, 0, i + 40)]")
-    done = command(old, loop("B[i] = A[0]"))
+    old = loop("B[0] = A[i]").replace("range", "T.parallel")  # Equal values do not race.
+    done = command(old.replace("A[i]", "T.max(A[i], 0)"), loop("B[0] = T.max(A[7], 0)"))
     assert done.exit_code == 2
-    assert "not checked" in done.output
+    assert re.search(r"faults on \d+ of the \d+ inputs.* not checked: race", done.output)
 
 
 def test_data_is_varied_at_a_size_that_old_takes():

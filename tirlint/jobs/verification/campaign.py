@@ -56,6 +56,7 @@ class Campaign:
         self._runners: dict[str, None] = {}
         self._assumptions = dict.fromkeys([*pair.old.assumptions, *pair.new.assumptions])
         self._old_faults: list[Fault] = []
+        self._rejected: list[Symbols] = []  # The sizes at which it faulted.
         self._too_long: list[str] = []  # The inputs of each trial that was left out.
         self._spent = Counter[str]()  # By back end.
         self._first: tuple[Binding, ...] = ()  # Both versions, in the first trial that passed.
@@ -86,6 +87,8 @@ class Campaign:
         for recipe in plan.recipes(usual, self._blank(usual), strict, exact):
             if failure:
                 break
+            if recipe.symbols != usual and recipe.symbols in self._rejected:
+                continue
             work = self._work(recipe.symbols)
             if recipe.if_cheap and work > _OUTLIER_TRIAL:
                 self._too_long.append("a large size")
@@ -172,6 +175,7 @@ class Campaign:
         self, attempts: Iterable[Inputs], backend: str, what: str, symbols: Mapping[str, Number]
     ) -> Failure | None:
         if (accepted := self._accepted(attempts, backend)) is None:
+            self._rejected.append(symbols)
             return None
         inputs, old, expected = accepted
         self._runners[expected.runner] = None
