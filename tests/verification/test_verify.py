@@ -223,3 +223,29 @@ def test_closeness_is_judged_value_by_value_on_edge_values_too(job, old, new, st
     for path, value in zip(paths, (old, new), strict=True):
         path.write_text(loop(f"B[i] = {value}", "float32"))
     assert CliRunner().invoke(main, [*job.split(), *map(str, paths)]).exit_code == status
+
+
+@pytest.mark.parametrize("as_parameter", [False, True])
+def test_an_unwritten_result_is_not_a_zero(as_parameter):
+    def text(first, allocated=True):
+        body = f"for i in range({first}, 8):\n    R[i] = T.if_then_else(i < 2, 0, A[i])"
+        if allocated:
+            return script(f'R = T.alloc_buffer((8,), "int32")\n{body}', A=8)
+        return script(body, A=8, R=8)
+
+    assert verified(text(1), text(1, not as_parameter)).same
+    failure = verified(text(0), text(1, not as_parameter)).failure
+    assert failure.message == "`R[0]` is written in OLD and not in NEW"
+
+
+def test_overlapping_buffers_are_reported_as_not_checked():
+    distinct = loop("B[i] = A[i]")
+    assert verified(distinct, distinct).unchecked == ()
+    assert "overlap" in verified(COPY, COPY).unchecked[-1]
+
+
+def test_a_view_of_packed_values_is_refused():
+    body = 'V = T.decl_buffer((8,), "int4", data=A.data)\nB[0] = T.Cast("int8", V[1])'
+    text = script(body, "int8", A=4, B=1)
+    with pytest.raises(TirlintError, match="share a byte"):
+        verified(text, text, backend="c")

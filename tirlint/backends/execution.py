@@ -56,6 +56,8 @@ class Outcome:
     runner: str
     outputs: Mapping[str, Array] = field(default_factory=dict)
     fault: Fault | None = None
+    # If the runner can tell: the flat indexes of a result that nothing wrote, which hold zeros.
+    unwritten: Mapping[str, Array] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,5 +36,13 @@ def require_support(function: ir.Function) -> None:
                 raise cannot_run(f"the call to `{name}`: its meaning is not known", node)
             case ir.Call("call_llvm_pure_intrin") if not text_of(node).startswith(DOT_PRODUCTS):
                 raise cannot_run(f"the LLVM intrinsic `{text_of(node)}`", node)
+            case ir.Load(buffer) | ir.Store(buffer) if _repacks(buffer):
+                raise cannot_run(f"`{buffer.name}`: it views values that share a byte", node)
             case ir.Declare(buffer, contents=()):
                 raise cannot_run(f"`{buffer.name}`: its constant contents are not printed", node)
+
+
+def _repacks(view: ir.Buffer) -> bool:
+    """TVM packs four-bit values two to a byte. Here each has its own, which a view would see."""
+    types = {view.dtype.element, view.storage.dtype.element}
+    return len(types) > 1 and any(dtype.bits % 8 and dtype != ir.BOOL for dtype in types)

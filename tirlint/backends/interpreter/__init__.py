@@ -42,7 +42,11 @@ def run(binding: Binding, *, seconds: float = 600, infer_barriers: bool | None =
         }
     except Faulted as faulted:
         return Outcome(RUNNER, fault=faulted.fault)
-    return Outcome(RUNNER, outputs)
+    unwritten = {
+        buffer.name: _unwritten(contents[buffer], binding.arrays[buffer])
+        for buffer in binding.signature.results
+    }
+    return Outcome(RUNNER, outputs, unwritten=unwritten)
 
 
 def last_store(
@@ -97,6 +101,11 @@ def _pass_in(compiler: Threads, binding: Binding, buffer: ir.Buffer) -> list[Any
         shape = tuple(map(literal, binding.shape(buffer)))
         compiler.layouts[buffer] = Layout(shape, compiler.row_major(shape), literal(0))
     return cells
+
+
+def _unwritten(cells: list[Any], array: Array) -> Array:
+    places = [n * array.size // len(cells) for n, value in enumerate(cells) if value is None]
+    return np.unique(np.array(places, int))
 
 
 def _array(buffer: ir.Buffer, cells: list[Any], cell: ir.DType, first: Array) -> Array:

@@ -200,6 +200,8 @@ class Campaign:
 
     def _found(self, failure: Failure | None) -> Verification:
         assumptions = [*self._assumptions]
+        for name in {a.name: None for f in (self._pair.old, self._pair.new) for a in f.ambiguities}:
+            assumptions.append(f"where two variables are printed as `{name}`, the inner is meant")
         if self._trials.infer_barriers:
             assumptions.append("OLD prints no barriers, so both got those that TVM adds")
         if self._trials.dropped_holes:
@@ -253,6 +255,8 @@ class Campaign:
                 tested.append(faults)
         unchecked = [f"{missed}: `--backend {INTERPRETER}` checks them"] if missed else []
         unchecked += self._skipped()
+        if self._pair.old.noalias is False and len(self._pair.buffers) > 1:
+            unchecked.append("buffers that overlap, which OLD allows since it has no `noalias`")
         return replace(
             found, proved=tuple(proved), tested=tuple(tested), unchecked=tuple(unchecked)
         )
@@ -265,7 +269,7 @@ class Campaign:
             return "bounds, overflow, uninitialized reads and races"
         if backend == "cuda":
             return "uninitialized reads and races between parallel iterations"
-        if self._looks_for_early_races(backend):
+        if self._trials.sought_early_races:
             return "uninitialized reads and races after the first iterations"
         return "uninitialized reads and races"
 

@@ -38,6 +38,7 @@ class Trials:
         self._options = options
         # Once OLD has printed its barriers, NEW cannot leave them to TVM.
         self.infer_barriers = False if any(map(calls.is_barrier, trees.walk(pair.old))) else None
+        self.sought_early_races = False
         self.dropped_holes = False  # Whether any result agreed only without them.
 
     def run(self, binding: Binding, backend: str) -> Outcome:
@@ -64,7 +65,11 @@ class Trials:
     def failure(
         self, old: Binding, expected: Outcome, new: Binding, backend: str
     ) -> Failure | None:
-        outcome = self.run(new, backend)
+        # What OLD allocates has no first content, even if NEW takes it as a parameter.
+        made = old.signature.results - old.given
+        results = {after for before, after in self._pair.buffers.items() if before in made}
+        takes = replace(new.signature, results=new.signature.results | results)
+        outcome = self.run(new := replace(new, signature=takes), backend)
         if fault := outcome.fault:
             return Failure(fault.kind, fault.message, fault.span)
 
@@ -95,6 +100,12 @@ class Trials:
                     new_span=self._writer(new, after, first, backend),
                     old_span=self._writer(old, before, first, backend),
                 )
+            blank = outcome.unwritten.get(after.name, ()), expected.unwritten.get(before.name, ())
+            if (missed := np.setdiff1d(*blank)).size:
+                index = list(map(int, np.unravel_index(missed[0], want.shape)))
+                message = f"`{before.name}{index}` is written in OLD and not in NEW"
+                writer = self._writer(old, before, int(missed[0]), backend)
+                return Failure("different-result", message, old_span=writer)
         return None
 
     def _differing(self, want: Array, got: Array) -> Array:
@@ -112,6 +123,7 @@ class Trials:
         """For a kernel too long to interpret whole. Most races show in the first iterations."""
         if sum(array.size for array in new.arrays.values()) > _EARLY_ELEMENTS:
             return None
+        self.sought_early_races = True
 
         def race(binding: Binding, seconds: float) -> Fault | None:
             infer = self.infer_barriers
