@@ -13,7 +13,7 @@ CONDITIONAL = {
     "realize": "for (i, 0, 8) {\n  realize t([0, 2]) if (i < n) {\n    t(0) =0f\n  }\n}\n",
     "primfn": "for (i: int32, 0, 8) {\n  allocate(t, int8, [2]) if (i < n);\n  t[0] = 0i8\n}\n",
     "halide": "for (i, 0, 8) {\n allocate t[int8 * 2] in Stack if i < n\n t[0] = 0\n free t\n}\n",
-    "script": 'for i in T.serial(8):\n    t = T.allocate([2], "int8", "local", i < n)\n    t[0] = 0\n',
+    "script": 'for i in T.serial(n):\n    t = T.allocate([2], "int8", "local", i < n)\n    t[0] = 0\n',
 }
 
 

@@ -1,4 +1,5 @@
 import json
+from textwrap import indent
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from support.tools import ROOT, run_with_tvm
 
 from tirlint import syntax
 from tirlint.cli import main
+from tirlint.errors import InputError
 from tirlint.jobs.convert import convert
 from tirlint.settings import Settings
 
@@ -29,6 +31,8 @@ realize t([2, 3]) {
   }
 }
 """
+ROUNDED = "for (i, 0, 7) {\n  out[i] = round(x[i])\n}\n"
+TIES = [0.5, 2.5, -2.5, 1.5, 0.49999997, 8388609, -0.7]
 SYMBOLIC = "for (i, 0, n) {\n  out[(i*2)] = i\n}\n"
 
 
@@ -46,6 +50,7 @@ def runs():
     yield EUCLIDEAN, [integers(9)], 0, [21, 32, 41, 70, 0, -70, -39, -28, -19]
     yield REALIZED, [integers(3)], 0, [4, 9, 16]
     yield SYMBOLIC, [integers(6), 3], 0, [0, 0, 1, 0, 2, 0]
+    yield ROUNDED, [floats([0] * 7), floats(TIES)], 0, [1, 3, -3, 2, 0, 8388609, -1]
     blur = (FIXTURES / "c_like_05.tir").read_text()
     yield blur, [floats([0] * 12), floats(IMAGE)], 0, np.concatenate(BLURRED).tolist()
     sums = (FIXTURES / "script_07.tir").read_text()
@@ -124,6 +129,42 @@ def test_a_reducer_is_kept_and_other_attributes_are_named():
 def test_an_allreduce_whose_reducer_is_not_printed_is_refused():
     with pytest.raises(syntax.Unprintable, match="reducer of `total`"):
         convert(ALLREDUCE.replace("T.comm_reducer(lambda x, y: x + y, [T.float32(0)])", "0"))
+
+
+def test_old_text_rounds_ties_away_from_zero_and_new_text_to_even():
+    old = "for (i, 0, 4) {\n  out[i] = round((float32(i) - 1.5f))\n}\n"
+    new = "for i in range(4):\n    out[i] = T.round(T.Cast('float32', i) - 1.5)\n"
+    assert_same_results(old, convert(old))
+    assert "copysign" in convert(old) and "T.round(" in convert(new)
+    assert "copysign" in convert("with T.block('b'):\n    out[0] = T.round(x[0])\n")
+
+
+def test_a_zero_that_may_be_rounded_is_named():
+    assert "`0.000000f`" in convert("produce B {\n  B[0] = max(A[0], 0.000000f)\n}\n")
+    assert "`0.000000f`" not in convert("produce B {\n  B[0] = max(A[0], 0f)\n}\n")
+
+
+def test_strings_keep_their_characters():
+    name = r'"a \\ \" \n é"'
+    text = f"with T.sblock({name}):\n    A[0] = T.call_extern('int32', 'f', {name})\n"
+    assert convert(text).count(name) == 2
+
+
+def test_a_call_that_tvm_no_longer_has_is_refused():
+    with pytest.raises(InputError, match="`tvm_context_id`"):
+        convert("for (i, 0, 4) {\n  A[i] = tvm_context_id()\n}\n")
+
+
+def test_the_type_arguments_of_an_unknown_call_are_kept():
+    call = 'T.tile_op("float16", A.data, dtype="int8")'
+    assert call in convert(f"for i in range(4):\n    A[i] = 0\n    {call}\n")
+
+
+def test_what_a_loop_says_beyond_its_range_is_named():
+    text = "with T.Kernel(4, threads=64) as b:\n    A[b] = 0\n"
+    assert "`with T.Kernel(4, threads=64) as b`" in convert(
+        f"for i in range(1):\n{indent(text, '    ')}"
+    )
 
 
 def test_nested_loops_that_tvm_would_miscompile_count_from_zero():

@@ -9,8 +9,9 @@ MATH = frozenset({
     "abs", "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "ceil", "copysign", "cos",
     "cosh", "erf", "exp", "exp10", "exp2", "fabs", "floor", "fma", "fmod", "hypot", "isfinite",
     "isinf", "isnan", "ldexp", "log", "log10", "log1p", "log2", "nearbyint", "nextafter", "pow",
-    "round", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
+    "round", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "tan", "tanh", "trunc", "round_away",
 })  # fmt: skip
+"""`round` takes a tie to the even number. `round_away` is what TVM called `round` up to 0.23."""
 
 _BINARY_MATH = ("atan2", "copysign", "fmod", "hypot", "ldexp", "nextafter", "pow")
 MATH_ARITY = {**dict.fromkeys(MATH, 1), **dict.fromkeys(_BINARY_MATH, 2), "fma": 3}

@@ -427,5 +427,6 @@ class Function(Node):
     attributes: Keywords = ()
     options: Keywords = ()  # Of its decorator, such as `private`.
     returns: str = ""  # Source text of the result's type.
+    verbatim: tuple[str, ...] = ()  # Source that says more than the tree does, such as `T.Kernel`.
     ambiguities: tuple[Ambiguity, ...] = ()
     assumptions: tuple[str, ...] = ()  # What the reader had to assume, as sentences for the user.

@@ -11,9 +11,11 @@ from tirlint.analysis.signature import Signature, signature
 from tirlint.errors import InputError
 from tirlint.ir import build, trees
 from tirlint.settings import Settings
+from tirlint.syntax.vocabulary import CALLS
 from tirlint.workspace.documents import chosen_units, require_tir
 
 _LARGEST_INFERRED = 2**31 - 1  # An index that is data can reach this far, which says nothing.
+_RESTATED = ("floormod", "opaque", "access_ptr", "attribute")  # Not written under these names.
 _KEPT_ATTRIBUTES = ("reduce_scope", "storage_scope", "realize_scope")
 
 
@@ -26,13 +28,15 @@ def convert(text: str, settings: Settings | None = None, *, python_file: bool = 
         try:
             function = syntax.read(unit)
             _require_whole(function)
+            if unit.dialect is not syntax.Dialect.TVMSCRIPT:
+                _require_current_calls(function)
         except InputError as error:
             raise InputError(error.message, unit.start + error.offset) from None
         passed = signature(function)
         shapes = _missing_shapes(function, passed, settings.sizes)
         functions.append(_with_parameters(function, passed, _flat_shapes(function) | shapes))
         assumptions += [*function.assumptions, *_described(passed, shapes, settings.sizes)]
-        assumptions += _dropped_attributes(function)
+        assumptions += _losses(function)
     comments = [f"# {' '.join(sentence.split())}\n" for sentence in dict.fromkeys(assumptions)]
     return "".join(comments) + syntax.to_script(functions)
 
@@ -44,6 +48,13 @@ def _require_whole(function: ir.Function) -> None:
     for ambiguity in function.ambiguities:
         message = f"cannot convert `{ambiguity.name}`, which names two things here"
         raise InputError(message, ambiguity.use.start)
+
+
+def _require_current_calls(function: ir.Function) -> None:
+    for call in trees.find(ir.Call, function):
+        if call.name not in CALLS and call.name not in _RESTATED:
+            message = f"cannot convert a call to `{call.name}`, which today's TVM does not have"
+            raise InputError(message, call.span.start if call.span else 0)
 
 
 def _missing_shapes(
@@ -99,7 +110,11 @@ def _described(
             yield f"`{buffer.name}` is sized by its accesses: see `--size {buffer.name}=N`."
 
 
-def _dropped_attributes(function: ir.Function) -> Iterator[str]:
+def _losses(function: ir.Function) -> Iterator[str]:
+    if not all(const.exact for const in trees.find(ir.Const, function)):
+        yield "`0.000000f` is written as zero, although its printer rounds a tiny number to it too."
+    for text in function.verbatim:
+        yield f"Only the plain loop, scope or buffer of `{text[:200]}` is kept."
     for scope in trees.find(ir.Scope, function):
         if scope.kind == "attr" and scope.label not in _KEPT_ATTRIBUTES:
             yield f"The attribute `{scope.label}` is left out."

@@ -18,7 +18,8 @@ The spans in a tree that was read index its unit's `text`, and follow these rule
 - No span: implicit casts and broadcasts, an omitted start, and a `stop` computed from an extent.
   That is the extent itself if the start is 0, a constant if both are, `x` for the extent
   `(x - start)`, and otherwise `Binary(ADD, start, extent)` with its own copy of `start`.
-- A bare literal takes the type that it is converted to, and keeps its span.
+- A bare literal takes the type that it is converted to, and keeps its span. So does
+  arithmetic on bare literals, which Python makes one literal.
 - In `A[i] += e` the sum and its load span the whole statement and `A[i]`.
 - Lines that only declare something are not in the tree, and lie between the statements' spans:
   `T.func_attr`, `n = T.int32()`, `T.env_thread`, a parameter's `T.match_buffer`, a docstring.
@@ -49,6 +50,7 @@ class Unit:
     python: bool = False  # Written by hand in a Python file, so it may capture names.
     cut: bool = False  # The text round it shows that it is part of something larger.
     assumptions: tuple[str, ...] = ()  # Those made in choosing the dialect.
+    shadowed: tuple[str, ...] = ()  # Python's built-in functions that its file binds anew.
 
     @property
     def cleaned(self) -> str:

@@ -37,6 +37,7 @@ _SIGNED_DIVISIONS = {
 _FORMULAS = {
     "rsqrt": "1 / sqrt{f}(a)",
     "sigmoid": "1 / (1 + exp{f}(-a))",
+    "round_away": "round{f}(a)",
     "exp10": "pow{f}(10, a)",
     "ldexp": "a * exp2{f}(b)",
 }
@@ -244,7 +245,7 @@ class Arithmetic:
                 if dtype.kind == "bool"
                 else self.narrowed(prefixed("~", value), dtype)
             )
-        if name in ("ceil", "floor", "nearbyint", "round", "trunc"):
+        if name in ("ceil", "floor", "nearbyint", "round", "round_away", "trunc"):
             return value
         bits = f"uint64_t bits = (uint64_t)a & {(1 << dtype.bits) - 1:#x}u;"
         negated = self.narrowed(Code("0 - (uint64_t)a", Level.SUM), dtype) if name == "abs" else ""

@@ -125,6 +125,7 @@ _NUMPY: dict[str, Operation] = {
     "acos": np.arccos, "acosh": np.arccosh, "asin": np.arcsin, "asinh": np.arcsinh,
     "atan": np.arctan, "atan2": np.arctan2, "atanh": np.arctanh,
     "nearbyint": np.rint, "round": np.rint,
+    "round_away": lambda x: np.trunc(x + np.copysign(np.nextafter(0.5, 0), x)),
     "exp10": lambda x: np.power(10.0, x),
     "ldexp": lambda x, n: x * np.exp2(n),
     "rsqrt": lambda x: 1 / np.sqrt(x),

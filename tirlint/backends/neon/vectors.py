@@ -36,7 +36,7 @@ _BINARY = {
 _COMPARE = {Op.LT: "clt", Op.LE: "cle", Op.GT: "cgt", Op.GE: "cge", Op.EQ: "ceq"}
 _FLOAT_CALLS = {
     "abs": "abs", "fabs": "abs", "sqrt": "sqrt", "ceil": "rndp", "floor": "rndm", "trunc": "rnd",
-    "nearbyint": "rndn", "round": "rndn",
+    "nearbyint": "rndn", "round": "rndn", "round_away": "rnda",
 }  # fmt: skip
 _INTEGER_CALLS = {"bitwise_not": "mvn", "clz": "clz"}
 

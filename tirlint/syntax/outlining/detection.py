@@ -7,7 +7,11 @@ import re
 from tirlint.syntax.dialects import Dialect
 
 # Most runs need few of these patterns, so each is compiled on first use.
-_CURRENT = ("s_tir", "sblock", ".Buffer(", "tirx", " range(", ".Broadcast(", ".int32()", ".int64()")
+_CURRENT = (
+    "s_tir", "sblock", ".Buffer(", "tirx", " range(", ".Broadcast(", ".int32()", ".int64()",
+    ".Tensor(", ".Kernel(",
+)  # fmt: skip
+_REMARK = r"(?m)#(?! body$).*"
 _OLD = (
     r"\.Buffer\[|\.var\(|\.buffer_decl\(|\.(?:load|store|ramp|broadcast|cast)\(|-> None:"
     r"|\.serial\((?![^\n]*annotations)|\) as \[|# body|\bty\.handle"
@@ -40,6 +44,7 @@ Detected = tuple[Dialect, tuple[str, ...]]
 
 
 def script_dialect(text: str, *, python: bool) -> Detected:
+    text = re.sub(_REMARK, "", text)
     surely_old = "ty.handle" in text or ".Buffer[" in text
     if not surely_old and (
         any(feature in text for feature in _CURRENT) or not re.search(_OLD, text)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 
 from tirlint.errors import InputError
 from tirlint.limits import MAX_BYTES
 from tirlint.syntax.dialects import Dialect, Family, dialect_named
 from tirlint.syntax.outlining import detection, extents
 from tirlint.syntax.outlining.extents import Row, rows
+from tirlint.syntax.outlining.shadowing import shadowed_builtins
 from tirlint.syntax.paste import LOG_PREFIX, Stripped, prefix_pattern
 from tirlint.syntax.units import Document, Unit
 
@@ -66,14 +68,14 @@ def outline(text: str, dialect: str | None = None, *, python_file: bool = False)
     except InputError as error:
         raise InputError(error.message, source.after_cuts(error.offset)) from None
     units = []
+    shadowed = cache(shadowed_builtins)
     for place in found:
         body = source.text[place.start : place.end]
         start, end = source.before_cuts(place.start), source.after_cuts(place.end)
         start += text.startswith("\ufeff", start)
         end -= text.startswith("\r", end - 1)
-        by_hand = place.script and (
-            python or (imports and _imports_above(source.text, place.start))
-        )
+        program = source.text if python else _fenced_program(source.text, place) if imports else ""
+        by_hand = place.script and bool(program)
         detected, assumptions = (chosen, ()) if chosen else _detect(body, place.script, by_hand)
         if (detected.family is Family.SCRIPT) != place.script:
             raise InputError(f"this text is not in the `{detected}` dialect", start)
@@ -81,15 +83,18 @@ def outline(text: str, dialect: str | None = None, *, python_file: bool = False)
         unit = Unit(
             place.name or (symbol[1] if symbol else "main"), text[start:end], detected, start,
             place.alias, place.prefix, by_hand, place.cut, assumptions,
+            shadowed(program) if by_hand else (),
         )  # fmt: skip
         units.append(unit)
     said = dict.fromkeys(sentence for unit in units for sentence in unit.assumptions)
     return Document(text, str(units[0].dialect) if units else "", tuple(units), tuple(said))
 
 
-def _imports_above(text: str, start: int) -> bool:
-    """Whether the fenced block that reaches `start` is a Python file."""
-    return _IMPORT.search(text, max(text.rfind("```", 0, start), 0), start) is not None
+def _fenced_program(text: str, place: _Found) -> str:
+    """The fenced block that holds `place`, up to there, if it is a Python file."""
+    fence = text.rfind("```", 0, place.start)
+    start = 0 if fence < 0 else text.find("\n", fence) + 1
+    return text[start : place.end] if _IMPORT.search(text, start, place.start) else ""
 
 
 def _detect(body: str, script: bool, python: bool) -> detection.Detected:

@@ -29,6 +29,15 @@ DOTS_IN_A_COMMENT = r"(?:\#|//)[ \t]*(?:\.{3,}|…)[ \t]*$"
 NEWLINE = r"(?P<NEWLINE>(?:\n[ \t]*(?:\^+[ \t^]*(?=\n|\Z))?)++)"  # With any lines of `^`.
 DOCSTRING = r"""(?P<DOCSTRING>"{3}(?s:\\.|.)*?"{3}|'{3}(?s:\\.|.)*?'{3})"""
 STRING = r"""(?P<STRING>"(?:[^"\\\n]|\\.)*+(?:\n(?:[^"\\\n]|\\.)*+)?"|'(?:[^'\\\n]|\\.)*+')"""
+_ESCAPE = re.compile(
+    r"""\\(?:[\\"'abfnrtv]|[0-3][0-7]{0,2}|x[\da-fA-F]{2}|u(?![dD][89a-fA-F])[\da-fA-F]{4}
+      |U000[1-9a-fA-F][\da-fA-F]{4})""",
+    re.VERBOSE | re.ASCII,
+)
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return escape[0].encode().decode("unicode_escape")
 
 
 def tokenize(pattern: re.Pattern[str], source: Stripped) -> Iterator[Term]:
@@ -78,7 +87,7 @@ class LogicalLine:
         if "\n" in token.text and not token.text.startswith(('"""', "'''")):
             self._wrapped_string = self._wrapped_string or token
             token.text = re.sub(r"\s*\n\s*", "", token.text)
-        token.text = token.text[1:-1]
+        token.text = _ESCAPE.sub(_unescaped, token.text[1:-1])
 
     def _close(self, token: Term) -> None:
         if self.brackets and CLOSER_OF[self.brackets[-1].type] == token.type:

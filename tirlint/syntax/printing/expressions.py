@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.ir import Op, build, calls
 from tirlint.syntax.dialects import Dialect, Family
 from tirlint.syntax.printing.style import Style, Unprintable
-from tirlint.syntax.vocabulary import has_constructor
+from tirlint.syntax.vocabulary import TYPE_FIRST, has_constructor
 
 LOOSEST, NOT, COMPARISON, ATOM = 0, 3, 4, 20
 PRECEDENCE = {
@@ -32,22 +33,9 @@ _NODE_NAMES = {
     Op.ADD: "Add", Op.SUB: "Sub", Op.MUL: "Mul", Op.FLOORDIV: "FloorDiv", Op.FLOORMOD: "FloorMod",
     Op.LT: "LT", Op.LE: "LE", Op.GT: "GT", Op.GE: "GE", Op.EQ: "EQ", Op.NE: "NE",
 }  # fmt: skip
-_TYPE_FIRST = (
-    "reinterpret", "type_annotation", "call_extern", "call_pure_extern", "call_intrin",
-    "call_llvm_intrin", "call_llvm_pure_intrin", "ptx_mma", "ptx_mma_sp", "ptx_ldmatrix",
-    "ptx_cp_async", "mma_store", "mma_fill", "vectorlow", "vectorhigh", "vectorcombine",
-)  # fmt: skip
-
-
 _KEPT_AS_TEXT = calls.HINTS | {
-    "opaque",
-    "region",
-    "reduce",
-    "Reduce",
-    "access_ptr",
-    "attribute",
-    "tuple",
-}
+    "opaque", "region", "reduce", "Reduce", "access_ptr", "attribute", "tuple",
+}  # fmt: skip
 """Calls whose first argument is their own source. The others are only what that mentions."""
 
 
@@ -81,6 +69,8 @@ class Expressions:
         match expr:
             case ir.Call(name, (ir.Text(text, True), *_)) if name in _KEPT_AS_TEXT:
                 return Printed(text)
+            case ir.Call("round_away"):  # Whether this text means that, reading it back tells.
+                return self.spelled(replace(expr, name="round"))
         return self.spelled(expr)
 
     def spelled(self, expr: ir.Expr) -> Printed:
@@ -197,7 +187,7 @@ class ScriptExpressions(Expressions):
     def _typed(self, name: str, dtype: ir.DType, *arguments: str) -> str:
         if not self.current:
             return self.call(name, *arguments, f"dtype={quoted(dtype)}")
-        if name in _TYPE_FIRST:
+        if name in TYPE_FIRST:
             return self.call(name, quoted(dtype), *arguments)
         if name == "tvm_struct_get":
             return self.call(name, *arguments, quoted(dtype))
@@ -209,11 +199,11 @@ class ScriptExpressions(Expressions):
             return str(int(value))
         if dtype == ir.BOOL:
             return self.call("bool", str(bool(value))) if self.current else str(bool(value))
-        if not dtype.is_float and not has_constructor(dtype):
-            return self.call("IntImm", quoted(dtype), str(int(value)))
-        if not dtype.is_float:
-            return self.call(str(dtype), str(int(value)))
-        return self.call(str(dtype), repr(float(value)) if math.isfinite(value) else quoted(value))
+        digits = repr(float(value) if dtype.is_float else int(value))
+        if has_constructor(dtype):
+            return self.call(str(dtype), digits if math.isfinite(value) else quoted(digits))
+        digits = digits if math.isfinite(value) else f"float({quoted(digits)})"
+        return self.call("FloatImm" if dtype.is_float else "IntImm", quoted(dtype), digits)
 
     def _load(self, load: ir.Load) -> str:
         buffer, mask = load.buffer, [] if load.mask is None else [self.text(load.mask)]

@@ -10,6 +10,7 @@ from tirlint import ir
 from tirlint.ir import trees
 from tirlint.limits import allow_deep_trees
 from tirlint.syntax.printing.comments import Shift, statements_in
+from tirlint.syntax.printing.expressions import quoted
 from tirlint.syntax.printing.legalizing import legalized
 from tirlint.syntax.printing.names import Bindings, identifier, unused
 from tirlint.syntax.printing.original import Original
@@ -74,7 +75,7 @@ def _attributes(function: ir.Function) -> list[str]:
         named["target"] = function.target
     if function.noalias is not False:  # The dialects that do not say compiled them as distinct.
         named["tirx.noalias"] = "True"
-    entries = ", ".join(f'"{key}": {value}' for key, value in named.items() if value)
+    entries = ", ".join(f"{quoted(key)}: {value}" for key, value in named.items() if value)
     tables = [entries and f"{{{entries}}}", *(v for key, v in function.attributes if not key)]
     return [f"T.func_attr({table})" for table in tables if table]
 

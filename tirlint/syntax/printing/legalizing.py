@@ -65,6 +65,11 @@ def _restated(node: ir.Node) -> trees.Replacement:
             return ()
         case ir.Binary(Op.EUCLIDDIV | Op.EUCLIDMOD):
             return _floored(node)
+        case ir.Call("round_away", (value,)):
+            return _rounded_away(value)
+        case ir.Call("floormod", (a, b), dtype):  # Of floats, which TVM's `%` refuses.
+            whole = ir.Call("floor", (ir.Binary(Op.DIV, a, b, dtype),), dtype)
+            return ir.Binary(Op.SUB, a, ir.Binary(Op.MUL, b, whole, dtype), dtype)
         case ir.For(kind=ir.LoopKind.THREAD, thread=""):
             raise Unprintable(f"the text does not say which thread `{node.var.name}` is bound to")
         case ir.For(step=None) if is_miscompiled(node) or (
@@ -78,7 +83,7 @@ def _restated(node: ir.Node) -> trees.Replacement:
             return ir.Declare(buffer), *_filled(buffer, contents)
         case ir.Declare(condition=condition) if condition is not None:
             return replace(node, condition=None)  # Memory that nothing uses does no harm.
-        case ir.Assert(condition, message) if not message.startswith(('"', "(")):
+        case ir.Assert(condition, message) if not message.startswith(('"', "'", "(")):
             return ir.Assert(condition, '"assertion failed"')
     return node
 
@@ -94,6 +99,17 @@ def _floored(node: ir.Binary) -> ir.Expr:
         return build.floormod(a, size)
     sign = build.minimum(build.maximum(b, -1) if signed else b, 1)
     return build.mul(build.floordiv(a, size), sign)
+
+
+def _rounded_away(value: ir.Expr) -> ir.Expr:
+    """Add just under a half, away from zero, and cut. A whole half would round 0.49999997 up."""
+    if not value.dtype.is_float:
+        return value
+    wide = value.dtype if value.dtype.bits >= 32 else ir.FLOAT32.with_lanes(value.dtype.lanes)
+    half = build.const(0.5 - 2.0 ** (-54 if wide.bits == 64 else -25), wide)
+    x = build.cast(value, wide)
+    moved = ir.Binary(Op.ADD, x, ir.Call("copysign", (half, x), wide), wide)
+    return build.cast(ir.Call("trunc", (moved,), wide), value.dtype)
 
 
 def _filled(buffer: ir.Buffer, contents: tuple[ir.Const, ...]) -> list[ir.Stmt]:

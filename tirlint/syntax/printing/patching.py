@@ -20,9 +20,11 @@ from tirlint.syntax.printing.expressions import (
 )
 from tirlint.syntax.printing.original import Original, span_of
 from tirlint.syntax.printing.statements import BraceStatements, ScriptStatements, Statements
+from tirlint.syntax.printing.style import Unprintable
 
 _CALLED = re.compile(r"[\w.@]+\(")
 _BARE_NUMBER = re.compile(r"[-+\d.e]+")
+_TYPED_NUMBER = re.compile(r"[\w.]+\.\w+\([^()]*\)")
 
 
 class Patcher:
@@ -33,19 +35,31 @@ class Patcher:
         self.spelling: Statements = spelling(self.style, self._expression)
 
     def _expression(self, new: ir.Expr) -> Printed | None:
+        if self.style.captures and type(new) is ir.Cast and new.span is None:
+            # The types may be guesses, so a conversion that TVM makes by itself is left to it.
+            indexes = new.dtype.is_index and new.value.dtype.is_index
+            return None if indexes else self.spelling.printed(new.value)
         if new.span is None or (old := self.original.of(new)) is None:
             return None
         source = self.original.slice(*new.span)
         if type(old) is ir.Const:
-            # A bare literal had its type from where it stood, but a float's digits are its own.
-            typed = old.dtype.is_float and not _BARE_NUMBER.fullmatch(source)
-            return Printed(source) if typed and trees.same(old, new) else None
+            return self._literal(old, source) if trees.same(old, new) else None
         if type(old) is ir.Ramp and not self._is_called(old):
             return None
         if self._is_update(old):
             return None
         text = source if new is old else self.patched(new, old)
+        if text is None and type(old) is ir.Call and self.style.captures:
+            raise Unprintable(f"`{old.name}` is called from Python, and cannot be written anew")
         return None if text is None else Printed(text, self._precedence(old))
+
+    def _literal(self, old: ir.Const, source: str) -> Printed | None:
+        """A bare literal had its type from where it stood, but a float's digits are its own."""
+        plain = _BARE_NUMBER.fullmatch(source)
+        typed = _TYPED_NUMBER.fullmatch(source) if self.style.script else not plain
+        if old.dtype.is_float and (typed or self.style.captures):  # Its type may be a guess.
+            return Printed(source, ATOM if typed or plain else LOOSEST)
+        return None
 
     def _is_update(self, old: ir.Node) -> bool:
         """Whether it is the sum in `A[i] += e`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 
 from tirlint import ir
 from tirlint.errors import InputError
@@ -49,6 +50,8 @@ def _confirm(result: Unit, old: ir.Function, new: ir.Function) -> None:
         read = read_unit(result, types)
     except InputError as error:
         raise Unprintable(f"the new text would not parse: {error}") from error
+    if lost := Counter(old.verbatim) - Counter(read.verbatim):
+        raise Unprintable(f"`{next(iter(lost))[:60]}` is not fully understood, so it must stay")
     if len(read.ambiguities) > len(old.ambiguities):
         raise Unprintable(f"`{read.ambiguities[-1].name}` would name two things at once")
     if (wrong := difference(new, read)) is not None:
@@ -56,3 +59,7 @@ def _confirm(result: Unit, old: ir.Function, new: ir.Function) -> None:
             "the function's header" if wrong is new else f"`{show(wrong, result).splitlines()[0]}`"
         )
         raise Unprintable(f"{what} would read back as something else in {result.dialect} text")
+    if copied := Counter(read.verbatim) - Counter(old.verbatim):
+        raise Unprintable(
+            f"`{next(iter(copied))[:60]}` is not fully understood, so it is not copied"
+        )

@@ -28,6 +28,7 @@ from tirlint.syntax.printing.statements import (
     is_zero,
     states_a_reducer,
 )
+from tirlint.syntax.printing.style import Unprintable
 
 
 class Place(NamedTuple):
@@ -164,6 +165,8 @@ class Writer:
                 text = self.original.slice(*span_of(old))
         elif old is not None:
             text = self.patcher.patched(new, old)
+        if text is None and type(old) is ir.Let and self.style.captures:
+            raise Unprintable(f"`{old.var.name}` is bound in Python, and cannot be written anew")
         if text is None or old is None:
             viewed = type(new) is ir.Declare and new.buffer in self._viewed
             lines = self.spelling.lines(new, place.in_block and not viewed)

@@ -14,7 +14,7 @@ from tirlint.errors import InputError
 from tirlint.limits import MAX_STATEMENT_DEPTH
 from tirlint.source import Span
 from tirlint.syntax.dialects import Family
-from tirlint.syntax.parsing.terms import Line, Term
+from tirlint.syntax.parsing.terms import Line, NotUnderstood, Term
 from tirlint.syntax.parsing.tokens import NESTED_TOO_DEEP
 from tirlint.syntax.reading.inference import Inference, Unknown
 from tirlint.syntax.units import Unit
@@ -26,6 +26,7 @@ class Binding(NamedTuple):
     meaning: ir.Var | ir.Buffer
     span: Span
     thread: str = ""
+    undecided: bool = False  # It was bound under an `if`, which Python may have run.
 
 
 class Context:
@@ -46,6 +47,8 @@ class Context:
         self.untyped: dict[ir.Buffer, Unknown] = {}
         self.ambiguities: list[ir.Ambiguity] = []
         self.assumptions = dict.fromkeys(unit.assumptions)
+        self.verbatim: list[str] = []
+        self.just_ended: list[str] = []  # The names of the scope that ended last.
         self._types = types
         self._bindings: dict[str, list[Binding]] = {}
         self._scopes: list[list[str]] = [[]]
@@ -58,6 +61,10 @@ class Context:
 
     def assume(self, sentence: str) -> None:
         self.assumptions[sentence] = None
+
+    def keep(self, *terms: Term | Line) -> None:
+        """Note source that says more than the tree will, so that no edit may touch it."""
+        self.verbatim.append(" ".join(" ".join(map(self.source, terms)).split()))
 
     @cached_property
     def subscripted(self) -> frozenset[str]:
@@ -93,12 +100,22 @@ class Context:
             yield
         finally:
             self._depth -= counted
-            for name in self._scopes.pop():
+            self.just_ended = self._scopes.pop()
+            for name in self.just_ended:
                 self._bindings[name].pop()
 
     def bind(self, name: str, meaning: ir.Var | ir.Buffer, span: Span, thread: str = "") -> None:
         self._bindings.setdefault(name, []).append(Binding(meaning, span, thread))
         self._scopes[-1].append(name)
+
+    def bind_undecided(self, name: str, span: Span) -> None:
+        """Until it is bound again, a statement that uses `name` is not understood."""
+        self.bind(name, ir.Var(name, ir.VOID), span)
+        self._bindings[name][-1] = self._bindings[name][-1]._replace(undecided=True)
+
+    def bind_unknown(self, name: str, span: Span) -> None:
+        """Bind `name` to what a statement that was not understood gave it."""
+        self.bind(name, self._untyped(name), span)
 
     def bind_briefly(self, var: ir.Var, span: Span, thread: str = "") -> None:
         """Bind until `unbind`, rather than to the end of the scope."""
@@ -125,6 +142,8 @@ class Context:
             if indexed:
                 return self.outer_buffers.get(name)
             return self.symbols.get(name) or self.outer_buffers.get(name)
+        if live[-1].undecided:
+            raise NotUnderstood(f"`{name}` is bound under an `if`, which Python may decide")
         if len(live) == 1 or self.family is Family.SCRIPT:
             return live[-1].meaning
         # Outside Python's syntax, a buffer and a variable can share a name.
@@ -144,13 +163,15 @@ class Context:
     def symbol(self, name: str, dtype: ir.DType | None = None) -> ir.Var:
         """The one variable for a name that nothing binds."""
         if name not in self.symbols:
-            unknown = Unknown("variable", name)
             stated = dtype or self.symbol_type
-            var = ir.Var(name, stated or self.inference.guess(unknown, ir.INT32))
-            if stated is None:
-                self.inference.loose[var] = unknown
-            self.symbols[name] = var
+            self.symbols[name] = ir.Var(name, stated) if stated else self._untyped(name)
         return self.symbols[name]
+
+    def _untyped(self, name: str) -> ir.Var:
+        unknown = Unknown("variable", name)
+        var = ir.Var(name, self.inference.guess(unknown, ir.INT32))
+        self.inference.note(var, unknown)
+        return var
 
     def new_buffer(
         self,

@@ -15,7 +15,7 @@ def promoted(first: ir.DType, second: ir.DType) -> ir.DType:
     lanes = max(first.lanes, second.lanes)
     if min(first.lanes, second.lanes) not in (1, lanes):
         raise NotUnderstood(f"it combines {first} with {second}")
-    wide = max(first, second, key=lambda t: (t.is_float, t.bits, t.kind == "uint"))
+    wide = max(first, second, key=lambda t: (t.is_float, t.bits, t.kind in ("uint", "float")))
     return wide.with_lanes(lanes)
 
 
@@ -35,8 +35,7 @@ def _retyped(value: ir.Expr, dtype: ir.DType) -> ir.Const | None:
     if type(value) is not ir.Const:
         return None
     if dtype.is_float:
-        narrow_enough = not value.dtype.is_float or value.dtype.bits >= min(dtype.bits, 32)
-        return replace(value, value=float(value.value), dtype=dtype) if narrow_enough else None
+        return replace(value, value=float(value.value), dtype=dtype)  # TVM keeps all its digits.
     if value.dtype.is_float or not (dtype.is_integer or dtype == ir.BOOL):
         return None
     low, high = dtype.limits

@@ -39,17 +39,21 @@ def read(unit: Unit, types: Mapping[str, ir.DType] | None = None) -> ir.Function
         reader, lines, missing_braces = BraceReader, scanner.lines, scanner.missing_braces
     known: dict[Unknown, ir.DType] = {}
     for _ in range(_MOST_READINGS):
-        context = Context(unit, source.text, types or {}, Inference(known, exact=not unit.python))
+        inference = Inference(known, exact=not unit.python, script=reader is ScriptReader)
+        context = Context(unit, source.text, types or {}, inference)
         function = reader(context).function(lines)
-        known = context.inference.solution()
-        if known == context.inference.used:
+        known = inference.solution()
+        if known == inference.used:
             break
+    if guessed := [f"`{name}` as {dtype}" for name, dtype in inference.guessed().items()]:
+        context.assume(f"The text gives no type for some names: read {', '.join(guessed)}.")
     if missing_braces:
         context.assume(f"The text lacks its last {missing_braces} closing brace(s).")
     return replace(
         function,
         division=unit.dialect.division,
         fragment=function.fragment or unit.cut or missing_braces > 1,
+        verbatim=tuple(context.verbatim),
         ambiguities=tuple(context.ambiguities),
         assumptions=tuple(context.assumptions),
     )

@@ -106,6 +106,7 @@ class StatementReader:
                     self.give_up(line, rest)
                     span = Span(line.term.start, rest.lines[rest.position - 1].end)
                     text = self.context.text[span.start : span.end]
+                    self.context.keep(*rest.lines[position - 1 : rest.position])
                     statements.append(ir.Unread(text, str(reason), span=span))
         return tuple(statements)
 
@@ -187,7 +188,7 @@ class StatementReader:
         if len(call.args) != 5:
             raise NotUnderstood(f"`{call.name}` has {len(call.args)} arguments, not 5")
         size, code, bits = call.args[2], *map(build.int_value, call.args[3:])
-        kind = {0: "int", 1: "uint", 2: "float"}.get(code or 0)
+        kind = None if code is None else {0: "int", 1: "uint", 2: "float"}.get(code)
         dtype = dtype or ir.dtype_named(f"{kind}{bits}") or ir.DType("uint", 8)
         known = build.int_value(size)
         size = build.cast(size, ir.INT64) if known is None or known >= 2**31 else build.const(known)
@@ -296,6 +297,8 @@ class StatementReader:
             case "reads" | "writes":
                 parts.regions[name] = parts.regions.get(name, ()) + self.regions(line.term)
             case "block_attr" | "sblock_attr" | "attrs" | "annotations":
+                if parts.attributes:  # The tree holds one table.
+                    self.context.verbatim.append(parts.attributes)
                 parts.attributes = self.context.source(arguments.need("attrs", 0))
             case _:
                 return False

@@ -47,6 +47,7 @@ class BraceBuffers:
         condition = self._reader.provided(_condition(line))
         end = line.end if line.body is None else line.term.end
         while rest.next and rest.next.head.text in ("custom_new", "custom_delete"):
+            self._context.keep(rest.next)
             end = rest.take()[0].end
         span = Span(line.term.start if start is None else start, end)
 

@@ -59,7 +59,7 @@ class BraceReader(StatementReader):
             rest.take(1 if rest.next.body is not None else 2)
         words = [term for term in line.term.walk() if term.type in ("NAME", "declaration")]
         if words and self.context.source(line).startswith("let "):
-            self.context.bind(words[0].text, ir.Var(words[0].text, ir.INT32), line.span)
+            self.context.bind_unknown(words[0].text, line.span)
 
     def statement(self, line: Line, rest: Cursor) -> Sequence[ir.Stmt]:
         head, word = line.head, _word(line)
@@ -129,6 +129,8 @@ class BraceReader(StatementReader):
         bounds = (self.from_extent if bound is Bound.EXTENT else self.bounds)(first, second)
         if bound is Bound.LAST:
             bounds = bounds[0], _one_past(bounds[1])
+        if word in ("extern", "gpu_lane") or line.head.text.partition("<")[2] not in ("", "CUDA>"):
+            self.context.keep(line.term)
         thread = ""
         if word.startswith("gpu_") and (tag := _HALIDE_THREAD.search(name)):
             thread = f"{tag[1]}Idx.{tag[2]}"

@@ -221,6 +221,7 @@ class ScriptBuffers:
         start = self._size(offset) if offset else None
         layout = arguments.get("layout")
         opaque = steps is None or "byte_offset" in arguments.keywords
+        opaque |= (kind := arguments.get("buffer_type")) is not None and kind.text != "default"
         opaque |= layout is not None and layout.text != "default"
         opaque |= len(arguments.positional) > first + 3 and "allocate" not in arguments.name
         return _Description(

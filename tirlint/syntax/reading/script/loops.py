@@ -9,6 +9,7 @@ from tirlint import ir
 from tirlint.ir import LoopKind
 from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of, string_of
 from tirlint.syntax.reading.conversions import converted, textless
+from tirlint.syntax.reading.script.fidelity import keep_what_is_lost
 from tirlint.syntax.reading.statements import AXIS_KINDS, BlockParts, Range, StatementReader
 
 _LOOPS = {
@@ -28,7 +29,8 @@ class ScriptLoops:
 
     def read_for(self, line: Line) -> ir.Stmt:
         targets, call = line.term.parts
-        operation = "range" if call.text == "range" else self._context.operation(call)
+        builtin = call.text == "range" and "range" not in self._context.unit.shadowed
+        operation = "range" if builtin else self._context.operation(call)
         if call.type != "call" or operation not in _LOOPS | _GRIDS:
             raise NotUnderstood(f"`{self._context.source(call)[:40]}` is no known loop")
         arguments, names = Arguments(call), [name_of(target) for target in targets.items]
@@ -170,6 +172,8 @@ class ScriptLoops:
 
         def claim(inner: Line) -> bool:
             term = inner.term
+            if context.operation(term.parts[-1] if term.type == "assign" else term) in _HEAD:
+                keep_what_is_lost(context, inner)
             if term.type == "call":
                 return reader.block_line(context.operation(term), inner, parts, unbound)
             if term.type == "assign" and context.operation(term.parts[1]).startswith("axis."):

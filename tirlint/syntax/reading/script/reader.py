@@ -14,8 +14,9 @@ from tirlint.syntax.reading.attributes import Attributes, keywords_of, portable
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import textless
 from tirlint.syntax.reading.script import buffers
+from tirlint.syntax.reading.script.fidelity import keep_what_is_lost
 from tirlint.syntax.reading.script.loops import ScriptLoops
-from tirlint.syntax.reading.script.scalars import assigned_names, reassigned
+from tirlint.syntax.reading.script.scalars import assigned_names, assigned_under, reassigned
 from tirlint.syntax.reading.statements import AXIS_KINDS, Cursor, StatementReader
 from tirlint.syntax.reading.values.intrinsics import pointer_term
 
@@ -126,31 +127,41 @@ class ScriptReader(StatementReader):
         if operation in ("handle", "buffer_var"):
             return ir.HANDLE
         if operation in _SYMBOLS:
-            named = [d for part in arguments.positional if (d := self.values.dtype(part))]
-            return named[-1] if named else ir.INT32
+            named = arguments.get("dtype", 0 if operation == "var" else 1)
+            return self.values.dtype(named) if named else ir.INT32
         return None if arguments.positional else ir.dtype_named(operation)
 
     def give_up(self, line: Line, rest: Cursor) -> None:
+        branches = [line]
         while line.body is not None and _continues(rest.next):
-            rest.take()
+            branches += rest.take()
         context = self.context
-        words = (replace(t, text=t.text.partition(".")[0]) for t in line.term.walk())
-        meanings = (context.lookup(word) for word in words if word.type == "NAME")
+        words = (term.text.partition(".")[0] for term in line.term.walk() if term.type == "NAME")
+        bindings = {word: context.binding(word) for word in words}
+        meanings = (b.meaning if b else context.outer_buffers.get(w) for w, b in bindings.items())
         source = next((meaning for meaning in meanings if isinstance(meaning, ir.Buffer)), None)
+        for name in assigned_under(branches) if context.unit.python else ():
+            if not self._mutable_scalar(name):
+                context.bind_undecided(name, line.span)
         for name in assigned_names(line.term):
-            known = context.binding(name)
-            if known and isinstance(known.meaning, ir.Buffer) and known.meaning.scalar:
+            if self._mutable_scalar(name):
                 continue
             if name not in context.subscripted:
-                context.bind(name, ir.Var(name, ir.INT32), line.span)
+                context.bind_unknown(name, line.span)
             elif source is not None:
                 context.bind(name, self.memory.somewhere_in(name, source, None, None), line.span)
             else:
                 buffer = context.new_buffer(name, None, None, ir.Origin.EXTERNAL)
                 context.bind(name, buffer, line.span)
 
+    def _mutable_scalar(self, name: str) -> ir.Buffer | None:
+        known = self.context.binding(name)
+        meaning = known and known.meaning
+        return meaning if isinstance(meaning, ir.Buffer) and meaning.scalar else None
+
     def statement(self, line: Line, rest: Cursor) -> Sequence[ir.Stmt]:
         term = line.term
+        keep_what_is_lost(self.context, line)
         match term.type:
             case "assign":
                 return self._assign(line, rest)
@@ -192,7 +203,11 @@ class ScriptReader(StatementReader):
     def _if(self, line: Line, rest: Cursor) -> ir.If:
         if len(line.term.parts) != 1:
             raise NotUnderstood("an `if` has no condition")
-        condition, then = self.values.condition(line.term.parts[0]), self.body(line.body)
+        context, python, test = self.context, self.values.python, line.term.parts[0]
+        if python.decides(test):
+            context.keep(line.term)
+        condition, then = self.values.condition(test), self.body(line.body)
+        bound = context.just_ended
         otherwise: ir.Body = ()
         if _continues(rest.next):
             (branch,) = rest.take()
@@ -203,7 +218,11 @@ class ScriptReader(StatementReader):
             else:
                 with self.context.scope(branch.term.start):
                     otherwise = (self._if(branch, rest),)
+            bound = bound + context.just_ended
         span = Span(line.term.start, rest.lines[rest.position - 1].end)
+        if context.unit.python or python.supplies(test):  # Python's own `if` is no scope.
+            for name in bound:
+                context.bind_undecided(name, span)
         return ir.If(condition, then, otherwise, span=span)
 
     def _assign(self, line: Line, rest: Cursor) -> Sequence[ir.Stmt]:
@@ -222,9 +241,8 @@ class ScriptReader(StatementReader):
             return ()
         if target.type == "tuple" and value.bare.type == "tuple" and not line.term.text:
             return self._several(line, [name_of(name) for name in target.items], value.items)
-        known = context.lookup(target) if target.type == "NAME" else None
-        if isinstance(known, ir.Buffer) and known.scalar:
-            return [self._store(line, known, ())]
+        if target.type == "NAME" and (scalar := self._mutable_scalar(target.text)):
+            return [self._store(line, scalar, ())]
         if line.term.text or "." in target.text:
             raise NotUnderstood(f"`{context.source(target)[:40]}` is not a mutable scalar")
         if value.type == "call":
@@ -251,7 +269,7 @@ class ScriptReader(StatementReader):
         value = self.values.read(source)
         if line.term.text:
             old = self.values.access.load(buffer, tuple(map(textless, indices)), target.span)
-            value = self.values.apply(line.term.text, old, value, line.span)
+            value = self.values.apply(line.term.text, (target, source), old, value, line.span)
         return self.values.access.store(buffer, indices, value, line.span)
 
     def _annotated(self, line: Line) -> Sequence[ir.Stmt]:
@@ -263,7 +281,10 @@ class ScriptReader(StatementReader):
             value = self.values.stored(value, dtype)
         elif self.context.operation(annotation) != "let" or annotation.type != "NAME":
             raise NotUnderstood(f"the type `{self.context.source(annotation)[:40]}` is not known")
-        return self._bind(line, name_of(target), value, self._pointed(annotation))
+        statements = self._bind(line, name_of(target), value, self._pointed(annotation))
+        if dtype is not None and self.context.unit.python and type(statements[0]) is ir.Let:
+            self.context.inference.forget(statements[0].var)
+        return statements
 
     def _bind(
         self, line: Line, name: str, value: ir.Expr, pointed: ir.DType | None = None
@@ -274,6 +295,8 @@ class ScriptReader(StatementReader):
             return [self.let(name, value, line.span, pointed)]
         if line.term.type == "assign":
             self.context.assume(f"`{name}` is assigned twice, and was read as one mutable scalar.")
+        if self.context.unit.python:
+            self.context.inference.depends_on(value)
         buffer = ir.Buffer(name, value.dtype, (), ir.Origin.ALLOCATED, "local", scalar=True)
         self.context.bind(name, buffer, line.span)
         return [ir.Declare(buffer, span=line.span), ir.Store(buffer, (), value, span=line.span)]

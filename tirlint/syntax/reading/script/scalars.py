@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from tirlint.syntax.parsing.terms import Line, Term
@@ -44,6 +44,15 @@ def _search(
 def _addressed(term: Term) -> list[str]:
     calls = (part for part in term.walk() if part.type == "call" and "address_of" in part.text)
     return [call.parts[-1].text for call in calls if call.parts[-1].type == "NAME"]
+
+
+def assigned_under(lines: Sequence[Line]) -> Iterator[str]:
+    """The names that the branches of an `if` assign, and those of any `if` in them."""
+    for line in lines:
+        first = line.term.parts[0] if line.term.type == "unread" else line.term
+        if first.text in ("if", "elif", "else") and line.body:
+            yield from (name for inner in line.body for name in assigned_names(inner.term))
+            yield from assigned_under(line.body)
 
 
 def assigned_names(term: Term) -> list[str]:

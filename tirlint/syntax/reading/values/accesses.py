@@ -119,7 +119,7 @@ class Accesses:
     def load(self, buffer: ir.Buffer, indices: tuple[ir.Expr, ...], span: Span) -> ir.Load:
         load = ir.Load(buffer, indices, accessed_type(buffer, indices), span=span)
         if buffer in self._context.untyped:
-            self._inference.loose[load] = self._context.untyped[buffer]
+            self._inference.note(load, self._context.untyped[buffer])
         return load
 
     def raw_load(self, pointer: Term, at: Sequence[Term], dtype: ir.DType, span: Span) -> ir.Load:

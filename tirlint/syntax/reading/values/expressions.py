@@ -16,6 +16,7 @@ from tirlint.syntax.reading.conversions import converted, matched
 from tirlint.syntax.reading.memory import Memory
 from tirlint.syntax.reading.values import intrinsics, literals
 from tirlint.syntax.reading.values.accesses import Accesses, is_metadata
+from tirlint.syntax.reading.values.python import COMPARISONS, Python
 
 _OPERATORS = {
     "+": Op.ADD, "-": Op.SUB, "*": Op.MUL, "//": Op.FLOORDIV,
@@ -23,11 +24,10 @@ _OPERATORS = {
     "and": Op.AND, "&&": Op.AND, "or": Op.OR, "||": Op.OR,
     "&": Op.BITAND, "|": Op.BITOR, "^": Op.BITXOR, "<<": Op.SHL, ">>": Op.SHR,
 }  # fmt: skip
-_ON_INTEGERS = frozenset({Op.FLOORDIV, Op.FLOORMOD, Op.SHL, Op.SHR, Op.TRUNCMOD}) | {
-    Op.BITAND, Op.BITOR, Op.BITXOR,
-}  # fmt: skip
+_ON_BITS = frozenset({Op.BITAND, Op.BITOR, Op.BITXOR, Op.SHL, Op.SHR})
+_ON_INTEGERS = _ON_BITS | ir.REMAINDERS | {Op.FLOORDIV}
 _ORDERINGS = ("<", "<=", ">", ">=")
-_COMPARISONS = (*_ORDERINGS, "==", "!=")
+_UINT1 = ir.DType("uint", 1)
 _new_span: Callable[[type[Span], tuple[int, int]], Span] = tuple.__new__  # Twice as fast as Span().
 
 
@@ -36,6 +36,7 @@ class Expressions:
         self.context = context
         self.memory = Memory(context)
         self.access = Accesses(self)
+        self.python = Python(context)
         self._inference = context.inference
         self._loose = context.inference.loose
         self._script = context.family is Family.SCRIPT
@@ -64,10 +65,17 @@ class Expressions:
         return value
 
     def condition(self, term: Term) -> ir.Expr:
+        term = term.bare
+        if term.type == "binary" and (op := self._operators.get(term.text)) in (Op.AND, Op.OR):
+            first, second = term.parts
+            return self.combine(op, self.condition(first), self.condition(second), term.span)
         return self._as_condition(self.read(term))
 
     def _as_condition(self, value: ir.Expr) -> ir.Expr:
-        self._inference.expect(value, ir.BOOL)
+        if self._script and type(value) is ir.Binary and value.op not in (*_ON_BITS, Op.AND, Op.OR):
+            self._inference.depends_on(value)
+        else:
+            self._inference.expect(value, ir.BOOL)
         return converted(value, ir.BOOL.with_lanes(value.dtype.lanes))
 
     def count(self, term: Term) -> int:
@@ -80,13 +88,15 @@ class Expressions:
     def stored(self, value: ir.Expr, dtype: ir.DType) -> ir.Expr:
         """`value` converted to the type of what receives it."""
         self._inference.expect(value, dtype)
+        if self.context.unit.python:
+            self._inference.depends_on(value)
         return converted(value, dtype)
 
     def dtype(self, term: Term) -> ir.DType | None:
         """The type that `term` names; None if that is not known, as when it is captured."""
         match term.type:
             case "STRING" | "TYPE" if "Pointer(" not in term.text:
-                return ir.dtype_named(term.text.lstrip(": \n"))
+                return self._dtype_named(term.text.lstrip(": \n"))
             case "TYPE":
                 return ir.HANDLE
             case "NAME":
@@ -100,8 +110,20 @@ class Expressions:
                 return ir.HANDLE
         return None
 
+    def _dtype_named(self, name: str) -> ir.DType | None:
+        dtype = ir.dtype_named(name)
+        if dtype and self.context.dialect is Dialect.TVMSCRIPT and name.split("x")[0] == "uint1":
+            return _UINT1.with_lanes(dtype.lanes)  # No longer `bool`: a cast to it truncates.
+        return dtype
+
     def opaque(self, term: Term, name: str = "opaque", dtype: ir.DType = ir.HANDLE) -> ir.Expr:
         """Source that has no meaning here, with the buffers and variables that it mentions."""
+        text, uses = self.context.source(term), self.mentions(term)
+        if not uses:
+            return ir.Text(text, True, dtype, span=term.span)
+        return ir.Call(name, (ir.Text(text, True), *uses), dtype, span=term.span)
+
+    def mentions(self, term: Term) -> list[ir.Expr]:
         context = self.context
         mentioned: dict[ir.Var | ir.Buffer, None] = {}
         for part in term.walk():
@@ -112,10 +134,7 @@ class Expressions:
                 known := self.context.owner(part) or context.lookup(part)
             ):
                 mentioned[known] = None
-        if not mentioned:
-            return ir.Text(context.source(term), True, dtype, span=term.span)
-        uses = [ir.Pointer(use) if isinstance(use, ir.Buffer) else use for use in mentioned]
-        return ir.Call(name, (ir.Text(context.source(term), True), *uses), dtype, span=term.span)
+        return [ir.Pointer(use) if isinstance(use, ir.Buffer) else use for use in mentioned]
 
     # Names
 
@@ -169,6 +188,8 @@ class Expressions:
 
     def _unary(self, term: Term) -> ir.Expr:
         operand = term.parts[0]
+        if self.python.runs and (number := self.python.value(term)) is not None:
+            return literals.bare(number, term.span)
         if term.text in ("not", "!"):
             condition = self.condition(operand)
             return ir.Not(condition, condition.dtype, span=term.span)
@@ -187,24 +208,71 @@ class Expressions:
 
     def _binary(self, term: Term) -> ir.Expr:
         first, second = term.parts
+        if self.python.runs and (number := self.python.value(term)) is not None:
+            return literals.bare(number, term.span)
         op = self._operators.get(term.text)
         if op is None:
             return self.access.masked(term)
         # The printer drops the brackets of `(a < b) == c`. A person means `a < b and b < c`.
-        chained = first.text in _COMPARISONS and term.text in _COMPARISONS
+        chained = first.text in COMPARISONS and term.text in COMPARISONS
         if chained and (term.text in _ORDERINGS or self.context.unit.python):
             raise NotUnderstood("comparisons are chained")
         span = _new_span(Span, (term.start, term.end))
-        return self.apply(term.text, self.read(first), self.read(second), span)
+        return self.apply(term.text, (first, second), self.read(first), self.read(second), span)
 
-    def apply(self, symbol: str, left: ir.Expr, right: ir.Expr, span: Span) -> ir.Expr:
-        if symbol not in self._operators:
+    def apply(
+        self, symbol: str, terms: Sequence[Term], left: ir.Expr, right: ir.Expr, span: Span
+    ) -> ir.Expr:
+        """An infix operator, on what two terms were read as."""
+        if (op := self._operators.get(symbol)) is None:
             raise NotUnderstood(f"`{symbol}` is not an operator of tensor IR")
-        result = self.combine(self._operators[symbol], left, right, span)
-        by_hand = self.context.unit.python and self.context.dialect is Dialect.TVMSCRIPT
-        if symbol == "/" and by_hand and not result.dtype.is_float:
-            raise NotUnderstood("`/` between integers may be Python's, which gives a float")
+        if not self._script:
+            return self.combine(op, left, right, span)
+        if left.dtype != right.dtype:
+            left, right = self.adopted(op, terms, left, right)
+        if self.context.unit.python and all(map(self.python.supplies, terms[::-1])):
+            return self._in_python(symbol, left, right, span)
+        result = self.combine(op, left, right, span)
+        if symbol == "/" and self.context.dialect is Dialect.TVMSCRIPT:
+            self._inference.depends_on(result)
+            if self.context.unit.python and not result.dtype.is_float:
+                raise NotUnderstood("`/` between integers is no operator of TVM's")
         return result
+
+    def _in_python(self, symbol: str, left: ir.Expr, right: ir.Expr, span: Span) -> ir.Expr:
+        """An operator between captured values."""
+        op = self._operators[symbol]
+        if op in (Op.AND, Op.OR) and any(
+            value in self._loose or value.dtype != ir.BOOL for value in (left, right)
+        ):
+            # It gives one of its operands, which is one more captured value.
+            return self.context.symbol(f"({' '.join(self.context.text[slice(*span)].split())})")
+        if op not in ir.DIVMODS:
+            return self.combine(op, left, right, span)
+        result = self._inference.inherit(_operation(op, left, right, span), left, right)
+        if symbol == "/" and not result.dtype.is_float:
+            self._inference.depends_on(result)
+            raise NotUnderstood("Python's `/` between integers gives a float")
+        return result  # Python's `//` and `%` take floats too.
+
+    def adopted(
+        self, op: Op, terms: Sequence[Term], left: ir.Expr, right: ir.Expr
+    ) -> tuple[ir.Expr, ir.Expr]:
+        """In bit operations and comparisons, a Python number takes the other operand's type."""
+        if self._script and (op in _ON_BITS or op in ir.COMPARISONS):
+            match [self.python.supplies(term) for term in terms]:
+                case [True, False]:
+                    return self._adopting(op, left, right.dtype.element), right
+                case [False, True]:
+                    return left, self._adopting(op, right, left.dtype.element)
+        return left, right
+
+    def _adopting(self, op: Op, value: ir.Expr, dtype: ir.DType) -> ir.Expr:
+        if op in ir.COMPARISONS:  # Between integers, the wider type gives the same answer.
+            return converted(value, dtype) if dtype.is_float and type(value) is ir.Const else value
+        self._inference.expect_integer(value)
+        fits = type(value) is not ir.Const or dtype.limits[0] <= value.value <= dtype.limits[1]
+        return converted(value, dtype) if fits and not dtype.is_float else value
 
     def combine(self, op: Op, left: ir.Expr, right: ir.Expr, span: Span | None) -> ir.Expr:
         if op is Op.AND or op is Op.OR:
@@ -214,9 +282,10 @@ class Expressions:
             self._inference.meet(left, right)
             result = _operation(op, left, right, span)
             if op in ir.COMPARISONS:
+                self._inference.depends_on(left, right)
                 return result
             self._inference.inherit(result, left, right)
-            if op in _ON_INTEGERS or op is Op.EUCLIDMOD:
+            if op in _ON_INTEGERS:
                 self._inference.expect_integer(result)
             return result
         return _operation(op, left, right, span)
@@ -232,6 +301,8 @@ class Expressions:
         return self._inference.inherit(select, *arms)
 
     def _conditional(self, term: Term) -> ir.Expr:
+        if (number := self.python.value(term)) is not None:
+            return literals.bare(number, term.span)
         then, condition, otherwise = term.parts
         return self.select((condition, then, otherwise), term.span, lazy=True)
 

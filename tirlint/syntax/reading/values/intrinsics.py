@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 from tirlint import ir
 from tirlint.ir import Op, build, calls
-from tirlint.syntax.dialects import Family
+from tirlint.syntax.dialects import Dialect, Family
 from tirlint.syntax.parsing.terms import Arguments, NotUnderstood, Term
+from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import converted, matched, textless
 from tirlint.syntax.reading.inference import Unknown
 from tirlint.syntax.reading.values import literals, vectors
 from tirlint.syntax.reading.values.call_sites import CallSite
+from tirlint.syntax.vocabulary import CALLS, TYPE_FIRST
 
 if TYPE_CHECKING:
     from tirlint.syntax.reading.values.expressions import Expressions
@@ -42,6 +44,7 @@ _PYTHON_BUILTINS = frozenset({"min", "max", "abs", "float"})
 _NOT_VALUES = frozenset({
     "target", "Target", "comm_reducer", "iter_var", "IterVar", "index_map", "Range", "buffer",
 })  # fmt: skip
+_KEYWORDS = frozenset({"value", "expr", "where", "var", "index", "predicate"})
 _TAKE_A_NAME_FIRST = ("call_packed", "call_cpacked", "tvm_call_packed", "call_ffi_kernel")
 _TESTS = frozenset({"isnan", "isinf", "isfinite", "isnullptr"})
 _GIVE_HANDLES = frozenset({
@@ -52,6 +55,9 @@ _LIKE_THE_FIRST = calls.MATH | {
     "likely", "bitwise_not", "popcount", "q_multiply_shift", "q_multiply_shift_per_axis",
 }  # fmt: skip
 _HALIDE_MATH = re.compile(r"(\w+)_f(16|32|64)")
+_GONE_IN_0_24 = re.compile(r"(?m)^[^#\n]*\.(?:(?:block|allocate|realize|LetStmt)\(|Buffer\[)")
+_NEW_IN_0_24 = re.compile(r"s_tir|sblock|tirx")
+_OLD_KEY = re.compile(r'(?m)^[^#\n]*"tir\.')
 _UNFLATTENED = re.compile(r"\)(?:\.value\[\d+\])? =(?!=)")
 
 
@@ -61,6 +67,10 @@ def read_call(reader: Expressions, term: Term, stated: ir.DType | None = None) -
         name = name.removeprefix("@").removeprefix("tir.")
     elif operation := context.operation(term):
         name = operation
+    elif name in context.unit.shadowed:
+        return _unknown(reader, term)
+    elif (number := reader.python.value(term)) is not None:
+        return literals.bare(number, term.span)
     elif name not in _PYTHON_BUILTINS and (method := _method(reader, term)):
         return method
     if (dtype := ir.dtype_named(name)) and len(term.parts) == 2 and dtype != ir.HANDLE:
@@ -73,9 +83,37 @@ def read_call(reader: Expressions, term: Term, stated: ir.DType | None = None) -
     if call.name in _NOT_VALUES or dtype == ir.HANDLE:
         return reader.opaque(term)
     special = _SPECIAL.get(call.name)
+    if context.family is Family.SCRIPT and call.name == "barrier" and term.parts[1:]:
+        call.name, special = name, None  # It waits for some threads only.
+    interpreted = call.name in _LIKE_THE_FIRST or special not in (None, _opaque)
+    if interpreted and call.keywords.keys() - _KEYWORDS:
+        return _unknown(reader, term)
+    if call.name == "round" and _rounds_away(context):
+        call.name = "round_away"
     if special is None and context.family is not Family.SCRIPT:
         special = _brace_form(call)
     return (special or _generic)(call)
+
+
+def _unknown(reader: Expressions, term: Term) -> ir.Expr:
+    """A call that may do anything, although its name is that of one that is known."""
+    args = (ir.Text(reader.context.source(term), True), *reader.mentions(term))
+    unknown = Unknown("call", str(term.start))
+    result = ir.Call(
+        "opaque", args, reader.context.inference.guess(unknown, ir.INT32), span=term.span
+    )
+    reader.context.inference.note(result, unknown)
+    return result
+
+
+def _rounds_away(context: Context) -> bool:
+    """Whether the text is from before TVM 0.24, when `round` took a tie away from zero."""
+    if context.family is not Family.SCRIPT:
+        return context.family is not Family.HALIDE
+    if context.matches(_GONE_IN_0_24):
+        return True
+    dated = context.dialect is not Dialect.TVMSCRIPT or context.matches(_OLD_KEY)
+    return dated and not context.unit.python and not context.matches(_NEW_IN_0_24)
 
 
 def _method(reader: Expressions, term: Term) -> ir.Expr | None:
@@ -96,7 +134,7 @@ def _method(reader: Expressions, term: Term) -> ir.Expr | None:
         return reader.opaque(term, "access_ptr")
     converts = head.type == "attribute" and head.text == "astype" and len(term.parts) == 2
     if converts and (wanted := reader.dtype(term.parts[1])):
-        return _converted(reader.read(head.parts[0]), wanted, term)
+        return _converted(reader, reader.read(head.parts[0]), wanted, term)
     if reader.context.unit.python or reader.context.lookup(replace(head, text=owner)):
         called = reader.context.source(head)[:40]
         raise NotUnderstood(f"`{called}` is Python, and may stand for anything")
@@ -113,9 +151,9 @@ def _typed(reader: Expressions, term: Term, operand: Term, dtype: ir.DType) -> i
             value = -(float(value) if dtype.is_float else value) if negative else value
             if dtype.is_float or dtype.limits[0] <= value <= dtype.limits[1]:
                 return literals.typed(value, dtype, term.span)
-        if digits.text in ("True", "False") and digits.type == "NAME":
-            return literals.typed(digits.text == "True", dtype, term.span)
-    return _converted(reader.read(operand), dtype, term)
+        elif (number := reader.python.value(operand)) is not None:
+            return literals.typed(number, dtype, term.span)
+    return _converted(reader, reader.read(operand), dtype, term)
 
 
 def _immediate(call: CallSite) -> ir.Expr:
@@ -125,7 +163,9 @@ def _immediate(call: CallSite) -> ir.Expr:
     return _typed(call.reader, call.term, value, dtype)
 
 
-def _converted(value: ir.Expr, dtype: ir.DType, term: Term) -> ir.Expr:
+def _converted(reader: Expressions, value: ir.Expr, dtype: ir.DType, term: Term) -> ir.Expr:
+    if not dtype.is_float:
+        reader.context.inference.depends_on(value)
     if value.dtype.lanes == dtype.lanes:
         return ir.Cast(value, dtype, span=term.span)
     if dtype.lanes == 1:
@@ -139,7 +179,11 @@ def _cast(call: CallSite) -> ir.Expr:
     operand = call.need("value", 1 if type_first and not call.type_keyword else 0)
     value = call.reader.read(operand)
     if dtype := call.reader.dtype(named):
-        return _converted(value, dtype, call.term)
+        folds = call.context.dialect is Dialect.TVMSCRIPT and not type_first and dtype.lanes == 1
+        if folds and type(value) is ir.Const and value.dtype.is_float and dtype.is_float:
+            return literals.typed(value.value, dtype, call.span)
+        return _converted(call.reader, value, dtype, call.term)
+    call.context.inference.depends_on(value)
     return _untyped(call, (value, call.reader.opaque(named)), ir.FLOAT32)  # The type is captured.
 
 
@@ -147,6 +191,8 @@ def _operator(call: CallSite) -> ir.Expr:
     values = call.values()
     if call.keywords or len(values) < 2:
         return call.reader.opaque(call.term, call.name, ir.FLOAT32)  # A reduction over axes.
+    if len(values) == 2 and call.name.startswith(("bitwise_", "shift_")):
+        values = [*call.reader.adopted(_OPERATORS[call.name], call.positional, *values)]
     result = values[0]
     for value in values[1:]:
         span = call.span if value is values[-1] else None
@@ -280,8 +326,12 @@ def _argument(call: CallSite, term: Term) -> ir.Expr:
 
 
 def _stated_type(call: CallSite) -> ir.DType | None:
-    """The result's type, if an argument gives it. That argument is taken out."""
-    terms = call.positional
+    """The result's type, if an argument gives it. That is taken out if the printer puts it back."""
+    terms, name = call.positional, call.name
+    known = name in TYPE_FIRST or name in calls.KNOWN or name in _SPECIAL or name in CALLS
+    restored = known or call.context.dialect is not Dialect.TVMSCRIPT
+    if call.type_keyword and not restored:
+        call.keywords["dtype"] = call.type_keyword
     if call.stated or not terms or call.context.family is not Family.SCRIPT:
         return call.stated
     position = -1 if call.name == "tvm_struct_get" else 0
@@ -289,7 +339,8 @@ def _stated_type(call: CallSite) -> ir.DType | None:
         not call.name.startswith(_TAKE_A_NAME_FIRST) and terms[position].type != "call"
     )
     if could_be_a_type and (dtype := call.reader.dtype(terms[position])):
-        del terms[position]
+        if known:
+            del terms[position]
         return dtype
     return call.reader.dtype(call.keywords["ret_ty"]) if "ret_ty" in call.keywords else None
 
@@ -329,7 +380,7 @@ def _untyped(call: CallSite, args: tuple[ir.Expr, ...], default: ir.DType) -> ir
     unknown = Unknown("call", str(call.span.start))
     dtype = call.context.inference.guess(unknown, default)
     result = ir.Call(call.name, args, dtype, tuple(call.keywords), span=call.span)
-    call.context.inference.loose[result] = unknown
+    call.context.inference.note(result, unknown)
     return result
 
 

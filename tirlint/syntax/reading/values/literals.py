@@ -44,6 +44,13 @@ def typed(value: int | float, dtype: ir.DType, span: Span | None) -> ir.Const:
     return ir.Const(bool(value) if dtype == ir.BOOL else int(value), dtype, span=span)
 
 
+def bare(value: int | float, span: Span) -> ir.Const:
+    """One of Python's numbers, with the type that TVM gives it."""
+    if isinstance(value, bool | float):
+        return typed(value, ir.BOOL if isinstance(value, bool) else ir.FLOAT32, span)
+    return typed(value, ir.INT32 if -(2**31) <= value < 2**31 else ir.INT64, span)
+
+
 def number(text: str, dialect: Dialect, span: Span, sign: int = 1) -> ir.Const:
     script = dialect.family is Family.SCRIPT
     parts = None if script else _SUFFIXED.fullmatch(text)
