@@ -43,6 +43,10 @@ class Report:
     def rescheduled(self) -> bool:
         return any(nest.rescheduled for nest in self.nests)
 
+    @property
+    def whole(self) -> bool:
+        return self.rescheduled and all(nest.rescheduled for nest in self.nests)
+
     def outputs(self, *, rescheduled: bool) -> set[str]:
         return {name for n in self.nests if n.rescheduled == rescheduled for name in n.outputs}
 
@@ -106,7 +110,7 @@ def _with_the_rest_fixed(
 ) -> Optimized:
     """Fix what `first` left alone and reschedule again, unless the fixes spoil a schedule."""
     (before,) = first.reports
-    if before.rescheduled and all(nest.rescheduled for nest in before.nests):
+    if before.whole:
         return first
     left = partial(_concerns, before.outputs(rescheduled=False)) if before.rescheduled else None
     fixed = fix_unit(unit, settings, left)

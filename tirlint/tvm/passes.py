@@ -24,7 +24,7 @@ from tirlint.workspace.documents import require_tir
 
 _LOG = logging.getLogger("tirlint")
 _RESCHEDULED = "tirlint.rescheduled"
-"""Marks a function whose schedule is ours, and was checked as it stands."""
+"""Marks a function whose every nest has our schedule, which leaves nothing to fix."""
 
 _X86_LEVELS = {"avx512bw": "avx512", "avx2": "avx2", "sse2": "sse2"}
 
@@ -72,7 +72,7 @@ def optimize_pass(settings: Settings | None = None) -> tvm.transform.Pass:
             if report.rescheduled or report.fixes:
                 if not (read := _read_back(name, module[name], done.text, "optimized")):
                     continue
-                result[name] = read.with_attr(_RESCHEDULED, True) if report.rescheduled else read
+                result[name] = read.with_attr(_RESCHEDULED, True) if report.whole else read
             _log(name, replace(report, function=name).lines(), done.assumptions)
         return result
 
