@@ -119,6 +119,20 @@ def test_only_weights_that_are_always_finite_count():
     compared(twice(bad), whole(1, 4, 3, 3), good)
 
 
+def test_finite_weights_skip_padding_and_others_keep_their_nan():
+    weights = whole(48, 32, 3, 3)
+
+    def lines():
+        def compute(_, x):
+            return relax.op.nn.conv2d(x, relax.const(weights), padding=[9, 9], dilation=[9, 9])
+
+        return compared(model(compute, (1, 32, 16, 16)), whole(1, 32, 16, 16))
+
+    assert lines().endswith("iterations remain")
+    weights[0, 0, 0, 0] = np.inf
+    assert lines().endswith("which is tested at run time")
+
+
 def test_batch_norm_keeps_its_mode():
     statistics = [relax.const(np.abs(whole(4)) + 1) for _ in range(4)]
     for training in (False, True):

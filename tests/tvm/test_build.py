@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from support.tools import ROOT, run_with_tvm
+from support.tools import ROOT, missing, run_with_tvm
 
 from tirlint.cli import main
 
@@ -59,3 +59,31 @@ def test_whole_builds(version):
 
 def test_the_relax_example_gives_the_same_output():
     assert run_with_tvm(27, ROOT / "examples" / "relax_build.py").startswith("the same output")
+
+
+SAVE_A_MODEL = """
+import importlib.util, sys
+if not (importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxruntime")):
+    sys.exit()
+import numpy as np, onnx
+
+model = onnx.parser.parse_model('''
+<ir_version: 9, opset_import: ["" : 18]>
+small (float[batch, 3, 12, 12] image) => (float[batch, 8, 12, 12] features, float[batch, 8, 1, 1] means) {
+    filtered = Conv <pads = [1, 1, 1, 1]> (image, weights)
+    features = Relu (filtered)
+    means = GlobalAveragePool (features)
+}''')
+weights = np.random.default_rng(0).standard_normal((8, 3, 3, 3), "float32")
+model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
+onnx.save(model, sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize("version", [25, 27])
+def test_the_onnx_example_gives_onnxruntimes_output(version, tmp_path):
+    run_with_tvm(version, "-c", SAVE_A_MODEL, model := tmp_path / "small.onnx")
+    if not model.exists():
+        missing(f"onnx and onnxruntime beside TVM 0.{version}")
+    example = ROOT / "examples" / "onnx_build.py"
+    assert "the same output" in run_with_tvm(version, example, model, "--shape", 2, 3, 12, 12)
