@@ -159,6 +159,11 @@ def test_most_inputs_skipped_is_not_checked(command):
     assert re.search(r"faults on \d+ of the \d+ inputs.* not checked: race", done.output)
 
 
+def test_zeros_alone_are_no_test(command):
+    old = loop("B[i] = A[T.if_then_else(X[i] == 0, 0, 40)]")
+    assert command(old, loop("B[i] = A[0]")).exit_code == 2
+
+
 def test_data_is_varied_at_a_size_that_old_takes():
     tiles = "    for o, i in T.grid((n + 3) // 4, 4):\n        B[o * 4 + i] = {}\n"
     old = symbolic(tiles.format("A[o * 4 + i]"))

@@ -167,9 +167,12 @@ def candidates(
 
 
 def _limits(binding: Binding) -> list[int]:
-    """Downwards: the extents that an index could be meant for, and powers of four."""
+    """Downwards: the extents that an index could be meant for, and powers of four.
+
+    Not 1: that a kernel accepts all zeros says nothing of it.
+    """
     limits = {extent for array in binding.arrays.values() for extent in (*array.shape, array.size)}
     for declare in trees.find(ir.Declare, binding.function):
         limits.update(evaluate(e, binding.symbols) or 1 for e in declare.buffer.shape or ())
     limits.update(4**power for power in range((max(limits, default=1).bit_length() + 1) // 2))
-    return sorted(limits - {0}, reverse=True)
+    return sorted((limits | {2}) - {0, 1}, reverse=True)

@@ -28,7 +28,7 @@ from tirlint.rules.wording import counted
 _INTERPRETER_TRIAL = 150_000_000
 _INTERPRETER_BUDGET = 60_000_000
 _COMPILED_BUDGET = 30_000_000_000
-_EDGE_BUDGET = 10_000_000_000  # Compiled, for the edge values that the interpreter's leaves out.
+_EXTRA_BUDGET = 10_000_000_000  # Compiled: after the interpreter's, or after a benchmark.
 _EMULATED = 30  # Times less, for an emulator.
 _FOR_SIZES = 4  # Times more, when there are sizes to try.
 _OUTLIER_TRIAL = 2_000_000
@@ -87,14 +87,15 @@ class Campaign:
         for recipe in plan.recipes(usual, self._blank(usual), strict, exact):
             if failure:
                 break
-            if recipe.symbols != usual and recipe.symbols in self._rejected:
+            is_usual = recipe.symbols == usual
+            if not is_usual and recipe.symbols in self._rejected:
                 continue
             work = self._work(recipe.symbols)
             if recipe.if_cheap and work > _OUTLIER_TRIAL:
                 self._too_long.append("a large size")
             elif self._affords(work, backend, budget):
                 failure = self._try(recipe, backend)
-            elif recipe.planted and self._can_compile and self._affords(work, "c", _EDGE_BUDGET):
+            elif is_usual and self._can_compile and self._affords(work, "c", _EXTRA_BUDGET):
                 failure = self._try(recipe, "c")
             else:
                 self._too_long.append(recipe.inputs)
@@ -102,7 +103,7 @@ class Campaign:
 
     def edges(self, symbols: Symbols, backend: str, emulated: bool) -> Verification:
         """Only non-finite values and thresholds, for a caller that has compared ordinary ones."""
-        budget = _EDGE_BUDGET // (_EMULATED if emulated else 1)
+        budget = _EXTRA_BUDGET // (_EMULATED if emulated else 1)
         for recipe in Plan(self._pair, symbols).edges(symbols, self._blank(symbols)):
             if not self._affords(self._work(symbols), backend, budget):
                 self._too_long.append(recipe.inputs)
