@@ -22,6 +22,7 @@ COMMON = """
 ON_INTEGERS = """
     a & b; a | b; a ^ b; ~a; T.popcount(a); a // d; a % d; T.truncdiv(a, d); T.truncmod(a, d)
     a << (b & T.TYPE(7)); a >> (b & T.TYPE(7)); T.Cast("int4", a); T.Cast("uint4", a)
+    T.Cast("uint1", a); (a << 4) >> 4; a & 15
     T.Cast("uint8", a); T.Cast("int16", a); T.Cast("float32", a // T.TYPE(4))
 """
 ON_FLOATS = """

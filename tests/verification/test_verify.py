@@ -254,3 +254,25 @@ def test_a_view_of_packed_values_is_refused():
     text = script(body, "int8", A=4, B=1)
     with pytest.raises(TirlintError, match="share a byte"):
         verified(text, text, backend="c")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        (("ROWS = 8", "ROWS", "2"), ("", "8", "2"), 0),
+        (("", "8", "-2"), ("ROWS = 8\nSTEP: int = -2", "ROWS", "STEP"), 0),
+        (("ROWS = 8", "ROWS", "2"), ("", "9", "2"), 1),
+        (("STEP = 2", "8", "STEP"), ("STEP = 3", "8", "STEP"), 1),
+        (("STEP = find()", "8", "STEP"), ("STEP = find()", "8", "STEP"), 0),
+        (("STEP = 2\nSTEP += 1", "8", "STEP"), ("", "8", "2"), 2),
+        (("STEP = find()", "8", "(STEP - STEP)"), ("", "8", "0"), 0),
+    ],
+)
+def test_numbers_that_python_supplies(old, new, status, tmp_path):
+    paths = tmp_path / "old.py", tmp_path / "new.py"
+    for path, (head, rows, step) in zip(paths, (old, new), strict=True):
+        kernel = function(
+            f'A: T.Buffer(({rows},), "int32")', f"for i in range({rows}):\n    A[i] = A[i] * {step}"
+        )
+        path.write_text(f"from tvm.script import tirx as T\n{head}\n{kernel}")
+    assert CliRunner().invoke(main, ["verify", *map(str, paths)]).exit_code == status

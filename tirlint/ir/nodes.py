@@ -428,5 +428,6 @@ class Function(Node):
     options: Keywords = ()  # Of its decorator, such as `private`.
     returns: str = ""  # Source text of the result's type.
     verbatim: tuple[str, ...] = ()  # Source that says more than the tree does, such as `T.Kernel`.
+    captured: tuple[str, ...] = ()  # The symbols whose values the Python around it supplies.
     ambiguities: tuple[Ambiguity, ...] = ()
     assumptions: tuple[str, ...] = ()  # What the reader had to assume, as sentences for the user.

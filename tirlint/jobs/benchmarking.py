@@ -92,7 +92,8 @@ def bench(
     if backend == runners.INTERPRETER:
         raise TirlintError("the interpreter's time says nothing of a kernel's: use --backend c")
     options, (old, *others) = options or runners.Options(), versions
-    pair = paired(old, versions[-1], inputs.types)
+    pair = paired(old, versions[-1], inputs)
+    inputs = Inputs(inputs.arrays, {**pair.fixed, **inputs.symbols})
     if mismatch := pair.mismatch():
         raise TirlintError(f"the two versions cannot be compared: {mismatch}")
     backend = runners.chosen(backend, pair.old)

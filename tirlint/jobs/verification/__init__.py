@@ -46,7 +46,9 @@ def verify(
     timeout: float = runners.DEADLINE_SECONDS,
 ) -> Verification:
     """Raises `TirlintError` if either cannot be run, or if OLD faults on every input."""
-    pair = paired(old, new, inputs.types if inputs else {})
+    given = inputs or Inputs()
+    given = Inputs(given.arrays, {**given.symbols, **settings.sizes})
+    pair = paired(old, new, given)
     if mismatch := pair.mismatch():
         return Verification(pair.old.name, Failure("different-signature", mismatch))
     if externs and backend == "auto":
@@ -54,9 +56,17 @@ def verify(
     running = runners.Options(settings.target, tuple(externs), timeout)
     options = Options(backend, running, settings.strict_float, tolerance)
     campaign = Campaign(old, new, pair, options)
-    if inputs is None:
-        return campaign.generated(settings.sizes)
-    return campaign.given(Inputs(inputs.arrays, {**inputs.symbols, **settings.sizes}))
+    symbols = {**pair.fixed, **given.symbols}
+    if inputs:
+        return campaign.given(Inputs(inputs.arrays, symbols))
+    found = campaign.generated(symbols)
+    if found.failure and pair.unknown:  # The values tried may be ones that Python never gives it.
+        name = pair.unknown[0]
+        raise TirlintError(
+            f"{new.file.path}: `{name}` is captured from Python, and may not have the same value "
+            f"in {old.file.path}: give `--size {name}=N`"
+        )
+    return found
 
 
 def require_same(old: SourceFile, new: SourceFile, settings: Settings) -> None:

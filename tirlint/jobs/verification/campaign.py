@@ -201,6 +201,10 @@ class Campaign:
 
     def _found(self, failure: Failure | None) -> Verification:
         assumptions = [*self._assumptions]
+        shared = set(self._pair.old.captured).intersection(self._pair.new.captured)
+        known = self._pair.fixed.keys() - self._pair.unknown
+        if names := sorted(shared - known):
+            assumptions.append(f"Python gives both versions the same `{'`, `'.join(names)}`")
         for name in {a.name: None for f in (self._pair.old, self._pair.new) for a in f.ambiguities}:
             assumptions.append(f"where two variables are printed as `{name}`, the inner is meant")
         if self._trials.infer_barriers:

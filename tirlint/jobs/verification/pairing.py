@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from tirlint import ir, syntax
 from tirlint.analysis.signature import signature
-from tirlint.backends.execution import Binding, Inputs, bind
+from tirlint.backends.execution import Binding, Inputs, Number, bind
 from tirlint.backends.preparation import prepared
 from tirlint.backends.runners import runnable
 from tirlint.ir import build
+from tirlint.jobs.verification.captures import constants
 from tirlint.source import Span
 from tirlint.workspace.files import SourceFile
 
@@ -28,6 +29,15 @@ class Version:
         with self.file.errors(self.unit):
             return runnable(prepared(syntax.read(self.unit, types)))
 
+    def captured(self, function: ir.Function) -> dict[str, Number | None]:
+        """Each symbol that Python supplies, with its value if the file plainly shows it."""
+        known = constants(self.file.text) if function.captured else {}
+        return {
+            var.name: known.get(var.name)
+            for var in signature(function).symbols
+            if var.name in function.captured and var not in function.params
+        }
+
     def place(self, span: Span | None) -> str:
         return self.file.place(self.unit.start + span.start) if span else self.file.path
 
@@ -38,6 +48,10 @@ class Pair:
     new: ir.Function
     buffers: Mapping[ir.Buffer, ir.Buffer]  # From OLD's to NEW's.
     symbols: Mapping[ir.Var, ir.Var]
+    # The captured numbers on which the two files do not agree. Those of OLD are in `fixed`.
+    fixed: Mapping[str, Number] = field(default_factory=dict)
+    fixed_in_new: Mapping[str, Number] = field(default_factory=dict)
+    unknown: tuple[str, ...] = ()  # Such numbers, where a file does not show the value.
 
     def mismatch(self) -> str | None:
         """Why NEW cannot give OLD's results, whatever its body."""
@@ -71,7 +85,7 @@ class Pair:
         symbols = {new.name: old.symbols[var] for var, new in self.symbols.items()}
         counterparts = {buffer.name for buffer in self.buffers.values()}
         others = {name: array for name, array in extra.arrays.items() if name not in counterparts}
-        return Inputs({**others, **arrays}, {**extra.symbols, **symbols})
+        return Inputs({**others, **arrays}, {**extra.symbols, **symbols, **self.fixed_in_new})
 
     def blank(self, inputs: Inputs) -> Binding:
         """OLD, bound to zeros. A size that only NEW prints is taken from NEW."""
@@ -88,8 +102,9 @@ class Pair:
         return bind(self.old, Inputs(arrays, inputs.symbols), partial=True)
 
 
-def paired(old: Version, new: Version, types: Mapping[str, ir.DType]) -> Pair:
-    """A type that one text does not print comes from `types`, or else from the other text."""
+def paired(old: Version, new: Version, given: Inputs) -> Pair:
+    """A type that one text does not print comes from `given`, or else from the other text."""
+    types = given.types
     first, second = old.read(types), new.read(types)
     pair = _paired(first, second)
     untyped = [(a, b) for a, b in pair.buffers.items() if a.dtype != b.dtype]
@@ -97,7 +112,30 @@ def paired(old: Version, new: Version, types: Mapping[str, ir.DType]) -> Pair:
         first = old.read({**for_old, **types})
     if for_new := {b.name: a.dtype for a, b in untyped if not b.typed}:
         second = new.read({**types, **for_new})
-    return _paired(first, second)
+    before, after = old.captured(first), new.captured(second)
+    apart = [
+        name
+        for name in {**before, **after}
+        if name not in given.symbols and before.get(name, ...) != after.get(name, ...)
+    ]
+    in_old, in_new = _values(first, before, apart), _values(second, after, apart)
+    unknown = [
+        n for n in apart if (n in before and n not in in_old) or (n in after and n not in in_new)
+    ]
+    pair = _paired(first, second)
+    return replace(pair, fixed=in_new | in_old, fixed_in_new=in_new, unknown=tuple(unknown))
+
+
+def _values(
+    function: ir.Function, captured: Mapping[str, Number | None], names: Sequence[str]
+) -> dict[str, Number]:
+    """Not a fraction, where the reader has taken the name for an integer."""
+    return {
+        var.name: value
+        for var in signature(function).symbols
+        if var.name in names and (value := captured.get(var.name)) is not None
+        if var.dtype.is_float or value % 1 == 0
+    }
 
 
 def _paired(old: ir.Function, new: ir.Function) -> Pair:

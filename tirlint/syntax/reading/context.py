@@ -48,6 +48,7 @@ class Context:
         self.ambiguities: list[ir.Ambiguity] = []
         self.assumptions = dict.fromkeys(unit.assumptions)
         self.verbatim: list[str] = []
+        self.undeclared: list[str] = []  # The symbols that the text gives no type.
         self.just_ended: list[str] = []  # The names of the scope that ended last.
         self._types = types
         self._bindings: dict[str, list[Binding]] = {}
@@ -165,6 +166,7 @@ class Context:
         if name not in self.symbols:
             stated = dtype or self.symbol_type
             self.symbols[name] = ir.Var(name, stated) if stated else self._untyped(name)
+            self.undeclared += [name] * (stated is None)
         return self.symbols[name]
 
     def _untyped(self, name: str) -> ir.Var:

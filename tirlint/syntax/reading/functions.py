@@ -54,6 +54,7 @@ def read(unit: Unit, types: Mapping[str, ir.DType] | None = None) -> ir.Function
         division=unit.dialect.division,
         fragment=function.fragment or unit.cut or missing_braces > 1,
         verbatim=tuple(context.verbatim),
+        captured=tuple(context.undeclared) if unit.python else (),
         ambiguities=tuple(context.ambiguities),
         assumptions=tuple(context.assumptions),
     )
