@@ -10,6 +10,9 @@ from pathlib import Path
 
 from tirlint.errors import TirlintError
 
+STATIC_SHARED_BYTES = 48 * 1024
+"""What a block can have on any NVIDIA GPU, and the most that it can declare statically."""
+
 
 @dataclass(frozen=True, slots=True)
 class Target:
@@ -70,10 +73,19 @@ def _stated(attribute: str, key: str) -> list[str]:
     return re.findall(rf"""\b{key}["']?\s*[:=]\s*["']?([\w.+-]+)""", attribute)
 
 
+def kinds_in(attribute: str) -> set[str]:
+    """The code generators that a function's `target` attribute names, its host's included."""
+    return set(_stated(attribute, "kind") or re.findall(r"""^[^"']*["']([^\s"']+)""", attribute))
+
+
 def is_llvm(attribute: str) -> bool:
-    """Whether a function's `target` attribute shows that LLVM will compile it."""
-    kinds = _stated(attribute, "kind") or re.findall(r"""^[^"']*["']([^\s"']+)""", attribute)
-    return set(kinds) == {"llvm"}
+    return kinds_in(attribute) == {"llvm"}
+
+
+def stated_shared_bytes(attribute: str) -> int | None:
+    """The shared memory of a block, if the attribute gives it."""
+    stated = _stated(attribute, "max_shared_memory_per_block")
+    return min((int(text) for text in stated if text.isdecimal()), default=None)
 
 
 def _has_dot_product(attribute: str) -> bool:

@@ -1,7 +1,8 @@
 import pytest
-from support.kernels import script
+from support.kernels import kernel_of, script
 
 import tirlint
+from tirlint.analysis.work.counts import executions
 
 
 def stats(text, **options):
@@ -72,3 +73,14 @@ def test_symbols_give_formulas_unless_sized(sizes, stores):
 def test_a_guard_on_data_makes_the_counts_inexact():
     counted = stats(script("for i in range(8):\n    if A[i] < 0:\n        A[i] = 0", A=8))
     assert (counted.buffers["A"].stores, counted.exact) == (8, False)
+
+
+def test_a_step_that_is_not_known_makes_the_counts_inexact():
+    text = script("for i in range(0, 64, k):\n    A[i] = 0", A=64).replace("(A:", "(k: T.int32, A:")
+    assert not stats(text).exact
+
+
+def test_a_formula_keeps_its_brackets():
+    body = "for o, i in T.grid((n + T.int64(7)) // T.int64(8), T.int64(8)):\n    A[0] = 0"
+    kernel = kernel_of(script(body, A=1).replace("(A:", "(n: T.int64, A:"))
+    assert str(executions(kernel, kernel.sites[-1])) == "8 * ((n + 7) // 8)"

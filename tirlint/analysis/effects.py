@@ -68,6 +68,14 @@ class Effects:
         outside = ir.Origin.ALLOCATED not in (first.origin, second.origin)
         return first is second or (shared and outside)
 
+    @property
+    def takes_parameters_as_distinct(self) -> bool:
+        """Whether `may_alias` goes by an assumption that matters here."""
+        kernel = self._kernel
+        outside = [x for x in kernel.storages if x.origin is not ir.Origin.ALLOCATED]
+        matters = len(outside) > 1 and any(map(kernel.stores, outside))
+        return matters and kernel.function.noalias is None
+
     def may_conflict(self, first: Access, second: Access) -> bool:
         """Whether their order can matter, as far as their storages tell."""
         return (first.is_store or second.is_store) and self.may_alias(first.storage, second.storage)

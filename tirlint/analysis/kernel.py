@@ -11,7 +11,7 @@ from tirlint.analysis.effects import Effects
 from tirlint.analysis.polyhedra import Polyhedra
 from tirlint.analysis.sites import Access, Site, reads_memory
 from tirlint.analysis.survey import Survey, survey
-from tirlint.arith import counting
+from tirlint.arith import counting, sets
 from tirlint.ir import Expr, trees
 from tirlint.settings import Settings
 from tirlint.targets import Target, target_for
@@ -120,6 +120,8 @@ class Kernel:
             size = sum(sizes.get(node, 1) for node in trees.walk(value))
             if size <= MAX_EXPANDED_NODES:
                 values[var], sizes[var] = trees.substitute(value, values), size
+            else:
+                sets.Budget.exhaustions += 1  # No analysis sees through this name.
         return values
 
     def expand(self, expr: Expr) -> Expr:

@@ -156,12 +156,20 @@ def _supported(node: ir.Node) -> bool:
 
 
 def _small(exprs: Iterable[Expr]) -> bool:
-    return all(count < MAX_NODES for count, _ in enumerate(trees.walk(*exprs)))
+    """Giving up for size makes the report incomplete."""
+    small = all(count < MAX_NODES for count, _ in enumerate(trees.walk(*exprs)))
+    Budget.exhaustions += not small
+    return small
 
 
 def is_affine(expr: Expr) -> bool:
     """Whether isl can represent this scalar index or condition exactly."""
-    return all(at < MAX_NODES and _supported(node) for at, node in enumerate(trees.walk(expr)))
+    for count, node in enumerate(trees.walk(expr)):
+        if count == MAX_NODES:
+            return _small([expr])
+        if not _supported(node):
+            return False
+    return True
 
 
 def _number(value: int) -> Any:

@@ -103,6 +103,7 @@ class Writer:
     def candidates(self, poly: Poly) -> list[Expr]:
         found = self.shared.get(poly) or self.own.get(poly)
         if found is None:
+            self.own[poly] = []  # A form may hold a remainder of this very sum.
             found = written(partial(self.sum, form) for form in self.forms(poly))
             opaque = any(type(leaf) is Opaque for leaf in poly.leaves)
             (self.own if opaque else self.shared)[poly] = found

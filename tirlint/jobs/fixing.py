@@ -23,6 +23,8 @@ from tirlint.source import Edit, Span, apply_edits
 MAX_STEPS = 500
 """Every rewrite removes some waste, so fixing ends. This bounds the time that it may take."""
 
+DISTINCT = "the buffers that come from outside do not overlap: the text does not say"
+
 Proposal = Callable[[], Rewrite | Declined]
 Places = Callable[[Kernel, Span], bool]
 """Whether a finding at this place is to be fixed."""
@@ -123,6 +125,8 @@ class _Fixer:
         self.seen.add(unit.text)
         self.unit, self.kernel = unit, Kernel(syntax.read(unit), unit, self.settings)
         self.applied += [Change(name, unit.name, rewrite.summary) for rewrite in rewrites]
+        if not rewrites[0].local and old.effects.takes_parameters_as_distinct:
+            self.assumptions.append(DISTINCT)
         self.assumptions += [text for rewrite in rewrites for text in rewrite.assumptions]
         return True
 

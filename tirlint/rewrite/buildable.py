@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from tirlint.analysis.gpu import shared_memory
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.memory.merges import wrong_merges
 from tirlint.analysis.memory.transfers import spelled_out
 from tirlint.analysis.signature import signature
 from tirlint.rewrite.plan import Declined
 from tirlint.syntax.quirks import is_miscompiled
+from tirlint.targets import STATIC_SHARED_BYTES, stated_shared_bytes
 
 
 def disturbance(old: Kernel, new: Kernel) -> Declined | None:
@@ -18,6 +21,26 @@ def disturbance(old: Kernel, new: Kernel) -> Declined | None:
         return Declined("TVM miscompiles nested loops that start from other than zero like these")
     if not old.function.params and _outputs(old) != _outputs(new):
         return Declined("the text, which has no header, would seem to have other outputs")
+    if (merges := wrong_merges(new)) and merges > wrong_merges(old):
+        return Declined("TVM would take two buffers of one size for one, and overwrite values")
+    return _shared_memory_overrun(old, new)
+
+
+def _shared_memory_overrun(old: Kernel, new: Kernel) -> Declined | None:
+    """A launch may come to use more only within a limit that is known to hold."""
+    before, after = shared_memory.by_launch(old), shared_memory.by_launch(new)
+    for launch, now in after.items():
+        was = before.get(launch, shared_memory.Usage())
+        if now.is_within(was):
+            continue
+        attributes = " ".join(f"{key} {value}" for key, value in new.function.attributes)
+        if now.dynamic > was.dynamic and "dyn_shared_memory" in attributes:
+            return Declined("it would need more shared memory than its launch asks for")
+        if now.unsized or shared_memory.is_multiplied(new):
+            return Declined("it would need more shared memory, and the total is not known")
+        limit = stated_shared_bytes(new.function.target) or STATIC_SHARED_BYTES
+        if now.static > STATIC_SHARED_BYTES or now.static + now.dynamic > limit:
+            return Declined("it would need more shared memory than a block can have")
     return None
 
 

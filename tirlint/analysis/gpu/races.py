@@ -150,9 +150,11 @@ class Races:
         if not self.warps_in_step:
             threads = self.kernel.polyhedra.threads(access.site)
             return self.kernel.polyhedra.at(access, [t or build.const(0) for t in threads])
-        flat = build.const(0)
-        for loop in reversed(loops):
-            flat = build.add(build.mul(flat, build.int_value(loop.stop) or 0), loop.var)
+        flat: ir.Expr = loops[-1].var if loops else build.const(0)
+        for loop in reversed(loops[:-1]):
+            if (extent := build.int_value(loop.stop)) is None:  # Any two may be in one warp.
+                return self.kernel.polyhedra.at(access, [build.const(0)])
+            flat = build.add(build.mul(flat, extent), loop.var)
         return self.kernel.polyhedra.at(access, [build.floordiv(flat, WARP_SIZE)])
 
     def _witness(self, store: Access, other: Access) -> Race | None:

@@ -155,7 +155,10 @@ def _values(facts: Facts, index: Expr, moving: set[ir.Var]) -> int:
 def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
     """None unless every read is known, and sees a value that the kernel stored."""
     polyhedra, loads, stores = kernel.polyhedra, kernel.loads(storage), kernel.stores(storage)
-    if not (0 < len(loads) <= MAX_LOADS and stores and kernel.effects.is_private(storage)):
+    if not (loads and stores and kernel.effects.is_private(storage)):
+        return None
+    if len(loads) > MAX_LOADS:
+        sets.Budget.exhaustions += 1
         return None
     home = home_of(kernel, storage)
     if home is None:

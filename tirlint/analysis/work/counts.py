@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from weakref import WeakKeyDictionary
 
@@ -52,7 +52,7 @@ class Count:
     def __str__(self) -> str:
         def factor(expr: Expr) -> str:
             text = syntax.show(trees.transform(expr, _untyped))
-            return f"({text})" if isinstance(expr, ir.Binary) and text[-1] != ")" else text
+            return f"({text})" if _is_infix(expr) else text
 
         terms = [
             " * ".join([f"{number:,}"] * (number != 1 or not factors) + [*map(factor, factors)])
@@ -61,12 +61,18 @@ class Count:
         return " + ".join(terms) or "0"
 
 
+def _is_infix(expr: Expr) -> bool:
+    while isinstance(expr, ir.Cast):
+        expr = expr.value
+    return isinstance(expr, ir.Binary) and expr.op not in (Op.MIN, Op.MAX)
+
+
 def _untyped(node: ir.Node) -> ir.Node:
     """A formula needs no types."""
     if isinstance(node, ir.Cast):
         return node.value
     if isinstance(node, ir.Binary) and node.op in ir.QUOTIENTS:  # Of sizes, so all kinds agree.
-        return build.floordiv(node.left, node.right)
+        return replace(node, op=Op.FLOORDIV)
     return ir.Const(node.value, ir.INT32) if isinstance(node, ir.Const) else node
 
 
@@ -138,7 +144,9 @@ class _Nest:
             if not (self.is_known(start) and self.is_known(stop)):
                 self.exact, start, stop = False, build.const(0), build.const(DEFAULT_SIZE)
             elif loop.step or loop.var in self.aliases or self.dims_in(start) or self.dims_in(stop):
-                conditions = [*conditions, *(loop_conditions(loop) or ())]
+                bounds = loop_conditions(loop)
+                conditions = [*conditions, *(bounds or ())]
+                self.exact &= bounds is not None
             if (build.int_value(loop.step) or 1) < 0:
                 start, stop = build.add(stop, 1), build.add(start, 1)
             if loop.var not in self.aliases:

@@ -20,8 +20,8 @@ from tirlint.backends.lowering.lanes import contiguous, split
 from tirlint.backends.lowering.launch import Launch, is_hardware_thread
 from tirlint.backends.support import cannot_run
 from tirlint.ir import build, calls, trees
+from tirlint.targets import STATIC_SHARED_BYTES
 
-MAX_STATIC_SHARED_BYTES = 48 * 1024
 MAX_LOCAL_BYTES = 512 * 1024
 MAX_BLOCK_THREADS = 1024
 
@@ -127,7 +127,7 @@ class CudaEmitter(Emitter):
         sizes = [build.mul(build.cast(length(b), ir.INT64), b.dtype.bytes) for b in buffers]
         sizes = [build.mul(build.floordiv(build.add(size, 15), 16), 16) for size in sizes]
         total = build.int_value(build.total(sizes))
-        fits = total is not None and total <= MAX_STATIC_SHARED_BYTES
+        fits = total is not None and total <= STATIC_SHARED_BYTES
         offset, carved = build.const(0), False
         for buffer, size in zip(buffers, sizes, strict=True):
             element = self.arithmetic.memory_type(buffer.dtype)

@@ -32,6 +32,7 @@ from tirlint.rewrite.peeling.peel_proof import Cut, Fate, Form, Step, Unfolds
 from tirlint.rewrite.peeling.specialize import Specializer, only_declares
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rewrite.substitution import cloned
+from tirlint.targets import kinds_in
 
 MAX_GROWTH = 10
 """A nest may grow this many times, which allows for tails on three axes."""
@@ -158,7 +159,8 @@ class _Peeler(Specializer):
         kernel, extent = self.kernel, build.int_value(new.stop) or 0
         lost = old in self.guarded and new.kind is LoopKind.SERIAL and not kernel.is_block_form
         whole = build.int_value(new.start) == 0 and 2 <= extent <= MAX_LANES
-        if not (lost and whole and _is_straight_line(new)):
+        has_vectors = "c" not in kinds_in(kernel.function.target)  # TVM's C has no vector types.
+        if not (lost and whole and has_vectors and _is_straight_line(new)):
             return new
         accesses = kernel.accesses_in(kernel.site(old))
         rows = all(follows_row(a, exact_stride(kernel, a, old)) for a in accesses)

@@ -56,13 +56,18 @@ def obstacle(kernel: Kernel, storage: ir.Buffer) -> Declined | None:
         return Declined("it is used through a view of another type or layout")
     if kernel.is_block_form:
         blocks = {store.site.block for store in kernel.stores(storage)}
-        simple = all(b and not b.attributes and len(b.writes or ()) == 1 for b in blocks)
+        simple = all(b and not b.attributes and _written_by(b) == [storage] for b in blocks)
         has_rows = len(storage.shape or ()) > 1
         return None if simple and has_rows else Declined("its block cannot take the annotation")
     accesses = kernel.storages[storage]
     ranks = {len(access.node.indices) for access in accesses}
     flat_or_own = ranks == {1} or all(access.buffer is storage for access in accesses)
     return None if len(ranks) == 1 and flat_or_own else Declined("its views differ in shape")
+
+
+def _written_by(block: ir.Block) -> list[ir.Buffer]:
+    """The annotation names a buffer by its place in this list."""
+    return [region.buffer for region in block.writes or ()]
 
 
 def padded_index(access: Access, index: Expr, pitch: int, padding: int) -> Expr | None:

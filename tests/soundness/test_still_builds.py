@@ -1,0 +1,128 @@
+"""Fixes that would keep the results, and break the build or the launch."""
+
+import pytest
+from support.kernels import fixed, script
+
+from tirlint.jobs.checking import check_text
+from tirlint.jobs.fixing import DISTINCT, fix_text
+from tirlint.settings import Settings
+
+
+def reasons(text, rule):
+    return " ".join(change.summary for change in fix_text(text, Settings(select=(rule,))).declined)
+
+
+def with_attributes(text, attributes):
+    return text.replace('{"tirx.noalias": True}', f'{{"tirx.noalias": True, {attributes}}}')
+
+
+def tile(rows, scope="shared", loop="range(32)"):
+    body = f"""
+        S = T.alloc_buffer(({rows * 32},), "int32", scope="{scope}")
+        tx = T.launch_thread("threadIdx.x", 32)
+        for r in range({rows}):
+            S[r * 32 + tx] = A[r * 32 + tx]
+        T.tvm_storage_sync("shared")
+        for g in range({rows // 32}):
+            for c in {loop}:
+                B[g * 1024 + c * 32 + tx] = S[g * 1024 + tx * 32 + c]
+    """
+    return script(body, A=rows * 32, B=rows * 32)
+
+
+def target(kind, shared):
+    return f'"target": T.target({{"kind": "{kind}", "max_shared_memory_per_block": {shared}}})'
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (tile(352), None),
+        (tile(384), "than a block can have"),
+        (with_attributes(tile(384), target("cuda", 98304)), "than a block can have"),
+        (with_attributes(tile(384, "shared.dyn"), target("cuda", 98304)), None),
+        (with_attributes(tile(128), target("vulkan", 16384)), "than a block can have"),
+        (with_attributes(tile(32, "shared.dyn"), '"dyn_shared_memory_buf": 4096'), "its launch"),
+        (tile(32, loop='T.serial(32, annotations={"num_stages": 3})'), "not known"),
+    ],
+    ids=["fits", "static", "static on a large GPU", "dynamic", "small GPU", "launch", "stages"],
+)
+def test_padding_stays_within_shared_memory(text, reason):
+    assert (fixed(text, "bank-conflict") == text) == bool(reason)
+    assert (reason or "") in reasons(text, "bank-conflict")
+
+
+@pytest.mark.parametrize(("rows", "writes", "pads"), [(32, "S", 1), (384, "S", 0), (32, "B", 0)])
+def test_a_block_is_aligned_if_the_tile_fits_and_is_what_it_writes(rows, writes, pads):
+    body = f"""
+        S = T.sblock_alloc_buffer(({rows}, 32), "int32", scope="shared")
+        for tx in T.thread_binding(32, thread="threadIdx.x"):
+            for g, c in T.grid({rows // 32}, 32):
+                with T.sblock("fill"):
+                    T.writes({writes}[g * 32 + tx, c])
+                    S[g * 32 + tx, c] = A[g * 32 + tx, c]
+            for g, c in T.grid({rows // 32}, 32):
+                B[g * 32 + tx, c] = S[g * 32 + tx, 31 - c]
+    """
+    text = script(body, A=(rows, 32), B=(rows, 32))
+    assert fixed(text, "bank-conflict").count("buffer_dim_align") == pads
+
+
+@pytest.mark.parametrize(("kind", "vectors"), [("llvm", True), ("c", False)])
+def test_a_tail_is_vectorized_only_for_a_target_with_vectors(kind, vectors):
+    body = """
+        for o, k, i in T.grid(4, 50, 8):
+            if o * 8 + i < 28:
+                B[o * 8 + i] = B[o * 8 + i] + A[k, o * 8 + i]
+    """
+    text = with_attributes(script(body, A=(50, 28), B=28), f'"target": T.target("{kind}")')
+    new = fixed(text, "non-divisible-tile")
+    assert "if" not in new and ("vectorized" in new) == vectors
+
+
+@pytest.mark.parametrize(("spare", "packs"), [(0, False), (1, True)])
+def test_a_buffer_is_not_packed_to_a_size_that_tvm_merges_wrongly(spare, packs):
+    body = f"""
+        Wide = T.alloc_buffer((192,), "int32")
+        Row = T.alloc_buffer(({64 + spare},), "int32")
+        for r in range(3):
+            for i in range({64 + spare}):
+                Row[i] = A[r * 64 + i] * 2
+            for i in range(64):
+                Wide[r * 64 + i] = Row[i + {spare}] + Row[i]
+        for i in range(64):
+            B[i] = Wide[i]
+    """
+    text = script(body, A=193, B=64)
+    assert ("(192,)" not in fixed(text, "oversized-buffer")) == packs
+
+
+def test_a_fix_says_when_it_takes_buffers_as_distinct():
+    nest = "for j, i in T.grid(64, 512):\n    B[i * 64 + j] = A[i * 64 + j] + T.float32(1)\n"
+    settings = Settings(select=("strided-inner-loop",))
+    assert DISTINCT in fix_text(nest, settings).assumptions
+    declared = fix_text(script(nest, "float32", A=32768, B=32768), settings)
+    assert declared.applied and not declared.assumptions
+
+
+def test_an_analysis_that_stops_at_a_size_limit_is_incomplete():
+    def chain(length):
+        lets = "".join(f"    v{n + 1} = v{n} % 6 * 35 + v{n} // 6\n" for n in range(length))
+        return script(f"for v0 in range(210):\n{lets}    B[v0] = A[v{length}]", A=210, B=210)
+
+    settings = Settings(select=("out-of-bounds",))
+    assert check_text(chain(2).replace("A: T.Buffer((210,", "A: T.Buffer((9,"), settings).complete
+    assert not check_text(
+        chain(9).replace("A: T.Buffer((210,", "A: T.Buffer((9,"), settings
+    ).complete
+
+
+def test_a_symbolic_fused_index_does_not_recurse():
+    body = """
+        n = T.int32()
+        for f in range(n * 15):
+            B[f // (n * 5), f % (n * 5) // n, f % n] = 1
+    """
+    text = script(body).replace("()", "(b: T.handle)", 1)
+    text = text.replace("    for f", '    B = T.match_buffer(b, (3, 5, n), "int32")\n    for f')
+    assert not [f for f in check_text(text).findings if f.severity == "error"]

@@ -1,0 +1,75 @@
+"""How much shared memory each launch of a function takes."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from math import prod
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.work.compaction import compacted_shape
+from tirlint.ir import build, trees
+
+_ALIGNMENT = re.compile(r"buffer_dim_align\W+\d+\W+(\d+)\W+(\d+)\W+(\d+)")
+_STAGES = re.compile("software_pipeline|double_buffer|num_stages")
+
+
+@dataclass(slots=True)
+class Usage:
+    """In bytes. No two tiles are taken to share memory."""
+
+    static: int = 0
+    dynamic: int = 0
+    unsized: Counter[object] = field(default_factory=Counter)  # The shapes that are not constant.
+
+    def is_within(self, other: Usage) -> bool:
+        sized = self.static <= other.static and self.dynamic <= other.dynamic
+        return sized and self.unsized <= other.unsized
+
+
+def by_launch(kernel: Kernel) -> dict[ir.Var | None, Usage]:
+    """Each launch goes by the variable of its outermost thread loop."""
+    usages: dict[ir.Var | None, Usage] = defaultdict(Usage)
+    for storage, accesses in kernel.storages.items():
+        if not storage.scope.startswith("shared") or storage.origin is not ir.Origin.ALLOCATED:
+            continue
+        threads = (loop.var for loop in accesses[0].site.loops if loop.kind is ir.LoopKind.THREAD)
+        usage, size = usages[next(threads, None)], _bytes(kernel, storage)
+        if size is None:
+            shape = map(trees.key, storage.shape or ())
+            usage.unsized[(*shape, *_alignments(kernel, storage))] += 1
+        elif storage.scope == "shared.dyn":
+            usage.dynamic += size
+        else:
+            usage.static += size
+    return usages
+
+
+def is_multiplied(kernel: Kernel) -> bool:
+    """Whether lowering will give some tile a copy for each stage of a pipeline."""
+    notes = [loop.annotations for loop in kernel.loops]
+    notes += [block.attributes for block in trees.find(ir.Block, kernel.function)]
+    notes += [scope.label for scope in trees.find(ir.Scope, kernel.function)]
+    return any(map(_STAGES.search, notes))
+
+
+def _alignments(kernel: Kernel, storage: ir.Buffer) -> set[tuple[int, ...]]:
+    """Each dimension whose stride is to be an offset past a multiple of a factor."""
+    blocks = filter(None, (store.site.block for store in kernel.stores(storage)))
+    found = (match for block in blocks for match in _ALIGNMENT.findall(block.attributes))
+    return {tuple(map(int, match)) for match in found}
+
+
+def _bytes(kernel: Kernel, storage: ir.Buffer) -> int | None:
+    """Once lowered, which in block form is an estimate."""
+    compacted = compacted_shape(kernel, storage) if kernel.is_block_form else None
+    declared = [build.int_value(size) for size in storage.shape or ()]
+    sizes = list(compacted or filter(None, declared))
+    if not compacted and (storage.shape is None or None in declared):
+        return None
+    for dimension, factor, offset in _alignments(kernel, storage):
+        stride = prod(sizes[dimension + 1 :])
+        sizes[dimension + 1 :] = [stride + (offset - stride) % max(factor, 1)]
+    return prod(sizes) * storage.dtype.bytes
