@@ -33,6 +33,17 @@ realize t([2, 3]) {
 """
 ROUNDED = "for (i, 0, 7) {\n  out[i] = round(x[i])\n}\n"
 TIES = [0.5, 2.5, -2.5, 1.5, 0.49999997, 8388609, -0.7]
+WINDOWED = """\
+@T.prim_func
+def rows(A: T.Buffer((2, 3), "int32"), B: T.Buffer((2,), "int32")):
+    for i, k in T.grid(2, 3):
+        with T.block("sum"):
+            v, r = T.axis.remap("SR", [i, k])
+            cell = T.match_buffer(B[v], (), "int32")
+            with T.init():
+                cell[()] = 0
+            cell[()] += T.Let(t * t, where={t: A[v, r]})
+"""
 SYMBOLIC = "for (i, 0, n) {\n  out[(i*2)] = i\n}\n"
 
 
@@ -51,6 +62,7 @@ def runs():
     yield REALIZED, [integers(3)], 0, [4, 9, 16]
     yield SYMBOLIC, [integers(6), 3], 0, [0, 0, 1, 0, 2, 0]
     yield ROUNDED, [floats([0] * 7), floats(TIES)], 0, [1, 3, -3, 2, 0, 8388609, -1]
+    yield WINDOWED, [[[[1, 2, 3], [4, 5, 6]], "int32"], [[9, 9], "int32"]], 1, [14, 77]
     blur = (FIXTURES / "c_like_05.tir").read_text()
     yield blur, [floats([0] * 12), floats(IMAGE)], 0, np.concatenate(BLURRED).tolist()
     sums = (FIXTURES / "script_07.tir").read_text()

@@ -3,37 +3,38 @@
 from __future__ import annotations
 
 import re
+import symtable
 import warnings
-from collections.abc import Iterator
+from contextlib import suppress
 
 _BUILTINS = ("abs", "float", "int", "max", "min", "range")
 _EXPORTED = ("abs", "max", "min")  # By NumPy, TVM and others, to `import *`.
-_NAME = "|".join(_BUILTINS)
-_MAY_BE_BOUND = (
-    rf"\b(?:def|class) +({_NAME})\b|(?<![\w.])(?<!: )(?<!-> )({_NAME})\b(?!\()|import +(\*)"
-)
 
 
 def shadowed_builtins(source: str) -> tuple[str, ...]:
-    """Those that it binds, in any scope. If it does not parse, all that it may bind."""
-    suspects = {"".join(groups) for groups in re.findall(_MAY_BE_BOUND, source)}
-    try:
-        bound = set(_bound_names(source)) if suspects else suspects
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        bound = suspects
-    return tuple(n for n in _BUILTINS if n in bound or ("*" in bound and n in _EXPORTED))
+    """Those that it calls and binds, in any scope. If it does not parse, all that it may bind."""
+    called = [name for name in _BUILTINS if re.search(rf"{name}(?<![\w.]{name}) *\(", source)]
+    bound = {name for name in called if _may_bind(source, name)}
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        bound = bound and _bound_among(bound, source)
+    if re.search(r"import +\*", source):
+        bound.update(_EXPORTED)
+    return tuple(name for name in called if name in bound)
 
 
-def _bound_names(source: str) -> Iterator[str]:
-    import ast
+def _may_bind(source: str, name: str) -> bool:
+    uncalled = rf"{name}(?<![\w.]{name})\b(?!\()"
+    return any(re.search(p, source) for p in (uncalled, rf"def +{name}\b", rf"class +{name}\b"))
 
+
+def _bound_among(names: set[str], source: str) -> set[str]:
     with warnings.catch_warnings(action="ignore"):  # They are about the user's file.
-        module = ast.parse(source)
-    for node in ast.walk(module):
-        match node:
-            case (
-                ast.Name(name, ast.Store()) | ast.arg(name)
-                | ast.FunctionDef(name) | ast.ClassDef(name)
-                | ast.alias(name, None) | ast.alias(_, str(name))
-            ):  # fmt: skip
-                yield name
+        scopes = [symtable.symtable(source, "", "exec")]
+    bound = set()
+    while scopes:
+        scope = scopes.pop()
+        scopes += scope.get_children()
+        for symbol in map(scope.lookup, names.intersection(scope.get_identifiers())):
+            if symbol.is_assigned() or symbol.is_imported() or symbol.is_parameter():
+                bound.add(symbol.get_name())
+    return bound

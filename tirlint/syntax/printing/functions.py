@@ -85,7 +85,8 @@ def _signature(function: ir.Function, spelling: ScriptStatements) -> tuple[list[
     bindings = Bindings(function)
     taken = {thing.name for thing in (*bindings.bound, *bindings.free)}
     symbols = [v for v in bindings.free if type(v) is ir.Var and v not in function.params]
-    parameters, prologue = [], [f"{var.name} = T.{var.dtype}()" for var in symbols]
+    symbols += [let.var for let in trees.find(ir.LetIn, function)]  # `T.Let` declares nothing.
+    parameters, prologue = [], [*dict.fromkeys(f"{v.name} = T.{v.dtype}()" for v in symbols)]
     for thing in function.params:
         if type(thing) is not ir.Buffer:
             if not has_constructor(thing.dtype):

@@ -122,6 +122,19 @@ def _filled(buffer: ir.Buffer, contents: tuple[ir.Const, ...]) -> list[ir.Stmt]:
     ]
 
 
+def _windows(function: ir.Function) -> set[ir.Buffer]:
+    """The views that TVM would meet too early: in a block's `init`, or in the regions it infers."""
+    pointed = {pointer.buffer for pointer in trees.find(ir.Pointer, function)}
+    return {
+        part.buffer
+        for block in trees.find(ir.Block, function)
+        if block.init is not None or block.reads is None or block.writes is None
+        for part in block.body
+        if type(part) is ir.Declare and part.buffer.offset is not None
+        if part.buffer.base is not None and part.buffer not in pointed
+    }
+
+
 class _Views:
     """TVM wants each buffer declared, with a shape, and given one index for each dimension.
 
@@ -131,6 +144,7 @@ class _Views:
     def __init__(self, function: ir.Function) -> None:
         self._function = function
         self._declared = {node.buffer for node in trees.find(ir.Declare, function)}
+        self._declared -= _windows(function)
         self._flat: dict[tuple[ir.Buffer, ir.DType], ir.Buffer] = {}
 
     def declared(self) -> ir.Function:

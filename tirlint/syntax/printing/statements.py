@@ -16,7 +16,7 @@ from tirlint.syntax.printing.expressions import (
     quoted,
 )
 from tirlint.syntax.printing.style import Unprintable
-from tirlint.syntax.vocabulary import has_constructor
+from tirlint.syntax.vocabulary import CALLS, TYPE_FIRST, has_constructor
 
 
 @node
@@ -75,7 +75,7 @@ class ScriptStatements(ScriptExpressions):
         match part:
             case ir.Store():
                 return [self._store(part)]
-            case ir.Let(var, value) if not has_constructor(var.dtype):
+            case ir.Let(var, value) if not has_constructor(var.dtype) or self._is_guessed(value):
                 marked = f": {self.style.alias}.let" if self.style.immutable_lets else ""
                 return [f"{var.name}{marked} = {self.value(value)}"]
             case ir.Let(var, value):
@@ -98,6 +98,11 @@ class ScriptStatements(ScriptExpressions):
             case Clause():
                 return [self._clause(part)]
         raise AssertionError(part)
+
+    def _is_guessed(self, value: ir.Expr) -> bool:
+        """Whether it is a call whose type only TVM knows, and can be left to TVM."""
+        unknown = type(value) is ir.Call and value.name not in CALLS | TYPE_FIRST
+        return unknown and self.style.immutable_lets
 
     def head(self, part: Part) -> str:
         """It ends in a colon, unless it covers the rest of its suite."""

@@ -203,6 +203,8 @@ def _operator(call: CallSite) -> ir.Expr:
 def _ceildiv(call: CallSite) -> ir.Expr:
     dividend, divisor = matched(*[call.reader.integer(term) for term in call.exactly(2)])
     rounded = build.add(dividend, build.sub(textless(divisor), 1))
+    if type(rounded) is ir.Const and build.int_value(divisor):  # TVM folds it at once.
+        return replace(build.floordiv(rounded, divisor), span=call.span)
     return call.reader.combine(Op.FLOORDIV, rounded, divisor, call.span)
 
 
