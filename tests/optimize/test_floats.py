@@ -15,6 +15,7 @@ from tirlint.ir import build
 from tirlint.rewrite.schedule.rescheduling import reschedule
 
 SIDE = Window(4, 3, pad=1)
+PROBED = operators.convolution(Window(1, 3, pad=1), Window(32), 7, 9)
 
 
 def weighted(factor, before=""):
@@ -121,10 +122,9 @@ def test_a_parameter_that_is_stored_to_does_not_stay_finite():
 @pytest.mark.parametrize("cell", [[], [0], [70], [-1]])
 def test_padding_is_skipped_after_a_test_at_run_time(cell, monkeypatch):
     monkeypatch.setattr("tirlint.rewrite.schedule.planning.MIN_CUT_CYCLES", 0)
-    text = operators.convolution(Window(1, 3, pad=1), Window(32), 7, 9)
-    result = rescheduled(text)
+    result = rescheduled(PROBED)
     assert result.outcomes[-1].summary.endswith("if `W` is finite, which is tested at run time")
-    assert_same_with_infinities(text, printed(result), cell)
+    assert_same_with_infinities(PROBED, printed(result), cell)
 
 
 UNDER_TVM = """
@@ -145,9 +145,10 @@ for name, case in json.load(sys.stdin).items():
 """
 
 
-def test_tvm_folds_no_nan_away():
+def test_tvm_folds_no_nan_away(monkeypatch):
+    monkeypatch.setattr("tirlint.rewrite.schedule.planning.MIN_CUT_CYCLES", 0)
     cases = {
         name: {"old": text, "new": printed(rescheduled(text)), "shapes": [*shapes(text).values()]}
-        for name, text in KEPT.items()
+        for name, text in {**KEPT, "a test at run time": PROBED}.items()
     }
     assert run_with_tvm(27, "-c", UNDER_TVM, stdin=json.dumps(cases)) == ""

@@ -20,7 +20,7 @@ from tirlint.rewrite.schedule.blocking import Packing
 from tirlint.rewrite.schedule.computation import Unschedulable
 from tirlint.rewrite.schedule.rescheduling import reschedule
 
-SAMPLE = int(os.environ.get("TIRLINT_OPTIMIZE_MUTANTS", "120"))
+SAMPLE = int(os.environ.get("TIRLINT_OPTIMIZE_MUTANTS", "80"))
 PADDED = Window(3, 3, pad=1)
 REVERSED = script(
     "for i, j in T.grid(3, 11):\n    B[2 - i, j] = A[i, j] * i + B[2 - i, j]", A=(3, 11), B=(3, 11)

@@ -1,7 +1,7 @@
-"""Keep TVM from folding an infinity or a NaN away.
+"""Keep TVM from folding an infinity, a NaN or the sign of a zero away.
 
-It takes `x * 0.0` and `x - x` as 0, and `(x + y) - y` as `x`. Seeing through a copy, or deciding
-a test for padding, can bring such operands together where the old text kept them apart.
+It takes `x * 0.0` and `x - x` as 0, and `x + 0.0` and `(x + y) - y` as `x`. Seeing through a copy,
+or deciding a test for padding, can bring such operands together where the old text kept them apart.
 """
 
 from __future__ import annotations
@@ -13,10 +13,12 @@ from tirlint.analysis.terms import is_zero, operands, unbroadcast
 from tirlint.ir import Expr, Op, trees
 from tirlint.rewrite.schedule.indexes import is_index
 
+_FOLDS_ZERO = (Op.ADD, Op.MUL, Op.DIV)
+
 
 def is_folded(expr: ir.Binary) -> bool:
     """Whether TVM gives it, as it stands, a meaning other than IEEE's."""
-    if expr.dtype.is_float and expr.op in (Op.MUL, Op.DIV):
+    if expr.dtype.is_float and expr.op in _FOLDS_ZERO:
         return is_zero(expr.left) or is_zero(expr.right)
     return _cancels(expr)
 
@@ -27,7 +29,7 @@ def may_fold(expr: ir.Binary) -> bool:
 
 def shielded(expr: ir.Binary) -> Expr:
     """The same value, with the operands that TVM might fold hidden from it."""
-    if expr.dtype.is_float and expr.op in (Op.MUL, Op.DIV):
+    if expr.dtype.is_float and expr.op in _FOLDS_ZERO:
         return trees.with_children(expr, map(_without_zeros, (expr.left, expr.right)))
     return replace(expr, right=_shield(expr.right)) if _cancels(expr) else expr
 

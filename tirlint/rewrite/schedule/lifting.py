@@ -40,12 +40,16 @@ class Lifted:
 class _Views(dict[ir.Buffer, ir.Buffer]):
     """One flat name for each storage, made on first use."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, nest: Site) -> None:
+        self.declarations, self.nest = kernel.declarations, nest
         blocks = ((site, site.stmt) for site in kernel.sites if isinstance(site.stmt, ir.Block))
         aligning = (site for site, block in blocks if "buffer_dim_align" in block.attributes)
         self.aligned = {storage for site in aligning for storage in kernel.written_in(site)}
 
     def __missing__(self, storage: ir.Buffer) -> ir.Buffer:
+        declared = self.declarations.get(storage)
+        if declared and not declared.number < self.nest.number <= declared.scope_end:
+            raise Unschedulable(f"it needs `{storage.name}`, which an inner scope allocates")
         if storage in self.aligned:
             raise Unschedulable(f"`buffer_dim_align` will change the strides of `{storage.name}`")
         if storage.shape is None:
@@ -79,7 +83,8 @@ def lift(kernel: Kernel, nest: Site, *, across: bool) -> list[Lifted]:
 
 class _Lifter:
     def __init__(self, kernel: Kernel, nest: Site, across: bool) -> None:
-        self.kernel, self.nest, self.views, self.across = kernel, nest, _Views(kernel), across
+        self.kernel, self.nest, self.across = kernel, nest, across
+        self.views = _Views(kernel, nest)
         self.polyhedra = kernel.polyhedra
         self.stores = [access for access in kernel.accesses_in(nest) if access.is_store]
         self.written = {store.storage for store in self.stores}
