@@ -92,6 +92,21 @@ def test_a_function_that_is_partly_rescheduled():
     assert "`doubled`: rescheduled" in lines and "`picked`: not rescheduled" in lines, lines
 
 
+@pytest.mark.parametrize("step", ["transposed", "multiplied", "blurred"])
+def test_buffers_of_one_size_do_not_come_to_share_memory(step):
+    def chain(x):
+        first = topi.add(x, x)
+        second = {
+            "transposed": lambda: topi.transpose(first),
+            "multiplied": lambda: topi.nn.matmul(first, x),
+            "blurred": lambda: te.compute(x.shape, lambda i, j: first[i, j] + first[0, j]),
+        }[step]()
+        return topi.add(second, x)
+
+    module = model(lambda builder, x: builder.call_te(chain, x), (32, 32))
+    assert ": rescheduled" in compared(module, whole(32, 32))
+
+
 def test_a_function_that_is_declined_is_fixed():
     rows = te.var("rows", "int64")
     weights = relax.const(whole(64, 64))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tirlint import ir, syntax
 from tirlint.errors import InputError
 from tirlint.ir import trees
+from tirlint.jobs.views import with_safe_views
 from tirlint.source import Edit, Span, apply_edits
 from tirlint.syntax.printing.comparison import difference
 from tirlint.syntax.printing.legalizing import legalized
@@ -38,7 +39,7 @@ def with_root_block(function: ir.Function) -> ir.Function:
 
 def written(unit: syntax.Unit, old: ir.Function, new: ir.Function) -> Written:
     """Text that reads back as `new`, for the unit that reads as `old`. Raises `Unprintable`."""
-    new = _with_viewed_apart(new)
+    new = with_safe_views(new)
     if style_of(unit).script and not old.fragment:
         try:
             return Written(syntax.splice(unit, old, new).text, False)
@@ -71,35 +72,6 @@ def _stays_in_place(unit: syntax.Unit) -> bool:
     """A Python file is for its owner's TVM. A dump stays if today's TVM reads its dialect."""
     style = style_of(unit)
     return unit.python or (style.tirx and not style.slices and not style.prefix)
-
-
-def _with_viewed_apart(function: ir.Function) -> ir.Function:
-    """An allocation that has gained a view is declared afresh, and reached through views alone.
-
-    TVM shrinks an allocation to what its own accesses reach, whatever its views do.
-    """
-    declarations = list(trees.find(ir.Declare, function))
-    viewed = {declare.buffer.base for declare in declarations if declare.span is None}
-    users = (n for n in trees.walk(function) if isinstance(n, ir.Load | ir.Store | ir.Region))
-    mixed = viewed & {user.buffer for user in users}
-    buffers = [declare.buffer for declare in declarations]
-    owners = {old: replace(old, name=f"{old.name}_data") for old in buffers if old in mixed}
-    views = {
-        old: replace(old, base=owners[old.storage], origin=ir.Origin.VIEW)
-        for old in buffers
-        if old.storage in owners
-    }
-
-    def change(node: ir.Node) -> trees.Replacement:
-        if type(node) is ir.Declare and node.buffer in owners:
-            return ir.Declare(owners[node.buffer]), ir.Declare(views[node.buffer])
-        if type(node) is ir.Declare and node.buffer in viewed:
-            return replace(node, span=None)
-        if isinstance(node, trees.BUFFER_USERS) and node.buffer in views:
-            return replace(node, buffer=views[node.buffer])
-        return node
-
-    return trees.transform(function, change)
 
 
 def _script(functions: Sequence[ir.Function]) -> str:
