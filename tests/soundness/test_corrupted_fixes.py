@@ -128,7 +128,13 @@ def test_a_faulty_clean_up_is_refused(monkeypatch):
             t: T.let[T.int32] = i // 4 * 4 + i % 4
             if t < 6:
                 B[t] = A[t + 1] * 2
-        B[7] = B[0] - 1
+        for k in range(4):
+            with T.sblock("sum"):
+                v = T.axis.reduce(3, k)
+                T.where(k < 3)
+                with T.init():
+                    B[7] = B[0] - 1
+                B[7] = B[7] + A[v]
     """
     kernel = kernel_of(script(body, A=8, B=8))
     inputs, changing = accepted_inputs(kernel.function), 0

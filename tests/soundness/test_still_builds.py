@@ -98,11 +98,20 @@ def test_a_buffer_is_not_packed_to_a_size_that_tvm_merges_wrongly(spare, packs):
 
 
 def test_a_fix_says_when_it_takes_buffers_as_distinct():
-    nest = "for j, i in T.grid(64, 512):\n    B[i * 64 + j] = A[i * 64 + j] + T.float32(1)\n"
-    settings = Settings(select=("strided-inner-loop",))
+    nest = (
+        "for o, i in T.grid(4, 8):\n    if o * 8 + i < 28:\n        B[o * 8 + i] = A[o * 8 + i]\n"
+    )
+    settings = Settings(select=("non-divisible-tile",))
     assert DISTINCT in fix_text(nest, settings).assumptions
-    declared = fix_text(script(nest, "float32", A=32768, B=32768), settings)
+    declared = fix_text(script(nest, A=28, B=28), settings)
     assert declared.applied and not declared.assumptions
+
+
+def test_a_pasted_nest_is_not_reordered_without_its_header():
+    nest = "for j, i in T.grid(64, 512):\n    B[i * 64 + j] = A[i * 64 + j] + T.float32(1)\n"
+    assert "may overlap" in reasons(nest, "strided-inner-loop")
+    whole = script(nest, "float32", A=32768, B=32768)
+    assert fixed(whole, "strided-inner-loop") != whole
 
 
 def test_an_analysis_that_stops_at_a_size_limit_is_incomplete():

@@ -40,6 +40,10 @@ class Kernel:
         """The node in this kernel's own dialect, for a message."""
         return syntax.show(node, self.unit)
 
+    @property
+    def is_tvmscript(self) -> bool:
+        return self.unit is not None and self.unit.dialect.startswith("tvmscript")
+
     # Statements
 
     @cached_property

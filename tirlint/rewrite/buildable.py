@@ -16,8 +16,7 @@ def disturbance(old: Kernel, new: Kernel) -> Declined | None:
     """What no rewrite may do, although the function would mean the same."""
     if (stages := _pipelines(old)) and stages != _pipelines(new):
         return Declined("a software-pipelined loop would not keep its stages")
-    is_script = old.unit is not None and old.unit.dialect.startswith("tvmscript")
-    if is_script and (misread := _misread_loops(new)) and misread > _misread_loops(old):
+    if old.is_tvmscript and (misread := _misread_loops(new)) and misread > _misread_loops(old):
         return Declined("TVM miscompiles nested loops that start from other than zero like these")
     if not old.function.params and _outputs(old) != _outputs(new):
         return Declined("the text, which has no header, would seem to have other outputs")

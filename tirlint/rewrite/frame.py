@@ -66,18 +66,19 @@ class _Frame:
             yield "one name would be bound to two values"
         self.twins = dict(zip(olds, news, strict=True))
         self.moved = {site: cover.moved[site] for site in olds if site in cover.moved}
-        placed: set[tuple[Site | None, Site | None]] = set()
+        placed: set[object] = set()
         for site, twin in sets.afresh(self.twins.items()):
             if not self.does_the_same(site, twin):
                 yield "a rewritten statement could not be proved equal to the old one"
             if self.acting_guards(site) != self.acting_guards(twin, new=True):
                 yield "a statement would depend on other data"
-            if site in cover.moved or (site.parent, twin.parent) in placed:
+            place = site.loops, site.guards, twin.loops, twin.guards
+            if site in cover.moved or place in placed:
                 continue
             if not (self.has_same_loops(site, twin) and self.has_same_guards(site, twin)):
                 yield "a statement would run on other iterations"
             if not _goes_with_loop(site):
-                placed.add((site.parent, twin.parent))
+                placed.add(place)
         for site in sets.afresh(self.moved):
             if not self.keeps_shared_loops(site, self.twins[site]):
                 yield "a statement would change its order with one that stays"

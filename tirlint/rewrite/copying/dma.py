@@ -59,7 +59,7 @@ def _offload(kernel: Kernel, store: Access, function: str) -> Rewrite | Declined
     def declined(reason: str) -> Declined:
         return Declined(f"the copy into `{store.buffer.name}` stays: {reason}")
 
-    if kernel.unit and not kernel.unit.dialect.startswith("tvmscript"):
+    if kernel.unit and not kernel.is_tvmscript:
         return declined("this dialect cannot spell the call, so run `tirlint convert` first")
     copy = copy_at(kernel, store)
     if copy is None:

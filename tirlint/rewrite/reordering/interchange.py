@@ -38,8 +38,12 @@ def obstacle(kernel: Kernel, loop: ir.For) -> Declined | None:
             case ir.Let(value=value) if reads_memory(value) and _precedes_a_loop(kernel, inner):
                 return Declined("a value is loaded between the loops")
     written, touched = kernel.written_in(site), {a.storage for a in kernel.accesses_in(site)}
-    if any(a is not b and effects.may_alias(a, b) for a in written for b in touched):
+    pairs = [(a, b) for a in written for b in touched if a is not b]
+    if any(effects.may_alias(a, b) for a, b in pairs):
         return Declined("the parameters may overlap, since the function is not marked `noalias`")
+    outside = any(ir.Origin.ALLOCATED not in (a.origin, b.origin) for a, b in pairs)
+    if outside and kernel.function.fragment and kernel.is_tvmscript:
+        return Declined("the buffers may overlap: the header that could say `noalias` is missing")
     return None
 
 
