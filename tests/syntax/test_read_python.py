@@ -206,3 +206,12 @@ def test_a_guessed_type_is_never_written() -> None:
     moved = ir.Binary(ir.Op.SUB, store.value.left, store.value.right, store.value.dtype)
     new = trees.substitute(old, {store: ir.Store(store.buffer, store.indices, moved)})
     assert "B[i] = A[i] * 2 - i" in syntax.splice(unit, old, new).text
+
+
+def test_a_new_conversion_between_stated_types_is_written() -> None:
+    unit, old = read(program("for i in range(8):\n    B[i] = Q[i] * Q[i]"))
+    (product,) = trees.find(ir.Binary, old)
+    wide = (ir.Cast(factor, ir.FLOAT32) for factor in (product.left, product.right))
+    (store,) = trees.find(ir.Store, old)
+    new = trees.substitute(old, {store.value: ir.Binary(ir.Op.MUL, *wide, ir.FLOAT32)})
+    assert 'T.Cast("float32", Q[i]) * T.Cast("float32", Q[i])' in syntax.splice(unit, old, new).text

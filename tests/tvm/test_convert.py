@@ -156,6 +156,10 @@ def test_a_zero_that_may_be_rounded_is_named():
     assert "`0.000000f`" not in convert("produce B {\n  B[0] = max(A[0], 0f)\n}\n")
 
 
+def test_a_type_that_the_text_does_not_give_is_named():
+    assert "read `out` as int32" in convert(SYMBOLIC)
+
+
 def test_strings_keep_their_characters():
     name = r'"a \\ \" \n é"'
     text = f"with T.sblock({name}):\n    A[0] = T.call_extern('int32', 'f', {name})\n"

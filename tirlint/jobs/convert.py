@@ -103,6 +103,8 @@ def _flat_shapes(function: ir.Function) -> dict[ir.Buffer, tuple[ir.Expr, ...]]:
 def _described(
     passed: Signature, shapes: Mapping[ir.Buffer, tuple[ir.Expr, ...]], sizes: Mapping[str, int]
 ) -> Iterator[str]:
+    if guessed := [f"`{b.name}` as {b.dtype}" for b in passed.buffers if not b.typed]:
+        yield f"The text gives no type for some buffers: read {', '.join(guessed)}."
     for buffer in passed.buffers:
         if buffer in passed.results:
             yield f"`{buffer.name}` was allocated and never consumed, so it is taken as a result."

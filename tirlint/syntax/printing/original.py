@@ -12,6 +12,7 @@ from tirlint.ir import trees
 from tirlint.source import Span
 from tirlint.syntax.printing.statements import Clause, Part
 from tirlint.syntax.printing.style import Style, Unprintable
+from tirlint.syntax.vocabulary import CALLS
 
 N = TypeVar("N", bound=ir.Node)
 
@@ -40,6 +41,18 @@ def head_of(scope: ir.Scope) -> ir.Body:
     return scope.body[:1] if scope.span and starts == [scope.span.start] else ()
 
 
+def _is_guessed(node: ir.Node) -> bool:
+    """Whether Python, or a call that is not known, gives it a type that the reader had to guess."""
+    match node:
+        case ir.Load(buffer) | ir.Store(buffer):
+            return not buffer.typed
+        case ir.Call(name):
+            return name not in CALLS
+        case ir.Var(_, dtype):
+            return dtype.is_float and dtype != ir.FLOAT32  # A captured float is a float32.
+    return False
+
+
 class Original:
     """With no text and no tree, every node is new."""
 
@@ -52,6 +65,7 @@ class Original:
         self._nodes: dict[tuple[type, Span | None], ir.Node] = {}
         self._grids: dict[Span, list[ir.For]] = {}
         self._heads: set[ir.Node] = set()
+        self.has_guessed_types = style.captures and any(map(_is_guessed, trees.walk(*roots)))
         for node in trees.walk(*roots):
             if node.span is not None:
                 self._nodes.setdefault((type(node), node.span), node)

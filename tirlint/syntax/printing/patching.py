@@ -35,8 +35,8 @@ class Patcher:
         self.spelling: Statements = spelling(self.style, self._expression)
 
     def _expression(self, new: ir.Expr) -> Printed | None:
-        if self.style.captures and type(new) is ir.Cast and new.span is None:
-            # The types may be guesses, so a conversion that TVM makes by itself is left to it.
+        if self.original.has_guessed_types and type(new) is ir.Cast and new.span is None:
+            # A conversion that TVM makes by itself is left to it.
             indexes = new.dtype.is_index and new.value.dtype.is_index
             return None if indexes else self.spelling.printed(new.value)
         if new.span is None or (old := self.original.of(new)) is None:
@@ -57,7 +57,7 @@ class Patcher:
         """A bare literal had its type from where it stood, but a float's digits are its own."""
         plain = _BARE_NUMBER.fullmatch(source)
         typed = _TYPED_NUMBER.fullmatch(source) if self.style.script else not plain
-        if old.dtype.is_float and (typed or self.style.captures):  # Its type may be a guess.
+        if old.dtype.is_float and (typed or self.original.has_guessed_types):
             return Printed(source, ATOM if typed or plain else LOOSEST)
         return None
 
