@@ -17,7 +17,7 @@ from tirlint.rewrite.schedule.blocking import Panels
 from tirlint.rewrite.schedule.legality.panels import prove_panels
 from tirlint.rewrite.schedule.legality.pieces import prove_pieces
 from tirlint.rewrite.schedule.legality.stages import prove_stage
-from tirlint.rewrite.schedule.legality.values import require
+from tirlint.rewrite.schedule.legality.values import require, unproved
 from tirlint.rewrite.schedule.legality.writes import FORM, Context, declared, stages_in
 from tirlint.rewrite.schedule.planning import Outline, Plan, Version
 
@@ -37,7 +37,7 @@ def prove(outline: Outline, body: ir.Body) -> None:
             _prove_version(shortcut, then)
             _prove_version(outline.general, otherwise)
         case _:
-            require(False, "padding is skipped only if the other factor is finite")
+            raise unproved("padding is skipped only if the other factor is finite")
 
 
 def _prove_version(version: Version, body: Sequence[ir.Stmt]) -> None:

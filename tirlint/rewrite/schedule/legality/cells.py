@@ -18,7 +18,7 @@ def cells_of(index: Expr, ranges: Ranges, size: int) -> int:
     """What the index reaches over a box, all of which must be among the first `size` cells."""
     terms, constant = terms_of(index)
     require(all(atom in ranges for atom, _ in terms), "each subscript has constant strides")
-    spans: dict[Expr, range] = {**ranges}  # type: ignore[dict-item]
+    spans: dict[Expr, range] = dict(ranges.items())
     low, high = _bounds(dict(terms), constant, spans)
     require(low >= 0 and high < size, "each subscript is in bounds")
     cells = 1
@@ -57,7 +57,7 @@ class Layout:
         """The digits of an offset from `first`, for which `cells_of` has an answer."""
         found, constant = terms_of(offset)
         terms = dict(found)
-        spans: dict[Expr, range] = {**ranges}  # type: ignore[dict-item]
+        spans: dict[Expr, range] = dict(ranges.items())
         units = [*(abs(stride) for stride in self._strides.values() if stride), 1]
         point = {axis.var: build.const(0) for axis in self._strides}
         for axis, stride in self._strides.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tirlint import ir
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.rewrite.schedule.computation import Axes, Computation
-from tirlint.rewrite.schedule.legality.values import Region, ranges_of, require
+from tirlint.rewrite.schedule.legality.values import Region, ranges_of, require, unproved
 from tirlint.rewrite.schedule.legality.writes import dot_of, half_of
 from tirlint.rewrite.schedule.products import INT16, QUAD, UINT8, UINT32, Product, byte_kinds
 
@@ -31,7 +31,7 @@ def prove_factors(computation: Computation, product: Product, depth: Axes) -> No
             given = product.left, product.right
             require(any(all(map(region.equal, form, given)) for form in forms), _CLAIM)
         case _:
-            require(False, _CLAIM)
+            raise unproved(_CLAIM)
 
 
 def _forms(

@@ -18,7 +18,7 @@ from tirlint.rewrite.schedule.computation import Axes, Computation, running_tota
 from tirlint.rewrite.schedule.legality.cells import cells_of
 from tirlint.rewrite.schedule.legality.factors import prove_factors, term_of
 from tirlint.rewrite.schedule.legality.stages import Stored, prove_scratch, prove_stage
-from tirlint.rewrite.schedule.legality.values import Region, ranges_of, require
+from tirlint.rewrite.schedule.legality.values import Ranges, Region, ranges_of, require, unproved
 from tirlint.rewrite.schedule.legality.writes import FORM, Context, declared, stages_in, writes_of
 from tirlint.rewrite.schedule.nests import elements
 
@@ -64,7 +64,7 @@ def _inside(body: Body, axes: Axes, names: dict[ir.Var, ir.Var], *, may_fork: bo
                 require(kind is ir.LoopKind.SERIAL or (forks and may_fork), FORM)
                 names[var] = axis.var
             case _:
-                require(False, "the new loops run over each block once")
+                raise unproved("the new loops run over each block once")
     return body
 
 
@@ -132,18 +132,15 @@ class _Case:
     ) -> None:
         plan, context, computation = self.plan, self.context, self.computation
         packed, panel, sums = plan.scratch
-        left, right = (
-            trees.substitute(x, self.values) for x in (plan.product.left, plan.product.right)
-        )
+        left = trees.substitute(plan.product.left, self.values)
+        right = trees.substitute(plan.product.right, self.values)
         if packed is None or packed.buffer in filled:
             require(not any(packing[:2]), FORM)
         else:
-            filled[packed.buffer] = _packed(
-                packed, left, self.rows + self.depth, packing[:2], context
-            )
-        filled[panel.buffer] = _packed(
-            panel, right, self.depth + self.columns, packing[2:], context
-        )
+            axes = self.rows + self.depth
+            filled[packed.buffer] = _packed(packed, left, axes, packing[:2], context)
+        axes = self.depth + self.columns
+        filled[panel.buffer] = _packed(panel, right, axes, packing[2:], context)
         # An integer sum wraps, so it may start from zero and take in its start at the end.
         outputs, is_float = self.rows + self.columns, sums.dtype.is_float
         start = computation.start if is_float else build.const(0, sums.dtype)
@@ -168,23 +165,23 @@ class _Case:
         """Even for spare rows and columns, a tile loads only what is there."""
         seen = set()
         for write in tiles.writes:
-            assert write.chain is not None or volume(self.depth) == 1
             chain, ranges = write.chain, {**self.context.ranges, **write.ranges}
-            roots = (chain.start, chain.step) if chain else (write.value,)
             for loop in chain.loops if chain else ():
-                stop = build.int_value(loop.stop)
-                require(stop is not None, FORM)
-                ranges[loop.var] = range(stop or 0)
+                if (stop := build.int_value(loop.stop)) is None:
+                    raise unproved(FORM)
+                ranges[loop.var] = range(stop)
+            roots = (chain.start, chain.step) if chain else (write.value,)
             for load in trees.find(ir.Load, *roots):
-                if (key := (load, *ranges.items())) in seen:
-                    continue
-                seen.add(key)
-                size = elements(load.buffer)
-                if load.buffer in filled:
-                    cells = cells_of(load.indices[0], ranges, size)
-                    require(
-                        cells & filled[load.buffer] == cells, "scratch is stored before it is read"
-                    )
-                else:
-                    inside = build.all_of(within(load.indices[0], size))
-                    require(Region(ranges).implies(inside), "each subscript is in bounds")
+                if (key := (load, *ranges.items())) not in seen:
+                    seen.add(key)
+                    _prove_load(load, ranges, filled)
+
+
+def _prove_load(load: ir.Load, ranges: Ranges, filled: dict[ir.Buffer, int]) -> None:
+    (index,), size = load.indices, elements(load.buffer)
+    if load.buffer in filled:
+        cells = cells_of(index, ranges, size)
+        require(cells & filled[load.buffer] == cells, "scratch is stored before it is read")
+    else:
+        inside = build.all_of(within(index, size))
+        require(Region(ranges).implies(inside), "each subscript is in bounds")

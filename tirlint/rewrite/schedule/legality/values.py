@@ -15,9 +15,13 @@ from tirlint.rewrite.schedule.indexes import is_index, terms_of
 Ranges = Mapping[ir.Var, range]
 
 
+def unproved(claim: str) -> Unschedulable:
+    return Unschedulable(f"it could not be proved that {claim}")
+
+
 def require(holds: bool, claim: str) -> None:
     if not holds:
-        raise Unschedulable(f"it could not be proved that {claim}")
+        raise unproved(claim)
 
 
 def ranges_of(axes: Iterable[Axis]) -> dict[ir.Var, range]:

@@ -13,14 +13,13 @@ from tirlint import ir
 from tirlint.analysis.terms import operands
 from tirlint.ir import Body, Expr, Op, build, trees
 from tirlint.rewrite.schedule import folding
-from tirlint.rewrite.schedule.computation import Unschedulable
 from tirlint.rewrite.schedule.indexes import terms_of
-from tirlint.rewrite.schedule.legality.values import Ranges, require
+from tirlint.rewrite.schedule.legality.values import Ranges, require, unproved
 from tirlint.rewrite.schedule.nests import Loop, elements
 
 FORM = "the new nest has the planned form"
 _LANE = ir.Var("lane", ir.INT32)
-_DOTS = {"llvm.aarch64.neon.sdot": "int", "llvm.aarch64.neon.udot": "uint"}
+_DOTS = {"llvm.aarch64.neon.sdot": ir.INT32, "llvm.aarch64.neon.udot": ir.DType("uint", 32)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +67,8 @@ def declared(body: Body) -> tuple[list[ir.Buffer], Body]:
     """The scratch that the statements first allocate, and the statements after that."""
     head = takewhile(lambda stmt: isinstance(stmt, ir.Declare), body)
     buffers = [declare.buffer for declare in trees.find(ir.Declare, *head)]
-    require(
-        len(buffers) < len(body) and all(b.origin is ir.Origin.ALLOCATED for b in buffers), FORM
-    )
+    allocated = all(buffer.origin is ir.Origin.ALLOCATED for buffer in buffers)
+    require(allocated and len(buffers) < len(body), FORM)
     return buffers, body[len(buffers) :]
 
 
@@ -114,16 +112,14 @@ class _Reader:
                     taken = then if self._constant(condition) else otherwise
                     yield from self.read(taken, ranges, parallel=parallel)
                 case _:
-                    require(False, FORM)
+                    raise unproved(FORM)
         self.values = {var: self.values[var] for var in known}
         self.registers = {buffer: self.registers[buffer] for buffer in live}
 
     def _write(self, store: ir.Store, ranges: Ranges, parallel: bool) -> Write:
         (index,), lanes = store.indices, store.value.dtype.lanes
-        require(
-            store.mask is None and build.load(store.buffer, [index]).dtype == store.value.dtype,
-            FORM,
-        )
+        fits = build.load(store.buffer, [index]).dtype == store.value.dtype
+        require(fits and store.mask is None, FORM)
         cell, value = self._lane(index), self._lane(store.value)
         chains = [self.chains[call] for call in trees.find(ir.Call, value) if call in self.chains]
         ranges = {**ranges, _LANE: range(lanes)}
@@ -138,7 +134,7 @@ class _Reader:
                 require(0 <= slot < elements(buffer) and value.dtype == buffer.dtype, FORM)
                 self.registers[buffer][slot] = self._lane(value)
             case _:
-                require(False, FORM)
+                raise unproved(FORM)
 
     def _reduce(self, stmt: ir.Stmt) -> None:
         """Run the innermost body once, with a name for what each register holds."""
@@ -152,7 +148,7 @@ class _Reader:
                 case ir.If(condition, body, ()):
                     guards.append(self._lane(condition))
                 case _:
-                    require(False, FORM)
+                    raise unproved(FORM)
         starts: dict[tuple[ir.Buffer, int], tuple[Expr, Expr]] = {}
         for buffer, held in self.registers.items():
             for slot, start in held.items():
@@ -179,7 +175,7 @@ class _Reader:
         """The lane numbered `_LANE`."""
         element = expr.dtype.element
         match expr:
-            case ir.Const():
+            case ir.Const() | ir.Text():
                 return expr
             case ir.Var():
                 require(expr in self.values or expr.dtype.is_float, "each variable is bound")
@@ -195,18 +191,8 @@ class _Reader:
             case ir.Shuffle((vector,), lanes) if len(set(lanes)) == 1:
                 require(lanes[0] < vector.dtype.lanes, FORM)
                 return trees.substitute(self._lane(vector), {_LANE: build.const(lanes[0])})
-            case ir.Call() if (shielded := folding.unshielded(expr)) is not None:
-                return self._lane(shielded)
-            case ir.Call("reinterpret", (ir.Broadcast(word),)) if (
-                word.dtype.bits == 2 * element.bits
-            ):
-                return half_of(self._lane(word), element)
-            case ir.Call("call_llvm_pure_intrin", (ir.Text(name), total, *factors)) if (
-                expr.dtype.lanes > 1
-            ):
-                require(ir.DType(_DOTS.get(name, ""), 32) == element and len(factors) == 2, FORM)
-                first, second = (self._word(factor, expr.dtype) for factor in factors)
-                return ir.Binary(Op.ADD, self._lane(total), dot_of(first, second, element), element)
+            case ir.Call():
+                return self._call(expr)
             case ir.Select(condition, then, otherwise, lazy=lazy):
                 if isinstance(test := self._lane(condition), ir.Const):
                     return self._lane(then if test.value else otherwise)
@@ -216,8 +202,22 @@ class _Reader:
                 return self._binary(op, self._lane(left), self._lane(right), element)
             case ir.Load() | ir.Cast() | ir.Not():
                 return replace(self._below(expr), dtype=element)
-        require(expr.dtype.lanes == 1 and isinstance(expr, ir.Call | ir.Text), FORM)
-        return self._below(expr)
+        raise unproved(FORM)
+
+    def _call(self, call: ir.Call) -> Expr:
+        element, is_vector = call.dtype.element, call.dtype.lanes > 1
+        if (value := folding.unshielded(call)) is not None:
+            return self._lane(value)
+        match call.name, call.args:
+            case "reinterpret", (ir.Broadcast(word),) if word.dtype.bits == 2 * element.bits:
+                return half_of(self._lane(word), element)
+            case "call_llvm_pure_intrin", (ir.Text(name), total, first, second) if is_vector:
+                require(_DOTS.get(name) == element, FORM)
+                words = (self._word(octets, call.dtype) for octets in (first, second))
+                more = dot_of(next(words), next(words), element)
+                return ir.Binary(Op.ADD, self._lane(total), more, element)
+        require(not is_vector, FORM)
+        return self._below(call)
 
     def _below(self, expr: Expr) -> Expr:
         return trees.with_children(expr, map(self._lane, operands(expr)))
@@ -227,19 +227,14 @@ class _Reader:
         if op is Op.LT and isinstance(right, ir.Const) and left.dtype == ir.INT32:
             if isinstance(left, ir.Const):
                 return build.lt(left, right)
-            if (
-                isinstance(left, ir.Var)
-                and left in self.around
-                and self.around[left].stop <= right.value
-            ):
+            numbers = self.around.get(left) if isinstance(left, ir.Var) else None
+            if numbers and numbers.stop <= right.value:
                 return build.TRUE
         return ir.Binary(op, left, right, dtype)
 
     def _word(self, octets: Expr, sums: ir.DType) -> Expr:
+        words, bytes_ = ir.DType("uint", 32, sums.lanes), ir.DType(sums.kind, 8, sums.bytes)
         match octets:
-            case ir.Call("reinterpret", (words,)) if words.dtype == ir.DType(
-                "uint", 32, sums.lanes
-            ):
-                if octets.dtype == ir.DType(sums.kind, 8, sums.bytes):
-                    return self._lane(words)
-        raise Unschedulable(f"it could not be proved that {FORM}")
+            case ir.Call("reinterpret", (value,), dtype) if (value.dtype, dtype) == (words, bytes_):
+                return self._lane(value)
+        raise unproved(FORM)
