@@ -215,3 +215,9 @@ def test_a_new_conversion_between_stated_types_is_written() -> None:
     (store,) = trees.find(ir.Store, old)
     new = trees.substitute(old, {store.value: ir.Binary(ir.Op.MUL, *wide, ir.FLOAT32)})
     assert 'T.Cast("float32", Q[i]) * T.Cast("float32", Q[i])' in syntax.splice(unit, old, new).text
+
+
+@pytest.mark.parametrize(("call", "dtype"), [("T.lane_id([32])", "int32"), ("T.rand()", "float32")])
+def test_only_a_known_call_is_compared_as_an_integer(call: str, dtype: str) -> None:
+    let, _ = read(program(f"x = {call}\nif x < 1:\n    B[0] = 0"))[1].body
+    assert str(let.var.dtype) == dtype

@@ -54,6 +54,9 @@ _GIVE_HANDLES = frozenset({
 _LIKE_THE_FIRST = calls.MATH | {
     "likely", "bitwise_not", "popcount", "q_multiply_shift", "q_multiply_shift_per_axis",
 }  # fmt: skip
+_GIVES_AN_INDEX = re.compile(
+    r"(cluster|cta|warpgroup|warp|thread|lane)_id(_in_\w+)?|get_(block|thread)_binding"
+)
 _HALIDE_MATH = re.compile(r"(\w+)_f(16|32|64)")
 _GONE_IN_0_24 = re.compile(r"(?m)^[^#\n]*\.(?:(?:block|allocate|realize|LetStmt)\(|Buffer\[)")
 _NEW_IN_0_24 = re.compile(r"s_tir|sblock|tirx")
@@ -359,6 +362,8 @@ def _generic(call: CallSite) -> ir.Expr:
         source = args[1]
     elif name in _GIVE_HANDLES:
         dtype = dtype or ir.HANDLE
+    elif _GIVES_AN_INDEX.fullmatch(name):
+        dtype = dtype or ir.INT32
     elif name == "tvm_warp_activemask":
         dtype = ir.DType("uint", 32)
     elif name in calls.BARRIERS | calls.HINTS or call.context.family is Family.HALIDE:
