@@ -97,6 +97,33 @@ def test_a_buffer_is_not_packed_to_a_size_that_tvm_merges_wrongly(spare, packs):
     assert ("(192,)" not in fixed(text, "oversized-buffer")) == packs
 
 
+PADDED = "T.if_then_else(1 <= x + r, A[y, x + r - 1], T.float32(0))"
+
+
+@pytest.mark.parametrize(
+    ("taps", "update", "peels"),
+    [
+        ("range(2)", f"B[y, x] = B[y, x] + {PADDED} * W[r]", True),
+        ("T.unroll(2)", f"B[y, x] = B[y, x] + {PADDED} * W[r]", False),
+        ("range(2)", f"B[y, x] = B[y, x] + {PADDED.replace(' + r', '')} * W[r]", False),
+        ("range(2)", f"t = {PADDED.replace(' + r', '')}; B[y, x] = B[y, x] + t * W[r]", False),
+        ("range(2)", f"B[y, x] = T.max(B[y, x], {PADDED.replace(' + r', '')})", True),
+    ],
+    ids=["select stays", "unrolled", "literal", "let", "no product"],
+)
+def test_a_product_with_padding_is_not_left_for_tvm_to_fold(taps, update, peels):
+    statements = update.replace("; ", "\n" + " " * 12)
+    body = f"""
+for y in range(64):
+    for r in {taps}:
+        for x in range(64):
+            {statements}
+"""
+    text = script(body, "float32", A=(64, 64), W=2, B=(64, 64))
+    assert (fixed(text, "guard-in-hot-loop") != text) == peels
+    assert ("lose a NaN" in reasons(text, "guard-in-hot-loop")) != peels
+
+
 def test_a_fix_says_when_it_takes_buffers_as_distinct():
     nest = (
         "for o, i in T.grid(4, 8):\n    if o * 8 + i < 28:\n        B[o * 8 + i] = A[o * 8 + i]\n"

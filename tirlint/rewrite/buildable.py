@@ -1,4 +1,4 @@
-"""What no rewrite may do although the function would mean the same: TVM must still build it."""
+"""What no rewrite may do although the function would mean the same: TVM must build it right."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from tirlint.analysis.gpu import shared_memory
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.merges import wrong_merges
 from tirlint.analysis.memory.transfers import spelled_out
+from tirlint.analysis.nans import lossy_folds
 from tirlint.analysis.signature import signature
 from tirlint.rewrite.plan import Declined
 from tirlint.syntax.quirks import is_miscompiled
@@ -20,6 +21,8 @@ def disturbance(old: Kernel, new: Kernel) -> Declined | None:
         return Declined("TVM miscompiles nested loops that start from other than zero like these")
     if not old.function.params and _outputs(old) != _outputs(new):
         return Declined("the text, which has no header, would seem to have other outputs")
+    if (folds := lossy_folds(new)) and not folds <= lossy_folds(old):
+        return Declined("TVM would fold what is left, such as `x * 0.0`, and lose a NaN")
     if (merges := wrong_merges(new)) and merges > wrong_merges(old):
         return Declined("TVM would take two buffers of one size for one, and overwrite values")
     return _shared_memory_overrun(old, new)
