@@ -44,6 +44,11 @@ def test_padded_and_dilated_copies_vanish():
     assert result.assumptions == (ZERO_ASSUMPTION,)
 
 
+def test_a_copy_vanishes_with_the_annotations_that_lowering_gave_it():
+    notes = 'annotations={"buffer_allocated_addr": [], "buffer_data_alignment": 64}'
+    assert "P = " not in checked(DILATED.replace('"float32")\n', f'"float32", {notes})\n', 2)).text
+
+
 def test_strict_float_lets_infinity_meet_the_zeros():
     image, weights = np.ones((2, 5, 9), "float32"), np.ones((6, 2, 3, 3), "float32")
     image[0, 2, 3] = np.inf

@@ -39,6 +39,8 @@ _WITH_A_FREE_SHAPE = frozenset({
     "alloc_buffer", "sblock_alloc_buffer", "allocate", "alloc_local", "alloc_shared", "Buffer",
     "decl_buffer", "buffer_decl",
 })  # fmt: skip
+_DEFAULT_ANNOTATIONS = '{"buffer_allocated_addr":[],"buffer_data_alignment":64}'
+"""Lowering puts these on every allocation."""
 
 
 def keep_what_is_lost(context: Context, line: Line) -> None:
@@ -68,6 +70,9 @@ def _is_held(context: Context, operation: str, arguments: Arguments) -> bool:
     if operation == "match_buffer" and arguments.need("param", 0).type != "index":
         held = 3, _OWNER[1]  # A parameter, rather than a window.
     given = {keyword for keyword in arguments.keywords if arguments.get(keyword)}
+    notes = context.source(arguments.keywords.get("annotations"))
+    if operation == "alloc_buffer" and "".join(notes.split()) == _DEFAULT_ANNOTATIONS:
+        given.remove("annotations")
     return len(arguments.positional) <= held[0] and given <= held[1]
 
 
