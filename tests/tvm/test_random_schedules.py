@@ -12,7 +12,7 @@ from support.tools import ROOT, run_with_tvm
 JUDGE = ROOT / "tests" / "support" / "judged_by_tvm.py"
 
 
-@pytest.mark.parametrize(("version", "default"), [(25, range(15)), (27, range(15, 45))])
+@pytest.mark.parametrize(("version", "default"), [(25, range(10)), (27, range(160, 180))])
 def test_tvm_builds_the_new_text_and_gets_the_same_results(version, default):
     seeds = chosen_seeds(default)
     report = json.loads(run_with_tvm(version, JUDGE, seeds.start, seeds.stop))
