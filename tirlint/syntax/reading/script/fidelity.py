@@ -71,7 +71,7 @@ def _is_held(context: Context, operation: str, arguments: Arguments) -> bool:
         held = 3, _OWNER[1]  # A parameter, rather than a window.
     given = {keyword for keyword in arguments.keywords if arguments.get(keyword)}
     notes = context.source(arguments.keywords.get("annotations"))
-    if operation == "alloc_buffer" and "".join(notes.split()) == _DEFAULT_ANNOTATIONS:
+    if held is _OWNER and "".join(notes.split()) == _DEFAULT_ANNOTATIONS:
         given.remove("annotations")
     return len(arguments.positional) <= held[0] and given <= held[1]
 
