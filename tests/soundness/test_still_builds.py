@@ -124,6 +124,40 @@ for y in range(64):
     assert ("lose a NaN" in reasons(text, "guard-in-hot-loop")) != peels
 
 
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        ("A[y, x] * ({} * T.float32(2))", "lose a NaN"),
+        ("A[y, x] * (T.max({}, T.float32(1)) - T.float32(1))", "lose a NaN"),
+        ("A[y, x] * ({} + T.float32(2))", None),
+        ("A[y, x] / {}", "would refuse"),
+        ("A[y, x] / ({} + T.float32(2))", None),
+        ('{} + A[y, x] / T.Cast("float32", x)', "would refuse"),
+        ("{} + T.if_then_else(A[y, x] > T.float32(0), A[y, y // x], A[y, 0])", "would refuse"),
+        ('{} + T.Cast("float32", T.Cast("uint8", x - 1))', "would refuse"),
+        ('{} + T.Cast("float32", T.Cast("int8", x - 1))', None),
+    ],
+)
+def test_a_peeled_border_leaves_no_constant_that_tvm_mishandles(value, reason):
+    store = "B[y, x] = " + value.format(PADDED.replace(" + r", ""))
+    text = script(f"for y, x in T.grid(64, 64):\n    {store}", "float32", A=(64, 64), B=(64, 64))
+    assert (fixed(text, "guard-in-hot-loop") == text) == bool(reason)
+    assert (reason or "") in reasons(text, "guard-in-hot-loop")
+
+
+@pytest.mark.parametrize(
+    ("stages", "drops"), [("num_stages=2", True), ("order=[0, 1], stage=[0, 1]", False)]
+)
+def test_a_pipeline_keeps_a_statement_for_each_of_its_stages(stages, drops):
+    body = f"""
+        for k in T.Pipelined(4, {stages}):
+            if k > 9:
+                B[0] = 1
+            B[k] = A[k]
+    """
+    assert ("k > 9" not in fixed(script(body, A=4, B=4), "redundant-guard")) == drops
+
+
 def test_a_fix_says_when_it_takes_buffers_as_distinct():
     nest = (
         "for o, i in T.grid(4, 8):\n    if o * 8 + i < 28:\n        B[o * 8 + i] = A[o * 8 + i]\n"

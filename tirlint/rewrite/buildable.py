@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
+
+from tirlint.analysis.constants import Constants
 from tirlint.analysis.gpu import shared_memory
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.merges import wrong_merges
 from tirlint.analysis.memory.transfers import spelled_out
-from tirlint.analysis.nans import lossy_folds
 from tirlint.analysis.signature import signature
 from tirlint.rewrite.plan import Declined
 from tirlint.syntax.quirks import is_miscompiled
 from tirlint.targets import STATIC_SHARED_BYTES, stated_shared_bytes
+
+_STAGED = re.compile(r'software_pipeline|tl_pipeline_(order|stage)|"(order|stage|group|sync)"')
 
 
 def disturbance(old: Kernel, new: Kernel) -> Declined | None:
@@ -21,7 +25,10 @@ def disturbance(old: Kernel, new: Kernel) -> Declined | None:
         return Declined("TVM miscompiles nested loops that start from other than zero like these")
     if not old.function.params and _outputs(old) != _outputs(new):
         return Declined("the text, which has no header, would seem to have other outputs")
-    if (folds := lossy_folds(new)) and not folds <= lossy_folds(old):
+    constants = Constants(new)
+    if (folds := constants.refused_folds()) and not folds <= Constants(old).refused_folds():
+        return Declined("TVM would refuse a constant that is left, such as the zero in `x / 0.0`")
+    if (folds := constants.lossy_folds()) and not folds <= Constants(old).lossy_folds():
         return Declined("TVM would fold what is left, such as `x * 0.0`, and lose a NaN")
     if (merges := wrong_merges(new)) and merges > wrong_merges(old):
         return Declined("TVM would take two buffers of one size for one, and overwrite values")
@@ -48,9 +55,7 @@ def _shared_memory_overrun(old: Kernel, new: Kernel) -> Declined | None:
 
 def _pipelines(kernel: Kernel) -> list[tuple[str, int]]:
     """The annotation has an entry for each statement of the loop's body."""
-    return [
-        (x.annotations, len(x.body)) for x in kernel.loops if "software_pipeline" in x.annotations
-    ]
+    return [(x.annotations, len(x.body)) for x in kernel.loops if _STAGED.search(x.annotations)]
 
 
 def _misread_loops(kernel: Kernel) -> int:
