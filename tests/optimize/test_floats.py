@@ -152,3 +152,33 @@ def test_tvm_folds_no_nan_away(monkeypatch):
         for name, text in {**KEPT, "a test at run time": PROBED}.items()
     }
     assert run_with_tvm(27, "-c", UNDER_TVM, stdin=json.dumps(cases)) == ""
+
+
+def staged(dtype, stored, term):
+    body = f"""
+    Z = T.alloc_buffer((16, 32), "{dtype}")
+    for k, j in T.grid(16, 32):
+        Z[k, j] = {stored}
+    for j in range(32):
+        B[j] = T.float32(0)
+        for k in range(16):
+            B[j] = B[j] + {term}
+    """
+    return script(body, "float32", A=(16, 32), B=32)
+
+
+def test_tvm_folds_nothing_that_a_stage_kept_apart():
+    choice, less = "T.if_then_else({}, T.float32(1), T.float32(2))".format, "A[k, j] < 1"
+    texts = {
+        "equal": staged("float32", "A[k, j]", choice("A[k, j] == Z[k, j]")),
+        "not": staged("bool", less, choice("not Z[k, j]")),
+        "or": staged("bool", less, choice("Z[k, j] or 1 <= A[k, j]")),
+        "floor": staged("float32", "T.float32(0.5)", "A[k, j] * T.floor(Z[k, j])"),
+        "wraps": staged("int8", 'T.Cast("int8", k * 40)', 'A[k, j] * T.Cast("float32", Z[k, j])'),
+    }
+    cases = {
+        name: {"old": text, "new": printed(rescheduled(text)), "shapes": [*shapes(text).values()]}
+        for name, text in texts.items()
+    }
+    with_nan = UNDER_TVM.replace("np.inf", "np.nan")
+    assert run_with_tvm(27, "-c", with_nan, stdin=json.dumps(cases)) == ""

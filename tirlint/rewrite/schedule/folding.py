@@ -1,7 +1,8 @@
 """Keep TVM from folding an infinity, a NaN or the sign of a zero away.
 
-It takes `x * 0.0` and `x - x` as 0, and `x + 0.0` and `(x + y) - y` as `x`. Seeing through a copy,
-or deciding a test for padding, can bring such operands together where the old text kept them apart.
+It takes `x * 0.0` and `x - x` as 0, `x + 0.0` and `(x + y) - y` as `x`, `x == x` as true, and
+`not x < y` as `x >= y`. Seeing through a copy, or deciding a test for padding, can bring such
+operands together where the old text kept them apart.
 """
 
 from __future__ import annotations
@@ -46,7 +47,21 @@ def _cancels(expr: ir.Binary) -> bool:
         adds = isinstance(side, ir.Binary) and side.op is Op.ADD
         return {trees.key(unbroadcast(x)) for x in (side, *(operands(side) if adds else ()))}
 
-    return expr.dtype.is_float and expr.op is Op.SUB and bool(parts(expr.left) & parts(expr.right))
+    compares = expr.left.dtype.is_float and expr.op in (Op.SUB, Op.EQ)
+    return compares and bool(parts(expr.left) & parts(expr.right))
+
+
+def exposes_comparison(old: Expr, new: Expr) -> bool:
+    """Whether a `not` or an `or` has gained a comparison of floats, which TVM may turn round."""
+    logical = isinstance(old, ir.Not) or (isinstance(old, ir.Binary) and old.op is Op.OR)
+    return logical and _float_comparisons(new) > _float_comparisons(old)
+
+
+def _float_comparisons(expr: Expr) -> int:
+    match expr:
+        case ir.Binary(op, left) if op in ir.COMPARISONS and left.dtype.is_float:
+            return 1
+    return 0 if isinstance(expr, ir.Load) else sum(map(_float_comparisons, operands(expr)))
 
 
 def _without_zeros(factor: Expr) -> Expr:
@@ -67,8 +82,15 @@ def _may_become_zero(expr: Expr) -> bool:
             return _may_become_zero(value)
         case ir.Select(condition, then, otherwise):
             return is_index(condition) and (_may_become_zero(then) or _may_become_zero(otherwise))
-    constant = not any(isinstance(node, ir.Load | ir.Var | ir.Call) for node in trees.walk(expr))
+    constant = not any(map(_is_opaque, trees.walk(expr)))
     return constant or (expr.dtype == ir.BOOL and is_index(expr))
+
+
+def _is_opaque(node: ir.Node) -> bool:
+    """TVM evaluates some calls on constants, such as `fabs` and `floor`, but no `reinterpret`."""
+    if isinstance(node, ir.Call):
+        return node.name == "reinterpret"
+    return isinstance(node, ir.Load | ir.Var)
 
 
 def _shield(value: Expr) -> Expr:

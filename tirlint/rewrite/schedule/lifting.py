@@ -19,7 +19,7 @@ from tirlint.analysis.terms import operands
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.rewrite.schedule.computation import Axis, Computation, Unschedulable, running_total
-from tirlint.rewrite.schedule.folding import is_folded
+from tirlint.rewrite.schedule.folding import exposes_comparison, is_folded
 from tirlint.rewrite.schedule.indexes import is_index, narrowed
 
 MAX_STORES = 24
@@ -246,7 +246,10 @@ class _Lifter:
                 raise Unschedulable(f"it calls `{name}`")
             case ir.Binary() if is_folded(expr):
                 raise Unschedulable("TVM folds some of its float arithmetic, such as `x * 0.0`")
-        return _limited(trees.with_children(expr, [self._value(part) for part in operands(expr)]))
+        value = _limited(trees.with_children(expr, [self._value(part) for part in operands(expr)]))
+        if exposes_comparison(expr, value):
+            raise Unschedulable("TVM might fold a stored comparison of floats, were it inlined")
+        return value
 
     def _in_memory(self, load: Access) -> Expr:
         return build.load(self.views[load.storage], [self._cell(load)])

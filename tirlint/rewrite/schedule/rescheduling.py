@@ -186,6 +186,11 @@ def _refuse_overflow(lifted: Lifted) -> None:
     for index in indexes.indexes_in(*computation.expressions):
         if not isinstance(index, ir.Const) and not facts.fits(indexes.narrowed(index)).proved:
             raise Unschedulable("its arithmetic on loop variables may not fit 32 bits")
+    for cast in trees.find(ir.Cast, *computation.expressions):
+        if cast.dtype.is_integer and cast.value.dtype.is_index and indexes.is_index(cast.value):
+            (least, most), (low, high) = cast.dtype.limits, facts.bounds(cast.value)
+            if low < least or most < high:  # TVM refuses a constant that is out of range.
+                raise Unschedulable(f"it converts an index that may not fit {cast.dtype}")
 
 
 def _summary(plans: list[Plan]) -> str:
