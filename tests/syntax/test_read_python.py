@@ -147,6 +147,56 @@ def test_a_name_bound_under_an_if_is_not_read_after_it(test: str, before: str) -
     assert (type(unknown), type(known)) == (ir.Unread, ir.Store)
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "x = T.meta_var(A[0]); B[0] = x",
+        "x, y = T.meta_var(pair(A[0])); z = T.meta_var(y + 1); B[0] = z",
+        "x = A if FIRST else B; x[0] = 0",
+        "x, y = A, B; y[0] = 0",
+        "x = pick(A, B); y = same(x); x[0] = 0; y[0] = 0",
+        "w = T.meta_var(WIDTH); Q[0] = w or 64",
+        "w = WIDTH; v = HEIGHT; Q[0] = w and v",
+    ],
+)
+def test_a_name_that_python_resolves_is_not_read_as_one_value(lines: str) -> None:
+    assert type(read(program(lines.replace("; ", "\n")))[1].body[-1]) is ir.Unread
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "A[{}] + bias[i] if BIASED else A[i]",
+        "2 * (T.exp(A[{0}]) if BIASED else T.exp(A[{0}] + 1))",
+        "(A[{0}] if i < 2 else A[0]) if MODE == 'a' else A[{0}] if i < 4 else 0",
+    ],
+)
+def test_a_conditional_expression_keeps_its_form(value: str) -> None:
+    old, new = (
+        program(f"for i in range(8):\n    B[i] = {value.format(x)}") for x in ("i % 8", "i")
+    )
+    assert tirlint.fix(old) == new
+
+
+def test_a_conditional_that_python_decides_does_not_become_a_call() -> None:
+    unit, old = read(program("B[0] = bias[0] if BIASED else A[0]"))
+    (select,) = trees.find(ir.Select, old)
+    with pytest.raises(syntax.Unprintable, match="if BIASED else"):
+        syntax.splice(unit, old, trees.substitute(old, {select: replace(select, span=None)}))
+
+
+def test_tilelangs_loop_break_stays_in_its_loop() -> None:
+    body = """
+        for o in range(8):
+            if A[o] > 0:
+                T.loop_break()
+            for i in range(8):
+                if o * 8 + i < 60:
+                    B[o * 8 + i] = 1
+    """
+    assert tirlint.fix(program(body)) == program(body)
+
+
 def test_a_comment_does_not_choose_the_dialect() -> None:
     text = "for i in T.serial(4):\n    A[i] = (i - 2) % 3  # was tir.floormod(i, 3)\n"
     assert read(text)[0].dialect is syntax.Dialect.TVMSCRIPT_08

@@ -76,8 +76,19 @@ class Patcher:
             first and first.start == start
         )
 
+    def _is_conditional(self, old: ir.Node) -> bool:
+        """Whether it is written `a if test else b`."""
+        if type(old) is not ir.Select or not self.style.script:
+            return False
+        start, end = span_of(old)
+        return not (
+            _CALLED.match(self.original.code, start) and self.original.closing(start) == end
+        )
+
     def _precedence(self, old: ir.Expr) -> int:
         match old:
+            case _ if self._is_conditional(old):
+                return LOOSEST
             case ir.Binary(op) if not self._is_called(old):
                 return PRECEDENCE.get(op, LOOSEST)
             case ir.Not() if self.original.code.startswith("not", span_of(old).start):
@@ -117,7 +128,10 @@ class Patcher:
     ) -> str | None:
         places: list[tuple[int, ir.Node, ir.Node, Span]] = []
         offset = within.start
-        for position, (after, before) in enumerate(zip(new_operands, old_operands, strict=True)):
+        operands = list(enumerate(zip(new_operands, old_operands, strict=True)))
+        if self._is_conditional(old):
+            operands[:2] = operands[1], operands[0]
+        for position, (after, before) in operands:
             after, before = _inside_conversions(after, before)
             span = self._locate(before, old, offset, within.end)
             if after is not before:
@@ -171,6 +185,8 @@ class Patcher:
                 if self._is_called(old):
                     return spelling.text(operand)
                 return spelling.operand(operand, beside, operand_precedences(op)[position])
+            case ir.Select() if position < 2 and self._is_conditional(old):
+                return spelling.text(operand, PRECEDENCE[ir.Op.OR])
             case ir.Not():
                 return spelling.text(operand, NOT if self.style.script else ATOM)
             case ir.Load() | ir.Store() if position < len(parent.indices) and parent.mask is None:

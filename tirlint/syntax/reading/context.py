@@ -26,7 +26,7 @@ class Binding(NamedTuple):
     meaning: ir.Var | ir.Buffer
     span: Span
     thread: str = ""
-    undecided: bool = False  # It was bound under an `if`, which Python may have run.
+    undecided: bool = False  # Only running the Python would show what it stands for.
 
 
 class Context:
@@ -144,7 +144,7 @@ class Context:
                 return self.outer_buffers.get(name)
             return self.symbols.get(name) or self.outer_buffers.get(name)
         if live[-1].undecided:
-            raise NotUnderstood(f"`{name}` is bound under an `if`, which Python may decide")
+            raise NotUnderstood(f"Python decides what `{name}` stands for")
         if len(live) == 1 or self.family is Family.SCRIPT:
             return live[-1].meaning
         # Outside Python's syntax, a buffer and a variable can share a name.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tirlint import ir
 from tirlint.ir import build, trees
 from tirlint.source import Span
+from tirlint.syntax.parsing.terms import NotUnderstood
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import extent_of, textless
 
@@ -107,6 +108,8 @@ class Memory:
         for call in trees.find(ir.Call, pointer):
             if "address_of" in call.name:
                 owners += [arg.buffer for arg in call.args if type(arg) is ir.Load]
+        if type(pointer) is ir.Select and len({owner.storage for owner in owners}) > 1:
+            raise NotUnderstood(f"`{name}` may lie in one of several buffers")
         return self.somewhere_in(name, owners[0], dtype, shape) if owners else None
 
     def window(

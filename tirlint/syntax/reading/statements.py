@@ -204,6 +204,8 @@ class StatementReader:
             return ir.Jump("return", value.args[0], span=span)
         if type(value) is ir.Call and value.name in ("break_loop", "continue_loop"):
             return ir.Jump(value.name.removesuffix("_loop"), span=span)
+        if type(value) is ir.Call and value.name == "loop_break":  # TileLang's.
+            return ir.Jump("break", span=span)
         if type(value) is ir.Call and value.name == "thread_return":
             return ir.Jump("return", span=span)
         return ir.Evaluate(value, span=span)

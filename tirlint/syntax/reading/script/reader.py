@@ -139,17 +139,25 @@ class ScriptReader(StatementReader):
         words = (term.text.partition(".")[0] for term in line.term.walk() if term.type == "NAME")
         bindings = {word: context.binding(word) for word in words}
         meanings = (b.meaning if b else context.outer_buffers.get(w) for w, b in bindings.items())
-        source = next((meaning for meaning in meanings if isinstance(meaning, ir.Buffer)), None)
+        sources = [meaning for meaning in meanings if isinstance(meaning, ir.Buffer)]
+        ambiguous = len({source.storage for source in sources}) > 1
+        inherited = any(binding and binding.undecided for binding in bindings.values())
+        # What `meta_var` is given is evaluated at each use, so a load in it has no one value.
+        lazy = any(context.operation(part) == "meta_var" for part in line.term.parts)
         for name in assigned_under(branches) if context.unit.python else ():
             if not self._mutable_scalar(name):
                 context.bind_undecided(name, line.span)
         for name in assigned_names(line.term):
             if self._mutable_scalar(name):
                 continue
-            if name not in context.subscripted:
+            indexed = name in context.subscripted
+            if (ambiguous or inherited) if indexed else lazy and (sources or inherited):
+                context.bind_undecided(name, line.span)
+            elif not indexed:
                 context.bind_unknown(name, line.span)
-            elif source is not None:
-                context.bind(name, self.memory.somewhere_in(name, source, None, None), line.span)
+            elif sources:
+                view = self.memory.somewhere_in(name, sources[0], None, None)
+                context.bind(name, view, line.span)
             else:
                 buffer = context.new_buffer(name, None, None, ir.Origin.EXTERNAL)
                 context.bind(name, buffer, line.span)

@@ -232,6 +232,10 @@ class Expressions:
             left, right = self.adopted(op, terms, left, right)
         if self.context.unit.python and all(map(self.python.supplies, terms[::-1])):
             return self._in_python(symbol, left, right, span)
+        if self.context.unit.python and op in (Op.AND, Op.OR):
+            stated = [value.dtype.element for value in (left, right) if value not in self._loose]
+            if set(stated) != {ir.BOOL}:
+                raise NotUnderstood(f"`{symbol}` may be Python's, which gives one of its operands")
         result = self.combine(op, left, right, span)
         if symbol == "/" and self.context.dialect is Dialect.TVMSCRIPT:
             self._inference.depends_on(result)
@@ -304,6 +308,8 @@ class Expressions:
         if (number := self.python.value(term)) is not None:
             return literals.bare(number, term.span)
         then, condition, otherwise = term.parts
+        if self.python.decides(condition):  # The arm that is not taken need not be valid.
+            self.context.keep(replace(condition, start=then.end, end=otherwise.start))
         return self.select((condition, then, otherwise), term.span, lazy=True)
 
     def _let(self, term: Term) -> ir.Expr:
