@@ -276,3 +276,19 @@ def test_numbers_that_python_supplies(old, new, status, tmp_path):
         )
         path.write_text(f"from tvm.script import tirx as T\n{head}\n{kernel}")
     assert CliRunner().invoke(main, ["verify", *map(str, paths)]).exit_code == status
+
+
+def scaled(assignments):
+    kernel = loop("B[i] = A[i] * T.float32(SCALE)", "float32")
+    return f"from tvm.script import tirx as T\n{assignments}\n{kernel}"
+
+
+@pytest.mark.parametrize(
+    "assignments", ["SCALE = 0.{}", "SCALE = 1 / {}", "D = {}\nSCALE = D * 2", "SCALE, D = {}, 1"]
+)
+def test_a_captured_number_that_the_files_assign_differently(assignments):
+    old, new = (scaled(assignments.format(number)) for number in (2, 4))
+    with pytest.raises(TirlintError, match="assigns it differently"):
+        verified(old, new)
+    assert verified(old, new, SCALE=3).same
+    assert verified(old, old + "OTHER = 1\n").same

@@ -12,8 +12,9 @@ from tirlint.analysis.signature import signature
 from tirlint.backends.execution import Binding, Inputs, Number, bind
 from tirlint.backends.preparation import prepared
 from tirlint.backends.runners import runnable
+from tirlint.errors import TirlintError
 from tirlint.ir import build
-from tirlint.jobs.verification.captures import constants
+from tirlint.jobs.verification.captures import assignments, constants
 from tirlint.source import Span
 from tirlint.workspace.files import SourceFile
 
@@ -119,11 +120,25 @@ def paired(old: Version, new: Version, given: Inputs) -> Pair:
         if name not in given.symbols and before.get(name, ...) != after.get(name, ...)
     ]
     in_old, in_new = _values(first, before, apart), _values(second, after, apart)
+    for name in sorted(before.keys() & after.keys() - given.symbols.keys()):
+        alike = before[name] is not None and name not in apart
+        if not (alike or (name in in_old and name in in_new)):
+            _require_assigned_alike(name, old, new)
     unknown = [
         n for n in apart if (n in before and n not in in_old) or (n in after and n not in in_new)
     ]
     pair = _paired(first, second)
     return replace(pair, fixed=in_new | in_old, fixed_in_new=in_new, unknown=tuple(unknown))
+
+
+def _require_assigned_alike(name: str, old: Version, new: Version) -> None:
+    """Both versions are about to get one value for the name, so their files must not disagree."""
+    before, after = (assignments(version.file.text, name) for version in (old, new))
+    if before and after and before != after:
+        raise TirlintError(
+            f"{new.file.path}: `{name}` is captured from Python, and {old.file.path} assigns it "
+            f"differently, so the results are not checked: `--size {name}=N` gives both one value"
+        )
 
 
 def _values(
