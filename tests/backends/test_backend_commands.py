@@ -126,3 +126,11 @@ def test_verify_stops_a_version_that_hangs(tirlint):
     done = tirlint("verify a.tir b.tir --timeout 0.5", DOUBLE, "while A[0] == A[0]:\n    B[0] = 0")
     assert done.exit_code == 1
     assert "timeout" in done.stdout
+
+
+def test_bench_tries_more_than_small_whole_numbers(tirlint):
+    old, new = (
+        f"for i in range(8):\n    B[i] = {value}"
+        for value in ("A[i]", 'T.Cast("int32", T.Cast("int16", A[i]))')
+    )
+    assert tirlint("bench a.tir b.tir --seconds 0", old, new).exit_code == 1

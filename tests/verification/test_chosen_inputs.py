@@ -29,6 +29,7 @@ def reduction(step, first, count, dtype):
         ("T.if_then_else(A[i] == 1000, 1, A[i])", "A[i]", "int32"),
         ("T.Select(A[i] < 255, A[i], 0)", "T.Select(A[i] <= 255, A[i], 0)", "int32"),
         ("T.min(A[i], T.float32(5000.0))", "A[i]", "float32"),
+        ("T.round(A[i])", "T.floor(A[i] + T.float32(0.5))", "float32"),
         ("A[X[i] + 8]", "A[T.max(X[i], 0) + 8]", "int32"),
         ("A[X[i] - 100]", "A[T.min(X[i], 114) - 100]", "int32"),
     ],
@@ -97,6 +98,10 @@ def test_a_race_in_a_kernel_too_long_for_the_interpreter(monkeypatch):
         ("A[i] > T.float64(1e200) and A[i] < T.float64(1.5e200)", "float64"),
         ("A[i] // 1000 == 77 and X[i] + 5 == 123456", "int32"),
         ("A[i] == 9007199254740993", "int64"),
+        ("A[i] == T.float32(111) * T.float32(5)", "float32"),
+        ("T.abs(T.tanh(A[i]) - T.float32(0.9)) < T.float32(1e-5)", "float32"),
+        ("T.abs(T.sigmoid(A[i]) - T.float32(0.7)) < T.float32(1e-5)", "float32"),
+        ("T.abs(T.pow(A[i], T.float32(2)) - T.float32(900)) < T.float32(0.1)", "float32"),
     ],
 )
 def test_a_threshold_is_solved_for_the_inputs(test, dtype):
@@ -170,3 +175,13 @@ def test_edge_values_are_compiled_once_the_interpreters_budget_is_spent(monkeypa
     new = loop("B[i] = A[i]", "float32")
     assert not verified(old, new).same
     assert "Inf and NaN" in verified(old, new, backend="interp").unchecked[0]
+
+
+def test_data_is_made_equal_to_a_scalar_that_it_is_compared_with():
+    old, new = (symbolic(f"B[i] = T.Select(A[i] {op} s + 5000, 1, 2)") for op in ("<", "<="))
+    assert not verified(old, new).same
+
+
+def test_two_buffers_are_at_their_thresholds_at_once():
+    old = loop("B[i] = T.Select(i == 5 and A[i] == 77 and X[i] == 99, 1, 2)")
+    assert not verified(old, loop("B[i] = 2")).same

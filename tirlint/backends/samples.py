@@ -24,6 +24,7 @@ class Style(Enum):
     FALLING = "falling values"
     LAST = "zeros but for each last element"
     COUNTS = "small positive whole numbers"
+    QUARTERS = "small fractions"
     SCALES = "numbers of every magnitude"
     EXTREME = "each type's extremes"
     NONFINITE = "a rare Inf, NaN or -0.0"
@@ -78,7 +79,7 @@ def _integers(
             low, high = min(high, 1), min(high, 300)
         case Style.NEGATIVE if low < 0:
             low, high = max(low, -300), -1
-        case Style.SMALL | Style.ZEROS:
+        case Style.SMALL | Style.QUARTERS | Style.ZEROS:
             low, high = max(low, -_SMALL), min(high, _SMALL)
     return random.integers(low, high, shape, held, endpoint=True)
 
@@ -91,6 +92,8 @@ def _floats(
             return random.integers(-4, 5, shape).astype(float)
         case Style.COUNTS:
             return random.integers(1, 5, shape).astype(float)
+        case Style.QUARTERS:  # Their products and sums are exact, fused or not.
+            return random.integers(-7, 8, shape) / 4
         case Style.SCALES:
             top = 15 if dtype.kind == "float" and dtype.bits == 16 else 127
             return random.uniform(-2, 2, shape) * 2.0 ** random.integers(1 - top, top, shape)

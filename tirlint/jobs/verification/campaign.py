@@ -102,9 +102,13 @@ class Campaign:
         return self._verdict(failure)
 
     def edges(self, symbols: Symbols, backend: str, emulated: bool) -> Verification:
-        """Only non-finite values and thresholds, for a caller that has compared ordinary ones."""
+        """What small whole numbers do not show, for a caller that has compared those."""
         budget = _EXTRA_BUDGET // (_EMULATED if emulated else 1)
-        for recipe in Plan(self._pair, symbols).edges(symbols, self._blank(symbols)):
+        edges = list(Plan(self._pair, symbols).edges(symbols, self._blank(symbols)))
+        nodes = trees.walk(self._pair.old, self._pair.new)
+        rounds = any(isinstance(node, ir.Expr) and node.dtype.is_float for node in nodes)
+        plain = Recipe(symbols, Style.QUARTERS if rounds else Style.WIDE)
+        for recipe in (*edges[:2], plain, *edges[2:]):
             if not self._affords(self._work(symbols), backend, budget):
                 self._too_long.append(recipe.inputs)
             elif failure := self._try(recipe, backend):

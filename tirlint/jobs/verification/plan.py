@@ -107,6 +107,16 @@ class Plan:
             yield {buffer: [v for part in parts for v in part] for buffer, parts in turns.items()}
         for turn in range(most):
             yield {buffer: parts[turn % len(parts)] for buffer, parts in turns.items()}
+        if len(turns) > 1:  # For a test that needs several buffers at their thresholds at once.
+            yield self._on_thresholds()
+
+    def _on_thresholds(self) -> Planted:
+        planted = {
+            buffer: [near[0] for t in sorted(found) if (near := around(t, buffer.dtype))]
+            for buffer, found in self._thresholds.items()
+            if isinstance(buffer, ir.Buffer) and buffer in self._pair.buffers
+        }
+        return {buffer: values for buffer, values in planted.items() if values}
 
     def _scalars(self, usual: Symbols) -> Iterator[Recipe]:
         """One symbol at a time goes to each side of its thresholds, and a float to Inf and NaN."""
@@ -119,6 +129,8 @@ class Plan:
                 near: list[Number] = [n for n in values if n <= var.dtype.limits[1]]
             else:
                 near = [value for t in found for value in around(t, var.dtype)]
+                if near and (planted := self._on_thresholds()):  # Data may be compared with it.
+                    yield Recipe({**usual, var.name: near[0]}, Style.COUNTS, planted, THRESHOLDS)
             for value in dict.fromkeys(near):
                 if (symbols := {**usual, var.name: value}) not in self.sizes:
                     yield Recipe(symbols, Style.WIDE, aim=THRESHOLDS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -15,6 +16,10 @@ from tirlint.backends.steering import Source
 from tirlint.ir import Op, trees
 
 _CHOICES = ir.COMPARISONS | {Op.MIN, Op.MAX}
+_ROUNDINGS = ("round", "nearbyint")  # They compare the fraction with a half.
+_ARITHMETIC: dict[Op, Callable[[Number, Number], Number]] = {
+    Op.ADD: operator.add, Op.SUB: operator.sub, Op.MUL: operator.mul, Op.DIV: operator.truediv,
+}  # fmt: skip
 _MOST_PASSES = 64  # Through one variable or buffer. A sum that feeds itself would never end.
 
 _Definitions = Mapping[Source, Sequence[ir.Expr]]
@@ -24,6 +29,11 @@ _INVERSES: dict[str, Callable[[float], Sequence[Number]]] = {
     **dict.fromkeys(("abs", "fabs"), lambda y: (y, -y)),
     "exp": lambda y: [math.log(y)] if y > 0 else [],
     "exp2": lambda y: [math.log2(y)] if y > 0 else [],
+    "exp10": lambda y: [math.log10(y)] if y > 0 else [],
+    "tanh": lambda y: [math.atanh(y)] if abs(y) < 1 else [],
+    "sigmoid": lambda y: [math.log(y / (1 - y))] if 0 < y < 1 else [],
+    "log1p": lambda y: [math.expm1(min(y, 700))],
+    "log10": lambda y: [10 ** min(y, 300)],
     "log": lambda y: [math.exp(min(y, 700))],
     "log2": lambda y: [2 ** min(y, 1000)],
     "sqrt": lambda y: [y * y],
@@ -35,11 +45,12 @@ def thresholds(function: ir.Function) -> dict[Source, set[Number]]:
     """Each comparison is solved for the buffers and variables that it depends on."""
     definitions = steering.definitions(function, arrays=True)
     for loop in trees.find(ir.For, function):
-        definitions.setdefault(loop.var, []).append(loop.stop)
+        definitions.setdefault(loop.var, []).extend((loop.start, loop.stop))
     goals: list[_Goal] = []
     for node in trees.find(ir.Binary, function):
         if node.op in _CHOICES:
             goals += _solved(Op.SUB, node.left, node.right, 0, definitions)
+    goals += [(c.args[0], 0.5) for c in trees.find(ir.Call, function) if c.name in _ROUNDINGS]
     found: dict[Source, set[Number]] = {}
     while goals:
         expr, value = goals.pop()
@@ -62,6 +73,8 @@ def _passed_on(expr: ir.Expr, value: Number, definitions: _Definitions) -> Itera
             yield from _solved(op, left, right, value, definitions)
         case ir.Call(name, (operand,)) if name in _INVERSES:
             yield from ((operand, root) for root in _INVERSES[name](value))
+        case ir.Call("pow", (base, power)) if value > 0 and (n := _constant(power, definitions)):
+            yield base, 2 ** min(math.log2(value) / n, 1000)
         case ir.Select(_, then, otherwise):
             yield from ((then, value), (otherwise, value))
         case ir.Cast() | ir.Broadcast() | ir.Ramp() | ir.Shuffle() | ir.Call() | ir.LetIn():
@@ -92,7 +105,15 @@ def _constant(expr: ir.Expr, definitions: _Definitions) -> Number | None:
         case ir.Const(value):
             return value
         case ir.Var() as var if len(values := definitions.get(var, ())) == 1:
-            return _constant(values[0], definitions) if var.dtype.is_float else None
+            return _constant(values[0], definitions)
+        case ir.Binary(op, left, right, dtype) if op in _ARITHMETIC:
+            if (a := _constant(left, definitions)) is not None and (
+                b := _constant(right, definitions)
+            ):
+                whole = op is Op.DIV and not dtype.is_float
+                return (
+                    None if whole or abs(a) > 2**200 or abs(b) > 2**200 else _ARITHMETIC[op](a, b)
+                )
     return None
 
 
