@@ -80,8 +80,9 @@ def test_a_tail_is_vectorized_only_for_a_target_with_vectors(kind, vectors):
     assert "if" not in new and ("vectorized" in new) == vectors
 
 
+@pytest.mark.parametrize("scope", ["if A[0] > 0", 'with T.sblock("copy")'])
 @pytest.mark.parametrize(("spare", "packs"), [(0, False), (1, True)])
-def test_a_buffer_is_not_packed_to_a_size_that_tvm_merges_wrongly(spare, packs):
+def test_a_buffer_is_not_packed_to_a_size_that_tvm_merges_wrongly(spare, packs, scope):
     body = f"""
         Wide = T.alloc_buffer((192,), "int32")
         Row = T.alloc_buffer(({64 + spare},), "int32")
@@ -91,7 +92,8 @@ def test_a_buffer_is_not_packed_to_a_size_that_tvm_merges_wrongly(spare, packs):
             for i in range(64):
                 Wide[r * 64 + i] = Row[i + {spare}] + Row[i]
         for i in range(64):
-            B[i] = Wide[i]
+            {scope}:
+                B[i] = Wide[i]
     """
     text = script(body, A=193, B=64)
     assert ("(192,)" not in fixed(text, "oversized-buffer")) == packs
@@ -156,6 +158,17 @@ def test_a_pipeline_keeps_a_statement_for_each_of_its_stages(stages, drops):
             B[k] = A[k]
     """
     assert ("k > 9" not in fixed(script(body, A=4, B=4), "redundant-guard")) == drops
+
+
+@pytest.mark.parametrize(("key", "packs"), [("pragma_note", True), ("software_pipeline", False)])
+def test_overlapping_stages_do_not_come_to_share_a_cell(key, packs):
+    body = f"""
+        S = T.alloc_buffer((64,), "int32", scope="local")
+        for k in T.serial(64, annotations={{"{key}_stage": [0, 1], "{key}_order": [0, 1]}}):
+            S[k] = A[k] * 2
+            B[k] = S[k] + 1
+    """
+    assert ("S[0]" in fixed(script(body, A=64, B=64), "oversized-buffer")) == packs
 
 
 def test_a_fix_says_when_it_takes_buffers_as_distinct():

@@ -10,6 +10,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.merges import wrong_merges
 from tirlint.analysis.memory.transfers import spelled_out
 from tirlint.analysis.signature import signature
+from tirlint.ir import trees
 from tirlint.rewrite.plan import Declined
 from tirlint.syntax.quirks import is_miscompiled
 from tirlint.targets import STATIC_SHARED_BYTES, stated_shared_bytes
@@ -20,7 +21,7 @@ _STAGED = re.compile(r'software_pipeline|tl_pipeline_(order|stage)|"(order|stage
 def disturbance(old: Kernel, new: Kernel) -> Declined | None:
     """What no rewrite may do, although the function would mean the same."""
     if (stages := _pipelines(old)) and stages != _pipelines(new):
-        return Declined("a software-pipelined loop would not keep its stages")
+        return Declined("a software-pipelined loop would not keep its stages and their buffers")
     if old.is_tvmscript and (misread := _misread_loops(new)) and misread > _misread_loops(old):
         return Declined("TVM miscompiles nested loops that start from other than zero like these")
     if not old.function.params and _outputs(old) != _outputs(new):
@@ -53,9 +54,20 @@ def _shared_memory_overrun(old: Kernel, new: Kernel) -> Declined | None:
     return None
 
 
-def _pipelines(kernel: Kernel) -> list[tuple[str, int]]:
-    """The annotation has an entry for each statement of the loop's body."""
-    return [(x.annotations, len(x.body)) for x in kernel.loops if _STAGED.search(x.annotations)]
+def _pipelines(kernel: Kernel) -> list[tuple[object, ...]]:
+    """The annotation has an entry for each statement of the loop's body.
+
+    Iterations overlap, and a buffer from outside the loop gets no copy for each, so it must not
+    come to reuse its cells.
+    """
+    found: list[tuple[object, ...]] = []
+    for loop in (loop for loop in kernel.loops if _STAGED.search(loop.annotations)):
+        site = kernel.site(loop)
+        stored = {access.storage for access in kernel.accesses_in(site) if access.is_store}
+        outside = (x for x, at in kernel.declarations.items() if not site.contains(at))
+        shapes = [[*map(trees.key, x.shape or ())] for x in outside if x in stored]
+        found.append((loop.annotations, len(loop.body), shapes))
+    return found
 
 
 def _misread_loops(kernel: Kernel) -> int:

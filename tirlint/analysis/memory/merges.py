@@ -18,9 +18,11 @@ from tirlint.ir import build
 
 
 def wrong_merges(kernel: Kernel) -> int:
-    """How many there may be. In block form the sizes are not yet TVM's."""
+    """How many there may be. What only blocks access, TVM has yet to place and to size."""
     alike: dict[object, list[ir.Buffer]] = {}
-    for storage in kernel.storages if not kernel.is_block_form else ():
+    for storage, accesses in kernel.storages.items():
+        if all(access.site.block for access in accesses):
+            continue
         size = build.int_value(build.product(storage.shape or ()))
         if storage.origin is ir.Origin.ALLOCATED and storage in kernel.declarations and size:
             kind = size * storage.dtype.bytes, storage.dtype.element, storage.scope
