@@ -185,3 +185,22 @@ def test_data_is_made_equal_to_a_scalar_that_it_is_compared_with():
 def test_two_buffers_are_at_their_thresholds_at_once():
     old = loop("B[i] = T.Select(i == 5 and A[i] == 77 and X[i] == 99, 1, 2)")
     assert not verified(old, loop("B[i] = 2")).same
+
+
+def test_a_maximum_that_starts_too_high():
+    def largest(start):
+        body = f"""
+            M = T.alloc_buffer((1,), "float32")
+            M[0] = T.float32({start})
+            for i in range(200):
+                M[0] = T.max(M[0], A[i])
+            B[0] = T.exp(A[0] - M[0])
+        """
+        return script(body, "float32", A=200, B=1)
+
+    assert not verified(largest(-3e38), largest(-1e4)).same
+
+
+def test_an_assertion_on_one_cell():
+    old, new = (loop(f"{line}B[i] = A[i]") for line in ("", 'assert A[0] != 77, "no"\n    '))
+    assert verified(old, new).failure.kind == "assertion"

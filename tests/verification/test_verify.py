@@ -292,3 +292,13 @@ def test_a_captured_number_that_the_files_assign_differently(assignments):
         verified(old, new)
     assert verified(old, new, SCALE=3).same
     assert verified(old, old + "OTHER = 1\n").same
+
+
+@pytest.mark.parametrize("backend", ["interp", "c"])
+def test_the_returned_number_is_a_result(backend):
+    def returning(value):
+        return script(f"B[0] = A[0]\nif A[1] < 0:\n    return 0\nreturn {value}", A=2, B=1)
+
+    assert verified(returning("A[0] * 2"), returning("A[0] + A[0]"), backend=backend).same
+    assert not verified(returning("A[0]"), returning("A[1]"), backend=backend).same
+    assert not verified(returning("0"), returning("1"), backend=backend).same

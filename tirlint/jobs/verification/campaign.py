@@ -69,7 +69,7 @@ class Campaign:
         return self._verdict(self._trial([inputs], backend, "the given inputs", symbols))
 
     def generated(self, fixed: Symbols) -> Verification:
-        plan = Plan(self._pair, fixed)
+        plan = self._plan(fixed)
         backend = self._backend(self._work(plan.sizes[0]))
         budget = _INTERPRETER_BUDGET if backend == INTERPRETER else _COMPILED_BUDGET
         budget *= _FOR_SIZES if len(plan.sizes) > 1 else 1
@@ -83,8 +83,7 @@ class Campaign:
                 if failure or self._passed:
                     usual = symbols
                     break
-        strict, exact = self._options.strict_float, not self._options.tolerance
-        for recipe in plan.recipes(usual, self._blank(usual), strict, exact):
+        for recipe in plan.recipes(usual, self._blank(usual), self._options.strict_float):
             if failure:
                 break
             is_usual = recipe.symbols == usual
@@ -104,7 +103,7 @@ class Campaign:
     def edges(self, symbols: Symbols, backend: str, emulated: bool) -> Verification:
         """What small whole numbers do not show, for a caller that has compared those."""
         budget = _EXTRA_BUDGET // (_EMULATED if emulated else 1)
-        edges = list(Plan(self._pair, symbols).edges(symbols, self._blank(symbols)))
+        edges = list(self._plan(symbols).edges(symbols, self._blank(symbols)))
         nodes = trees.walk(self._pair.old, self._pair.new)
         rounds = any(isinstance(node, ir.Expr) and node.dtype.is_float for node in nodes)
         plain = Recipe(symbols, Style.QUARTERS if rounds else Style.WIDE)
@@ -114,6 +113,9 @@ class Campaign:
             elif failure := self._try(recipe, backend):
                 return self._found(failure)
         return replace(self._found(None), unchecked=tuple(self._skipped()))
+
+    def _plan(self, fixed: Symbols) -> Plan:
+        return Plan(self._pair, fixed, exact=not self._options.tolerance)
 
     def _affords(self, work: int, backend: str, budget: int) -> bool:
         """If so, the work counts as spent."""

@@ -15,6 +15,7 @@ from tirlint.backends.runners import runnable
 from tirlint.errors import TirlintError
 from tirlint.ir import build
 from tirlint.jobs.verification.captures import assignments, constants
+from tirlint.jobs.verification.returns import with_returns_stored
 from tirlint.source import Span
 from tirlint.workspace.files import SourceFile
 
@@ -127,7 +128,7 @@ def paired(old: Version, new: Version, given: Inputs) -> Pair:
     unknown = [
         n for n in apart if (n in before and n not in in_old) or (n in after and n not in in_new)
     ]
-    pair = _paired(first, second)
+    pair = _paired(*with_returns_stored(first, second))
     return replace(pair, fixed=in_new | in_old, fixed_in_new=in_new, unknown=tuple(unknown))
 
 

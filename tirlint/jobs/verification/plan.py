@@ -24,6 +24,7 @@ THRESHOLDS = "both sides of each threshold"
 
 _SPECIALS = (math.inf, math.nan, -math.inf)
 _SHAPED = (Style.POSITIVE, Style.NEGATIVE, Style.EXTREME, Style.RISING, Style.FALLING, Style.LAST)
+_ORDINARY = 2  # Other styles fill a buffer with values on one side of a threshold this small.
 _MOST_GROUPS = 8  # A buffer with more thresholds tries several in one trial.
 
 
@@ -43,22 +44,20 @@ class Recipe:
 
 
 class Plan:
-    def __init__(self, pair: Pair, fixed: Symbols) -> None:
-        self._pair = pair
+    def __init__(self, pair: Pair, fixed: Symbols, *, exact: bool) -> None:
+        self._pair, self._exact = pair, exact
         shared = set(pair.symbols.values())
         own = [var for var in sizes.free_symbols(pair.new) if var not in shared]
         symbols = [*sizes.free_symbols(pair.old), *own]
         self._free = [var for var in symbols if var.name not in fixed]
         self.sizes = list(sizes.assignments(symbols, fixed, sizes.tiles(pair.old, pair.new)))
-        self._thresholds = thresholds(pair.old)
+        self._thresholds = thresholds(pair.old, exact=exact)
         counterparts: dict[Source, Source] = {new: old for old, new in pair.buffers.items()}
         counterparts.update({new: old for old, new in pair.symbols.items()})
-        for source, values in thresholds(pair.new).items():
+        for source, values in thresholds(pair.new, exact=exact).items():
             self._thresholds.setdefault(counterparts.get(source, source), set()).update(values)
 
-    def recipes(
-        self, usual: Symbols, blank: Binding, strict: bool, exact: bool
-    ) -> Iterator[Recipe]:
+    def recipes(self, usual: Symbols, blank: Binding, strict: bool) -> Iterator[Recipe]:
         """What follows a first trial at the `usual` size. The most telling come first."""
         others = [symbols for symbols in self.sizes if symbols != usual]
         edges = list(self.edges(usual, blank))
@@ -72,7 +71,7 @@ class Plan:
         yield from (Recipe(usual, style) for style in _SHAPED)
         yield from edges[2:]
         # Two sums that only agree to a tolerance overflow at different places.
-        yield from (Recipe(usual, style) for style in (*rare, *[Style.SCALES] * exact))
+        yield from (Recipe(usual, style) for style in (*rare, *[Style.SCALES] * self._exact))
         for outlier in sizes.outliers(self._pair.old, self._pair.new, self._free):
             yield Recipe({**usual, **outlier}, Style.WIDE, if_cheap=True)
         yield from (Recipe(symbols, Style.SMALL) for symbols in others)
@@ -107,8 +106,13 @@ class Plan:
             yield {buffer: [v for part in parts for v in part] for buffer, parts in turns.items()}
         for turn in range(most):
             yield {buffer: parts[turn % len(parts)] for buffer, parts in turns.items()}
-        if len(turns) > 1:  # For a test that needs several buffers at their thresholds at once.
+        if most:  # For a test of one cell, or of several buffers at once.
             yield self._on_thresholds()
+        lows = {buffer: min(map(min, parts)) for buffer, parts in turns.items()}
+        highs = {buffer: max(map(max, parts)) for buffer, parts in turns.items()}
+        for ends in (lows, highs):  # A maximum is under a threshold only if every element is.
+            if far := {buffer: (end,) for buffer, end in ends.items() if abs(end) > _ORDINARY}:
+                yield far
 
     def _on_thresholds(self) -> Planted:
         planted = {

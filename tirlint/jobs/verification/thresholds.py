@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import permutations
 
 import numpy as np
 
@@ -41,8 +42,11 @@ _INVERSES: dict[str, Callable[[float], Sequence[Number]]] = {
 }
 
 
-def thresholds(function: ir.Function) -> dict[Source, set[Number]]:
-    """Each comparison is solved for the buffers and variables that it depends on."""
+def thresholds(function: ir.Function, *, exact: bool) -> dict[Source, set[Number]]:
+    """Each comparison is solved for the buffers and variables that it depends on.
+
+    Where a maximum starts counts only for `exact` results: out there, rounding decides a softmax.
+    """
     definitions = steering.definitions(function, arrays=True)
     for loop in trees.find(ir.For, function):
         definitions.setdefault(loop.var, []).extend((loop.start, loop.stop))
@@ -50,6 +54,8 @@ def thresholds(function: ir.Function) -> dict[Source, set[Number]]:
     for node in trees.find(ir.Binary, function):
         if node.op in _CHOICES:
             goals += _solved(Op.SUB, node.left, node.right, 0, definitions)
+            for one, other in permutations((node.left, node.right)) if exact else ():
+                goals += [(other, value) for value in _stored_constants(one, definitions)]
     goals += [(c.args[0], 0.5) for c in trees.find(ir.Call, function) if c.name in _ROUNDINGS]
     found: dict[Source, set[Number]] = {}
     while goals:
@@ -64,6 +70,15 @@ def thresholds(function: ir.Function) -> dict[Source, set[Number]]:
             if len(known) <= _MOST_PASSES:
                 goals += [(given, value) for given in definitions.get(source, ())]
     return found
+
+
+def _stored_constants(expr: ir.Expr, definitions: _Definitions) -> Iterator[Number]:
+    """Such as the start of a running maximum, unless it stands for infinity."""
+    if type(expr) is ir.Load:
+        for stored in definitions.get(expr.buffer.storage, ()):
+            value = _constant(stored, definitions)
+            if value and abs(value) < 1e30:
+                yield value
 
 
 def _passed_on(expr: ir.Expr, value: Number, definitions: _Definitions) -> Iterator[_Goal]:
