@@ -13,6 +13,9 @@ from tirlint.errors import TirlintError
 STATIC_SHARED_BYTES = 48 * 1024
 """What a block can have on any NVIDIA GPU, and the most that it can declare statically."""
 
+_SHARED_BYTES_BY_KIND = {"metal": 32768, "webgpu": 32768, "opencl": 16384, "vulkan": 16384}
+"""What TVM takes these to have, or Vulkan guarantees, where the target does not say."""
+
 
 @dataclass(frozen=True, slots=True)
 class Target:
@@ -83,9 +86,10 @@ def is_llvm(attribute: str) -> bool:
 
 
 def stated_shared_bytes(attribute: str) -> int | None:
-    """The shared memory of a block, if the attribute gives it."""
-    stated = _stated(attribute, "max_shared_memory_per_block")
-    return min((int(text) for text in stated if text.isdecimal()), default=None)
+    """The shared memory of a block, if the attribute gives it or its kind has little."""
+    stated = [int(x) for x in _stated(attribute, "max_shared_memory_per_block") if x.isdecimal()]
+    implied = filter(None, map(_SHARED_BYTES_BY_KIND.get, kinds_in(attribute)))
+    return min(stated or implied, default=None)
 
 
 def _has_dot_product(attribute: str) -> bool:

@@ -52,6 +52,42 @@ def test_padding_stays_within_shared_memory(text, reason):
     assert (reason or "") in reasons(text, "bank-conflict")
 
 
+@pytest.mark.parametrize(("kind", "pads"), [("cuda", True), ("metal", False), ("opencl", False)])
+def test_a_kind_of_target_implies_its_limit(kind, pads):
+    text = with_attributes(tile(256), f'"target": T.target("{kind}")')
+    assert (fixed(text, "bank-conflict") != text) == pads
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "use", "pads"),
+    [
+        (5632, '"int32"', 'T.call_extern("int32", "fill", X.data)', True),
+        (11264, '"int32"', 'T.call_extern("int32", "fill", X.data)', False),
+        (5632, "dtype", "X[tx] = 1", False),
+    ],
+)
+def test_every_other_tile_counts(size, dtype, use, pads):
+    other = f'    X = T.alloc_buffer(({size},), {dtype}, scope="shared")\n    {use}\n'
+    text = "from tvm.script import tirx as T\n" + tile(32).replace(
+        "    for r in", other + "    for r in", 1
+    )
+    assert (fixed(text, "bank-conflict") != text) == pads
+
+
+@pytest.mark.parametrize(("maker", "peels"), [("alloc_shared", True), ("alloc_fragment", False)])
+def test_a_fragment_keeps_one_subscript_in_a_parallel_loop(maker, peels):
+    body = f"""
+        F = T.{maker}((16, 60), "int32")
+        for p in T.Parallel(16):
+            for o, i in T.grid(8, 8):
+                if o * 8 + i < 60:
+                    F[p, o * 8 + i] = A[p, o * 8 + i]
+        T.copy(F, B)
+    """
+    text = script(body, A=(16, 60), B=(16, 60))
+    assert (fixed(text, "non-divisible-tile") != text) == peels
+
+
 @pytest.mark.parametrize(("rows", "writes", "pads"), [(32, "S", 1), (384, "S", 0), (32, "B", 0)])
 def test_a_block_is_aligned_if_the_tile_fits_and_is_what_it_writes(rows, writes, pads):
     body = f"""

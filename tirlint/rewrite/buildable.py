@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from tirlint import ir
 from tirlint.analysis.constants import Constants
 from tirlint.analysis.gpu import shared_memory
 from tirlint.analysis.kernel import Kernel
@@ -26,6 +27,8 @@ def disturbance(old: Kernel, new: Kernel) -> Declined | None:
         return Declined("TVM miscompiles nested loops that start from other than zero like these")
     if not old.function.params and _outputs(old) != _outputs(new):
         return Declined("the text, which has no header, would seem to have other outputs")
+    if (spellings := _fragment_spellings(new)) and spellings > _fragment_spellings(old):
+        return Declined("TileLang needs one subscript for a fragment throughout a parallel loop")
     constants = Constants(new)
     if (folds := constants.refused_folds()) and not folds <= Constants(old).refused_folds():
         return Declined("TVM would refuse a constant that is left, such as the zero in `x / 0.0`")
@@ -68,6 +71,19 @@ def _pipelines(kernel: Kernel) -> list[tuple[object, ...]]:
         shapes = [[*map(trees.key, x.shape or ())] for x in outside if x in stored]
         found.append((loop.annotations, len(loop.body), shapes))
     return found
+
+
+def _fragment_spellings(kernel: Kernel) -> int:
+    """How many subscripts the fragments have besides their first in each parallel loop."""
+    subscripts = {
+        (loop, storage, tuple(trees.key(kernel.expand(index)) for index in access.node.indices))
+        for storage, accesses in kernel.storages.items()
+        if storage.scope == "local.fragment"
+        for access in accesses
+        for loop in access.site.loops
+        if loop.kind is ir.LoopKind.PARALLEL
+    }
+    return len(subscripts) - len({(loop, storage) for loop, storage, _ in subscripts})
 
 
 def _misread_loops(kernel: Kernel) -> int:

@@ -9,11 +9,13 @@ from math import prod
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Site, own_expressions
 from tirlint.analysis.work.compaction import compacted_shape
 from tirlint.ir import build, trees
 
 _ALIGNMENT = re.compile(r"buffer_dim_align\W+\d+\W+(\d+)\W+(\d+)\W+(\d+)")
 _STAGES = re.compile("software_pipeline|double_buffer|num_stages")
+_WIDEST_BYTES = 8  # For an element whose type the text does not give.
 
 
 @dataclass(slots=True)
@@ -32,10 +34,10 @@ class Usage:
 def by_launch(kernel: Kernel) -> dict[ir.Var | None, Usage]:
     """Each launch goes by the variable of its outermost thread loop."""
     usages: dict[ir.Var | None, Usage] = defaultdict(Usage)
-    for storage, accesses in kernel.storages.items():
+    for storage, site in _first_uses(kernel).items():
         if not storage.scope.startswith("shared") or storage.origin is not ir.Origin.ALLOCATED:
             continue
-        threads = (loop.var for loop in accesses[0].site.loops if loop.kind is ir.LoopKind.THREAD)
+        threads = (loop.var for loop in site.loops if loop.kind is ir.LoopKind.THREAD)
         usage, size = usages[next(threads, None)], _bytes(kernel, storage)
         if size is None:
             shape = map(trees.key, storage.shape or ())
@@ -45,6 +47,15 @@ def by_launch(kernel: Kernel) -> dict[ir.Var | None, Usage]:
         else:
             usage.static += size
     return usages
+
+
+def _first_uses(kernel: Kernel) -> dict[ir.Buffer, Site]:
+    """A tile that only intrinsics touch takes its room too."""
+    uses = {storage: accesses[0].site for storage, accesses in kernel.storages.items()}
+    for site in kernel.sites if kernel.survey.escaped - uses.keys() else ():
+        for pointer in trees.find(ir.Pointer, *own_expressions(site.stmt)):
+            uses.setdefault(pointer.buffer.storage, site)
+    return uses
 
 
 def is_multiplied(kernel: Kernel) -> bool:
@@ -64,7 +75,8 @@ def _alignments(kernel: Kernel, storage: ir.Buffer) -> set[tuple[int, ...]]:
 
 def _bytes(kernel: Kernel, storage: ir.Buffer) -> int | None:
     """Once lowered, which in block form is an estimate."""
-    compacted = compacted_shape(kernel, storage) if kernel.is_block_form else None
+    compacts = kernel.is_block_form and storage not in kernel.survey.escaped
+    compacted = compacted_shape(kernel, storage) if compacts else None
     declared = [build.int_value(size) for size in storage.shape or ()]
     sizes = list(compacted or filter(None, declared))
     if not compacted and (storage.shape is None or None in declared):
@@ -72,4 +84,4 @@ def _bytes(kernel: Kernel, storage: ir.Buffer) -> int | None:
     for dimension, factor, offset in _alignments(kernel, storage):
         stride = prod(sizes[dimension + 1 :])
         sizes[dimension + 1 :] = [stride + (offset - stride) % max(factor, 1)]
-    return prod(sizes) * storage.dtype.bytes
+    return prod(sizes) * (storage.dtype.bytes if storage.typed else _WIDEST_BYTES)
