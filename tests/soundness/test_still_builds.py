@@ -207,6 +207,30 @@ def test_overlapping_stages_do_not_come_to_share_a_cell(key, packs):
     assert ("S[0]" in fixed(script(body, A=64, B=64), "oversized-buffer")) == packs
 
 
+@pytest.mark.parametrize(
+    ("value", "peels"), [("o", False), ("2 - o", False), ('"o"', True), ("n", True)]
+)
+@pytest.mark.parametrize(
+    "header",
+    [
+        'for k in T.serial(2, annotations={"note": VALUE}):',
+        'with T.attr(0, "note", VALUE):',
+        'with T.sblock("b"):\n                        T.sblock_attr({"note": VALUE})',
+    ],
+    ids=["loop", "attr", "block"],
+)
+def test_an_annotation_keeps_the_variable_that_it_names(header, value, peels):
+    body = f"""
+        for n in range(2):
+            for o, i in T.grid(8, 8):
+                if o * 8 + i < 60:
+                    {header.replace("VALUE", value)}
+                        B[n, o * 8 + i] = B[n, o * 8 + i] + A[o * 8 + i]
+    """
+    text = script(body, A=60, B=(2, 60))
+    assert (fixed(text, "non-divisible-tile") != text) == peels
+
+
 def test_a_fix_says_when_it_takes_buffers_as_distinct():
     nest = (
         "for o, i in T.grid(4, 8):\n    if o * 8 + i < 28:\n        B[o * 8 + i] = A[o * 8 + i]\n"

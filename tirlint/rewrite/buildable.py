@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from tirlint import ir
+from tirlint.analysis.annotations import keeps_named_variables
 from tirlint.analysis.constants import Constants
 from tirlint.analysis.gpu import shared_memory
 from tirlint.analysis.kernel import Kernel
@@ -27,6 +28,8 @@ def disturbance(old: Kernel, new: Kernel) -> Declined | None:
         return Declined("TVM miscompiles nested loops that start from other than zero like these")
     if not old.function.params and _outputs(old) != _outputs(new):
         return Declined("the text, which has no header, would seem to have other outputs")
+    if old.is_tvmscript and not keeps_named_variables(old, new):
+        return Declined("an annotation names a variable that would be gone")
     if (spellings := _fragment_spellings(new)) and spellings > _fragment_spellings(old):
         return Declined("TileLang needs one subscript for a fragment throughout a parallel loop")
     constants = Constants(new)
