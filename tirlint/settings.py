@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+ON_CHIP_SLACK_BYTES = 64
+"""A few more registers are no regression, however small the start."""
+
 
 @dataclass(frozen=True, slots=True)
 class Thresholds:
@@ -12,6 +15,12 @@ class Thresholds:
 
     cost: float = 5
     on_chip: float = 25
+
+    def allows_cost(self, old: int, new: int) -> bool:
+        return new <= old * (1 + self.cost / 100)
+
+    def allows_on_chip(self, old: int, new: int) -> bool:
+        return new <= old + max(old * self.on_chip / 100, ON_CHIP_SLACK_BYTES)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import pytest
 from support.kernels import fixed, script
 
+import tirlint
 from tirlint.jobs.checking import check_text
 from tirlint.jobs.fixing import DISTINCT, fix_text
 from tirlint.settings import Settings
@@ -229,6 +230,21 @@ def test_an_annotation_keeps_the_variable_that_it_names(header, value, peels):
     """
     text = script(body, A=60, B=(2, 60))
     assert (fixed(text, "non-divisible-tile") != text) == peels
+
+
+def test_a_default_fix_is_no_regression():
+    body = """
+        for c in range(4):
+            Rows = T.alloc_buffer((3, 16), "int32")
+            for y in range(2):
+                for a, x in T.grid(3, 16):
+                    Rows[a, x] = A[c, y * 2 + a, x]
+                for x, a in T.grid(16, 3):
+                    B[c, y, x] = B[c, y, x] + Rows[a, x]
+    """
+    text = script(body, A=(4, 5, 16), B=(4, 2, 16))
+    assert tirlint.diff(text, fixed(text, "sliding-reload")).regressed
+    assert not tirlint.diff(text, fixed(text)).regressed
 
 
 def test_a_fix_says_when_it_takes_buffers_as_distinct():

@@ -8,6 +8,7 @@ from functools import partial
 
 from tirlint import ir, syntax
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.work import cost
 from tirlint.arith import sets
 from tirlint.errors import InputError
 from tirlint.ir import trees
@@ -17,7 +18,7 @@ from tirlint.rewrite import plan
 from tirlint.rewrite.buildable import disturbance
 from tirlint.rewrite.plan import Declined, Rewrite
 from tirlint.rules.registry import Rule, Severity
-from tirlint.settings import Settings
+from tirlint.settings import Settings, Thresholds
 from tirlint.source import Edit, Span, apply_edits
 
 MAX_STEPS = 500
@@ -52,13 +53,20 @@ class Fixed:
 class _Fixer:
     """Fixes one function. `kernel` is always what its current text reads as."""
 
-    def __init__(self, unit: syntax.Unit, kernel: Kernel, only: Places | None = None) -> None:
+    def __init__(
+        self,
+        unit: syntax.Unit,
+        kernel: Kernel,
+        only: Places | None = None,
+        growth: Thresholds | None = None,
+    ) -> None:
         self.unit, self.kernel, self.settings = unit, kernel, kernel.settings
         self.applied: list[Change] = []
         self.declined: dict[str, list[Change]] = {}
         self.assumptions: list[str] = []
         self.seen = {unit.text}
         self.only = only
+        self.growth = growth  # What one step may add to the costs, if that is limited.
 
     def run(self) -> None:
         function = self.kernel.function
@@ -132,6 +140,8 @@ class _Fixer:
 
     def printed(self, new: Kernel) -> syntax.Unit | Declined:
         old = self.kernel
+        if self.growth and _regresses(old, new, self.growth):
+            return Declined("by the estimate of `diff`, it would cost more than it saves")
         try:
             return disturbance(old, new) or syntax.splice(self.unit, old.function, new.function)
         except syntax.Unprintable as error:
@@ -139,6 +149,12 @@ class _Fixer:
 
     def decline(self, name: str, declined: Declined) -> None:
         self.declined[name].append(Change(name, self.unit.name, declined.reason))
+
+
+def _regresses(old: Kernel, new: Kernel, limits: Thresholds) -> bool:
+    costs = (sum(cost.totals(kernel)[1].values()) for kernel in (old, new))
+    on_chip = map(cost.on_chip_bytes, (old, new))
+    return not (limits.allows_cost(*costs) and limits.allows_on_chip(*on_chip))
 
 
 def _covered(rewrite: Rewrite) -> set[ir.Node]:
@@ -154,8 +170,14 @@ def preview(kernel: Kernel, proposal: Proposal) -> str | None:
 
 def fix_unit(unit: syntax.Unit, settings: Settings, only: Places | None = None) -> Fixed:
     exhaustions = sets.Budget.exhaustions
-    fixer = _Fixer(unit, Kernel(syntax.read(unit), unit, settings), only)
+    kernel = Kernel(syntax.read(unit), unit, settings)
+    fixer = _Fixer(unit, kernel, only)
     fixer.run()
+    # A step may cost more until the next has simplified it, but a default `fix` must pass `diff`.
+    by_default = fixer.applied and not (settings.select or settings.dma)
+    if by_default and _regresses(kernel, fixer.kernel, settings.thresholds):
+        fixer = _Fixer(unit, kernel, only, Thresholds(cost=0, on_chip=0))
+        fixer.run()
     relied_on = fixer.kernel.function.assumptions if fixer.applied else ()
     return Fixed(
         fixer.unit.text,

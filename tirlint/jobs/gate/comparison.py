@@ -19,9 +19,6 @@ PART_NAMES = {
     "local": "local memory traffic",
 }
 
-ON_CHIP_SLACK_BYTES = 64
-"""A few more registers are no regression, however small the start."""
-
 
 @dataclass(frozen=True, slots=True)
 class Pair:
@@ -57,7 +54,7 @@ def growth(old: int, new: int) -> str:
 
 
 def _regressions(old: Measure, new: Measure, limits: Thresholds) -> Iterator[str]:
-    if new.cost > old.cost * (1 + limits.cost / 100):
+    if not limits.allows_cost(old.cost, new.cost):
         part = max(new.costs, key=lambda part: new.costs[part] - old.costs[part])
         rules = [rule for rule, count in new.warnings.items() if count > old.warnings.get(rule, 0)]
         yield (
@@ -65,8 +62,7 @@ def _regressions(old: Measure, new: Measure, limits: Thresholds) -> Iterator[str
             f"most of all in {PART_NAMES[part]}: {old.counts[part]:,} to {new.counts[part]:,}"
             + (f"; `tirlint check` newly finds {', '.join(sorted(rules))}" if rules else "")
         )
-    allowed = max(old.on_chip_bytes * limits.on_chip / 100, ON_CHIP_SLACK_BYTES)
-    if new.on_chip_bytes > old.on_chip_bytes + allowed:
+    if not limits.allows_on_chip(old.on_chip_bytes, new.on_chip_bytes):
         yield (
             f"on-chip memory grew from {old.on_chip_bytes:,} to {new.on_chip_bytes:,} bytes "
             f"(the limit is {limits.on_chip:g}%)"
