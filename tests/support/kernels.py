@@ -38,3 +38,8 @@ def fixed(text, *rules, **settings):
     result = fix_text(text, chosen).text
     assert fix_text(result, chosen).text == result
     return result
+
+
+def reasons(text, rule):
+    """Why `fix --select RULE` declines."""
+    return " ".join(change.summary for change in fix_text(text, Settings(select=(rule,))).declined)

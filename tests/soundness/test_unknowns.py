@@ -1,0 +1,47 @@
+"""What is not known is said, or is a reason to leave the code alone."""
+
+from support.kernels import fixed, reasons, script
+
+from tirlint.jobs.checking import check_text
+from tirlint.jobs.fixing import DISTINCT, fix_text
+from tirlint.settings import Settings
+
+
+def test_a_fix_says_when_it_takes_buffers_as_distinct():
+    nest = (
+        "for o, i in T.grid(4, 8):\n    if o * 8 + i < 28:\n        B[o * 8 + i] = A[o * 8 + i]\n"
+    )
+    settings = Settings(select=("non-divisible-tile",))
+    assert DISTINCT in fix_text(nest, settings).assumptions
+    declared = fix_text(script(nest, A=28, B=28), settings)
+    assert declared.applied and not declared.assumptions
+
+
+def test_a_pasted_nest_is_not_reordered_without_its_header():
+    nest = "for j, i in T.grid(64, 512):\n    B[i * 64 + j] = A[i * 64 + j] + T.float32(1)\n"
+    assert "may overlap" in reasons(nest, "strided-inner-loop")
+    whole = script(nest, "float32", A=32768, B=32768)
+    assert fixed(whole, "strided-inner-loop") != whole
+
+
+def test_an_analysis_that_stops_at_a_size_limit_is_incomplete():
+    def chain(length):
+        lets = "".join(f"    v{n + 1} = v{n} % 6 * 35 + v{n} // 6\n" for n in range(length))
+        return script(f"for v0 in range(210):\n{lets}    B[v0] = A[v{length}]", A=210, B=210)
+
+    settings = Settings(select=("out-of-bounds",))
+    assert check_text(chain(2).replace("A: T.Buffer((210,", "A: T.Buffer((9,"), settings).complete
+    assert not check_text(
+        chain(9).replace("A: T.Buffer((210,", "A: T.Buffer((9,"), settings
+    ).complete
+
+
+def test_a_symbolic_fused_index_does_not_recurse():
+    body = """
+        n = T.int32()
+        for f in range(n * 15):
+            B[f // (n * 5), f % (n * 5) // n, f % n] = 1
+    """
+    text = script(body).replace("()", "(b: T.handle)", 1)
+    text = text.replace("    for f", '    B = T.match_buffer(b, (3, 5, n), "int32")\n    for f')
+    assert not [f for f in check_text(text).findings if f.severity == "error"]
