@@ -225,6 +225,26 @@ def test_an_annotation_keeps_the_variable_that_it_names(header, value, peels):
     assert (fixed(text, "non-divisible-tile") != text) == peels
 
 
+@pytest.mark.parametrize(("place", "branches"), [("(t * 8 + i) // 6", False), ("i", True)])
+def test_no_branch_goes_round_a_cache_that_is_placed_by_division(place, branches):
+    body = f"""
+        S = T.sblock_alloc_buffer((9,), "int32")
+        for t in T.parallel(7):
+            for i in range(8):
+                with T.sblock("fill"):
+                    v = T.axis.spatial(9, {place})
+                    T.where(t * 8 + i < 54)
+                    S[v] = A[v]
+            for i in range(8):
+                with T.sblock("use"):
+                    v = T.axis.spatial(9, {place})
+                    w = T.axis.spatial(54, t * 8 + i)
+                    T.where(t * 8 + i < 54)
+                    B[w] = S[v]
+    """
+    assert ("if t < 6" in fixed(script(body, A=9, B=54), "non-divisible-tile")) == branches
+
+
 def test_a_default_fix_is_no_regression():
     body = """
         for c in range(4):

@@ -4,6 +4,7 @@ from support.kernels import fixed, reasons, script
 
 from tirlint.jobs.checking import check_text
 from tirlint.jobs.fixing import DISTINCT, fix_text
+from tirlint.jobs.optimizing import optimize_text
 from tirlint.settings import Settings
 
 
@@ -22,6 +23,21 @@ def test_a_pasted_nest_is_not_reordered_without_its_header():
     assert "may overlap" in reasons(nest, "strided-inner-loop")
     whole = script(nest, "float32", A=32768, B=32768)
     assert fixed(whole, "strided-inner-loop") != whole
+
+
+def test_a_function_that_reads_what_nothing_wrote_is_not_rescheduled():
+    body = """
+        Filled = T.alloc_buffer((256,), "int32")
+        Blank = T.alloc_buffer((256,), "int32")
+        for i in range(256):
+            Filled[i] = A[i] + 1
+        for i in range(256):
+            B[i] = Blank[i] * 3 + Filled[i]
+    """
+    text = script(body, A=256, B=256)
+    assert optimize_text(text.replace("= Blank[i]", "= A[i]")).reports[0].rescheduled
+    (nest,) = optimize_text(text).reports[0].nests
+    assert "nothing writes `Blank`" in nest.summary
 
 
 def test_an_analysis_that_stops_at_a_size_limit_is_incomplete():

@@ -104,6 +104,8 @@ class Cutter:
 
     def full_tiles(self, loop: ir.For, facts: Facts) -> Iterator[Expr]:
         """In the body: that the tile is full, for each tail that the loop was not cut for."""
+        if self._places_a_cache_by_division(loop):
+            return
         mine = [
             goal for goal in self._at(loop) if goal.aim is Aim.TAIL and not self._cuts(loop, goal)
         ]
@@ -115,6 +117,18 @@ class Cutter:
             found = _full(goal.limit, *goal.divided(goal.limit, fixed), facts, inside)
             # The test may stand in one arm of this very branch already.
             yield from (full for full in found if outcome(full, goal.choice.site.facts) is None)
+
+    def _places_a_cache_by_division(self, loop: ir.For) -> bool:
+        """TVM would size it for both arms of a branch, in terms that it may fail to compile."""
+        kernel = self.kernel
+        inside = kernel.accesses_in(kernel.site(loop)) if kernel.is_block_form else []
+        caches = (a for a in inside if a.is_store and a.storage.origin is ir.Origin.ALLOCATED)
+        indices = (kernel.expand(index) for store in caches for index in store.node.indices)
+        divisions = (node for node in trees.find(ir.Binary, *indices) if node.op in ir.DIVMODS)
+        return any(
+            loop.var in trees.variables(node) and not isinstance(node.left, ir.Var)
+            for node in divisions
+        )
 
     def full_blocks(self, root: Site) -> Iterator[Expr]:
         """Before the statement: that the tile is full for every thread of the block."""

@@ -97,6 +97,11 @@ def _obstacle(kernel: Kernel) -> str | None:
         return "one printed name stands for two variables"
     if kernel.effects.unread or kernel.survey.unknown_calls:
         return "it holds code or calls whose effects are unknown"
+    for storage, site in kernel.declarations.items():
+        filled = isinstance(site.stmt, ir.Declare) and site.stmt.contents is not None
+        read = kernel.effects.is_private(storage) and kernel.loads(storage)
+        if read and not (filled or kernel.stores(storage)):
+            return f"nothing writes `{storage.name}`, so the result depends on how memory is reused"
     return None
 
 
