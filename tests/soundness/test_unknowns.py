@@ -1,6 +1,7 @@
 """What is not known is said, or is a reason to leave the code alone."""
 
-from support.kernels import fixed, reasons, script
+from support.kernels import fixed, kernel_of, reasons, script
+from support.running import assert_same_results
 
 from tirlint.jobs.checking import check_text
 from tirlint.jobs.fixing import DISTINCT, fix_text
@@ -50,6 +51,15 @@ def test_an_analysis_that_stops_at_a_size_limit_is_incomplete():
     assert not check_text(
         chain(9).replace("A: T.Buffer((210,", "A: T.Buffer((9,"), settings
     ).complete
+
+
+def test_a_select_that_a_fact_puts_in_its_own_test_does_not_recurse():
+    choice = "T.if_then_else(h % 2 + w < 3 and 1 <= w, 1, 0)"
+    body = f"for h, w in T.grid(9, 9):\n    if h % 2 == {choice}:\n        A[h + {choice}] = w"
+    kernel = kernel_of(text := script(body, A=10))
+    site = kernel.sites[-1]
+    index = kernel.show(site.facts.canonical(site.stmt.indices[0]))
+    assert_same_results(text, text.replace(f"h + {choice}]", f"{index}]"))
 
 
 def test_a_symbolic_fused_index_does_not_recurse():

@@ -45,12 +45,15 @@ class Simplifier:
     share: bool = True
     fresh: bool = False
     done: dict[tuple[Domain, Expr], Expr] = field(default_factory=dict)
+    begun: set[Expr] = field(default_factory=set)  # A fact may spell a test in terms of its select.
 
     def rewritten(self, domain: Domain, expr: Expr) -> Expr:
-        if type(expr) is ir.Const:
+        if type(expr) is ir.Const or expr in self.begun:
             return expr
         if (domain, expr) not in self.done:
+            self.begun.add(expr)
             self.done[domain, expr] = self._rewritten(domain, expr)
+            self.begun.remove(expr)
         return self.done[domain, expr]
 
     def _rewritten(self, domain: Domain, expr: Expr) -> Expr:

@@ -55,7 +55,7 @@ def compacted(start: Steps, storage: ir.Buffer) -> Steps | Declined:
         return steps
     kernel, plans = steps.kernel, []
     for nest in _wasteful_nests(kernel, used):
-        options = filter(None, _narrowings(kernel, nest, pitches))
+        options = (x for x in _narrowings(kernel, nest, pitches) if x and not _is_piecewise(x))
         if (best := next(best_first(kernel, nest, options), None)) is None:
             return Declined("the loops that fill it are too intricate to shorten")
         plans.append((nest, best))
@@ -114,6 +114,11 @@ def _narrowings(kernel: Kernel, nest: Nest, pitches: set[int]) -> Iterator[Narro
         yield regrouped(kernel, site, needed, loops, pitches)
     if not any(map(is_gpu_thread, site.loops)):
         yield loop_by_loop(kernel, site, needed, loops, windows=True, unfuse=True)
+
+
+def _is_piecewise(narrowing: Narrowing) -> bool:
+    """Such a start gets into each index of the producer, which TVM takes minutes to simplify."""
+    return any(trees.find(ir.Select, *narrowing.values.values()))
 
 
 def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite | Declined:
