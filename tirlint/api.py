@@ -14,7 +14,7 @@ from tirlint.jobs.expressions import simplify
 from tirlint.jobs.fixing import FIX
 from tirlint.jobs.gate.comparison import Comparison, compare
 from tirlint.jobs.gate.measures import MEASURE
-from tirlint.jobs.tallies import STATS, FunctionStats
+from tirlint.jobs.stats import STATS, FunctionStats
 from tirlint.settings import Settings, Thresholds
 
 __all__ = ["Options", "check", "diff", "fix", "optimize", "simplify", "stats"]

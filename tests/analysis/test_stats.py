@@ -2,7 +2,7 @@ import pytest
 from support.kernels import kernel_of, script
 
 import tirlint
-from tirlint.analysis.work.counts import executions
+from tirlint.analysis.cost.counts import executions
 
 
 def stats(text, **options):

@@ -7,7 +7,8 @@ import pytest
 from support.indexes import raw
 
 from tirlint import ir, syntax
-from tirlint.arith import Cost, Facts, cost, sets, too_large
+from tirlint.arith import Cost, Facts, cost, too_large
+from tirlint.arith.budget import Budget
 from tirlint.arith.symbolic import formula
 from tirlint.ir import Division, Op, build, trees
 from tirlint.limits import allow_deep_trees
@@ -113,10 +114,10 @@ def test_a_clause_that_shields_a_load_stays_before_it():
 
 def test_running_out_of_budget_is_reported():
     allow_deep_trees()
-    before = sets.Budget.exhaustions
+    before = Budget.exhaustions
     index = read(" + ".join(f"(i * 100 + j) // {by} % {by + 1}" for by in range(2, 300)))
     within(i=4096, j=100).simplify(index)
-    assert sets.Budget.exhaustions == before + 1
+    assert Budget.exhaustions == before + 1
 
 
 def test_lets_are_expanded():

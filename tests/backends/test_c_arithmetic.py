@@ -7,7 +7,7 @@ import pytest
 from support.compiled import assert_as_interpreted, function_of, run, sampled
 
 from tirlint.backends.execution import Inputs, bind
-from tirlint.backends.samples import Style
+from tirlint.backends.samples import InputStyle
 
 INTEGER = [
     "a + b", "a - b", "a * b", "a * b + a", "T.min(a, b)", "T.max(a, b)", "a & b", "a | b", "a ^ b",
@@ -51,7 +51,7 @@ def kernel(cases, lanes):
 def test_integers(backend, lanes, dtypes):
     text = kernel([(t, e) for t in dtypes.split() for e in INTEGER], lanes)
     first = sampled(text)
-    for style in (Style.WIDE, Style.EXTREME, Style.SMALL):
+    for style in (InputStyle.WIDE, InputStyle.EXTREME, InputStyle.SMALL):
         arrays = {buffer.name: array for buffer, array in sampled(text, style).arrays.items()}
         assert_as_interpreted(bind(first.function, Inputs(arrays)), backend, checked=False)
 
@@ -61,7 +61,7 @@ def test_floats(backend, lanes):
     dtypes = ("float16", "bfloat16", "float32", "float64")
     text = kernel([(t, e) for t in dtypes for e in FLOAT], lanes)
     first = sampled(text)
-    for style in (Style.WIDE, Style.NONFINITE):
+    for style in (InputStyle.WIDE, InputStyle.NONFINITE):
         arrays = {buffer.name: array for buffer, array in sampled(text, style).arrays.items()}
         assert_as_interpreted(bind(first.function, Inputs(arrays)), backend, checked=False)
 

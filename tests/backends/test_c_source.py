@@ -12,7 +12,7 @@ from tirlint import ir
 from tirlint.backends import runners
 from tirlint.backends.emitter.names import function_name, identifier
 from tirlint.backends.execution import Inputs, bind
-from tirlint.backends.samples import Style
+from tirlint.backends.samples import InputStyle
 from tirlint.targets import target_named
 
 KERNELS = {
@@ -173,7 +173,7 @@ def test_division_is_plain_only_where_the_dividend_is_not_negative():
 def test_parallel_iterations_get_their_own_cache():
     text = KERNELS["a parallel loop with a full-size cache"]
     assert re.search(r"omp parallel for\n.*\n.*for .* y.*\n.*int32_t P\[34\];", source_of(text))
-    binding, options = sampled(text), runners.Options(threads=3)
+    binding, options = sampled(text), runners.RunOptions(threads=3)
     outcome, _ = runners.program(binding, "c", options, timing=True).run(binding, 60)
     np.testing.assert_array_equal(outcome.outputs["B"], runners.run(binding, "interp").outputs["B"])
 
@@ -200,7 +200,7 @@ def test_expressions_as_deep_as_tvm_prints():
     text = (
         f'def main(A: T.Buffer((7,), "float32"), B: T.Buffer((1,), "float32")):\n    B[0] = {total}'
     )
-    assert_as_interpreted(sampled(text, Style.SMALL), checked=False)
+    assert_as_interpreted(sampled(text, InputStyle.SMALL), checked=False)
 
 
 NAMES = ["int", "for", "a.b", "a$b", "a_b", 'x"; abort(); "', "*/", "9", "NAN", "expf", "i8x16", "add_i32", "\\", "é", "", "status", "threadIdx"]  # fmt: skip

@@ -11,7 +11,7 @@ from support.compiled import assert_as_interpreted, function_of, run, sampled, s
 from tirlint.backends import cuda, runners
 from tirlint.backends.execution import FaultKind, Inputs, bind
 from tirlint.backends.programs import Program
-from tirlint.backends.samples import Style
+from tirlint.backends.samples import InputStyle
 from tirlint.backends.tools import NVCC, gpu
 from tirlint.errors import TirlintError
 from tirlint.targets import target_named
@@ -320,8 +320,8 @@ def test_figures_come_from_nvcc():
 
 @pytest.mark.skipif(not gpu(), reason="there is no GPU")
 def test_a_gpu_runs_and_times_it():
-    binding = sampled(KERNELS["tvm_thread_allreduce"], Style.SMALL)
-    outcome, seconds = runners.program(binding, "cuda", runners.Options(), timing=True).run(
+    binding = sampled(KERNELS["tvm_thread_allreduce"], InputStyle.SMALL)
+    outcome, seconds = runners.program(binding, "cuda", runners.RunOptions(), timing=True).run(
         binding, 60, 0.01
     )
     assert re.search(re.escape(gpu()), outcome.runner)

@@ -13,7 +13,7 @@ from tirlint.backends import interpreter, neon, runners
 from tirlint.backends.execution import Inputs, bind
 from tirlint.backends.lowering import lower
 from tirlint.backends.programs import Program
-from tirlint.backends.samples import Style, candidates
+from tirlint.backends.samples import InputStyle, candidates
 from tirlint.targets import host, target_named
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"]
@@ -52,7 +52,9 @@ def kernel(statements):
     return f"@T.prim_func\ndef main({', '.join(params)}):\n" + "".join(f"    {x}\n" for x in lines)
 
 
-def check(text, target, styles=(Style.WIDE, Style.EXTREME, Style.NONFINITE), checked=True):
+def check(
+    text, target, styles=(InputStyle.WIDE, InputStyle.EXTREME, InputStyle.NONFINITE), checked=True
+):
     """Returns the source."""
     blank, target = bound(text), target_named(target)
     source = neon.emit(lower(blank.function), target, checked)
@@ -104,7 +106,7 @@ def test_conversions_and_choices_between_all_types(lanes):
         yield target, lanes, f'T.Cast("{target}x{lanes}", {value})'
 
     pairs = [(a, b) for a, b in product(TYPES, TYPES) if a != b]
-    check(kernel(s for pair in pairs for s in statements(*pair)), "cortex-a76", [Style.WIDE])
+    check(kernel(s for pair in pairs for s in statements(*pair)), "cortex-a76", [InputStyle.WIDE])
 
 
 def test_widening_multiply_adds():
@@ -161,7 +163,7 @@ def test_emitted_source_fuses_float_multiply_adds_by_lane():
         for s in operators(dtype, 16 // np.dtype(dtype).itemsize)
         if "/" not in s[2]
     )
-    source = check(text, "cortex-a76", [Style.SMALL], checked=False)
+    source = check(text, "cortex-a76", [InputStyle.SMALL], checked=False)
     assert all(f"vfmaq_laneq_f{bits}" in source for bits in (16, 32, 64))
 
 
@@ -191,5 +193,5 @@ def test_halides_reduction_of_byte_products_becomes_a_dot_product():
     binding = bind(syntax.read(unit, inputs.types), inputs)
     assert "vdotq_s32" in runners.emit(binding.function, "neon", "cortex-a76").text
     for backend in ("neon", "interp"):
-        got = runners.run(binding, backend, runners.Options("cortex-a76")).outputs["out"]
+        got = runners.run(binding, backend, runners.RunOptions("cortex-a76")).outputs["out"]
         np.testing.assert_array_equal(got, (a.astype(int) * b).reshape(4, 4).sum(1))

@@ -9,11 +9,11 @@ from support.operators import Window
 
 from tirlint import ir
 from tirlint.ir import build, trees
-from tirlint.rewrite.schedule import legality
-from tirlint.rewrite.schedule.axes import pieces_of
-from tirlint.rewrite.schedule.computation import Unschedulable
-from tirlint.rewrite.schedule.lifting import lift
-from tirlint.rewrite.schedule.zeros import marked
+from tirlint.optimize import legality
+from tirlint.optimize.axes import pieces_of
+from tirlint.optimize.computation import Unschedulable
+from tirlint.optimize.lifting import lift
+from tirlint.optimize.zeros import marked
 
 
 @pytest.fixture(scope="module")

@@ -15,10 +15,10 @@ from tirlint import ir, targets
 from tirlint.backends import interpreter
 from tirlint.backends.execution import Inputs, bind
 from tirlint.ir import build, trees
-from tirlint.rewrite.schedule import legality, planning
-from tirlint.rewrite.schedule.blocking import Packing
-from tirlint.rewrite.schedule.computation import Unschedulable
-from tirlint.rewrite.schedule.rescheduling import reschedule
+from tirlint.optimize import legality, planning
+from tirlint.optimize.blocking import Packing
+from tirlint.optimize.computation import Unschedulable
+from tirlint.optimize.rescheduling import reschedule
 
 SAMPLE = int(os.environ.get("TIRLINT_OPTIMIZE_MUTANTS", "80"))
 PADDED = Window(3, 3, pad=1)

@@ -2,10 +2,11 @@ import pytest
 from support.kernels import fixed, found, kernel_of, script
 from support.running import assert_same_results
 
-from tirlint.rewrite import plan
-from tirlint.rewrite.peeling.peel_proof import Fate, Unfolds
-from tirlint.rewrite.plan import Declined, Rewrite
+from tirlint.proof import driver
+from tirlint.proof.driver import Rewrite
+from tirlint.proof.same_trace import Fate, SameTrace
 from tirlint.rules.registry import Severity
+from tirlint.transform.declined import Declined
 
 REDUNDANT, HOT = "redundant-guard", "guard-in-hot-loop"
 
@@ -64,11 +65,11 @@ def test_an_outer_guard_decides_a_select():
 def test_dropping_a_needed_guard_is_refused():
     kernel = kernel_of(guarded("i * 8 + j < 31"))
     guard = kernel.sites[2].stmt
-    claim = Unfolds(guard, [Fate.THEN, Fate.KEPT])
+    claim = SameTrace(guard, [Fate.THEN, Fate.KEPT])
     rewrite = Rewrite({guard: guard.then}, [claim], "")
-    assert plan.perform(kernel, rewrite) == Declined("a dropped guard may fail")
-    vanished = Rewrite({guard: ()}, [Unfolds(guard, [Fate.DROPPED])], "")
-    assert plan.perform(kernel, vanished) == Declined("a dropped statement may do something")
+    assert driver.perform(kernel, rewrite) == Declined("a dropped guard may fail")
+    vanished = Rewrite({guard: ()}, [SameTrace(guard, [Fate.DROPPED])], "")
+    assert driver.perform(kernel, vanished) == Declined("a dropped statement may do something")
 
 
 PADDED = """

@@ -8,10 +8,10 @@ from support.running import assert_same_results
 
 from tirlint import ir
 from tirlint.ir import build, trees
-from tirlint.rewrite import plan
-from tirlint.rewrite.plan import Declined
+from tirlint.proof import driver
 from tirlint.rules.non_divisible_tile import non_divisible_tile
 from tirlint.rules.registry import Severity
+from tirlint.transform.declined import Declined
 
 RULE = "non-divisible-tile"
 
@@ -280,10 +280,10 @@ def test_a_wrong_peel_is_refused(spoil):
     kernel = kernel_of(script(MATVEC, A=(5, 20), B=20))
     (finding,) = non_divisible_tile(kernel)
     rewrite = finding.fix()
-    assert not isinstance(plan.perform(kernel, rewrite), Declined)
+    assert not isinstance(driver.perform(kernel, rewrite), Declined)
     ((stmt, body),) = rewrite.replacements.items()
     spoiled = replace(rewrite, replacements={stmt: spoil(body)})
-    assert isinstance(plan.perform(kernel, spoiled), Declined)
+    assert isinstance(driver.perform(kernel, spoiled), Declined)
 
 
 @st.composite

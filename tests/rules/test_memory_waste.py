@@ -4,7 +4,7 @@ import pytest
 from support.kernels import fixed, found, kernel_of, script
 from support.running import assert_same_results
 
-from tirlint.rewrite import plan
+from tirlint.proof import driver
 from tirlint.rewrite.reordering import interchange
 
 
@@ -114,7 +114,7 @@ def test_the_contiguous_loop_moves_inwards_and_sums_keep_their_order():
 def test_an_interchange_that_reverses_a_dependence_is_refused():
     text = script("for j, i in T.grid(63, 63):\n    A[i, j + 1] = A[i + 1, j] + 1", A=(64, 64))
     kernel = kernel_of(text)
-    declined = plan.perform(kernel, interchange.sink(kernel, kernel.sites[0].stmt))
+    declined = driver.perform(kernel, interchange.sink(kernel, kernel.sites[0].stmt))
     assert "reverse a dependence" in declined.reason
 
 

@@ -8,7 +8,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.patterns import Digit, Pattern, pattern_of
 from tirlint.arith import sets
 from tirlint.ir import build
-from tirlint.rewrite import plan
+from tirlint.proof import driver
 from tirlint.rewrite.storage.relayout import relayout
 
 RULE = "oversized-buffer"
@@ -196,7 +196,7 @@ def test_a_wrong_layout_is_refused(loop, size, complaint):
     def place(_, cell):
         return [build.floormod(cell[0], size)]
 
-    result = plan.perform(kernel, relayout(kernel, storage, [build.const(size)], place))
+    result = driver.perform(kernel, relayout(kernel, storage, [build.const(size)], place))
     assert isinstance(result, Kernel) if complaint is None else complaint in result.reason
 
 
@@ -204,7 +204,7 @@ def test_an_index_past_the_new_end_is_refused():
     kernel = kernel_of(tiled())
     (storage,) = kernel.declarations
     rewrite = relayout(kernel, storage, [build.const(6)], lambda _, cell: cell)
-    assert "leave" in plan.perform(kernel, rewrite).reason
+    assert "leave" in driver.perform(kernel, rewrite).reason
 
 
 def test_a_pattern_is_found_with_no_hint():

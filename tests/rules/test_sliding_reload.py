@@ -6,7 +6,7 @@ from support.running import assert_same_results
 
 import tirlint
 from tirlint.analysis.memory.windows import windows
-from tirlint.rewrite import plan
+from tirlint.proof import driver
 from tirlint.rewrite.storage.fold import fold
 
 RULE = "sliding-reload"
@@ -153,7 +153,9 @@ def test_parameters_that_may_overlap_stop_the_fix():
 def test_folding_by_the_wrong_stride_is_refused(text):
     kernel = kernel_of(text)
     (window,) = windows(kernel)
-    assert isinstance(plan.perform(kernel, fold(kernel, replace(window, stride=1))), plan.Declined)
+    assert isinstance(
+        driver.perform(kernel, fold(kernel, replace(window, stride=1))), driver.Declined
+    )
 
 
 def window(producer, size=96, loop="range(6)"):

@@ -7,11 +7,11 @@ from support.running import assert_same_results
 from tirlint.analysis.kernel import Kernel
 from tirlint.ir import build
 from tirlint.jobs.fixing import fix_text
-from tirlint.rewrite import plan
-from tirlint.rewrite.narrowing.forward import Recomputes, forward
-from tirlint.rewrite.narrowing.lattices import Narrowing
-from tirlint.rewrite.narrowing.narrow import Nest, narrow
-from tirlint.rewrite.steps import store_sites
+from tirlint.proof import driver
+from tirlint.proof.chains import store_sites
+from tirlint.rewrite.restriction.forward import Recomputes, forward
+from tirlint.rewrite.restriction.lattices import Restriction
+from tirlint.rewrite.restriction.restrict import Nest, restrict
 from tirlint.settings import Settings
 
 RULE = "zero-multiply"
@@ -220,9 +220,9 @@ def test_a_wrong_choice_of_taps_is_refused(count, value, complaint):
     kernel = kernel_of(filtered())
     site = store_sites(kernel)[-1]
     loop, every = site.loops[-1], kernel.polyhedra.iterations(site)
-    narrowing = Narrowing({loop: ((loop.var, count),)}, {loop.var: value(loop.var)})
+    narrowing = Restriction({loop: ((loop.var, count),)}, {loop.var: value(loop.var)})
     nest = Nest({site: every}, {site: every.subtract(every)})
-    result = plan.perform(kernel, narrow(kernel, [(nest, narrowing)], zeros=True))
+    result = driver.perform(kernel, restrict(kernel, [(nest, narrowing)], zeros=True))
     assert isinstance(result, Kernel) if complaint is None else complaint in result.reason
 
 
@@ -241,8 +241,8 @@ def test_a_product_with_another_kind_of_zero_stays(update):
     nest = Nest({site: every}, {site: every.subtract(every)})
 
     def with_taps(count):
-        narrowing = Narrowing({loop: ((loop.var, count),)}, {loop.var: build.mul(loop.var, 3)})
-        return plan.perform(kernel, narrow(kernel, [(nest, narrowing)], zeros=True))
+        narrowing = Restriction({loop: ((loop.var, count),)}, {loop.var: build.mul(loop.var, 3)})
+        return driver.perform(kernel, restrict(kernel, [(nest, narrowing)], zeros=True))
 
     assert isinstance(with_taps(3), Kernel)
     assert "would be skipped" in with_taps(2).reason
@@ -252,9 +252,9 @@ def test_a_value_from_the_wrong_iteration_is_refused():
     kernel = kernel_of(filtered())
     rewrite = forward(kernel, store_sites(kernel)[0])
     claim = rewrite.claims
-    assert isinstance(plan.perform(kernel, rewrite), Kernel)
+    assert isinstance(driver.perform(kernel, rewrite), Kernel)
     origins = {load: dict.fromkeys(at, build.const(0)) for load, at in claim.origins.items()}
-    new = kernel.rewritten(plan.applied(kernel, [rewrite]))
+    new = kernel.rewritten(driver.applied(kernel, [rewrite]))
     assert "another iteration" in Recomputes(claim.store, origins).prove(kernel, new).reason
 
 

@@ -14,9 +14,9 @@ from support.soundness import accepted_inputs, chosen_seeds, noting
 from tirlint.backends import interpreter
 from tirlint.backends.execution import bind
 from tirlint.jobs.fixing import fix_text
-from tirlint.rewrite import plan
-from tirlint.rewrite.plan import Declined
+from tirlint.proof import driver
 from tirlint.settings import Settings
+from tirlint.transform.declined import Declined
 
 CLAIMS = {
     "Equal", "KeepsOrder", "Reached", "Recomputes", "Refills", "Renumbers", "RunsFewer",
@@ -66,12 +66,12 @@ TILE = script(
 
 def claim_of(rewrite):
     claims = rewrite.claims
-    return type(claims if isinstance(claims, plan.StoreClaim) else claims[0]).__name__
+    return type(claims if isinstance(claims, driver.StoreClaim) else claims[0]).__name__
 
 
 def proved_steps(text, monkeypatch):
     """Each call of the driver that fixing the text makes, and that passes."""
-    steps, unproved = [], plan.unproved
+    steps, unproved = [], driver.unproved
 
     def recording(rewrites, old, new):
         if not any(failures := unproved(rewrites, old, new)):
@@ -79,7 +79,7 @@ def proved_steps(text, monkeypatch):
         return failures
 
     with monkeypatch.context() as patch:
-        patch.setattr(plan, "unproved", recording)
+        patch.setattr(driver, "unproved", recording)
         for settings in SETTINGS:
             fix_text(text, settings)
     return steps
@@ -87,9 +87,9 @@ def proved_steps(text, monkeypatch):
 
 def is_accepted(rewrites, old, function):
     new = old.rewritten(function)
-    if any(plan.unproved(rewrites, old, new)):
+    if any(driver.unproved(rewrites, old, new)):
         return False
-    return not isinstance(plan.finished(old, new), Declined)
+    return not isinstance(driver.finished(old, new), Declined)
 
 
 def results(function, inputs):
@@ -139,8 +139,8 @@ def test_a_faulty_clean_up_is_refused(monkeypatch):
     kernel = kernel_of(script(body, A=8, B=8))
     inputs, changing = accepted_inputs(kernel.function), 0
     for what, wrong in corruptions(kernel.function):
-        monkeypatch.setattr(plan, "tidy", lambda old, new, wrong=wrong: wrong)
+        monkeypatch.setattr(driver, "tidy", lambda old, new, wrong=wrong: wrong)
         if results(wrong, inputs) != results(kernel.function, inputs):
             changing += 1
-            assert isinstance(plan.finished(kernel, kernel), Declined), what
+            assert isinstance(driver.finished(kernel, kernel), Declined), what
     assert changing > 25

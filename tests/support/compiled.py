@@ -8,7 +8,7 @@ from support import tools
 from tirlint import syntax
 from tirlint.backends import runners
 from tirlint.backends.execution import Inputs, as_numbers, bind
-from tirlint.backends.samples import Style, candidates
+from tirlint.backends.samples import InputStyle, candidates
 
 
 def function_of(text):
@@ -16,14 +16,14 @@ def function_of(text):
     return syntax.parse("@T.prim_func\n" + text if text.startswith("def ") else text)[0]
 
 
-def sampled(text, style=Style.WIDE, **symbols):
+def sampled(text, style=InputStyle.WIDE, **symbols):
     blank = bind(function_of(text), Inputs(symbols=symbols), partial=True)
     return bind(blank.function, next(candidates(blank, style)))
 
 
 def run(binding, backend="c", **options):
     tools.need("c++" if backend == "cuda" else "cc")
-    return runners.run(binding, backend, runners.Options(**options))
+    return runners.run(binding, backend, runners.RunOptions(**options))
 
 
 def assert_as_interpreted(binding, backend="c", tolerance=0.0, **options):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from tirlint import ir, syntax
 from tirlint.backends import interpreter
 from tirlint.backends.execution import Inputs, bind
-from tirlint.backends.samples import Style, candidates
+from tirlint.backends.samples import InputStyle, candidates
 from tirlint.errors import TirlintError
 from tirlint.jobs.checking import check_text
 from tirlint.jobs.fixing import fix_text
@@ -27,7 +27,7 @@ class Trial:
     rules: frozenset[str]  # Those that changed it.
 
 
-def _accepted(function: ir.Function, symbols: dict, style: Style, seed: int) -> Inputs | None:
+def _accepted(function: ir.Function, symbols: dict, style: InputStyle, seed: int) -> Inputs | None:
     if sizes.work(function, {}) > MAX_WORK:
         return None
     with suppress(TirlintError):  # The interpreter refuses what it cannot run.
@@ -42,14 +42,14 @@ def _accepted(function: ir.Function, symbols: dict, style: Style, seed: int) -> 
 def accepted_inputs(function: ir.Function) -> Inputs | None:
     """Some on which it does not fault."""
     symbols = {symbol.name: 13 for symbol in sizes.free_symbols(function)}
-    return _accepted(function, symbols, Style.WIDE, 0)
+    return _accepted(function, symbols, InputStyle.WIDE, 0)
 
 
 def _attempts(text: str, lengths: Sequence[int], strict_float: bool) -> Iterator[Inputs | None]:
     """Inputs for each length of the symbols, or None where the kernel faults on all of them."""
     (function,) = syntax.parse(text)
     symbols = [symbol.name for symbol in sizes.free_symbols(function)]
-    styles = [Style.WIDE] + [Style.NONFINITE, Style.ZEROS] * strict_float
+    styles = [InputStyle.WIDE] + [InputStyle.NONFINITE, InputStyle.ZEROS] * strict_float
     for seed, length in enumerate(lengths if symbols else lengths[:1]):
         for style in styles:
             yield _accepted(function, dict.fromkeys(symbols, length), style, seed)

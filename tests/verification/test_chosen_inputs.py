@@ -77,7 +77,7 @@ def test_sizes_past_a_limit_and_negative_scalars(old, new):
 
 
 def test_a_race_in_a_kernel_too_long_for_the_interpreter(monkeypatch):
-    monkeypatch.setattr("tirlint.jobs.verification.campaign._INTERPRETER_TRIAL", 0)
+    monkeypatch.setattr("tirlint.jobs.verification.differential._INTERPRETER_TRIAL", 0)
     body = "for i in {}(16):\n    X[0] = A[i]\n    B[i] = X[0]"
     old, new = (
         script(body.format(kind), "int32", A=(16,), X=(1,), B=(16,))
@@ -170,7 +170,7 @@ def test_a_mask_over_a_dilated_tensor_keeps_its_products():
 
 
 def test_edge_values_are_compiled_once_the_interpreters_budget_is_spent(monkeypatch):
-    monkeypatch.setattr("tirlint.jobs.verification.campaign._INTERPRETER_BUDGET", 1)
+    monkeypatch.setattr("tirlint.jobs.verification.differential._INTERPRETER_BUDGET", 1)
     old = loop("B[i] = T.Select(T.isnan(A[i]), X[i], A[i])", "float32")
     new = loop("B[i] = A[i]", "float32")
     assert not verified(old, new).same

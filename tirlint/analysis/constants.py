@@ -8,8 +8,8 @@ from math import isfinite
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import own_expressions
 from tirlint.ir import Expr, Op, trees
+from tirlint.ir.expressions import own_expressions
 from tirlint.source import Span
 
 _OPERATIONS: dict[Op, Callable[[float, float], float]] = {

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from tirlint import ir
 from tirlint.analysis.signature import results
-from tirlint.analysis.sites import Access, Site, own_expressions
+from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.structure import Structure
 from tirlint.ir import calls, trees
-
-if TYPE_CHECKING:
-    from tirlint.analysis.kernel import Kernel
+from tirlint.ir.expressions import own_expressions
 
 
 class Effects:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Structure) -> None:
         self._kernel = kernel
 
     @cached_property
@@ -31,7 +29,7 @@ class Effects:
         return self.unread + [site for site, _ in self._kernel.survey.unknown_calls]
 
     @cached_property
-    def _meetings(self) -> list[Site]:
+    def _sync_points(self) -> list[Site]:
         names = calls.BARRIERS | calls.WARP
 
         def meets(site: Site) -> bool:
@@ -46,7 +44,7 @@ class Effects:
 
     def may_synchronize(self, region: Site) -> bool:
         """Whether the statement holds, or may hold, a barrier or a warp shuffle."""
-        return self.is_opaque(region) or any(map(region.contains, self._meetings))
+        return self.is_opaque(region) or any(map(region.contains, self._sync_points))
 
     def may_jump(self, region: Site) -> bool:
         """Whether the statement holds a `break`, a `continue` or a `return`."""

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tirlint import ir
-from tirlint.analysis.sites import Guard, Site, own_expressions
-from tirlint.analysis.terms import unbroadcast
+from tirlint.analysis.sites import Guard, Site
 from tirlint.arith import Facts
 from tirlint.ir import Expr, Op, build, calls, trees
+from tirlint.ir.expressions import own_expressions, unbroadcast
 
 SHIFT_WEIGHT, CONSTANT_DIVISOR_WEIGHT, VARIABLE_DIVISOR_WEIGHT = 1, 6, 20
 

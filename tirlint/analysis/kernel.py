@@ -1,35 +1,25 @@
-"""One function as the rules see it, alike for block form and flat form."""
+"""One function as the rules see it: its structure, its effects and its integer sets."""
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from functools import cached_property
 
 from tirlint import ir, syntax
 from tirlint.analysis.effects import Effects
 from tirlint.analysis.polyhedra import Polyhedra
-from tirlint.analysis.sites import Access, Site, reads_memory
-from tirlint.analysis.survey import Survey, survey
-from tirlint.arith import counting, sets
-from tirlint.ir import Expr, trees
+from tirlint.analysis.structure import Structure
 from tirlint.settings import Settings
 from tirlint.targets import Target, target_for
 
-MAX_EXPANDED_NODES = 1_000
-"""Lets that use each other twice double in size at each step, so large ones stay as names."""
 
-
-class Kernel:
-    """Everything is worked out on first use and kept."""
-
+class Kernel(Structure):
     def __init__(
         self,
         function: ir.Function,
         unit: syntax.Unit | None = None,
         settings: Settings | None = None,
     ) -> None:
-        self.function = function
+        super().__init__(function)
         self.unit = unit
         self.settings = settings or Settings()
 
@@ -44,152 +34,9 @@ class Kernel:
     def is_tvmscript(self) -> bool:
         return self.unit is not None and self.unit.dialect.startswith("tvmscript")
 
-    # Statements
-
-    @cached_property
-    def survey(self) -> Survey:
-        return survey(self.function)
-
-    @property
-    def sites(self) -> list[Site]:
-        return self.survey.sites
-
-    @cached_property
-    def _site_of(self) -> dict[ir.Stmt, Site]:
-        found = {site.stmt: site for site in self.sites}
-        assert len(found) == len(self.sites), "a statement stands twice: use trees.clone"
-        return found
-
-    def site(self, stmt: ir.Stmt) -> Site:
-        return self._site_of[stmt]
-
-    def sites_in(self, site: Site) -> list[Site]:
-        """The statement and all that it holds."""
-        return self.sites[site.number : site.last + 1]
-
-    @cached_property
-    def loops(self) -> list[ir.For]:
-        return [site.stmt for site in self.sites if isinstance(site.stmt, ir.For)]
-
-    @cached_property
-    def is_block_form(self) -> bool:
-        """Before lowering, caches are declared at full size and barriers are not yet placed."""
-        return any(isinstance(site.stmt, ir.Block) for site in self.sites)
-
-    @cached_property
-    def binds_threads(self) -> bool:
-        return any(site.on_gpu for site in self.sites)
-
     @cached_property
     def target(self) -> Target:
         return target_for(self.settings.target, self.function.target)
-
-    # Variables
-
-    @cached_property
-    def symbols(self) -> list[ir.Var]:
-        """The variables that keep one unknown value for the whole run."""
-        used = trees.variables(*self.function.body)
-        return [var for var in used if self._is_symbol(var)]
-
-    def _is_symbol(self, var: ir.Var) -> bool:
-        if var not in self.survey.binders:
-            return True
-        site, value = self.survey.binders[var]
-        repeats = site.loops or any(isinstance(s.stmt, ir.While) for s in site.ancestors())
-        return value is not None and var not in self._expansions and not repeats
-
-    def is_data(self, var: ir.Var) -> bool:
-        """Whether the variable changes during the run in a way that `expand` cannot spell out."""
-        return self.value_of(var) is not None and not (
-            var in self._expansions or self._is_symbol(var)
-        )
-
-    def uses_data(self, *exprs: Expr) -> bool:
-        return any(map(self.is_data, trees.variables(*exprs)))
-
-    def is_static(self, expanded: Expr) -> bool:
-        """Whether loop variables and symbols alone decide the value."""
-        return not (reads_memory(expanded) or self.uses_data(expanded))
-
-    def value_of(self, var: ir.Var) -> Expr | None:
-        """What a let or an axis binds the variable to, as written."""
-        return self.survey.binders.get(var, (None, None))[1]
-
-    @cached_property
-    def _expansions(self) -> dict[ir.Var, Expr]:
-        values: dict[ir.Var, Expr] = {}
-        sizes: dict[ir.Node, int] = {}
-        for var, value in self.survey.transparent.items():
-            size = sum(sizes.get(node, 1) for node in trees.walk(value))
-            if size <= MAX_EXPANDED_NODES:
-                values[var], sizes[var] = trees.substitute(value, values), size
-            else:
-                sets.Budget.exhaustions += 1  # No analysis sees through this name.
-        return values
-
-    def expand(self, expr: Expr) -> Expr:
-        """The expression over loop variables and symbols: lets and axes are put in."""
-        return trees.substitute(expr, self._expansions)
-
-    @cached_property
-    def _ranges(self) -> dict[ir.Var, counting.Range]:
-        box: dict[ir.Var, counting.Range] = {}
-        for var, (site, value) in self.survey.binders.items():
-            if var in self.survey.transparent and value is not None:
-                box[var] = counting.interval(value, box)
-            elif isinstance(loop := site.stmt, ir.For) and loop.var is var and not loop.step:
-                box[var] = (
-                    counting.interval(loop.start, box)[0],
-                    counting.interval(loop.stop, box)[1] - 1,
-                )
-        return box
-
-    def rough_bounds(self, expr: Expr) -> counting.Range:
-        """From the loops' ranges alone: far quicker than `Facts`, and often enough."""
-        return counting.interval(expr, self._ranges)
-
-    # Memory
-
-    @property
-    def accesses(self) -> list[Access]:
-        return self.survey.accesses
-
-    @cached_property
-    def _access_of(self) -> dict[ir.Node, Access]:
-        return {access.node: access for access in self.accesses}
-
-    def access(self, node: ir.Load | ir.Store) -> Access:
-        return self._access_of[node]
-
-    def accesses_in(self, site: Site) -> list[Access]:
-        """The accesses of the statement and of all that it holds."""
-        first = bisect_left(self.accesses, site.number, key=lambda access: access.site.number)
-        end = bisect_right(self.accesses, site.last, key=lambda access: access.site.number)
-        return self.accesses[first:end]
-
-    def written_in(self, site: Site) -> set[ir.Buffer]:
-        """The storages that the listed accesses in the statement store to."""
-        return {access.storage for access in self.accesses_in(site) if access.is_store}
-
-    @cached_property
-    def storages(self) -> dict[ir.Buffer, list[Access]]:
-        """The accesses to each storage that has any, through whichever view."""
-        found = defaultdict(list)
-        for access in self.accesses:
-            found[access.storage].append(access)
-        return dict(found)
-
-    def loads(self, storage: ir.Buffer) -> list[Access]:
-        return [access for access in self.storages.get(storage, ()) if not access.is_store]
-
-    def stores(self, storage: ir.Buffer) -> list[Access]:
-        return [access for access in self.storages.get(storage, ()) if access.is_store]
-
-    @cached_property
-    def declarations(self) -> dict[ir.Buffer, Site]:
-        """Where each allocation and each view is declared."""
-        return {site.stmt.buffer: site for site in self.sites if isinstance(site.stmt, ir.Declare)}
 
     @cached_property
     def effects(self) -> Effects:
@@ -197,4 +44,4 @@ class Kernel:
 
     @cached_property
     def polyhedra(self) -> Polyhedra:
-        return Polyhedra(self)
+        return Polyhedra(self, self.effects)

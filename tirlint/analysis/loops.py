@@ -9,16 +9,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.analysis.survey import loop_facts
 from tirlint.arith import Facts
-from tirlint.ir import Expr, build
-
-
-def extent_of(loop: ir.For) -> Expr:
-    """The number of iterations, unless the loop has a step."""
-    return build.sub(loop.stop, loop.start)
-
-
-def literal_extent(loop: ir.For) -> int | None:
-    return build.int_value(extent_of(loop))
+from tirlint.ir.loops import extent_of, literal_extent
 
 
 def constant_extent(kernel: Kernel, loop: ir.For) -> int | None:
@@ -30,11 +21,6 @@ def trip_count(kernel: Kernel, loop: ir.For) -> int | None:
     """The number of iterations, if it is constant and positive and they are consecutive."""
     count = constant_extent(kernel, loop)
     return count if loop.step is None and count and count > 0 else None
-
-
-def takes_turns(loop: ir.For) -> bool:
-    """Whether each iteration ends before the next starts."""
-    return loop.kind in (ir.LoopKind.SERIAL, ir.LoopKind.UNROLLED)
 
 
 def facts_inside(loops: Iterable[ir.For], outside: Facts) -> Facts:

@@ -13,28 +13,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import gcd
-from typing import TYPE_CHECKING
 
 from tirlint import ir
-from tirlint.analysis.sites import (
-    Access,
-    Site,
-    is_gpu_thread,
-    lane_of,
-    loop_conditions,
-    same_threads,
-)
+from tirlint.analysis.effects import Effects
+from tirlint.analysis.sites import Access, Site, same_threads
+from tirlint.analysis.structure import Structure
 from tirlint.analysis.survey import size_symbols
-from tirlint.analysis.terms import within
 from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, build, trees
-
-if TYPE_CHECKING:
-    from tirlint.analysis.kernel import Kernel
+from tirlint.ir.expressions import lane_of, within
+from tirlint.ir.loops import loop_conditions
+from tirlint.ir.threads import is_gpu_thread
 
 
 @dataclass(frozen=True, slots=True)
-class Domain:
+class IterationDomain:
     """Where something runs. If it is not `exact`, conditions were dropped and it is too large."""
 
     dims: tuple[ir.Var, ...]
@@ -43,11 +36,11 @@ class Domain:
 
 
 @dataclass(frozen=True, slots=True)
-class Touch:
+class AffineAccess:
     """An access in affine terms. A coordinate that is None could be anything."""
 
-    domain: Domain
-    copy: tuple[Expr | None, ...]  # Which allocation: one per enclosing iteration, or per thread.
+    domain: IterationDomain
+    allocation: tuple[Expr | None, ...]  # One per enclosing iteration, or per thread.
     cell: tuple[Expr | None, ...]  # Where in it. All accesses to a storage use one system.
 
     @property
@@ -64,10 +57,10 @@ class Flow:
 
 
 class Polyhedra:
-    def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
-        self._domains: dict[Site, Domain] = {}
-        self._touches: dict[Access, Touch] = {}
+    def __init__(self, kernel: Structure, effects: Effects) -> None:
+        self._kernel, self._effects = kernel, effects
+        self._domains: dict[Site, IterationDomain] = {}
+        self._affine_accesses: dict[Access, AffineAccess] = {}
         self._by_subscript: dict[ir.Buffer, bool] = {}
         self._known_residues: dict[Access, list[tuple[int, int]]] = {}
         self._flows: dict[Access, Flow | None] = {}
@@ -87,31 +80,35 @@ class Polyhedra:
             return None
         return trees.substitute(expr, same_threads(site))
 
-    def domain(self, site: Site) -> Domain:
+    def domain(self, site: Site) -> IterationDomain:
         if site not in self._domains:
             bounds = [loop_conditions(loop) for loop in site.loops]
             conditions = [condition for loop in bounds for condition in loop or ()]
             conditions += [guard.condition for guard in site.guards]
-            known = None not in bounds and self._kernel.effects.runs_as_written(site)
+            known = None not in bounds and self._effects.runs_as_written(site)
             sizes = tuple(build.le(0, size) for size in size_symbols(self._kernel.function))
             dims = tuple(loop.var for loop in site.distinct_loops)
-            self._domains[site] = self._narrowed(Domain(dims, sizes, known), conditions, site)
+            self._domains[site] = self._narrowed(
+                IterationDomain(dims, sizes, known), conditions, site
+            )
         return self._domains[site]
 
-    def _narrowed(self, domain: Domain, conditions: list[Expr], site: Site) -> Domain:
+    def _narrowed(
+        self, domain: IterationDomain, conditions: list[Expr], site: Site
+    ) -> IterationDomain:
         # A condition must not be simplified by facts that it is itself the source of.
         nothing = Facts(self._kernel.function.division)
         parts = [part for condition in conditions for part in build.conjuncts(condition)]
         affine = [self.affine(part, site, nothing) for part in parts]
         kept = (*domain.conditions, *filter(None, affine))
-        return Domain(domain.dims, kept, domain.exact and None not in affine)
+        return IterationDomain(domain.dims, kept, domain.exact and None not in affine)
 
-    def touch(self, access: Access) -> Touch:
-        if access not in self._touches:
-            self._touches[access] = self._describe(access)
-        return self._touches[access]
+    def affine_access(self, access: Access) -> AffineAccess:
+        if access not in self._affine_accesses:
+            self._affine_accesses[access] = self._describe(access)
+        return self._affine_accesses[access]
 
-    def _describe(self, access: Access) -> Touch:
+    def _describe(self, access: Access) -> AffineAccess:
         site, expand = access.site, self._kernel.expand
         outer = self.domain(site)
         dims, bounds = list(outer.dims), list(outer.conditions)
@@ -131,9 +128,9 @@ class Polyhedra:
             flat = build.flat_index(access.buffer, indices)
             cell = [flat and build.add(build.mul(flat, width), counter("part", width))]
         guards = [lane_of(expand(guard.condition), lane) for guard in access.guards]
-        return Touch(
-            self._narrowed(Domain(tuple(dims), tuple(bounds), outer.exact), guards, site),
-            self._copy(access),
+        return AffineAccess(
+            self._narrowed(IterationDomain(tuple(dims), tuple(bounds), outer.exact), guards, site),
+            self._allocation(access),
             tuple(index and self.affine(index, site, access.facts) for index in cell),
         )
 
@@ -162,7 +159,7 @@ class Polyhedra:
         bound = {loop.thread: loop.var for loop in site.distinct_loops}
         return [bound.get(tag) for tag in self.thread_tags]
 
-    def _copy(self, access: Access) -> tuple[Expr | None, ...]:
+    def _allocation(self, access: Access) -> tuple[Expr | None, ...]:
         storage = access.storage
         declared = self._kernel.declarations.get(storage)
         if storage.origin is not ir.Origin.ALLOCATED or declared is None:
@@ -177,7 +174,7 @@ class Polyhedra:
 
     def dims(self, access: Access) -> tuple[ir.Var, ...]:
         """The distinct loops' variables; then the lane, and the part of a wide element, if any."""
-        return self.touch(access).domain.dims
+        return self.affine_access(access).domain.dims
 
     # In terms of sets
 
@@ -187,7 +184,7 @@ class Polyhedra:
 
     def at(self, access: Access, image: list[Expr | None], image_name: str = "") -> sets.Map:
         """Instance -> the values of affine expressions there."""
-        domain = self.touch(access).domain
+        domain = self.affine_access(access).domain
         return sets.relation(domain.dims, domain.conditions, image, f"A{access.number}", image_name)
 
     def instances(self, access: Access) -> sets.Set:
@@ -199,8 +196,8 @@ class Polyhedra:
 
     def cells(self, access: Access, *, copies: bool = True) -> sets.Map:
         """Instance -> cell, with the copy's coordinates first unless they are left out."""
-        touch = self.touch(access)
-        return self.at(access, [*(touch.copy if copies else ()), *touch.cell], "cell")
+        touch = self.affine_access(access)
+        return self.at(access, [*(touch.allocation if copies else ()), *touch.cell], "cell")
 
     def footprint(self, accesses: list[Access], loops: tuple[ir.For, ...] = ()) -> sets.Map:
         """One iteration of `loops`, which enclose all the accesses -> the cells that they touch."""
@@ -216,8 +213,8 @@ class Polyhedra:
     def _depth(self) -> int:
         return max(len(site.loops) for site in self._kernel.sites)
 
-    def moment(self, site: Site) -> list[Expr]:
-        """When a thread reaches the statement. Any two moments compare lexicographically."""
+    def timestamp(self, site: Site) -> list[Expr]:
+        """When a thread reaches the statement. Any two timestamps compare lexicographically."""
         time: list[Expr] = []
         for loop in site.distinct_loops:
             if not is_gpu_thread(loop):
@@ -227,9 +224,9 @@ class Polyhedra:
         time.append(build.const(site.number))
         return time + [build.const(0)] * (2 * self._depth + 1 - len(time))
 
-    def times(self, access: Access) -> sets.Map:
-        """Instance -> time: the moment, then the thread, loads before the store, then the lane."""
-        time: list[Expr | None] = [*self.moment(access.site)]
+    def schedule(self, access: Access) -> sets.Map:
+        """Instance -> time: the timestamp, the thread, loads before the store, then the lane."""
+        time: list[Expr | None] = [*self.timestamp(access.site)]
         time += [thread or build.const(0) for thread in self.threads(access.site)]
         lanes = self.dims(access)[len(self.domain(access.site).dims) :]
         time += [build.const(int(access.is_store)), *lanes, *[build.const(0)] * (2 - len(lanes))]
@@ -247,7 +244,9 @@ class Polyhedra:
     def _residues(self, access: Access) -> list[tuple[int, int]]:
         """For each coordinate, `(m, r)` such that it is `r` plus a multiple of `m`."""
         if access not in self._known_residues:
-            forms = [access.facts.linear(index) for index in self.touch(access).cell if index]
+            forms = [
+                access.facts.linear(index) for index in self.affine_access(access).cell if index
+            ]
             residues = [(gcd(*(scale for _, scale in f.terms)), f.constant) for f in forms]
             self._known_residues[access] = residues
         return self._known_residues[access]
@@ -260,24 +259,24 @@ class Polyhedra:
     def _find_flow(self, load: Access) -> Flow | None:
         kernel, storage = self._kernel, load.storage
         stores = kernel.stores(storage)
-        hidden = storage in kernel.survey.escaped or kernel.effects.may_touch_unseen(storage)
+        hidden = storage in kernel.survey.escaped or self._effects.may_touch_unseen(storage)
         aliased = any(
             other is not storage
-            and kernel.effects.may_alias(other, storage)
+            and self._effects.may_alias(other, storage)
             and kernel.stores(other)
             for other in kernel.storages
         )
-        ordered = kernel.effects.runs_as_written(load.site)
-        if hidden or aliased or not ordered or None in self.touch(load).cell:
+        ordered = self._effects.runs_as_written(load.site)
+        if hidden or aliased or not ordered or None in self.affine_access(load).cell:
             return None
-        if not all(self.touch(store).exact for store in stores):
+        if not all(self.affine_access(store).exact for store in stores):
             return None
         if len(stores) > 1:
             stores = [store for store in stores if self._may_meet(load, store)]
         writes = sets.last_writes(
             self.cells(load),
             [self.cells(store) for store in stores],
-            [self.times(access) for access in (load, *stores)],
+            [self.schedule(access) for access in (load, *stores)],
         )
         if writes is None:
             return None

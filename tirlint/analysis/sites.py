@@ -7,27 +7,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tirlint import ir
-from tirlint.analysis.terms import between
 from tirlint.arith import Facts
-from tirlint.ir import Expr, build, trees
-
-
-def is_gpu_thread(loop: ir.For) -> bool:
-    """Whether the iterations are the threads of one block, which meet at barriers."""
-    return loop.thread.startswith("threadIdx")
-
-
-def loop_conditions(loop: ir.For) -> list[Expr] | None:
-    """What holds of the variable in each iteration and nowhere else; None if the step varies."""
-    var, step = loop.var, 1 if loop.step is None else build.int_value(loop.step)
-    if not step:
-        return None
-    if step > 0:
-        bounds = between(var, loop.start, loop.stop)
-    else:
-        bounds = [build.le(var, loop.start), build.lt(loop.stop, var)]
-    on_step = build.eq(build.floormod(build.sub(var, loop.start), abs(step)), 0)
-    return bounds if abs(step) == 1 else [*bounds, on_step]
+from tirlint.ir import Expr
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -131,55 +112,6 @@ class Access:
     def lanes(self) -> int:
         """How many of the buffer's elements one execution touches."""
         return max((index.dtype.lanes for index in self.node.indices), default=1)
-
-
-def own_expressions(stmt: ir.Stmt) -> list[Expr]:
-    """What the statement itself evaluates, leaving out its body and mere declarations."""
-    found: tuple[Expr | None, ...] = ()
-    match stmt:
-        case ir.Store():
-            found = (*stmt.indices, stmt.value, stmt.mask)
-        case ir.Let() | ir.Evaluate() | ir.Jump():
-            found = (stmt.value,)
-        case ir.For():
-            found = (stmt.start, stmt.stop, stmt.step)
-        case ir.If() | ir.While() | ir.Assert():
-            found = (stmt.condition,)
-        case ir.Block():
-            found = (stmt.where, *(axis.value for axis in stmt.axes))
-        case ir.Declare():
-            found = (stmt.pointer,)
-    return [expr for expr in found if expr is not None]
-
-
-def reads_memory(expr: Expr) -> bool:
-    """Whether the value can differ between two evaluations with the same variables."""
-    return any(
-        type(node) is ir.Load or (type(node) is ir.Call and node.name != "likely")
-        for node in trees.walk(expr)
-    )
-
-
-def lane_of(expr: Expr, lane: Expr) -> Expr:
-    """One lane of a vector index or mask, as far as it is built from ramps and broadcasts."""
-    if expr.dtype.lanes == 1:
-        return expr
-    element = expr.dtype.element
-    match expr:
-        case ir.Broadcast(value) if value.dtype.lanes == 1:
-            return value
-        case ir.Ramp(base, stride) if base.dtype.lanes == 1:
-            return build.add(base, build.mul(build.cast(lane, element), stride))
-        case ir.Binary(op, left, right):
-            return ir.Binary(op, lane_of(left, lane), lane_of(right, lane), element)
-        case ir.Cast(value):
-            return ir.Cast(lane_of(value, lane), element)
-        case ir.Not(value):
-            return ir.Not(lane_of(value, lane), element)
-        case ir.Select(condition, then, otherwise):
-            parts = [lane_of(part, lane) for part in (condition, then, otherwise)]
-            return ir.Select(parts[0], parts[1], parts[2], element, expr.lazy)
-    return ir.Call("lane", (expr, lane), element)
 
 
 def same_threads(site: Site) -> dict[ir.Var, ir.Var]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import literal_extent
 from tirlint.analysis.sites import Access
-from tirlint.analysis.terms import slope
-from tirlint.analysis.work.counts import DEFAULT_SIZE
 from tirlint.arith import Facts, counting
+from tirlint.arith.linear import slope
 from tirlint.ir import Expr, build, trees
+from tirlint.ir.loops import literal_extent
 
 LINE_BYTES = 64
 LEAST_TRIPS = 16

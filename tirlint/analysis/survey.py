@@ -5,16 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tirlint import ir
-from tirlint.analysis.sites import (
-    Access,
-    Guard,
-    Site,
-    loop_conditions,
-    own_expressions,
-    reads_memory,
-)  # fmt: skip
+from tirlint.analysis.sites import Access, Guard, Site
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, calls, trees
+from tirlint.ir.expressions import own_expressions, reads_memory
+from tirlint.ir.loops import loop_conditions
 
 
 @dataclass(slots=True)

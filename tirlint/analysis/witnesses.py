@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import DEFAULT_SIZE, with_sizes
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Site, lane_of, own_expressions, same_threads
-from tirlint.analysis.terms import within
-from tirlint.analysis.work.counts import DEFAULT_SIZE, with_sizes
+from tirlint.analysis.sites import Site, same_threads
 from tirlint.arith import counting, sets
 from tirlint.ir import Expr, build, calls, trees
+from tirlint.ir.expressions import lane_of, own_expressions, within
 
 Point = Mapping[ir.Var, int]
 

@@ -6,13 +6,13 @@ from collections import Counter
 from functools import partial, reduce
 
 from tirlint.arith.digits import MAX_QUOTIENTS, from_digits, lowest_term, ratios, remainder_of
-from tirlint.arith.domain import Domain
+from tirlint.arith.domain import Assumptions
+from tirlint.arith.polynomials import BinaryAtom, Extremum, Poly, Quotient, single
 from tirlint.arith.ranges import atom_interval, digits, interval
-from tirlint.arith.terms import Extremum, Operation, Poly, Quotient, single
 from tirlint.ir import Op
 
 
-def arrangements(domain: Domain, poly: Poly, share: bool) -> list[Poly]:
+def arrangements(domain: Assumptions, poly: Poly, share: bool) -> list[Poly]:
     """With `share`, these include sums in which one quotient serves for `//` and `%` alike."""
     if not 0 < len(poly.quotients) <= MAX_QUOTIENTS:
         return [poly]
@@ -29,7 +29,7 @@ def arrangements(domain: Domain, poly: Poly, share: bool) -> list[Poly]:
     return list(dict.fromkeys(forms))
 
 
-def _mirrored(domain: Domain, poly: Poly, atom: Quotient) -> Poly:
+def _mirrored(domain: Assumptions, poly: Poly, atom: Quotient) -> Poly:
     """Respell a floor quotient by `x // d == -((d - 1 - x) // d)`."""
     whole, rest = (atom.right - atom.left - 1).divided(atom.right)
     image = domain.operation(Quotient, atom.op, rest, atom.right)
@@ -43,7 +43,7 @@ def _runs_backwards(poly: Poly, atom: Quotient) -> bool:
     return descends and weight < 0 and poly.terms.get(lowest) == -weight
 
 
-def _without_mirror_images(domain: Domain, poly: Poly) -> Poly:
+def _without_mirror_images(domain: Assumptions, poly: Poly) -> Poly:
     divisors = Counter(atom.right for atom in poly.quotients)
     for atom in _by_constants(poly):
         if divisors[atom.right] > 1:
@@ -51,7 +51,7 @@ def _without_mirror_images(domain: Domain, poly: Poly) -> Poly:
     return poly
 
 
-def natural_dividend(domain: Domain, dividend: Poly, divisor: Poly) -> Poly:
+def natural_dividend(domain: Assumptions, dividend: Poly, divisor: Poly) -> Poly:
     """The dividend as it was likely written, up to multiples of the divisor.
 
     With `tx` below 1024, `bx * 256 + tx` over 384 comes from `bx * 1024 + tx`; and
@@ -75,7 +75,7 @@ def natural_dividend(domain: Domain, dividend: Poly, divisor: Poly) -> Poly:
     return Poly(terms, dividend.constant)
 
 
-def _with_dividend(domain: Domain, poly: Poly, atom: Quotient, dividend: Poly) -> Poly:
+def _with_dividend(domain: Assumptions, poly: Poly, atom: Quotient, dividend: Poly) -> Poly:
     """Respell a floor quotient with a dividend that differs by a multiple of the divisor."""
     if dividend == atom.left:
         return poly
@@ -89,13 +89,13 @@ def _by_constants(poly: Poly) -> list[Quotient]:
     return sorted(found, key=lambda q: (-q.nesting, -q.right.constant, q.text))
 
 
-def _with_natural_dividends(domain: Domain, poly: Poly) -> Poly:
+def _with_natural_dividends(domain: Assumptions, poly: Poly) -> Poly:
     for atom in _by_constants(poly):
         poly = _with_dividend(domain, poly, atom, natural_dividend(domain, atom.left, atom.right))
     return poly
 
 
-def _absorbed(domain: Domain, poly: Poly) -> Poly:
+def _absorbed(domain: Assumptions, poly: Poly) -> Poly:
     """Move terms back under a quotient that has them too: `i + (i + v) // 7`."""
     for atom in _by_constants(poly):
         weight = poly.terms.get((atom,))
@@ -114,7 +114,7 @@ def _absorbed(domain: Domain, poly: Poly) -> Poly:
     return poly
 
 
-def _with_remainders(domain: Domain, poly: Poly) -> Poly:
+def _with_remainders(domain: Assumptions, poly: Poly) -> Poly:
     """Trade each quotient for its remainder, where that shortens the sum and repeats nothing."""
     for atom, ways in reversed(ratios(domain, poly, interval)):
         for ratio in ways:
@@ -134,7 +134,7 @@ def _operations(poly: Poly) -> int:
     return sum(len(monomial) + (abs(c) != 1) for monomial, c in poly.terms.items())
 
 
-def within_clamps(domain: Domain, poly: Poly) -> Poly | None:
+def within_clamps(domain: Assumptions, poly: Poly) -> Poly | None:
     """Move digits inside a clamp, if they recombine there with the digit that is clamped.
 
     max(x // 8 - 1, 0) * 8 + x % 8   ->   max(x - 8, x % 8)
@@ -161,5 +161,5 @@ def within_clamps(domain: Domain, poly: Poly) -> Poly | None:
 
 def _divisions(poly: Poly) -> int:
     """The fewest div/mods that can spell `poly`."""
-    below = [atom for atom in poly.atoms if isinstance(atom, Operation)]
+    below = [atom for atom in poly.atoms if isinstance(atom, BinaryAtom)]
     return len(poly.quotients) + sum([_divisions(a.left) + _divisions(a.right) for a in below])

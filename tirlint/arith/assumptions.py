@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
-from tirlint.arith.conditions import (
-    comparison,
-    decided,
-    junction,
-    leaves,
-    restatements,
-)
-from tirlint.arith.domain import Comparison, Condition, Domain, Junction
-from tirlint.arith.ranges import atom_interval, bounds, interval
-from tirlint.arith.terms import (
+from tirlint.arith.conditions import comparison, decided, junction, leaves, restatements
+from tirlint.arith.domain import Assumptions, Condition, Constraint, Junction
+from tirlint.arith.polynomials import (
     Atom,
     Extremum,
     Interval,
@@ -21,17 +14,18 @@ from tirlint.arith.terms import (
     number,
     single,
 )
+from tirlint.arith.ranges import atom_interval, bounds, interval
 from tirlint.ir import Op, Var
 
 MAX_SUMS = 48
 MAX_TERMS = 16
 
 
-def with_range(domain: Domain, var: Var, first: Poly, last: Poly) -> Domain:
+def with_range(domain: Assumptions, var: Var, first: Poly, last: Poly) -> Assumptions:
     """The domain within a loop from `first` to `last`, which therefore is not empty."""
     first = number(bounds(domain, first)[0]) if first.volatile else first
     last = number(bounds(domain, last)[1]) if last.volatile else last
-    inner, atom = Domain(domain), domain.variable(var)
+    inner, atom = Assumptions(domain), domain.variable(var)
     mentioned = atom in domain.ranges or any(atom in leaves(known) for known in domain.conditions)
     if mentioned or atom in first.leaves | last.leaves:
         _assume(inner, comparison(Op.GE, single(atom) - first))
@@ -45,12 +39,12 @@ def with_range(domain: Domain, var: Var, first: Poly, last: Poly) -> Domain:
     return inner
 
 
-def assuming(domain: Domain, condition: Condition) -> Domain:
+def assuming(domain: Assumptions, condition: Condition) -> Assumptions:
     if condition is True:
         return domain
-    inner: Domain | None = domain.answers.get(condition)
+    inner: Assumptions | None = domain.answers.get(condition)
     if inner is None:
-        inner = domain.answers[condition] = Domain(domain)
+        inner = domain.answers[condition] = Assumptions(domain)
         _assume(inner, _lasting(condition))
     return inner
 
@@ -60,12 +54,12 @@ def _lasting(condition: Condition) -> Condition:
     match condition:
         case Junction(op, parts):
             return junction(op, [_lasting(part) for part in parts])
-        case Comparison(_, poly) if any(atom.volatile or atom.vector for atom in poly.atoms):
+        case Constraint(_, poly) if any(atom.volatile or atom.vector for atom in poly.atoms):
             return True
     return condition
 
 
-def _assume(domain: Domain, condition: Condition) -> None:
+def _assume(domain: Assumptions, condition: Condition) -> None:
     if isinstance(condition, Junction) and condition.op is Op.OR:
         condition = decided(domain, condition)
     match condition:
@@ -76,13 +70,13 @@ def _assume(domain: Domain, condition: Condition) -> None:
             for part in parts:
                 _assume(domain, part)
             return
-        case Comparison(Op.GE, poly):
+        case Constraint(Op.GE, poly):
             _assume_nonnegative(domain, poly)
-        case Comparison(Op.EQ, poly):
+        case Constraint(Op.EQ, poly):
             _assume_nonnegative(domain, poly)
             _assume_nonnegative(domain, -poly)
             domain.zeros += (poly,)
-        case Comparison(_, poly):
+        case Constraint(_, poly):
             low, high = bounds(domain, poly)
             if 0 in (low, high):
                 _assume_nonnegative(domain, (poly if low == 0 else -poly) - 1)
@@ -90,7 +84,7 @@ def _assume(domain: Domain, condition: Condition) -> None:
     domain.forget()
 
 
-def _assume_nonnegative(domain: Domain, poly: Poly) -> None:
+def _assume_nonnegative(domain: Assumptions, poly: Poly) -> None:
     if len(poly.terms) > MAX_TERMS:
         return
     for form in restatements(domain, poly):
@@ -110,7 +104,7 @@ def _assume_nonnegative(domain: Domain, poly: Poly) -> None:
             _assume_nonnegative(domain, poly.replaced(atom, atom.right))
 
 
-def _propagate(domain: Domain, poly: Poly, monomial: Monomial) -> None:
+def _propagate(domain: Assumptions, poly: Poly, monomial: Monomial) -> None:
     """Bound one term of a non-negative sum by the most that the others can add."""
     coefficient = poly.terms[monomial]
     spare = interval(domain, poly.plus(Poly({monomial: 1}), -coefficient))[1] // abs(coefficient)
@@ -126,7 +120,7 @@ def _propagate(domain: Domain, poly: Poly, monomial: Monomial) -> None:
                 _narrow(domain, atom, (1, ranges[atom][1]))
 
 
-def _narrow(domain: Domain, atom: Atom, limits: Interval) -> None:
+def _narrow(domain: Assumptions, atom: Atom, limits: Interval) -> None:
     old = atom_interval(domain, atom)
     low, high = max(old[0], limits[0]), min(old[1], limits[1])
     if low > high:

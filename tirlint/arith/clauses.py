@@ -15,13 +15,13 @@ from tirlint.arith.conditions import (
     simplest,
 )
 from tirlint.arith.division import remainder
-from tirlint.arith.domain import Comparison, Condition, Domain, Junction
+from tirlint.arith.domain import Assumptions, Condition, Constraint, Junction
+from tirlint.arith.polynomials import Poly, Quotient, Remainder
 from tirlint.arith.ranges import bounds, digits
-from tirlint.arith.terms import Poly, Quotient, Remainder
 from tirlint.ir import Op
 
 
-def follows(domain: Domain, given: Sequence[Condition], claim: Condition) -> Condition:
+def follows(domain: Assumptions, given: Sequence[Condition], claim: Condition) -> Condition:
     """What is left of `claim` wherever all that is given holds."""
     if claim in given:
         return True
@@ -30,7 +30,7 @@ def follows(domain: Domain, given: Sequence[Condition], claim: Condition) -> Con
     return decided(assuming(domain, junction(Op.AND, related)), claim)
 
 
-def equivalence(domain: Domain, first: Condition, second: Condition) -> Condition:
+def equivalence(domain: Assumptions, first: Condition, second: Condition) -> Condition:
     """What is left to prove of `first == second` once their clauses have been matched."""
     first, second = simplest(domain, first), simplest(domain, second)
     if first == second:
@@ -42,7 +42,7 @@ def equivalence(domain: Domain, first: Condition, second: Condition) -> Conditio
     return junction(Op.AND, implications)
 
 
-def mergers(domain: Domain, first: Condition, second: Condition) -> Iterator[Condition]:
+def mergers(domain: Assumptions, first: Condition, second: Condition) -> Iterator[Condition]:
     """Single comparisons that equal `first and second`."""
     if leaves(first).isdisjoint(leaves(second)):
         return
@@ -50,7 +50,7 @@ def mergers(domain: Domain, first: Condition, second: Condition) -> Iterator[Con
     if before:
         yield from _rotated(domain, simplest(domain, first), simplest(domain, second))
     for high, low in ((first, second), (second, first)):
-        if before and isinstance(high, Comparison):
+        if before and isinstance(high, Constraint):
             yield from (one for one in _fused(domain, high, low) if _quotients(one) < before)
 
 
@@ -58,10 +58,10 @@ def _quotients(condition: Condition) -> set[Quotient]:
     return {quotient for part in comparisons(condition) for quotient in part.poly.quotients}
 
 
-def _rotated(domain: Domain, first: Condition, second: Condition) -> Iterator[Condition]:
+def _rotated(domain: Assumptions, first: Condition, second: Condition) -> Iterator[Condition]:
     """Both ends of one remainder: `a <= x % m <= b` is `(x - a) % m <= b - a`."""
     match first, second:
-        case Comparison(Op.GE, one), Comparison(Op.GE, other) if not (one + other).terms:
+        case Constraint(Op.GE, one), Constraint(Op.GE, other) if not (one + other).terms:
             width = one.constant + other.constant
         case _:
             return
@@ -78,7 +78,7 @@ def _rotated(domain: Domain, first: Condition, second: Condition) -> Iterator[Co
                 yield comparison(Op.LE, remainder(domain, Op.FLOORDIV, poly, atom.right) - width)
 
 
-def _fused(domain: Domain, high: Comparison, low: Condition) -> Iterator[Condition]:
+def _fused(domain: Assumptions, high: Constraint, low: Condition) -> Iterator[Condition]:
     """Take one clause to be about the next digit of the other's."""
     if isinstance(low, Junction):
         # h >= 0 and (h != 0 or r >= 0) compares two digits in dictionary order.
@@ -86,13 +86,13 @@ def _fused(domain: Domain, high: Comparison, low: Condition) -> Iterator[Conditi
         if high.op is Op.GE and low.op is Op.OR and len(low.parts) == 2 and len(rest) == 1:
             digit = rest[0]
             if (
-                isinstance(digit, Comparison)
+                isinstance(digit, Constraint)
                 and digit.op is Op.GE
                 and (radix := _radix(domain, digit.poly))
             ):
                 yield comparison(Op.GE, high.poly * radix + digit.poly)
         return
-    if not isinstance(low, Comparison) or Op.NE in (high.op, low.op):
+    if not isinstance(low, Constraint) or Op.NE in (high.op, low.op):
         return
     if not (radix := _radix(domain, low.poly)):
         return
@@ -105,7 +105,7 @@ def _fused(domain: Domain, high: Comparison, low: Condition) -> Iterator[Conditi
             yield comparison(low.op, high.poly * (sign * radix) + low.poly)
 
 
-def _radix(domain: Domain, digit: Poly) -> int | None:
+def _radix(domain: Assumptions, digit: Poly) -> int | None:
     """How many values a digit takes, if 0 is among them."""
     least, most = bounds(domain, digit)
     return most - least + 1 if least <= 0 <= most else None

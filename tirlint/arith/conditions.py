@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from tirlint.arith.division import high_part, radixes, settled
-from tirlint.arith.domain import Comparison, Condition, Domain, Junction
+from tirlint.arith.domain import Assumptions, Condition, Constraint, Junction
+from tirlint.arith.polynomials import Atom, Poly, Quotient, monomial_order, number
 from tirlint.arith.ranges import interval, is_nonnegative
 from tirlint.arith.samples import sampled, varies
-from tirlint.arith.terms import Atom, Poly, Quotient, monomial_order, number
 from tirlint.ir import Op
 
 MAX_RESTATEMENTS = 12
@@ -26,10 +26,10 @@ def comparison(op: Op, difference: Poly) -> Condition:
         return value >= 0 if op is Op.GE else (value == 0) == (op is Op.EQ)
     whole, rest = difference.divided(difference.content)
     if op is Op.GE:
-        return Comparison(op, whole)
+        return Constraint(op, whole)
     if rest.constant:
         return op is Op.NE
-    return Comparison(
+    return Constraint(
         op, whole if whole.terms[max(whole.terms, key=monomial_order)] > 0 else -whole
     )
 
@@ -51,22 +51,22 @@ def junction(op: Op, conditions: Iterable[Condition]) -> Condition:
 
 def negated(condition: Condition) -> Condition:
     match condition:
-        case Comparison(Op.GE, poly):
-            return Comparison(Op.GE, -poly - 1)
-        case Comparison(op, poly):
-            return Comparison(Op.NE if op is Op.EQ else Op.EQ, poly)
+        case Constraint(Op.GE, poly):
+            return Constraint(Op.GE, -poly - 1)
+        case Constraint(op, poly):
+            return Constraint(Op.NE if op is Op.EQ else Op.EQ, poly)
         case Junction(op, parts):
             return Junction(Op.OR if op is Op.AND else Op.AND, tuple([negated(p) for p in parts]))
     return not condition
 
 
-def comparisons(condition: Condition) -> Iterator[Comparison]:
+def comparisons(condition: Condition) -> Iterator[Constraint]:
     stack = [condition]
     while stack:
         part = stack.pop()
         if isinstance(part, Junction):
             stack += part.parts
-        elif isinstance(part, Comparison):
+        elif isinstance(part, Constraint):
             yield part
 
 
@@ -74,7 +74,7 @@ def leaves(condition: Condition) -> set[Atom]:
     return {leaf for part in comparisons(condition) for leaf in part.poly.leaves}
 
 
-def _unit_quotients(domain: Domain, poly: Poly) -> Iterator[tuple[Quotient, int, Poly]]:
+def _unit_quotients(domain: Assumptions, poly: Poly) -> Iterator[tuple[Quotient, int, Poly]]:
     """Each floor quotient of weight 1 or -1, with that weight and the other terms."""
     for atom in sorted(poly.quotients, key=lambda q: (-q.nesting, q.right.constant, q.text)):
         weight, rest = poly.split((atom,))
@@ -83,7 +83,7 @@ def _unit_quotients(domain: Domain, poly: Poly) -> Iterator[tuple[Quotient, int,
             yield atom, weight.constant, rest
 
 
-def _restated(domain: Domain, poly: Poly) -> Poly | None:
+def _restated(domain: Assumptions, poly: Poly) -> Poly | None:
     # p >= 0 exactly when p // g >= 0, so low digits that cannot carry do not count.
     for radix in radixes(poly):
         high = high_part(domain, poly, number(radix), thorough=False)
@@ -97,7 +97,7 @@ def _restated(domain: Domain, poly: Poly) -> Poly | None:
     return None
 
 
-def restatements(domain: Domain, poly: Poly) -> list[Poly]:
+def restatements(domain: Assumptions, poly: Poly) -> list[Poly]:
     """Sums that are non-negative exactly when `poly` is: itself, then ever simpler ones."""
     key = ("restatements", poly)
     if key not in domain.answers:
@@ -112,7 +112,7 @@ def restatements(domain: Domain, poly: Poly) -> list[Poly]:
     return result
 
 
-def _sign_is_known(domain: Domain, poly: Poly) -> bool | None:
+def _sign_is_known(domain: Assumptions, poly: Poly) -> bool | None:
     low, high = interval(domain, poly)
     if low >= 0 or high < 0:
         return low >= 0
@@ -126,15 +126,15 @@ def _sign_is_known(domain: Domain, poly: Poly) -> bool | None:
     return None
 
 
-def decided(domain: Domain, condition: Condition) -> Condition:
+def decided(domain: Assumptions, condition: Condition) -> Condition:
     """`condition` without the parts whose value follows from bounds."""
     match condition:
         case Junction(op, parts):
             return junction(op, [decided(domain, part) for part in parts])
-        case Comparison(Op.GE, poly):
+        case Constraint(Op.GE, poly):
             known = _sign_is_known(domain, poly)
             return condition if known is None else known
-        case Comparison(op, poly):
+        case Constraint(op, poly):
             if condition in domain.conditions or negated(condition) in domain.conditions:
                 return condition in domain.conditions
             poly = settled(domain, poly)
@@ -144,15 +144,15 @@ def decided(domain: Domain, condition: Condition) -> Condition:
     return condition
 
 
-def simplest(domain: Domain, condition: Condition) -> Condition:
+def simplest(domain: Assumptions, condition: Condition) -> Condition:
     """An equal condition, which is the same for most ways of spelling it."""
     match condition:
         case Junction(op, parts):
             return junction(op, [simplest(domain, part) for part in parts])
-        case Comparison(Op.GE, poly):
+        case Constraint(Op.GE, poly):
             return comparison(Op.GE, restatements(domain, poly)[-1])
-        case Comparison(op, poly) if poly.quotients:
-            sides = [decided(domain, Comparison(Op.GE, side)) for side in (poly, -poly)]
+        case Constraint(op, poly) if poly.quotients:
+            sides = [decided(domain, Constraint(Op.GE, side)) for side in (poly, -poly)]
             equal = simplest(domain, junction(Op.AND, sides))
             return equal if op is Op.EQ else negated(equal)
     return condition

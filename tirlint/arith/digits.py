@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from tirlint.arith.domain import Domain
-from tirlint.arith.terms import (
+from tirlint.arith.domain import Assumptions
+from tirlint.arith.polynomials import (
     ZERO,
     Interval,
     Monomial,
@@ -24,7 +24,7 @@ from tirlint.ir import Op
 
 MAX_QUOTIENTS = 16
 
-Measure = Callable[[Domain, Poly], Interval]
+Measure = Callable[[Assumptions, Poly], Interval]
 Ratio = tuple[Poly, Poly]
 """A dividend and a divisor."""
 
@@ -35,7 +35,7 @@ def lowest_term(poly: Poly) -> Monomial:
 
 
 def _dropped_digits(
-    domain: Domain, coarse: Quotient, fine: Quotient, measure: Measure
+    domain: Assumptions, coarse: Quotient, fine: Quotient, measure: Measure
 ) -> Iterator[Ratio]:
     """`coarse` with the low digits back that `fine` still has: `a // d == (a*g + b) // (d*g)`."""
     unit = fine.right.value
@@ -50,7 +50,9 @@ def _dropped_digits(
             yield coarse.left * scale + low + offset, coarse.right * scale
 
 
-def _through(domain: Domain, coarse: Quotient, fine: Quotient, measure: Measure) -> Ratio | None:
+def _through(
+    domain: Assumptions, coarse: Quotient, fine: Quotient, measure: Measure
+) -> Ratio | None:
     """`coarse` as a quotient of `fine`, since `x // (a * b) == x // a // b` when `b > 0`."""
     if coarse is fine or not (coarse.op is fine.op is Op.FLOORDIV):
         return None
@@ -68,7 +70,7 @@ def _through(domain: Domain, coarse: Quotient, fine: Quotient, measure: Measure)
     return None
 
 
-def ratios(domain: Domain, poly: Poly, measure: Measure) -> list[tuple[Quotient, list[Ratio]]]:
+def ratios(domain: Assumptions, poly: Poly, measure: Measure) -> list[tuple[Quotient, list[Ratio]]]:
     """Each quotient, finest first, with the ways to get it: from the next finer one first."""
     # Halide's `x % 0` is 0, so such a quotient has no remainder that makes it whole again.
     quotients = [
@@ -89,7 +91,7 @@ def ratios(domain: Domain, poly: Poly, measure: Measure) -> list[tuple[Quotient,
     ]
 
 
-def remainder_of(domain: Domain, quotient: Quotient, ratio: Ratio) -> tuple[Poly, Poly]:
+def remainder_of(domain: Assumptions, quotient: Quotient, ratio: Ratio) -> tuple[Poly, Poly]:
     """The remainder that goes with `quotient`: as one atom, and in normal form."""
     dividend, divisor = ratio
     atom = domain.operation(Remainder, quotient.op, dividend, divisor)
@@ -108,7 +110,7 @@ def _weight(poly: Poly, dividend: Poly) -> Poly | None:
     return None
 
 
-def in_digits(domain: Domain, poly: Poly, measure: Measure) -> Poly:
+def in_digits(domain: Assumptions, poly: Poly, measure: Measure) -> Poly:
     """An equal sum in which each quotient whose dividend is there too has left a remainder."""
     key = ("digits", poly)
     if key not in domain.answers:
@@ -125,7 +127,7 @@ def in_digits(domain: Domain, poly: Poly, measure: Measure) -> Poly:
     return result
 
 
-def from_digits(domain: Domain, poly: Poly) -> Poly:
+def from_digits(domain: Assumptions, poly: Poly) -> Poly:
     """The normal form of a sum of digits that `in_digits` made."""
     for atom in poly.atoms:
         if type(atom) is Remainder:

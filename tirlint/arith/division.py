@@ -16,17 +16,17 @@ from math import gcd
 
 from tirlint.arith import symbolic
 from tirlint.arith.digits import Ratio, from_digits, lowest_term
-from tirlint.arith.domain import Domain
+from tirlint.arith.domain import Assumptions
+from tirlint.arith.polynomials import ONE, ZERO, Extremum, Poly, Quotient, number, single
 from tirlint.arith.ranges import bounds, digits, interval, is_nonnegative
 from tirlint.arith.samples import sampled, varies
-from tirlint.arith.terms import ONE, ZERO, Extremum, Poly, Quotient, number, single
 from tirlint.ir import Op
 
 MAX_RADIXES = 24
 MAX_STEPS = 12
 
 
-def quotient(domain: Domain, op: Op, dividend: Poly, divisor: Poly) -> Poly:
+def quotient(domain: Assumptions, op: Op, dividend: Poly, divisor: Poly) -> Poly:
     """`op` is the kind of division, and `divisor` is not the constant 0."""
     if op is Op.FLOORDIV:
         return floor_quotient(domain, dividend, divisor)
@@ -35,7 +35,7 @@ def quotient(domain: Domain, op: Op, dividend: Poly, divisor: Poly) -> Poly:
     return _unfloored_quotient(domain, op, dividend, divisor)
 
 
-def _unfloored_quotient(domain: Domain, op: Op, dividend: Poly, divisor: Poly) -> Poly:
+def _unfloored_quotient(domain: Assumptions, op: Op, dividend: Poly, divisor: Poly) -> Poly:
     if is_nonnegative(domain, divisor - 1):
         exact = dividend.exactly_divided(divisor) is not None
         if op is Op.EUCLIDDIV or exact or is_nonnegative(domain, dividend):
@@ -47,11 +47,11 @@ def _unfloored_quotient(domain: Domain, op: Op, dividend: Poly, divisor: Poly) -
     return single(domain.operation(Quotient, op, dividend, divisor))
 
 
-def remainder(domain: Domain, op: Op, dividend: Poly, divisor: Poly) -> Poly:
+def remainder(domain: Assumptions, op: Op, dividend: Poly, divisor: Poly) -> Poly:
     return settled(domain, dividend - divisor * quotient(domain, op, dividend, divisor))
 
 
-def extremum(domain: Domain, op: Op, left: Poly, right: Poly) -> Poly:
+def extremum(domain: Assumptions, op: Op, left: Poly, right: Poly) -> Poly:
     for small, large in ((left, right), (right, left)):
         if is_nonnegative(domain, large - small):
             return small if op is Op.MIN else large
@@ -69,7 +69,7 @@ def _operand_order(poly: Poly) -> tuple[bool, int, str]:
     return not poly.terms, min([atom.outer for atom in poly.atoms], default=0), repr(poly)
 
 
-def settled(domain: Domain, poly: Poly) -> Poly:
+def settled(domain: Assumptions, poly: Poly) -> Poly:
     """`poly` less whatever is known to be zero, if that leaves it simpler."""
     for zero in domain.zeros:
         for monomial, coefficient in zero.terms.items():
@@ -82,7 +82,7 @@ def _complexity(poly: Poly) -> tuple[int, int]:
     return sum(atom.nesting for atom in poly.atoms), len(poly.terms)
 
 
-def floor_quotient(domain: Domain, dividend: Poly, divisor: Poly) -> Poly:
+def floor_quotient(domain: Assumptions, dividend: Poly, divisor: Poly) -> Poly:
     key = ("quotient", dividend, divisor)
     found: Poly | None = domain.answers.get(key)
     if found is None:
@@ -90,7 +90,7 @@ def floor_quotient(domain: Domain, dividend: Poly, divisor: Poly) -> Poly:
     return found
 
 
-def _floor_quotient(domain: Domain, dividend: Poly, divisor: Poly) -> Poly:
+def _floor_quotient(domain: Assumptions, dividend: Poly, divisor: Poly) -> Poly:
     if is_nonnegative(domain, -divisor - 1):
         dividend, divisor = -dividend, -divisor
     elif not is_nonnegative(domain, divisor - 1):
@@ -113,7 +113,7 @@ def _floor_quotient(domain: Domain, dividend: Poly, divisor: Poly) -> Poly:
     return outside + whole + single(domain.operation(Quotient, Op.FLOORDIV, rest, divisor))
 
 
-def _without_low_digits(domain: Domain, dividend: Poly, divisor: Poly) -> Ratio | None:
+def _without_low_digits(domain: Assumptions, dividend: Poly, divisor: Poly) -> Ratio | None:
     for radix, rest in _factorings(domain, dividend, divisor):
         if (high := high_part(domain, dividend, radix)) is not None:
             return high, rest
@@ -129,7 +129,7 @@ def radixes(poly: Poly, multiple: int = 0) -> list[int]:
     return sorted(found - {0, 1}, reverse=True)
 
 
-def _factorings(domain: Domain, dividend: Poly, divisor: Poly) -> Iterator[tuple[Poly, Poly]]:
+def _factorings(domain: Assumptions, dividend: Poly, divisor: Poly) -> Iterator[tuple[Poly, Poly]]:
     """Ways to write the divisor as a product of two positive factors."""
     yield divisor, ONE
     content = gcd(divisor.content, divisor.constant)
@@ -155,7 +155,7 @@ def _symbolic_factors(poly: Poly) -> Iterator[Poly]:
         yield poly
 
 
-def high_part(domain: Domain, poly: Poly, radix: Poly, thorough: bool = True) -> Poly | None:
+def high_part(domain: Assumptions, poly: Poly, radix: Poly, thorough: bool = True) -> Poly | None:
     """`poly // radix`, for a positive radix, if that needs no new quotient."""
     size = radix.value
     for form in _spellings(domain, poly):
@@ -173,7 +173,7 @@ def high_part(domain: Domain, poly: Poly, radix: Poly, thorough: bool = True) ->
     return None
 
 
-def _spellings(domain: Domain, poly: Poly) -> Iterator[Poly]:
+def _spellings(domain: Assumptions, poly: Poly) -> Iterator[Poly]:
     """Under `k % 4 == 0`, `k` is also `k // 4 * 4`."""
     yield poly
     for zero in domain.zeros:
@@ -197,7 +197,7 @@ def _low_parts(poly: Poly, radix: int) -> list[Poly]:
     return list(dict.fromkeys([Poly(terms, poly.constant) for terms in choices]))
 
 
-def _constant_high_part(domain: Domain, poly: Poly, radix: int, thorough: bool) -> Poly | None:
+def _constant_high_part(domain: Assumptions, poly: Poly, radix: int, thorough: bool) -> Poly | None:
     # Known sums, symbolic ranges and nested quotients can make a sum narrower than its interval.
     subtle = domain.sums or any(atom.nesting > 1 or atom in domain.ends for atom in poly.atoms)
     for low in dict.fromkeys([*_low_parts(poly, radix), *[poly] * bool(domain.sums)]):
@@ -213,7 +213,7 @@ def _constant_high_part(domain: Domain, poly: Poly, radix: int, thorough: bool) 
     return None
 
 
-def _symbolic_high_part(domain: Domain, poly: Poly, radix: Poly) -> Poly | None:
+def _symbolic_high_part(domain: Assumptions, poly: Poly, radix: Poly) -> Poly | None:
     for high, low in dict.fromkeys([poly.divided(radix), (ZERO, poly)]):
         for carry in (0, -1, 1):
             rest = low - radix * carry
@@ -222,7 +222,7 @@ def _symbolic_high_part(domain: Domain, poly: Poly, radix: Poly) -> Poly | None:
     return None
 
 
-def _merged(domain: Domain, dividend: Poly, divisor: Poly) -> tuple[Poly, Poly, Poly] | None:
+def _merged(domain: Assumptions, dividend: Poly, divisor: Poly) -> tuple[Poly, Poly, Poly] | None:
     """`(w, x, d)` such that the quotient is `w + x // d`, with an inner one of weight 1 merged."""
     residue = dividend.divided(divisor)[1]
     for inner in sorted(dividend.quotients, key=lambda atom: atom.order, reverse=True):

@@ -6,14 +6,14 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, cast
 
-from tirlint.arith.terms import Atom, Interval, Lane, Opaque, Operation, Poly, Variable
+from tirlint.arith.polynomials import Atom, BinaryAtom, Interval, LaneIndex, Opaque, Poly, Variable
 from tirlint.ir import Op, Var
 
-A = TypeVar("A", bound=Operation)
+A = TypeVar("A", bound=BinaryAtom)
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class Constraint:
     """`poly op 0`, where `op` is GE, EQ or NE."""
 
     op: Op
@@ -28,7 +28,7 @@ class Junction:
     parts: tuple[Condition, ...]
 
 
-Condition: TypeAlias = bool | Comparison | Junction
+Condition: TypeAlias = bool | Constraint | Junction
 
 
 MAX_EFFORT = 2_500
@@ -48,10 +48,10 @@ class Effort:
         self.left = MAX_EFFORT
 
 
-class Domain:
+class Assumptions:
     """A set of points. It is changed only while it is being made, by `assumptions.py`."""
 
-    def __init__(self, parent: Domain | None = None) -> None:
+    def __init__(self, parent: Assumptions | None = None) -> None:
         self.parent = parent
         self.effort: Effort = parent.effort if parent else Effort()
         self.interned: dict[Hashable, Any] = parent.interned if parent else {}
@@ -80,10 +80,10 @@ class Domain:
             atom = self.interned[var] = Variable(var)
         return atom
 
-    def lane(self, lanes: int) -> Lane:
+    def lane(self, lanes: int) -> LaneIndex:
         if lanes not in self.interned:
-            self.interned[lanes] = Lane(lanes)
-        atom: Lane = self.interned[lanes]
+            self.interned[lanes] = LaneIndex(lanes)
+        atom: LaneIndex = self.interned[lanes]
         return atom
 
     def operation(self, kind: type[A], op: Op, left: Poly, right: Poly) -> A:
@@ -95,7 +95,7 @@ class Domain:
 
     def find_opaque(self, key: Hashable) -> Opaque | None:
         """Keys hold normal forms, which are valid in a domain and those within it only."""
-        domain: Domain | None = self
+        domain: Assumptions | None = self
         while domain is not None and key not in domain.opaque:
             domain = domain.parent
         return domain.opaque[key] if domain else None

@@ -8,28 +8,21 @@ from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.arith import assumptions, clauses, overflow, proving
+from tirlint.arith.budget import Budget
 from tirlint.arith.conditions import comparison, decided, negated
 from tirlint.arith.costs import cost, too_large
-from tirlint.arith.domain import Condition, Domain, Junction
+from tirlint.arith.domain import Assumptions, Condition, Junction
 from tirlint.arith.lets import Lets
-from tirlint.arith.proving import Loop, Point, value_at
+from tirlint.arith.polynomials import Monomial, Poly, Variable, monomial_order, number
+from tirlint.arith.proving import LoopRange, Point, value_at
 from tirlint.arith.reading import bounds_of, condition_of, value_of
 from tirlint.arith.simplifier import Simplifier, no_dearer
-from tirlint.arith.terms import Monomial, Poly, Variable, monomial_order, number
 from tirlint.arith.verdict import PROVED, Verdict, all_proved, refuted, unknown
-from tirlint.arith.writing import Writer, is_printable
+from tirlint.arith.writing import SumWriter, is_printable
 from tirlint.ir import Division, Expr, Op, Var, build, trees
 
 MAX_PASSES = 4
 _LEAVES = (ir.Var, ir.Const)
-
-
-@dataclass(frozen=True, slots=True)
-class Linear:
-    """A sum of atoms, outermost first. Those that are not variables are quotients, loads, ..."""
-
-    terms: tuple[tuple[Expr, int], ...]
-    constant: int
 
 
 class _Let(NamedTuple):
@@ -55,11 +48,11 @@ class Facts:
     def __init__(self, division: Division = Division.FLOOR) -> None:
         self.division = division
         self._parent: Facts | None = None
-        self._fact: Loop | _Let | Expr = build.TRUE
+        self._fact: LoopRange | _Let | Expr = build.TRUE
         self._lets = Lets()
-        self._domain: Domain | None = None
+        self._domain: Assumptions | None = None
 
-    def _extended(self, fact: Loop | _Let | Expr, lets: Lets) -> Facts:
+    def _extended(self, fact: LoopRange | _Let | Expr, lets: Lets) -> Facts:
         inner = Facts.__new__(Facts)
         inner.division, inner._parent, inner._domain = self.division, self, None
         inner._fact, inner._lets = fact, lets
@@ -68,7 +61,7 @@ class Facts:
     def with_range(self, var: Var, start: Expr | int, stop: Expr | int) -> Facts:
         """Within a loop of `var` from `start` up to `stop`, which therefore is not empty."""
         start, stop = (ir.Const(x, var.dtype) if isinstance(x, int) else x for x in (start, stop))
-        return self._extended(Loop(var, start, stop), self._lets)
+        return self._extended(LoopRange(var, start, stop), self._lets)
 
     def with_let(self, var: Var, value: Expr) -> Facts:
         """A let that reads memory is not expanded: only the bounds of its value are kept."""
@@ -83,14 +76,14 @@ class Facts:
         return self._lets.expanded(expr)
 
     @property
-    def _here(self) -> Domain:
+    def _here(self) -> Assumptions:
         """The domain, with a fresh budget for the question that is being asked."""
         if self._domain is None:
             pending, facts = [], self
             while facts._domain is None and facts._parent is not None:
                 pending.append(facts)
                 facts = facts._parent
-            domain = facts._domain = facts._domain or Domain()
+            domain = facts._domain = facts._domain or Assumptions()
             for facts in reversed(pending):
                 domain.effort.renew()
                 domain = facts._domain = facts._narrowed(domain)
@@ -98,9 +91,9 @@ class Facts:
         self._domain.effort.renew()
         return self._domain
 
-    def _narrowed(self, domain: Domain) -> Domain:
+    def _narrowed(self, domain: Assumptions) -> Assumptions:
         match self._fact:
-            case Loop(var, start, stop):
+            case LoopRange(var, start, stop):
                 first, end = (value_of(domain, self.expanded(x)) for x in (start, stop))
                 return assumptions.with_range(domain, var, first, end - 1)
             case _Let(var, value):
@@ -146,7 +139,7 @@ class Facts:
     def _plainly(self, poly: Poly, dtype: ir.DType) -> Expr | None:
         """`poly` for analysis, not for printing: with floor division, and leaves as given."""
         dtype = dtype if dtype.is_index else ir.INT64.with_lanes(dtype.lanes)
-        writer = Writer(self._here, dtype, Division.FLOOR, True, lambda leaf: leaf)
+        writer = SumWriter(self._here, dtype, Division.FLOOR, True, lambda leaf: leaf)
         return next(iter(writer.candidates(poly)), None)
 
     # Proofs
@@ -177,7 +170,7 @@ class Facts:
         return self._decide(domain, goal, ir.Binary(Op.EQ, one, other, ir.BOOL), differ)
 
     def _decide(
-        self, domain: Domain, goal: Condition, subject: Expr, fails: Callable[[Point], bool]
+        self, domain: Assumptions, goal: Condition, subject: Expr, fails: Callable[[Point], bool]
     ) -> Verdict:
         goal = domain.empty or decided(domain, goal)
         if goal is True:
@@ -187,7 +180,7 @@ class Facts:
         key = ("verdict", goal)
         if key in domain.answers and domain.answers[key].proved:
             return PROVED
-        search = proving.Search(self._here, self._stated(), subject, fails, self._lets.binds)
+        search = proving.WitnessSearch(self._here, self._stated(), subject, fails, self._lets.binds)
         if (witness := search.witness({})) is None:
             either = isinstance(goal, Junction) and goal.op is Op.OR
             if either and assumptions.assuming(domain, negated(goal)).empty:
@@ -201,14 +194,14 @@ class Facts:
                 return unknown("there is neither a proof nor a point where it fails")
         return refuted(witness=witness)
 
-    def _stated(self) -> list[Loop | Expr]:
+    def _stated(self) -> list[LoopRange | Expr]:
         """The facts as they were given, outermost first, for checking a witness."""
-        stated: list[Loop | Expr] = []
+        stated: list[LoopRange | Expr] = []
         facts = self
         while facts._parent is not None:
             match facts._fact:
-                case Loop(var, start, stop):
-                    stated.append(Loop(var, self.expanded(start), self.expanded(stop)))
+                case LoopRange(var, start, stop):
+                    stated.append(LoopRange(var, self.expanded(start), self.expanded(stop)))
                 case _Let():
                     pass
                 case condition:
@@ -268,9 +261,7 @@ class Facts:
             if finished:
                 break
         if domain.effort.left <= 0 and before.divmods:
-            from tirlint.arith import sets
-
-            sets.Budget.exhaustions += 1  # The report must not call this index clean.
+            Budget.exhaustions += 1  # The report must not call this index clean.
         return best
 
     def canonical(self, expr: Expr) -> Expr | None:
@@ -285,3 +276,11 @@ class Facts:
         if any(map(overflow.is_concrete, overflow.risks(domain, new))):
             return None
         return new if is_printable(new, self.division) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Linear:
+    """A sum of atoms, outermost first. Those that are not variables are quotients, loads, ..."""
+
+    terms: tuple[tuple[Expr, int], ...]
+    constant: int

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.arith.conditions import comparison, decided
-from tirlint.arith.domain import Condition, Domain
+from tirlint.arith.domain import Assumptions, Condition
+from tirlint.arith.polynomials import Atom, Poly, within
 from tirlint.arith.ranges import atom_interval, is_nonnegative
 from tirlint.arith.reading import bounds_of, operands, rough_bounds, value_of
-from tirlint.arith.terms import Atom, Poly, within
 from tirlint.ir import Expr, Op
 
 _GROWING = frozenset({Op.ADD, Op.SUB, Op.MUL}) | ir.QUOTIENTS
@@ -27,7 +27,7 @@ UNBOUNDED = 1 << 30
 class Risk(NamedTuple):
     """`node` may fault. `side` is 1 above, -1 below, 0 for a divisor."""
 
-    domain: Domain
+    domain: Assumptions
     node: ir.Binary | ir.Ramp
     side: int
 
@@ -51,7 +51,7 @@ class Risk(NamedTuple):
         return f"a subexpression may reach {reach}, beyond {self.node.dtype.element}"
 
 
-def evaluated(domain: Domain, expr: Expr) -> Iterator[tuple[Domain, Expr]]:
+def evaluated(domain: Assumptions, expr: Expr) -> Iterator[tuple[Assumptions, Expr]]:
     """Each distinct operation, with the domain in which it is evaluated."""
     stack, seen = [(domain, expr)], set()
     while stack:
@@ -63,7 +63,7 @@ def evaluated(domain: Domain, expr: Expr) -> Iterator[tuple[Domain, Expr]]:
                 stack += operands(where, node)
 
 
-def risks(domain: Domain, expr: Expr) -> Iterator[Risk]:
+def risks(domain: Assumptions, expr: Expr) -> Iterator[Risk]:
     """The faults that bounds do not rule out."""
     for where, node in evaluated(domain, expr):
         if not isinstance(node, ir.Binary | ir.Ramp) or not node.dtype.is_integer:
@@ -80,13 +80,13 @@ def risks(domain: Domain, expr: Expr) -> Iterator[Risk]:
             )
 
 
-def _encloses(outer: Domain, inner: Domain | None) -> bool:
+def _encloses(outer: Assumptions, inner: Assumptions | None) -> bool:
     while inner is not None and inner is not outer:
         inner = inner.parent
     return inner is outer
 
 
-def was_taken(risk: Risk, domain: Domain, old: Expr) -> bool:
+def was_taken(risk: Risk, domain: Assumptions, old: Expr) -> bool:
     """Whether `old` faults wherever this does, because it computes the same value or a greater."""
     here, value = risk.domain, risk.value
     nodes = [node for where, node in evaluated(domain, old) if _encloses(where, here)]
@@ -109,7 +109,7 @@ def is_concrete(risk: Risk) -> bool:
     return all(_is_sized(risk.domain, atom) for atom in risk.value.leaves)
 
 
-def _is_sized(domain: Domain, atom: Atom) -> bool:
+def _is_sized(domain: Assumptions, atom: Atom) -> bool:
     low, high = atom_interval(domain, atom)
     if high - low <= WIDEST_SIZED:
         return True

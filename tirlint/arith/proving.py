@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.arith.conditions import comparison, leaves
-from tirlint.arith.domain import Comparison, Condition, Domain, Junction
+from tirlint.arith.domain import Assumptions, Condition, Constraint, Junction
 from tirlint.arith.overflow import MAY_TRAP
+from tirlint.arith.polynomials import Extremum, Monomial, Poly, Quotient, Variable, single
 from tirlint.arith.ranges import atom_interval, bounds
-from tirlint.arith.terms import Extremum, Monomial, Poly, Quotient, Variable, single
 from tirlint.arith.verdict import Verdict
 from tirlint.ir import Expr, Op, Var, build, trees
 
@@ -22,7 +22,7 @@ SYMBOL_VALUES = (33, 1, 7, 64, 0, 2, 130, 1027)
 Point = dict[Var, int]
 
 
-class Loop(NamedTuple):
+class LoopRange(NamedTuple):
     var: Var
     start: Expr
     stop: Expr
@@ -92,20 +92,20 @@ def _wrapped(value: int, dtype: ir.DType) -> int:
     return (value - low) % (high - low + 1) + low
 
 
-class Search:
+class WitnessSearch:
     """Looks for a real point, one that every fact admits, at which `fails` is true."""
 
     def __init__(
         self,
-        domain: Domain,
-        facts: Sequence[Loop | Expr],
+        domain: Assumptions,
+        facts: Sequence[LoopRange | Expr],
         subject: Expr,
         fails: Callable[[Point], bool],
         loaded: Callable[[Var], bool],
     ) -> None:
         self.domain, self.facts, self.fails = domain, facts, fails
-        exprs = [x for fact in facts for x in (fact[1:] if isinstance(fact, Loop) else [fact])]
-        bound = {fact.var for fact in facts if isinstance(fact, Loop)}
+        exprs = [x for fact in facts for x in (fact[1:] if isinstance(fact, LoopRange) else [fact])]
+        bound = {fact.var for fact in facts if isinstance(fact, LoopRange)}
         used = trees.variables(subject, *exprs)
         self.symbols = [
             v for v in used if v not in bound and not v.dtype.is_float and not loaded(v)
@@ -130,7 +130,7 @@ class Search:
             wish = SYMBOL_VALUES[0] if attempt < 2 else random.choice(SYMBOL_VALUES)
             point[var] = min(max(given.get(var, wish), low), high)
         for fact in self.facts:
-            if isinstance(fact, Loop):
+            if isinstance(fact, LoopRange):
                 start, stop = value_at(fact.start, point), value_at(fact.stop, point)
                 low, high = atom_interval(self.domain, self.domain.variable(fact.var))
                 low, high = max(low, start), min(high, stop - 1)
@@ -140,14 +140,14 @@ class Search:
                 wish = choices[attempt] if attempt < 2 else random.choice(choices)
                 if not low <= point.setdefault(fact.var, given.get(fact.var, wish)) <= high:
                     return None
-        holds = all(value_at(fact, point) for fact in self.facts if not isinstance(fact, Loop))
+        holds = all(value_at(fact, point) for fact in self.facts if not isinstance(fact, LoopRange))
         return point if holds else None
 
 
 class _Linearised:
     """Normal forms as affine expressions. A product or an opaque atom is a new bounded variable."""
 
-    def __init__(self, domain: Domain) -> None:
+    def __init__(self, domain: Assumptions) -> None:
         self.domain = domain
         self.terms: dict[Monomial, Expr] = {}
         self.originals: dict[Var, Var] = {}
@@ -155,7 +155,7 @@ class _Linearised:
 
     def condition(self, condition: Condition) -> Expr:
         match condition:
-            case Comparison(op, poly):
+            case Constraint(op, poly):
                 return ir.Binary(op, self.sum(poly), _wide(0), ir.BOOL)
             case Junction(op, parts):
                 return reduce(partial(build.binary, op), [self.condition(part) for part in parts])
@@ -186,14 +186,14 @@ def _wide(value: int) -> Expr:
     return ir.Const(value, ir.INT64)
 
 
-def _known(domain: Domain) -> Iterator[Condition]:
+def _known(domain: Assumptions) -> Iterator[Condition]:
     yield from domain.conditions
     for atom, (first, last) in domain.ends.items():
         yield comparison(Op.GE, single(atom) - first)
         yield comparison(Op.GE, last - single(atom))
 
 
-def by_isl(domain: Domain, goal: Condition) -> Verdict:
+def by_isl(domain: Assumptions, goal: Condition) -> Verdict:
     """A refutation here is only a lead: its witness has yet to be checked against all the facts."""
     from tirlint.arith import sets
 

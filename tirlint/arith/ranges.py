@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from math import gcd
 
 from tirlint.arith.digits import in_digits
-from tirlint.arith.domain import Domain
-from tirlint.arith.samples import sampled
-from tirlint.arith.terms import (
+from tirlint.arith.domain import Assumptions
+from tirlint.arith.polynomials import (
     Atom,
+    BinaryAtom,
     Extremum,
     Interval,
-    Lane,
+    LaneIndex,
     Opaque,
-    Operation,
     Poly,
     Quotient,
     Remainder,
@@ -23,6 +22,7 @@ from tirlint.arith.terms import (
     number,
     product_of,
 )
+from tirlint.arith.samples import sampled
 from tirlint.ir import Op, build
 
 MAX_ELIMINATED = 10
@@ -48,18 +48,18 @@ def remainder_interval(op: Op, dividend: Interval, divisor: Interval) -> Interva
     return 0, min(most, dividend[1]) if dividend[0] >= 0 else most
 
 
-def _own_interval(domain: Domain, atom: Atom) -> Interval:
+def _own_interval(domain: Assumptions, atom: Atom) -> Interval:
     match atom:
         case Variable():
             return atom.var.dtype.limits
-        case Lane():
+        case LaneIndex():
             return 0, atom.lanes - 1
         case Opaque():
             return atom.bounds
         case Remainder(op=Op.FLOORDIV) if (radix := atom.right.value or 0) > 0:
             step = gcd(radix, atom.left.content)
             return atom.left.constant % step, radix - step + atom.left.constant % step
-    assert isinstance(atom, Operation)
+    assert isinstance(atom, BinaryAtom)
     left, right = bounds(domain, atom.left), bounds(domain, atom.right)
     if isinstance(atom, Extremum):
         pick = build.INTEGER_OPS[atom.op]
@@ -68,7 +68,7 @@ def _own_interval(domain: Domain, atom: Atom) -> Interval:
     return rule(atom.op, left, right)
 
 
-def atom_interval(domain: Domain, atom: Atom) -> Interval:
+def atom_interval(domain: Assumptions, atom: Atom) -> Interval:
     found = domain.intervals.get(atom)
     if found is None:
         known = domain.ranges.get(atom)
@@ -84,7 +84,7 @@ def atom_interval(domain: Domain, atom: Atom) -> Interval:
     return found
 
 
-def interval(domain: Domain, poly: Poly) -> Interval:
+def interval(domain: Assumptions, poly: Poly) -> Interval:
     """Bounds that take the atoms as independent."""
     low = high = poly.constant
     for monomial, coefficient in poly.terms.items():
@@ -98,31 +98,31 @@ def interval(domain: Domain, poly: Poly) -> Interval:
     return low, high
 
 
-def digits(domain: Domain, poly: Poly) -> Poly:
+def digits(domain: Assumptions, poly: Poly) -> Poly:
     return in_digits(domain, poly, interval)
 
 
-def bounds(domain: Domain, poly: Poly) -> Interval:
+def bounds(domain: Assumptions, poly: Poly) -> Interval:
     if not _entangled(domain, poly) and not any(bears_on(known, poly) for known in domain.sums):
         return interval(domain, poly)
     low, high = -ceiling(domain, -poly), ceiling(domain, poly)
     return (low, high) if low <= high else interval(domain, poly)  # Else there is no point at all.
 
 
-def is_nonnegative(domain: Domain, poly: Poly) -> bool:
+def is_nonnegative(domain: Assumptions, poly: Poly) -> bool:
     low, high = interval(domain, poly)
     if low >= 0 or high < 0:
         return low >= 0
     return all(value >= 0 for value in sampled(domain, poly)) and ceiling(domain, -poly) <= 0
 
 
-def _entangled(domain: Domain, poly: Poly) -> list[Atom]:
+def _entangled(domain: Assumptions, poly: Poly) -> list[Atom]:
     """The atoms whose interval hides how they move with the other terms."""
     return [
         atom
         for monomial in poly.terms
         for atom in monomial
-        if len(monomial) > 1 or isinstance(atom, Operation) or atom in domain.ends
+        if len(monomial) > 1 or isinstance(atom, BinaryAtom) or atom in domain.ends
     ]
 
 
@@ -134,9 +134,9 @@ def bears_on(known: Poly, poly: Poly) -> bool:
     return not any(atom.nesting and atom.inner for monomial in missing for atom in monomial)
 
 
-def ceiling(domain: Domain, poly: Poly) -> int:
+def ceiling(domain: Assumptions, poly: Poly) -> int:
     """An upper bound."""
-    return _Search(domain).ceiling(poly, use_sums=bool(domain.sums))
+    return _BoundSearch(domain).ceiling(poly, use_sums=bool(domain.sums))
 
 
 def _elimination_order(atom: Atom) -> tuple[object, ...]:
@@ -144,10 +144,10 @@ def _elimination_order(atom: Atom) -> tuple[object, ...]:
 
 
 @dataclass(slots=True)
-class _Search:
+class _BoundSearch:
     """One search for an upper bound. Once its steps are spent, it settles for intervals."""
 
-    domain: Domain
+    domain: Assumptions
     steps: int = MAX_STEPS
 
     def ceiling(self, poly: Poly, use_sums: bool) -> int:

@@ -8,9 +8,9 @@ from tirlint import ir
 from tirlint.arith import division
 from tirlint.arith.assumptions import assuming
 from tirlint.arith.conditions import comparison, comparisons, decided, junction, negated
-from tirlint.arith.domain import Condition, Domain
+from tirlint.arith.domain import Assumptions, Condition
+from tirlint.arith.polynomials import Interval, Opaque, Poly, number, product_of, single, within
 from tirlint.arith.ranges import bounds, is_nonnegative, quotient_interval, remainder_interval
-from tirlint.arith.terms import Interval, Opaque, Poly, number, product_of, single, within
 from tirlint.ir import Expr, Op, build, calls, trees
 
 MAX_NESTING = 5
@@ -24,7 +24,7 @@ def is_boolean(expr: Expr) -> bool:
     return expr.dtype.kind == "bool"
 
 
-def arm_domains(domain: Domain, select: ir.Select) -> tuple[Domain, Domain]:
+def arm_domains(domain: Assumptions, select: ir.Select) -> tuple[Assumptions, Assumptions]:
     """Where each arm is evaluated. An eager select may evaluate both everywhere."""
     if not select.lazy or select.condition.dtype.lanes > 1:
         return domain, domain
@@ -32,7 +32,7 @@ def arm_domains(domain: Domain, select: ir.Select) -> tuple[Domain, Domain]:
     return assuming(domain, taken), assuming(domain, negated(taken))
 
 
-def operands(domain: Domain, expr: Expr) -> list[tuple[Domain, Expr]]:
+def operands(domain: Assumptions, expr: Expr) -> list[tuple[Assumptions, Expr]]:
     """The children of `expr`, each with the domain in which it is evaluated."""
     if type(expr) is ir.Select:
         then, otherwise = arm_domains(domain, expr)
@@ -40,7 +40,7 @@ def operands(domain: Domain, expr: Expr) -> list[tuple[Domain, Expr]]:
     return [(domain, child) for child in trees.children(expr)]  # type: ignore[misc]
 
 
-def condition_of(domain: Domain, expr: Expr) -> Condition:
+def condition_of(domain: Assumptions, expr: Expr) -> Condition:
     key = ("condition", expr)
     found: Condition | None = domain.answers.get(key)
     if found is None:
@@ -48,7 +48,7 @@ def condition_of(domain: Domain, expr: Expr) -> Condition:
     return found
 
 
-def _condition(domain: Domain, expr: Expr) -> Condition:
+def _condition(domain: Assumptions, expr: Expr) -> Condition:
     match expr:
         case ir.Const(value):
             return bool(value)
@@ -63,7 +63,7 @@ def _condition(domain: Domain, expr: Expr) -> Condition:
     return comparison(Op.NE, _opaque(domain, expr) if plain else value_of(domain, expr))
 
 
-def value_of(domain: Domain, expr: Expr) -> Poly:
+def value_of(domain: Assumptions, expr: Expr) -> Poly:
     found = domain.values.get(expr)
     if found is None:
         found = _algebraic(domain, expr)
@@ -73,11 +73,11 @@ def value_of(domain: Domain, expr: Expr) -> Poly:
     return found
 
 
-def _fits(domain: Domain, poly: Poly, expr: Expr) -> bool:
+def _fits(domain: Assumptions, poly: Poly, expr: Expr) -> bool:
     return type(expr) is ir.Var or within(bounds(domain, poly), expr.dtype)
 
 
-def _algebraic(domain: Domain, expr: Expr) -> Poly | None:
+def _algebraic(domain: Assumptions, expr: Expr) -> Poly | None:
     """The value over unbounded integers, if the normal form can express it."""
     if type(expr) is ir.Var:
         atom = domain.variable(expr)
@@ -111,7 +111,7 @@ def _algebraic(domain: Domain, expr: Expr) -> Poly | None:
     return None
 
 
-def _binary(domain: Domain, op: Op, left: Poly, right: Poly, dtype: ir.DType) -> Poly | None:
+def _binary(domain: Assumptions, op: Op, left: Poly, right: Poly, dtype: ir.DType) -> Poly | None:
     if op is Op.ADD:
         return left + right
     if op is Op.SUB:
@@ -159,7 +159,7 @@ def _too_complex(left: Poly, right: Poly) -> bool:
     )
 
 
-def _opaque(domain: Domain, expr: Expr) -> Poly:
+def _opaque(domain: Assumptions, expr: Expr) -> Poly:
     """One atom for all expressions that apply one operation to equal operands."""
     volatile = isinstance(expr, ir.Load) or (
         isinstance(expr, ir.Call) and expr.name not in calls.PURE
@@ -183,7 +183,7 @@ def _opaque(domain: Domain, expr: Expr) -> Poly:
     return single(atom)
 
 
-def _opaque_bounds(domain: Domain, expr: Expr) -> Interval:
+def _opaque_bounds(domain: Assumptions, expr: Expr) -> Interval:
     combines = (ir.Binary, ir.Select, ir.Ramp, ir.Broadcast, ir.Shuffle)
     if expr.dtype.is_integer and isinstance(expr, combines):
         below = operands(domain, expr)[isinstance(expr, ir.Select) :]
@@ -225,7 +225,7 @@ def combined_interval(expr: Expr, below: list[Interval]) -> Interval | None:
     return None
 
 
-def rough_bounds(domain: Domain, expr: Expr) -> Interval:
+def rough_bounds(domain: Assumptions, expr: Expr) -> Interval:
     """Bounds by interval arithmetic on the tree: quick, and at times tighter than the algebra's."""
     if type(expr) is ir.Const:
         return int(expr.value), int(expr.value)
@@ -238,7 +238,7 @@ def rough_bounds(domain: Domain, expr: Expr) -> Interval:
     return found
 
 
-def bounds_of(domain: Domain, expr: Expr) -> Interval:
+def bounds_of(domain: Assumptions, expr: Expr) -> Interval:
     poly = value_of(domain, expr)
     low, high = bounds(domain, poly)
     if any(atom.nesting for atom in poly.atoms):

@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from zlib import crc32
 
-from tirlint.arith.domain import Comparison, Condition, Domain, Junction
-from tirlint.arith.terms import (
+from tirlint.arith.domain import Assumptions, Condition, Constraint, Junction
+from tirlint.arith.polynomials import (
     REMAINDER_OF,
     Atom,
-    Lane,
+    BinaryAtom,
+    LaneIndex,
     Opaque,
-    Operation,
     Poly,
     Remainder,
     Variable,
@@ -45,14 +45,14 @@ class Sample:
 
     def satisfies(self, condition: Condition) -> bool:
         match condition:
-            case Comparison(op, poly):
+            case Constraint(op, poly):
                 return bool(build.INTEGER_OPS[op](self.value(poly), 0))
             case Junction(op, parts):
                 return (all if op is Op.AND else any)([self.satisfies(part) for part in parts])
         return condition
 
     def _chosen(self, atom: Atom) -> int:
-        if isinstance(atom, Operation):
+        if isinstance(atom, BinaryAtom):
             op = REMAINDER_OF[atom.op] if isinstance(atom, Remainder) else atom.op
             left, right = self.value(atom.left), self.value(atom.right)
             return build.INTEGER_OPS[op](left, right) if right or op in (Op.MIN, Op.MAX) else 0
@@ -61,7 +61,7 @@ class Sample:
         match atom:
             case Variable(ends=(first, last)):
                 low, high = self.value(first), self.value(last)
-            case Lane():
+            case LaneIndex():
                 low, high = 0, atom.lanes - 1
             case Opaque():
                 low, high = atom.bounds
@@ -72,7 +72,7 @@ class Sample:
         return (high, low, inside, inside)[self.number if self.number < 2 else luck % 4]
 
 
-def _samples(domain: Domain) -> list[Sample]:
+def _samples(domain: Assumptions) -> list[Sample]:
     if "samples" not in domain.answers:
         if domain.parent is None:
             found = [Sample(number) for number in range(COUNT)]
@@ -84,7 +84,7 @@ def _samples(domain: Domain) -> list[Sample]:
     return samples
 
 
-def sampled(domain: Domain, poly: Poly) -> Iterator[int]:
+def sampled(domain: Assumptions, poly: Poly) -> Iterator[int]:
     """Some values that `poly` takes."""
     return (sample.value(poly) for sample in _samples(domain)[:USED])
 

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import islpy as isl
 
 from tirlint import ir
+from tirlint.arith.budget import Budget
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import Expr, Op, Var, build, trees
 
@@ -31,13 +32,6 @@ OPERATIONS = 1_500_000
 
 MAX_NODES = 1_500
 """isl's time is not bounded by its operation count, so larger expressions are not given to it."""
-
-
-class Budget:
-    """The running limit, and how often an analysis has run into one."""
-
-    limit = 0  # Of the innermost `attempt`; 0 outside any.
-    exhaustions = 0
 
 
 def attempt(
@@ -66,7 +60,7 @@ def attempt(
         _allow(context, left)
 
 
-def afresh(items: Iterable[T]) -> Iterator[T]:
+def with_fresh_budget(items: Iterable[T]) -> Iterator[T]:
     """Inside `attempt`, give each item the whole budget: the work may then grow with the text."""
     for item in items:
         library.Val.zero(library.DEFAULT_CONTEXT)  # Raises if the last item used it all.

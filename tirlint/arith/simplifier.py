@@ -13,11 +13,11 @@ from tirlint.arith.clauses import follows, mergers
 from tirlint.arith.conditions import decided, negated, restatements
 from tirlint.arith.costs import Cost, cost
 from tirlint.arith.division import settled
-from tirlint.arith.domain import Comparison, Condition, Domain
+from tirlint.arith.domain import Assumptions, Condition, Constraint
+from tirlint.arith.polynomials import Poly
 from tirlint.arith.ranges import bounds
 from tirlint.arith.reading import condition_of, is_boolean, operands, value_of
-from tirlint.arith.terms import Poly
-from tirlint.arith.writing import Writer, written
+from tirlint.arith.writing import SumWriter, written
 from tirlint.ir import Division, Expr, Op, build, calls, trees
 
 STEPS_TO_WRITE = 6
@@ -44,10 +44,10 @@ class Simplifier:
     division: Division
     share: bool = True
     fresh: bool = False
-    done: dict[tuple[Domain, Expr], Expr] = field(default_factory=dict)
+    done: dict[tuple[Assumptions, Expr], Expr] = field(default_factory=dict)
     begun: set[Expr] = field(default_factory=set)  # A fact may spell a test in terms of its select.
 
-    def rewritten(self, domain: Domain, expr: Expr) -> Expr:
+    def rewritten(self, domain: Assumptions, expr: Expr) -> Expr:
         if type(expr) is ir.Const or expr in self.begun:
             return expr
         if (domain, expr) not in self.done:
@@ -56,7 +56,7 @@ class Simplifier:
             self.begun.remove(expr)
         return self.done[domain, expr]
 
-    def _rewritten(self, domain: Domain, expr: Expr) -> Expr:
+    def _rewritten(self, domain: Assumptions, expr: Expr) -> Expr:
         if not self.fresh and (domain.empty or domain.effort.left <= 0):
             return expr
         domain.effort.spend(STEPS_TO_WRITE + cost(expr).total // 8)
@@ -70,10 +70,10 @@ class Simplifier:
         found = writer.candidates(settled(domain, value_of(domain, expr)))
         return self._chosen(domain, expr, found)
 
-    def _writer(self, domain: Domain, dtype: ir.DType) -> Writer:
-        return Writer(domain, dtype, self.division, self.share, partial(self._by_parts, domain))
+    def _writer(self, domain: Assumptions, dtype: ir.DType) -> SumWriter:
+        return SumWriter(domain, dtype, self.division, self.share, partial(self._by_parts, domain))
 
-    def _by_parts(self, domain: Domain, expr: Expr) -> Expr:
+    def _by_parts(self, domain: Assumptions, expr: Expr) -> Expr:
         parts = [self.rewritten(where, child) for where, child in operands(domain, expr)]
         if isinstance(expr, ir.Select) and not has_effects(expr):
             taken = decided(domain, condition_of(domain, expr.condition))
@@ -81,7 +81,7 @@ class Simplifier:
                 return parts[1 if taken else 2]
         return trees.with_children(expr, parts)
 
-    def _chosen(self, domain: Domain, old: Expr, candidates: list[Expr]) -> Expr:
+    def _chosen(self, domain: Assumptions, old: Expr, candidates: list[Expr]) -> Expr:
         """The cheapest candidate that will do. Failing that, the operands may still improve."""
         before = cost(old)
         for new in candidates:
@@ -94,13 +94,13 @@ class Simplifier:
             return old
         return self._by_parts(domain, old)
 
-    def _is_safe(self, domain: Domain, old: Expr, new: Expr) -> bool:
+    def _is_safe(self, domain: Assumptions, old: Expr, new: Expr) -> bool:
         risks = overflow.risks(domain, new)
         if self.fresh:
             return not any(map(overflow.is_concrete, risks))
         return all(overflow.was_taken(risk, domain, old) for risk in risks)
 
-    def _condition(self, domain: Domain, expr: Expr) -> Expr:
+    def _condition(self, domain: Assumptions, expr: Expr) -> Expr:
         condition = decided(domain, condition_of(domain, expr))
         if isinstance(condition, bool):
             return build.const(condition, expr.dtype)
@@ -114,12 +114,12 @@ class Simplifier:
             case ir.Not(value) if not isinstance(opposite := build.negate(value), ir.Not):
                 return self.rewritten(domain, opposite)
             case ir.Binary(op, left) if op in ir.COMPARISONS and left.dtype.is_index:
-                assert isinstance(condition, Comparison)
+                assert isinstance(condition, Constraint)
                 found = written(_comparisons(self._writer(domain, left.dtype), condition))
                 return self._chosen(domain, expr, found)
         return self._by_parts(domain, expr)
 
-    def _junction(self, domain: Domain, expr: ir.Binary) -> Expr:
+    def _junction(self, domain: Assumptions, expr: ir.Binary) -> Expr:
         """Merge clauses about neighbouring digits, simplify each, and drop the redundant.
 
         C stops at the first clause that decides, so one that may fault keeps those before it.
@@ -144,19 +144,19 @@ class Simplifier:
             return build.const(op is Op.AND, expr.dtype)
         return reduce(partial(build.binary, op), clauses)
 
-    def _merged(self, domain: Domain, op: Op, clauses: list[Expr]) -> list[Expr] | None:
+    def _merged(self, domain: Assumptions, op: Op, clauses: list[Expr]) -> list[Expr] | None:
         """The clauses with one pair of them as a single comparison, if that saves a div/mod."""
         for first, second in combinations(range(len(clauses)), 2):
             if one := self._as_one(domain, op, clauses[first], clauses[second]):
                 return [*clauses[:first], one, *clauses[first + 1 : second], *clauses[second + 1 :]]
         return None
 
-    def _as_one(self, domain: Domain, op: Op, first: Expr, second: Expr) -> Expr | None:
+    def _as_one(self, domain: Assumptions, op: Op, first: Expr, second: Expr) -> Expr | None:
         both = build.binary(op, first, second)
         for merged in mergers(domain, _need(domain, op, first), _need(domain, op, second)):
             whole = merged if op is Op.AND else negated(merged)
             types = [node.dtype for node in trees.find(ir.Binary, both) if node.dtype.is_index]
-            if not isinstance(whole, Comparison) or not types:
+            if not isinstance(whole, Constraint) or not types:
                 continue
             apart = sum([cost(self.rewritten(domain, part)).divmods for part in (first, second)])
             writer = self._writer(domain, types[0].with_lanes(both.dtype.lanes))
@@ -166,17 +166,17 @@ class Simplifier:
         return None
 
 
-def _may_fault(domain: Domain, expr: Expr) -> bool:
+def _may_fault(domain: Assumptions, expr: Expr) -> bool:
     return any(trees.find(ir.Load, expr)) or any(overflow.risks(domain, expr))
 
 
-def _need(domain: Domain, op: Op, clause: Expr) -> Condition:
+def _need(domain: Assumptions, op: Op, clause: Expr) -> Condition:
     """What must hold for the other clauses to matter."""
     condition = condition_of(domain, clause)
     return condition if op is Op.AND else negated(condition)
 
 
-def _comparisons(writer: Writer, condition: Comparison) -> Iterator[Callable[[], Expr]]:
+def _comparisons(writer: SumWriter, condition: Constraint) -> Iterator[Callable[[], Expr]]:
     """Ways to write a comparison."""
     domain, op, poly = writer.domain, condition.op, condition.poly
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tirlint import ir, syntax
-from tirlint.arith.terms import ONE, ZERO, Poly, single
+from tirlint.arith.polynomials import ONE, ZERO, Poly, single
 from tirlint.ir import Expr, Op, build
 
 

@@ -12,19 +12,18 @@ from typing import NamedTuple
 from tirlint import ir
 from tirlint.arith.arranging import arrangements, natural_dividend, within_clamps
 from tirlint.arith.costs import cost
-from tirlint.arith.domain import Domain
-from tirlint.arith.ranges import atom_interval, bounds, is_nonnegative
-from tirlint.arith.terms import (
+from tirlint.arith.domain import Assumptions
+from tirlint.arith.polynomials import (
     INNERMOST,
     ONE,
     REMAINDER_OF,
     ZERO,
     Atom,
+    BinaryAtom,
     Extremum,
-    Lane,
+    LaneIndex,
     Monomial,
     Opaque,
-    Operation,
     Poly,
     Quotient,
     Remainder,
@@ -33,6 +32,7 @@ from tirlint.arith.terms import (
     single,
     within,
 )
+from tirlint.arith.ranges import atom_interval, bounds, is_nonnegative
 from tirlint.ir import Division, Expr, Op, build, trees
 
 
@@ -75,12 +75,12 @@ def written(ways: Iterable[Callable[[], Expr]]) -> list[Expr]:
     return sorted(found, key=cost) if len(found) > 1 else found
 
 
-class Writer:
+class SumWriter:
     """Writes sums in one type, with one dialect's division."""
 
     def __init__(
         self,
-        domain: Domain,
+        domain: Assumptions,
         dtype: ir.DType,
         division: Division,
         share: bool,
@@ -222,7 +222,7 @@ class Writer:
 
     def _atom(self, atom: Atom) -> Expr:
         match atom:
-            case Lane():
+            case LaneIndex():
                 return build.ramp(self.number(0), 1, atom.lanes)
             case Extremum():
                 return build.binary(atom.op, self.best(atom.left), self.best(atom.right))
@@ -247,7 +247,7 @@ class Writer:
             return expr
         raise Unwritable
 
-    def _divided(self, atom: Operation, dividend: Poly) -> Expr:
+    def _divided(self, atom: BinaryAtom, dividend: Poly) -> Expr:
         kind, shift = atom.op, 0
         if kind is Op.FLOORDIV and self.division is not Division.FLOOR:
             kind = self.division.value[0]

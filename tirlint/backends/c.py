@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tirlint import ir
-from tirlint.analysis.terms import divides
 from tirlint.backends import tools
 from tirlint.backends.emitter.arithmetic import Arithmetic
 from tirlint.backends.emitter.code import Level, Prelude, Source
@@ -31,6 +30,7 @@ from tirlint.backends.lowering.launch import binds_threads
 from tirlint.backends.lowering.vectorize import vectorized
 from tirlint.backends.programs import Toolchain
 from tirlint.ir import trees
+from tirlint.ir.expressions import divides
 from tirlint.targets import Target
 
 TOOLS = (tools.C_COMPILER,)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.analysis.signature import results
-from tirlint.analysis.terms import is_zero, operands
 from tirlint.ir import Op, build, calls, trees
+from tirlint.ir.expressions import is_zero, operands
 
 _OPPOSITES = {
     Op.LT: Op.GE, Op.LE: Op.GT, Op.GT: Op.LE, Op.GE: Op.LT, Op.EQ: Op.NE, Op.NE: Op.EQ,

@@ -17,7 +17,7 @@ from tirlint.backends.lowering import Lowered, lower
 from tirlint.backends.lowering.launch import binds_threads
 from tirlint.backends.preparation import prepared
 from tirlint.backends.programs import Program, Toolchain
-from tirlint.backends.samples import Style, candidates
+from tirlint.backends.samples import InputStyle, candidates
 from tirlint.backends.support import require_support
 from tirlint.backends.tools import Tool
 from tirlint.targets import Target, target_named
@@ -44,7 +44,7 @@ class Backend(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class RunOptions:
     target: str | None = None
     externs: tuple[Path, ...] = ()  # C files that define the kernel's extern functions.
     deadline: float = DEADLINE_SECONDS
@@ -73,8 +73,8 @@ def emit(function: ir.Function, backend: str, target: str | None = None) -> Sour
     return backend_named(chosen(backend, function)).emit(lower(function), target_named(target))
 
 
-def run(binding: Binding, backend: str = "auto", options: Options | None = None) -> Outcome:
-    options = options or Options()
+def run(binding: Binding, backend: str = "auto", options: RunOptions | None = None) -> Outcome:
+    options = options or RunOptions()
     if backend == INTERPRETER:
         from tirlint.backends import interpreter
 
@@ -83,7 +83,7 @@ def run(binding: Binding, backend: str = "auto", options: Options | None = None)
 
 
 def run_on_samples(
-    blank: Binding, backend: str, options: Options, style: Style = Style.WIDE
+    blank: Binding, backend: str, options: RunOptions, style: InputStyle = InputStyle.WIDE
 ) -> tuple[Binding, Outcome]:
     """Run on the first random inputs that the kernel accepts, or else on the last tried."""
     for inputs in candidates(blank, style):
@@ -94,7 +94,7 @@ def run_on_samples(
     return binding, outcome
 
 
-def usable_sample(blank: Binding, backend: str, options: Options, style: Style) -> Binding:
+def usable_sample(blank: Binding, backend: str, options: RunOptions, style: InputStyle) -> Binding:
     """Random inputs. Only a kernel that makes indexes of its data is run to choose them."""
     first, *more = islice(candidates(blank, style), 2)
     return (
@@ -102,13 +102,13 @@ def usable_sample(blank: Binding, backend: str, options: Options, style: Style) 
     )
 
 
-def figures(binding: Binding, backend: str, options: Options) -> Mapping[str, int | float | str]:
+def figures(binding: Binding, backend: str, options: RunOptions) -> Mapping[str, int | float | str]:
     module, target = backend_named(backend), target_named(options.target)
     kernel = lower(binding.function, {buffer: binding.shape(buffer) for buffer in binding.arrays})
     return module.figures(module.emit(replace(kernel, name=_UNCLASHING_NAME), target), target)
 
 
-def program(binding: Binding, backend: str, options: Options, timing: bool) -> Program:
+def program(binding: Binding, backend: str, options: RunOptions, timing: bool) -> Program:
     shapes = tuple((b, binding.shape(b)) for b in binding.arrays if b.shape is None)
     return _built(binding.function, shapes, chosen(backend, binding.function), options, timing)
 
@@ -118,7 +118,7 @@ def _built(
     function: ir.Function,
     shapes: tuple[tuple[ir.Buffer, tuple[int, ...]], ...],
     name: str,
-    options: Options,
+    options: RunOptions,
     timing: bool,
 ) -> Program:
     backend, target = backend_named(name), target_named(options.target)

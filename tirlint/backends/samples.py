@@ -8,14 +8,14 @@ from enum import Enum
 import numpy as np
 
 from tirlint import ir
-from tirlint.backends import steering
+from tirlint.backends import control_inputs
 from tirlint.backends.execution import Array, Binding, Inputs, Number, evaluate, numpy_type
 from tirlint.backends.gathers import index_ranges
 from tirlint.errors import TirlintError
 from tirlint.ir import trees
 
 
-class Style(Enum):
+class InputStyle(Enum):
     WIDE = "full-range integers and order-sensitive floats"
     SMALL = "small whole numbers of both signs"
     POSITIVE = "positive numbers"
@@ -40,7 +40,7 @@ _LONGEST_LOOP = 64
 def random_array(
     dtype: ir.DType,
     shape: tuple[int, ...],
-    style: Style,
+    style: InputStyle,
     random: np.random.Generator,
     planted: Sequence[Number] = (),
 ) -> Array:
@@ -48,11 +48,13 @@ def random_array(
     values = np.array((_floats if dtype.is_float else _integers)(dtype, shape, style, random))
     flat = values.reshape(-1)
     match style:
-        case Style.RISING:  # So that the last element decides a maximum, and the first a minimum.
+        case (
+            InputStyle.RISING
+        ):  # So that the last element decides a maximum, and the first a minimum.
             flat.sort()
-        case Style.FALLING:
+        case InputStyle.FALLING:
             flat[::-1].sort()
-        case Style.LAST:
+        case InputStyle.LAST:
             flat[:-1] = 0
     if planted:
         shuffled = random.permutation(np.array(planted, flat.dtype))
@@ -63,50 +65,50 @@ def random_array(
 
 
 def _integers(
-    dtype: ir.DType, shape: tuple[int, ...], style: Style, random: np.random.Generator
+    dtype: ir.DType, shape: tuple[int, ...], style: InputStyle, random: np.random.Generator
 ) -> Array:
     low, high = dtype.limits
     held = numpy_type(dtype)
     match style:
-        case Style.EXTREME:
+        case InputStyle.EXTREME:
             return random.choice(np.array([low, high, max(low, -1), 0, min(high, 1)], held), shape)
-        case Style.SCALES if high > 1:
+        case InputStyle.SCALES if high > 1:
             shifts = random.integers(0, dtype.bits, shape, held)
             return np.asarray(random.integers(low, high, shape, held, endpoint=True) >> shifts)
-        case Style.COUNTS:
+        case InputStyle.COUNTS:
             low, high = min(high, 1), min(high, 4)
-        case Style.POSITIVE | Style.LAST:
+        case InputStyle.POSITIVE | InputStyle.LAST:
             low, high = min(high, 1), min(high, 300)
-        case Style.NEGATIVE if low < 0:
+        case InputStyle.NEGATIVE if low < 0:
             low, high = max(low, -300), -1
-        case Style.SMALL | Style.QUARTERS | Style.ZEROS:
+        case InputStyle.SMALL | InputStyle.QUARTERS | InputStyle.ZEROS:
             low, high = max(low, -_SMALL), min(high, _SMALL)
     return random.integers(low, high, shape, held, endpoint=True)
 
 
 def _floats(
-    dtype: ir.DType, shape: tuple[int, ...], style: Style, random: np.random.Generator
+    dtype: ir.DType, shape: tuple[int, ...], style: InputStyle, random: np.random.Generator
 ) -> Array:
     match style:
-        case Style.SMALL:
+        case InputStyle.SMALL:
             return random.integers(-4, 5, shape).astype(float)
-        case Style.COUNTS:
+        case InputStyle.COUNTS:
             return random.integers(1, 5, shape).astype(float)
-        case Style.QUARTERS:  # Their products and sums are exact, fused or not.
+        case InputStyle.QUARTERS:  # Their products and sums are exact, fused or not.
             return random.integers(-7, 8, shape) / 4
-        case Style.SCALES:
+        case InputStyle.SCALES:
             top = 15 if dtype.kind == "float" and dtype.bits == 16 else 127
             return random.uniform(-2, 2, shape) * 2.0 ** random.integers(1 - top, top, shape)
-        case Style.POSITIVE | Style.LAST:
+        case InputStyle.POSITIVE | InputStyle.LAST:
             return random.uniform(0.25, 2, shape)
-        case Style.NEGATIVE:
+        case InputStyle.NEGATIVE:
             return random.uniform(-2, -0.25, shape)
-        case Style.ZEROS:
+        case InputStyle.ZEROS:
             return random.choice([-0.0, 0.0, -1.0, 1.0], shape, p=[0.6, 0.2, 0.1, 0.1])
     # Full mantissas at several scales, so that a sum in another order rounds differently.
-    scales = 1 if dtype.bits == 16 else 8 if style is Style.EXTREME else 3
+    scales = 1 if dtype.bits == 16 else 8 if style is InputStyle.EXTREME else 3
     values = random.standard_normal(shape) * 2.0 ** random.integers(-scales, scales + 1, shape)
-    if style is Style.NONFINITE:  # Few of them, or every sum would be NaN in both versions.
+    if style is InputStyle.NONFINITE:  # Few of them, or every sum would be NaN in both versions.
         values = np.array(values)
         count = min(values.size, int(random.integers(0, 3)))
         places = random.choice(values.size, count, replace=False)
@@ -116,7 +118,7 @@ def _floats(
 
 def candidates(
     binding: Binding,
-    style: Style = Style.WIDE,
+    style: InputStyle = InputStyle.WIDE,
     seed: int = 0,
     planted: Mapping[ir.Buffer, Sequence[Number]] | None = None,
 ) -> Iterator[Inputs]:
@@ -147,13 +149,13 @@ def candidates(
             arrays[buffer] = random.integers(least, top, array.shape, array.dtype, endpoint=True)
 
     def feeding(roots: Iterator[ir.Expr]) -> list[ir.Buffer]:
-        sources = steering.sources(function, roots, arrays=True)
+        sources = control_inputs.sources(function, roots, arrays=True)
         return [buffer for buffer in buffers if buffer in sources and buffer.dtype.is_integer]
 
-    counts = feeding(steering.extents(function))
+    counts = feeding(control_inputs.extents(function))
     redraw(counts, _LONGEST_LOOP)
     yield inputs()
-    if indexes := feeding(steering.indexes_and_guards(function)):
+    if indexes := feeding(control_inputs.indexes_and_guards(function)):
         ranges = index_ranges(binding)
         if solved := [buffer for buffer in indexes if buffer in ranges and buffer not in counts]:
             for buffer in solved:

@@ -81,7 +81,7 @@ def run(
 
     source, settings = files.read(file), choices.settings(file)
     unit, given = source.only_unit(settings), _given(inputs, dict(settings.sizes))
-    options = runners.Options(settings.target, externs, timeout, checked=not unchecked)
+    options = runners.RunOptions(settings.target, externs, timeout, checked=not unchecked)
     with source.errors(unit):
         binding = bind(runners.runnable(syntax.read(unit, given.types)), given, partial=not inputs)
         for assumption in (*binding.function.assumptions, *binding.assumptions):
@@ -153,7 +153,7 @@ def bench(
     settings = choices.settings(old)
     sources = [files.read(path) for path in (old, new) if path]
     versions = [Version(source, source.only_unit(settings)) for source in sources]
-    options = runners.Options(settings.target, externs, timeout, threads=threads)
+    options = runners.RunOptions(settings.target, externs, timeout, threads=threads)
     given = _given(inputs, dict(settings.sizes))
     found = benchmarking.bench(versions, given, backend, options, seconds)
     for assumption in found.assumptions:

@@ -16,7 +16,7 @@ from tirlint.errors import TirlintError
 from tirlint.jobs.gate import baseline as stored
 from tirlint.jobs.gate.comparison import compare
 from tirlint.jobs.gate.measures import MEASURE, Measure
-from tirlint.jobs.tallies import STATS
+from tirlint.jobs.stats import STATS
 from tirlint.report import counts
 from tirlint.rules.wording import counted
 from tirlint.workspace import files

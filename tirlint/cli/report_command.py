@@ -6,7 +6,7 @@ import click
 
 from tirlint.cli.options import FILE, no_cache, settings_options
 from tirlint.cli.running import finish, run_job
-from tirlint.jobs.portraits import PORTRAY
+from tirlint.jobs.report import PORTRAY
 from tirlint.report.page import page
 from tirlint.workspace import files
 from tirlint.workspace.config import Choices

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from tirlint.analysis.signature import signature
 from tirlint.backends import runners
 from tirlint.backends.execution import Binding, Fault, Inputs, Outcome, as_numbers, bind
-from tirlint.backends.samples import Style
+from tirlint.backends.samples import InputStyle
 from tirlint.errors import TirlintError
-from tirlint.jobs.verification.campaign import Campaign, is_oblivious
 from tirlint.jobs.verification.comparison import differing
-from tirlint.jobs.verification.pairing import Pair, Version, paired
+from tirlint.jobs.verification.differential import Campaign, is_oblivious
+from tirlint.jobs.verification.pairing import Version, VersionPair, paired
 from tirlint.jobs.verification.thresholds import spacing
-from tirlint.jobs.verification.trials import Options
+from tirlint.jobs.verification.trials import TrialOptions
 
 ROUND_SECONDS = 0.04
 MIN_ROUNDS, MAX_ROUNDS = 3, 200
@@ -58,7 +58,7 @@ class Benchmark:
 
 class _Contender:
     def __init__(
-        self, version: Version, binding: Binding, backend: str, options: runners.Options
+        self, version: Version, binding: Binding, backend: str, options: runners.RunOptions
     ) -> None:
         self.version, self.binding, self.backend, self.options = version, binding, backend, options
         self.times: list[float] = []
@@ -85,13 +85,13 @@ def bench(
     versions: Sequence[Version],
     inputs: Inputs,
     backend: str = "auto",
-    options: runners.Options | None = None,
+    options: runners.RunOptions | None = None,
     seconds: float = 1.0,
 ) -> Benchmark:
     """If `inputs` has no arrays, random ones are timed, and edge values are compared too."""
     if backend == runners.INTERPRETER:
         raise TirlintError("the interpreter's time says nothing of a kernel's: use --backend c")
-    options, (old, *others) = options or runners.Options(), versions
+    options, (old, *others) = options or runners.RunOptions(), versions
     pair = paired(old, versions[-1], inputs)
     inputs = Inputs(inputs.arrays, {**pair.fixed, **inputs.symbols})
     if mismatch := pair.mismatch():
@@ -100,7 +100,7 @@ def bench(
     with old.file.errors(old.unit):
         first = blank = bind(pair.old, inputs) if inputs.arrays else pair.blank(inputs)
         if not inputs.arrays:
-            first = runners.usable_sample(blank, backend, options, Style.SMALL)
+            first = runners.usable_sample(blank, backend, options, InputStyle.SMALL)
     contenders = [_Contender(old, first, backend, options)]
     for new in others:
         with new.file.errors(new.unit):
@@ -121,7 +121,7 @@ def bench(
     # The timed programs have no checks, so they serve only if no value can lead them astray.
     timing = is_oblivious(pair.old) and is_oblivious(pair.new)
     campaign = Campaign(
-        old, others[0], pair, Options(backend, options, False, _tolerance(pair), timing)
+        old, others[0], pair, TrialOptions(backend, options, False, _tolerance(pair), timing)
     )
     symbols = {**inputs.symbols, **{var.name: value for var, value in first.symbols.items()}}
     edges = campaign.edges(symbols, backend, emulated=not before.program.toolchain.timed)
@@ -145,7 +145,7 @@ def _race(contenders: Sequence[_Contender], seconds: float) -> None:
             contender.take_turn()
 
 
-def _difference(pair: Pair, old: Outcome, new: Outcome) -> str | None:
+def _difference(pair: VersionPair, old: Outcome, new: Outcome) -> str | None:
     for before, after in pair.buffers.items():
         want = as_numbers(old.outputs[before.name], before.dtype).ravel()
         got = as_numbers(new.outputs[after.name], after.dtype).ravel()
@@ -158,7 +158,7 @@ def _difference(pair: Pair, old: Outcome, new: Outcome) -> str | None:
     return None
 
 
-def _tolerance(pair: Pair) -> float:
+def _tolerance(pair: VersionPair) -> float:
     """Timed code may fuse a multiply with an add, so floats need only be close."""
     floats = [buffer.dtype for buffer in signature(pair.old).written if buffer.dtype.is_float]
     return min(_ROUNDINGS * max(map(spacing, floats), default=0), _MOST_TOLERANCE)

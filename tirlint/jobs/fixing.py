@@ -7,19 +7,21 @@ from dataclasses import dataclass
 from functools import partial
 
 from tirlint import ir, syntax
+from tirlint.analysis.cost import estimate
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.work import cost
 from tirlint.arith import sets
+from tirlint.arith.budget import Budget
 from tirlint.errors import InputError
 from tirlint.ir import trees
 from tirlint.jobs import selection
 from tirlint.jobs.job import Job, nothing_read, require_some_read
-from tirlint.rewrite import plan
-from tirlint.rewrite.buildable import disturbance
-from tirlint.rewrite.plan import Declined, Rewrite
+from tirlint.proof import driver
+from tirlint.proof.driver import Rewrite
+from tirlint.proof.policy import policy_violation
 from tirlint.rules.registry import Rule, Severity
 from tirlint.settings import Settings, Thresholds
 from tirlint.source import Edit, Span, apply_edits
+from tirlint.transform.declined import Declined
 
 MAX_STEPS = 500
 """Every rewrite removes some waste, so fixing ends. This bounds the time that it may take."""
@@ -113,14 +115,14 @@ class _Fixer:
 
     def commit(self, name: str, rewrites: Sequence[Rewrite]) -> bool:
         old = self.kernel
-        new = old.rewritten(plan.applied(old, rewrites))
-        failures = plan.unproved(rewrites, old, new)
+        new = old.rewritten(driver.applied(old, rewrites))
+        failures = driver.unproved(rewrites, old, new)
         if any(failures):
             for failure in filter(None, failures):
                 self.decline(name, failure)
             proved = [r for r, failure in zip(rewrites, failures, strict=True) if not failure]
             return bool(proved) and self.commit(name, proved)
-        clean = plan.finished(old, new)
+        clean = driver.finished(old, new)
         unit = clean if isinstance(clean, Declined) else self.printed(clean)
         if isinstance(unit, Declined):
             if (half := len(rewrites) // 2) > 0:
@@ -143,7 +145,9 @@ class _Fixer:
         if self.growth and _regresses(old, new, self.growth):
             return Declined("by the estimate of `diff`, it would cost more than it saves")
         try:
-            return disturbance(old, new) or syntax.splice(self.unit, old.function, new.function)
+            return policy_violation(old, new) or syntax.splice(
+                self.unit, old.function, new.function
+            )
         except syntax.Unprintable as error:
             return Declined(f"it cannot be written here: {error}")
 
@@ -152,8 +156,8 @@ class _Fixer:
 
 
 def _regresses(old: Kernel, new: Kernel, limits: Thresholds) -> bool:
-    costs = (sum(cost.totals(kernel)[1].values()) for kernel in (old, new))
-    on_chip = map(cost.on_chip_bytes, (old, new))
+    costs = (sum(estimate.totals(kernel)[1].values()) for kernel in (old, new))
+    on_chip = map(estimate.on_chip_bytes, (old, new))
     return not (limits.allows_cost(*costs) and limits.allows_on_chip(*on_chip))
 
 
@@ -169,7 +173,7 @@ def preview(kernel: Kernel, proposal: Proposal) -> str | None:
 
 
 def fix_unit(unit: syntax.Unit, settings: Settings, only: Places | None = None) -> Fixed:
-    exhaustions = sets.Budget.exhaustions
+    exhaustions = Budget.exhaustions
     kernel = Kernel(syntax.read(unit), unit, settings)
     fixer = _Fixer(unit, kernel, only)
     fixer.run()
@@ -184,7 +188,7 @@ def fix_unit(unit: syntax.Unit, settings: Settings, only: Places | None = None) 
         tuple(fixer.applied),
         tuple(dict.fromkeys(change for changes in fixer.declined.values() for change in changes)),
         tuple(dict.fromkeys([*relied_on, *fixer.assumptions])),
-        complete=sets.Budget.exhaustions == exhaustions and len(fixer.seen) <= MAX_STEPS,
+        complete=Budget.exhaustions == exhaustions and len(fixer.seen) <= MAX_STEPS,
         unreadable=None if fixer.applied else nothing_read(fixer.kernel.function),
     )
 

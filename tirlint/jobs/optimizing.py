@@ -16,8 +16,8 @@ from tirlint.ir import trees
 from tirlint.jobs.convert import convert
 from tirlint.jobs.fixing import Change, fix_unit
 from tirlint.jobs.job import Job
-from tirlint.jobs.writing_back import Piece, Written, gathered, with_root_block, written
-from tirlint.rewrite.schedule.rescheduling import Outcome, reschedule
+from tirlint.jobs.writing_back import OptimizedUnit, Written, gathered, with_root_block, written
+from tirlint.optimize.rescheduling import NestOutcome, reschedule
 from tirlint.settings import Settings
 from tirlint.source import Span
 
@@ -31,12 +31,12 @@ ZERO_ASSUMPTION = (
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class Optimization:
     """What was done to one function."""
 
     function: str
     target: str
-    nests: tuple[Outcome, ...]
+    nests: tuple[NestOutcome, ...]
     fixes: tuple[Change, ...] = ()
 
     @property
@@ -64,7 +64,7 @@ class Report:
 @dataclass(frozen=True, slots=True)
 class Optimized:
     text: str
-    reports: tuple[Report, ...]
+    reports: tuple[Optimization, ...]
     assumptions: tuple[str, ...] = ()
     converted: bool = False  # The text is TVMScript of the functions alone, not the input edited.
     complete: bool = True  # False if a function ran past its deadline.
@@ -88,7 +88,7 @@ def _rescheduled(kernel: Kernel, finite: Sequence[int], least: int = 0) -> Optim
     unit, old = kernel.unit, kernel.function
     assert unit is not None
     result = reschedule(kernel.rewritten(with_root_block(old)), finite)
-    report = Report(unit.name, kernel.target.name, result.outcomes)
+    report = Optimization(unit.name, kernel.target.name, result.outcomes)
     if not result.nests:
         return Optimized(unit.text, (report,))
     if result.iterations < least:
@@ -102,7 +102,7 @@ def _rescheduled(kernel: Kernel, finite: Sequence[int], least: int = 0) -> Optim
 
 
 def _declined(unit: syntax.Unit, reason: str) -> Optimized:
-    return Optimized(unit.text, (Report(unit.name, "", (Outcome((), False, reason),)),))
+    return Optimized(unit.text, (Optimization(unit.name, "", (NestOutcome((), False, reason),)),))
 
 
 def _with_the_rest_fixed(
@@ -170,7 +170,7 @@ def _combined(
     document: syntax.Document, units: Sequence[syntax.Unit], results: Sequence[Optimized]
 ) -> Optimized:
     pieces = [
-        Piece(unit, Written(result.text, result.converted), result.reports[0].rescheduled)
+        OptimizedUnit(unit, Written(result.text, result.converted), result.reports[0].rescheduled)
         for unit, result in zip(units, results, strict=True)
     ]
     try:

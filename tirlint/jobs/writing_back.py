@@ -21,7 +21,7 @@ class Written(NamedTuple):
     converted: bool  # Printed afresh as current TVMScript, so it does not fit where the old was.
 
 
-class Piece(NamedTuple):
+class OptimizedUnit(NamedTuple):
     unit: syntax.Unit
     new: Written
     rescheduled: bool
@@ -49,7 +49,7 @@ def written(unit: syntax.Unit, old: ir.Function, new: ir.Function) -> Written:
     return Written(_script([new]), True)
 
 
-def gathered(document: syntax.Document, pieces: Sequence[Piece]) -> Written:
+def gathered(document: syntax.Document, pieces: Sequence[OptimizedUnit]) -> Written:
     """The document with its functions replaced or, for an old dump, those alone as TVMScript."""
     current = all(_stays_in_place(piece.unit) for piece in pieces if piece.rescheduled)
     if not any(piece.new.converted for piece in pieces) and (

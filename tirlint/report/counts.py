@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from tirlint.analysis.work.counts import DEFAULT_SIZE
+from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.jobs.gate.comparison import PART_NAMES, Comparison, Pair, growth
 from tirlint.jobs.gate.measures import Measure
-from tirlint.jobs.tallies import Figure, FunctionStats
+from tirlint.jobs.stats import Figure, FunctionStats
 from tirlint.report.machine import annotation
 from tirlint.report.wording import printable
 from tirlint.rules.wording import counted

@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 from importlib.resources import files
 from textwrap import dedent
 
-from tirlint.jobs.portraits import Illustrated, Portrait
+from tirlint.jobs.report import Illustrated, Portrait
 from tirlint.report.wording import printable, tally
 from tirlint.rules.registry import Picture, Severity
 from tirlint.rules.wording import counted

@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tirlint.analysis.kernel import Kernel
-from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, rule
+from tirlint.transform.declined import Declined
 
 
 @rule("TIR904", "ambiguous-name")

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
+from tirlint.analysis.cost.counts import executions
 from tirlint.analysis.gpu import warps
-from tirlint.analysis.gpu.warps import BANK_BYTES, Request, Warps
+from tirlint.analysis.gpu.warps import BANK_BYTES, WarpAccess, Warps
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
-from tirlint.analysis.work.counts import executions
 from tirlint.ir import Expr, build
-from tirlint.rewrite.plan import Declined
 from tirlint.rewrite.storage import pad_rows
 from tirlint.rules.registry import Finding, Picture, Severity, rule
+from tirlint.transform.declined import Declined
 
 WARNING_FROM = 8
 """Ways."""
@@ -74,7 +74,7 @@ class _Tile:
             return pad_rows.padded_index(access, indices[0], pitch, padding)
         return None if padding else build.flat_index(buffer, indices)
 
-    def request(self, access: Access, index: Expr | None) -> Request | None:
+    def request(self, access: Access, index: Expr | None) -> WarpAccess | None:
         return self.sampler.request(access, index) if index else None
 
     def turns(self, pitch: int = 0, padding: int = 0) -> float:
@@ -110,7 +110,7 @@ class _Tile:
             picture=partial(_picture, request),
         )
 
-    def pitch(self, access: Access, request: Request) -> int:
+    def pitch(self, access: Access, request: WarpAccess) -> int:
         """The row length: as declared or, when flat, the offset of the warp's second row."""
         if len(access.node.indices) > 1:
             return build.int_value(self.shape[-1]) or 0
@@ -127,7 +127,7 @@ class _Tile:
         return max(max(*widths, BANK_BYTES) // self.storage.dtype.bytes, 1)
 
 
-def _picture(request: Request) -> Picture:
+def _picture(request: WarpAccess) -> Picture:
     banks = [request.banks[bank] for bank in range(warps.BANKS)]
     rows = tuple(
         "".join(" " if words <= turn else "." if turn else "#" for words in banks)

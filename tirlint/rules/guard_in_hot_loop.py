@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from functools import partial
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import executions, total
 from tirlint.analysis.guards.choices import Choice, choices, limits, tests
 from tirlint.analysis.guards.tails import tails
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import in_innermost_loop
 from tirlint.analysis.sites import Site
 from tirlint.analysis.strides import exact_stride
-from tirlint.analysis.work.counts import executions, total
 from tirlint.ir import Op, build
-from tirlint.rewrite.conditions import outcome
 from tirlint.rewrite.peeling.cuts import Aim, Cutter, Goal
 from tirlint.rewrite.peeling.peel import obstacle, peel
-from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Severity, rule
+from tirlint.transform.conditions import outcome
+from tirlint.transform.declined import Declined
 
 HOT_SHARE = 0.1
 """A test is hot when it runs at least this often for each store in the function."""

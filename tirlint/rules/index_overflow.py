@@ -6,8 +6,8 @@ from tirlint import ir
 from tirlint.analysis import witnesses
 from tirlint.analysis.indexes import Index, indexes_of
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import lane_of, own_expressions
 from tirlint.ir import Op, build, trees
+from tirlint.ir.expressions import lane_of, own_expressions
 from tirlint.rules.registry import Finding, Severity, rule
 
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from math import ceil, prod
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import executions
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import literal_extent
 from tirlint.analysis.sites import Access, Site
-from tirlint.analysis.work.counts import executions
 from tirlint.ir import Op, trees
-from tirlint.rewrite.plan import Declined
+from tirlint.ir.loops import literal_extent
 from tirlint.rules.registry import Finding, Severity, rule
 from tirlint.rules.wording import counted
+from tirlint.transform.declined import Declined
 
 LEAST_PRODUCTS, LEAST_TERMS = 256, 8
 """Smaller nests, and shorter sums, gain nothing from a register tile."""

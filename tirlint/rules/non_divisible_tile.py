@@ -5,20 +5,22 @@ from collections.abc import Iterator
 from functools import partial
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import executions, total
 from tirlint.analysis.guards.tails import Tail, tails
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import guards_all, in_innermost_loop
-from tirlint.analysis.sites import Site, is_gpu_thread, reads_memory
+from tirlint.analysis.sites import Site
 from tirlint.analysis.strides import exact_stride
-from tirlint.analysis.terms import is_product, term_range
-from tirlint.analysis.work.counts import executions, total
+from tirlint.arith.linear import is_product, term_range
 from tirlint.ir import build, trees
-from tirlint.rewrite.conditions import outcome
+from tirlint.ir.expressions import reads_memory
+from tirlint.ir.threads import is_gpu_thread
 from tirlint.rewrite.peeling.cuts import Aim, Goal, can_cut, holds_cache
 from tirlint.rewrite.peeling.peel import obstacle, peel
-from tirlint.rewrite.plan import Declined
 from tirlint.rules.registry import Finding, Picture, Severity, rule
 from tirlint.rules.wording import counted
+from tirlint.transform.conditions import outcome
+from tirlint.transform.declined import Declined
 
 ARITHMETIC_BOUND = 8
 """With fewer operations for each element than this, a loop that streams waits for memory."""

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from tirlint import ir
 from tirlint.analysis import witnesses
+from tirlint.analysis.cost.counts import with_sizes
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Access, lane_of
-from tirlint.analysis.terms import within
-from tirlint.analysis.work.counts import with_sizes
+from tirlint.analysis.sites import Access
 from tirlint.ir import Expr, build, trees
+from tirlint.ir.expressions import lane_of, within
 from tirlint.rules.registry import Finding, Severity, rule
 
 

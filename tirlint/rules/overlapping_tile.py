@@ -8,7 +8,7 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.copies import copied
 from tirlint.analysis.sites import Site
-from tirlint.analysis.terms import written_terms
+from tirlint.arith.linear import written_terms
 from tirlint.ir import build, trees
 from tirlint.rewrite.copying.reblock import Halo, reblock
 from tirlint.rules.registry import Finding, Picture, Severity, rule

@@ -5,14 +5,14 @@ from functools import partial
 from math import prod
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import evaluated, executions, total
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import extent_of
 from tirlint.analysis.memory.drawing import MAX_DRAWN, drawn
 from tirlint.analysis.memory.occupancy import Estimate, Occupancy, Window, declared_size, occupancy
 from tirlint.analysis.memory.patterns import image
-from tirlint.analysis.work.counts import evaluated, executions, total
 from tirlint.arith import sets
 from tirlint.ir import build
+from tirlint.ir.loops import extent_of
 from tirlint.rewrite.storage.compact import compact, obstacle, rivals
 from tirlint.rules.registry import Finding, Picture, rule
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import Count, executions, total
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
-from tirlint.analysis.terms import is_literal_zero
-from tirlint.analysis.work.counts import Count, executions, total
 from tirlint.ir import Expr, Op, build, trees
-from tirlint.rewrite.plan import Declined
+from tirlint.ir.expressions import is_literal_zero
 from tirlint.rules.registry import Finding, Picture, Severity, rule
+from tirlint.transform.declined import Declined
 
 NOTE_FROM, WARNING_FROM = 0.25, 0.5
 """The share of a tile that is padding."""

@@ -7,18 +7,18 @@ from functools import partial
 from random import Random
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import executions, total
 from tirlint.analysis.guards.choices import Choice, choices, tests
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import in_innermost_loop
 from tirlint.analysis.sites import Site
-from tirlint.analysis.terms import divides
-from tirlint.analysis.work.counts import executions, total
 from tirlint.arith.proving import Unknowable, value_at
 from tirlint.ir import Expr, trees
-from tirlint.rewrite.conditions import reduced
+from tirlint.ir.expressions import divides
+from tirlint.proof.driver import Rewrite
 from tirlint.rewrite.peeling.specialize import Specializer
-from tirlint.rewrite.plan import Rewrite
 from tirlint.rules.registry import Finding, Severity, rule
+from tirlint.transform.conditions import reduced
 
 SAMPLES = 64
 

@@ -3,15 +3,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import executions
 from tirlint.analysis.indexes import SHIFT_WEIGHT, Numbering, division_weight
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.work.counts import executions
-from tirlint.arith import sets
+from tirlint.arith.budget import Budget
 from tirlint.ir import build, trees
-from tirlint.rewrite.indexing.indexes import Cause, Search
-from tirlint.rewrite.plan import Declined
+from tirlint.rewrite.indexing.indexes import Cause, IndexSearch
 from tirlint.rules.registry import Finding, Severity, rule
 from tirlint.rules.wording import counted
+from tirlint.transform.declined import Declined
 
 _HELP = (
     "flattening re-adds the digits of a fused loop: split along the buffer's own axes instead of "
@@ -52,15 +52,17 @@ def redundant_index(kernel: Kernel) -> Iterator[Finding]:
     `--select`. An expression past the simplifier's size cap is left alone, and the report is
     incomplete.
     """
-    search = Search(kernel, share=False)
+    search = IndexSearch(kernel, share=False)
     scheduled_for_gpu = kernel.is_block_form and kernel.binds_threads
     causes = [] if scheduled_for_gpu and not kernel.settings.select else search.causes()
-    sets.Budget.exhaustions += len(search.too_large)
+    Budget.exhaustions += len(search.too_large)
     yield from (_finding(kernel, c, shared=False) for c in causes if not _is_only_shifts(c))
     if slight := [cause for cause in causes if _is_only_shifts(cause)]:
         yield _finding(kernel, sum(slight[1:], slight[0]), shared=False)
     if kernel.settings.select and not causes:
-        yield from (_finding(kernel, c, shared=True) for c in Search(kernel, share=True).causes())
+        yield from (
+            _finding(kernel, c, shared=True) for c in IndexSearch(kernel, share=True).causes()
+        )
     if kernel.is_block_form:
         yield from _once_flattened(kernel)
 

@@ -14,8 +14,9 @@ from pathlib import Path
 
 from tirlint.analysis.kernel import Kernel
 from tirlint.errors import TirlintError
-from tirlint.rewrite.plan import Declined, Rewrite
+from tirlint.proof.driver import Rewrite
 from tirlint.source import Span
+from tirlint.transform.declined import Declined
 
 
 class Severity(StrEnum):

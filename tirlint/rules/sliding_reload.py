@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import executions, total
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.repeats import Repeat, repeat
-from tirlint.analysis.memory.windows import Window, caches, windows
-from tirlint.analysis.work.counts import executions, total
+from tirlint.analysis.memory.windows import SlidingWindow, caches, windows
 from tirlint.ir import build
-from tirlint.rewrite.plan import Declined
 from tirlint.rewrite.storage import fold
 from tirlint.rules.registry import Finding, Picture, Severity, rule
+from tirlint.transform.declined import Declined
 
 LEAST_OVERLAP = 0.25
 """Below this share, the overlap is a tile's halo and not a sliding window."""
@@ -70,7 +70,7 @@ def sliding_reload(kernel: Kernel) -> Iterator[Finding]:
                 yield _sampled_finding(kernel, found, minor=minor)
 
 
-def _is_halo(window: Window | Repeat) -> bool:
+def _is_halo(window: SlidingWindow | Repeat) -> bool:
     return window.kept < window.size * LEAST_OVERLAP
 
 
@@ -99,7 +99,7 @@ def _sampled_finding(kernel: Kernel, found: Repeat, *, minor: bool) -> Finding:
     )
 
 
-def _row_length(kernel: Kernel, window: Window) -> int:
+def _row_length(kernel: Kernel, window: SlidingWindow) -> int:
     """The elements between one position and the next."""
     store = kernel.stores(window.cache)[0]
     inner = (
@@ -109,7 +109,7 @@ def _row_length(kernel: Kernel, window: Window) -> int:
     return LEAST_ROW if size is None else size * window.pitch * window.cache.dtype.lanes
 
 
-def _when_kept(window: Window) -> list[ir.Expr]:
+def _when_kept(window: SlidingWindow) -> list[ir.Expr]:
     """The conditions under which the producer stores what the last step had."""
     loop, position = window.loop, build.sub(window.axis.var, window.axis.start)
     old = (
@@ -118,7 +118,7 @@ def _when_kept(window: Window) -> list[ir.Expr]:
     return [build.lt(loop.start, loop.var), old]
 
 
-def _finding(kernel: Kernel, window: Window) -> Finding:
+def _finding(kernel: Kernel, window: SlidingWindow) -> Finding:
     store = kernel.stores(window.cache)[-1]
     rows = _row_length(kernel, window) >= LEAST_ROW
     verb = _verb(kernel, window.cache)
@@ -153,7 +153,7 @@ def _finding(kernel: Kernel, window: Window) -> Finding:
     )
 
 
-def _picture(window: Window) -> Picture | None:
+def _picture(window: SlidingWindow) -> Picture | None:
     steps, stride = 5, abs(window.stride)
     rows = ["#" * window.size]
     rows += [" " * (step * stride) + "." * window.kept + "#" * stride for step in range(1, steps)]

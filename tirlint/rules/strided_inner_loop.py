@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import executions
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.analysis.strides import follows_row, is_long, line_jump, typical_stride
-from tirlint.analysis.work.counts import executions
 from tirlint.ir import trees
 from tirlint.rewrite.reordering import interchange
 from tirlint.rules.registry import Finding, Severity, rule

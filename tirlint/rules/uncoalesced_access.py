@@ -6,15 +6,16 @@ from itertools import product
 from math import prod
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import executions
 from tirlint.analysis.gpu import warps
-from tirlint.analysis.gpu.warps import SECTOR_BYTES, Request, Warps
+from tirlint.analysis.gpu.warps import SECTOR_BYTES, WarpAccess, Warps
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Access, lane_of
-from tirlint.analysis.work.counts import executions
+from tirlint.analysis.sites import Access
 from tirlint.arith import counting
 from tirlint.ir import build, trees
-from tirlint.rewrite.plan import Declined
+from tirlint.ir.expressions import lane_of
 from tirlint.rules.registry import Finding, Picture, Severity, rule
+from tirlint.transform.declined import Declined
 
 WARNING_FROM = 8
 """Sectors touched for each one needed."""
@@ -112,7 +113,7 @@ def _help(access: Access) -> str:
 
 
 def _finding(
-    kernel: Kernel, access: Access, request: Request, waste: float, share: float
+    kernel: Kernel, access: Access, request: WarpAccess, waste: float, share: float
 ) -> Finding:
     message = (
         f"a warp {'writes' if access.is_store else 'reads'} {request.sectors} sectors of "
@@ -137,7 +138,7 @@ def _finding(
     )
 
 
-def _picture(request: Request) -> Picture:
+def _picture(request: WarpAccess) -> Picture:
     used = {
         at + byte for at in request.addresses if at is not None for byte in range(request.width)
     }

@@ -6,22 +6,22 @@ from functools import partial
 from statistics import mean
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import executions, total
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.drawing import drawn
 from tirlint.analysis.memory.patterns import image, without_symbols
 from tirlint.analysis.memory.zeros import (
-    Product,
+    SparseProduct,
     ZeroFlow,
     Zeros,
     can_reach_hole,
     spatial_variables,
 )
 from tirlint.analysis.sites import Site
-from tirlint.analysis.terms import bare
-from tirlint.analysis.work.counts import executions, total
 from tirlint.arith import sets
 from tirlint.ir import build
-from tirlint.rewrite.narrowing.taps import obstacle, skip_holes
+from tirlint.ir.expressions import bare
+from tirlint.rewrite.restriction.taps import obstacle, skip_holes
 from tirlint.rules.registry import Finding, Picture, rule
 
 SAMPLES = 12
@@ -65,7 +65,7 @@ def zero_multiply(kernel: Kernel) -> Iterator[Finding]:
     and stay: there a NaN reaches the result.
     """
     flow = ZeroFlow(kernel)
-    causes: dict[object, list[Product]] = defaultdict(list)
+    causes: dict[object, list[SparseProduct]] = defaultdict(list)
     for product in flow.products():
         sources = (bare(factor) for factor in product.suspects)
         storages = frozenset(s.buffer.storage for s in sources if isinstance(s, ir.Load))
@@ -75,7 +75,7 @@ def zero_multiply(kernel: Kernel) -> Iterator[Finding]:
             yield finding
 
 
-def _finding(kernel: Kernel, flow: ZeroFlow, products: Sequence[Product]) -> Finding | None:
+def _finding(kernel: Kernel, flow: ZeroFlow, products: Sequence[SparseProduct]) -> Finding | None:
     sampled = ((product, flow.of_product(product)) for product in products[:SAMPLES])
     product, zeros = next((p for p in sampled if not p[1].holes.is_empty()), (None, None))
     if product is None or zeros is None:
@@ -118,7 +118,7 @@ def _share(kernel: Kernel, site: Site, zeros: Zeros) -> float:
 
 
 def _stored_share(
-    kernel: Kernel, flow: ZeroFlow, products: Sequence[Product], zeros: Zeros
+    kernel: Kernel, flow: ZeroFlow, products: Sequence[SparseProduct], zeros: Zeros
 ) -> float:
     """For unrolled or vector products, the share of zeros in their last stage stands in."""
     if not zeros.stages:
@@ -128,7 +128,7 @@ def _stored_share(
     return mean(_share(kernel, store.site, flow.of_store(store)) for store in stores)
 
 
-def _advice(kernel: Kernel, product: Product, zeros: Zeros) -> str:
+def _advice(kernel: Kernel, product: SparseProduct, zeros: Zeros) -> str:
     outputs = spatial_variables(kernel, [product.site])
     if can_reach_hole(kernel, product.site, zeros, outputs):
         return (
@@ -141,7 +141,7 @@ def _advice(kernel: Kernel, product: Product, zeros: Zeros) -> str:
     )
 
 
-def _picture(kernel: Kernel, product: Product, zeros: Zeros) -> Picture | None:
+def _picture(kernel: Kernel, product: SparseProduct, zeros: Zeros) -> Picture | None:
     """The innermost two loops that decide, at an iteration of the others that has a real tap."""
     dims, iterations = kernel.polyhedra.domain(product.site).dims, kernel.polyhedra.iterations
     shown = [var for var in dims if can_reach_hole(kernel, product.site, zeros, [var])][-2:]

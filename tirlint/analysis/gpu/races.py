@@ -8,16 +8,17 @@ from functools import cached_property, partial, reduce
 from itertools import chain, product
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.gpu.warps import WARP_SIZE
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import extent_of
 from tirlint.analysis.memory.patterns import without_symbols
-from tirlint.analysis.sites import Access, Site, is_gpu_thread
-from tirlint.analysis.terms import literal, unbroadcast
+from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.witnesses import can_be_chosen, conditions_around, is_surely_reached
-from tirlint.analysis.work.counts import DEFAULT_SIZE
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls
+from tirlint.ir.expressions import literal, unbroadcast
+from tirlint.ir.loops import extent_of
+from tirlint.ir.threads import is_gpu_thread
 
 _START = -1
 """Stands for the start of a launch, among the numbers of barrier statements."""
@@ -111,7 +112,7 @@ class Races:
             any(map(is_gpu_thread, access.site.loops))
             and access.site.number not in self._numbers
             and is_surely_reached(self.kernel, access.site)
-            and (touch := self.kernel.polyhedra.touch(access)).exact
+            and (touch := self.kernel.polyhedra.affine_access(access)).exact
             and can_be_chosen(self.kernel, *touch.domain.conditions, *filter(None, touch.cell))
             and len(conditions_around(access.site, access.node) or ()) == len(access.guards)
             for access in (store, other)
@@ -120,12 +121,12 @@ class Races:
     @cached_property
     def _barrier_moments(self) -> sets.Set:
         polyhedra = self.kernel.polyhedra
-        length = len(polyhedra.moment(self.kernel.sites[0]))
+        length = len(polyhedra.timestamp(self.kernel.sites[0]))
         moments = [sets.relation([], [], [build.const(_START)] * length).range()]
         for site in self.barriers:
             domain = polyhedra.domain(site)
             moments.append(
-                sets.relation(domain.dims, domain.conditions, polyhedra.moment(site)).range()
+                sets.relation(domain.dims, domain.conditions, polyhedra.timestamp(site)).range()
             )
         return reduce(lambda all_, one: all_.union(one), moments)
 
@@ -133,7 +134,7 @@ class Races:
         """Instance -> the last barrier, the block, the allocation and the cell."""
         if access not in self._events:
             polyhedra, site = self.kernel.polyhedra, access.site
-            moment = polyhedra.at(access, [*polyhedra.moment(site)])
+            moment = polyhedra.at(access, [*polyhedra.timestamp(site)])
             earlier = sets.library.Map.lex_gt(self._barrier_moments.get_space())
             epoch = moment.apply_range(earlier.intersect_range(self._barrier_moments)).lexmax()
             bound = {loop.thread: loop.var for loop in site.distinct_loops}

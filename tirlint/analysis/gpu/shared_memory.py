@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from math import prod
 
 from tirlint import ir
+from tirlint.analysis.cost.compaction import compacted_shape
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Site, own_expressions
-from tirlint.analysis.work.compaction import compacted_shape
+from tirlint.analysis.sites import Site
 from tirlint.ir import build, trees
+from tirlint.ir.expressions import own_expressions
 
 _ALIGNMENT = re.compile(r"buffer_dim_align\W+\d+\W+(\d+)\W+(\d+)\W+(\d+)")
 _STAGES = re.compile("software_pipeline|double_buffer|num_stages")

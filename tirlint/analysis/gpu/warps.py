@@ -11,14 +11,15 @@ from math import prod
 from operator import attrgetter
 
 from tirlint import ir
+from tirlint.analysis.cost.compaction import compacted_shape
+from tirlint.analysis.cost.counts import typical_sizes
 from tirlint.analysis.indexes import Numbering
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Access, Site, is_gpu_thread, lane_of, reads_memory, same_threads
-from tirlint.analysis.terms import Term, addends
-from tirlint.analysis.work.compaction import compacted_shape
-from tirlint.analysis.work.counts import typical_sizes
+from tirlint.analysis.sites import Access, Site, same_threads
 from tirlint.arith import counting
 from tirlint.ir import Expr, build, trees
+from tirlint.ir.expressions import Term, addends, lane_of, reads_memory
+from tirlint.ir.threads import is_gpu_thread
 
 WARP_SIZE = 32
 SECTOR_BYTES = 32
@@ -39,7 +40,7 @@ _SAMPLES = (0.0, 0.4, 1.0)
 
 
 @dataclass(frozen=True)
-class Request:
+class WarpAccess:
     """One warp's access: each thread's first byte, or None for one that is switched off."""
 
     addresses: tuple[int | None, ...]
@@ -88,11 +89,11 @@ class Warps:
     """
 
     def __init__(
-        self, kernel: Kernel, measure: Callable[[Request], float], least: float = LEAST_WASTE
+        self, kernel: Kernel, measure: Callable[[WarpAccess], float], least: float = LEAST_WASTE
     ) -> None:
         self.kernel, self.measure, self.least = kernel, measure, least
         self._numbers = Numbering()
-        self._requests: dict[object, Request | None] = {}
+        self._requests: dict[object, WarpAccess | None] = {}
         self._terms: dict[Expr, list[Term]] = {}
         self._threads = {loop.var for loop in kernel.loops if is_gpu_thread(loop)}
 
@@ -112,7 +113,7 @@ class Warps:
             found += [(part, sign * own) for part, own in self._terms[term]]
         return found
 
-    def request(self, access: Access, index: Expr) -> Request | None:
+    def request(self, access: Access, index: Expr) -> WarpAccess | None:
         """For the access at this flat index; None if all threads agree, or it cannot be told."""
         site = access.site
         terms = self._thread_terms(index.base if isinstance(index, ir.Ramp) else index)
@@ -131,7 +132,7 @@ class Warps:
             self._requests[key] = best
         return self._requests[key]
 
-    def _sampled(self, access: Access, terms: list[Term], index: Expr) -> Iterator[Request]:
+    def _sampled(self, access: Access, terms: list[Term], index: Expr) -> Iterator[WarpAccess]:
         site, size = access.site, access.buffer.dtype.bytes
         conditions = (guard.condition for guard in site.guards + access.guards)
         scalars = (lane_of(self.kernel.expand(test), build.const(0)) for test in conditions)
@@ -146,7 +147,7 @@ class Warps:
             if any(active):
                 places = zip(counting.values(offset, points, count), active, strict=True)
                 width = min(size * _dense_lanes(site, index, points), WIDEST_ACCESS_BYTES)
-                yield Request(tuple(at if on else None for at, on in places), width)
+                yield WarpAccess(tuple(at if on else None for at, on in places), width)
 
     def _warp(self, site: Site, share: float) -> tuple[dict[ir.Var, Sequence[int]], int]:
         """Each variable's value in each thread of one warp, and how many threads there are."""

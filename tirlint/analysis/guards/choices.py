@@ -8,10 +8,11 @@ from weakref import WeakKeyDictionary
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Site, own_expressions, reads_memory
-from tirlint.analysis.terms import Term, is_product, written_terms
+from tirlint.analysis.sites import Site
 from tirlint.arith import Facts
+from tirlint.arith.linear import is_product, written_terms
 from tirlint.ir import Expr, Op, build, trees
+from tirlint.ir.expressions import Term, own_expressions, reads_memory
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -9,7 +9,7 @@ from tirlint import ir
 from tirlint.analysis.guards.choices import Choice, Limit, choices, limits
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import guards_all
-from tirlint.analysis.terms import is_product, term_range
+from tirlint.arith.linear import is_product, term_range
 from tirlint.ir import Expr, build, trees
 
 

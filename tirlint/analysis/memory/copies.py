@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import extent_of
-from tirlint.analysis.sites import Access, Site, lane_of, reads_memory
-from tirlint.analysis.terms import literal
+from tirlint.analysis.sites import Access, Site
 from tirlint.ir import Expr, build, trees
+from tirlint.ir.expressions import lane_of, literal, reads_memory
+from tirlint.ir.loops import extent_of
 
 
 @dataclass(frozen=True, slots=True)

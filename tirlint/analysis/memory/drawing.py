@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from tirlint import ir
 from tirlint.analysis.memory.patterns import image
-from tirlint.analysis.terms import within
 from tirlint.arith import sets
 from tirlint.ir import build
+from tirlint.ir.expressions import within
 
 MAX_DRAWN = 32
 """A picture shows this many rows and columns at most."""

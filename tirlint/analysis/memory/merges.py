@@ -63,4 +63,4 @@ def _differ(load: Access, store: Access) -> bool:
 
 def _writes_once(kernel: Kernel, site: Site, store: Access) -> bool:
     outer, polyhedra = [loop.var for loop in site.distinct_loops], kernel.polyhedra
-    return bool(polyhedra.at(store, [*outer, *polyhedra.touch(store).cell]).is_injective())
+    return bool(polyhedra.at(store, [*outer, *polyhedra.affine_access(store).cell]).is_injective())

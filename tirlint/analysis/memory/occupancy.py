@@ -12,13 +12,17 @@ from math import prod
 from typing import Literal
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import DEFAULT_SIZE, evaluated
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import constant_extent, takes_turns
+from tirlint.analysis.loops import constant_extent
 from tirlint.analysis.memory.patterns import Pattern, image, pattern_of, without_symbols
-from tirlint.analysis.sites import Access, is_gpu_thread, lane_of
-from tirlint.analysis.work.counts import DEFAULT_SIZE, evaluated
+from tirlint.analysis.sites import Access
 from tirlint.arith import Facts, sets
+from tirlint.arith.budget import Budget
 from tirlint.ir import Expr, build, trees
+from tirlint.ir.expressions import lane_of
+from tirlint.ir.loops import is_sequential
+from tirlint.ir.threads import is_gpu_thread
 
 MAX_LOADS = 400
 """Each unrolled load has its own dataflow, which takes some milliseconds."""
@@ -59,7 +63,7 @@ def sharing(kernel: Kernel, storage: ir.Buffer, loop: ir.For) -> Literal["turns"
     for each other; or they are *rivals* that run at once and so need separate cells.
     """
     declared, on_chip = kernel.declarations[storage], storage.scope.startswith(("shared", "local"))
-    if takes_turns(loop) or _typical_extent(kernel, loop) == 1:
+    if is_sequential(loop) or _typical_extent(kernel, loop) == 1:
         return "turns"
     if loop.thread.startswith("blockIdx") and on_chip:
         return "turns"
@@ -158,7 +162,7 @@ def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
     if not (loads and stores and kernel.effects.is_private(storage)):
         return None
     if len(loads) > MAX_LOADS:
-        sets.Budget.exhaustions += 1
+        Budget.exhaustions += 1
         return None
     home = home_of(kernel, storage)
     if home is None:
@@ -166,7 +170,7 @@ def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
     reads, writes = (polyhedra.footprint(side, home) for side in (loads, stores))
     if reads.is_empty():
         return None
-    cell = polyhedra.touch(loads[0]).cell
+    cell = polyhedra.affine_access(loads[0]).cell
     pitches = _pitches(loads[0], stores[0])
     windows = tuple(_window(kernel, loads[0], home, reads, at, pitches) for at in range(len(cell)))
     first = sets.library.Set.from_point(reads.domain().sample_point())
@@ -186,7 +190,7 @@ def home_of(kernel: Kernel, storage: ir.Buffer) -> tuple[ir.For, ...] | None:
     def iteration(access: Access) -> sets.Map:
         return polyhedra.at(access, [loop.var for loop in home])
 
-    for load in sets.afresh(kernel.loads(storage)):
+    for load in sets.with_fresh_budget(kernel.loads(storage)):
         flow = polyhedra.flow(load)
         if flow is None or not flow.unwritten.is_empty():
             return None
@@ -219,7 +223,7 @@ def _window(
     dims = [loop.var for loop in home]
     cell = [ir.Var("cell", ir.INT64) for _ in range(reads.dim(sets.Dim.out))]
     values = reads.apply_range(sets.relation(cell, (), [cell[at]], "cell"))
-    index, outer = kernel.polyhedra.touch(load).cell[at], {*dims, *kernel.symbols}
+    index, outer = kernel.polyhedra.affine_access(load).cell[at], {*dims, *kernel.symbols}
     assert index is not None
     terms = [
         (atom, scale, trees.variables(atom).keys())

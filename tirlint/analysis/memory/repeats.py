@@ -12,13 +12,14 @@ from itertools import compress, pairwise, product
 from math import prod
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import typical_sizes
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.windows import is_static_index, recipe
-from tirlint.analysis.sites import Access, is_gpu_thread, lane_of
-from tirlint.analysis.terms import label_of, operands
-from tirlint.analysis.work.counts import typical_sizes
+from tirlint.analysis.sites import Access
 from tirlint.arith import counting
 from tirlint.ir import Expr, build
+from tirlint.ir.expressions import label_of, lane_of, operands
+from tirlint.ir.threads import is_gpu_thread
 
 MOST_LISTED = 1 << 14
 """The stores in one step. A larger window is not looked at."""

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import extent_of, literal_extent, takes_turns
-from tirlint.analysis.sites import Access, Site, lane_of
-from tirlint.analysis.terms import label_of
-from tirlint.analysis.work.counts import DEFAULT_SIZE
+from tirlint.analysis.sites import Access, Site
 from tirlint.arith import Facts, counting
 from tirlint.ir import Expr, build, calls, trees
+from tirlint.ir.expressions import label_of, lane_of
+from tirlint.ir.loops import extent_of, is_sequential, literal_extent
 
 
 @dataclass(frozen=True, slots=True)
-class Recipe:
+class ValueShape:
     """A value as a function of integers: equal shapes with equal arguments give equal values."""
 
     shape: tuple[object, ...]
@@ -39,7 +39,7 @@ def is_static_index(kernel: Kernel, expr: Expr) -> bool:
     )
 
 
-def recipe(kernel: Kernel, value: Expr, cache: ir.Buffer) -> Recipe | None:
+def recipe(kernel: Kernel, value: Expr, cache: ir.Buffer) -> ValueShape | None:
     """None if the value calls something that is not pure."""
     shape: list[object] = []
     arguments, sources, own_loads = [], [], []
@@ -76,11 +76,11 @@ def recipe(kernel: Kernel, value: Expr, cache: ir.Buffer) -> Recipe | None:
             below = trees.children(node)
             shape.append((len(below), *label_of(node)) if below else trees.key(node))
             stack += below
-    return Recipe(tuple(shape), tuple(arguments), tuple(sources), tuple(own_loads))
+    return ValueShape(tuple(shape), tuple(arguments), tuple(sources), tuple(own_loads))
 
 
 @dataclass(frozen=True, slots=True)
-class Window:
+class SlidingWindow:
     """Position `p` of one step holds what position `p + stride` of the step before held."""
 
     cache: ir.Buffer
@@ -108,7 +108,7 @@ def caches(kernel: Kernel) -> Iterator[ir.Buffer]:
             yield cache
 
 
-def windows(kernel: Kernel) -> Iterator[Window]:
+def windows(kernel: Kernel) -> Iterator[SlidingWindow]:
     for cache in caches(kernel):
         found = _slides(kernel, cache, kernel.stores(cache))
         if best := max(found, key=lambda window: window.kept / window.size, default=None):
@@ -120,7 +120,7 @@ def _fixed_extent(kernel: Kernel, loop: ir.For) -> int | None:
     return literal_extent(loop) or Facts().constant(kernel.expand(extent_of(loop)))
 
 
-def _slides(kernel: Kernel, cache: ir.Buffer, stores: list[Access]) -> Iterator[Window]:
+def _slides(kernel: Kernel, cache: ir.Buffer, stores: list[Access]) -> Iterator[SlidingWindow]:
     loads = kernel.loads(cache)
     around = [*stores[0].site.ancestors()]
     around = [site for site in around if site.contains(stores[-1].site)]
@@ -134,7 +134,7 @@ def _slides(kernel: Kernel, cache: ir.Buffer, stores: list[Access]) -> Iterator[
     else:
         return
     loop = next((x for x in reversed(producer.loops) if _fixed_extent(kernel, x) != 1), None)
-    if loop is None or loop.step or not takes_turns(loop):
+    if loop is None or loop.step or not is_sequential(loop):
         return
     for axis in (site.stmt for site in around if producer.contains(site)):
         if isinstance(axis, ir.For) and (window := _along(kernel, stores, loop, producer, axis)):
@@ -143,7 +143,7 @@ def _slides(kernel: Kernel, cache: ir.Buffer, stores: list[Access]) -> Iterator[
 
 def _along(
     kernel: Kernel, stores: list[Access], loop: ir.For, producer: Site, axis: ir.For
-) -> Window | None:
+) -> SlidingWindow | None:
     size, cache = _fixed_extent(kernel, axis), stores[0].storage
     if size is None or size < 2 or axis.step:
         return None
@@ -178,7 +178,7 @@ def _along(
         further_on = trees.substitute(expr, {position: build.add(position, stride)})
         if Facts().constant(build.sub(next_step, further_on)) != 0:
             return None
-    return Window(cache, loop, producer, axis, size, stride, moving[0], pitch, travel != 0)
+    return SlidingWindow(cache, loop, producer, axis, size, stride, moving[0], pitch, travel != 0)
 
 
 def _inputs(kernel: Kernel, stores: list[Access], loop: ir.For, axis: ir.For) -> list[Expr] | None:

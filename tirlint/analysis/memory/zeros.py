@@ -15,10 +15,10 @@ from math import gcd
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.patterns import image
-from tirlint.analysis.sites import Access, Site, reads_memory
-from tirlint.analysis.terms import bare, factors, is_zero
+from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
 from tirlint.ir import Expr, Op, build, calls, trees
+from tirlint.ir.expressions import bare, factors, is_zero, reads_memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Zeros:
 
 
 @dataclass(frozen=True, slots=True)
-class Product:
+class SparseProduct:
     """A product in a store, with the factors that may have holes."""
 
     site: Site
@@ -111,9 +111,9 @@ class ZeroFlow:
 
     # What the text alone shows
 
-    def products(self) -> list[Product]:
+    def products(self) -> list[SparseProduct]:
         return [
-            Product(access.site, product, suspects)
+            SparseProduct(access.site, product, suspects)
             for access, value in self._stores
             for product in _products(value)
             if (suspects := tuple(filter(self.may_have_holes, factors(product))))
@@ -161,7 +161,7 @@ class ZeroFlow:
 
     # What dataflow shows
 
-    def of_product(self, product: Product) -> Zeros:
+    def of_product(self, product: SparseProduct) -> Zeros:
         return self._of_factors(product.suspects, product.site)
 
     def effective(self, site: Site) -> sets.Set:

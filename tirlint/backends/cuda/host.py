@@ -5,11 +5,11 @@ from __future__ import annotations
 from itertools import groupby
 
 from tirlint import ir
-from tirlint.analysis.sites import own_expressions
 from tirlint.backends.lowering.bodies import accesses, with_bodies
 from tirlint.backends.lowering.launch import Launch, binds_threads, is_hardware_thread, thread_axis
 from tirlint.backends.support import cannot_run
 from tirlint.ir import build, trees
+from tirlint.ir.expressions import own_expressions
 
 
 def with_device_code_in_kernels(body: ir.Body) -> ir.Body:

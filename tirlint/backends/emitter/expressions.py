@@ -34,7 +34,7 @@ from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, build, calls, trees
 
 
-class Expressions:
+class ExpressionEmitter:
     def __init__(self, kernel: Lowered, body: ir.Body, vectors: Vectors, checked: bool) -> None:
         self.kernel, self.vectors, self.checked = kernel, vectors, checked
         self.arithmetic, self.prelude = vectors.arithmetic, vectors.prelude

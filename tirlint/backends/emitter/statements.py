@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from tirlint import ir
 from tirlint.analysis.survey import loop_facts
 from tirlint.backends.emitter.code import Level, Source, declarator, prefixed
-from tirlint.backends.emitter.expressions import Expressions
+from tirlint.backends.emitter.expressions import ExpressionEmitter
 from tirlint.backends.emitter.names import comment
 from tirlint.backends.execution import FaultKind
 from tirlint.backends.lowering.bodies import extent, length
@@ -21,7 +21,7 @@ from tirlint.ir import build, calls
 MAX_UNROLL = 1024
 
 
-class Emitter(Expressions, ABC):
+class Emitter(ExpressionEmitter, ABC):
     @abstractmethod
     def allocate(self, buffer: ir.Buffer) -> None:
         """Declare the storage, and bind its name."""

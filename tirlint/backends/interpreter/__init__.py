@@ -17,7 +17,7 @@ from tirlint import ir
 from tirlint.backends.execution import Array, Binding, Outcome, as_numbers, numpy_type
 from tirlint.backends.interpreter.code import literal
 from tirlint.backends.interpreter.faults import Faulted, Returned, Undefined
-from tirlint.backends.interpreter.memory import Layout, Memory
+from tirlint.backends.interpreter.memory import Layout, Storage
 from tirlint.backends.interpreter.threads import Threads
 from tirlint.backends.lowering.lockstep import with_lanes_in_lockstep
 from tirlint.errors import TirlintError
@@ -93,7 +93,7 @@ def _pass_in(compiler: Threads, binding: Binding, buffer: ir.Buffer) -> list[Any
         low, high = cell.limits
         cells = [(value - low & high - low) + low for value in cells]
     defined = buffer not in binding.signature.written
-    compiler.memories[buffer] = Memory(
+    compiler.memories[buffer] = Storage(
         compiler.code.refer(cells), literal(len(cells)), cell, defined=defined
     )
     compiler.given.add(buffer)

@@ -42,7 +42,7 @@ def listed(lanes: Sequence[Lane]) -> str:
     return "".join(f"{lane.code}, " for lane in lanes)
 
 
-class Code:
+class PythonSource:
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._headers: list[str] = []

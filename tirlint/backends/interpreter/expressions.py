@@ -8,27 +8,27 @@ from contextlib import nullcontext
 from functools import partial
 
 from tirlint import ir
-from tirlint.backends.interpreter.code import Code, Lane, listed, literal
-from tirlint.backends.interpreter.memory import Access, Accesses, Layout, Location, Memory
+from tirlint.backends.control_inputs import indexes_and_guards, sources
+from tirlint.backends.interpreter.code import Lane, PythonSource, listed, literal
+from tirlint.backends.interpreter.memory import Access, AccessCompiler, Layout, Location, Storage
 from tirlint.backends.interpreter.operators import Operators
 from tirlint.backends.interpreter.races import Clock
-from tirlint.backends.steering import indexes_and_guards, sources
 from tirlint.errors import TirlintError
 from tirlint.ir import Op, build
 
 Lanes = list[Lane]
 
 
-class Expressions(ABC):
+class ExpressionCompiler(ABC):
     def __init__(self, function: ir.Function) -> None:
         self.function = function
-        self.code = Code()
+        self.code = PythonSource()
         self.clock = Clock()
         self.operators = Operators(self.code)
-        self.accesses = Accesses(self.operators, self.clock)
+        self.accesses = AccessCompiler(self.operators, self.clock)
         self.steering = sources(function, indexes_and_guards(function), arrays=False)
         self.variables: dict[ir.Var, Lanes] = {}
-        self.memories: dict[ir.Buffer, Memory] = {}
+        self.memories: dict[ir.Buffer, Storage] = {}
         self.layouts: dict[ir.Buffer, Layout] = {}
 
     @property

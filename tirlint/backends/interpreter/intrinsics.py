@@ -7,14 +7,14 @@ from functools import reduce
 from tirlint import ir
 from tirlint.backends.interpreter import scalars
 from tirlint.backends.interpreter.code import Lane, literal
-from tirlint.backends.interpreter.expressions import Expressions, Lanes
+from tirlint.backends.interpreter.expressions import ExpressionCompiler, Lanes
 from tirlint.errors import TirlintError
 from tirlint.ir import Op, calls
 
 _DOT_PRODUCTS = {"llvm.aarch64.neon.sdot": "int", "llvm.aarch64.neon.udot": "uint"}
 
 
-def pure_call(compiler: Expressions, call: ir.Call, indexing: bool) -> Lanes:
+def pure_call(compiler: ExpressionCompiler, call: ir.Call, indexing: bool) -> Lanes:
     operators, dtype = compiler.operators, call.dtype
     match call.name, call.args:
         case "likely", [condition]:
@@ -44,14 +44,14 @@ def pure_call(compiler: Expressions, call: ir.Call, indexing: bool) -> Lanes:
     raise TirlintError(f"cannot run a call to `{call.name}`")
 
 
-def _count_bits(compiler: Expressions, call: ir.Call, lane: Lane) -> Lane:
+def _count_bits(compiler: ExpressionCompiler, call: ir.Call, lane: Lane) -> Lane:
     bits = call.args[0].dtype.bits
     count = int.bit_count if call.name == "popcount" else lambda x: bits - x.bit_length()
     unsigned = compiler.operators.wrapped(lane, ir.DType("uint", bits))
     return compiler.operators.apply(count, unsigned)._replace(low=0, high=bits)
 
 
-def _group_sums(compiler: Expressions, lanes: Lanes, dtype: ir.DType) -> Lanes:
+def _group_sums(compiler: ExpressionCompiler, lanes: Lanes, dtype: ir.DType) -> Lanes:
     """Lane `n` of the result is the sum of the `n`th group of adjacent lanes."""
     operators, size = compiler.operators, len(lanes) // dtype.lanes
 
@@ -64,7 +64,7 @@ def _group_sums(compiler: Expressions, lanes: Lanes, dtype: ir.DType) -> Lanes:
 
 
 def _dot_product(
-    compiler: Expressions, byte: ir.DType, total: ir.Expr, a: ir.Expr, b: ir.Expr
+    compiler: ExpressionCompiler, byte: ir.DType, total: ir.Expr, a: ir.Expr, b: ir.Expr
 ) -> Lanes:
     """Arm's `sdot` and `udot`: each 32-bit lane gains the sum of four products of bytes."""
     operators = compiler.operators

@@ -15,7 +15,7 @@ Tags: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
+class LaunchGrid:
     loops: Mapping[str, list[ir.For]]  # By tag. All loops with one tag are one thread.
     blocks: Tags
     threads: Tags  # Virtual threads first, and `threadIdx.x` last.
@@ -42,7 +42,7 @@ def stored(*roots: ir.Node) -> dict[ir.Buffer, None]:
     return dict.fromkeys(store.buffer.storage for store in trees.find(ir.Store, *roots))
 
 
-def plan_launch(root: ir.For, on_host: set[ir.Buffer], infer_barriers: bool | None) -> Launch:
+def plan_launch(root: ir.For, on_host: set[ir.Buffer], infer_barriers: bool | None) -> LaunchGrid:
     nodes = list(trees.walk(root))
     loops: dict[str, list[ir.For]] = {}
     for loop in nodes:
@@ -70,7 +70,9 @@ def plan_launch(root: ir.For, on_host: set[ir.Buffer], infer_barriers: bool | No
     if infer_barriers is None:
         infer_barriers = block_form
     infers = (has_blocks or infer_barriers) and not any(map(calls.is_barrier, nodes))
-    return Launch(loops, blocks, threads, lets, copies, frozenset(reductions), block_form, infers)
+    return LaunchGrid(
+        loops, blocks, threads, lets, copies, frozenset(reductions), block_form, infers
+    )
 
 
 def expanded(expr: ir.Expr, lets: Mapping[ir.Var, ir.Expr]) -> ir.Expr:

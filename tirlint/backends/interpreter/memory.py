@@ -52,7 +52,7 @@ def cell_types(function: ir.Function) -> dict[ir.Buffer, ir.DType]:
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
+class Storage:
     """A storage in the generated source."""
 
     cells: str
@@ -77,7 +77,7 @@ class Location:
     """Where one lane of an index leads: the cells of one element of the buffer."""
 
     access: Access
-    memory: Memory
+    memory: Storage
     indices: Sequence[Lane]
     cells: list[Lane]
 
@@ -88,7 +88,7 @@ def _outside(access: Access, indices: tuple[int, ...], shape: tuple[int, ...]) -
     raise Faulted(FaultKind.OUT_OF_BOUNDS, message, access)
 
 
-class Accesses:
+class AccessCompiler:
     def __init__(self, operators: Operators, clock: Clock) -> None:
         self._operators = operators
         self._code = operators.code
@@ -96,7 +96,7 @@ class Accesses:
         self._write = clock.write
 
     def locate(
-        self, access: Access, memory: Memory, layout: Layout, indices: Sequence[Lane]
+        self, access: Access, memory: Storage, layout: Layout, indices: Sequence[Lane]
     ) -> Location:
         exact, buffer = self._operators.exact, access.buffer
         indices = [self._code.named(index) for index in indices]

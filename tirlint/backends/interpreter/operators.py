@@ -9,7 +9,7 @@ from __future__ import annotations
 from tirlint import ir
 from tirlint.backends.execution import FaultKind, Number
 from tirlint.backends.interpreter import scalars
-from tirlint.backends.interpreter.code import Code, Lane, literal
+from tirlint.backends.interpreter.code import Lane, PythonSource, literal
 from tirlint.backends.interpreter.faults import Undefined, stop
 from tirlint.errors import TirlintError
 from tirlint.ir import Op
@@ -44,7 +44,7 @@ def _bounds(op: Op, a: Lane, b: Lane) -> tuple[int, int]:
 
 
 class Operators:
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: PythonSource) -> None:
         self.code = code
         self._roundings: dict[ir.DType, scalars.Operation] = {}
 

@@ -12,11 +12,11 @@ from time import monotonic
 from tirlint import ir
 from tirlint.backends.execution import FaultKind
 from tirlint.backends.interpreter.code import Lane, listed, literal
-from tirlint.backends.interpreter.expressions import Expressions, Lanes
+from tirlint.backends.interpreter.expressions import ExpressionCompiler, Lanes
 from tirlint.backends.interpreter.faults import Returned
 from tirlint.backends.interpreter.intrinsics import pure_call
 from tirlint.backends.interpreter.launches import stored
-from tirlint.backends.interpreter.memory import Location, Memory, cell_types, unwritten
+from tirlint.backends.interpreter.memory import Location, Storage, cell_types, unwritten
 from tirlint.backends.interpreter.races import History
 from tirlint.errors import InputError, TirlintError
 from tirlint.ir import Op, build, trees
@@ -24,7 +24,7 @@ from tirlint.ir import Op, build, trees
 _LONG_LOOP = 10_000
 
 
-class Statements(Expressions):
+class Statements(ExpressionCompiler):
     def __init__(self, function: ir.Function, seconds: float) -> None:
         super().__init__(function)
         self.cell_types = cell_types(function)
@@ -208,7 +208,7 @@ class Statements(Expressions):
             cell = self.cell_type(buffer)
             values = self.accesses.reinterpret(values, buffer.dtype.element, cell)
             cells = self.code.assign(f"[{listed(values)}]")
-            self.memories[buffer] = Memory(cells, literal(len(values)), cell)
+            self.memories[buffer] = Storage(cells, literal(len(values)), cell)
         elif buffer.origin is ir.Origin.ALLOCATED:
             self.allocate(buffer, self._size(buffer))
 
@@ -230,7 +230,7 @@ class Statements(Expressions):
 
     def allocate(self, storage: ir.Buffer, size: Lane) -> None:
         cells = self.code.assign(self.code.call(unwritten, size.code))
-        self.memories[storage] = Memory(cells, size, self.cell_type(storage))
+        self.memories[storage] = Storage(cells, size, self.cell_type(storage))
 
 
 def _has_loop(body: ir.Body) -> bool:

@@ -17,7 +17,7 @@ from tirlint.backends.interpreter.code import Lane, listed, literal
 from tirlint.backends.interpreter.expressions import Lanes
 from tirlint.backends.interpreter.faults import Returned
 from tirlint.backends.interpreter.launches import (
-    Launch,
+    LaunchGrid,
     Tags,
     expanded,
     is_thread_loop,
@@ -25,7 +25,7 @@ from tirlint.backends.interpreter.launches import (
     plan_launch,
     stored,
 )
-from tirlint.backends.interpreter.memory import Memory, shared_cells
+from tirlint.backends.interpreter.memory import Storage, shared_cells
 from tirlint.backends.interpreter.races import RIVAL_THREAD
 from tirlint.backends.interpreter.scheduler import Meeting, ThreadBlock
 from tirlint.backends.interpreter.statements import Statements
@@ -41,7 +41,7 @@ class Threads(Statements):
         self._on_host = storages_outside(function.body, is_thread_loop)
         self._infer_barriers = infer_barriers
         self._volatile = _volatile_storages(function)
-        self._launch: Launch | None = None
+        self._launch: LaunchGrid | None = None
         self._ids: dict[str, Lane] = {}
         self._extents: dict[str, Lane] = {}
         self._bound: Tags = ()  # The tags of the enclosing loops.
@@ -66,7 +66,7 @@ class Threads(Statements):
 
     # Launching
 
-    def _start(self, root: ir.For, launch: Launch) -> None:
+    def _start(self, root: ir.For, launch: LaunchGrid) -> None:
         code = self.code
         self._extents = {tag: self._extent(loops, launch) for tag, loops in launch.loops.items()}
         self._ids = {
@@ -91,7 +91,7 @@ class Threads(Statements):
                     code.line(f"except {code.refer(Returned)}: pass")
         self.iterations, self._launch = around, None
 
-    def _extent(self, loops: list[ir.For], launch: Launch) -> Lane:
+    def _extent(self, loops: list[ir.For], launch: LaunchGrid) -> Lane:
         extents = [expanded(build.sub(loop.stop, loop.start), launch.lets) for loop in loops]
         inside = {loop.var for loop in trees.find(ir.For, *next(iter(launch.loops.values())))}
         if inside.intersection(trees.variables(*extents)):
@@ -106,7 +106,7 @@ class Threads(Statements):
         with self.code.suite(f"for ({ids}) in {self.unordered(points, rival)}"):
             yield
 
-    def _thread(self, root: ir.For, launch: Launch) -> None:
+    def _thread(self, root: ir.For, launch: LaunchGrid) -> None:
         for storage in launch.copies:
             if storage in self.memories:
                 self.allocate(storage, self.memories[storage].size)
@@ -132,7 +132,7 @@ class Threads(Statements):
         key = str(next(self.sites)), listed([self._ids[t] for t in self._launch.copies[storage]])
         cells, history = code.fresh(), code.fresh()
         code.line(f"{cells}, {history} = {code.call(shared_cells, self._block_memory, *key)}")
-        self.memories[storage] = Memory(cells, size, self.cell_type(storage), history)
+        self.memories[storage] = Storage(cells, size, self.cell_type(storage), history)
 
     # Waiting
 
@@ -211,7 +211,7 @@ class Threads(Statements):
                 return super().call(call, indexing)
         return [literal(0)]
 
-    def _all_reduce(self, call: ir.Call, count: int, launch: Launch) -> None:
+    def _all_reduce(self, call: ir.Call, count: int, launch: LaunchGrid) -> None:
         """After the count come that many values, a condition, the destinations and the threads."""
         values, (condition, *rest) = call.args[1 : count + 1], call.args[count + 1 :]
         combine, identities = reducer_in(self.scopes[::-1], [v.dtype for v in values], call)

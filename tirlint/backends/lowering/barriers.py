@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Access, own_expressions
+from tirlint.analysis.sites import Access
 from tirlint.arith import sets
 from tirlint.backends.lowering import bodies
 from tirlint.backends.lowering.launch import Launch, is_hardware_thread
 from tirlint.ir import build, calls, trees
+from tirlint.ir.expressions import own_expressions
 
 
 class _Use(NamedTuple):

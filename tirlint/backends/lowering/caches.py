@@ -14,10 +14,12 @@ from itertools import takewhile
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.signature import results
-from tirlint.analysis.sites import Access, is_gpu_thread, reads_memory
+from tirlint.analysis.sites import Access
 from tirlint.arith import sets
 from tirlint.backends.lowering.launch import is_hardware_thread
 from tirlint.ir import build, trees
+from tirlint.ir.expressions import reads_memory
+from tirlint.ir.threads import is_gpu_thread
 
 _UNBOUNDED = 1 << 24
 
@@ -92,7 +94,7 @@ def _steps(kernel: Kernel, cache: ir.Buffer) -> list[ir.For]:
         return first.apply_range(second.reverse())
 
     def proved() -> list[ir.For]:
-        for load in sets.afresh(kernel.loads(cache)):
+        for load in sets.with_fresh_budget(kernel.loads(cache)):
             if (flow := polyhedra.flow(load)) is None:
                 return []
             for store, seen in flow.sources:

@@ -12,13 +12,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tirlint import ir
-from tirlint.analysis.sites import own_expressions, reads_memory
 from tirlint.backends.externs import text_of
 from tirlint.backends.lowering import bodies
 from tirlint.backends.lowering.bodies import guarded, length, load, scratch, store
 from tirlint.backends.lowering.launch import Launch, is_hardware_thread, nested
 from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, build, calls, trees
+from tirlint.ir.expressions import own_expressions, reads_memory
 
 # The messages of the assertions that checked source gains.
 DIVERGENCE = "only some of the block's threads reach this barrier"

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tirlint import ir
-from tirlint.analysis.sites import is_gpu_thread
 from tirlint.arith import Facts
 from tirlint.backends.lowering.barriers import with_barriers
 from tirlint.backends.lowering.blocks import without_blocks
@@ -20,6 +19,7 @@ from tirlint.backends.lowering.launch import Launch, binds_threads, is_hardware_
 from tirlint.backends.lowering.reductions import with_reductions
 from tirlint.backends.support import cannot_run
 from tirlint.ir import build, calls, trees
+from tirlint.ir.threads import is_gpu_thread
 
 
 def with_launches(body: ir.Body, fragment: bool) -> ir.Body:

@@ -26,7 +26,7 @@ def _destination(instruction: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Loop:
+class HotLoop:
     instructions: tuple[str, ...]
 
     @property
@@ -48,7 +48,7 @@ class Loop:
         """Loads and stores on the stack, where registers go when they run out."""
         return sum("[sp" in text for text in self.instructions)
 
-    def at_best(self) -> Loop:
+    def at_best(self) -> HotLoop:
         """Its commonest multiply-add and nothing else, on enough registers never to wait."""
         kinds = Counter[str]()
         for text in filter(multiply_adds, self.instructions):
@@ -57,10 +57,10 @@ class Loop:
         copies = (
             re.sub(r"(?<=\s[vhsdwx])0", str(n + 1), common, count=1) for n in range(_INDEPENDENT)
         )
-        return Loop(tuple(copies))
+        return HotLoop(tuple(copies))
 
 
-def innermost_loops(assembly: str) -> list[Loop]:
+def innermost_loops(assembly: str) -> list[HotLoop]:
     """Each stretch from a label to a branch back to it that holds no other."""
     instructions: list[str] = []
     labels: dict[str, int] = {}
@@ -73,15 +73,15 @@ def innermost_loops(assembly: str) -> list[Loop]:
             instructions.append(text)
             start = labels.get(text.split()[-1], -1)
             if start >= last_end and re.match(r"b\.?(?!l\s)[a-z]{0,2}\s|[ct]bn?z\s", text):
-                loops.append(Loop(tuple(instructions[start:])))
+                loops.append(HotLoop(tuple(instructions[start:])))
                 last_end = len(instructions)
     return loops
 
 
-def hot_loop(assembly: str) -> Loop | None:
+def hot_loop(assembly: str) -> HotLoop | None:
     """The innermost loop with the most multiply-adds or, failing that, the most vector work."""
 
-    def weight(loop: Loop) -> tuple[int, int, int]:
+    def weight(loop: HotLoop) -> tuple[int, int, int]:
         vectors = sum(bool(_LANES.search(text)) for text in loop.instructions)
         return loop.multiply_adds, vectors, len(loop.instructions)
 

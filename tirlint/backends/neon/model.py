@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from tirlint.backends.emitter.code import Source
-from tirlint.backends.neon.assembly import Loop, hot_loop
+from tirlint.backends.neon.assembly import HotLoop, hot_loop
 from tirlint.backends.neon.building import LLVM_MCA, compiler
 from tirlint.backends.neon.cores import Core, core_of
 from tirlint.backends.tools import output_of
@@ -45,7 +45,7 @@ def figures(source: Source, target: Target) -> dict[str, int | float | str]:
     return found | {"spills": loop.spills}
 
 
-def _cycles(loop: Loop, core: Core, folder: Path) -> float:
+def _cycles(loop: HotLoop, core: Core, folder: Path) -> float:
     (folder / "loop.s").write_text("\n".join(loop.instructions) + "\n")
     options = ["-mtriple=aarch64", f"-mcpu={core.model}", f"-iterations={_ITERATIONS}"]
     report = output_of(

@@ -9,7 +9,7 @@ from tirlint.backends.neon.registers import fits
 from tirlint.ir import build
 
 
-class Lane(NamedTuple):
+class LaneGroup(NamedTuple):
     """The `at`th group of `size` bytes in a vector."""
 
     vector: ir.Expr
@@ -23,7 +23,7 @@ def _bits_of(expr: ir.Expr) -> ir.Expr:
     return expr
 
 
-def _group(shuffle: ir.Expr, size: int) -> Lane | None:
+def _group(shuffle: ir.Expr, size: int) -> LaneGroup | None:
     """The one aligned group of `size` bytes that a shuffle gives, once or repeatedly."""
     match shuffle:
         case ir.Shuffle((vector,), chosen) if vector.dtype.lanes > 1 and fits(vector.dtype):
@@ -31,11 +31,11 @@ def _group(shuffle: ir.Expr, size: int) -> Lane | None:
             if spare or len(chosen) % count or chosen[0] % count:
                 return None
             if all(lane == chosen[0] + n % count for n, lane in enumerate(chosen)):
-                return Lane(vector, chosen[0] // count, size)
+                return LaneGroup(vector, chosen[0] // count, size)
     return None
 
 
-def repeated_lane(expr: ir.Expr, size: int) -> Lane | None:
+def repeated_lane(expr: ir.Expr, size: int) -> LaneGroup | None:
     """The part of another vector that each `size` bytes of `expr` are a copy of."""
     expr = _bits_of(expr)
     return _group(_bits_of(expr.value) if isinstance(expr, ir.Broadcast) else expr, size)

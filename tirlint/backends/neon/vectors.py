@@ -174,7 +174,7 @@ class NeonVectors(ExtensionVectors):
         return super().operation(expr, show)
 
     def _by_lane(
-        self, stem: str, dtype: ir.DType, operands: list[Code], lane: shapes.Lane, show: Print
+        self, stem: str, dtype: ir.DType, operands: list[Code], lane: shapes.LaneGroup, show: Print
     ) -> Code:
         source = lane.vector.dtype
         vector = viewed(show(lane.vector), source, dtype)

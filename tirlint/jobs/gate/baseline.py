@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from tirlint.analysis.work.cost import PARTS
+from tirlint.analysis.cost.estimate import PARTS
 from tirlint.errors import InputError, TirlintError
 from tirlint.jobs.gate.measures import Measure
 

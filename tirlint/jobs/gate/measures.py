@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tirlint import ir, syntax
+from tirlint.analysis.cost import estimate
+from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.work import cost
-from tirlint.analysis.work.counts import DEFAULT_SIZE
 from tirlint.ir import build
 from tirlint.jobs import selection
 from tirlint.jobs.job import Job, concatenated, too_slow
@@ -53,7 +53,7 @@ def _measure_unit(unit: syntax.Unit, settings: Settings) -> list[Measure]:
         for finding in selection.findings(rule, kernel):
             found[finding.severity][rule.name] += 1
     symbols = [symbol.name for symbol in kernel.symbols if symbol.dtype.is_integer]
-    counts, costs = cost.totals(kernel)
+    counts, costs = estimate.totals(kernel)
     measure = Measure(
         path="",
         name=kernel.function.name,
@@ -61,7 +61,7 @@ def _measure_unit(unit: syntax.Unit, settings: Settings) -> list[Measure]:
         sizes={name: settings.sizes.get(name, DEFAULT_SIZE) for name in symbols},
         counts=counts,
         costs=costs,
-        on_chip_bytes=cost.on_chip_bytes(kernel),
+        on_chip_bytes=estimate.on_chip_bytes(kernel),
         unread=len(kernel.effects.unread),
         errors=dict(found[Severity.ERROR]),
         warnings=dict(found[Severity.WARNING]),

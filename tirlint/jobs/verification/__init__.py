@@ -8,10 +8,10 @@ from pathlib import Path
 from tirlint.backends import runners
 from tirlint.backends.execution import Inputs
 from tirlint.errors import TirlintError
-from tirlint.jobs.verification.campaign import Campaign
+from tirlint.jobs.verification.differential import Campaign
 from tirlint.jobs.verification.findings import Failure, Verification
 from tirlint.jobs.verification.pairing import Version, paired
-from tirlint.jobs.verification.trials import Options
+from tirlint.jobs.verification.trials import TrialOptions
 from tirlint.settings import Settings
 from tirlint.workspace.files import SourceFile
 
@@ -53,8 +53,8 @@ def verify(
         return Verification(pair.old.name, Failure("different-signature", mismatch))
     if externs and backend == "auto":
         backend = "c"
-    running = runners.Options(settings.target, tuple(externs), timeout)
-    options = Options(backend, running, settings.strict_float, tolerance)
+    running = runners.RunOptions(settings.target, tuple(externs), timeout)
+    options = TrialOptions(backend, running, settings.strict_float, tolerance)
     campaign = Campaign(old, new, pair, options)
     symbols = {**pair.fixed, **given.symbols}
     if inputs:

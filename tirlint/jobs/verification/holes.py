@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.memory.zeros import Product, ZeroFlow
+from tirlint.analysis.memory.zeros import SparseProduct, ZeroFlow
 from tirlint.arith import sets
 from tirlint.ir import build, trees
 
@@ -30,7 +30,7 @@ def without_hole_products(function: ir.Function) -> ir.Function:
     return trees.substitute(function, guarded)
 
 
-def _place_of_holes(kernel: Kernel, flow: ZeroFlow, product: Product) -> ir.Expr | None:
+def _place_of_holes(kernel: Kernel, flow: ZeroFlow, product: SparseProduct) -> ir.Expr | None:
     """Tells a hole from a mask's zero in the same factor. None if dataflow cannot."""
     zeros = flow.of_product(product)
     if zeros.holes.is_empty():

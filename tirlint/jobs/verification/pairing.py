@@ -45,7 +45,7 @@ class Version:
 
 
 @dataclass(frozen=True, slots=True)
-class Pair:
+class VersionPair:
     old: ir.Function
     new: ir.Function
     buffers: Mapping[ir.Buffer, ir.Buffer]  # From OLD's to NEW's.
@@ -104,7 +104,7 @@ class Pair:
         return bind(self.old, Inputs(arrays, inputs.symbols), partial=True)
 
 
-def paired(old: Version, new: Version, given: Inputs) -> Pair:
+def paired(old: Version, new: Version, given: Inputs) -> VersionPair:
     """A type that one text does not print comes from `given`, or else from the other text."""
     types = given.types
     first, second = old.read(types), new.read(types)
@@ -154,7 +154,7 @@ def _values(
     }
 
 
-def _paired(old: ir.Function, new: ir.Function) -> Pair:
+def _paired(old: ir.Function, new: ir.Function) -> VersionPair:
     before, after = signature(old), signature(new)
     places = list(zip(old.params, new.params, strict=False)) if _called_alike(old, new) else []
     passed = {
@@ -169,7 +169,7 @@ def _paired(old: ir.Function, new: ir.Function) -> Pair:
     for x, y in (*places, *extents):
         if type(x) is ir.Var and type(y) is ir.Var and y not in scalars.values():
             scalars.setdefault(x, y)
-    return Pair(old, new, buffers, _matched(before.symbols, after.symbols, scalars))
+    return VersionPair(old, new, buffers, _matched(before.symbols, after.symbols, scalars))
 
 
 def _kind(param: ir.Buffer | ir.Var) -> str | None:

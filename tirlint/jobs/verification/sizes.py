@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tirlint import ir
 from tirlint.analysis.signature import signature
 from tirlint.analysis.survey import size_symbols
-from tirlint.backends import steering
+from tirlint.backends import control_inputs
 from tirlint.backends.execution import Number, evaluate
 from tirlint.ir import build, trees
 
@@ -69,7 +69,7 @@ def counts(*functions: ir.Function) -> set[str]:
         for function in functions
         for source in (
             *size_symbols(function),
-            *steering.sources(function, steering.extents(function), arrays=False),
+            *control_inputs.sources(function, control_inputs.extents(function), arrays=False),
         )
     }
 

@@ -10,11 +10,11 @@ from itertools import permutations
 import numpy as np
 
 from tirlint import ir
-from tirlint.analysis.terms import bare, operands
-from tirlint.backends import steering
+from tirlint.backends import control_inputs
+from tirlint.backends.control_inputs import Source
 from tirlint.backends.execution import Number
-from tirlint.backends.steering import Source
 from tirlint.ir import Op, trees
+from tirlint.ir.expressions import bare, operands
 
 _CHOICES = ir.COMPARISONS | {Op.MIN, Op.MAX}
 _ROUNDINGS = ("round", "nearbyint")  # They compare the fraction with a half.
@@ -47,7 +47,7 @@ def thresholds(function: ir.Function, *, exact: bool) -> dict[Source, set[Number
 
     Where a maximum starts counts only for `exact` results: out there, rounding decides a softmax.
     """
-    definitions = steering.definitions(function, arrays=True)
+    definitions = control_inputs.definitions(function, arrays=True)
     for loop in trees.find(ir.For, function):
         definitions.setdefault(loop.var, []).extend((loop.start, loop.stop))
     goals: list[_Goal] = []

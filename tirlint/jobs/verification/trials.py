@@ -16,7 +16,7 @@ from tirlint.ir import calls, trees
 from tirlint.jobs.verification.comparison import described, differing
 from tirlint.jobs.verification.findings import Failure
 from tirlint.jobs.verification.holes import without_hole_products
-from tirlint.jobs.verification.pairing import Pair
+from tirlint.jobs.verification.pairing import VersionPair
 from tirlint.source import Span
 
 _EARLY_SECONDS = 2
@@ -24,16 +24,16 @@ _EARLY_ELEMENTS = 2**24
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class TrialOptions:
     backend: str = "auto"
-    running: runners.Options = field(default_factory=runners.Options)
+    running: runners.RunOptions = field(default_factory=runners.RunOptions)
     strict_float: bool = False
     tolerance: float = 0.0  # For floats, relative to each value.
     timing: bool = False  # Use the programs that `bench` has built.
 
 
 class Trials:
-    def __init__(self, pair: Pair, options: Options) -> None:
+    def __init__(self, pair: VersionPair, options: TrialOptions) -> None:
         self._pair = pair
         self._options = options
         # Once OLD has printed its barriers, NEW cannot leave them to TVM.

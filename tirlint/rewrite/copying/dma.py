@@ -10,17 +10,19 @@ from functools import partial
 from tirlint import ir
 from tirlint.analysis.guards.choices import limits
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import extent_of
 from tirlint.analysis.memory.copies import Copy, copied, copy_at, nests
 from tirlint.analysis.memory.transfers import RANK, Strided, Transfer, call_for, transfer_in
-from tirlint.analysis.sites import Access, reads_memory
-from tirlint.analysis.terms import all_within, between, sum_of
+from tirlint.analysis.sites import Access
 from tirlint.arith import Facts
+from tirlint.arith.linear import sum_of
 from tirlint.arith.verdict import Verdict, all_proved, unknown
 from tirlint.errors import TirlintError
 from tirlint.ir import Expr, build, trees
-from tirlint.rewrite.conditions import reduced
-from tirlint.rewrite.plan import Declined, Rewrite
+from tirlint.ir.expressions import all_within, between, reads_memory
+from tirlint.ir.loops import extent_of
+from tirlint.proof.driver import Rewrite
+from tirlint.transform.conditions import reduced
+from tirlint.transform.declined import Declined
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +35,7 @@ class Box:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class DmaCall:
     """A call, perhaps under an `if`, whose first cell is the iteration `starts`."""
 
     stmt: ir.Stmt
@@ -98,7 +100,7 @@ def _bits(padding: ir.Const) -> int | None:
     return int.from_bytes(raw, "little", signed=True)
 
 
-def _calls(kernel: Kernel, copy: Copy, function: str) -> Iterator[Call]:
+def _calls(kernel: Kernel, copy: Copy, function: str) -> Iterator[DmaCall]:
     """A fill of the whole tile if it reaches the padding, then a copy of the rest."""
     whole = Box(tuple(k.start for k in copy.loops), tuple(k.stop for k in copy.loops), ())
     tile = _narrowed(kernel, copy, whole, copy.guards)
@@ -143,7 +145,7 @@ def _narrowed(kernel: Kernel, copy: Copy, box: Box, conditions: Sequence[Expr]) 
     return Box(tuple(starts), tuple(stops), tuple(tests))
 
 
-def _call(copy: Copy, box: Box, function: str, bits: int | None) -> Iterator[Call]:
+def _call(copy: Copy, box: Box, function: str, bits: int | None) -> Iterator[DmaCall]:
     """Nothing, if the box is always empty."""
     facts = copy.root.facts
     filled = [build.lt(start, stop) for start, stop in zip(box.starts, box.stops, strict=True)]
@@ -168,7 +170,7 @@ def _call(copy: Copy, box: Box, function: str, bits: int | None) -> Iterator[Cal
     stmt: ir.Stmt = call_for(transfer, function, spans)
     if not isinstance(condition, ir.Const):
         stmt = ir.If(trees.clone(_written(condition, facts)), (stmt,))
-    yield Call(stmt, box.starts)
+    yield DmaCall(stmt, box.starts)
 
 
 def _written(expr: Expr, facts: Facts) -> Expr:

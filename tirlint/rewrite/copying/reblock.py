@@ -14,11 +14,11 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.analysis.survey import init_condition
-from tirlint.analysis.terms import between
 from tirlint.arith import Facts
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, trees
-from tirlint.rewrite.plan import Rewrite
+from tirlint.ir.expressions import between
+from tirlint.proof.driver import Rewrite
 
 
 @dataclass(frozen=True, slots=True)

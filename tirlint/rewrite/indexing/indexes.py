@@ -15,14 +15,16 @@ from dataclasses import dataclass
 
 from tirlint import ir
 from tirlint.analysis.indexes import Index, Numbering, indexes_of
-from tirlint.analysis.kernel import MAX_EXPANDED_NODES, Kernel
-from tirlint.analysis.sites import Site, lane_of, loop_conditions, reads_memory
-from tirlint.analysis.terms import between, divides, within
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Site
+from tirlint.analysis.structure import MAX_EXPANDED_NODES
 from tirlint.arith import Facts, sets, too_large
 from tirlint.arith.verdict import Verdict, all_proved, refuted
 from tirlint.ir import Expr, Op, build, trees
+from tirlint.ir.expressions import between, divides, lane_of, reads_memory, within
+from tirlint.ir.loops import loop_conditions
+from tirlint.proof.driver import Rewrite
 from tirlint.rewrite.indexing.dividends import dividends, over_common_dividend
-from tirlint.rewrite.plan import Rewrite
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +109,7 @@ class Cause:
         )
 
 
-class Search:
+class IndexSearch:
     """One pass over the kernel's indexes. With `share`, a remainder may reuse its quotient."""
 
     def __init__(self, kernel: Kernel, share: bool) -> None:

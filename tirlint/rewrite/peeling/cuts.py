@@ -11,11 +11,12 @@ from tirlint import ir
 from tirlint.analysis.guards.choices import Choice, Limit
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import facts_inside, guards_all
-from tirlint.analysis.sites import Site, reads_memory
-from tirlint.analysis.terms import Term, sum_of, term_range
+from tirlint.analysis.sites import Site
 from tirlint.arith import Facts
+from tirlint.arith.linear import sum_of, term_range
 from tirlint.ir import Expr, LoopKind, build, trees
-from tirlint.rewrite.conditions import outcome
+from tirlint.ir.expressions import Term, reads_memory
+from tirlint.transform.conditions import outcome
 
 WIDEST_TILE = 1 << 20
 """An offset that can be larger than this has a symbol for its extent."""

@@ -25,14 +25,15 @@ from tirlint.analysis.strides import exact_stride, follows_row
 from tirlint.analysis.survey import loop_facts
 from tirlint.arith import Facts
 from tirlint.ir import Expr, LoopKind, build, trees
-from tirlint.rewrite.conditions import reduced
+from tirlint.proof.driver import Rewrite
+from tirlint.proof.same_trace import Cut, Fate, Form, SameTrace, Step
 from tirlint.rewrite.peeling import pieces
 from tirlint.rewrite.peeling.cuts import Aim, Cutter, Goal
-from tirlint.rewrite.peeling.peel_proof import Cut, Fate, Form, Step, Unfolds
 from tirlint.rewrite.peeling.specialize import Specializer, only_declares
-from tirlint.rewrite.plan import Declined, Rewrite
-from tirlint.rewrite.substitution import cloned
 from tirlint.targets import kinds_in
+from tirlint.transform.conditions import reduced
+from tirlint.transform.declined import Declined
+from tirlint.transform.substitute import cloned
 
 MAX_GROWTH = 10
 """A nest may grow this many times, which allows for tails on three axes."""
@@ -102,7 +103,7 @@ class _Peeler(Specializer):
     def summary(self) -> str:
         return ", ".join(self.actions)
 
-    def unfold(self, stmt: ir.Stmt) -> tuple[ir.Body, Unfolds]:
+    def unfold(self, stmt: ir.Stmt) -> tuple[ir.Body, SameTrace]:
         site = self.kernel.site(stmt)
         full = list(self.cutter.full_blocks(site))
         condition = reduced(build.all_of(full), site.facts, full)
@@ -110,7 +111,7 @@ class _Peeler(Specializer):
             body = self.body((stmt,), site.facts)
         else:
             body = self.fork(condition, site.facts, lambda facts: self.body((stmt,), facts))
-        return body, Unfolds(stmt, self.steps)
+        return body, SameTrace(stmt, self.steps)
 
     def statement(self, stmt: ir.Stmt, facts: Facts) -> tuple[Step, ir.Body]:
         if len(self.steps) > self.allowance:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.ir import Expr, LoopKind, build, trees
-from tirlint.rewrite.peeling.peel_proof import Form
-from tirlint.rewrite.substitution import cloned, folded_in
+from tirlint.proof.same_trace import Form
 from tirlint.syntax.quirks import offset_bounds
+from tirlint.transform.substitute import cloned, folded_in
 
 
 def form_of(loop: ir.For, start: Expr, stop: Expr) -> Form:

@@ -11,8 +11,8 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.survey import init_condition, loop_facts
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.rewrite.conditions import outcome, reduced
-from tirlint.rewrite.peeling.peel_proof import Fate, Step, Unfolds
+from tirlint.proof.same_trace import Fate, SameTrace, Step
+from tirlint.transform.conditions import outcome, reduced
 
 
 class Specializer:
@@ -27,9 +27,9 @@ class Specializer:
         self.steps: list[Step] = []
         self.decided = 0  # How many conditions have lost a test.
 
-    def unfold(self, stmt: ir.Stmt) -> tuple[ir.Body, Unfolds]:
+    def unfold(self, stmt: ir.Stmt) -> tuple[ir.Body, SameTrace]:
         self.steps = []
-        return self.body((stmt,), self.kernel.site(stmt).facts), Unfolds(stmt, self.steps)
+        return self.body((stmt,), self.kernel.site(stmt).facts), SameTrace(stmt, self.steps)
 
     def body(self, body: ir.Body, facts: Facts) -> ir.Body:
         built: list[ir.Stmt] = []

@@ -13,11 +13,13 @@ from itertools import groupby
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import takes_turns
-from tirlint.analysis.sites import Site, own_expressions, reads_memory
+from tirlint.analysis.sites import Site
 from tirlint.ir import trees
-from tirlint.rewrite.plan import Declined, Rewrite
-from tirlint.rewrite.reordering.order import KeepsOrder
+from tirlint.ir.expressions import own_expressions, reads_memory
+from tirlint.ir.loops import is_sequential
+from tirlint.proof.driver import Rewrite
+from tirlint.proof.reordering import KeepsOrder
+from tirlint.transform.declined import Declined
 
 
 def obstacle(kernel: Kernel, loop: ir.For) -> Declined | None:
@@ -28,7 +30,7 @@ def obstacle(kernel: Kernel, loop: ir.For) -> Declined | None:
     bound = {loop.var} | {inner.stmt.var for inner in inside if isinstance(inner.stmt, ir.Let)}
     for inner in inside:
         match inner.stmt:
-            case ir.For() if not takes_turns(inner.stmt):
+            case ir.For() if not is_sequential(inner.stmt):
                 # Its iterations are independent only within one iteration of the loop outside.
                 return Declined("the iterations of an inner loop run at once")
             case ir.For() if bound & trees.variables(*own_expressions(inner.stmt)).keys():

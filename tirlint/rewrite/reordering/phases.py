@@ -14,15 +14,16 @@ from math import lcm
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import literal_extent
 from tirlint.analysis.sites import Site
 from tirlint.analysis.strides import exact_stride
 from tirlint.arith import Facts
 from tirlint.ir import build, trees
-from tirlint.rewrite.indexing.indexes import Search
-from tirlint.rewrite.plan import Declined, Rewrite
-from tirlint.rewrite.reordering.order import KeepsOrder
-from tirlint.rewrite.steps import Steps
+from tirlint.ir.loops import literal_extent
+from tirlint.proof.chains import Steps
+from tirlint.proof.driver import Rewrite
+from tirlint.proof.reordering import KeepsOrder
+from tirlint.rewrite.indexing.indexes import IndexSearch
+from tirlint.transform.declined import Declined
 
 LEAST_ROW = 4
 """The outputs of one phase from which vectors can pay."""
@@ -89,7 +90,7 @@ def by_phase(steps: Steps, first: Site) -> Steps:
 def _simplified(steps: Steps, first: Site) -> Steps | None:
     """One more of the div/mods that the phase has decided is gone."""
     nest = steps.now([first])[0].loops[0]
-    for cause in Search(steps.kernel, share=False).causes():
+    for cause in IndexSearch(steps.kernel, share=False).causes():
         in_nest = nest in cause.improvements[0].index.site.loops
         if in_nest and isinstance(simpler := steps.then(cause.rewrite()), Steps):
             return simpler

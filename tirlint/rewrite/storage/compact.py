@@ -14,21 +14,23 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import extent_of
 from tirlint.analysis.memory.occupancy import Occupancy, Window, occupancy, sharing
 from tirlint.analysis.memory.patterns import Digit, Pattern, digits_of
-from tirlint.analysis.sites import Access, Site, innermost_threads, is_gpu_thread
-from tirlint.analysis.terms import divides
+from tirlint.analysis.sites import Access, Site, innermost_threads
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.rewrite import plan
-from tirlint.rewrite.narrowing.lattices import Narrowing, dealt_out, loop_by_loop, regrouped
-from tirlint.rewrite.narrowing.narrow import Nest, best_first, can_shorten, narrow, stores_in
-from tirlint.rewrite.narrowing.prune import prune
-from tirlint.rewrite.plan import Declined, Rewrite
-from tirlint.rewrite.steps import Steps
+from tirlint.ir.expressions import divides
+from tirlint.ir.loops import extent_of
+from tirlint.ir.threads import is_gpu_thread
+from tirlint.proof import driver
+from tirlint.proof.chains import Steps
+from tirlint.proof.driver import Rewrite
+from tirlint.rewrite.restriction.lattices import Restriction, dealt_out, loop_by_loop, regrouped
+from tirlint.rewrite.restriction.prune import prune
+from tirlint.rewrite.restriction.restrict import Nest, best_first, can_shorten, restrict, stores_in
 from tirlint.rewrite.storage.refill import Refills, is_cooperative_fetch
 from tirlint.rewrite.storage.relayout import SameSources, relayout
+from tirlint.transform.declined import Declined
 
 
 def compact(kernel: Kernel, storage: ir.Buffer) -> Rewrite | Declined:
@@ -60,7 +62,7 @@ def compacted(start: Steps, storage: ir.Buffer) -> Steps | Declined:
             return Declined("the loops that fill it are too intricate to shorten")
         plans.append((nest, best))
     if plans:
-        steps = steps.then(narrow(kernel, plans))
+        steps = steps.then(restrict(kernel, plans))
     return steps if isinstance(steps, Declined) else steps.then(_packed(steps.kernel, used))
 
 
@@ -79,7 +81,7 @@ def obstacle(kernel: Kernel, used: Occupancy) -> Declined | None:
 
 def _lands(kernel: Kernel, used: Occupancy, store: Access) -> list[Expr]:
     """What holds where the store's cell is within the windows."""
-    pairs = zip(kernel.polyhedra.touch(store).cell, used.windows, strict=True)
+    pairs = zip(kernel.polyhedra.affine_access(store).cell, used.windows, strict=True)
     offsets = [(build.sub(index, w.base), w.pattern) for index, w in pairs if index and w]
     return [test for offset, pattern in offsets for test in pattern.tests(offset)]
 
@@ -87,7 +89,7 @@ def _lands(kernel: Kernel, used: Occupancy, store: Access) -> list[Expr]:
 def _landing(kernel: Kernel, used: Occupancy, site: Site) -> sets.Set:
     """The iterations of the store on which some lane lands within the windows."""
     store = site.store
-    domain = kernel.polyhedra.touch(store).domain
+    domain = kernel.polyhedra.affine_access(store).domain
     conditions = [*domain.conditions, *_lands(kernel, used, store)]
     return sets.relation(domain.dims, conditions, kernel.polyhedra.domain(site).dims).range()
 
@@ -97,14 +99,17 @@ def _wasteful_nests(kernel: Kernel, used: Occupancy) -> Iterator[Nest]:
     for store in kernel.stores(used.storage):
         groups[store.site.loops].append(store)
     for stores in groups.values():
-        needed = {store.site: _landing(kernel, used, store.site) for store in sets.afresh(stores)}
+        needed = {
+            store.site: _landing(kernel, used, store.site)
+            for store in sets.with_fresh_budget(stores)
+        }
         unwanted = {s: kernel.polyhedra.iterations(s).subtract(x) for s, x in needed.items()}
         tests = {s.site: build.all_of(_lands(kernel, used, s)) for s in stores if s.lanes == 1}
         if not all(iterations.is_empty() for iterations in unwanted.values()):
             yield Nest(needed, unwanted, tests)
 
 
-def _narrowings(kernel: Kernel, nest: Nest, pitches: set[int]) -> Iterator[Narrowing | None]:
+def _narrowings(kernel: Kernel, nest: Nest, pitches: set[int]) -> Iterator[Restriction | None]:
     """The plainest first."""
     site, needed = nest.site, nest.all_needed
     own = [x for x in site.loops if all(store in nest.needed for store in stores_in(kernel, x))]
@@ -116,7 +121,7 @@ def _narrowings(kernel: Kernel, nest: Nest, pitches: set[int]) -> Iterator[Narro
         yield loop_by_loop(kernel, site, needed, loops, windows=True, unfuse=True)
 
 
-def _is_piecewise(narrowing: Narrowing) -> bool:
+def _is_piecewise(narrowing: Restriction) -> bool:
     """Such a start gets into each index of the producer, which TVM takes minutes to simplify."""
     return any(trees.find(ir.Select, *narrowing.values.values()))
 
@@ -141,13 +146,13 @@ def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite | D
     if dealt is None:
         return Declined("the fetch has no fixed shape")
     nest = Nest({site: needed}, {site: needed.subtract(needed)})
-    shorter = narrow(kernel, [(nest, dealt)])
+    shorter = restrict(kernel, [(nest, dealt)])
     if isinstance(shorter, Declined):
         return shorter
     (in_range,) = dealt.tests
     assert isinstance(in_range, ir.Binary)
     filled = digits_of(in_range.left, [window.pattern.size for window in windows])
-    between = kernel.rewritten(plan.applied(kernel, [shorter]))
+    between = kernel.rewritten(driver.applied(kernel, [shorter]))
     packed = _packed(between, used, filled)
     if isinstance(packed, Declined):
         return packed
@@ -155,7 +160,7 @@ def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite | D
     def unpack(cell: Sequence[Expr]) -> list[Expr]:
         return [build.add(w.base, w.pattern.member(x)) for w, x in zip(windows, cell, strict=True)]
 
-    function = plan.applied(between, [packed])
+    function = driver.applied(between, [packed])
     assert isinstance(packed.claims, SameSources)
     claim = Refills(used.storage, packed.claims.after, dealt.values, unpack)
     return Rewrite({kernel.function: function}, claim, "refilled")

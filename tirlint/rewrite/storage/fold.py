@@ -15,26 +15,23 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import facts_inside
-from tirlint.analysis.memory.windows import Recipe, Window, recipe
-from tirlint.analysis.sites import Access, is_gpu_thread, lane_of
+from tirlint.analysis.memory.windows import SlidingWindow, ValueShape, recipe
+from tirlint.analysis.sites import Access
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, trees
-from tirlint.rewrite.plan import Declined, Rewrite
-from tirlint.rewrite.storage.fold_proof import SameValues, hazard
-from tirlint.rewrite.storage.reshape import (
-    Changes,
-    Renaming,
-    has_plain_views,
-    readdressed,
-    reshaped,
-)
-from tirlint.rewrite.substitution import tidied, tidied_in
+from tirlint.ir.expressions import lane_of
+from tirlint.ir.threads import is_gpu_thread
+from tirlint.proof.driver import Rewrite
+from tirlint.proof.storage_folding import SameValues, hazard
+from tirlint.transform.declined import Declined
+from tirlint.transform.reshape import Changes, Renaming, has_plain_views, readdressed, reshaped
+from tirlint.transform.substitute import tidied, tidied_in
 
 MOST_SHIFTED = 16
 """The longest window that is shifted rather than rotated."""
 
 
-def obstacle(kernel: Kernel, window: Window) -> Declined | None:
+def obstacle(kernel: Kernel, window: SlidingWindow) -> Declined | None:
     cache, accesses = window.cache, kernel.storages[window.cache]
     if not kernel.effects.is_private(cache) or cache.shape is None:
         return Declined(f"`{cache.name}` may be used by code that is not in view")
@@ -49,7 +46,7 @@ def obstacle(kernel: Kernel, window: Window) -> Declined | None:
         return Declined("threads share the window, and a ring would need barriers of its own")
     if not has_plain_views(kernel, cache):
         return Declined("the window is used through a view of another type or layout")
-    touch = kernel.polyhedra.touch
+    touch = kernel.polyhedra.affine_access
     exact = all(touch(store).exact for store in kernel.stores(cache))
     if not exact or any(None in touch(access).cell for access in accesses):
         return Declined("an index or a guard is not affine in the loops")
@@ -64,7 +61,7 @@ def _in_block(access: Access) -> bool:
     return any(isinstance(s.stmt, ir.Block) and s.stmt.axes for s in access.site.ancestors())
 
 
-def _wraps_as_written(kernel: Kernel, window: Window) -> bool:
+def _wraps_as_written(kernel: Kernel, window: SlidingWindow) -> bool:
     """Whether `subscript % size` can serve as the slot. TVM miscompiles that of a falling one."""
     if not (window.moves and window.pitch == 1 and window.stride > 0):
         return False
@@ -77,18 +74,18 @@ def _wraps_as_written(kernel: Kernel, window: Window) -> bool:
     )
 
 
-def is_shifted(kernel: Kernel, window: Window) -> bool:
+def is_shifted(kernel: Kernel, window: SlidingWindow) -> bool:
     store, *others = kernel.stores(window.cache)
     plain = store.site.parent is kernel.site(window.axis) and store.lanes == 1
     return plain and not (others or window.moves) and window.size <= MOST_SHIFTED
 
 
-def fold(kernel: Kernel, window: Window) -> Rewrite | Declined:
+def fold(kernel: Kernel, window: SlidingWindow) -> Rewrite | Declined:
     return _Folder(kernel, window).rewrite()
 
 
 class _Folder:
-    def __init__(self, kernel: Kernel, window: Window) -> None:
+    def __init__(self, kernel: Kernel, window: SlidingWindow) -> None:
         self.kernel, self.window = kernel, window
         self.site = kernel.site(window.loop)
         self.no_lets = Facts(kernel.function.division)  # So that what is tidied keeps its names.
@@ -187,7 +184,7 @@ class _Folder:
         indices = [trees.substitute(self.kernel.expand(i), value) for i in store.node.indices]
         return store.node, value, tuple(tidied(i, facts) for i in indices)
 
-    def _shifts(self) -> dict[ir.Store, Recipe]:
+    def _shifts(self) -> dict[ir.Store, ValueShape]:
         """Each copy, in an order that overwrites nothing unread, with the value it then holds."""
         copies = {}
         for position in self.kept if self.window.stride > 0 else reversed(self.kept):

@@ -13,14 +13,15 @@ from dataclasses import dataclass, replace
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Access, lane_of
-from tirlint.analysis.terms import within
+from tirlint.analysis.sites import Access
 from tirlint.arith import cost, sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import Expr, build, trees
-from tirlint.rewrite.frame import Cover
-from tirlint.rewrite.plan import Declined, Rewrite, SameActions
-from tirlint.rewrite.storage.reshape import Renaming, has_plain_views, readdressed, reshaped
+from tirlint.ir.expressions import lane_of, within
+from tirlint.proof.driver import Rewrite, SameActions
+from tirlint.proof.frame import Cover
+from tirlint.transform.declined import Declined
+from tirlint.transform.reshape import Renaming, has_plain_views, readdressed, reshaped
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,10 @@ class Renumbers:
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
         moves = []
         for was, now in zip(old.storages[self.before], new.storages[self.after], strict=True):
-            if None in (*old.polyhedra.touch(was).cell, *new.polyhedra.touch(now).cell):
+            if None in (
+                *old.polyhedra.affine_access(was).cell,
+                *new.polyhedra.affine_access(now).cell,
+            ):
                 return unknown("an index is not affine")
             before = old.polyhedra.cells(was, copies=False)
             after = new.polyhedra.cells(now, copies=False)

@@ -16,13 +16,14 @@ from tirlint import ir
 from tirlint.analysis.gpu.fences import any_thread_can_run, is_fenced
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.occupancy import home_of, loops_around_all
-from tirlint.analysis.sites import Access, is_gpu_thread
+from tirlint.analysis.sites import Access
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.rewrite.frame import Cover
+from tirlint.ir.threads import is_gpu_thread
+from tirlint.proof.frame import Cover
+from tirlint.proof.values import ValueMatcher
 from tirlint.rewrite.storage.relayout import is_inside
-from tirlint.rewrite.values import Comparison
 
 
 def is_cooperative_fetch(kernel: Kernel, storage: ir.Buffer) -> bool:
@@ -77,18 +78,18 @@ class Refills:
             found = home_of(kernel, storage)
             if found is None or [loop.var for loop in found] != home:
                 return unknown("a load may see an earlier fetch, or none")
-        cell = [*home, *old.polyhedra.touch(store).cell]
+        cell = [*home, *old.polyhedra.affine_access(store).cell]
         if self.origin.keys() & set(home) or not old.polyhedra.at(store, cell).is_injective():
             return unknown("a cell is fetched twice")
-        pairs = sets.afresh(zip(olds, news, strict=True))
+        pairs = sets.with_fresh_budget(zip(olds, news, strict=True))
         if not all(is_inside(new, now) and self._matches(old, was, new, now) for was, now in pairs):
             return unknown("the new fetch could not be proved to put each value where it is read")
         return PROVED
 
     def _matches(self, old: Kernel, was: Access, new: Kernel, now: Access) -> bool:
-        origin, there = self.origin if was.is_store else {}, Comparison(new, now.site)
-        touch, cell = old.polyhedra.touch(was), new.polyhedra.touch(now).cell
-        given = new.polyhedra.touch(now).domain.conditions if now.guards else ()
+        origin, there = self.origin if was.is_store else {}, ValueMatcher(new, now.site)
+        touch, cell = old.polyhedra.affine_access(was), new.polyhedra.affine_access(now).cell
+        given = new.polyhedra.affine_access(now).domain.conditions if now.guards else ()
         stood_for = self.unpack([index for index in cell if index is not None])
         goals = [
             build.eq(trees.substitute(index, origin), twin)

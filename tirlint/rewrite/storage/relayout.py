@@ -14,15 +14,16 @@ from tirlint import ir
 from tirlint.analysis.gpu.fences import is_fenced
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.occupancy import sharing
-from tirlint.analysis.sites import Access, lane_of
-from tirlint.analysis.terms import all_within
+from tirlint.analysis.sites import Access
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, trees
-from tirlint.rewrite.frame import Cover
-from tirlint.rewrite.plan import Declined, Rewrite
-from tirlint.rewrite.respell import respelled
-from tirlint.rewrite.storage.reshape import Renaming, readdressed
+from tirlint.ir.expressions import all_within, lane_of
+from tirlint.proof.driver import Rewrite
+from tirlint.proof.frame import Cover
+from tirlint.transform.canonicalize import respelled
+from tirlint.transform.declined import Declined
+from tirlint.transform.reshape import Renaming, readdressed
 
 Placement = Callable[[Access, Sequence[Expr]], Sequence[Expr]]
 """From the scalar coordinates of an old cell to those of the new."""
@@ -100,7 +101,7 @@ class SameSources:
         numbered = [a.number for a in olds] == [a.number for a in news]
         if not (numbered and old.effects.is_private(self.before)):
             return unknown(f"not every access to `{self.before.name}` is known")
-        for was, now in sets.afresh(zip(olds, news, strict=True)):
+        for was, now in sets.with_fresh_budget(zip(olds, news, strict=True)):
             if not old.polyhedra.instances(was).is_equal(new.polyhedra.instances(now)):
                 return unknown("an access would run on other iterations")
             if not is_inside(new, now):
@@ -120,7 +121,7 @@ class SameSources:
 
 def is_inside(kernel: Kernel, access: Access) -> bool:
     polyhedra, shape = kernel.polyhedra, access.buffer.shape or ()
-    cell = polyhedra.touch(access).cell
+    cell = polyhedra.affine_access(access).cell
     sizes = shape if polyhedra.uses_subscripts(access.storage) else (build.product(shape),)
     if None in cell or not all(map(sets.is_affine, sizes)):
         return False

@@ -64,7 +64,7 @@ def outline(text: str, dialect: str | None = None, *, python_file: bool = False)
     imports = "import " in text and _IMPORT.search(source.text) is not None
     python = python_file or (imports and not _FENCED.search(source.text))
     try:
-        found = _Search(source.text, python, python_file, chosen).all()
+        found = _UnitSearch(source.text, python, python_file, chosen).all()
     except InputError as error:
         raise InputError(error.message, source.after_cuts(error.offset)) from None
     units = []
@@ -103,7 +103,7 @@ def _detect(body: str, script: bool, python: bool) -> detection.Detected:
     )
 
 
-class _Search:
+class _UnitSearch:
     def __init__(self, text: str, python: bool, only_python: bool, dialect: Dialect | None) -> None:
         self._text, self._python, self._dialect = text, python, dialect
         self._only_python = only_python

@@ -11,8 +11,8 @@ from tirlint.errors import InputError
 from tirlint.limits import MAX_STATEMENT_DEPTH
 from tirlint.syntax.dialects import Family
 from tirlint.syntax.parsing import tokens as t
+from tirlint.syntax.parsing.nodes import Line, Term
 from tirlint.syntax.parsing.parser import parse_tokens
-from tirlint.syntax.parsing.terms import Line, Term
 from tirlint.syntax.paste import Stripped
 
 

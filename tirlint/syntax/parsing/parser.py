@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tirlint.errors import InputError
 from tirlint.folders import cache_folder
 from tirlint.limits import MAX_EXPRESSION_DEPTH
-from tirlint.syntax.parsing.terms import Term
+from tirlint.syntax.parsing.nodes import Term
 
 if TYPE_CHECKING:
     from lark import Lark

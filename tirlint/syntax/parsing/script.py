@@ -9,8 +9,8 @@ from itertools import takewhile
 from tirlint.errors import InputError
 from tirlint.limits import MAX_STATEMENT_DEPTH
 from tirlint.syntax.parsing import tokens as t
+from tirlint.syntax.parsing.nodes import Line, Term
 from tirlint.syntax.parsing.parser import ELIDED, parse_tokens, unread
-from tirlint.syntax.parsing.terms import Line, Term
 from tirlint.syntax.paste import Stripped
 
 _TOKEN = re.compile(

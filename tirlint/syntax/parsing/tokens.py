@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from tirlint.errors import InputError
 from tirlint.limits import MAX_EXPRESSION_DEPTH, MAX_STATEMENT_DEPTH, MAX_STATEMENT_TOKENS
+from tirlint.syntax.parsing.nodes import Term
 from tirlint.syntax.parsing.parser import TOO_DEEP
-from tirlint.syntax.parsing.terms import Term
 from tirlint.syntax.paste import Stripped
 
 NESTED_TOO_DEEP = f"statements nest more than {MAX_STATEMENT_DEPTH} deep, which is the limit"

@@ -54,7 +54,7 @@ def operand_precedences(op: Op) -> tuple[int, int]:
     return level + (level == COMPARISON), level + 1
 
 
-class Expressions:
+class ExpressionPrinter:
     """What all dialects share. The two subclasses spell each kind of node."""
 
     def __init__(self, style: Style, reuse: Callable[[ir.Expr], Printed | None]) -> None:
@@ -113,7 +113,7 @@ class Expressions:
         return Unprintable(f"{self.style.dialect} text cannot spell {what}")
 
 
-class ScriptExpressions(Expressions):
+class ScriptExpressions(ExpressionPrinter):
     def call(self, name: str, *arguments: str) -> str:
         return f"{self.style.alias}.{name}({', '.join(arguments)})"
 
@@ -244,7 +244,7 @@ class ScriptExpressions(Expressions):
         return self.text(expr, precedence)
 
 
-class BraceExpressions(Expressions):
+class BraceExpressions(ExpressionPrinter):
     """C-like, primfn and Halide text."""
 
     def spelled(self, expr: ir.Expr) -> Printed:

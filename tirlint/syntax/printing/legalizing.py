@@ -23,7 +23,7 @@ def legalized(function: ir.Function) -> ir.Function:
         raise Unprintable(f"`{first_line}` in `{function.name}` was not read: {unread.reason}")
     for ambiguity in function.ambiguities:
         raise Unprintable(f"`{ambiguity.name}` names two things at once in `{function.name}`")
-    function = _Views(trees.transform(function, _restated)).declared()
+    function = _DeclaredViews(trees.transform(function, _restated)).declared()
     reduces = any(call.name == "tvm_thread_allreduce" for call in trees.find(ir.Call, function))
     if reduces and not any(map(states_a_reducer, trees.walk(function))):
         raise Unprintable(f"the text does not give the reducer of `{function.name}` as TVMScript")
@@ -135,7 +135,7 @@ def _windows(function: ir.Function) -> set[ir.Buffer]:
     }
 
 
-class _Views:
+class _DeclaredViews:
     """TVM wants each buffer declared, with a shape, and given one index for each dimension.
 
     Any other access goes through a flat view, which is declared right after its storage.

@@ -9,12 +9,7 @@ from tirlint import ir
 from tirlint.ir import build, trees
 from tirlint.ir.nodes import node
 from tirlint.syntax.dialects import Bound, Dialect, Family
-from tirlint.syntax.printing.expressions import (
-    ATOM,
-    BraceExpressions,
-    ScriptExpressions,
-    quoted,
-)
+from tirlint.syntax.printing.expressions import ATOM, BraceExpressions, ScriptExpressions, quoted
 from tirlint.syntax.printing.style import Unprintable
 from tirlint.syntax.vocabulary import CALLS, TYPE_FIRST, has_constructor
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tirlint import ir
 from tirlint.source import Edit, Span, apply_edits
 from tirlint.syntax.dialects import Family
-from tirlint.syntax.parsing.terms import Term
+from tirlint.syntax.parsing.nodes import Term
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.values.accesses import is_metadata
 

@@ -14,7 +14,7 @@ from tirlint.errors import InputError
 from tirlint.limits import MAX_STATEMENT_DEPTH
 from tirlint.source import Span
 from tirlint.syntax.dialects import Family
-from tirlint.syntax.parsing.terms import Line, NotUnderstood, Term
+from tirlint.syntax.parsing.nodes import Line, NotUnderstood, Term
 from tirlint.syntax.parsing.tokens import NESTED_TOO_DEEP
 from tirlint.syntax.reading.inference import Inference, Unknown
 from tirlint.syntax.units import Unit
@@ -22,7 +22,7 @@ from tirlint.syntax.units import Unit
 _USUAL_ALIASES = ("T", "tir", "tirx", "ty", "Tx", "tvm.tir", "tvm.tirx")
 
 
-class Binding(NamedTuple):
+class NameBinding(NamedTuple):
     meaning: ir.Var | ir.Buffer
     span: Span
     thread: str = ""
@@ -51,7 +51,7 @@ class Context:
         self.undeclared: list[str] = []  # The symbols that the text gives no type.
         self.just_ended: list[str] = []  # The names of the scope that ended last.
         self._types = types
-        self._bindings: dict[str, list[Binding]] = {}
+        self._bindings: dict[str, list[NameBinding]] = {}
         self._scopes: list[list[str]] = [[]]
         self._depth = 0
         self._operations: dict[str, str] = {}
@@ -106,7 +106,7 @@ class Context:
                 self._bindings[name].pop()
 
     def bind(self, name: str, meaning: ir.Var | ir.Buffer, span: Span, thread: str = "") -> None:
-        self._bindings.setdefault(name, []).append(Binding(meaning, span, thread))
+        self._bindings.setdefault(name, []).append(NameBinding(meaning, span, thread))
         self._scopes[-1].append(name)
 
     def bind_undecided(self, name: str, span: Span) -> None:
@@ -120,7 +120,7 @@ class Context:
 
     def bind_briefly(self, var: ir.Var, span: Span, thread: str = "") -> None:
         """Bind until `unbind`, rather than to the end of the scope."""
-        self._bindings.setdefault(var.name, []).append(Binding(var, span, thread))
+        self._bindings.setdefault(var.name, []).append(NameBinding(var, span, thread))
 
     def unbind(self, var: ir.Var) -> None:
         self._bindings[var.name].pop()
@@ -131,7 +131,7 @@ class Context:
         self.bind(name, var, span)
         return var
 
-    def binding(self, name: str) -> Binding | None:
+    def binding(self, name: str) -> NameBinding | None:
         live = self._bindings.get(name)
         return live[-1] if live else None
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.ir import build, trees
-from tirlint.syntax.parsing.terms import NotUnderstood
+from tirlint.syntax.parsing.nodes import NotUnderstood
 
 
 def promoted(first: ir.DType, second: ir.DType) -> ir.DType:

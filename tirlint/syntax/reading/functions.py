@@ -9,14 +9,14 @@ from tirlint import ir
 from tirlint.errors import InputError
 from tirlint.limits import allow_deep_trees
 from tirlint.syntax.dialects import Dialect, Family
+from tirlint.syntax.parsing.nodes import NotUnderstood
 from tirlint.syntax.parsing.script import scan_expression, scan_script
-from tirlint.syntax.parsing.terms import NotUnderstood
 from tirlint.syntax.paste import Stripped
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.inference import Inference, Unknown
 from tirlint.syntax.reading.script.reader import ScriptReader
 from tirlint.syntax.reading.statements import StatementReader
-from tirlint.syntax.reading.values.expressions import Expressions
+from tirlint.syntax.reading.values.expressions import ExpressionReader
 from tirlint.syntax.units import Unit
 
 _MOST_READINGS = 4  # The second nearly always confirms the types that the first found.
@@ -70,6 +70,6 @@ def parse_expression(text: str, variables: Mapping[str, ir.Var]) -> ir.Expr:
     try:
         if term.type == "unread":
             raise NotUnderstood(term.text)
-        return Expressions(context).read(term)
+        return ExpressionReader(context).read(term)
     except NotUnderstood as reason:
         raise InputError(f"cannot read the expression: {reason}", term.start) from None

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tirlint import ir
 from tirlint.ir import build, trees
 from tirlint.source import Span
-from tirlint.syntax.parsing.terms import NotUnderstood
+from tirlint.syntax.parsing.nodes import NotUnderstood
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import extent_of, textless
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.ir import build, trees
 from tirlint.source import Span
-from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of
+from tirlint.syntax.parsing.nodes import Arguments, Line, NotUnderstood, Term, name_of
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import converted, matched, stop_after, textless
-from tirlint.syntax.reading.values.expressions import Expressions
+from tirlint.syntax.reading.values.expressions import ExpressionReader
 
 AXIS_KINDS = {
     "range": ir.AxisKind.SPATIAL, "spatial_axis": ir.AxisKind.SPATIAL,
@@ -69,7 +69,7 @@ class BlockParts:
 class StatementReader:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.values = Expressions(context)
+        self.values = ExpressionReader(context)
         self.memory = self.values.memory
         self.loops: list[tuple[ir.Var, Range]] = []  # Those open since the last block began.
 

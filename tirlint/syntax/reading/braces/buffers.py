@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.source import Span
-from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of
+from tirlint.syntax.parsing.nodes import Arguments, Line, NotUnderstood, Term, name_of
 from tirlint.syntax.reading.statements import Cursor, Range, StatementReader
 from tirlint.syntax.reading.values.accesses import pointed_type, subscripts
 

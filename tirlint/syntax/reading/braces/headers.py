@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tirlint import ir
 from tirlint.ir import build
 from tirlint.source import Span
-from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of
+from tirlint.syntax.parsing.nodes import Arguments, Line, NotUnderstood, Term, name_of
 from tirlint.syntax.reading.attributes import Attributes
 from tirlint.syntax.reading.statements import StatementReader
 from tirlint.syntax.reading.values.accesses import pointed_type

@@ -10,7 +10,7 @@ from tirlint import ir
 from tirlint.ir import LoopKind, build, trees
 from tirlint.source import Span
 from tirlint.syntax.dialects import Bound, Family
-from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of
+from tirlint.syntax.parsing.nodes import Arguments, Line, NotUnderstood, Term, name_of
 from tirlint.syntax.parsing.tokens import REALIZES
 from tirlint.syntax.reading.braces.buffers import ALLOCATIONS, BraceBuffers
 from tirlint.syntax.reading.braces.headers import read_header

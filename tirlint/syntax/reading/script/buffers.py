@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from tirlint import ir
 from tirlint.ir import build, trees
 from tirlint.source import Span
+from tirlint.syntax.parsing.nodes import Arguments, NotUnderstood, Term, string_of
 from tirlint.syntax.parsing.script import scan_expression
-from tirlint.syntax.parsing.terms import Arguments, NotUnderstood, Term, string_of
 from tirlint.syntax.reading.conversions import converted, textless
 from tirlint.syntax.reading.memory import Sizes
 from tirlint.syntax.reading.statements import StatementReader

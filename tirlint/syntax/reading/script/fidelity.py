@@ -6,7 +6,7 @@ of `T.Pipelined`, a keyword that it does not know. That text is noted, and `spli
 
 from __future__ import annotations
 
-from tirlint.syntax.parsing.terms import Arguments, Line, Term
+from tirlint.syntax.parsing.nodes import Arguments, Line, Term
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.script.buffers import DECLARERS
 from tirlint.syntax.reading.statements import AXIS_KINDS

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.ir import LoopKind
-from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of, string_of
+from tirlint.syntax.parsing.nodes import Arguments, Line, NotUnderstood, Term, name_of, string_of
 from tirlint.syntax.reading.conversions import converted, textless
 from tirlint.syntax.reading.script.fidelity import keep_what_is_lost
 from tirlint.syntax.reading.statements import AXIS_KINDS, BlockParts, Range, StatementReader

@@ -8,8 +8,8 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.ir import build
 from tirlint.source import Span
+from tirlint.syntax.parsing.nodes import Arguments, Line, NotUnderstood, Term, name_of, string_of
 from tirlint.syntax.parsing.script import is_decorator
-from tirlint.syntax.parsing.terms import Arguments, Line, NotUnderstood, Term, name_of, string_of
 from tirlint.syntax.reading.attributes import Attributes, keywords_of, portable
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import textless

@@ -6,7 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from tirlint.syntax.parsing.terms import Line, Term
+from tirlint.syntax.parsing.nodes import Line, Term
 
 
 def reassigned(lines: Sequence[Line], *, addresses: bool) -> set[Line]:

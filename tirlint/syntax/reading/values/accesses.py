@@ -11,16 +11,16 @@ from tirlint import ir
 from tirlint.ir import build
 from tirlint.source import Span
 from tirlint.syntax.dialects import Family
-from tirlint.syntax.parsing.terms import Arguments, NotUnderstood, Term
+from tirlint.syntax.parsing.nodes import Arguments, NotUnderstood, Term
 from tirlint.syntax.reading import conversions
 from tirlint.syntax.reading.conversions import converted, matched, textless
 
 if TYPE_CHECKING:
-    from tirlint.syntax.reading.values.expressions import Expressions
+    from tirlint.syntax.reading.values.expressions import ExpressionReader
 
 
-class Accesses:
-    def __init__(self, values: Expressions) -> None:
+class AccessReader:
+    def __init__(self, values: ExpressionReader) -> None:
         self._values = values
         self._context, self._memory = values.context, values.memory
         self._inference = values.context.inference

@@ -5,14 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tirlint import ir
-from tirlint.syntax.parsing.terms import Arguments, Term
+from tirlint.syntax.parsing.nodes import Arguments, Term
 
 if TYPE_CHECKING:
-    from tirlint.syntax.reading.values.expressions import Expressions
+    from tirlint.syntax.reading.values.expressions import ExpressionReader
 
 
 class CallSite(Arguments):
-    def __init__(self, reader: Expressions, term: Term, name: str, stated: ir.DType | None) -> None:
+    def __init__(
+        self, reader: ExpressionReader, term: Term, name: str, stated: ir.DType | None
+    ) -> None:
         super().__init__(term)
         self.reader, self.term, self.name = reader, term, name
         self.context, self.span = reader.context, term.span

@@ -9,13 +9,13 @@ from tirlint import ir
 from tirlint.ir import Op, build
 from tirlint.source import Span
 from tirlint.syntax.dialects import Dialect, Family
-from tirlint.syntax.parsing.terms import NotUnderstood, Term
+from tirlint.syntax.parsing.nodes import NotUnderstood, Term
 from tirlint.syntax.reading import conversions
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import converted, matched
 from tirlint.syntax.reading.memory import Memory
 from tirlint.syntax.reading.values import intrinsics, literals
-from tirlint.syntax.reading.values.accesses import Accesses, is_metadata
+from tirlint.syntax.reading.values.accesses import AccessReader, is_metadata
 from tirlint.syntax.reading.values.python import COMPARISONS, Python
 
 _OPERATORS = {
@@ -31,11 +31,11 @@ _UINT1 = ir.DType("uint", 1)
 _new_span: Callable[[type[Span], tuple[int, int]], Span] = tuple.__new__  # Twice as fast as Span().
 
 
-class Expressions:
+class ExpressionReader:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.memory = Memory(context)
-        self.access = Accesses(self)
+        self.access = AccessReader(self)
         self.python = Python(context)
         self._inference = context.inference
         self._loose = context.inference.loose

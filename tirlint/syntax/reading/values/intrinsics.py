@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tirlint import ir
 from tirlint.ir import Op, build, calls
 from tirlint.syntax.dialects import Dialect, Family
-from tirlint.syntax.parsing.terms import Arguments, NotUnderstood, Term
+from tirlint.syntax.parsing.nodes import Arguments, NotUnderstood, Term
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import converted, matched, textless
 from tirlint.syntax.reading.inference import Unknown
@@ -19,7 +19,7 @@ from tirlint.syntax.reading.values.call_sites import CallSite
 from tirlint.syntax.vocabulary import CALLS, TYPE_FIRST
 
 if TYPE_CHECKING:
-    from tirlint.syntax.reading.values.expressions import Expressions
+    from tirlint.syntax.reading.values.expressions import ExpressionReader
 
 _OPERATORS = {
     "Add": Op.ADD, "Sub": Op.SUB, "Mul": Op.MUL, "min": Op.MIN, "Min": Op.MIN,
@@ -64,7 +64,7 @@ _OLD_KEY = re.compile(r'(?m)^[^#\n]*"tir\.')
 _UNFLATTENED = re.compile(r"\)(?:\.value\[\d+\])? =(?!=)")
 
 
-def read_call(reader: Expressions, term: Term, stated: ir.DType | None = None) -> ir.Expr:
+def read_call(reader: ExpressionReader, term: Term, stated: ir.DType | None = None) -> ir.Expr:
     context, name = reader.context, term.text
     if context.family is not Family.SCRIPT:
         name = name.removeprefix("@").removeprefix("tir.")
@@ -98,7 +98,7 @@ def read_call(reader: Expressions, term: Term, stated: ir.DType | None = None) -
     return (special or _generic)(call)
 
 
-def _unknown(reader: Expressions, term: Term) -> ir.Expr:
+def _unknown(reader: ExpressionReader, term: Term) -> ir.Expr:
     """A call that may do anything, although its name is that of one that is known."""
     args = (ir.Text(reader.context.source(term), True), *reader.mentions(term))
     unknown = Unknown("call", str(term.start))
@@ -119,7 +119,7 @@ def _rounds_away(context: Context) -> bool:
     return dated and not context.unit.python and not context.matches(_NEW_IN_0_24)
 
 
-def _method(reader: Expressions, term: Term) -> ir.Expr | None:
+def _method(reader: ExpressionReader, term: Term) -> ir.Expr | None:
     """A call in TVMScript that is not reached through the alias."""
     owner, _, method = term.text.rpartition(".")
     head, arguments = term.parts[0], Arguments(term)
@@ -144,7 +144,7 @@ def _method(reader: Expressions, term: Term) -> ir.Expr | None:
     return None
 
 
-def _typed(reader: Expressions, term: Term, operand: Term, dtype: ir.DType) -> ir.Expr:
+def _typed(reader: ExpressionReader, term: Term, operand: Term, dtype: ir.DType) -> ir.Expr:
     """`T.int8(3)` is a literal, and `T.int8(x)` or `int8(x)` a cast."""
     if reader.context.family is Family.SCRIPT and dtype.lanes == 1:
         negative = (operand.type, operand.text) == ("unary", "-")
@@ -166,7 +166,7 @@ def _immediate(call: CallSite) -> ir.Expr:
     return _typed(call.reader, call.term, value, dtype)
 
 
-def _converted(reader: Expressions, value: ir.Expr, dtype: ir.DType, term: Term) -> ir.Expr:
+def _converted(reader: ExpressionReader, value: ir.Expr, dtype: ir.DType, term: Term) -> ir.Expr:
     if not dtype.is_float:
         reader.context.inference.depends_on(value)
     if value.dtype.lanes == dtype.lanes:

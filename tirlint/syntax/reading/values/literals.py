@@ -7,7 +7,7 @@ import re
 from tirlint import ir
 from tirlint.source import Span
 from tirlint.syntax.dialects import Dialect, Family
-from tirlint.syntax.parsing.terms import NotUnderstood
+from tirlint.syntax.parsing.nodes import NotUnderstood
 
 _SUFFIXED = re.compile(r"(inf|nan|[\d.]+(?:e[-+]?\d+)?)(b?f|h|i|u|)(\d*)")
 _KINDS = {"f": "float", "bf": "bfloat", "h": "float", "i": "int", "u": "uint"}

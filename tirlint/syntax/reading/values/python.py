@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tirlint.syntax.dialects import Dialect
-from tirlint.syntax.parsing.terms import NotUnderstood, Term
+from tirlint.syntax.parsing.nodes import NotUnderstood, Term
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.values import literals
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from tirlint import ir
 from tirlint.ir import Op, build
-from tirlint.syntax.parsing.terms import NotUnderstood
+from tirlint.syntax.parsing.nodes import NotUnderstood
 from tirlint.syntax.reading.conversions import matched
 from tirlint.syntax.reading.values.call_sites import CallSite
 

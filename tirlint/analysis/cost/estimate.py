@@ -1,0 +1,159 @@
+"""One static estimate of a kernel's work, in units of a scalar add.
+
+It counts what a compiler would leave, so that spelling does not matter: lets are expanded, equal
+div/mods are computed once and outside the loops that they do not depend on, and linear index
+arithmetic is free. Bank conflicts, scattered warps and long strides multiply an access's cost.
+It depends on no machine.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+
+from tirlint import ir
+from tirlint.analysis import strides
+from tirlint.analysis.cost.compaction import compacted_shape
+from tirlint.analysis.cost.counts import evaluated, executions
+from tirlint.analysis.cost.operations import Operation, operations
+from tirlint.analysis.gpu import warps
+from tirlint.analysis.indexes import Numbering, division_weight
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access, Site
+from tirlint.ir import Expr, build, trees
+from tirlint.ir.expressions import lane_of
+from tirlint.ir.loops import extent_of
+
+PARTS = ("arithmetic", "divmods", "guards", "global", "shared", "local")
+
+VECTOR_BYTES = 32
+TRAFFIC_WEIGHTS = {"global": 2.0, "shared": 1.0, "local": 0.5}
+FUNCTION_WEIGHT = 10
+NEW_LINE_FACTOR = 2
+"""For an access that touches a new cache line at each step of a long innermost loop."""
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    part: str
+    site: Site
+    count: float  # Scalar operations or elements.
+    cost: float
+
+
+def memory_level(storage: ir.Buffer) -> str:
+    """Any scope of an accelerator's own counts as shared memory."""
+    kind = storage.scope.partition(".")[0]
+    if kind in ("global", ""):
+        return "global"
+    return "local" if kind in ("local", "wmma", "warp") else "shared"
+
+
+def _vector_share(kernel: Kernel, site: Site, dtype: ir.DType) -> float:
+    """Instructions per execution: several for a wide vector, a fraction in a vectorized loop."""
+    if site.on_gpu:
+        return dtype.lanes
+    per_register = max(VECTOR_BYTES // max(dtype.element.bytes, 1), 1)
+    loop = site.loops[-1] if site.loops else None
+    if loop is None or loop.kind is not ir.LoopKind.VECTORIZED:
+        return max(dtype.lanes / per_register, 1)
+    tested = trees.variables(*(kernel.expand(guard.condition) for guard in site.guards))
+    extent = site.facts.constant(extent_of(loop))
+    return 1 if loop.var in tested or not extent else 1 / min(per_register, abs(extent))
+
+
+def _is_gather(kernel: Kernel, access: Access) -> bool:
+    loop = access.site.loops[-1] if access.site.loops else None
+    vectorized = loop is not None and loop.kind is ir.LoopKind.VECTORIZED
+    if access.lanes == 1 and not vectorized:
+        return False
+    lane = loop.var if loop and access.lanes == 1 else ir.Var("lane", ir.INT32)
+    indices = [lane_of(kernel.expand(index), lane) for index in access.node.indices]
+    flat = build.flat_index(access.buffer, indices) or indices[-1]
+    terms = access.facts.linear(flat).terms
+    return any(
+        lane in trees.variables(atom) and (atom, scale) != (lane, 1) for atom, scale in terms
+    )
+
+
+def _slowdowns(kernel: Kernel) -> dict[Access, float]:
+    """The accesses that cost several times their data, by the order in which they are made."""
+    if kernel.binds_threads:
+        return warps.slowdowns(kernel)
+    return {a: NEW_LINE_FACTOR for a in kernel.accesses if strides.line_jump(kernel, a)}
+
+
+def _hoisted(kernel: Kernel, site: Site, expr: Expr) -> Site:
+    """The first statement of the innermost loop that the value depends on, or of a thread."""
+    used = trees.variables(expr)
+    if any(map(kernel.is_data, used)) or any(trees.find(ir.Load, expr)):
+        return site
+    needed = [loop for loop in site.loops if loop.var in used or loop.thread]
+    return kernel.sites[kernel.site(needed[-1]).number + 1 if needed else 0]
+
+
+def _operation_charge(
+    kernel: Kernel, operation: Operation, seen: set[object], numbers: Numbering
+) -> Charge | None:
+    site, expr = operation.site, kernel.expand(operation.expr)
+    part, weight, dtype = "arithmetic", 1, expr.dtype
+    if operation.kind == "divmod":
+        assert isinstance(expr, ir.Binary)
+        part, weight = "divmods", division_weight(expr)
+        operation = Operation("divmod", expr, _hoisted(kernel, site, expr))
+    elif operation.kind == "guard":
+        part, weight = "guards", len(list(build.conjuncts(expr)))
+        dtype = ir.INT32.with_lanes(dtype.lanes)
+    elif operation.kind == "function":
+        weight = FUNCTION_WEIGHT
+    identity = operation.site, part, numbers.number(expr)
+    if identity in seen:
+        return None
+    seen.add(identity)
+    times = operation.count(kernel).estimate
+    share = dtype.lanes if part == "divmods" else _vector_share(kernel, site, dtype)
+    return Charge(part, site, times * dtype.lanes, times * weight * share)
+
+
+def charges(kernel: Kernel) -> Iterator[Charge]:
+    seen: set[object] = set()
+    numbers = Numbering()
+    for operation in operations(kernel):
+        if charge := _operation_charge(kernel, operation, seen, numbers):
+            yield charge
+    slowdowns = _slowdowns(kernel)
+    for access in kernel.accesses:
+        if not access.is_store:
+            if (identity := (access.site, numbers.number(access.node))) in seen:
+                continue
+            seen.add(identity)
+        dtype = access.buffer.dtype.with_lanes(access.buffer.dtype.lanes * access.lanes)
+        gather = _is_gather(kernel, access)
+        share = access.lanes if gather else _vector_share(kernel, access.site, dtype)
+        share *= slowdowns.get(access, 1)
+        times, level = executions(kernel, access).estimate, memory_level(access.storage)
+        cost = times * share * TRAFFIC_WEIGHTS[level]
+        yield Charge(level, access.site, times * dtype.lanes, cost)
+
+
+def totals(kernel: Kernel) -> tuple[dict[str, int], dict[str, int]]:
+    """The count and the cost of each part."""
+    counts, costs = defaultdict[str, float](float), defaultdict[str, float](float)
+    for charge in charges(kernel):
+        counts[charge.part] += charge.count
+        costs[charge.part] += charge.cost
+    return {p: round(counts[p]) for p in PARTS}, {p: round(costs[p]) for p in PARTS}
+
+
+def on_chip_bytes(kernel: Kernel) -> int:
+    """Shared and local allocations. Block form's count as the box that TVM compacts them to."""
+    total = 0
+    for storage in kernel.declarations:
+        if storage.origin is ir.Origin.ALLOCATED and memory_level(storage) != "global":
+            elements = round(evaluated(kernel, storage.shape or ()).estimate)
+            if kernel.is_block_form and (shape := compacted_shape(kernel, storage)):
+                elements = min(elements, prod(shape))
+            total += elements * storage.dtype.bytes
+    return total

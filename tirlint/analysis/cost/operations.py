@@ -1,0 +1,82 @@
+"""The operations that a kernel's text asks for, each with the place where it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from tirlint import ir
+from tirlint.analysis.cost.counts import Count, executions
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Site
+from tirlint.analysis.survey import init_condition
+from tirlint.ir import Expr, Op, build, calls, trees
+from tirlint.ir.expressions import operands, own_expressions
+
+Kind = Literal["arithmetic", "multiply", "function", "divmod", "guard"]
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """Arithmetic is on data alone. Of what indexes need, only div/mods are listed."""
+
+    kind: Kind
+    expr: Expr
+    site: Site
+    selects: tuple[Expr, ...] = ()  # The conditions of the lazy selects around it.
+
+    def count(self, kernel: Kernel) -> Count:
+        """A vector operation counts once."""
+        return executions(kernel, self.site, self.selects)
+
+
+def _is_data(expr: Expr, kernel: Kernel, known: dict[ir.Node, bool]) -> bool:
+    """Whether the value is a float, or comes from memory."""
+    if expr not in known:
+        if isinstance(expr, ir.Var):
+            value = kernel.value_of(expr)
+            below = [] if value is None else [value]
+        else:
+            below = operands(expr)
+        from_below = [_is_data(child, kernel, known) for child in below]
+        known[expr] = isinstance(expr, ir.Load) or expr.dtype.is_float or any(from_below)
+    return known[expr]
+
+
+def operations(kernel: Kernel) -> Iterator[Operation]:
+    known: dict[ir.Node, bool] = {}
+    for site in kernel.sites:
+        match stmt := site.stmt:
+            case ir.If(condition) | ir.While(condition):
+                yield Operation("guard", condition, site)
+            case ir.Block(where=where, init=init):
+                if where is not None:
+                    yield Operation("guard", where, site)
+                if init is not None:
+                    yield Operation("guard", init_condition(stmt), site, (where,) if where else ())
+        stack: list[tuple[ir.Node, bool, tuple[Expr, ...]]] = [
+            (expr, isinstance(stmt, ir.Store) and any(expr is i for i in stmt.indices), ())
+            for expr in own_expressions(stmt)
+        ]
+        while stack:
+            node, in_index, selects = stack.pop()
+            match node:
+                case ir.Var() | ir.Const():
+                    continue
+                case ir.Binary(op) if op in ir.DIVMODS:
+                    yield Operation("divmod", node, site, selects)
+                case ir.Binary(op) if not in_index and _is_data(node, kernel, known):
+                    kind: Kind = "multiply" if op is Op.MUL else "arithmetic"
+                    yield Operation(kind, node, site, selects)
+                case ir.Call(name) if name in calls.MATH:
+                    yield Operation("function", node, site, selects)
+                case ir.Select(condition, then, otherwise):
+                    yield Operation("guard", condition, site, selects)
+                    if node.lazy and condition.dtype == ir.BOOL:
+                        stack.append((condition, in_index, selects))
+                        stack.append((then, in_index, (*selects, condition)))
+                        stack.append((otherwise, in_index, (*selects, build.negate(condition))))
+                        continue
+            in_index = in_index or isinstance(node, ir.Load)
+            stack += [(child, in_index, selects) for child in trees.children(node)]

@@ -1,0 +1,149 @@
+"""One expression as it is written: its operands, terms, factors, literals and lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from tirlint import ir
+from tirlint.ir import Expr, Op, build, trees
+
+Term = tuple[Expr, int]
+"""An atom and its scale."""
+
+
+def operands(expr: ir.Node) -> list[Expr]:
+    return [child for child in trees.children(expr) if isinstance(child, Expr)]
+
+
+def label_of(node: ir.Node) -> tuple[object, ...]:
+    """All that tells it from another node with the same children."""
+    return type(node), *(getattr(node, name) for name in trees.PLAIN_FIELDS[type(node)])
+
+
+def size_of(expr: ir.Node) -> int:
+    return sum(1 for _ in trees.walk(expr))
+
+
+def divides(*roots: ir.Node) -> bool:
+    """Whether they hold a quotient or a remainder."""
+    return any(node.op in ir.DIVMODS for node in trees.find(ir.Binary, *roots))
+
+
+def between(value: Expr, start: Expr | int, stop: Expr | int) -> list[Expr]:
+    """The two tests of `start <= value < stop`."""
+    return [build.le(start, value), build.lt(value, stop)]
+
+
+def within(value: Expr, count: Expr | int) -> list[Expr]:
+    return between(value, 0, count)
+
+
+def all_within(values: Iterable[Expr], counts: Iterable[Expr]) -> list[Expr]:
+    return [test for pair in zip(values, counts, strict=True) for test in within(*pair)]
+
+
+def unbroadcast(expr: Expr) -> Expr:
+    return expr.value if type(expr) is ir.Broadcast else expr
+
+
+def literal(expr: Expr) -> ir.Const | None:
+    """The number that stands in every lane, if it is written as one."""
+    value = unbroadcast(expr)
+    return value if type(value) is ir.Const else None
+
+
+def is_literal_zero(expr: Expr) -> bool:
+    """`0.000000f` counts, although it may be a tiny number: a fix must say so."""
+    value = literal(expr)
+    return value is not None and value.value == 0
+
+
+def bare(expr: Expr) -> Expr:
+    """The value inside any casts and broadcasts, which keep a zero."""
+    while type(expr) is ir.Cast or type(expr) is ir.Broadcast:
+        expr = expr.value
+    return expr
+
+
+def is_zero(expr: Expr) -> bool:
+    return is_literal_zero(bare(expr))
+
+
+def factors(expr: Expr) -> list[Expr]:
+    found, stack = [], [expr]
+    while stack:
+        node = bare(part := stack.pop())
+        if type(node) is ir.Binary and node.op is Op.MUL:
+            stack += [node.right, node.left]
+        else:
+            found.append(part)
+    return found
+
+
+def addends(expr: Expr) -> Iterator[Term]:
+    """The terms of a sum as written, each with its sign."""
+    stack = [(expr, 1)]
+    while stack:
+        term, sign = stack.pop()
+        if type(term) is ir.Binary and term.op in (Op.ADD, Op.SUB):
+            stack += [(term.right, sign if term.op is Op.ADD else -sign), (term.left, sign)]
+        else:
+            yield term, sign
+
+
+def own_expressions(stmt: ir.Stmt) -> list[Expr]:
+    """What the statement itself evaluates, leaving out its body and mere declarations."""
+    found: tuple[Expr | None, ...] = ()
+    match stmt:
+        case ir.Store():
+            found = (*stmt.indices, stmt.value, stmt.mask)
+        case ir.Let() | ir.Evaluate() | ir.Jump():
+            found = (stmt.value,)
+        case ir.For():
+            found = (stmt.start, stmt.stop, stmt.step)
+        case ir.If() | ir.While() | ir.Assert():
+            found = (stmt.condition,)
+        case ir.Block():
+            found = (stmt.where, *(axis.value for axis in stmt.axes))
+        case ir.Declare():
+            found = (stmt.pointer,)
+    return [expr for expr in found if expr is not None]
+
+
+def reads_memory(expr: Expr) -> bool:
+    """Whether the value can differ between two evaluations with the same variables."""
+    return any(
+        type(node) is ir.Load or (type(node) is ir.Call and node.name != "likely")
+        for node in trees.walk(expr)
+    )
+
+
+def lane_of(expr: Expr, lane: Expr) -> Expr:
+    """One lane of a vector index or mask, as far as it is built from ramps and broadcasts."""
+    if expr.dtype.lanes == 1:
+        return expr
+    element = expr.dtype.element
+    match expr:
+        case ir.Broadcast(value) if value.dtype.lanes == 1:
+            return value
+        case ir.Ramp(base, stride) if base.dtype.lanes == 1:
+            return build.add(base, build.mul(build.cast(lane, element), stride))
+        case ir.Binary(op, left, right):
+            return ir.Binary(op, lane_of(left, lane), lane_of(right, lane), element)
+        case ir.Cast(value):
+            return ir.Cast(lane_of(value, lane), element)
+        case ir.Not(value):
+            return ir.Not(lane_of(value, lane), element)
+        case ir.Select(condition, then, otherwise):
+            parts = [lane_of(part, lane) for part in (condition, then, otherwise)]
+            return ir.Select(parts[0], parts[1], parts[2], element, expr.lazy)
+    return ir.Call("lane", (expr, lane), element)
+
+
+def is_arithmetic(expr: Expr) -> bool:
+    """Whether it is a scalar index or condition that depends on variables alone."""
+    if expr.dtype.lanes > 1 or not (expr.dtype.is_index or expr.dtype == ir.BOOL):
+        return False
+    return not reads_memory(expr) and not any(
+        isinstance(node, ir.Var | ir.Const) and node.dtype.is_float for node in trees.walk(expr)
+    )

@@ -1,0 +1,34 @@
+"""A loop's header as it is written."""
+
+from __future__ import annotations
+
+from tirlint import ir
+from tirlint.ir import Expr, build
+from tirlint.ir.expressions import between
+
+
+def extent_of(loop: ir.For) -> Expr:
+    """The number of iterations, unless the loop has a step."""
+    return build.sub(loop.stop, loop.start)
+
+
+def literal_extent(loop: ir.For) -> int | None:
+    return build.int_value(extent_of(loop))
+
+
+def is_sequential(loop: ir.For) -> bool:
+    """Whether each iteration ends before the next starts."""
+    return loop.kind in (ir.LoopKind.SERIAL, ir.LoopKind.UNROLLED)
+
+
+def loop_conditions(loop: ir.For) -> list[Expr] | None:
+    """What holds of the variable in each iteration and nowhere else; None if the step varies."""
+    var, step = loop.var, 1 if loop.step is None else build.int_value(loop.step)
+    if not step:
+        return None
+    if step > 0:
+        bounds = between(var, loop.start, loop.stop)
+    else:
+        bounds = [build.le(var, loop.start), build.lt(loop.stop, var)]
+    on_step = build.eq(build.floormod(build.sub(var, loop.start), abs(step)), 0)
+    return bounds if abs(step) == 1 else [*bounds, on_step]

@@ -1,0 +1,85 @@
+"""All that a report shows of one function: where its work is, and its findings with their fixes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tirlint import syntax
+from tirlint.analysis.cost import estimate
+from tirlint.analysis.kernel import Kernel
+from tirlint.arith import sets
+from tirlint.arith.budget import Budget
+from tirlint.jobs import selection
+from tirlint.jobs.checking import Diagnostic, diagnostic, rank
+from tirlint.jobs.fixing import preview
+from tirlint.jobs.job import Job
+from tirlint.rules.registry import Picture
+from tirlint.settings import Settings
+from tirlint.source import Lines
+
+PREVIEWS = 3
+"""Fixes worked out for each function, worst first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Illustrated:
+    finding: Diagnostic  # Its span indexes the function's text.
+    picture: Picture | None
+    fixed: str | None  # The function's text after this one fix.
+
+
+@dataclass(frozen=True, slots=True)
+class Portrait:
+    name: str
+    text: str
+    costs: dict[int, float]  # By the line of `text`, from 1.
+    findings: tuple[Illustrated, ...]
+    unread: int
+    complete: bool
+    first_line: int = 1  # In the file.
+
+    @property
+    def cost(self) -> float:
+        return sum(self.costs.values())
+
+
+def _portray(unit: syntax.Unit, settings: Settings) -> list[Portrait]:
+    exhaustions = Budget.exhaustions
+    kernel, lines = Kernel(syntax.read(unit), unit, settings), Lines(unit.text)
+    costs: dict[int, float] = defaultdict(float)
+    for charge in estimate.charges(kernel):
+        span = charge.site.stmt.span
+        costs[lines.locate(span.start)[0] if span else 1] += charge.cost
+    found = [
+        (diagnostic(rule, finding, kernel), finding)
+        for rule in selection.chosen_rules(kernel.function, settings)
+        for finding in selection.findings(rule, kernel)
+    ]
+    illustrated = [
+        Illustrated(
+            shown,
+            sets.attempt(finding.picture, optional=True) if finding.picture else None,
+            preview(kernel, finding.fix) if callable(finding.fix) and place < PREVIEWS else None,
+        )
+        for place, (shown, finding) in enumerate(sorted(found, key=lambda pair: rank(pair[0])))
+    ]
+    complete = Budget.exhaustions == exhaustions
+    unread = len(kernel.effects.unread)
+    return [Portrait(unit.name, unit.text, dict(costs), tuple(illustrated), unread, complete)]
+
+
+def _abandoned(unit: syntax.Unit) -> list[Portrait]:
+    return [Portrait(unit.name, unit.text, {}, (), 0, complete=False)]
+
+
+def _placed(
+    document: syntax.Document, units: Sequence[syntax.Unit], results: Sequence[list[Portrait]]
+) -> list[Portrait]:
+    lines = Lines(document.text)
+    pairs = zip(units, results, strict=True)
+    return [replace(found[0], first_line=lines.locate(unit.start)[0]) for unit, found in pairs]
+
+
+PORTRAY = Job("report", _portray, _abandoned, _placed)

@@ -1,0 +1,92 @@
+"""`stats`: what a function does in one whole run, as written, counted without running it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tirlint import ir, syntax
+from tirlint.analysis.cost import estimate
+from tirlint.analysis.cost.counts import Count, evaluated, executions, total
+from tirlint.analysis.cost.operations import operations
+from tirlint.analysis.kernel import Kernel
+from tirlint.jobs.job import Job, concatenated, too_slow
+from tirlint.settings import Settings
+
+Figure = int | str
+"""A number, or a formula over the symbols that were given no size."""
+
+
+@dataclass(frozen=True, slots=True)
+class BufferStats:
+    scope: str
+    elements: Figure | None  # None where the text prints no size.
+    loads: Figure
+    stores: Figure
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionStats:
+    """Each lane of a vector counts. Views count towards the buffer that owns the memory."""
+
+    name: str
+    multiplies: Figure  # Of data, not of indexes.
+    divmods: Figure
+    guards: Figure
+    buffers: dict[str, BufferStats]
+    cost: int  # The estimate that `diff` compares.
+    exact: bool  # False if some conditions could not be counted, and were taken as true.
+    unread: int
+
+
+def _figure(count: Count) -> Figure:
+    if count.value is not None:
+        return count.value
+    from tirlint.arith.symbolic import formula
+
+    return formula(count.terms)
+
+
+def function_stats(kernel: Kernel) -> FunctionStats:
+    counts: dict[str, Count] = defaultdict(Count)
+    for operation in operations(kernel):
+        if operation.kind in ("multiply", "divmod", "guard"):
+            counts[operation.kind] += operation.count(kernel) * operation.expr.dtype.lanes
+    exact = all(count.exact for count in counts.values())
+    owners = [p for p in kernel.function.params if isinstance(p, ir.Buffer)]
+    owners += [buffer.storage for buffer in (*kernel.declarations, *kernel.storages)]
+    buffers: dict[str, BufferStats] = {}
+    for storage in dict.fromkeys(owners):
+        loads, stores = (
+            total(executions(kernel, a) * (a.lanes * a.buffer.dtype.lanes) for a in accesses)
+            for accesses in (kernel.loads(storage), kernel.stores(storage))
+        )
+        exact &= loads.exact and stores.exact
+        size = (
+            None
+            if storage.shape is None
+            else evaluated(kernel, storage.shape) * storage.dtype.lanes
+        )
+        name = storage.name
+        while name in buffers:  # Sibling scopes can reuse a name.
+            name += "'"
+        buffers[name] = BufferStats(
+            storage.scope, None if size is None else _figure(size), _figure(loads), _figure(stores)
+        )
+    return FunctionStats(
+        kernel.function.name,
+        _figure(counts["multiply"]),
+        _figure(counts["divmod"]),
+        _figure(counts["guard"]),
+        buffers,
+        cost=sum(estimate.totals(kernel)[1].values()),
+        exact=exact,
+        unread=len(kernel.effects.unread),
+    )
+
+
+def _stats_unit(unit: syntax.Unit, settings: Settings) -> list[FunctionStats]:
+    return [function_stats(Kernel(syntax.read(unit), unit, settings))]
+
+
+STATS = Job("stats", _stats_unit, too_slow, concatenated)

@@ -1,0 +1,175 @@
+"""Small parts that new nests are built from: loops, scratch buffers and vector expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tirlint import ir
+from tirlint.arith import Facts
+from tirlint.ir import Body, Expr, build, trees
+from tirlint.ir.expressions import operands
+from tirlint.optimize import folding, indexes
+from tirlint.optimize.computation import Axes, Axis
+
+_NOTHING = Facts()
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    var: ir.Var
+    start: Expr
+    stop: Expr
+
+    @staticmethod
+    def over(axis: Axis) -> Loop:
+        return Loop(axis.var, build.const(0), build.const(axis.extent))
+
+
+def stage(body: Iterable[ir.Stmt] = ()) -> ir.Scope:
+    """Statements with one purpose, grouped so that `legality` can tell them from the next."""
+    return ir.Scope("", "", tuple(body))
+
+
+def reduction(loops: Sequence[Loop], body: Sequence[ir.Stmt]) -> Body:
+    """The loops around the body, even those that run once."""
+    result = tuple(body)
+    for loop in reversed(loops):
+        result = (ir.For(loop.var, loop.start, loop.stop, result),)
+    return result
+
+
+def nested(
+    loops: Iterable[Loop | Axis], body: Sequence[ir.Stmt], *, parallel: bool = False
+) -> Body:
+    """The loops around the body, outermost first. One that runs once is a let."""
+    ranges = [Loop.over(loop) if isinstance(loop, Axis) else loop for loop in loops]
+    once = [loop for loop in ranges if build.int_value(build.sub(loop.stop, loop.start)) == 1]
+    kept = [loop for loop in ranges if loop not in once]
+    result = tuple(body)
+    for loop in reversed(kept):
+        kind = ir.LoopKind.PARALLEL if parallel and loop is kept[0] else ir.LoopKind.SERIAL
+        result = (ir.For(loop.var, loop.start, loop.stop, result, kind),)
+    return (*(ir.Let(loop.var, loop.start) for loop in once), *result)
+
+
+def finished(body: Body, values: Mapping[ir.Node, Expr]) -> Body:
+    """A tree with its own nodes and variables, no constant lets, and plain sums for indexes."""
+    values, result = dict(values), list[ir.Stmt]()
+    for stmt in body:
+        match stmt:
+            case ir.Let(var, value):
+                values[var] = value = _tidied(value, values)
+                if not isinstance(value, ir.Const):
+                    values[var] = var = replace(var)
+                    result.append(ir.Let(var, value))
+            case ir.For(var, start, stop, inside, kind):
+                inside = finished(inside, {**values, var: (own := replace(var))})
+                start, stop = _tidied(start, values), _tidied(stop, values)
+                result.append(ir.For(own, start, stop, inside, kind))
+            case ir.If(condition, then, otherwise):
+                then, otherwise = finished(then, values), finished(otherwise, values)
+                result.append(ir.If(_tidied(condition, values), then, otherwise))
+            case ir.Scope(body=inside):
+                result.append(stage(finished(inside, values)))
+            case ir.Store(buffer, (index,), value):
+                result.append(ir.Store(buffer, (_plain(index, values),), _tidied(value, values)))
+            case _:
+                result.append(stmt)
+    return tuple(result)
+
+
+def _tidied(expr: Expr, values: Mapping[ir.Node, Expr]) -> Expr:
+    match expr:
+        case ir.Var():
+            return values.get(expr, expr)
+        case ir.Const():
+            return expr
+        case ir.Load(buffer, (index,), dtype):
+            return ir.Load(buffer, (_plain(index, values),), dtype)
+    match new := trees.with_children(expr, [_tidied(part, values) for part in operands(expr)]):
+        case ir.Binary(op, left, right, ir.INT32) if indexes.is_index(new):
+            return build.binary(op, left, right)
+        case ir.Binary():
+            return folding.shielded(new)
+    return new
+
+
+def _plain(index: Expr, values: Mapping[ir.Node, Expr]) -> Expr:
+    if isinstance(index, ir.Ramp):
+        return ir.Ramp(_plain(index.base, values), index.stride, index.dtype)
+    index = _tidied(index, values)
+    return index if isinstance(index, ir.Const) else indexes.normal(index, _NOTHING)
+
+
+def scoped(body: Sequence[ir.Stmt]) -> Body:
+    """The body in a loop that runs once, which ends the life of what it allocates."""
+    return (ir.For(ir.Var("once", ir.INT32), build.const(0), build.const(1), tuple(body)),)
+
+
+def scratch(name: str, dtype: ir.DType, size: int, scope: str = "global") -> ir.Buffer:
+    return ir.Buffer(name, dtype, (build.const(size),), ir.Origin.ALLOCATED, scope)
+
+
+def elements(buffer: ir.Buffer) -> int:
+    """Of scratch, or of the flat view that lifting gives each buffer."""
+    assert buffer.shape is not None
+    size = build.int_value(build.product(buffer.shape))
+    assert size is not None
+    return size
+
+
+def run(index: Expr, lanes: int, step: int = 1) -> Expr:
+    return index if lanes == 1 else build.ramp(index, step, lanes)
+
+
+def digits(number: Expr, axes: Axes) -> dict[ir.Var, Expr]:
+    """The point of the axes with this row-major number."""
+    point = {}
+    for axis in reversed(axes):
+        point[axis.var] = number if axis is axes[0] else build.floormod(number, axis.extent)
+        number = build.floordiv(number, axis.extent)
+    return point
+
+
+def can_vectorize(expr: Expr, var: ir.Var) -> bool:
+    """Whether lanes along the variable need only arithmetic and loads at constant strides."""
+    match expr:
+        case ir.Load(_, (index,)):
+            return indexes.stride(index, var) is not None
+        case ir.Select(condition, then, otherwise):
+            data = any(isinstance(node, ir.Load | ir.Call) for node in trees.walk(condition))
+            uniform = not data and var not in trees.variables(condition)
+            return uniform and can_vectorize(then, var) and can_vectorize(otherwise, var)
+        case ir.Binary(op, left, right):
+            plain = op not in ir.DIVMODS and expr.dtype != ir.BOOL
+            return plain and can_vectorize(left, var) and can_vectorize(right, var)
+        case ir.Cast(value):
+            return can_vectorize(value, var)
+        case ir.Call(name):
+            return name == "total"
+    return isinstance(expr, ir.Var | ir.Const)
+
+
+def vectorized(expr: Expr, var: ir.Var, lanes: int, total: tuple[Expr, Expr]) -> Expr:
+    """The expression at `var`, `var + 1` and so on. `total` is the placeholder and its vector."""
+    if lanes == 1:
+        return trees.substitute(expr, dict([total]))
+    if expr is total[0]:
+        return total[1]
+    if not any(node is var or node is total[0] for node in trees.walk(expr)):
+        return build.broadcast(expr, lanes)
+    wide = expr.dtype.with_lanes(lanes)
+    match expr:
+        case ir.Var():
+            return run(var, lanes)
+        case ir.Load(buffer, (index,)):
+            return build.load(buffer, [run(index, lanes, indexes.known_stride(index, var))])
+        case ir.Select(condition, then, otherwise):
+            then, otherwise = (vectorized(arm, var, lanes, total) for arm in (then, otherwise))
+            return ir.Select(condition, then, otherwise, wide)
+        case ir.Cast(value):
+            return ir.Cast(vectorized(value, var, lanes, total), wide)
+    assert isinstance(expr, ir.Binary)
+    left, right = (vectorized(side, var, lanes, total) for side in (expr.left, expr.right))
+    return ir.Binary(expr.op, left, right, wide)

@@ -1,0 +1,151 @@
+"""Which of a float sum's zeros may be skipped. Since `0 * inf` is NaN, most may not.
+
+A zero goes if what it multiplies is finite, which changes no bit, or if it is a dilation's hole.
+Changing axes loses the stride test that tells a hole, so this is decided first, and each such
+zero is replaced by the one node `skippable(dtype)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import combinations
+from math import copysign, inf, isfinite
+
+from tirlint import ir
+from tirlint.ir import Expr, Op, build, trees
+from tirlint.optimize import indexes
+from tirlint.optimize.computation import Axis, Computation, facts_of, running_total
+from tirlint.optimize.nests import elements, scratch
+
+PROBE_WIDTH = 64
+
+
+@cache
+def skippable(dtype: ir.DType) -> ir.Const:
+    return ir.Const(0.0, dtype)
+
+
+def is_skippable(expr: Expr) -> bool:
+    return _is_zero(expr) and (not expr.dtype.is_float or expr is skippable(expr.dtype))
+
+
+def marked(computation: Computation, finite: Collection[ir.Buffer], *, holes: bool) -> Computation:
+    """The computation with its skippable zeros marked, or itself if there are no more."""
+    op, term = computation.term() or (None, computation.step)
+    if op is not Op.ADD or not term.dtype.is_float:
+        return computation
+
+    def mark(factor: Expr, exact: bool) -> Expr:
+        match factor:
+            case ir.Cast(value) if value.dtype.is_float:
+                return trees.with_children(factor, [mark(value, exact)])
+            case ir.Binary(Op.MUL, left, right):
+                pairs = (left, right), (right, left)
+                both = (mark(one, exact and _is_finite(other, finite)) for one, other in pairs)
+                return trees.with_children(factor, both)
+            case ir.Select(condition, then, otherwise) if indexes.is_index(condition):
+                spread = holes and _is_spread_out(factor)
+                arms = (mark(arm, exact or (spread and _is_zero(arm))) for arm in (then, otherwise))
+                return trees.with_children(factor, [condition, *arms])
+        return skippable(factor.dtype) if exact and _is_zero(factor) else factor
+
+    start = computation.start  # Adding zero would change a total of -0.0.
+    new = mark(term, isinstance(start, ir.Const) and copysign(1, start.value) > 0)
+    if new is term:
+        return computation
+    return replace(computation, step=trees.substitute(computation.step, {term: new}))
+
+
+def _is_zero(expr: Expr) -> bool:
+    return isinstance(expr, ir.Const) and expr.value == 0 and expr.exact
+
+
+def _is_finite(expr: Expr, finite: Collection[ir.Buffer]) -> bool:
+    match expr:
+        case ir.Const(value):
+            return isfinite(value) and abs(value) < 1e38
+        case ir.Load(buffer):
+            return buffer.storage in finite
+        case ir.Cast(value, dtype) if dtype.bits >= 32:
+            widens = value.dtype.bits <= dtype.bits
+            return not value.dtype.is_float or (widens and _is_finite(value, finite))
+        case ir.Select(_, then, otherwise):
+            return _is_finite(then, finite) and _is_finite(otherwise, finite)
+    return False
+
+
+def _is_spread_out(value: Expr) -> bool:
+    """Whether it is like `W[i // 4]` if `i % 4 == 0`, within borders, and otherwise zero."""
+    tests: list[Expr] = []
+    while isinstance(value, ir.Select) and indexes.is_index(value.condition):
+        condition = indexes.narrowed(value.condition)
+        if _is_zero(value.then):
+            condition, value = build.negate(condition), value.otherwise
+        elif _is_zero(value.otherwise):
+            value = value.then
+        else:
+            break
+        tests += build.conjuncts(indexes.normal(condition, facts_of(())))
+        if strides := [test for test in tests if _is_stride_test(test, value)]:
+            return all(_is_border(test, strides) for test in tests if test not in strides)
+    return False
+
+
+def _is_stride_test(test: Expr, value: Expr) -> bool:
+    if not (isinstance(test, ir.Binary) and test.op in (Op.EQ, Op.NE)):
+        return False
+    periods = {n for n in _divisors(test) if _has_period(test.left, n)}
+    if test.op is Op.NE:
+        periods &= {2}
+    cells = (load.indices[0] for load in trees.find(ir.Load, value))
+    return any(periods & _divisors(indexes.normal(cell, facts_of(()))) for cell in cells)
+
+
+def _divisors(expr: Expr) -> set[int]:
+    return {divisor for _, divisor in indexes.divisions_in(expr)}
+
+
+def _has_period(number: Expr, period: int) -> bool:
+    """Whether it is a remainder, as opposed to a quotient."""
+    low, high = facts_of(()).bounds(number)
+    return high - low < 2 * period
+
+
+def _is_border(test: Expr, strides: list[Expr]) -> bool:
+    """A limit on one dimension. A test that relates two is a mask."""
+    if not (isinstance(test, ir.Binary) and test.op in (Op.LT, Op.LE)):
+        return False
+    used = trees.variables(test).keys()
+    dimensions = [own for x in strides if not used.isdisjoint(own := set(trees.variables(x)))]
+    return not any(one.isdisjoint(other) for one, other in combinations(dimensions, 2))
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """A test at run time: the sum of a buffer is finite only if each element is."""
+
+    buffer: ir.Buffer
+    sums: tuple[Computation, Computation]
+    test: Expr
+
+    @staticmethod
+    def of(buffer: ir.Buffer) -> Probe:
+        size, dtype, zero = elements(buffer), buffer.dtype, build.const(0)
+        width = min(size, PROBE_WIDTH)
+        columns, whole = scratch("column_sums", dtype, width), scratch("probe", dtype, 1)
+        row, column = Axis.named("row", size // width), Axis.named("column", width)
+        total = running_total(dtype)
+        # The last `width` elements start the sums, which takes in what whole rows leave over.
+        start = build.load(buffer, [build.add(column.var, size - width)])
+        term = build.load(buffer, [build.add(build.mul(row.var, width), column.var)])
+        steps = [
+            ir.Binary(Op.ADD, total, x, dtype) for x in (term, build.load(columns, [column.var]))
+        ]
+        down = Computation((column,), (row,), columns, column.var, total, start, steps[0], total)
+        across = Computation(
+            (), (column,), whole, zero, total, build.const(0, dtype), steps[1], total
+        )
+        size_of_sum = ir.Call("fabs", (build.load(whole, [zero]),), dtype)
+        return Probe(buffer, (down, across), build.lt(size_of_sum, build.const(inf, dtype)))

@@ -1,0 +1,316 @@
+"""The claim behind peeling: the new statements do what the old one did, in the same order.
+
+The rewrite leaves one step for each statement that it visits. The steps only say which new
+statement stands for which old one. Every bound, dropped guard and index is proved here.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import pairwise
+from typing import Any, TypeVar
+
+from tirlint import ir
+from tirlint.analysis.guards.lanes import independent
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.survey import init_condition, loop_facts
+from tirlint.arith import Facts
+from tirlint.arith.verdict import PROVED, Verdict, unknown
+from tirlint.ir import Expr, Op, build, calls, trees
+from tirlint.ir.expressions import between, own_expressions, reads_memory
+from tirlint.ir.threads import is_gpu_thread
+
+S = TypeVar("S", bound=ir.Node)
+
+
+class Fate(Enum):
+    KEPT = auto()
+    DROPPED = auto()  # It does nothing here.
+    THEN = auto()  # Only this branch of an `if` is left.
+    ELSE = auto()
+    FORKED = auto()  # It and the rest of its body stand in both branches of a new `if`.
+
+
+class Form(Enum):
+    LOOP = auto()
+    SHIFTED = auto()  # A loop that counts from zero.
+    INLINED = auto()  # A single iteration.
+    EMPTY = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """A loop became one piece before each point, and one after the last."""
+
+    points: tuple[Expr, ...]
+    forms: tuple[Form, ...]
+
+
+Step = Fate | Cut
+
+
+@dataclass(frozen=True, slots=True)
+class SameTrace:
+    node: ir.Stmt
+    steps: Sequence[Step]
+
+    def prove(self, old: Kernel, new: Kernel, found: trees.Replacement) -> Verdict:
+        assert isinstance(found, tuple)
+        replay = _Replay(old, new, deque(self.steps))
+        try:
+            replay.whole((self.node,), found, old.site(self.node).facts)
+        except _Unproved as failure:
+            return unknown(str(failure))
+        return PROVED
+
+
+class _Unproved(Exception):
+    pass
+
+
+def _require(fact: bool, reason: str) -> None:
+    if not fact:
+        raise _Unproved(reason)
+
+
+def _holds(condition: Expr, facts: Facts) -> bool:
+    """A part that reads memory could be anything, and one that acts must still be evaluated."""
+    if not reads_memory(condition):
+        return facts.prove(condition).proved
+    if calls.may_act(condition):
+        return False
+    match build.unhinted(condition):
+        case ir.Binary(Op.OR, left, right):
+            return _holds(left, facts) or _holds(right, facts)
+        case ir.Not(ir.Binary(Op.AND, left, right)):
+            return _holds(build.negate(left), facts) or _holds(build.negate(right), facts)
+    return False
+
+
+def _bound(facts: Facts, var: ir.Var, value: Expr) -> Facts:
+    known = var.dtype.kind in ("int", "uint", "bool") and not reads_memory(value)
+    return facts.with_let(var, value) if known else facts
+
+
+def _inside(block: ir.Block, facts: Facts) -> Facts:
+    for axis in block.axes:
+        facts = _bound(facts, axis.var, axis.value)
+    return facts if block.where is None else facts.assuming(block.where)
+
+
+def _is_idle(body: ir.Body, facts: Facts) -> bool:
+    for stmt in body:
+        if calls.may_act(*own_expressions(stmt)):
+            return False
+        match stmt:
+            case ir.Let(var, value):
+                idle, facts = True, _bound(facts, var, value)
+            case ir.For():
+                idle = _is_idle(stmt.body, loop_facts(stmt, facts))
+            case ir.If(condition, then, otherwise):
+                arms = (condition, then), (build.negate(condition), otherwise)
+                idle = all(
+                    not arm or _holds(build.negate(c), facts) or _is_idle(arm, facts.assuming(c))
+                    for c, arm in arms
+                )
+            case ir.Block(where=where):
+                idle = where is not None and _holds(build.negate(where), facts)
+                idle = idle or _is_idle((*(stmt.init or ()), *stmt.body), _inside(stmt, facts))
+            case ir.Scope():
+                idle = _is_idle(stmt.body, facts)
+            case _:
+                idle = isinstance(stmt, ir.Declare)
+        if not idle:
+            return False
+    return True
+
+
+class _Replay:
+    """Walks both trees. All reasoning is in the old tree's variables."""
+
+    def __init__(self, old: Kernel, new: Kernel, steps: deque[Step]) -> None:
+        self.old, self.new, self.steps = old, new, steps
+        self.values: dict[ir.Var, Expr] = {}  # Of the new variables.
+        self.buffers: dict[ir.Buffer, ir.Buffer] = {}  # New to old.
+
+    def whole(self, old: ir.Body, new: ir.Body, facts: Facts) -> None:
+        rest = deque(new)
+        self.body(old, rest, facts)
+        _require(not rest, "a statement would be added")
+
+    def body(self, old: ir.Body, new: deque[ir.Stmt], facts: Facts) -> None:
+        for at, stmt in enumerate(old):
+            match step := self.steps.popleft(), stmt:
+                case Fate.FORKED, _:
+                    self.fork(old[at:], _take(new, ir.If), facts)
+                    return
+                case Fate.DROPPED, _:
+                    _require(_is_idle((stmt,), facts), "a dropped statement may do something")
+                case Fate.THEN, ir.If(condition, then):
+                    _require(_holds(condition, facts), "a dropped guard may fail")
+                    self.body(then, new, facts)
+                case Fate.ELSE, ir.If(condition, _, otherwise):
+                    _require(_holds(build.negate(condition), facts), "a dropped branch may run")
+                    self.body(otherwise, new, facts)
+                case Cut() as cut, ir.For() as loop:
+                    self.cut(loop, cut, new, facts)
+                case _:
+                    _require(step is Fate.KEPT, "a step does not fit its statement")
+                    self.kept(stmt, _take(new, type(stmt)), facts)
+            if isinstance(stmt, ir.Let):
+                facts = _bound(facts, stmt.var, stmt.value)
+
+    def kept(self, old: ir.Stmt, new: Any, facts: Facts) -> None:
+        match old:
+            case ir.For():
+                self.header(old, new)
+                self.equal([old.start, old.stop, old.step], [new.start, new.stop, new.step], facts)
+                self.values[new.var] = old.var
+                self.whole(old.body, new.body, loop_facts(old, facts))
+            case ir.If(condition, then, otherwise):
+                self.equal([condition], [new.condition], facts)
+                self.whole(then, new.then, facts.assuming(condition))
+                self.whole(otherwise, new.otherwise, facts.assuming(build.negate(condition)))
+            case ir.Block():
+                self.block(old, new, facts)
+            case ir.While() | ir.Scope():
+                self.equal(own_expressions(old), own_expressions(new), facts)
+                self.whole(old.body, new.body, facts)
+            case _:
+                if isinstance(old, ir.Declare):
+                    self.declaration(old.buffer, new.buffer, facts)
+                _require(self.same(old, new, facts), "a statement would change")
+
+    def declaration(self, old: ir.Buffer, new: ir.Buffer, facts: Facts) -> None:
+        self.buffers[new] = old
+        alike = (old.dtype, old.scope) == (new.dtype, new.scope)
+        _require(alike and old.storage is self.original(new.storage), "a buffer would change")
+        self.equal(trees.layout(old), trees.layout(new), facts)
+
+    def block(self, old: ir.Block, new: ir.Block, facts: Facts) -> None:
+        self.equal([old.where or build.TRUE], [new.where or build.TRUE], facts)
+        _require(self.all_same(old.axes, new.axes, facts), "an axis would change")
+        facts, first = _inside(old, facts), init_condition(old)
+        if old.init is not None and new.init is None:
+            _require(_holds(build.negate(first), facts), "a dropped `T.init` may run")
+        else:
+            self.whole(old.init or (), new.init or (), facts.assuming(first))
+        self.whole(old.body, new.body, facts)
+
+    def header(self, old: ir.For, new: ir.For) -> None:
+        """Any loop but a thread's may turn serial, and one with independent iterations a vector."""
+        _require(old.thread == new.thread, "a thread would change")
+        if new.kind is ir.LoopKind.VECTORIZED and old.kind is not new.kind:
+            verdict = independent(self.new, new)
+            _require(verdict.proved, verdict.reason)
+        elif new.kind is not old.kind:
+            serial = new.kind is ir.LoopKind.SERIAL and old.kind is not ir.LoopKind.THREAD
+            _require(serial, "a loop would change its kind")
+
+    def cut(self, loop: ir.For, cut: Cut, new: deque[ir.Stmt], facts: Facts) -> None:
+        """Neighbours share a point, so the pieces cover the loop. Rising points keep its order."""
+        site, ends = self.old.site(loop), (loop.start, *cut.points, loop.stop)
+        _require(loop.kind is not ir.LoopKind.THREAD, "a thread loop cannot be split")
+        _require(loop.step is None and not any(map(reads_memory, ends)), "its bounds may change")
+        _require(not self.old.effects.may_jump(site), "the loop can be left early")
+        self.uniform(cut.points, loop)
+        rising = all(_holds(build.le(a, b), facts) for a, b in pairwise(cut.points))
+        _require(rising, "the pieces may overlap")
+        within = build.all_of(between(loop.var, loop.start, loop.stop))
+        for (start, stop), form in zip(pairwise(ends), cut.forms, strict=True):
+            inside = facts.with_range(loop.var, start, stop)
+            if form is Form.EMPTY:
+                idle = _holds(build.le(stop, start), facts) or _is_idle(loop.body, inside)
+                _require(idle, "a dropped iteration may do something")
+                continue
+            _require(_holds(within, inside), "a piece may run past the loop")
+            if form is Form.INLINED:
+                _require(facts.constant(build.sub(stop, start)) == 1, "a piece is not one step")
+                self.body(loop.body, new, facts.with_let(loop.var, start))
+                continue
+            piece = _take(new, ir.For)
+            self.header(loop, piece)
+            shift = start if form is Form.SHIFTED else 0
+            bounds = [build.sub(start, shift), build.sub(stop, shift), None]
+            self.equal(bounds, [piece.start, piece.stop, piece.step], facts)
+            self.values[piece.var] = build.sub(loop.var, shift)
+            self.whole(loop.body, piece.body, inside)
+
+    def fork(self, old: ir.Body, fork: ir.If, facts: Facts) -> None:
+        condition = trees.substitute(fork.condition, self.values)
+        _require(not reads_memory(condition), "the new branch reads memory")
+        if self.old.site(old[0]).on_gpu:
+            meets = any(self.old.effects.may_synchronize(self.old.site(stmt)) for stmt in old)
+            _require(not meets, "a barrier would move under a condition")
+        self.whole(old, fork.then, facts.assuming(condition))
+        self.whole(old, fork.otherwise, facts.assuming(build.negate(condition)))
+
+    def uniform(self, points: Sequence[Expr], loop: ir.For) -> None:
+        """The threads of a block must reach the same copy of a barrier."""
+        site, used = self.old.site(loop), trees.variables(*map(self.old.expand, points))
+        if any(is_gpu_thread(outer) and outer.var in used for outer in site.loops):
+            _require(not self.old.effects.may_synchronize(site), "threads would part at a barrier")
+
+    def equal(self, old: Sequence[Expr | None], new: Sequence[Expr | None], facts: Facts) -> None:
+        _require(self.all_same(old, new, facts), "a bound or a condition would change")
+
+    def all_same(self, old: Sequence[Any], new: Sequence[Any], facts: Facts) -> bool:
+        if len(old) != len(new):
+            return False
+        for a, b in zip(old, new, strict=True):
+            if not (a is b if a is None or b is None else self.same(a, b, facts)):
+                return False
+        return True
+
+    def same(self, old: Any, new: Any, facts: Facts) -> bool:
+        """Whether two expressions, or two statements with no body, mean the same."""
+        if type(old) is type(new) and self.same_parts(old, new, facts):
+            return True
+        if getattr(old, "dtype", None) is None or old.dtype != new.dtype:
+            return False
+        match old:
+            case ir.Select(condition, then) if _holds(condition, facts):
+                return self.same(then, new, facts)
+            case ir.Select(condition, _, otherwise) if _holds(build.negate(condition), facts):
+                return self.same(otherwise, new, facts)
+            case ir.Binary(Op.AND | Op.OR as op, left, right):
+                for gone, left_over in ((right, left), (left, right)):
+                    if _holds(gone if op is Op.AND else build.negate(gone), facts):
+                        return self.same(left_over, new, facts)
+        if old.dtype.is_float or reads_memory(old) or reads_memory(new):
+            return False
+        return facts.equal(old, trees.substitute(new, self.values)).proved
+
+    def same_parts(self, old: Any, new: Any, facts: Facts) -> bool:
+        if isinstance(old, ir.Var):
+            return self.values.get(new, new) is old
+        if isinstance(old, ir.Const):
+            return trees.same(old, new)
+        if isinstance(old, trees.BINDERS):
+            self.values[new.var] = old.var
+        for name in trees.PLAIN_FIELDS[type(old)]:
+            mine, theirs = getattr(old, name), getattr(new, name)
+            if name != "var" and mine != (self.original(theirs) if name == "buffer" else theirs):
+                return False
+        if isinstance(old, ir.Select) and old.lazy:
+            return (
+                self.same(old.condition, new.condition, facts)
+                and self.same(old.then, new.then, facts.assuming(old.condition))
+                and self.same(
+                    old.otherwise, new.otherwise, facts.assuming(build.negate(old.condition))
+                )
+            )
+        return self.all_same(trees.children(old), trees.children(new), facts)
+
+    def original(self, buffer: ir.Buffer) -> ir.Buffer:
+        return self.buffers.get(buffer, buffer)
+
+
+def _take(statements: deque[ir.Stmt], kind: type[S]) -> S:
+    stmt = statements.popleft() if statements else None
+    if not isinstance(stmt, kind):
+        raise _Unproved("a statement would be lost")
+    return stmt

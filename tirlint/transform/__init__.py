@@ -1,0 +1,1 @@
+"""Changes to a tree that prove nothing: whoever uses one answers for the result."""
