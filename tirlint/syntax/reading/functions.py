@@ -17,6 +17,7 @@ from tirlint.syntax.reading.inference import Inference, Unknown
 from tirlint.syntax.reading.script.reader import ScriptReader
 from tirlint.syntax.reading.statements import StatementReader
 from tirlint.syntax.reading.values.expressions import ExpressionReader
+from tirlint.syntax.reading.values.intrinsics import read_call
 from tirlint.syntax.units import Unit
 
 _MOST_READINGS = 4  # The second nearly always confirms the types that the first found.
@@ -70,6 +71,6 @@ def parse_expression(text: str, variables: Mapping[str, ir.Var]) -> ir.Expr:
     try:
         if term.type == "unread":
             raise NotUnderstood(term.text)
-        return ExpressionReader(context).read(term)
+        return ExpressionReader(context, read_call).read(term)
     except NotUnderstood as reason:
         raise InputError(f"cannot read the expression: {reason}", term.start) from None

@@ -12,6 +12,7 @@ from tirlint.syntax.parsing.nodes import Arguments, Line, NotUnderstood, Term, n
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import converted, matched, stop_after, textless
 from tirlint.syntax.reading.values.expressions import ExpressionReader
+from tirlint.syntax.reading.values.intrinsics import read_call
 
 AXIS_KINDS = {
     "range": ir.AxisKind.SPATIAL, "spatial_axis": ir.AxisKind.SPATIAL,
@@ -69,7 +70,7 @@ class BlockParts:
 class StatementReader:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.values = ExpressionReader(context)
+        self.values = ExpressionReader(context, read_call)
         self.memory = self.values.memory
         self.loops: list[tuple[ir.Var, Range]] = []  # Those open since the last block began.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from tirlint import ir
 from tirlint.ir import build
@@ -13,17 +13,25 @@ from tirlint.source import Span
 from tirlint.syntax.dialects import Family
 from tirlint.syntax.parsing.nodes import Arguments, NotUnderstood, Term
 from tirlint.syntax.reading import conversions
+from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import converted, matched, textless
+from tirlint.syntax.reading.memory import Memory
 
-if TYPE_CHECKING:
-    from tirlint.syntax.reading.values.expressions import ExpressionReader
+
+class OperandReader(Protocol):
+    """Reads what an access holds: its indexes, its mask and its type."""
+
+    def read(self, term: Term) -> ir.Expr: ...
+    def integer(self, term: Term) -> ir.Expr: ...
+    def condition(self, term: Term) -> ir.Expr: ...
+    def dtype(self, term: Term) -> ir.DType | None: ...
+    def opaque(self, term: Term) -> ir.Expr: ...
 
 
 class AccessReader:
-    def __init__(self, values: ExpressionReader) -> None:
-        self._values = values
-        self._context, self._memory = values.context, values.memory
-        self._inference = values.context.inference
+    def __init__(self, context: Context, memory: Memory, values: OperandReader) -> None:
+        self._context, self._memory, self._values = context, memory, values
+        self._inference = context.inference
         self._flat: dict[ir.Buffer, ir.Buffer] = {}
 
     def buffer(self, term: Term, dtype: ir.DType | None = None) -> ir.Buffer:

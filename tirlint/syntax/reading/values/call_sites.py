@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from tirlint import ir
 from tirlint.syntax.parsing.nodes import Arguments, Term
-
-if TYPE_CHECKING:
-    from tirlint.syntax.reading.values.expressions import ExpressionReader
+from tirlint.syntax.reading.values.expressions import ExpressionReader
 
 
 class CallSite(Arguments):

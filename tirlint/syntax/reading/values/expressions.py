@@ -14,7 +14,7 @@ from tirlint.syntax.reading import conversions
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import converted, matched
 from tirlint.syntax.reading.memory import Memory
-from tirlint.syntax.reading.values import intrinsics, literals
+from tirlint.syntax.reading.values import literals
 from tirlint.syntax.reading.values.accesses import AccessReader, is_metadata
 from tirlint.syntax.reading.values.python import COMPARISONS, Python
 
@@ -30,13 +30,19 @@ _ORDERINGS = ("<", "<=", ">", ">=")
 _UINT1 = ir.DType("uint", 1)
 _new_span: Callable[[type[Span], tuple[int, int]], Span] = tuple.__new__  # Twice as fast as Span().
 
+CallReader = Callable[["ExpressionReader", Term, ir.DType | None], ir.Expr]
+"""Reads a call, given the type that the text states for its result."""
+
 
 class ExpressionReader:
-    def __init__(self, context: Context) -> None:
+    """Calls have operands of their own, so their reader builds on this one, and is passed in."""
+
+    def __init__(self, context: Context, read_call: CallReader) -> None:
         self.context = context
         self.memory = Memory(context)
-        self.access = AccessReader(self)
+        self.access = AccessReader(context, self.memory, self)
         self.python = Python(context)
+        self._read_call = read_call
         self._inference = context.inference
         self._loose = context.inference.loose
         self._script = context.family is Family.SCRIPT
@@ -45,7 +51,7 @@ class ExpressionReader:
             "NAME": self._name, "NUMBER": self._number, "binary": self._binary,
             "unary": self._unary, "index": self.access.index, "stated": self._stated,
             "declaration": self._declaration, "let": self._let, "conditional": self._conditional,
-            "call": lambda term: intrinsics.read_call(self, term),
+            "call": lambda term: read_call(self, term, None),
             "STRING": lambda term: ir.Text(term.text, span=term.span),
         }  # fmt: skip
 
@@ -347,7 +353,7 @@ class ExpressionReader:
         if unbound and operand.text not in self.context.subscripted:
             self.context.symbol(operand.text, dtype)
         call = operand.type == "call"
-        value = intrinsics.read_call(self, operand, dtype) if call else self.read(operand)
+        value = self._read_call(self, operand, dtype) if call else self.read(operand)
         if dtype == ir.HANDLE:
             return value
         self._inference.expect(value, dtype)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from tirlint import ir
 from tirlint.ir import Op, build, calls
@@ -16,10 +15,8 @@ from tirlint.syntax.reading.conversions import converted, matched, textless
 from tirlint.syntax.reading.inference import Unknown
 from tirlint.syntax.reading.values import literals, vectors
 from tirlint.syntax.reading.values.call_sites import CallSite
+from tirlint.syntax.reading.values.expressions import ExpressionReader
 from tirlint.syntax.vocabulary import CALLS, TYPE_FIRST
-
-if TYPE_CHECKING:
-    from tirlint.syntax.reading.values.expressions import ExpressionReader
 
 _OPERATORS = {
     "Add": Op.ADD, "Sub": Op.SUB, "Mul": Op.MUL, "min": Op.MIN, "Min": Op.MIN,
@@ -64,7 +61,7 @@ _OLD_KEY = re.compile(r'(?m)^[^#\n]*"tir\.')
 _UNFLATTENED = re.compile(r"\)(?:\.value\[\d+\])? =(?!=)")
 
 
-def read_call(reader: ExpressionReader, term: Term, stated: ir.DType | None = None) -> ir.Expr:
+def read_call(reader: ExpressionReader, term: Term, stated: ir.DType | None) -> ir.Expr:
     context, name = reader.context, term.text
     if context.family is not Family.SCRIPT:
         name = name.removeprefix("@").removeprefix("tir.")
