@@ -1,15 +1,17 @@
-"""How long a loop is, and where a statement stands in it."""
+"""How long a loop is, where a statement stands in it, and how its iterations share a buffer."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from enum import Enum, auto
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.analysis.survey import loop_facts
 from tirlint.arith import Facts
-from tirlint.ir.loops import extent_of, literal_extent
+from tirlint.ir.loops import extent_of, is_sequential, literal_extent
+from tirlint.ir.threads import is_private_to, is_shared
 
 
 def constant_extent(kernel: Kernel, loop: ir.For) -> int | None:
@@ -41,3 +43,28 @@ def guards_all(kernel: Kernel, guard: Site, loop: ir.For) -> bool:
     inside = kernel.sites_in(kernel.site(loop))
     work = (site for site in inside if isinstance(site.stmt, ir.Store | ir.Evaluate | ir.Unread))
     return all(map(guard.contains, work))
+
+
+class Sharing(Enum):
+    """How the iterations of a loop use a storage."""
+
+    SEQUENTIAL = auto()  # One after another, or each its own instance.
+    THREAD_BLOCK = auto()  # They are threads that fill it for each other.
+    PARALLEL = auto()  # At once, so they need separate cells.
+
+
+def sharing(kernel: Kernel, storage: ir.Buffer, loop: ir.For) -> Sharing:
+    alone = is_sequential(loop) or constant_extent(kernel, loop) in (1, -1)
+    if alone or is_private_to(storage, loop):
+        return Sharing.SEQUENTIAL
+    if loop.kind is ir.LoopKind.THREAD and is_shared(storage):
+        return Sharing.THREAD_BLOCK
+    return Sharing.SEQUENTIAL if loop in kernel.declarations[storage].loops else Sharing.PARALLEL
+
+
+def loops_around_all(kernel: Kernel, storage: ir.Buffer) -> list[ir.For]:
+    """The loops that hold every access to it, less the threads that fill it for each other."""
+    accesses = kernel.storages[storage]
+    first, last = accesses[0].site, accesses[-1].site
+    common = (loop for loop in first.distinct_loops if loop in last.loops)
+    return [loop for loop in common if sharing(kernel, storage, loop) is not Sharing.THREAD_BLOCK]

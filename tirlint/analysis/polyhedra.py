@@ -23,7 +23,7 @@ from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import lane_of, within
 from tirlint.ir.loops import loop_conditions
-from tirlint.ir.threads import is_gpu_thread
+from tirlint.ir.threads import is_gpu_thread, is_local, is_shared_by
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,13 +164,10 @@ class Polyhedra:
         declared = self._kernel.declarations.get(storage)
         if storage.origin is not ir.Origin.ALLOCATED or declared is None:
             return ()
-        around = declared.distinct_loops
-        copies: list[Expr | None] = [loop.var for loop in around if not is_gpu_thread(loop)]
-        if storage.scope.startswith("local"):
-            copies += self.threads(access.site)
-        elif not storage.scope.startswith("shared"):
-            copies += [loop.var for loop in around if is_gpu_thread(loop)]
-        return tuple(copies)
+        around = [loop for loop in declared.distinct_loops if not is_shared_by(storage, loop)]
+        if not is_local(storage):
+            return tuple(loop.var for loop in around)
+        return (*(x.var for x in around if not is_gpu_thread(x)), *self.threads(access.site))
 
     def dims(self, access: Access) -> tuple[ir.Var, ...]:
         """The distinct loops' variables; then the lane, and the part of a wide element, if any."""
@@ -196,8 +193,8 @@ class Polyhedra:
 
     def cells(self, access: Access, *, copies: bool = True) -> sets.Map:
         """Instance -> cell, with the copy's coordinates first unless they are left out."""
-        touch = self.affine_access(access)
-        return self.at(access, [*(touch.allocation if copies else ()), *touch.cell], "cell")
+        affine = self.affine_access(access)
+        return self.at(access, [*(affine.allocation if copies else ()), *affine.cell], "cell")
 
     def footprint(self, accesses: list[Access], loops: tuple[ir.For, ...] = ()) -> sets.Map:
         """One iteration of `loops`, which enclose all the accesses -> the cells that they touch."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tirlint import ir
 from tirlint.ir import trees
+from tirlint.ir.threads import has_default_scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +80,7 @@ def results(function: ir.Function) -> frozenset[ir.Buffer]:
         if type(statement) is ir.Declare
         and statement.contents is None
         and statement.buffer.origin is ir.Origin.ALLOCATED
-        and statement.buffer.scope in ("global", "")
+        and has_default_scope(statement.buffer)
         and not statement.buffer.scalar
     }
     if not candidates:

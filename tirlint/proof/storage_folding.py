@@ -12,13 +12,14 @@ from dataclasses import dataclass
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.memory.occupancy import sharing
+from tirlint.analysis.loops import Sharing, sharing
 from tirlint.analysis.memory.windows import SlidingWindow, ValueShape, recipe
 from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import all_within
+from tirlint.ir.threads import is_local
 from tirlint.proof.frame import Cover
 
 
@@ -112,13 +113,13 @@ def hazard(kernel: Kernel, window: SlidingWindow) -> str | None:
     if any(_rotates_buffers(inner.stmt) for inner in kernel.sites_in(site)):
         return "TVM is to double-buffer the loop, so no step may rely on the last one's cells"
     sources = {access.storage for access in others}
-    shared = (source for source in sources if not source.scope.startswith("local"))
+    shared = (source for source in sources if not is_local(source))
     if effects.may_synchronize(site) and any(map(effects.may_write, shared)):
         return "the first loads would move ahead of a barrier"
     places = (kernel.expand(a.node.indices[window.dimension]) for a in kernel.stores(cache))
     parting = trees.variables(*places) if window.moves else {}
     for loop in site.loops:
-        if loop.var in parting and sharing(kernel, cache, loop) != "turns":
+        if loop.var in parting and sharing(kernel, cache, loop) is not Sharing.SEQUENTIAL:
             return f"iterations of `{loop.var.name}` that run at once would share the ring"
     return None
 

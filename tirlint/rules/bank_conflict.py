@@ -10,6 +10,7 @@ from tirlint.analysis.gpu.warps import BANK_BYTES, WarpAccess, Warps
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.ir import Expr, build
+from tirlint.ir.threads import Memory
 from tirlint.rewrite.storage import pad_rows
 from tirlint.rules.registry import Finding, Picture, Severity, rule
 from tirlint.transform.declined import Declined
@@ -53,7 +54,7 @@ def bank_conflict(kernel: Kernel) -> Iterator[Finding]:
     if not kernel.binds_threads:
         return
     sampler = Warps(kernel, lambda request: request.ways, warps.least_waste(kernel))
-    for storage, accesses in warps.by_storage(kernel, "shared").items():
+    for storage, accesses in warps.by_storage(kernel, Memory.SHARED).items():
         if accesses and (shape := warps.shared_shape(kernel, storage)) is not None:
             tile = _Tile(sampler, accesses, shape)
             if finding := tile.finding():

@@ -8,6 +8,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.analysis.witnesses import caveat, spelled
 from tirlint.ir import build, calls
+from tirlint.ir.threads import is_block_index, is_shared
 from tirlint.rules.registry import Finding, Severity, rule
 
 
@@ -44,7 +45,7 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
     so two writes are compared only where one stores a literal and the other loaded data. A write
     that races with a read is reported even if it happens to store what the cell already held.
     """
-    shared = [storage for storage in kernel.storages if storage.scope.startswith("shared")]
+    shared = [storage for storage in kernel.storages if is_shared(storage)]
     written = any(calls.is_barrier(site.stmt) for site in kernel.sites)
     if not shared or (kernel.is_block_form and not written):
         return
@@ -56,7 +57,7 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
 
 
 def _where(access: Access, point: dict[ir.Var, int]) -> str:
-    loops = {loop.var for loop in access.site.loops if not loop.thread.startswith("blockIdx")}
+    loops = {loop.var for loop in access.site.loops if not is_block_index(loop)}
     return spelled({var: value for var, value in point.items() if var in loops})
 
 

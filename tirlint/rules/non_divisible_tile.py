@@ -14,7 +14,7 @@ from tirlint.analysis.strides import exact_stride
 from tirlint.arith.linear import is_product, term_range
 from tirlint.ir import build, trees
 from tirlint.ir.expressions import reads_memory
-from tirlint.ir.threads import is_gpu_thread
+from tirlint.ir.threads import is_gpu_thread, is_shared
 from tirlint.rewrite.peeling.cuts import Aim, Goal, can_cut, holds_cache
 from tirlint.rewrite.peeling.peel import obstacle, peel
 from tirlint.rules.registry import Finding, Picture, Severity, rule
@@ -201,7 +201,7 @@ def _gpu_root(kernel: Kernel, tail: Tail) -> Site | Declined:
     root: Site | Declined = Declined("a thread loop cannot be split, and each thread tests once")
     for site in tail.choice.site.ancestors():
         stores = (access.storage for access in kernel.accesses_in(site) if access.is_store)
-        meets = kernel.effects.may_synchronize(site) or any("shared" in s.scope for s in stores)
+        meets = kernel.effects.may_synchronize(site) or any(map(is_shared, stores))
         threads = isinstance(site.stmt, ir.For) and site.stmt.kind is ir.LoopKind.THREAD
         if site.stmt is last or threads or meets or holds_cache(kernel, site):
             break

@@ -13,7 +13,7 @@ from tirlint.analysis.memory.patterns import image
 from tirlint.arith import sets
 from tirlint.ir import build
 from tirlint.ir.loops import extent_of
-from tirlint.rewrite.storage.compact import compact, obstacle, rivals
+from tirlint.rewrite.storage.compact import compact, obstacle, parallel_loops
 from tirlint.rules.registry import Finding, Picture, rule
 
 READ_SHARE = 0.7
@@ -81,7 +81,7 @@ def _finding(kernel: Kernel, storage: ir.Buffer) -> Finding | None:
     if (used := occupancy(kernel, storage)) is None:
         return None
     verb = "is" if used.read == 1 else "are"
-    each = f" in each iteration of `{used.home[-1].var.name}`" if used.home else ""
+    each = f" in each iteration of `{used.loops[-1].var.name}`" if used.loops else ""
     if used.read <= READ_SHARE * used.written:
         stores = total(executions(kernel, s) * s.lanes for s in kernel.stores(storage))
         waste = stores.estimate * (1 - used.read / used.written)
@@ -109,7 +109,7 @@ def _is_mostly_idle(kernel: Kernel, used: Occupancy) -> bool:
     shape = kernel.storages[used.storage][0].buffer.shape or ()
     sizes = [evaluated(kernel, [n]).estimate for n in shape] if len(windows) > 1 else [size]
     if used.moves:
-        extents = [extent_of(loop) for loop in rivals(kernel, used)]
+        extents = [extent_of(loop) for loop in parallel_loops(kernel, used)]
         kept = prod(n for n, window in zip(sizes, windows, strict=True) if window is None)
         return used.read * kept * evaluated(kernel, extents).estimate <= LIVE_SHARE * size
     if (rows := windows[0]) is None:

@@ -9,6 +9,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.repeats import Repeat, repeat
 from tirlint.analysis.memory.windows import SlidingWindow, caches, windows
 from tirlint.ir import build
+from tirlint.ir.threads import is_shared
 from tirlint.rewrite.storage import fold
 from tirlint.rules.registry import Finding, Picture, Severity, rule
 from tirlint.transform.declined import Declined
@@ -62,9 +63,7 @@ def sliding_reload(kernel: Kernel) -> Iterator[Finding]:
         if window := regular.get(cache):
             if thorough or not _is_halo(window):
                 yield _finding(kernel, window)
-        elif (thorough or not cache.scope.startswith("shared")) and (
-            found := repeat(kernel, cache)
-        ):
+        elif (thorough or not is_shared(cache)) and (found := repeat(kernel, cache)):
             minor = _is_halo(found) or found.loop.kind is ir.LoopKind.PARALLEL
             if not minor or (thorough and not kernel.binds_threads):
                 yield _sampled_finding(kernel, found, minor=minor)

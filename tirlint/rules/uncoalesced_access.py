@@ -14,6 +14,7 @@ from tirlint.analysis.sites import Access
 from tirlint.arith import counting
 from tirlint.ir import build, trees
 from tirlint.ir.expressions import lane_of
+from tirlint.ir.threads import Memory, is_shared
 from tirlint.rules.registry import Finding, Picture, Severity, rule
 from tirlint.transform.declined import Declined
 
@@ -60,7 +61,7 @@ def uncoalesced_access(kernel: Kernel) -> Iterator[Finding]:
         return
     sampler = Warps(kernel, lambda request: request.excess, warps.least_waste(kernel))
     worst, traffic = [], 0.0
-    for accesses in warps.by_storage(kernel, "global").values():
+    for accesses in warps.by_storage(kernel, Memory.GLOBAL).values():
         wasteful = []
         for access in accesses:
             index = warps.global_index(access)
@@ -102,8 +103,8 @@ def _sector_use(kernel: Kernel, access: Access) -> float:
 
 
 def _help(access: Access) -> str:
-    scopes = [other.storage.scope for other in access.site.accesses if other is not access]
-    if len(scopes) == 1 and scopes[0].startswith("shared"):
+    others = [other.storage for other in access.site.accesses if other is not access]
+    if len(others) == 1 and is_shared(others[0]):
         return (
             "`reorder` this copy's loops so that `threadIdx.x` runs along the last axis of "
             f"`{access.storage.name}`, or change that buffer's layout with `transform_layout`"

@@ -6,7 +6,7 @@ from tirlint import ir
 from tirlint.analysis.cost.counts import typical_sizes
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import counting
-from tirlint.ir.threads import is_gpu_thread
+from tirlint.ir.threads import Level, is_private_to, tag_of
 
 
 def compacted_shape(kernel: Kernel, storage: ir.Buffer) -> tuple[int, ...] | None:
@@ -15,15 +15,14 @@ def compacted_shape(kernel: Kernel, storage: ir.Buffer) -> tuple[int, ...] | Non
     if not accesses or any(access.buffer is not storage or access.lanes > 1 for access in accesses):
         return None
     common = set.intersection(*(set(access.site.loops) for access in accesses))
-    per_thread = storage.scope.startswith("local")
     hull: dict[int, tuple[int, int]] = {}
     for access in accesses:
         box = typical_sizes(kernel)
         for loop in access.site.loops:
             first = counting.interval(kernel.expand(loop.start), box)[0]
             last = counting.interval(kernel.expand(loop.stop), box)[1] - 1
-            spread = is_gpu_thread(loop) or loop.thread.startswith("vthread")
-            pinned = per_thread and is_gpu_thread(loop) if spread else loop in common
+            spread = tag_of(loop).level in (Level.THREAD, Level.VIRTUAL)
+            pinned = is_private_to(storage, loop) if spread else loop in common
             box[loop.var] = first, first if pinned else max(first, last)
         for axis, index in enumerate(access.node.indices):
             low, high = counting.interval(kernel.expand(index), box)

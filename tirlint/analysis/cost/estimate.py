@@ -25,6 +25,7 @@ from tirlint.analysis.sites import Access, Site
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import lane_of
 from tirlint.ir.loops import extent_of
+from tirlint.ir.threads import Memory, memory_of
 
 PARTS = ("arithmetic", "divmods", "guards", "global", "shared", "local")
 
@@ -45,10 +46,10 @@ class Charge:
 
 def memory_level(storage: ir.Buffer) -> str:
     """Any scope of an accelerator's own counts as shared memory."""
-    kind = storage.scope.partition(".")[0]
-    if kind in ("global", ""):
+    memory = memory_of(storage)
+    if memory is Memory.GLOBAL:
         return "global"
-    return "local" if kind in ("local", "wmma", "warp") else "shared"
+    return "shared" if memory in (Memory.SHARED, Memory.OTHER) else "local"
 
 
 def _vector_share(kernel: Kernel, site: Site, dtype: ir.DType) -> float:

@@ -8,13 +8,14 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.ir import calls
+from tirlint.ir.threads import is_local, is_shared
 
 
 def any_thread_can_run(kernel: Kernel, store: Site) -> bool:
     """Whether each thread of the block would see the same values in what the store loads."""
     launch = kernel.site(next(loop for loop in store.loops if loop.kind is ir.LoopKind.THREAD))
     return all(
-        not load.storage.scope.startswith("local")
+        not is_local(load.storage)
         and (is_fenced(kernel, load.storage) or not kernel.effects.may_write(load.storage, launch))
         for load in store.loads
     )
@@ -25,7 +26,7 @@ def is_fenced(kernel: Kernel, storage: ir.Buffer) -> bool:
 
     In block form TVM has yet to place the barriers, and it places all that are needed.
     """
-    if not storage.scope.startswith("shared"):
+    if not is_shared(storage):
         return False
     barriers = [site for site in kernel.sites if calls.is_barrier(site.stmt) and not site.guards]
     if kernel.is_block_form and not barriers:

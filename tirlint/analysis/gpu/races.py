@@ -18,7 +18,7 @@ from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls
 from tirlint.ir.expressions import literal, unbroadcast
 from tirlint.ir.loops import extent_of
-from tirlint.ir.threads import is_gpu_thread
+from tirlint.ir.threads import AXES, is_block_index, is_gpu_thread, tag_of
 
 _START = -1
 """Stands for the start of a launch, among the numbers of barrier statements."""
@@ -112,35 +112,35 @@ class Races:
             any(map(is_gpu_thread, access.site.loops))
             and access.site.number not in self._numbers
             and is_surely_reached(self.kernel, access.site)
-            and (touch := self.kernel.polyhedra.affine_access(access)).exact
-            and can_be_chosen(self.kernel, *touch.domain.conditions, *filter(None, touch.cell))
+            and (affine := self.kernel.polyhedra.affine_access(access)).exact
+            and can_be_chosen(self.kernel, *affine.domain.conditions, *filter(None, affine.cell))
             and len(conditions_around(access.site, access.node) or ()) == len(access.guards)
             for access in (store, other)
         )
 
     @cached_property
-    def _barrier_moments(self) -> sets.Set:
+    def _barrier_timestamps(self) -> sets.Set:
         polyhedra = self.kernel.polyhedra
         length = len(polyhedra.timestamp(self.kernel.sites[0]))
-        moments = [sets.relation([], [], [build.const(_START)] * length).range()]
+        timestamps = [sets.relation([], [], [build.const(_START)] * length).range()]
         for site in self.barriers:
             domain = polyhedra.domain(site)
-            moments.append(
+            timestamps.append(
                 sets.relation(domain.dims, domain.conditions, polyhedra.timestamp(site)).range()
             )
-        return reduce(lambda all_, one: all_.union(one), moments)
+        return reduce(lambda all_, one: all_.union(one), timestamps)
 
     def _event(self, access: Access) -> sets.Map:
         """Instance -> the last barrier, the block, the allocation and the cell."""
         if access not in self._events:
             polyhedra, site = self.kernel.polyhedra, access.site
-            moment = polyhedra.at(access, [*polyhedra.timestamp(site)])
-            earlier = sets.library.Map.lex_gt(self._barrier_moments.get_space())
-            epoch = moment.apply_range(earlier.intersect_range(self._barrier_moments)).lexmax()
-            bound = {loop.thread: loop.var for loop in site.distinct_loops}
-            block: list[Expr | None] = [
-                bound.get(f"blockIdx.{axis}", build.const(0)) for axis in "xyz"
-            ]
+            timestamp = polyhedra.at(access, [*polyhedra.timestamp(site)])
+            earlier = sets.library.Map.lex_gt(self._barrier_timestamps.get_space())
+            epoch = timestamp.apply_range(
+                earlier.intersect_range(self._barrier_timestamps)
+            ).lexmax()
+            bound = {tag_of(x).axis: x.var for x in site.distinct_loops if is_block_index(x)}
+            block: list[Expr | None] = [bound.get(axis, build.const(0)) for axis in AXES]
             place = polyhedra.at(access, block).flat_range_product(polyhedra.cells(access))
             self._events[access] = epoch.flat_range_product(place)
         return self._events[access]

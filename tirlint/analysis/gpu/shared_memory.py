@@ -13,6 +13,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.ir import build, trees
 from tirlint.ir.expressions import own_expressions
+from tirlint.ir.threads import is_dynamic_shared, is_shared
 
 _ALIGNMENT = re.compile(r"buffer_dim_align\W+\d+\W+(\d+)\W+(\d+)\W+(\d+)")
 _STAGES = re.compile("software_pipeline|double_buffer|num_stages")
@@ -36,14 +37,14 @@ def by_launch(kernel: Kernel) -> dict[ir.Var | None, Usage]:
     """Each launch goes by the variable of its outermost thread loop."""
     usages: dict[ir.Var | None, Usage] = defaultdict(Usage)
     for storage, site in _first_uses(kernel).items():
-        if not storage.scope.startswith("shared") or storage.origin is not ir.Origin.ALLOCATED:
+        if not is_shared(storage) or storage.origin is not ir.Origin.ALLOCATED:
             continue
         threads = (loop.var for loop in site.loops if loop.kind is ir.LoopKind.THREAD)
         usage, size = usages[next(threads, None)], _bytes(kernel, storage)
         if size is None:
             shape = map(trees.key, storage.shape or ())
             usage.unsized[(*shape, *_alignments(kernel, storage))] += 1
-        elif storage.scope == "shared.dyn":
+        elif is_dynamic_shared(storage):
             usage.dynamic += size
         else:
             usage.static += size

@@ -19,7 +19,7 @@ from tirlint.analysis.sites import Access, Site, same_threads
 from tirlint.arith import counting
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import Term, addends, lane_of, reads_memory
-from tirlint.ir.threads import is_gpu_thread
+from tirlint.ir.threads import Memory, is_gpu_thread, memory_of
 
 WARP_SIZE = 32
 SECTOR_BYTES = 32
@@ -226,19 +226,19 @@ def slowdowns(kernel: Kernel) -> dict[Access, float]:
             found[access] = times
 
     sectors, banks = Warps(kernel, attrgetter("excess")), Warps(kernel, attrgetter("ways"))
-    for access in chain(*by_storage(kernel, "global").values()):
+    for access in chain(*by_storage(kernel, Memory.GLOBAL).values()):
         note(sectors, access, global_index(access))
-    for storage, accesses in by_storage(kernel, "shared").items():
+    for storage, accesses in by_storage(kernel, Memory.SHARED).items():
         if (shape := shared_shape(kernel, storage)) is not None:
             for access in accesses:
                 note(banks, access, shared_index(access, shape))
     return found
 
 
-def by_storage(kernel: Kernel, level: str) -> dict[ir.Buffer, list[Access]]:
+def by_storage(kernel: Kernel, memory: Memory) -> dict[ir.Buffer, list[Access]]:
     """The accesses that threads make to memory of this scope."""
     found = {}
     for storage, accesses in kernel.storages.items():
-        if storage.scope.partition(".")[0] == level:
+        if memory_of(storage) is memory:
             found[storage] = [a for a in accesses if any(map(is_gpu_thread, a.site.loops))]
     return found

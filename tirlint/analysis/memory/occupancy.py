@@ -1,7 +1,7 @@
 """Which cells of a private buffer are read, and for how long each value has to last.
 
-The *home* of a buffer is the run of loops around all its accesses across whose iterations no
-value is carried. One iteration of the home needs only the cells that it reads.
+A buffer is *privatizable* in those loops around all its accesses that carry no value through it.
+One iteration of them needs only the cells that it reads.
 """
 
 from __future__ import annotations
@@ -9,20 +9,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Literal
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import DEFAULT_SIZE, evaluated
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import constant_extent
+from tirlint.analysis.loops import constant_extent, loops_around_all
 from tirlint.analysis.memory.patterns import Pattern, image, pattern_of, without_symbols
 from tirlint.analysis.sites import Access
 from tirlint.arith import Facts, sets
 from tirlint.arith.budget import Budget
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import lane_of
-from tirlint.ir.loops import is_sequential
-from tirlint.ir.threads import is_gpu_thread
 
 MAX_LOADS = 400
 """Each unrolled load has its own dataflow, which takes some milliseconds."""
@@ -33,7 +30,7 @@ MAX_ESTIMATED = 16
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """Along one dimension, an iteration of the home reads within `base + pattern`."""
+    """Along one dimension, an iteration of the loops reads within `base + pattern`."""
 
     base: Expr
     pattern: Pattern
@@ -42,9 +39,9 @@ class Window:
 @dataclass(frozen=True, slots=True)
 class Occupancy:
     storage: ir.Buffer
-    home: tuple[ir.For, ...]
+    loops: tuple[ir.For, ...]  # Those in which it is privatizable.
     windows: tuple[Window | None, ...]  # Per coordinate of a cell; None if it has no fixed size.
-    written: int  # In the first iteration of the home. Like `read`, over the windows alone.
+    written: int  # In the first iteration of the loops. Like `read`, over the windows alone.
     sample: tuple[sets.Set, sets.Set]  # The cells written and the cells read in that iteration.
 
     @property
@@ -56,33 +53,9 @@ class Occupancy:
         return any(window and build.int_value(window.base) != 0 for window in self.windows)
 
 
-def sharing(kernel: Kernel, storage: ir.Buffer, loop: ir.For) -> Literal["turns", "team", "rivals"]:
-    """How the loop's iterations use the storage.
-
-    They take *turns* with it or have a copy each; or they are a *team* of threads that fill it
-    for each other; or they are *rivals* that run at once and so need separate cells.
-    """
-    declared, on_chip = kernel.declarations[storage], storage.scope.startswith(("shared", "local"))
-    if is_sequential(loop) or _typical_extent(kernel, loop) == 1:
-        return "turns"
-    if loop.thread.startswith("blockIdx") and on_chip:
-        return "turns"
-    if loop.kind is ir.LoopKind.THREAD and storage.scope.startswith("shared"):
-        return "team"
-    own = loop in declared.loops or (is_gpu_thread(loop) and on_chip)
-    return "turns" if own else "rivals"
-
-
 def _typical_extent(kernel: Kernel, loop: ir.For) -> int:
     known = constant_extent(kernel, loop)
     return DEFAULT_SIZE if known is None else abs(known)
-
-
-def loops_around_all(kernel: Kernel, storage: ir.Buffer) -> list[ir.For]:
-    accesses = kernel.storages[storage]
-    first, last = accesses[0].site, accesses[-1].site
-    common = (loop for loop in first.distinct_loops if loop in last.loops)
-    return [loop for loop in common if sharing(kernel, storage, loop) != "team"]
 
 
 def declared_size(kernel: Kernel, storage: ir.Buffer) -> float:
@@ -97,7 +70,7 @@ class Estimate:
 
     def __init__(self, kernel: Kernel, storage: ir.Buffer) -> None:
         self._kernel, self._storage = kernel, storage
-        self._home = set(loops_around_all(kernel, storage))
+        self._outer = set(loops_around_all(kernel, storage))
         self._inner: dict[tuple[ir.For, ...], dict[ir.Var, int]] = {}
 
     def written(self) -> float:
@@ -120,9 +93,9 @@ class Estimate:
     def _extents(self, access: Access) -> dict[ir.Var, int]:
         loops = access.site.loops
         if loops not in self._inner:
-            taken = {loop.thread for loop in self._home if loop.thread}
+            taken = {loop.thread for loop in self._outer if loop.thread}
             last = {loop.thread or loop: loop for loop in loops if loop.thread not in taken}
-            inner = (loop for loop in last.values() if loop not in self._home)
+            inner = (loop for loop in last.values() if loop not in self._outer)
             self._inner[loops] = {loop.var: _typical_extent(self._kernel, loop) for loop in inner}
         return self._inner[loops]
 
@@ -164,15 +137,15 @@ def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
     if len(loads) > MAX_LOADS:
         Budget.exhaustions += 1
         return None
-    home = home_of(kernel, storage)
-    if home is None:
+    loops = privatizable_loops(kernel, storage)
+    if loops is None:
         return None
-    reads, writes = (polyhedra.footprint(side, home) for side in (loads, stores))
+    reads, writes = (polyhedra.footprint(side, loops) for side in (loads, stores))
     if reads.is_empty():
         return None
     cell = polyhedra.affine_access(loads[0]).cell
     pitches = _pitches(loads[0], stores[0])
-    windows = tuple(_window(kernel, loads[0], home, reads, at, pitches) for at in range(len(cell)))
+    windows = tuple(_window(kernel, loads[0], loops, reads, at, pitches) for at in range(len(cell)))
     first = sets.library.Set.from_point(reads.domain().sample_point())
     written, read = (without_symbols(first.apply(side)) for side in (writes, reads))
     sizes = [
@@ -181,14 +154,14 @@ def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
     if not sizes or None in sizes:
         return None
     count = min(prod(size.size for size in sizes if size), Estimate(kernel, storage).written())
-    return Occupancy(storage, home, windows, int(count), (written, read))
+    return Occupancy(storage, loops, windows, int(count), (written, read))
 
 
-def home_of(kernel: Kernel, storage: ir.Buffer) -> tuple[ir.For, ...] | None:
-    polyhedra, home = kernel.polyhedra, loops_around_all(kernel, storage)
+def privatizable_loops(kernel: Kernel, storage: ir.Buffer) -> tuple[ir.For, ...] | None:
+    polyhedra, loops = kernel.polyhedra, loops_around_all(kernel, storage)
 
     def iteration(access: Access) -> sets.Map:
-        return polyhedra.at(access, [loop.var for loop in home])
+        return polyhedra.at(access, [loop.var for loop in loops])
 
     for load in sets.with_fresh_budget(kernel.loads(storage)):
         flow = polyhedra.flow(load)
@@ -196,8 +169,8 @@ def home_of(kernel: Kernel, storage: ir.Buffer) -> tuple[ir.For, ...] | None:
             return None
         for store, seen in flow.sources:
             while not seen.apply_range(iteration(store)).is_subset(iteration(load)):
-                home.pop()
-    return tuple(home)
+                loops.pop()
+    return tuple(loops)
 
 
 def _pitches(*accesses: Access) -> set[int]:
@@ -214,13 +187,13 @@ def _coordinate(cells: sets.Set, at: int) -> sets.Set:
 def _window(
     kernel: Kernel,
     load: Access,
-    home: Sequence[ir.For],
+    loops: Sequence[ir.For],
     reads: sets.Map,
     at: int,
     pitches: set[int],
 ) -> Window | None:
     """The smallest that starts at zero, at the index's outer terms, or at the first cell read."""
-    dims = [loop.var for loop in home]
+    dims = [loop.var for loop in loops]
     cell = [ir.Var("cell", ir.INT64) for _ in range(reads.dim(sets.Dim.out))]
     values = reads.apply_range(sets.relation(cell, (), [cell[at]], "cell"))
     index, outer = kernel.polyhedra.affine_access(load).cell[at], {*dims, *kernel.symbols}

@@ -19,7 +19,7 @@ from tirlint.analysis.sites import Access
 from tirlint.arith import counting
 from tirlint.ir import Expr, build
 from tirlint.ir.expressions import label_of, lane_of, operands
-from tirlint.ir.threads import is_gpu_thread
+from tirlint.ir.threads import is_shared_by
 
 MOST_LISTED = 1 << 14
 """The stores in one step. A larger window is not looked at."""
@@ -98,12 +98,12 @@ def _stored(
     """Each execution of a store in one step -> a name for its value. Empty if there are many."""
     found: dict[object, object] = {}
     for store in stores:
-        loops, together = store.site.loops, store.storage.scope.startswith("shared")
+        loops = store.site.loops
         inner = loops[loops.index(loop) + 1 :]
         spread = {
             x.var: _steps(kernel, x, box)
             for x in loops
-            if x in inner or (together and is_gpu_thread(x) and _is_first_of_its_kind(x, inner))
+            if x in inner or (is_shared_by(store.storage, x) and _is_first_of_its_kind(x, inner))
         }
         spread[_LANE] = range(store.value.dtype.lanes)
         count = prod(map(len, spread.values()))

@@ -17,9 +17,10 @@ from tirlint.backends.lowering import Lowered
 from tirlint.backends.lowering.bodies import accesses, length
 from tirlint.backends.lowering.fission import OUTSIDE_MASK
 from tirlint.backends.lowering.lanes import contiguous, split
-from tirlint.backends.lowering.launch import Launch, is_hardware_thread
+from tirlint.backends.lowering.launch import Launch
 from tirlint.backends.support import cannot_run
 from tirlint.ir import build, calls, trees
+from tirlint.ir.threads import AXES, is_dynamic_shared, is_hardware_thread, tag_of
 from tirlint.targets import STATIC_SHARED_BYTES
 
 MAX_LOCAL_BYTES = 512 * 1024
@@ -134,7 +135,7 @@ class CudaEmitter(Emitter):
             if set(trees.free_variables(size)) - self.names.keys():
                 raise cannot_run(f"`{buffer.name}` as CUDA: its size is not known at launch")
             name = self.names.bind(buffer, buffer.name)
-            if fits and buffer.scope != "shared.dyn":
+            if fits and not is_dynamic_shared(buffer):
                 self.line(
                     f"__shared__ __align__(16) {element} {name}[{self.index(length(buffer))}];"
                 )
@@ -147,8 +148,8 @@ class CudaEmitter(Emitter):
 
     def _start(self, name: str, launch: Launch, dynamic: ir.Expr, arguments: list[str]) -> None:
         def shape(axes: tuple[ir.For, ...]) -> Code:
-            sizes = {axis.thread[-1]: str(self.index(axis.stop)) for axis in axes}
-            return called("dim3", *[sizes.get(axis, "1") for axis in "xyz" if axis <= max(sizes)])
+            sizes = {tag_of(axis).axis: str(self.index(axis.stop)) for axis in axes}
+            return called("dim3", *[sizes.get(axis, "1") for axis in AXES if axis <= max(sizes)])
 
         # CUDA refuses an empty grid, where a loop would just not run.
         filled = build.all_of(build.lt(0, axis.stop) for axis in (*launch.blocks, *launch.threads))

@@ -6,10 +6,11 @@ from itertools import groupby
 
 from tirlint import ir
 from tirlint.backends.lowering.bodies import accesses, with_bodies
-from tirlint.backends.lowering.launch import Launch, binds_threads, is_hardware_thread, thread_axis
+from tirlint.backends.lowering.launch import Launch, binds_threads, thread_axis
 from tirlint.backends.support import cannot_run
 from tirlint.ir import build, trees
 from tirlint.ir.expressions import own_expressions
+from tirlint.ir.threads import is_hardware_thread
 
 
 def with_device_code_in_kernels(body: ir.Body) -> ir.Body:

@@ -15,9 +15,10 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.arith import sets
 from tirlint.backends.lowering import bodies
-from tirlint.backends.lowering.launch import Launch, is_hardware_thread
+from tirlint.backends.lowering.launch import Launch
 from tirlint.ir import build, calls, trees
 from tirlint.ir.expressions import own_expressions
+from tirlint.ir.threads import is_hardware_thread
 
 
 class _Use(NamedTuple):

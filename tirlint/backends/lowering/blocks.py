@@ -8,9 +8,9 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.analysis.survey import init_condition
 from tirlint.backends.lowering.bodies import extent, guarded, transformed
-from tirlint.backends.lowering.launch import is_hardware_thread
 from tirlint.backends.support import HARMLESS
 from tirlint.ir import build, trees
+from tirlint.ir.threads import is_hardware_thread
 
 
 def without_blocks(body: ir.Body) -> ir.Body:

@@ -16,10 +16,9 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.signature import results
 from tirlint.analysis.sites import Access
 from tirlint.arith import sets
-from tirlint.backends.lowering.launch import is_hardware_thread
 from tirlint.ir import build, trees
 from tirlint.ir.expressions import reads_memory
-from tirlint.ir.threads import is_gpu_thread
+from tirlint.ir.threads import has_default_scope, is_block_index, is_hardware_thread, is_shared_by
 
 _UNBOUNDED = 1 << 24
 
@@ -46,7 +45,7 @@ def with_private_caches(function: ir.Function) -> ir.Function:
             continue
         around = _common_loops(kernel, uses)
         if all(use.site.on_gpu for use in uses):
-            if buffer.scope != "global" and any(map(is_hardware_thread, around)):
+            if not has_default_scope(buffer) and any(map(is_hardware_thread, around)):
                 boxes[buffer] = _box(kernel, uses, ())
         elif around and around[0].kind is ir.LoopKind.PARALLEL:
             homes[buffer] = around[0].var
@@ -86,7 +85,7 @@ def _common_loops(kernel: Kernel, uses: Sequence[Access]) -> list[ir.For]:
 def _steps(kernel: Kernel, cache: ir.Buffer) -> list[ir.For]:
     """The serial loops, from the outermost in, whose steps read only what they wrote themselves."""
     around, polyhedra = _common_loops(kernel, kernel.storages[cache]), kernel.polyhedra
-    grid = [loop for loop in takewhile(is_hardware_thread, around) if not is_gpu_thread(loop)]
+    grid = list(filter(is_block_index, takewhile(is_hardware_thread, around)))
     steps = [loop for loop in around if not is_hardware_thread(loop)]
 
     def together(load: Access, store: Access, loops: Sequence[ir.For]) -> sets.Map:
@@ -112,8 +111,7 @@ def _box(kernel: Kernel, uses: Sequence[Access], steps: Sequence[ir.For]) -> _Bo
     fixed = {loop.var: loop.var for loop in steps}
     threads: dict[str, ir.Var] = {}  # Loops with one tag are one thread.
     for loop in (loop for use in uses for loop in use.site.loops):
-        is_team = is_gpu_thread(loop) and cache.scope.startswith("shared")
-        if is_hardware_thread(loop) and not is_team:
+        if is_hardware_thread(loop) and not is_shared_by(cache, loop):
             fixed[loop.var] = threads.setdefault(loop.thread, loop.var)
     shape = cache.shape or ()
     return [_dimension(kernel, uses, axis, size, fixed) for axis, size in enumerate(shape)]

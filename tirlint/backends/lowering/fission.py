@@ -15,10 +15,11 @@ from tirlint import ir
 from tirlint.backends.externs import text_of
 from tirlint.backends.lowering import bodies
 from tirlint.backends.lowering.bodies import guarded, length, load, scratch, store
-from tirlint.backends.lowering.launch import Launch, is_hardware_thread, nested
+from tirlint.backends.lowering.launch import Launch, nested
 from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, build, calls, trees
 from tirlint.ir.expressions import own_expressions, reads_memory
+from tirlint.ir.threads import is_hardware_thread
 
 # The messages of the assertions that checked source gains.
 DIVERGENCE = "only some of the block's threads reach this barrier"
@@ -31,7 +32,7 @@ _Context = tuple[ir.Let | ir.Expr, ...]
 def serialized(body: ir.Body, checked: bool) -> ir.Body:
     done: list[ir.Stmt] = []
     for stmt in body:
-        if isinstance(stmt, ir.For) and is_hardware_thread(stmt):
+        if is_hardware_thread(stmt):
             done += _Cutter(Launch.of(stmt), checked).loops()
         else:
             done.append(bodies.with_bodies(stmt, lambda inner: serialized(inner, checked)))

@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 
 from tirlint import ir
 from tirlint.ir import build, trees
-
-_TAG = re.compile(r"(block|thread)Idx\.[xyz]")
-
-
-def is_hardware_thread(node: ir.Node) -> bool:
-    """Virtual threads, and threads whose tag the text lost, are ordinary loops."""
-    return isinstance(node, ir.For) and _TAG.fullmatch(node.thread) is not None
+from tirlint.ir.threads import is_block_index, is_hardware_thread
 
 
 def binds_threads(*roots: ir.Node) -> bool:
@@ -41,7 +34,7 @@ class Launch:
             shared += [stmt for stmt in before if isinstance(stmt, ir.Declare)]
             loops.append(replace(loop, body=()))
             body = loop.body
-        blocks = tuple(loop for loop in loops if loop.thread.startswith("blockIdx"))
+        blocks = tuple(filter(is_block_index, loops))
         return Launch(blocks, tuple(shared), tuple(loops[len(blocks) :]), body)
 
     def nest(self) -> ir.Body:

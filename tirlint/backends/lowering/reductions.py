@@ -11,10 +11,11 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.backends.lowering import bodies
 from tirlint.backends.lowering.bodies import barrier, guarded, load, mentions, scratch, store
-from tirlint.backends.lowering.launch import Launch, is_hardware_thread, position
+from tirlint.backends.lowering.launch import Launch, position
 from tirlint.backends.reducers import Combine, is_spelled_out, reducer_in
 from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, build, trees
+from tirlint.ir.threads import is_hardware_thread
 
 
 def with_reductions(launch: Launch) -> Launch:

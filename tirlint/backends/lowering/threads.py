@@ -15,11 +15,19 @@ from tirlint.backends.lowering.bodies import (
     storages_outside,
     with_bodies,
 )
-from tirlint.backends.lowering.launch import Launch, binds_threads, is_hardware_thread, thread_axis
+from tirlint.backends.lowering.launch import Launch, binds_threads, thread_axis
 from tirlint.backends.lowering.reductions import with_reductions
 from tirlint.backends.support import cannot_run
 from tirlint.ir import build, calls, trees
-from tirlint.ir.threads import is_gpu_thread
+from tirlint.ir.threads import (
+    Memory,
+    has_default_scope,
+    is_block_index,
+    is_gpu_thread,
+    is_hardware_thread,
+    is_shared,
+    memory_of,
+)
 
 
 def with_launches(body: ir.Body, fragment: bool) -> ir.Body:
@@ -34,13 +42,13 @@ def with_launches(body: ir.Body, fragment: bool) -> ir.Body:
     on_chip = [
         declare
         for declare in trees.find(ir.Declare, *body)
-        if declare.buffer.scope not in ("global", "") and declare.buffer not in on_host
+        if not has_default_scope(declare.buffer) and declare.buffer not in on_host
     ]
 
     def host(body: ir.Body) -> ir.Body:
         done: list[ir.Stmt] = []
         for stmt in body:
-            if isinstance(stmt, ir.For) and is_hardware_thread(stmt):
+            if is_hardware_thread(stmt):
                 used = {access.buffer.storage for access in accesses(stmt)}
                 used -= {declare.buffer for declare in trees.find(ir.Declare, stmt)}
                 inherited = [declare for declare in on_chip if declare.buffer in used]
@@ -84,8 +92,8 @@ class _Hoister:
     def launch(self) -> Launch:
         self._note_independent((self.kernel,))
         body = self._body((*self.inherited, self.kernel), frozenset())
-        blocks = tuple(axis for axis in self.axes.values() if not is_gpu_thread(axis))
-        threads = tuple(axis for axis in self.axes.values() if is_gpu_thread(axis))
+        blocks = tuple(filter(is_block_index, self.axes.values()))
+        threads = tuple(filter(is_gpu_thread, self.axes.values()))
         launch = with_reductions(Launch(blocks, tuple(self.shared), threads, body))
         launch = replace(launch, body=without_blocks(launch.body))
         if self.needs_barriers and build.int_value(launch.size) != 1:
@@ -120,12 +128,12 @@ class _Hoister:
         return tuple(done)
 
     def _is_shared(self, declare: ir.Declare, bound: frozenset[str]) -> bool:
-        scope = declare.buffer.scope
-        if scope == "warp":
-            raise cannot_run(f"`{declare.buffer.name}`, which is in warp memory", declare)
-        above_threads = not any(tag.startswith("threadIdx") for tag in bound)
-        in_memory = scope in ("global", "") and not declare.buffer.scalar and not declare.contents
-        return scope.startswith("shared") or (in_memory and above_threads)
+        buffer = declare.buffer
+        if memory_of(buffer) is Memory.WARP:
+            raise cannot_run(f"`{buffer.name}`, which is in warp memory", declare)
+        above_threads = not any(is_gpu_thread(self.axes[tag]) for tag in bound)
+        in_memory = has_default_scope(buffer) and not buffer.scalar and not declare.contents
+        return is_shared(buffer) or (in_memory and above_threads)
 
     def _bound(self, loop: ir.For, body: ir.Body) -> ir.Body:
         axis = self.axes[loop.thread]

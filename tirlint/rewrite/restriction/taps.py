@@ -14,8 +14,7 @@ from math import copysign, isfinite
 from tirlint import ir
 from tirlint.analysis.cost.counts import executions, total
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import trip_count
-from tirlint.analysis.memory.occupancy import sharing
+from tirlint.analysis.loops import Sharing, sharing, trip_count
 from tirlint.analysis.memory.zeros import (
     SparseProduct,
     ZeroFlow,
@@ -228,7 +227,7 @@ def _without_stage(steps: Steps, stage: Site, sums: list[Site]) -> Steps:
 
     kernel, site = steps.kernel, steps.stores[stage]
     storage, inlined = site.store.storage, None
-    if all(sharing(kernel, storage, loop) != "team" for loop in site.loops):
+    if all(sharing(kernel, storage, loop) is not Sharing.THREAD_BLOCK for loop in site.loops):
         inlined = steps.then(forward(kernel, site), [site])
         if isinstance(inlined, Steps) and tests(inlined) <= tests(steps):
             return inlined

@@ -14,14 +14,15 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.memory.occupancy import Occupancy, Window, occupancy, sharing
+from tirlint.analysis.loops import Sharing, sharing
+from tirlint.analysis.memory.occupancy import Occupancy, Window, occupancy
 from tirlint.analysis.memory.patterns import Digit, Pattern, digits_of
 from tirlint.analysis.sites import Access, Site, innermost_threads
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import divides
 from tirlint.ir.loops import extent_of
-from tirlint.ir.threads import is_gpu_thread
+from tirlint.ir.threads import is_gpu_thread, is_shared
 from tirlint.proof import driver
 from tirlint.proof.chains import Steps
 from tirlint.proof.driver import Rewrite
@@ -130,12 +131,12 @@ def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite | D
     """The loops of the fetch may have been split on either side of its threads."""
     (store,), windows = kernel.stores(used.storage), [w for w in used.windows if w]
     site, needed = store.site, _landing(kernel, used, store.site)
-    loops = [x for x in site.loops if x not in used.home and not is_gpu_thread(x)]
+    loops = [x for x in site.loops if x not in used.loops and not is_gpu_thread(x)]
     threads = sorted(filter(is_gpu_thread, site.distinct_loops), key=lambda x: x.thread)[::-1]
-    threads = [thread for thread in threads if thread not in used.home]
+    threads = [thread for thread in threads if thread not in used.loops]
     if (
         len(windows) < len(used.windows)
-        or rivals(kernel, used)
+        or parallel_loops(kernel, used)
         or not all(can_shorten(kernel, x) for x in loops)
     ):
         return Declined("the fetch has no fixed shape")
@@ -173,9 +174,11 @@ def _fused_index(kernel: Kernel, store: Access) -> Expr:
     return max(sums, key=lambda x: len(trees.variables(x)))
 
 
-def rivals(kernel: Kernel, used: Occupancy) -> list[ir.For]:
-    """The loops of the home whose iterations run at once. Each needs a dimension of its own."""
-    at_once = [loop for loop in used.home if sharing(kernel, used.storage, loop) == "rivals"]
+def parallel_loops(kernel: Kernel, used: Occupancy) -> list[ir.For]:
+    """Those of its loops whose iterations run at once. Each needs a dimension of its own."""
+    at_once = [
+        loop for loop in used.loops if sharing(kernel, used.storage, loop) is Sharing.PARALLEL
+    ]
     return at_once if used.moves else []
 
 
@@ -186,7 +189,7 @@ def _packed(kernel: Kernel, used: Occupancy, filled: Sequence[Expr] = ()) -> Rew
     """
     storage, accessed = used.storage, kernel.storages[used.storage][0].buffer
     loops = {loop.var: loop for loop in kernel.loads(storage)[0].site.loops}
-    copies = rivals(kernel, replace(used, home=tuple(loops[x.var] for x in used.home)))
+    copies = parallel_loops(kernel, replace(used, loops=tuple(loops[x.var] for x in used.loops)))
     extents = [kernel.expand(extent_of(loop)) for loop in copies]
     if not trees.variables(*extents).keys() <= set(kernel.symbols):
         return Declined("a parallel loop around it has no fixed extent")
@@ -220,7 +223,7 @@ def _rank(window: Window, index: Expr) -> Expr:
 
 def _with_padding(used: Occupancy, window: Window | None) -> Window | None:
     """Gaps in shared memory that are not even written keep its rows in different banks."""
-    if window is None or not used.storage.scope.startswith("shared") or used.read < used.written:
+    if window is None or not is_shared(used.storage) or used.read < used.written:
         return window
     first, length = window.pattern.first, window.pattern.span + 1
     if 1 < length <= 2 * window.pattern.size:

@@ -20,7 +20,7 @@ from tirlint.analysis.sites import Access
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import lane_of
-from tirlint.ir.threads import is_gpu_thread
+from tirlint.ir.threads import is_gpu_thread, is_local
 from tirlint.proof.driver import Rewrite
 from tirlint.proof.storage_folding import SameValues, hazard
 from tirlint.transform.declined import Declined
@@ -42,13 +42,13 @@ def obstacle(kernel: Kernel, window: SlidingWindow) -> Declined | None:
             name = source.name
             return Declined(f"the loop may write `{name}`, as through an alias (no `noalias`)")
     threaded = any(is_gpu_thread(loop) for access in accesses for loop in access.site.loops)
-    if threaded and not cache.scope.startswith("local"):
+    if threaded and not is_local(cache):
         return Declined("threads share the window, and a ring would need barriers of its own")
     if not has_plain_views(kernel, cache):
         return Declined("the window is used through a view of another type or layout")
-    touch = kernel.polyhedra.affine_access
-    exact = all(touch(store).exact for store in kernel.stores(cache))
-    if not exact or any(None in touch(access).cell for access in accesses):
+    affine = kernel.polyhedra.affine_access
+    exact = all(affine(store).exact for store in kernel.stores(cache))
+    if not exact or any(None in affine(access).cell for access in accesses):
         return Declined("an index or a guard is not affine in the loops")
     if len({len(access.node.indices) for access in accesses}) > 1:
         return Declined("the window is used through views of different shapes")

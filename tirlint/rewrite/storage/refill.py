@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from tirlint import ir
 from tirlint.analysis.gpu.fences import any_thread_can_run, is_fenced
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.memory.occupancy import home_of, loops_around_all
+from tirlint.analysis.loops import loops_around_all
+from tirlint.analysis.memory.occupancy import privatizable_loops
 from tirlint.analysis.sites import Access
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
@@ -50,7 +51,7 @@ def is_cooperative_fetch(kernel: Kernel, storage: ir.Buffer) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Refills:
-    """Before and after, each load sees the one fetch of its cell in the same turn of the home.
+    """Before and after, each load sees the one fetch of its cell in the same outer iteration.
 
     `unpack` gives the old cell that a new one stands for, and `origin` the old iteration of the
     store that a new one repeats.
@@ -73,13 +74,13 @@ class Refills:
             return unknown(f"not every access to `{self.before.name}` is known")
         if not (is_cooperative_fetch(old, self.before) and is_cooperative_fetch(new, after)):
             return unknown("it is not filled by one fetch between barriers")
-        home = [loop.var for loop in loops_around_all(old, self.before)]
+        outer = [loop.var for loop in loops_around_all(old, self.before)]
         for kernel, storage in ((old, self.before), (new, after)):
-            found = home_of(kernel, storage)
-            if found is None or [loop.var for loop in found] != home:
+            found = privatizable_loops(kernel, storage)
+            if found is None or [loop.var for loop in found] != outer:
                 return unknown("a load may see an earlier fetch, or none")
-        cell = [*home, *old.polyhedra.affine_access(store).cell]
-        if self.origin.keys() & set(home) or not old.polyhedra.at(store, cell).is_injective():
+        cell = [*outer, *old.polyhedra.affine_access(store).cell]
+        if self.origin.keys() & set(outer) or not old.polyhedra.at(store, cell).is_injective():
             return unknown("a cell is fetched twice")
         pairs = sets.with_fresh_budget(zip(olds, news, strict=True))
         if not all(is_inside(new, now) and self._matches(old, was, new, now) for was, now in pairs):
@@ -88,16 +89,16 @@ class Refills:
 
     def _matches(self, old: Kernel, was: Access, new: Kernel, now: Access) -> bool:
         origin, there = self.origin if was.is_store else {}, ValueMatcher(new, now.site)
-        touch, cell = old.polyhedra.affine_access(was), new.polyhedra.affine_access(now).cell
+        affine, cell = old.polyhedra.affine_access(was), new.polyhedra.affine_access(now).cell
         given = new.polyhedra.affine_access(now).domain.conditions if now.guards else ()
         stood_for = self.unpack([index for index in cell if index is not None])
         goals = [
             build.eq(trees.substitute(index, origin), twin)
-            for index, twin in zip(touch.cell, stood_for, strict=True)
+            for index, twin in zip(affine.cell, stood_for, strict=True)
             if index is not None
         ]
         if not was.is_store:
             same_loops = old.polyhedra.instances(was).is_equal(new.polyhedra.instances(now))
             return bool(same_loops) and all(there.holds(goal, given) for goal in goals)
-        goals += [trees.substitute(test, origin) for test in touch.domain.conditions]
+        goals += [trees.substitute(test, origin) for test in affine.domain.conditions]
         return all(map(there.holds, goals))

@@ -13,12 +13,13 @@ from functools import reduce
 from tirlint import ir
 from tirlint.analysis.gpu.fences import is_fenced
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.memory.occupancy import sharing
+from tirlint.analysis.loops import Sharing, sharing
 from tirlint.analysis.sites import Access
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import all_within, lane_of
+from tirlint.ir.threads import is_block_index
 from tirlint.proof.driver import Rewrite
 from tirlint.proof.frame import Cover
 from tirlint.transform.canonicalize import respelled
@@ -111,8 +112,12 @@ class SameSources:
         twins = dict(zip(olds, news, strict=True))
         for loop in dict.fromkeys(loop for access in olds for loop in access.site.loops):
             kind = sharing(old, self.before, loop)
-            waits = kind == "team" and is_fenced(new, self.after)
-            if kind != "turns" and not waits and _races(old, new, twins, loop, kind == "team"):
+            waits = kind is Sharing.THREAD_BLOCK and is_fenced(new, self.after)
+            if (
+                kind is not Sharing.SEQUENTIAL
+                and not waits
+                and _races(old, new, twins, loop, kind is Sharing.THREAD_BLOCK)
+            ):
                 return unknown(
                     f"iterations of `{loop.var.name}` that run at once would share cells"
                 )
@@ -145,7 +150,7 @@ def _races(old: Kernel, new: Kernel, twins: dict[Access, Access], loop: ir.For, 
     accesses = [a for a in twins if team or loop in a.site.loops]
     common = [x for x in old.site(loop).distinct_loops if all(x in a.site.loops for a in accesses)]
     # The threads of a team drift apart across any loop, so only the block is sure to be the same.
-    outer = [x.var for x in common if not team or x.thread.startswith("blockIdx")]
+    outer = [x.var for x in common if not team or is_block_index(x)]
 
     def tenants(what: Callable[[Access], sets.Map]) -> sets.Map:
         def one(access: Access) -> sets.Map:

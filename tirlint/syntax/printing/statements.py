@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tirlint import ir
 from tirlint.ir import build, trees
 from tirlint.ir.nodes import node
+from tirlint.ir.threads import Level, has_default_scope, is_block_index, tag_of
 from tirlint.syntax.dialects import Bound, Dialect, Family
 from tirlint.syntax.printing.expressions import ATOM, BraceExpressions, ScriptExpressions, quoted
 from tirlint.syntax.printing.style import Unprintable
@@ -145,7 +146,7 @@ class ScriptStatements(ScriptExpressions):
             arguments.append(f"strides=[{self.listed(buffer.strides)}]")
         if buffer.offset is not None:
             arguments.append(f"elem_offset={self.text(buffer.offset)}")
-        if buffer.scope not in ("global", ""):
+        if not has_default_scope(buffer):
             arguments.append(f"scope={quoted(buffer.scope)}")
         if buffer.base is None:
             arguments += [f"{name}={value}" for name, value in buffer.alignment]
@@ -348,11 +349,11 @@ class BraceStatements(BraceExpressions):
             return f"for {inside}{'' if kind == 'serial' else ' ' + quoted(kind)} {{"
         thread = "launch_thread"
         if self.family is Family.HALIDE:
-            thread = "gpu_block<CUDA>" if loop.thread.startswith("block") else "gpu_thread<CUDA>"
+            thread = "gpu_block<CUDA>" if is_block_index(loop) else "gpu_thread<CUDA>"
         return f"{ {'serial': 'for', 'thread': thread}.get(loop.kind, loop.kind) } {inside} {{"
 
     def _launch(self, loop: ir.For) -> str:
-        key = "virtual_thread" if "vthread" in loop.thread else "thread_extent"
+        key = "virtual_thread" if tag_of(loop).level is Level.VIRTUAL else "thread_extent"
         size = self.text(loop.stop)
         if self.family is Family.CLIKE:
             return f"// attr [iter_var({loop.var.name}, , {loop.thread})] {key} = {size}"
