@@ -244,8 +244,7 @@ class Polyhedra:
             forms = [
                 access.facts.linear(index) for index in self.affine_access(access).cell if index
             ]
-            residues = [(gcd(*(scale for _, scale in f.terms)), f.constant) for f in forms]
-            self._known_residues[access] = residues
+            self._known_residues[access] = [(form.gcd, form.constant) for form in forms]
         return self._known_residues[access]
 
     def _may_meet(self, first: Access, second: Access) -> bool:

@@ -7,7 +7,6 @@ from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.arith import Facts, counting
-from tirlint.arith.linear import slope
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.loops import literal_extent
 
@@ -28,7 +27,7 @@ def address(kernel: Kernel, access: Access) -> Expr | None:
 def exact_stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
     """How many elements the access moves by in one iteration, if that is a constant."""
     index = address(kernel, access)
-    return None if index is None else slope(Facts().linear(index).terms, loop.var)
+    return None if index is None else Facts().linear(index).stride(loop.var)
 
 
 def follows_row(access: Access, stride: int | None) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from tirlint import ir
@@ -13,6 +13,7 @@ from tirlint.arith.conditions import comparison, decided, negated
 from tirlint.arith.costs import cost, too_large
 from tirlint.arith.domain import Assumptions, Condition, Junction
 from tirlint.arith.lets import Lets
+from tirlint.arith.linear import Linear
 from tirlint.arith.polynomials import Monomial, Poly, Variable, monomial_order, number
 from tirlint.arith.proving import LoopRange, Point, value_at
 from tirlint.arith.reading import bounds_of, condition_of, value_of
@@ -278,9 +279,15 @@ class Facts:
         return new if is_printable(new, self.division) else None
 
 
-@dataclass(frozen=True, slots=True)
-class Linear:
-    """A sum of atoms, outermost first. Those that are not variables are quotients, loads, ..."""
-
-    terms: tuple[tuple[Expr, int], ...]
-    constant: int
+def linear_as_written(expr: Expr) -> Linear:
+    """Quotients and remainders, the digits of a fused loop, are kept whole as atoms."""
+    names: dict[object, Var] = {}
+    hidden = {
+        node: names.setdefault(trees.key(node), Var("digit", node.dtype))
+        for node in trees.find(ir.Binary, expr)
+        if node.op in ir.DIVMODS
+    }
+    digits = {name: node for node, name in hidden.items()}
+    linear = Facts().linear(trees.substitute(expr, hidden))
+    terms = tuple((trees.substitute(atom, digits), scale) for atom, scale in linear.terms)
+    return Linear(terms, linear.constant)

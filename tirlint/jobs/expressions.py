@@ -113,10 +113,7 @@ def _term_steps(facts: Facts, expr: Expr) -> Iterator[str]:
     for term in trees.joined_by(expr, Op.ADD, Op.SUB):
         if all(node.op in (Op.ADD, Op.SUB, Op.MUL) for node in trees.find(ir.Binary, term)):
             continue
-        linear, total = facts.linear(term), build.const(0)
-        for atom, weight in sorted(linear.terms, key=lambda pair: pair[1] < 0):
-            total = (build.add if weight > 0 else build.sub)(total, build.mul(atom, abs(weight)))
-        if not trees.same(total := build.add(total, linear.constant), term):
+        if not trees.same(total := facts.linear(term).expr(), term):
             yield f"  {_shown(term)}  =  {_shown(total)}"
 
 

@@ -76,7 +76,7 @@ def pieces_of(lifted: Lifted) -> list[Piece]:
     for piece in pieces:
         if piece.domain:
             raise Unschedulable("its iterations do not fill a box")
-        if not indexes.is_strided(piece.computation.cell):
+        if not indexes.linear(piece.computation.cell).is_affine:
             raise Unschedulable("the output's index has no constant strides")
     return pieces
 
@@ -133,13 +133,13 @@ def _merged(piece: Piece) -> Piece | None:
     """Two axes that only ever appear as `outer * extent + inner` become one."""
     computation = piece.computation
     numbers = list(indexes.numbers_in(*computation.expressions, *piece.domain))
-    sums = [dict(indexes.terms_of(number)[0]) for number in numbers]
-    plain = [terms for terms in sums if all(isinstance(atom, ir.Var) for atom in terms)]
-    others = [number for number, terms in zip(numbers, sums, strict=True) if terms not in plain]
+    sums = {number: indexes.linear(number) for number in numbers}
+    plain = [form for form in sums.values() if form.is_affine]
+    others = [number for number, form in sums.items() if not form.is_affine]
     facts = facts_of(computation.axes)
 
     def can_merge(outer: Axis, inner: Axis) -> bool:
-        if any(s.get(outer.var, 0) != s.get(inner.var, 0) * inner.extent for s in plain):
+        if any(s.coefficient(outer.var) != s.coefficient(inner.var) * inner.extent for s in plain):
             return False
         moved = {outer.var: build.const(0), inner.var: position((outer, inner))}
         return all(facts.constant(build.sub(n, trees.substitute(n, moved))) == 0 for n in others)
@@ -174,9 +174,9 @@ def merged(computation: Computation, around: Axes) -> Computation:
 def _periods(exprs: Sequence[Expr], axes: Axes) -> Iterator[tuple[Axis, int]]:
     """Each axis in a numerator, and how many of its steps add a multiple of the divisor."""
     for numerator, divisor in indexes.divisions_in(*exprs):
-        factors = dict(indexes.terms_of(numerator)[0])
+        form = indexes.linear(numerator)
         for axis in axes:
-            if (period := divisor // gcd(divisor, factors.get(axis.var, 0))) > 1:
+            if (period := divisor // gcd(divisor, form.coefficient(axis.var))) > 1:
                 yield axis, period
 
 

@@ -229,7 +229,7 @@ class _Model:
     def _left_stride(self) -> int | None:
         """The most bytes between steps of the left factor, if a tile can read it where it is."""
         left = self.product.left
-        if not (isinstance(left, ir.Load) and indexes.is_strided(left.indices[0])):
+        if not (isinstance(left, ir.Load) and indexes.linear(left.indices[0]).is_affine):
             return None
         strides = (indexes.known_stride(left.indices[0], axis.var) for axis in self.product.depth)
         return max(map(abs, strides)) * left.dtype.bytes

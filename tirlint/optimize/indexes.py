@@ -8,16 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from math import gcd
 
 from tirlint import ir
-from tirlint.arith import Facts, sets
-from tirlint.arith.linear import slope
+from tirlint.arith import Facts, Linear, sets
 from tirlint.ir import Expr, Op, build, trees
-from tirlint.ir.expressions import Term, operands
+from tirlint.ir.expressions import operands
 from tirlint.optimize.computation import Unschedulable
 
-Terms = list[Term]
 _NOTHING = Facts()
 
 
@@ -41,9 +38,8 @@ def indexes_in(*roots: Expr) -> Iterator[Expr]:
             stack += trees.children(node)
 
 
-def terms_of(expr: Expr) -> tuple[Terms, int]:
-    linear = _NOTHING.linear(expr)
-    return list(linear.terms), linear.constant
+def linear(expr: Expr) -> Linear:
+    return _NOTHING.linear(expr)
 
 
 def numbers_in(*roots: Expr) -> Iterator[Expr]:
@@ -57,18 +53,13 @@ def numbers_in(*roots: Expr) -> Iterator[Expr]:
 
 
 def stride(index: Expr, var: ir.Var) -> int | None:
-    return slope(_NOTHING.linear(index).terms, var)
+    return linear(index).stride(var)
 
 
 def known_stride(index: Expr, var: ir.Var) -> int:
     if (step := stride(index, var)) is None:
         raise Unschedulable(f"an index has no constant stride along `{var.name}`")
     return step
-
-
-def is_strided(index: Expr) -> bool:
-    """Whether it is a constant plus multiples of variables."""
-    return all(isinstance(atom, ir.Var) for atom, _ in terms_of(index)[0])
 
 
 def is_linear(*roots: Expr) -> bool:
@@ -101,23 +92,16 @@ def narrowed(index: Expr) -> Expr:
     return trees.transform(index, narrow)
 
 
-def _spelled(terms: Terms, constant: int) -> Expr:
-    result = build.const(0)
-    if terms and all(factor < 0 for _, factor in terms):
-        result, constant = build.const(constant), 0
-    for atom, factor in sorted(terms, key=lambda term: (term[1] < 0, -abs(term[1]))):
-        combine = build.add if factor > 0 else build.sub
-        result = combine(result, build.mul(atom, abs(factor)))
-    return build.add(result, constant)
+def _coarsest_first(form: Linear) -> Linear:
+    return Linear(tuple(sorted(form.terms, key=lambda term: -abs(term[1]))), form.constant)
 
 
-def _simplest_sum(expr: Expr, facts: Facts) -> tuple[Terms, int]:
-    terms, constant = terms_of(expr)
-    if all(isinstance(atom, ir.Var) for atom, _ in terms):
-        return terms, constant
-    terms, constant = terms_of(facts.simplify(expr))
-    lines = (build.mul(_as_line(atom, facts), factor) for atom, factor in terms)
-    return terms_of(build.total([*lines, constant]))
+def _simplest_sum(expr: Expr, facts: Facts) -> Linear:
+    if (form := linear(expr)).is_affine:
+        return _coarsest_first(form)
+    form = linear(facts.simplify(expr))
+    lines = (build.mul(_as_line(atom, facts), factor) for atom, factor in form.terms)
+    return _coarsest_first(linear(build.total([*lines, form.constant])))
 
 
 def _as_line(atom: Expr, facts: Facts) -> Expr:
@@ -131,18 +115,18 @@ def _as_line(atom: Expr, facts: Facts) -> Expr:
 
 def _comparison(op: Op, difference: Expr, facts: Facts) -> Expr:
     """The normal form of `difference op 0`."""
-    terms, constant = _simplest_sum(difference, facts)
-    low, high = facts.bounds(_spelled(terms, constant))
+    form = _simplest_sum(difference, facts)
+    low, high = facts.bounds(form.expr())
     holds = build.INTEGER_OPS[op]
     outcomes = {bool(holds(value, 0)) for value in (low, min(max(0, low), high), high)}
     if len(outcomes) == 1:
         return build.TRUE if outcomes.pop() else build.FALSE
-    scale = gcd(*(factor for _, factor in terms))
-    if max(terms, key=lambda term: abs(term[1]))[1] < 0:
+    scale = form.gcd
+    if form.terms[0][1] < 0:
         scale = -scale
         op = {Op.LT: Op.GT, Op.LE: Op.GE, Op.GT: Op.LT, Op.GE: Op.LE}.get(op, op)
-    value = _spelled([(atom, factor // scale) for atom, factor in terms], 0)
-    floor, ceiling = -constant // scale, -(constant // scale)
+    value = Linear(tuple((atom, factor // scale) for atom, factor in form.terms)).expr()
+    floor, ceiling = -form.constant // scale, -(form.constant // scale)
     if op in (Op.EQ, Op.NE):
         never = build.FALSE if op is Op.EQ else build.TRUE
         return build.binary(op, value, floor) if floor == ceiling else never
@@ -172,7 +156,7 @@ def normal(index: Expr, facts: Facts) -> Expr:
     """The normal form of an int32 number or of a condition on such numbers."""
     if index.dtype == ir.BOOL:
         return _condition(index, facts)
-    return _spelled(*_simplest_sum(index, facts))
+    return _simplest_sum(index, facts).expr()
 
 
 def with_indexes(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
@@ -203,9 +187,5 @@ def bound_on(test: Expr, var: ir.Var) -> tuple[bool, Expr] | None:
     """A normal comparison as `limit <= var` (True) or `var < limit` (False), if it is one."""
     if not isinstance(test, ir.Binary) or test.op not in (Op.LT, Op.LE):
         return None
-    slack = build.sub(build.sub(test.right, test.left), int(test.op is Op.LT))  # 0 <= slack
-    if not (factor := stride(slack, var)):
-        return None
-    rest = trees.substitute(slack, {var: build.const(0)})
-    top = build.sub(factor - 1, rest) if factor > 0 else build.sub(rest, factor)
-    return factor > 0, build.floordiv(_spelled(*terms_of(top)), abs(factor))
+    difference = linear(build.sub(test.left, test.right)) + -int(test.op is Op.LE)
+    return _coarsest_first(difference).solve_for(var, build.const(0))

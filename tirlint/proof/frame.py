@@ -14,8 +14,7 @@ from tirlint import ir
 from tirlint.analysis.guards.lanes import independent
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
-from tirlint.arith import sets
-from tirlint.arith.linear import slope, written_terms
+from tirlint.arith import linear_as_written, sets
 from tirlint.ir import Expr, LoopKind, build, calls, trees
 from tirlint.ir.expressions import label_of, own_expressions, reads_memory
 from tirlint.ir.loops import literal_extent
@@ -217,7 +216,7 @@ class _Frame:
         for was in site.loops:
             value = origin.get(was.var, was.var)
             if inner := self.loop_variables(value) - outer:
-                follows = inner == {loop.var} and slope(written_terms(value)[0], loop.var)
+                follows = inner == {loop.var} and linear_as_written(value).stride(loop.var)
                 return (was, trees.key(value)) if follows and was.kind is loop.kind else None
         return None
 

@@ -70,7 +70,7 @@ def guard_in_hot_loop(kernel: Kernel) -> Iterator[Finding]:
             for limit in limits(kernel, test, choice.site)
         ]
         if goals and (aim is Aim.FIRST or _pads(choice, goals)):
-            used = {var for goal in goals for var in goal.limit.variables}
+            used = {var for goal in goals for var in goal.limit.index.variables}
             outermost = next(loop for loop in choice.site.loops if loop.var in used)
             groups[aim, kernel.site(outermost)] += goals
     if groups:
@@ -98,12 +98,12 @@ def _starts_reduction(kernel: Kernel, choice: Choice) -> bool:
 
 def _pads(choice: Choice, goals: list[Goal]) -> bool:
     """A choice between data and a constant, or a window that is clipped, in each iteration."""
-    if not any(choice.site.loops[-1].var in goal.limit.variables for goal in goals):
+    if not any(choice.site.loops[-1].var in goal.limit.index.variables for goal in goals):
         return False
     if isinstance(choice.owner, ir.Select):
         arms = choice.owner.then, choice.owner.otherwise
         return any(isinstance(arm, ir.Const | ir.Broadcast) for arm in arms)
-    clips_below = any(all(scale < 0 for _, scale in goal.limit.terms) for goal in goals)
+    clips_below = any(all(scale < 0 for _, scale in goal.limit.index.terms) for goal in goals)
     return clips_below and list(tests(choice.condition)) == list(build.conjuncts(choice.condition))
 
 

@@ -6,12 +6,12 @@ from functools import partial
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import executions, total
+from tirlint.analysis.guards.choices import is_product
 from tirlint.analysis.guards.tails import Tail, tails
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import guards_all, in_innermost_loop
 from tirlint.analysis.sites import Site
 from tirlint.analysis.strides import exact_stride
-from tirlint.arith.linear import is_product, term_range
 from tirlint.ir import build, trees
 from tirlint.ir.expressions import reads_memory
 from tirlint.ir.threads import is_gpu_thread, is_shared
@@ -69,7 +69,9 @@ def non_divisible_tile(kernel: Kernel) -> Iterator[Finding]:
         by_tile[trees.key(tail.tile)].append(tail)
     for group in by_tile.values():
         if live := list(filter(_is_tested_in_vain, group)):
-            shown = max(live, key=lambda t: (_costs_vectors(kernel, t), len(t.limit.terms) > 1))
+            shown = max(
+                live, key=lambda t: (_costs_vectors(kernel, t), len(t.limit.index.terms) > 1)
+            )
             yield _finding(kernel, shown, group, found)
 
 
@@ -121,14 +123,16 @@ def _idle_threads(kernel: Kernel, tail: Tail) -> int:
 
 def _sizes(tail: Tail) -> tuple[int, int | None]:
     """Of a tile and of the axis. A guard with one term has one tile."""
-    terms, facts = tail.limit.terms, tail.choice.facts
-    size = terms[0][1] if len(terms) > 1 else term_range(terms, facts)[1] + terms[0][1]
+    (_, step), *offset = tail.limit.index.terms
+    size = step if offset else step + tail.limit.index.bounds(tail.choice.facts.bounds)[1]
     return size, build.int_value(tail.limit.bound)
 
 
 def _describe(kernel: Kernel, tail: Tail) -> str:
     size, extent = _sizes(tail)
-    if len(tail.limit.terms) == 1 and not guards_all(kernel, tail.choice.site, tail.loops[-1]):
+    if len(tail.limit.index.terms) == 1 and not guards_all(
+        kernel, tail.choice.site, tail.loops[-1]
+    ):
         return f"`{kernel.show(tail.test)}` fails only in the last tile"
     if extent is None or is_product(tail.tile):
         tiles = "the tiles" if is_product(tail.tile) else f"tiles of {size:,}"

@@ -8,7 +8,7 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.copies import copied
 from tirlint.analysis.sites import Site
-from tirlint.arith.linear import written_terms
+from tirlint.arith import linear_as_written
 from tirlint.ir import build, trees
 from tirlint.rewrite.copying.reblock import Halo, reblock
 from tirlint.rules.registry import Finding, Picture, Severity, rule
@@ -57,7 +57,9 @@ def _copies(block: ir.Block) -> bool:
 def _halo(axis: ir.Axis, site: Site) -> Halo | None:
     if axis.kind is not ir.AxisKind.SPATIAL or not isinstance(axis.value, ir.Binary):
         return None
-    terms = [(a, s) for a, s in written_terms(axis.value)[0] if site.facts.constant(a) is None]
+    terms = [
+        (a, s) for a, s in linear_as_written(axis.value).terms if site.facts.constant(a) is None
+    ]
     offsets = {atom for atom, scale in terms if scale == 1}
     offset = next((loop for loop in reversed(site.loops) if loop.var in offsets), None)
     if offset is None or len(offsets) > 1 or len(terms) < 2 or build.int_value(offset.start) != 0:

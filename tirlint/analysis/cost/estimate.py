@@ -73,10 +73,7 @@ def _is_gather(kernel: Kernel, access: Access) -> bool:
     lane = loop.var if loop and access.lanes == 1 else ir.Var("lane", ir.INT32)
     indices = [lane_of(kernel.expand(index), lane) for index in access.node.indices]
     flat = build.flat_index(access.buffer, indices) or indices[-1]
-    terms = access.facts.linear(flat).terms
-    return any(
-        lane in trees.variables(atom) and (atom, scale) != (lane, 1) for atom, scale in terms
-    )
+    return access.facts.linear(flat).stride(lane) not in (0, 1)
 
 
 def _slowdowns(kernel: Kernel) -> dict[Access, float]:

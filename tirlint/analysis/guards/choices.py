@@ -9,8 +9,7 @@ from weakref import WeakKeyDictionary
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
-from tirlint.arith import Facts
-from tirlint.arith.linear import is_product, written_terms
+from tirlint.arith import Facts, Linear, linear_as_written
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.expressions import Term, own_expressions, reads_memory
 
@@ -27,25 +26,17 @@ class Choice:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Limit:
-    """`sum(atom * scale) < bound`. Atoms move with the loops and `bound` does not.
+    """`index < bound`. The atoms of `index` move with the loops, and `bound` does not.
 
     It describes a test, to say where the test may change. Nothing is dropped on its word alone.
     """
 
-    terms: tuple[Term, ...]  # The coarsest first.
+    index: Linear  # The coarsest term first, and no constant.
     bound: Expr
 
     @property
-    def variables(self) -> dict[ir.Var, None]:
-        return trees.variables(*(atom for atom, _ in self.terms))
-
-    @property
     def key(self) -> object:
-        return tuple((trees.key(atom), scale) for atom, scale in self.terms), trees.key(self.bound)
-
-    def opposite(self) -> Limit:
-        terms = tuple((atom, -scale) for atom, scale in self.terms)
-        return Limit(terms, build.sub(1, self.bound))
+        return trees.key(self.index.expr()), trees.key(self.bound)
 
 
 _known: WeakKeyDictionary[Kernel, list[Choice]] = WeakKeyDictionary()
@@ -98,29 +89,27 @@ def limits(kernel: Kernel, test: Expr, site: Site) -> list[Limit]:
     slacks = {Op.LT: [0], Op.GT: [0], Op.LE: [1], Op.GE: [1]}.get(test.op, [0, 1])
     moving = {loop.var for loop in site.loops}
     found = (_limit(build.sub(low, high), slack, moving) for slack in slacks)
-    return [limit for limit in found if limit.terms]
+    return [limit for limit in found if limit.index.terms]
 
 
 def _limit(difference: Expr, slack: int, moving: set[ir.Var]) -> Limit:
     """`difference < slack`, with TVM's respelling undone: `a + x // c < b` is `a*c + x < b*c`."""
-    terms, constant = written_terms(difference)
-    constant -= slack
-    while quotient := next((term for term in terms if _was_divided(term, moving)), None):
+    form = linear_as_written(build.sub(difference, slack))
+    while quotient := next((term for term in form.terms if _was_divided(term, moving)), None):
         atom = quotient[0]
         assert isinstance(atom, ir.Binary)
         by = build.int_value(atom.right) or 1
-        others = (build.mul(term[0], term[1] * by) for term in terms if term is not quotient)
-        terms, offset = written_terms(build.total([*others, atom.left]))
-        constant = constant * by + offset
+        others = (build.mul(term[0], term[1] * by) for term in form.terms if term is not quotient)
+        scaled = linear_as_written(build.total([*others, atom.left]))
+        form = Linear(scaled.terms, form.constant * by + scaled.constant)
+    index, fixed = form.split(moving)
+    order = sorted(index.terms, key=lambda t: (is_product(t[0]), abs(t[1])), reverse=True)
+    return Limit(Linear(tuple(order)), (-fixed).expr(difference.dtype))
 
-    def moves(term: Term) -> bool:
-        return not moving.isdisjoint(trees.variables(term[0]))
 
-    bound = build.const(0, difference.dtype)
-    for atom, scale in (term for term in terms if not moves(term)):
-        bound = (build.sub if scale > 0 else build.add)(bound, build.mul(atom, abs(scale)))
-    order = sorted(filter(moves, terms), key=lambda t: (is_product(t[0]), abs(t[1])), reverse=True)
-    return Limit(tuple(order), build.sub(bound, constant))
+def is_product(atom: Expr) -> bool:
+    """A split into a fixed number of parts has a symbol for its stride."""
+    return isinstance(atom, ir.Binary) and atom.op is Op.MUL
 
 
 def _was_divided(term: Term, moving: set[ir.Var]) -> bool:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tirlint import ir
-from tirlint.analysis.guards.choices import Choice, Limit, choices, limits
+from tirlint.analysis.guards.choices import Choice, Limit, choices, is_product, limits
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import guards_all
-from tirlint.arith.linear import is_product, term_range
+from tirlint.arith import Linear
 from tirlint.ir import Expr, build, trees
 
 
@@ -23,12 +23,12 @@ class Tail:
 
     @property
     def tile(self) -> Expr:
-        return self.limit.terms[0][0]
+        return self.limit.index.terms[0][0]
 
     @property
     def loops(self) -> list[ir.For]:
         """Those that the test depends on, outermost first."""
-        used = self.limit.variables
+        used = self.limit.index.variables
         return [loop for loop in self.choice.site.loops if loop.var in used]
 
     @property
@@ -38,8 +38,8 @@ class Tail:
 
     def is_full(self) -> Expr:
         """A condition on the tile alone, under which the test passes at every offset."""
-        (tile, size), *offset = self.limit.terms
-        last = term_range(offset, self.choice.facts)[1]
+        (tile, size), *offset = self.limit.index.terms
+        last = Linear(tuple(offset)).bounds(self.choice.facts.bounds)[1]
         return build.lt(build.add(build.mul(tile, size), last), self.limit.bound)
 
 
@@ -52,16 +52,16 @@ def tails(kernel: Kernel) -> Iterator[Tail]:
         found = [(part, limits(kernel, part, choice.site)) for part in parts]
         inequalities = [(part, both[0]) for part, both in found if len(both) == 1]
         # A padding test also has a lower limit. A split starts at zero and needs none.
-        lower = [limit.variables for _, limit in inequalities if limit.terms[0][1] < 0]
+        lower = [limit.index.variables for _, limit in inequalities if limit.index.terms[0][1] < 0]
         found_here = [
             Tail(choice, part, moving)
             for part, limit in inequalities
-            if limit.variables not in lower
+            if limit.index.variables not in lower
             if _counts_up(moving := _without_constants(limit, choice), choice)
         ]
-        beside_a_split = any(len(tail.limit.terms) > 1 for tail in found_here)
+        beside_a_split = any(len(tail.limit.index.terms) > 1 for tail in found_here)
         for tail in found_here:
-            if len(tail.limit.terms) > 1 or _is_lone_tail(kernel, tail, beside_a_split):
+            if len(tail.limit.index.terms) > 1 or _is_lone_tail(kernel, tail, beside_a_split):
                 yield tail
 
 
@@ -74,18 +74,18 @@ def _pads(owner: ir.If | ir.Block) -> bool:
 
 
 def _without_constants(limit: Limit, choice: Choice) -> Limit:
-    ranges = {term: term_range([term], choice.facts) for term in limit.terms}
+    ranges = {term: Linear((term,)).bounds(choice.facts.bounds) for term in limit.index.terms}
     fixed = sum(low for low, high in ranges.values() if low == high)
     terms = tuple(term for term, (low, high) in ranges.items() if low != high)
-    return Limit(terms, build.sub(limit.bound, fixed))
+    return Limit(Linear(terms), build.sub(limit.bound, fixed))
 
 
 def _counts_up(limit: Limit, choice: Choice) -> bool:
     """Whether the terms are the digits of one index, where a window's would be added together."""
-    if not limit.terms or any(scale < 0 for _, scale in limit.terms):
+    if not limit.index.terms or any(scale < 0 for _, scale in limit.index.terms):
         return False
-    for at, (atom, step) in enumerate(limit.terms[:-1]):
-        low, high = term_range(limit.terms[at + 1 :], choice.facts)
+    for at, (atom, step) in enumerate(limit.index.terms[:-1]):
+        low, high = Linear(limit.index.terms[at + 1 :]).bounds(choice.facts.bounds)
         with_halo = step >= 4 and high - low < 2 * step
         if not (is_product(atom) or high - low < step or with_halo):
             return False

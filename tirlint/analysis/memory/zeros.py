@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from math import gcd
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
@@ -156,8 +155,7 @@ class ZeroFlow:
         guards = (guard for guard in spread.site.guards if guard not in zeroing.site.guards)
         if any(self._is_periodic(t) for guard in guards for t in build.conjuncts(guard.condition)):
             return True
-        scales = (spread.facts.linear(index).terms for index in spread.node.indices)
-        return any(gcd(*(scale for _, scale in terms)) > 1 for terms in scales)
+        return any(spread.facts.linear(index).gcd > 1 for index in spread.node.indices)
 
     # What dataflow shows
 

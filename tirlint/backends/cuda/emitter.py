@@ -229,7 +229,7 @@ class CudaEmitter(Emitter):
         if lanes.bit_count() > 1 or lanes > self.vectors.width(access.buffer.dtype):
             return False
         form = self.facts.linear(first)
-        return all(scale % lanes == 0 for scale in (form.constant, *(s for _, s in form.terms)))
+        return form.constant % lanes == form.gcd % lanes == 0
 
     def _vector_statement(self, stmt: ir.Store | ir.Let) -> None:
         """Wide loads come first, so that the arithmetic on each lane does not load it again."""

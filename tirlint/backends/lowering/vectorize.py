@@ -133,10 +133,8 @@ class _Widener:
         var = self.loop.var
         if not _is_index(index) or mentions(index, self.vectors.keys() - {var}):
             raise _StaysScalar
-        terms = self.facts.linear(index).terms
-        if any(atom is not var and mentions(atom, [var]) for atom, _ in terms):
+        if (stride := self.facts.linear(index).stride(var)) is None:
             raise _StaysScalar
-        stride = sum(scale for atom, scale in terms if atom is var)
         first = refolded(trees.substitute(index, {var: build.cast(self.loop.start, var.dtype)}))
         return build.ramp(first, stride, self.lanes) if stride else first
 

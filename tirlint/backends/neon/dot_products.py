@@ -92,8 +92,7 @@ def _four_iterations(var: ir.Var, facts: Facts, factor: ir.Expr) -> ir.Expr | No
         if ramp is None or build.int_value(ramp.stride) != _TERMS:
             return None
         first = ramp.base
-    moving = [term for term in facts.linear(first).terms if mentions(term[0], [var])]
-    if moving != [(var, 1)]:
+    if facts.linear(first).stride(var) != 1:
         return None
     first = trees.substitute(first, {var: build.mul(var, _TERMS)})
     loaded = build.load(load.buffer, [build.ramp(first, 1, _TERMS * load.dtype.lanes)])

@@ -6,23 +6,21 @@ A set is an integer with one bit for each cell. isl takes minutes over the same 
 from __future__ import annotations
 
 from tirlint import ir
+from tirlint.arith import Linear
 from tirlint.ir import Expr, build, trees
 from tirlint.optimize.computation import Axes
-from tirlint.optimize.indexes import known_stride, terms_of
+from tirlint.optimize.indexes import known_stride, linear
 from tirlint.optimize.legality.values import Ranges, require
-
-_Terms = dict[Expr, int]
 
 
 def cells_of(index: Expr, ranges: Ranges, size: int) -> int:
     """What the index reaches over a box, all of which must be among the first `size` cells."""
-    terms, constant = terms_of(index)
-    require(all(atom in ranges for atom, _ in terms), "each subscript has constant strides")
-    spans: dict[Expr, range] = dict(ranges.items())
-    low, high = _bounds(dict(terms), constant, spans)
+    form, spans = linear(index), _spans(ranges)
+    require(all(atom in ranges for atom, _ in form.terms), "each subscript has constant strides")
+    low, high = form.bounds(spans.__getitem__)
     require(low >= 0 and high < size, "each subscript is in bounds")
     cells = 1
-    for step, count in sorted((abs(step), len(spans[atom])) for atom, step in terms):
+    for step, count in sorted((abs(step), spans[x][1] - spans[x][0] + 1) for x, step in form.terms):
         done = 1
         while more := min(done, count - done):
             cells |= cells << more * step
@@ -30,13 +28,8 @@ def cells_of(index: Expr, ranges: Ranges, size: int) -> int:
     return cells << low
 
 
-def _bounds(terms: _Terms, constant: int, spans: dict[Expr, range]) -> tuple[int, int]:
-    ends = [sorted((spans[x][0] * step, spans[x][-1] * step)) for x, step in terms.items()]
-    return constant + sum(low for low, _ in ends), constant + sum(high for _, high in ends)
-
-
-def _sum(terms: _Terms, constant: int) -> Expr:
-    return build.total([*(build.mul(atom, step) for atom, step in terms.items()), constant])
+def _spans(ranges: Ranges) -> dict[Expr, tuple[int, int]]:
+    return {var: (values.start, values.stop - 1) for var, values in ranges.items()}
 
 
 class StridedLayout:
@@ -55,23 +48,21 @@ class StridedLayout:
 
     def point(self, offset: Expr, ranges: Ranges) -> dict[ir.Var, Expr]:
         """The digits of an offset from `first`, for which `cells_of` has an answer."""
-        found, constant = terms_of(offset)
-        terms = dict(found)
-        spans: dict[Expr, range] = dict(ranges.items())
+        form, spans = linear(offset), _spans(ranges)
         units = [*(abs(stride) for stride in self._strides.values() if stride), 1]
         point = {axis.var: build.const(0) for axis in self._strides}
         for axis, stride in self._strides.items():
             # Divide exactly by the largest unit that allows it, so that few quotients remain.
             for unit in (unit for unit in units if stride and stride % unit == 0):
-                rest = {atom: step for atom, step in terms.items() if step % unit}
-                low, high = _bounds(rest, constant, spans)
+                rest = tuple(term for term in form.terms if term[1] % unit)
+                low, high = Linear(rest, form.constant).bounds(spans.__getitem__)
                 if low // unit == high // unit:
-                    whole = {atom: step // unit for atom, step in terms.items() if atom not in rest}
-                    count, radix = _sum(whole, low // unit), abs(stride) // unit
-                    terms, constant = rest, constant - low // unit * unit
+                    whole = tuple((x, step // unit) for x, step in form.terms if not step % unit)
+                    count, radix = Linear(whole, low // unit).expr(), abs(stride) // unit
                     if radix > 1:
                         remainder = build.floormod(count, radix)
-                        terms[remainder], spans[remainder] = unit, range(radix)
+                        rest, spans[remainder] = (*rest, (remainder, unit)), (0, radix - 1)
+                    form = Linear(rest, form.constant - low // unit * unit)
                     digit = build.floordiv(count, radix)
                     point[axis.var] = digit if stride > 0 else build.sub(axis.extent - 1, digit)
                     break

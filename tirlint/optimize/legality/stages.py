@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from tirlint import ir
+from tirlint.arith import Linear
 from tirlint.ir import Body, Expr, build, trees
 from tirlint.ir.expressions import between
 from tirlint.optimize.computation import Axes, Axis, Computation, box, position, volume
-from tirlint.optimize.indexes import is_index, terms_of
+from tirlint.optimize.indexes import is_index, linear
 from tirlint.optimize.legality.cells import StridedLayout, cells_of
 from tirlint.optimize.legality.values import GuardedBox, ranges_of, require
 from tirlint.optimize.legality.writes import Chain, LoopContext, Write, writes_of
@@ -40,7 +41,7 @@ def prove_scratch(computation: Computation, body: Body, context: LoopContext) ->
 
 def _stored(computation: Computation, body: Body, context: LoopContext, *, scratch: bool) -> Stored:
     layout, output = StridedLayout(computation.cell, computation.spatial), computation.output
-    require(not scratch or terms_of(layout.first) == ([], 0), "scratch starts at its first cell")
+    require(not scratch or linear(layout.first) == Linear(), "scratch starts at its first cell")
     size = elements(output) if scratch else layout.size
     writes = writes_of(body, context)
     cells = count = 0

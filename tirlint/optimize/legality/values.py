@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from tirlint import ir
-from tirlint.arith import Facts, sets
+from tirlint.arith import Facts, Linear, sets
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import between, label_of, operands
 from tirlint.optimize.computation import Axis, Unschedulable
-from tirlint.optimize.indexes import is_index, terms_of
+from tirlint.optimize.indexes import is_index, linear
 
 Ranges = Mapping[ir.Var, range]
 
@@ -75,7 +75,7 @@ class GuardedBox:
     def _equal_indexes(self, a: Expr, b: Expr) -> bool:
         if a.dtype == ir.BOOL:
             return self.where(a).implies(b) and self.where(b).implies(a)
-        return terms_of(build.sub(a, b)) == ([], 0) or self.implies(build.eq(a, b))
+        return linear(build.sub(a, b)) == Linear() or self.implies(build.eq(a, b))
 
     def _facts(self) -> Facts:
         facts = Facts()

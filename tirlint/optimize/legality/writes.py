@@ -13,7 +13,7 @@ from tirlint import ir
 from tirlint.ir import Body, Expr, Op, build, trees
 from tirlint.ir.expressions import operands
 from tirlint.optimize import folding
-from tirlint.optimize.indexes import terms_of
+from tirlint.optimize.indexes import linear
 from tirlint.optimize.legality.values import Ranges, require, unproved
 from tirlint.optimize.nests import Loop, elements
 
@@ -167,9 +167,9 @@ class _Reader:
     def _constant(self, expr: Expr) -> int:
         if isinstance(value := self._lane(expr), ir.Const):
             return int(value.value)
-        terms, constant = terms_of(value)
-        require(not terms, FORM)
-        return constant
+        form = linear(value)
+        require(not form.terms, FORM)
+        return form.constant
 
     def _lane(self, expr: Expr) -> Expr:
         """The lane numbered `_LANE`."""

@@ -14,7 +14,6 @@ from tirlint.analysis.memory.copies import Copy, copied, copy_at, nests
 from tirlint.analysis.memory.transfers import RANK, Strided, Transfer, call_for, transfer_in
 from tirlint.analysis.sites import Access
 from tirlint.arith import Facts
-from tirlint.arith.linear import sum_of
 from tirlint.arith.verdict import Verdict, all_proved, unknown
 from tirlint.errors import TirlintError
 from tirlint.ir import Expr, build, trees
@@ -130,18 +129,13 @@ def _narrowed(kernel: Kernel, copy: Copy, box: Box, conditions: Sequence[Expr]) 
         if len(moved) != 1 or len(found) != 1:
             raise _NotABox
         at, limit = moved[0], found[0]
-        var = copy.loops[at].var
-        rising = dict(limit.terms).get(var, 0) > 0
-        limit = limit if rising else limit.opposite()
-        others = sum_of(term for term in limit.terms if term[0] is not var)
-        if var in trees.variables(others, limit.bound):
+        if (solved := limit.index.solve_for(copy.loops[at].var, limit.bound)) is None:
             raise _NotABox
-        scale = dict(limit.terms)[var]
-        point = build.floordiv(build.add(build.sub(limit.bound, others), scale - 1), scale)
-        if rising:
-            stops[at] = build.minimum(stops[at], point)
-        else:
+        is_lower, point = solved
+        if is_lower:
             starts[at] = build.maximum(starts[at], point)
+        else:
+            stops[at] = build.minimum(stops[at], point)
     return Box(tuple(starts), tuple(stops), tuple(tests))
 
 

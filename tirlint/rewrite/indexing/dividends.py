@@ -59,7 +59,7 @@ def _widened(index: Index, side: Expr, bound: int, known: list[Expr]) -> tuple[E
         case _:
             return None
     for dividend in known:
-        scale = dict(facts.linear(dividend).terms).get(x, 0) if dividend.dtype == side.dtype else 0
+        scale = facts.linear(dividend).coefficient(x) if dividend.dtype == side.dtype else 0
         if scale < 2 or not 0 <= bound <= modulus * scale <= side.dtype.limits[1]:
             continue
         low, high = facts.bounds(build.sub(dividend, build.mul(x, scale)))

@@ -12,10 +12,9 @@ from tirlint.analysis.guards.choices import Choice, Limit
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import facts_inside, guards_all
 from tirlint.analysis.sites import Site
-from tirlint.arith import Facts
-from tirlint.arith.linear import sum_of, term_range
+from tirlint.arith import Facts, Linear
 from tirlint.ir import Expr, LoopKind, build, trees
-from tirlint.ir.expressions import Term, reads_memory
+from tirlint.ir.expressions import reads_memory
 from tirlint.transform.conditions import outcome
 
 WIDEST_TILE = 1 << 20
@@ -46,14 +45,12 @@ class Goal:
     @property
     def last_loop(self) -> ir.For:
         """The innermost loop that the test depends on."""
-        used = self.limit.variables
+        used = self.limit.index.variables
         return next(loop for loop in reversed(self.choice.site.loops) if loop.var in used)
 
-    def divided(self, limit: Limit, fixed: Sequence[ir.For]) -> tuple[list[Term], list[Term]]:
-        """The terms that the `fixed` loops decide, and the others."""
-        moving = {loop.var for loop in self.choice.site.loops if loop not in fixed}
-        outer = [term for term in limit.terms if moving.isdisjoint(trees.variables(term[0]))]
-        return outer, [term for term in limit.terms if term not in outer]
+    def split(self, fixed: Sequence[ir.For]) -> tuple[Linear, Linear]:
+        """The terms that move while the `fixed` loops stand still, and the others."""
+        return self.limit.index.split({x.var for x in self.choice.site.loops if x not in fixed})
 
 
 def holds_cache(kernel: Kernel, site: Site) -> bool:
@@ -115,7 +112,7 @@ class Cutter:
         ]  # That would save no test.
         fixed = (*self.kernel.site(loop).loops, loop)
         for goal, inside in self._open(mine, len(fixed), facts):
-            found = _full(goal.limit, *goal.divided(goal.limit, fixed), facts, inside)
+            found = _full(goal.limit, *goal.split(fixed), facts, inside)
             # The test may stand in one arm of this very branch already.
             yield from (full for full in found if outcome(full, goal.choice.site.facts) is None)
 
@@ -135,12 +132,14 @@ class Cutter:
         """Before the statement: that the tile is full for every thread of the block."""
         mine = [goal for goal in self.goals if goal.aim is Aim.TILE]
         for goal, inside in self._open(mine, len(root.loops), root.facts):
-            tile, *offset = goal.limit.terms
-            if tile in goal.divided(goal.limit, root.loops)[0]:
-                yield from _full(goal.limit, [tile], offset, root.facts, inside)
+            tile, *offset = goal.limit.index.terms
+            if tile in goal.split(root.loops)[1].terms:
+                yield from _full(
+                    goal.limit, Linear(tuple(offset)), Linear((tile,)), root.facts, inside
+                )
 
     def _at(self, loop: ir.For) -> list[Goal]:
-        return [goal for goal in self.goals if loop.var in goal.limit.variables]
+        return [goal for goal in self.goals if loop.var in goal.limit.index.variables]
 
     def _open(self, goals: list[Goal], depth: int, facts: Facts) -> Iterator[tuple[Goal, Facts]]:
         """Those that can still go either way, each with the facts at its test."""
@@ -153,18 +152,17 @@ class Cutter:
             inside = facts_inside(goal.choice.site.loops[depth:], facts)
             if all(
                 reads_memory(test) or outcome(test, inside) is None
-                for test in (build.lt(sum_of(limit.terms), limit.bound), condition)
+                for test in (build.lt(limit.index.expr(), limit.bound), condition)
             ):
                 yield goal, inside
 
     def _cuts(self, loop: ir.For, goal: Goal) -> bool:
         """Two parallel loops would be two launches, so one is only ever cut short."""
-        atoms = [atom for atom, _ in goal.limit.terms if loop.var in trees.variables(atom)]
         site, last = goal.choice.site, goal.last_loop is loop
         copying = not (last and (site.loops[-1] is loop or guards_all(self.kernel, site, loop)))
-        if atoms != [loop.var] or (loop.kind is LoopKind.PARALLEL and copying):
+        if not goal.limit.index.stride(loop.var) or (loop.kind is LoopKind.PARALLEL and copying):
             return False
-        coarsest = goal.limit.terms[0][0] is loop.var
+        coarsest = goal.limit.index.terms[0][0] is loop.var
         wanted = {Aim.CLAMP: last, Aim.TILE: coarsest}.get(goal.aim, True)
         return wanted and can_cut(self.kernel, loop, copying=copying)
 
@@ -172,17 +170,17 @@ class Cutter:
         """Where the test first changes for some values of the inner loops, and then for all."""
         outside = self.kernel.site(loop).loops
         uniform = goal.aim in (Aim.TILE, Aim.INTERIOR)  # One point, whatever the loops outside.
-        rising = dict(goal.limit.terms)[loop.var] > 0
-        limit = goal.limit if rising else goal.limit.opposite()
-        outer, inner = goal.divided(limit, () if uniform else outside)
-        low, high = term_range([term for term in inner if term[0] is not loop.var], inside)
+        inner, outer = goal.split(() if uniform else outside)
+        own, others = inner.split([loop.var])
+        low, high = others.bounds(inside.bounds)
         if high - low > WIDEST_TILE:
             return []
-        room, scale = build.sub(limit.bound, sum_of(outer)), dict(limit.terms)[loop.var]
-        some, every = (
-            _written(build.floordiv(build.add(room, scale - 1 - taken), scale), facts)
-            for taken in (high, low)
-        )
+        scale = own.coefficient(loop.var)
+        rising, found = scale > 0, []
+        for offset in (high, low) if rising else (low, high):
+            solved = Linear(own.terms + outer.terms, offset).solve_for(loop.var, goal.limit.bound)
+            found.append(solved and _written(solved[1], facts))
+        some, every = found
         if some is None or every is None:
             return []
         if goal.aim is Aim.FIRST and any(k.var in trees.variables(some, every) for k in outside):
@@ -191,7 +189,7 @@ class Cutter:
             return [some, every]
         extent = build.sub(some, loop.start) if rising else build.sub(loop.stop, every)
         longest = facts.bounds(extent)[1]
-        worth_it = longest >= LEAST_INTERIOR and longest * scale > high - low
+        worth_it = longest >= LEAST_INTERIOR and longest * abs(scale) > high - low
         return [some if rising else every] if worth_it else []
 
 
@@ -216,15 +214,15 @@ def _written(expr: Expr, facts: Facts) -> Expr | None:
 
 
 def _full(
-    limit: Limit, tile: Sequence[Term], offset: Sequence[Term], facts: Facts, inside: Facts
+    limit: Limit, offset: Linear, tile: Linear, facts: Facts, inside: Facts
 ) -> Iterator[Expr]:
     """That the limit holds at the last offset; as a bound on the tile's number if it has one."""
-    last = term_range(offset, inside)[1]
-    if not tile or last > WIDEST_TILE:
+    last = offset.bounds(inside.bounds)[1]
+    if not tile.terms or last > WIDEST_TILE:
         return
-    left, room = _written(sum_of(tile), facts), build.sub(limit.bound, last)
-    if len(tile) == 1:
-        left, size = tile[0]
+    left, room = _written(tile.expr(), facts), build.sub(limit.bound, last)
+    if len(tile.terms) == 1:
+        left, size = tile.terms[0]
         room = build.floordiv(build.add(room, size - 1), size)
     right = _written(room, facts)
     if left and right and outcome(full := build.lt(left, right), facts) is None:

@@ -48,7 +48,8 @@ def _split(kernel: Kernel, site: Site) -> Rewrite | Declined:
         )
     changes: dict[ir.Node, ir.Expr] = {}
     for node in own:
-        if (slope := _slope(node, loop.var)) is not None:
+        floors = node.op in ir.Division.FLOOR.value and node.dtype == loop.var.dtype
+        if floors and (slope := Facts().linear(node.left).stride(loop.var)):
             # (e + c * k) // c == e // c + k, and (e + c * k) % c == e % c.
             turns = (
                 slope * period // (build.int_value(node.right) or 1) * (node.op is ir.Op.FLOORDIV)
@@ -65,15 +66,6 @@ def _split(kernel: Kernel, site: Site) -> Rewrite | Declined:
     row = replace(trees.transform(trees.substitute(loop, changes), placed), var=place, stop=count)
     phases = ir.For(phase, build.const(0, phase.dtype), build.const(period, phase.dtype), (row,))
     return Rewrite({loop: phases}, KeepsOrder(loop, {loop.var: column}), "")
-
-
-def _slope(division: ir.Binary, var: ir.Var) -> int | None:
-    """The variable's coefficient, if a floor division's dividend is linear in it."""
-    terms = [
-        term for term in Facts().linear(division.left).terms if var in trees.variables(term[0])
-    ]
-    floors = division.op in ir.Division.FLOOR.value and division.dtype == var.dtype
-    return terms[0][1] if floors and [atom for atom, _ in terms] == [var] else None
 
 
 def by_phase(steps: Steps, first: Site) -> Steps:

@@ -140,9 +140,9 @@ def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite | D
         or not all(can_shorten(kernel, x) for x in loops)
     ):
         return Declined("the fetch has no fixed shape")
-    scales = dict(store.facts.linear(_fused_index(kernel, store)).terms)
+    fused = store.facts.linear(_fused_index(kernel, store))
     inward = innermost_threads(site)
-    order = sorted([*loops, *threads], key=lambda x: -scales.get(inward.get(x.var, x.var), 0))
+    order = sorted([*loops, *threads], key=lambda x: -fused.coefficient(inward.get(x.var, x.var)))
     dealt = dealt_out(kernel, site, needed, order, pitches)
     if dealt is None:
         return Declined("the fetch has no fixed shape")
