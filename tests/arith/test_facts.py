@@ -8,7 +8,7 @@ from support.indexes import raw
 
 from tirlint import ir, syntax
 from tirlint.arith import Cost, Facts, cost, too_large
-from tirlint.arith.budget import Budget
+from tirlint.arith.budget import Completeness
 from tirlint.arith.symbolic import formula
 from tirlint.ir import Division, Op, build, trees
 from tirlint.limits import allow_deep_trees
@@ -114,10 +114,12 @@ def test_a_clause_that_shields_a_load_stays_before_it():
 
 def test_running_out_of_budget_is_reported():
     allow_deep_trees()
-    before = Budget.exhaustions
+    analysis = Completeness()
+    within(i=4096).simplify(read("i // 8 * 8 + i % 8"))
+    assert analysis.complete
     index = read(" + ".join(f"(i * 100 + j) // {by} % {by + 1}" for by in range(2, 300)))
     within(i=4096, j=100).simplify(index)
-    assert Budget.exhaustions == before + 1
+    assert not analysis.complete and Completeness().complete
 
 
 def test_lets_are_expanded():

@@ -10,7 +10,7 @@ from tirlint import ir
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.survey import Survey, survey
 from tirlint.arith import counting
-from tirlint.arith.budget import Budget
+from tirlint.arith.budget import note_exhaustion
 from tirlint.ir import Expr, trees
 from tirlint.ir.expressions import reads_memory
 
@@ -101,7 +101,7 @@ class Structure:
             if size <= MAX_EXPANDED_NODES:
                 values[var], sizes[var] = trees.substitute(value, values), size
             else:
-                Budget.exhaustions += 1  # No analysis sees through this name.
+                note_exhaustion()  # No analysis sees through this name.
         return values
 
     def expand(self, expr: Expr) -> Expr:

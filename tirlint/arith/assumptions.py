@@ -1,129 +1,85 @@
-"""Narrow a domain by a loop or a condition. What reads memory is ignored: it may go stale."""
+"""What is known at one place in a kernel, in normal form, and the answers worked out there."""
 
 from __future__ import annotations
 
-from tirlint.arith.conditions import comparison, decided, junction, leaves, restatements
-from tirlint.arith.domain import Assumptions, Condition, Constraint, Junction
-from tirlint.arith.polynomials import (
-    Atom,
-    Extremum,
-    Interval,
-    Monomial,
-    Poly,
-    Variable,
-    number,
-    single,
-)
-from tirlint.arith.ranges import atom_interval, bounds, interval
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar, cast
+
+from tirlint.arith.budget import Budget
+from tirlint.arith.polynomials import Atom, BinaryAtom, Interval, LaneIndex, Opaque, Poly, Variable
 from tirlint.ir import Op, Var
 
-MAX_SUMS = 48
-MAX_TERMS = 16
+A = TypeVar("A", bound=BinaryAtom)
 
 
-def with_range(domain: Assumptions, var: Var, first: Poly, last: Poly) -> Assumptions:
-    """The domain within a loop from `first` to `last`, which therefore is not empty."""
-    first = number(bounds(domain, first)[0]) if first.volatile else first
-    last = number(bounds(domain, last)[1]) if last.volatile else last
-    inner, atom = Assumptions(domain), domain.variable(var)
-    mentioned = atom in domain.ranges or any(atom in leaves(known) for known in domain.conditions)
-    if mentioned or atom in first.leaves | last.leaves:
-        _assume(inner, comparison(Op.GE, single(atom) - first))
-        _assume(inner, comparison(Op.GE, last - single(atom)))
-        return inner
-    _assume(inner, comparison(Op.GE, last - first))
-    atom = inner.variables[var] = Variable(var, len(inner.variables) + 1, (first, last))
-    _narrow(inner, atom, (bounds(inner, first)[0], bounds(inner, last)[1]))
-    if first.terms or last.terms:
-        inner.ends[atom] = first, last
-    return inner
+@dataclass(frozen=True, slots=True)
+class Constraint:
+    """`poly op 0`, where `op` is GE, EQ or NE."""
+
+    op: Op
+    poly: Poly
 
 
-def assuming(domain: Assumptions, condition: Condition) -> Assumptions:
-    if condition is True:
-        return domain
-    inner: Assumptions | None = domain.answers.get(condition)
-    if inner is None:
-        inner = domain.answers[condition] = Assumptions(domain)
-        _assume(inner, _lasting(condition))
-    return inner
+@dataclass(frozen=True, slots=True)
+class Junction:
+    """`op` is AND or OR."""
+
+    op: Op
+    parts: tuple[Condition, ...]
 
 
-def _lasting(condition: Condition) -> Condition:
-    """The weaker condition that says nothing about memory, or about single lanes."""
-    match condition:
-        case Junction(op, parts):
-            return junction(op, [_lasting(part) for part in parts])
-        case Constraint(_, poly) if any(atom.volatile or atom.vector for atom in poly.atoms):
-            return True
-    return condition
+Condition: TypeAlias = bool | Constraint | Junction
 
 
-def _assume(domain: Assumptions, condition: Condition) -> None:
-    if isinstance(condition, Junction) and condition.op is Op.OR:
-        condition = decided(domain, condition)
-    match condition:
-        case bool():
-            domain.empty |= not condition
-            return
-        case Junction(Op.AND, parts):
-            for part in parts:
-                _assume(domain, part)
-            return
-        case Constraint(Op.GE, poly):
-            _assume_nonnegative(domain, poly)
-        case Constraint(Op.EQ, poly):
-            _assume_nonnegative(domain, poly)
-            _assume_nonnegative(domain, -poly)
-            domain.zeros += (poly,)
-        case Constraint(_, poly):
-            low, high = bounds(domain, poly)
-            if 0 in (low, high):
-                _assume_nonnegative(domain, (poly if low == 0 else -poly) - 1)
-    domain.conditions += (condition,)
-    domain.forget()
+class Assumptions:
+    """A set of points. It is changed only while it is being made, by `narrowing.py`."""
 
+    def __init__(self, parent: Assumptions | None = None) -> None:
+        self.parent = parent
+        self.budget: Budget = parent.budget if parent else Budget()
+        self.interned: dict[Hashable, Any] = parent.interned if parent else {}
+        self.variables: dict[Var, Variable] = dict(parent.variables) if parent else {}
+        self.ranges: dict[Atom, Interval] = dict(parent.ranges) if parent else {}
+        # The first and last value of each variable whose range is not constant.
+        self.ends: dict[Atom, tuple[Poly, Poly]] = dict(parent.ends) if parent else {}
+        # Sums of several terms that are never negative: the terms, and the least constant known.
+        self.sums: dict[Poly, int] = dict(parent.sums) if parent else {}
+        self.zeros: tuple[Poly, ...] = parent.zeros if parent else ()
+        self.conditions: tuple[Condition, ...] = parent.conditions if parent else ()
+        self.empty: bool = parent.empty if parent else False
+        self.opaque: dict[Hashable, Opaque] = {}
+        self.forget()
 
-def _assume_nonnegative(domain: Assumptions, poly: Poly) -> None:
-    if len(poly.terms) > MAX_TERMS:
-        return
-    for form in restatements(domain, poly):
-        domain.empty |= interval(domain, form)[1] < 0
-        for monomial in form.terms:
-            _propagate(domain, form, monomial)
-        if (len(form.terms) > 1 or form.degree > 1) and len(domain.sums) < MAX_SUMS:
-            terms = Poly(form.terms)
-            domain.sums[terms] = min(form.constant, domain.sums.get(terms, form.constant))
-        domain.forget()
-    extrema = [atom for atom in poly.atoms if isinstance(atom, Extremum)]
-    if len(extrema) == 1:
-        atom = extrema[0]
-        weight = poly.split((atom,))[0].value
-        if weight and (weight > 0) == (atom.op is Op.MIN):
-            _assume_nonnegative(domain, poly.replaced(atom, atom.left))
-            _assume_nonnegative(domain, poly.replaced(atom, atom.right))
+    def forget(self) -> None:
+        """Drop the answers so far, since more is known now."""
+        self.values: dict[object, Poly] = {}
+        self.intervals: dict[Atom, Interval] = {}
+        self.ceilings: dict[tuple[Poly, bool], int] = {}
+        self.answers: dict[Hashable, Any] = {}
 
+    def variable(self, var: Var) -> Variable:
+        atom = self.variables.get(var) or self.interned.get(var)
+        if atom is None:
+            atom = self.interned[var] = Variable(var)
+        return atom
 
-def _propagate(domain: Assumptions, poly: Poly, monomial: Monomial) -> None:
-    """Bound one term of a non-negative sum by the most that the others can add."""
-    coefficient = poly.terms[monomial]
-    spare = interval(domain, poly.plus(Poly({monomial: 1}), -coefficient))[1] // abs(coefficient)
-    if len(monomial) == 1:
-        low, high = atom_interval(domain, monomial[0])
-        _narrow(domain, monomial[0], (-spare, high) if coefficient > 0 else (low, spare))
-    elif coefficient > 0 > spare:
-        # No factor of a positive product is zero, and if all but one are positive, so is that one.
-        ranges = {atom: atom_interval(domain, atom) for atom in monomial}
-        signed = [atom for atom in monomial if ranges[atom][0] < 0]
-        for atom in monomial:
-            if len(signed) <= 1 or atom not in signed:
-                _narrow(domain, atom, (1, ranges[atom][1]))
+    def lane(self, lanes: int) -> LaneIndex:
+        if lanes not in self.interned:
+            self.interned[lanes] = LaneIndex(lanes)
+        atom: LaneIndex = self.interned[lanes]
+        return atom
 
+    def operation(self, kind: type[A], op: Op, left: Poly, right: Poly) -> A:
+        key = cast(Hashable, (kind, op, left, right))
+        atom: A | None = self.interned.get(key)
+        if atom is None:
+            atom = self.interned[key] = kind(op, left, right)
+        return atom
 
-def _narrow(domain: Assumptions, atom: Atom, limits: Interval) -> None:
-    old = atom_interval(domain, atom)
-    low, high = max(old[0], limits[0]), min(old[1], limits[1])
-    if low > high:
-        domain.empty = True
-    elif (low, high) != old or isinstance(atom, Variable):
-        domain.ranges[atom] = domain.intervals[atom] = low, high
+    def find_opaque(self, key: Hashable) -> Opaque | None:
+        """Keys hold normal forms, which are valid only under these assumptions and narrower ones."""
+        assumed: Assumptions | None = self
+        while assumed is not None and key not in assumed.opaque:
+            assumed = assumed.parent
+        return assumed.opaque[key] if assumed else None

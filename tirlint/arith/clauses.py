@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tirlint.arith.assumptions import assuming
+from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction
 from tirlint.arith.conditions import (
     comparison,
     comparisons,
@@ -15,50 +15,50 @@ from tirlint.arith.conditions import (
     simplest,
 )
 from tirlint.arith.division import remainder
-from tirlint.arith.domain import Assumptions, Condition, Constraint, Junction
+from tirlint.arith.narrowing import assuming
 from tirlint.arith.polynomials import Poly, Quotient, Remainder
 from tirlint.arith.ranges import bounds, digits
 from tirlint.ir import Op
 
 
-def follows(domain: Assumptions, given: Sequence[Condition], claim: Condition) -> Condition:
+def follows(assumed: Assumptions, given: Sequence[Condition], claim: Condition) -> Condition:
     """What is left of `claim` wherever all that is given holds."""
     if claim in given:
         return True
     ours = leaves(claim)
     related = [condition for condition in given if not ours.isdisjoint(leaves(condition))]
-    return decided(assuming(domain, junction(Op.AND, related)), claim)
+    return decided(assuming(assumed, junction(Op.AND, related)), claim)
 
 
-def equivalence(domain: Assumptions, first: Condition, second: Condition) -> Condition:
+def equivalence(assumed: Assumptions, first: Condition, second: Condition) -> Condition:
     """What is left to prove of `first == second` once their clauses have been matched."""
-    first, second = simplest(domain, first), simplest(domain, second)
+    first, second = simplest(assumed, first), simplest(assumed, second)
     if first == second:
         return True
     implications = [
-        junction(Op.OR, [negated(a), decided(assuming(domain, a), b)])
+        junction(Op.OR, [negated(a), decided(assuming(assumed, a), b)])
         for a, b in ((first, second), (second, first))
     ]
     return junction(Op.AND, implications)
 
 
-def mergers(domain: Assumptions, first: Condition, second: Condition) -> Iterator[Condition]:
+def mergers(assumed: Assumptions, first: Condition, second: Condition) -> Iterator[Condition]:
     """Single comparisons that equal `first and second`."""
     if leaves(first).isdisjoint(leaves(second)):
         return
     before = _quotients(first) | _quotients(second)
     if before:
-        yield from _rotated(domain, simplest(domain, first), simplest(domain, second))
+        yield from _rotated(assumed, simplest(assumed, first), simplest(assumed, second))
     for high, low in ((first, second), (second, first)):
         if before and isinstance(high, Constraint):
-            yield from (one for one in _fused(domain, high, low) if _quotients(one) < before)
+            yield from (one for one in _fused(assumed, high, low) if _quotients(one) < before)
 
 
 def _quotients(condition: Condition) -> set[Quotient]:
     return {quotient for part in comparisons(condition) for quotient in part.poly.quotients}
 
 
-def _rotated(domain: Assumptions, first: Condition, second: Condition) -> Iterator[Condition]:
+def _rotated(assumed: Assumptions, first: Condition, second: Condition) -> Iterator[Condition]:
     """Both ends of one remainder: `a <= x % m <= b` is `(x - a) % m <= b - a`."""
     match first, second:
         case Constraint(Op.GE, one), Constraint(Op.GE, other) if not (one + other).terms:
@@ -66,19 +66,19 @@ def _rotated(domain: Assumptions, first: Condition, second: Condition) -> Iterat
         case _:
             return
     for poly in (one, other):
-        digit = digits(domain, poly)
+        digit = digits(assumed, poly)
         if len(digit.terms) == 1 and isinstance(atom := digit.atoms[0], Remainder):
-            radix, (least, most) = atom.right.value or 0, bounds(domain, poly)
+            radix, (least, most) = atom.right.value or 0, bounds(assumed, poly)
             if (
                 digit.terms.get((atom,)) == 1
                 and 0 <= width < least + radix
                 and -radix < least
                 and 0 <= most < radix
             ):
-                yield comparison(Op.LE, remainder(domain, Op.FLOORDIV, poly, atom.right) - width)
+                yield comparison(Op.LE, remainder(assumed, Op.FLOORDIV, poly, atom.right) - width)
 
 
-def _fused(domain: Assumptions, high: Constraint, low: Condition) -> Iterator[Condition]:
+def _fused(assumed: Assumptions, high: Constraint, low: Condition) -> Iterator[Condition]:
     """Take one clause to be about the next digit of the other's."""
     if isinstance(low, Junction):
         # h >= 0 and (h != 0 or r >= 0) compares two digits in dictionary order.
@@ -88,15 +88,15 @@ def _fused(domain: Assumptions, high: Constraint, low: Condition) -> Iterator[Co
             if (
                 isinstance(digit, Constraint)
                 and digit.op is Op.GE
-                and (radix := _radix(domain, digit.poly))
+                and (radix := _radix(assumed, digit.poly))
             ):
                 yield comparison(Op.GE, high.poly * radix + digit.poly)
         return
     if not isinstance(low, Constraint) or Op.NE in (high.op, low.op):
         return
-    if not (radix := _radix(domain, low.poly)):
+    if not (radix := _radix(assumed, low.poly)):
         return
-    least, most = bounds(domain, high.poly)
+    least, most = bounds(assumed, high.poly)
     if high.op is Op.GE and most != 0:
         return
     # `high` says that its digit is 0, and any other value would outweigh all of the low digit.
@@ -105,7 +105,7 @@ def _fused(domain: Assumptions, high: Constraint, low: Condition) -> Iterator[Co
             yield comparison(low.op, high.poly * (sign * radix) + low.poly)
 
 
-def _radix(domain: Assumptions, digit: Poly) -> int | None:
+def _radix(assumed: Assumptions, digit: Poly) -> int | None:
     """How many values a digit takes, if 0 is among them."""
-    least, most = bounds(domain, digit)
+    least, most = bounds(assumed, digit)
     return most - least + 1 if least <= 0 <= most else None

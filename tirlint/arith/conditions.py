@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction
 from tirlint.arith.division import high_part, radixes, settled
-from tirlint.arith.domain import Assumptions, Condition, Constraint, Junction
 from tirlint.arith.polynomials import Atom, Poly, Quotient, monomial_order, number
 from tirlint.arith.ranges import interval, is_nonnegative
 from tirlint.arith.samples import sampled, varies
@@ -74,85 +74,85 @@ def leaves(condition: Condition) -> set[Atom]:
     return {leaf for part in comparisons(condition) for leaf in part.poly.leaves}
 
 
-def _unit_quotients(domain: Assumptions, poly: Poly) -> Iterator[tuple[Quotient, int, Poly]]:
+def _unit_quotients(assumed: Assumptions, poly: Poly) -> Iterator[tuple[Quotient, int, Poly]]:
     """Each floor quotient of weight 1 or -1, with that weight and the other terms."""
     for atom in sorted(poly.quotients, key=lambda q: (-q.nesting, q.right.constant, q.text)):
         weight, rest = poly.split((atom,))
         floor = atom.op is Op.FLOORDIV
-        if weight.value in (1, -1) and floor and is_nonnegative(domain, atom.right - 1):
+        if weight.value in (1, -1) and floor and is_nonnegative(assumed, atom.right - 1):
             yield atom, weight.constant, rest
 
 
-def _restated(domain: Assumptions, poly: Poly) -> Poly | None:
+def _restated(assumed: Assumptions, poly: Poly) -> Poly | None:
     # p >= 0 exactly when p // g >= 0, so low digits that cannot carry do not count.
     for radix in radixes(poly):
-        high = high_part(domain, poly, number(radix), thorough=False)
+        high = high_part(assumed, poly, number(radix), thorough=False)
         if high is not None and (len(high.terms) < len(poly.terms) or radix == poly.content):
             return high
     # x // d >= y exactly when x >= y * d: compare the fused index rather than its digit.
-    for atom, sign, rest in _unit_quotients(domain, poly):
+    for atom, sign, rest in _unit_quotients(assumed, poly):
         if sign > 0:
             return atom.left + rest * atom.right
         return (rest + 1) * atom.right - atom.left - 1
     return None
 
 
-def restatements(domain: Assumptions, poly: Poly) -> list[Poly]:
+def restatements(assumed: Assumptions, poly: Poly) -> list[Poly]:
     """Sums that are non-negative exactly when `poly` is: itself, then ever simpler ones."""
     key = ("restatements", poly)
-    if key not in domain.answers:
+    if key not in assumed.answers:
         found = [poly]
         while len(found) < MAX_RESTATEMENTS and found[-1].terms:
-            following = _restated(domain, found[-1])
+            following = _restated(assumed, found[-1])
             if following is None or following in found:
                 break
             found.append(following)
-        domain.answers[key] = found
-    result: list[Poly] = domain.answers[key]
+        assumed.answers[key] = found
+    result: list[Poly] = assumed.answers[key]
     return result
 
 
-def _sign_is_known(domain: Assumptions, poly: Poly) -> bool | None:
-    low, high = interval(domain, poly)
+def _sign_is_known(assumed: Assumptions, poly: Poly) -> bool | None:
+    low, high = interval(assumed, poly)
     if low >= 0 or high < 0:
         return low >= 0
-    if varies(value >= 0 for value in sampled(domain, poly)):
+    if varies(value >= 0 for value in sampled(assumed, poly)):
         return None
-    last = restatements(domain, poly)[-1] if poly.quotients else poly
+    last = restatements(assumed, poly)[-1] if poly.quotients else poly
     for form in dict.fromkeys([last, poly]):
         for known, claim in ((True, form), (False, -form - 1)):
-            if is_nonnegative(domain, claim):
+            if is_nonnegative(assumed, claim):
                 return known
     return None
 
 
-def decided(domain: Assumptions, condition: Condition) -> Condition:
+def decided(assumed: Assumptions, condition: Condition) -> Condition:
     """`condition` without the parts whose value follows from bounds."""
     match condition:
         case Junction(op, parts):
-            return junction(op, [decided(domain, part) for part in parts])
+            return junction(op, [decided(assumed, part) for part in parts])
         case Constraint(Op.GE, poly):
-            known = _sign_is_known(domain, poly)
+            known = _sign_is_known(assumed, poly)
             return condition if known is None else known
         case Constraint(op, poly):
-            if condition in domain.conditions or negated(condition) in domain.conditions:
-                return condition in domain.conditions
-            poly = settled(domain, poly)
-            sides = _sign_is_known(domain, poly), _sign_is_known(domain, -poly)
+            if condition in assumed.conditions or negated(condition) in assumed.conditions:
+                return condition in assumed.conditions
+            poly = settled(assumed, poly)
+            sides = _sign_is_known(assumed, poly), _sign_is_known(assumed, -poly)
             if False in sides or all(sides):
                 return all(sides) == (op is Op.EQ)
     return condition
 
 
-def simplest(domain: Assumptions, condition: Condition) -> Condition:
+def simplest(assumed: Assumptions, condition: Condition) -> Condition:
     """An equal condition, which is the same for most ways of spelling it."""
     match condition:
         case Junction(op, parts):
-            return junction(op, [simplest(domain, part) for part in parts])
+            return junction(op, [simplest(assumed, part) for part in parts])
         case Constraint(Op.GE, poly):
-            return comparison(Op.GE, restatements(domain, poly)[-1])
+            return comparison(Op.GE, restatements(assumed, poly)[-1])
         case Constraint(op, poly) if poly.quotients:
-            sides = [decided(domain, Constraint(Op.GE, side)) for side in (poly, -poly)]
-            equal = simplest(domain, junction(Op.AND, sides))
+            sides = [decided(assumed, Constraint(Op.GE, side)) for side in (poly, -poly)]
+            equal = simplest(assumed, junction(Op.AND, sides))
             return equal if op is Op.EQ else negated(equal)
     return condition

@@ -61,6 +61,6 @@ def cost(expr: Expr) -> Cost:
     return Cost(divmods, multiplies, adds)
 
 
-def too_large(expr: Expr, limit: int = MAX_NODES) -> bool:
-    """Whether `expr` is past the size cap, so that `simplify` leaves it as it is."""
-    return next(islice(trees.walk(expr), limit, None), None) is not None
+def too_large(*exprs: Expr, limit: int = MAX_NODES) -> bool:
+    """Whether they are past a cap on nodes: by default, the one at which `simplify` gives up."""
+    return next(islice(trees.walk(*exprs), limit, None), None) is not None

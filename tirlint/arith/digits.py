@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from tirlint.arith.domain import Assumptions
+from tirlint.arith.assumptions import Assumptions
 from tirlint.arith.polynomials import (
     ZERO,
     Interval,
@@ -35,14 +35,14 @@ def lowest_term(poly: Poly) -> Monomial:
 
 
 def _dropped_digits(
-    domain: Assumptions, coarse: Quotient, fine: Quotient, measure: Measure
+    assumed: Assumptions, coarse: Quotient, fine: Quotient, measure: Measure
 ) -> Iterator[Ratio]:
     """`coarse` with the low digits back that `fine` still has: `a // d == (a*g + b) // (d*g)`."""
     unit = fine.right.value
     low = Poly({m: c for m, c in fine.left.terms.items() if m not in coarse.left.terms})
     if not unit or not low.terms or len(low.terms) == len(fine.left.terms):
         return
-    least, most = measure(domain, low)
+    least, most = measure(assumed, low)
     shared = [(c, coarse.left.terms.get(m)) for m, c in fine.left.terms.items()]
     for scale in sorted({most - least + 1, *(c // d for c, d in shared if d and c % d == 0)}):
         offset = (fine.left.constant - coarse.left.constant * scale) % unit
@@ -51,7 +51,7 @@ def _dropped_digits(
 
 
 def _through(
-    domain: Assumptions, coarse: Quotient, fine: Quotient, measure: Measure
+    assumed: Assumptions, coarse: Quotient, fine: Quotient, measure: Measure
 ) -> Ratio | None:
     """`coarse` as a quotient of `fine`, since `x // (a * b) == x // a // b` when `b > 0`."""
     if coarse is fine or not (coarse.op is fine.op is Op.FLOORDIV):
@@ -60,27 +60,29 @@ def _through(
         return None
     for dividend, divisor in (
         (coarse.left, coarse.right),
-        *_dropped_digits(domain, coarse, fine, measure),
+        *_dropped_digits(assumed, coarse, fine, measure),
     ):
         radix = divisor.exactly_divided(fine.right)
-        if radix is None or radix.value == 1 or measure(domain, radix)[0] < 1:
+        if radix is None or radix.value == 1 or measure(assumed, radix)[0] < 1:
             continue
         if (whole := (dividend - fine.left).exactly_divided(fine.right)) is not None:
             return whole + single(fine), radix
     return None
 
 
-def ratios(domain: Assumptions, poly: Poly, measure: Measure) -> list[tuple[Quotient, list[Ratio]]]:
+def ratios(
+    assumed: Assumptions, poly: Poly, measure: Measure
+) -> list[tuple[Quotient, list[Ratio]]]:
     """Each quotient, finest first, with the ways to get it: from the next finer one first."""
     # Halide's `x % 0` is 0, so such a quotient has no remainder that makes it whole again.
     quotients = [
-        q for q in poly.quotients if q.op is not Op.EUCLIDDIV or measure(domain, q.right)[0] > 0
+        q for q in poly.quotients if q.op is not Op.EUCLIDDIV or measure(assumed, q.right)[0] > 0
     ]
     if len(quotients) > MAX_QUOTIENTS:
         return []
     finer = {
         coarse: {
-            fine: ratio for fine in quotients if (ratio := _through(domain, coarse, fine, measure))
+            fine: ratio for fine in quotients if (ratio := _through(assumed, coarse, fine, measure))
         }
         for coarse in quotients
     }
@@ -91,10 +93,10 @@ def ratios(domain: Assumptions, poly: Poly, measure: Measure) -> list[tuple[Quot
     ]
 
 
-def remainder_of(domain: Assumptions, quotient: Quotient, ratio: Ratio) -> tuple[Poly, Poly]:
+def remainder_of(assumed: Assumptions, quotient: Quotient, ratio: Ratio) -> tuple[Poly, Poly]:
     """The remainder that goes with `quotient`: as one atom, and in normal form."""
     dividend, divisor = ratio
-    atom = domain.operation(Remainder, quotient.op, dividend, divisor)
+    atom = assumed.operation(Remainder, quotient.op, dividend, divisor)
     return single(atom), dividend - divisor * single(quotient)
 
 
@@ -110,26 +112,26 @@ def _weight(poly: Poly, dividend: Poly) -> Poly | None:
     return None
 
 
-def in_digits(domain: Assumptions, poly: Poly, measure: Measure) -> Poly:
+def in_digits(assumed: Assumptions, poly: Poly, measure: Measure) -> Poly:
     """An equal sum in which each quotient whose dividend is there too has left a remainder."""
     key = ("digits", poly)
-    if key not in domain.answers:
+    if key not in assumed.answers:
         digits, rest = ZERO, poly
-        for quotient, ways in ratios(domain, poly, measure):
+        for quotient, ways in ratios(assumed, poly, measure):
             for ratio in ways:
                 if (weight := _weight(rest, ratio[0])) is not None:
-                    atom, value = remainder_of(domain, quotient, ratio)
+                    atom, value = remainder_of(assumed, quotient, ratio)
                     digits, rest = digits + weight * atom, rest - weight * value
-                    domain.answers[atom.atoms[0]] = value
+                    assumed.answers[atom.atoms[0]] = value
                     break
-        domain.answers[key] = digits + rest
-    result: Poly = domain.answers[key]
+        assumed.answers[key] = digits + rest
+    result: Poly = assumed.answers[key]
     return result
 
 
-def from_digits(domain: Assumptions, poly: Poly) -> Poly:
+def from_digits(assumed: Assumptions, poly: Poly) -> Poly:
     """The normal form of a sum of digits that `in_digits` made."""
     for atom in poly.atoms:
         if type(atom) is Remainder:
-            poly = poly.replaced(atom, domain.answers[atom])
+            poly = poly.replaced(atom, assumed.answers[atom])
     return poly

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tirlint import ir
-from tirlint.arith import assumptions, clauses, overflow, proving
-from tirlint.arith.budget import Budget
+from tirlint.arith import clauses, narrowing, overflow, proving
+from tirlint.arith.assumptions import Assumptions, Condition, Junction
+from tirlint.arith.budget import note_exhaustion
 from tirlint.arith.conditions import comparison, decided, negated
 from tirlint.arith.costs import cost, too_large
-from tirlint.arith.domain import Assumptions, Condition, Junction
 from tirlint.arith.lets import Lets
 from tirlint.arith.linear import Linear
 from tirlint.arith.polynomials import Monomial, Poly, Variable, monomial_order, number
@@ -44,18 +44,18 @@ class Facts:
     Facts only ever add up, so a second range for one variable narrows the first.
     """
 
-    __slots__ = ("_domain", "_fact", "_lets", "_parent", "division")
+    __slots__ = ("_assumed", "_fact", "_lets", "_parent", "division")
 
     def __init__(self, division: Division = Division.FLOOR) -> None:
         self.division = division
         self._parent: Facts | None = None
         self._fact: LoopRange | _Let | Expr = build.TRUE
         self._lets = Lets()
-        self._domain: Assumptions | None = None
+        self._assumed: Assumptions | None = None
 
     def _extended(self, fact: LoopRange | _Let | Expr, lets: Lets) -> Facts:
         inner = Facts.__new__(Facts)
-        inner.division, inner._parent, inner._domain = self.division, self, None
+        inner.division, inner._parent, inner._assumed = self.division, self, None
         inner._fact, inner._lets = fact, lets
         return inner
 
@@ -78,35 +78,35 @@ class Facts:
 
     @property
     def _here(self) -> Assumptions:
-        """The domain, with a fresh budget for the question that is being asked."""
-        if self._domain is None:
+        """The assumptions, with a fresh budget for the question that is being asked."""
+        if self._assumed is None:
             pending, facts = [], self
-            while facts._domain is None and facts._parent is not None:
+            while facts._assumed is None and facts._parent is not None:
                 pending.append(facts)
                 facts = facts._parent
-            domain = facts._domain = facts._domain or Assumptions()
+            assumed = facts._assumed = facts._assumed or Assumptions()
             for facts in reversed(pending):
-                domain.effort.renew()
-                domain = facts._domain = facts._narrowed(domain)
-        assert self._domain is not None
-        self._domain.effort.renew()
-        return self._domain
+                assumed.budget.renew()
+                assumed = facts._assumed = facts._narrowed(assumed)
+        assert self._assumed is not None
+        self._assumed.budget.renew()
+        return self._assumed
 
-    def _narrowed(self, domain: Assumptions) -> Assumptions:
+    def _narrowed(self, assumed: Assumptions) -> Assumptions:
         match self._fact:
             case LoopRange(var, start, stop):
-                first, end = (value_of(domain, self.expanded(x)) for x in (start, stop))
-                return assumptions.with_range(domain, var, first, end - 1)
+                first, end = (value_of(assumed, self.expanded(x)) for x in (start, stop))
+                return narrowing.with_range(assumed, var, first, end - 1)
             case _Let(var, value):
                 if not var.dtype.is_integer or self.expanded(var) is not var:
-                    return domain
-                low, high = bounds_of(domain, self.expanded(value))
+                    return assumed
+                low, high = bounds_of(assumed, self.expanded(value))
                 if low < var.dtype.limits[0] or high > var.dtype.limits[1]:
-                    return domain  # Arithmetic on data wraps.
+                    return assumed  # Arithmetic on data wraps.
                 if (low, high) == var.dtype.limits:
-                    return domain
-                return assumptions.with_range(domain, var, number(low), number(high))
-        return assumptions.assuming(domain, condition_of(domain, self.expanded(self._fact)))
+                    return assumed
+                return narrowing.with_range(assumed, var, number(low), number(high))
+        return narrowing.assuming(assumed, condition_of(assumed, self.expanded(self._fact)))
 
     def _value(self, expr: Expr) -> Poly:
         return value_of(self._here, self.expanded(expr))
@@ -157,38 +157,38 @@ class Facts:
 
     def equal(self, first: Expr, second: Expr) -> Verdict:
         """Whether two indexes, or two conditions, have the same value at every point."""
-        domain, one, other = self._here, self.expanded(first), self.expanded(second)
+        assumed, one, other = self._here, self.expanded(first), self.expanded(second)
         lanes = range(max(one.dtype.lanes, other.dtype.lanes))
         if one.dtype.kind == other.dtype.kind == "bool":
-            a, b = (decided(domain, condition_of(domain, x)) for x in (one, other))
-            goal = clauses.equivalence(domain, a, b)
+            a, b = (decided(assumed, condition_of(assumed, x)) for x in (one, other))
+            goal = clauses.equivalence(assumed, a, b)
         else:
-            goal = comparison(Op.EQ, value_of(domain, one) - value_of(domain, other))
+            goal = comparison(Op.EQ, value_of(assumed, one) - value_of(assumed, other))
 
         def differ(point: Point) -> bool:
             return any(value_at(one, point, k) != value_at(other, point, k) for k in lanes)
 
-        return self._decide(domain, goal, ir.Binary(Op.EQ, one, other, ir.BOOL), differ)
+        return self._decide(assumed, goal, ir.Binary(Op.EQ, one, other, ir.BOOL), differ)
 
     def _decide(
-        self, domain: Assumptions, goal: Condition, subject: Expr, fails: Callable[[Point], bool]
+        self, assumed: Assumptions, goal: Condition, subject: Expr, fails: Callable[[Point], bool]
     ) -> Verdict:
-        goal = domain.empty or decided(domain, goal)
+        goal = assumed.empty or decided(assumed, goal)
         if goal is True:
             return PROVED
         if too_large(subject):
             return unknown("the expression is too large")
         key = ("verdict", goal)
-        if key in domain.answers and domain.answers[key].proved:
+        if key in assumed.answers and assumed.answers[key].proved:
             return PROVED
         search = proving.WitnessSearch(self._here, self._stated(), subject, fails, self._lets.binds)
         if (witness := search.witness({})) is None:
             either = isinstance(goal, Junction) and goal.op is Op.OR
-            if either and assumptions.assuming(domain, negated(goal)).empty:
+            if either and narrowing.assuming(assumed, negated(goal)).empty:
                 return PROVED
-            if key not in domain.answers:
-                domain.answers[key] = proving.by_isl(domain, goal)
-            verdict: Verdict = domain.answers[key]
+            if key not in assumed.answers:
+                assumed.answers[key] = proving.by_isl(assumed, goal)
+            verdict: Verdict = assumed.answers[key]
             if not verdict.refuted:
                 return verdict
             if (witness := search.witness(verdict.witness)) is None:
@@ -218,9 +218,9 @@ class Facts:
 
     def no_new_overflow(self, old: Expr, new: Expr) -> Verdict:
         """Whether `new` overflows or divides by zero only where `old` does."""
-        domain, old, new = self._here, self.expanded(old), self.expanded(new)
-        for risk in overflow.risks(domain, new):
-            if not overflow.was_taken(risk, domain, old):
+        assumed, old, new = self._here, self.expanded(old), self.expanded(new)
+        for risk in overflow.risks(assumed, new):
+            if not overflow.was_taken(risk, assumed, old):
                 verdict = self._ruled_out(risk, new, unless=old)
                 if not verdict.proved:
                     return verdict
@@ -231,7 +231,7 @@ class Facts:
             return proving.faults_at(whole, point) and not proving.faults_at(unless, point)
 
         subject = ir.Binary(Op.AND, whole, unless, ir.BOOL)
-        verdict = self._decide(risk.domain, risk.safety, subject, fails)
+        verdict = self._decide(risk.assumed, risk.safety, subject, fails)
         return verdict if verdict.proved else replace(verdict, reason=risk.reason)
 
     # Rewriting
@@ -250,19 +250,19 @@ class Facts:
         best = self.expanded(expr)
         if too_large(best):
             return expr
-        before, domain = cost(best), self._here
+        before, assumed = cost(best), self._here
         for _ in range(MAX_PASSES):
-            new = Simplifier(self.division, share).rewritten(domain, best)
+            new = Simplifier(self.division, share).rewritten(assumed, best)
             after = cost(new)
             if not no_dearer(after, before):
                 break
             # Cheaper parts may make a cheaper whole, unless the whole is as plain as can be.
-            finished = not after < before or (_is_sum(new) and not domain.zeros)
+            finished = not after < before or (_is_sum(new) and not assumed.zeros)
             best, before = new, after
             if finished:
                 break
-        if domain.effort.left <= 0 and before.divmods:
-            Budget.exhaustions += 1  # The report must not call this index clean.
+        if assumed.budget.exhausted and before.divmods:
+            note_exhaustion()  # The report must not call this index clean.
         return best
 
     def canonical(self, expr: Expr) -> Expr | None:
@@ -270,11 +270,11 @@ class Facts:
 
         None if it overflows at the sizes stated, or if the dialect cannot say it safely.
         """
-        domain, expr = self._here, self.expanded(expr)
+        assumed, expr = self._here, self.expanded(expr)
         if too_large(expr):
             return None
-        new = Simplifier(self.division, fresh=True).rewritten(domain, expr)
-        if any(map(overflow.is_concrete, overflow.risks(domain, new))):
+        new = Simplifier(self.division, fresh=True).rewritten(assumed, expr)
+        if any(map(overflow.is_concrete, overflow.risks(assumed, new))):
             return None
         return new if is_printable(new, self.division) else None
 

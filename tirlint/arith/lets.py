@@ -69,4 +69,4 @@ class Lets:
         if not (expr.dtype.is_integer or expr.dtype.kind == "bool"):
             return expr
         value = self._outer.expanded(self._value)
-        return expr if too_large(value, MAX_NODES) or _reads_memory(value) else value
+        return expr if too_large(value, limit=MAX_NODES) or _reads_memory(value) else value

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tirlint import ir
+from tirlint.arith.assumptions import Assumptions, Condition
 from tirlint.arith.conditions import comparison, decided
-from tirlint.arith.domain import Assumptions, Condition
 from tirlint.arith.polynomials import Atom, Poly, within
 from tirlint.arith.ranges import atom_interval, is_nonnegative
 from tirlint.arith.reading import bounds_of, operands, rough_bounds, value_of
@@ -27,14 +27,14 @@ UNBOUNDED = 1 << 30
 class Risk(NamedTuple):
     """`node` may fault. `side` is 1 above, -1 below, 0 for a divisor."""
 
-    domain: Assumptions
+    assumed: Assumptions
     node: ir.Binary | ir.Ramp
     side: int
 
     @property
     def value(self) -> Poly:
         divides = isinstance(self.node, ir.Binary) and not self.side
-        return value_of(self.domain, self.node.right if divides else self.node)  # type: ignore[union-attr]
+        return value_of(self.assumed, self.node.right if divides else self.node)  # type: ignore[union-attr]
 
     @property
     def safety(self) -> Condition:
@@ -47,13 +47,13 @@ class Risk(NamedTuple):
     def reason(self) -> str:
         if not self.side:
             return "a divisor may be zero"
-        reach = bounds_of(self.domain, self.node)[self.side > 0]
+        reach = bounds_of(self.assumed, self.node)[self.side > 0]
         return f"a subexpression may reach {reach}, beyond {self.node.dtype.element}"
 
 
-def evaluated(domain: Assumptions, expr: Expr) -> Iterator[tuple[Assumptions, Expr]]:
-    """Each distinct operation, with the domain in which it is evaluated."""
-    stack, seen = [(domain, expr)], set()
+def evaluated(assumed: Assumptions, expr: Expr) -> Iterator[tuple[Assumptions, Expr]]:
+    """Each distinct operation, with the assumptions under which it is evaluated."""
+    stack, seen = [(assumed, expr)], set()
     while stack:
         where, node = item = stack.pop()
         if type(node) is not ir.Var and type(node) is not ir.Const and item not in seen:
@@ -63,9 +63,9 @@ def evaluated(domain: Assumptions, expr: Expr) -> Iterator[tuple[Assumptions, Ex
                 stack += operands(where, node)
 
 
-def risks(domain: Assumptions, expr: Expr) -> Iterator[Risk]:
+def risks(assumed: Assumptions, expr: Expr) -> Iterator[Risk]:
     """The faults that bounds do not rule out."""
-    for where, node in evaluated(domain, expr):
+    for where, node in evaluated(assumed, expr):
         if not isinstance(node, ir.Binary | ir.Ramp) or not node.dtype.is_integer:
             continue
         if isinstance(node, ir.Binary) and node.op in MAY_TRAP:
@@ -86,10 +86,10 @@ def _encloses(outer: Assumptions, inner: Assumptions | None) -> bool:
     return inner is outer
 
 
-def was_taken(risk: Risk, domain: Assumptions, old: Expr) -> bool:
+def was_taken(risk: Risk, assumed: Assumptions, old: Expr) -> bool:
     """Whether `old` faults wherever this does, because it computes the same value or a greater."""
-    here, value = risk.domain, risk.value
-    nodes = [node for where, node in evaluated(domain, old) if _encloses(where, here)]
+    here, value = risk.assumed, risk.value
+    nodes = [node for where, node in evaluated(assumed, old) if _encloses(where, here)]
     if not risk.side:
         divisors = [n.right for n in nodes if isinstance(n, ir.Binary) and n.op in MAY_TRAP]
         return any(value_of(here, divisor) in (value, -value) for divisor in divisors)
@@ -106,13 +106,13 @@ def is_concrete(risk: Risk) -> bool:
     """Whether a risk is there at the sizes stated, and not only for a huge value of a symbol."""
     if not risk.side:
         return not risk.value.terms
-    return all(_is_sized(risk.domain, atom) for atom in risk.value.leaves)
+    return all(_is_sized(risk.assumed, atom) for atom in risk.value.leaves)
 
 
-def _is_sized(domain: Assumptions, atom: Atom) -> bool:
-    low, high = atom_interval(domain, atom)
+def _is_sized(assumed: Assumptions, atom: Atom) -> bool:
+    low, high = atom_interval(assumed, atom)
     if high - low <= WIDEST_SIZED:
         return True
-    if atom in domain.ends:
-        return all(_is_sized(domain, leaf) for end in domain.ends[atom] for leaf in end.leaves)
+    if atom in assumed.ends:
+        return all(_is_sized(assumed, leaf) for end in assumed.ends[atom] for leaf in end.leaves)
     return atom.inner > 0 and high - low < UNBOUNDED

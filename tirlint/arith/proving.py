@@ -8,8 +8,8 @@ from random import Random
 from typing import NamedTuple
 
 from tirlint import ir
+from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction
 from tirlint.arith.conditions import comparison, leaves
-from tirlint.arith.domain import Assumptions, Condition, Constraint, Junction
 from tirlint.arith.overflow import MAY_TRAP
 from tirlint.arith.polynomials import Extremum, Monomial, Poly, Quotient, Variable, single
 from tirlint.arith.ranges import atom_interval, bounds
@@ -97,13 +97,13 @@ class WitnessSearch:
 
     def __init__(
         self,
-        domain: Assumptions,
+        assumed: Assumptions,
         facts: Sequence[LoopRange | Expr],
         subject: Expr,
         fails: Callable[[Point], bool],
         loaded: Callable[[Var], bool],
     ) -> None:
-        self.domain, self.facts, self.fails = domain, facts, fails
+        self.assumed, self.facts, self.fails = assumed, facts, fails
         exprs = [x for fact in facts for x in (fact[1:] if isinstance(fact, LoopRange) else [fact])]
         bound = {fact.var for fact in facts if isinstance(fact, LoopRange)}
         used = trees.variables(subject, *exprs)
@@ -126,13 +126,13 @@ class WitnessSearch:
     def _point(self, given: Mapping[Var, int], attempt: int, random: Random) -> Point | None:
         point = {}
         for var in self.symbols:
-            low, high = atom_interval(self.domain, self.domain.variable(var))
+            low, high = atom_interval(self.assumed, self.assumed.variable(var))
             wish = SYMBOL_VALUES[0] if attempt < 2 else random.choice(SYMBOL_VALUES)
             point[var] = min(max(given.get(var, wish), low), high)
         for fact in self.facts:
             if isinstance(fact, LoopRange):
                 start, stop = value_at(fact.start, point), value_at(fact.stop, point)
-                low, high = atom_interval(self.domain, self.domain.variable(fact.var))
+                low, high = atom_interval(self.assumed, self.assumed.variable(fact.var))
                 low, high = max(low, start), min(high, stop - 1)
                 if low > high:
                     return None
@@ -147,8 +147,8 @@ class WitnessSearch:
 class _Linearised:
     """Normal forms as affine expressions. A product or an opaque atom is a new bounded variable."""
 
-    def __init__(self, domain: Assumptions) -> None:
-        self.domain = domain
+    def __init__(self, assumed: Assumptions) -> None:
+        self.assumed = assumed
         self.terms: dict[Monomial, Expr] = {}
         self.originals: dict[Var, Var] = {}
         self.ranges: list[Expr] = []
@@ -177,7 +177,7 @@ class _Linearised:
         var = Var("term", ir.INT64)
         if isinstance(atom, Variable):
             self.originals[var] = atom.var
-        low, high = bounds(self.domain, Poly({monomial: 1}))
+        low, high = bounds(self.assumed, Poly({monomial: 1}))
         self.ranges += [build.le(_wide(low), var), build.le(var, _wide(high))]
         return var
 
@@ -186,18 +186,18 @@ def _wide(value: int) -> Expr:
     return ir.Const(value, ir.INT64)
 
 
-def _known(domain: Assumptions) -> Iterator[Condition]:
-    yield from domain.conditions
-    for atom, (first, last) in domain.ends.items():
+def _known(assumed: Assumptions) -> Iterator[Condition]:
+    yield from assumed.conditions
+    for atom, (first, last) in assumed.ends.items():
         yield comparison(Op.GE, single(atom) - first)
         yield comparison(Op.GE, last - single(atom))
 
 
-def by_isl(domain: Assumptions, goal: Condition) -> Verdict:
+def by_isl(assumed: Assumptions, goal: Condition) -> Verdict:
     """A refutation here is only a lead: its witness has yet to be checked against all the facts."""
     from tirlint.arith import sets
 
-    waiting = {known: leaves(known) for known in _known(domain)}
+    waiting = {known: leaves(known) for known in _known(assumed)}
     related, reached = [], leaves(goal)
     while joining := [
         known for known, theirs in waiting.items() if theirs & reached or not reached
@@ -205,7 +205,7 @@ def by_isl(domain: Assumptions, goal: Condition) -> Verdict:
         for known in joining:
             related.append(known)
             reached |= waiting.pop(known)
-    linear = _Linearised(domain)
+    linear = _Linearised(assumed)
     *assumptions, claim = [linear.condition(part) for part in [*related, goal]]
     verdict = sets.holds([*linear.ranges, *assumptions], claim)
     lead = {

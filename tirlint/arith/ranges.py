@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import gcd
 
+from tirlint.arith.assumptions import Assumptions
 from tirlint.arith.digits import in_digits
-from tirlint.arith.domain import Assumptions
 from tirlint.arith.polynomials import (
     Atom,
     BinaryAtom,
@@ -48,7 +48,7 @@ def remainder_interval(op: Op, dividend: Interval, divisor: Interval) -> Interva
     return 0, min(most, dividend[1]) if dividend[0] >= 0 else most
 
 
-def _own_interval(domain: Assumptions, atom: Atom) -> Interval:
+def _own_interval(assumed: Assumptions, atom: Atom) -> Interval:
     match atom:
         case Variable():
             return atom.var.dtype.limits
@@ -60,7 +60,7 @@ def _own_interval(domain: Assumptions, atom: Atom) -> Interval:
             step = gcd(radix, atom.left.content)
             return atom.left.constant % step, radix - step + atom.left.constant % step
     assert isinstance(atom, BinaryAtom)
-    left, right = bounds(domain, atom.left), bounds(domain, atom.right)
+    left, right = bounds(assumed, atom.left), bounds(assumed, atom.right)
     if isinstance(atom, Extremum):
         pick = build.INTEGER_OPS[atom.op]
         return pick(left[0], right[0]), pick(left[1], right[1])
@@ -68,29 +68,29 @@ def _own_interval(domain: Assumptions, atom: Atom) -> Interval:
     return rule(atom.op, left, right)
 
 
-def atom_interval(domain: Assumptions, atom: Atom) -> Interval:
-    found = domain.intervals.get(atom)
+def atom_interval(assumed: Assumptions, atom: Atom) -> Interval:
+    found = assumed.intervals.get(atom)
     if found is None:
-        known = domain.ranges.get(atom)
+        known = assumed.ranges.get(atom)
         if known and type(atom) is Variable:
             found = known
         else:
             # A known sum may lead from the operands back to this atom.
-            domain.intervals[atom] = known or (-(1 << 256), 1 << 256)
-            found = _own_interval(domain, atom)
+            assumed.intervals[atom] = known or (-(1 << 256), 1 << 256)
+            found = _own_interval(assumed, atom)
             if known:
                 found = max(found[0], known[0]), min(found[1], known[1])
-        domain.intervals[atom] = found
+        assumed.intervals[atom] = found
     return found
 
 
-def interval(domain: Assumptions, poly: Poly) -> Interval:
+def interval(assumed: Assumptions, poly: Poly) -> Interval:
     """Bounds that take the atoms as independent."""
     low = high = poly.constant
     for monomial, coefficient in poly.terms.items():
-        least, most = domain.intervals.get(monomial[0]) or atom_interval(domain, monomial[0])
+        least, most = assumed.intervals.get(monomial[0]) or atom_interval(assumed, monomial[0])
         for atom in monomial[1:]:
-            least, most = product_of((least, most), atom_interval(domain, atom))
+            least, most = product_of((least, most), atom_interval(assumed, atom))
         if coefficient < 0:
             least, most = most, least
         low += coefficient * least
@@ -98,31 +98,31 @@ def interval(domain: Assumptions, poly: Poly) -> Interval:
     return low, high
 
 
-def digits(domain: Assumptions, poly: Poly) -> Poly:
-    return in_digits(domain, poly, interval)
+def digits(assumed: Assumptions, poly: Poly) -> Poly:
+    return in_digits(assumed, poly, interval)
 
 
-def bounds(domain: Assumptions, poly: Poly) -> Interval:
-    if not _entangled(domain, poly) and not any(bears_on(known, poly) for known in domain.sums):
-        return interval(domain, poly)
-    low, high = -ceiling(domain, -poly), ceiling(domain, poly)
-    return (low, high) if low <= high else interval(domain, poly)  # Else there is no point at all.
+def bounds(assumed: Assumptions, poly: Poly) -> Interval:
+    if not _entangled(assumed, poly) and not any(bears_on(known, poly) for known in assumed.sums):
+        return interval(assumed, poly)
+    low, high = -ceiling(assumed, -poly), ceiling(assumed, poly)
+    return (low, high) if low <= high else interval(assumed, poly)  # Else there is no point at all.
 
 
-def is_nonnegative(domain: Assumptions, poly: Poly) -> bool:
-    low, high = interval(domain, poly)
+def is_nonnegative(assumed: Assumptions, poly: Poly) -> bool:
+    low, high = interval(assumed, poly)
     if low >= 0 or high < 0:
         return low >= 0
-    return all(value >= 0 for value in sampled(domain, poly)) and ceiling(domain, -poly) <= 0
+    return all(value >= 0 for value in sampled(assumed, poly)) and ceiling(assumed, -poly) <= 0
 
 
-def _entangled(domain: Assumptions, poly: Poly) -> list[Atom]:
+def _entangled(assumed: Assumptions, poly: Poly) -> list[Atom]:
     """The atoms whose interval hides how they move with the other terms."""
     return [
         atom
         for monomial in poly.terms
         for atom in monomial
-        if len(monomial) > 1 or isinstance(atom, BinaryAtom) or atom in domain.ends
+        if len(monomial) > 1 or isinstance(atom, BinaryAtom) or atom in assumed.ends
     ]
 
 
@@ -134,9 +134,9 @@ def bears_on(known: Poly, poly: Poly) -> bool:
     return not any(atom.nesting and atom.inner for monomial in missing for atom in monomial)
 
 
-def ceiling(domain: Assumptions, poly: Poly) -> int:
+def ceiling(assumed: Assumptions, poly: Poly) -> int:
     """An upper bound."""
-    return _BoundSearch(domain).ceiling(poly, use_sums=bool(domain.sums))
+    return _BoundSearch(assumed).ceiling(poly, use_sums=bool(assumed.sums))
 
 
 def _elimination_order(atom: Atom) -> tuple[object, ...]:
@@ -147,19 +147,19 @@ def _elimination_order(atom: Atom) -> tuple[object, ...]:
 class _BoundSearch:
     """One search for an upper bound. Once its steps are spent, it settles for intervals."""
 
-    domain: Assumptions
+    assumed: Assumptions
     steps: int = MAX_STEPS
 
     def ceiling(self, poly: Poly, use_sums: bool) -> int:
         if not poly.terms:
             return poly.constant
-        content, known = poly.content, self.domain.ceilings
+        content, known = poly.content, self.assumed.ceilings
         terms = poly.terms if content == 1 else {m: c // content for m, c in poly.terms.items()}
         key = Poly(terms), use_sums
         best = known.get(key)
         if best is None:
-            best = interval(self.domain, key[0])[1]
-            if self.steps > 0 and self.domain.effort.spend():
+            best = interval(self.assumed, key[0])[1]
+            if self.steps > 0 and self.assumed.budget.spend():
                 self.steps -= 1
                 known[key] = best  # For the case that the search comes back here.
                 best = known[key] = min([best, *self._ceilings(*key)])
@@ -168,11 +168,11 @@ class _BoundSearch:
     def _ceilings(self, poly: Poly, use_sums: bool) -> Iterator[int]:
         if use_sums:
             yield from self._by_known_sums(poly)
-        atoms = set(_entangled(self.domain, poly))
+        atoms = set(_entangled(self.assumed, poly))
         if not atoms or len(atoms) > MAX_ELIMINATED:
             return
         if len(poly.terms) > 1 and poly.quotients:
-            yield interval(self.domain, digits(self.domain, poly))[1]
+            yield interval(self.assumed, digits(self.assumed, poly))[1]
         for atom in sorted(atoms, key=_elimination_order, reverse=True):
             if (found := self._without(poly, atom, use_sums)) is not None:
                 yield found
@@ -180,7 +180,7 @@ class _BoundSearch:
 
     def _by_known_sums(self, poly: Poly) -> Iterator[int]:
         """Add a multiple of something non-negative that cancels a term, if the sum gets shorter."""
-        for terms, constant in self.domain.sums.items():
+        for terms, constant in self.assumed.sums.items():
             if not bears_on(terms, poly):
                 continue
             multiples = set()
@@ -195,7 +195,7 @@ class _BoundSearch:
                     yield self.ceiling(rest, use_sums=False) // scale
 
     def _is_nonnegative(self, poly: Poly) -> bool:
-        return interval(self.domain, poly)[0] >= 0 or self.ceiling(-poly, use_sums=False) <= 0
+        return interval(self.assumed, poly)[0] >= 0 or self.ceiling(-poly, use_sums=False) <= 0
 
     def _without(self, poly: Poly, atom: Atom, use_sums: bool) -> int | None:
         """A bound from putting the atom at whichever of its ends makes `poly` greater."""
@@ -222,7 +222,7 @@ class _BoundSearch:
             if times is not None and self._is_nonnegative(atom.right - 1):
                 end = atom.left if rising else atom.left - atom.right + 1
                 return self.ceiling(rest + times * end, use_sums)
-        ends = self.domain.ends.get(atom)
+        ends = self.assumed.ends.get(atom)
         if ends and ends[rising].terms:
             return at(ends[rising])
-        return at(number(atom_interval(self.domain, atom)[rising]))
+        return at(number(atom_interval(self.assumed, atom)[rising]))

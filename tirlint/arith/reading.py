@@ -6,9 +6,9 @@ from collections.abc import Hashable
 
 from tirlint import ir
 from tirlint.arith import division
-from tirlint.arith.assumptions import assuming
+from tirlint.arith.assumptions import Assumptions, Condition
 from tirlint.arith.conditions import comparison, comparisons, decided, junction, negated
-from tirlint.arith.domain import Assumptions, Condition
+from tirlint.arith.narrowing import assuming
 from tirlint.arith.polynomials import Interval, Opaque, Poly, number, product_of, single, within
 from tirlint.arith.ranges import bounds, is_nonnegative, quotient_interval, remainder_interval
 from tirlint.ir import Expr, Op, build, calls, trees
@@ -24,122 +24,124 @@ def is_boolean(expr: Expr) -> bool:
     return expr.dtype.kind == "bool"
 
 
-def arm_domains(domain: Assumptions, select: ir.Select) -> tuple[Assumptions, Assumptions]:
+def arm_assumptions(assumed: Assumptions, select: ir.Select) -> tuple[Assumptions, Assumptions]:
     """Where each arm is evaluated. An eager select may evaluate both everywhere."""
     if not select.lazy or select.condition.dtype.lanes > 1:
-        return domain, domain
-    taken = condition_of(domain, select.condition)
-    return assuming(domain, taken), assuming(domain, negated(taken))
+        return assumed, assumed
+    taken = condition_of(assumed, select.condition)
+    return assuming(assumed, taken), assuming(assumed, negated(taken))
 
 
-def operands(domain: Assumptions, expr: Expr) -> list[tuple[Assumptions, Expr]]:
-    """The children of `expr`, each with the domain in which it is evaluated."""
+def operands(assumed: Assumptions, expr: Expr) -> list[tuple[Assumptions, Expr]]:
+    """The children of `expr`, each with the assumptions under which it is evaluated."""
     if type(expr) is ir.Select:
-        then, otherwise = arm_domains(domain, expr)
-        return [(domain, expr.condition), (then, expr.then), (otherwise, expr.otherwise)]
-    return [(domain, child) for child in trees.children(expr)]  # type: ignore[misc]
+        then, otherwise = arm_assumptions(assumed, expr)
+        return [(assumed, expr.condition), (then, expr.then), (otherwise, expr.otherwise)]
+    return [(assumed, child) for child in trees.children(expr)]  # type: ignore[misc]
 
 
-def condition_of(domain: Assumptions, expr: Expr) -> Condition:
+def condition_of(assumed: Assumptions, expr: Expr) -> Condition:
     key = ("condition", expr)
-    found: Condition | None = domain.answers.get(key)
+    found: Condition | None = assumed.answers.get(key)
     if found is None:
-        found = domain.answers[key] = _condition(domain, build.unhinted(expr))
+        found = assumed.answers[key] = _condition(assumed, build.unhinted(expr))
     return found
 
 
-def _condition(domain: Assumptions, expr: Expr) -> Condition:
+def _condition(assumed: Assumptions, expr: Expr) -> Condition:
     match expr:
         case ir.Const(value):
             return bool(value)
         case ir.Not(value) | ir.Broadcast(value) if value.dtype.lanes in (1, expr.dtype.lanes):
-            inner = condition_of(domain, value)
+            inner = condition_of(assumed, value)
             return negated(inner) if isinstance(expr, ir.Not) else inner
         case ir.Binary(Op.AND | Op.OR as op, left, right):
-            return junction(op, [condition_of(domain, left), condition_of(domain, right)])
+            return junction(op, [condition_of(assumed, left), condition_of(assumed, right)])
         case ir.Binary(op, left, right) if op in ir.COMPARISONS and left.dtype.is_integer:
-            return comparison(op, value_of(domain, left) - value_of(domain, right))
+            return comparison(op, value_of(assumed, left) - value_of(assumed, right))
     plain = is_boolean(expr) and not isinstance(expr, ir.Var)
-    return comparison(Op.NE, _opaque(domain, expr) if plain else value_of(domain, expr))
+    return comparison(Op.NE, _opaque(assumed, expr) if plain else value_of(assumed, expr))
 
 
-def value_of(domain: Assumptions, expr: Expr) -> Poly:
-    found = domain.values.get(expr)
+def value_of(assumed: Assumptions, expr: Expr) -> Poly:
+    found = assumed.values.get(expr)
     if found is None:
-        found = _algebraic(domain, expr)
-        if found is None or not (expr.dtype.is_index or _fits(domain, found, expr)):
-            found = _opaque(domain, expr)
-        domain.values[expr] = found
+        found = _algebraic(assumed, expr)
+        if found is None or not (expr.dtype.is_index or _fits(assumed, found, expr)):
+            found = _opaque(assumed, expr)
+        assumed.values[expr] = found
     return found
 
 
-def _fits(domain: Assumptions, poly: Poly, expr: Expr) -> bool:
-    return type(expr) is ir.Var or within(bounds(domain, poly), expr.dtype)
+def _fits(assumed: Assumptions, poly: Poly, expr: Expr) -> bool:
+    return type(expr) is ir.Var or within(bounds(assumed, poly), expr.dtype)
 
 
-def _algebraic(domain: Assumptions, expr: Expr) -> Poly | None:
+def _algebraic(assumed: Assumptions, expr: Expr) -> Poly | None:
     """The value over unbounded integers, if the normal form can express it."""
     if type(expr) is ir.Var:
-        atom = domain.variable(expr)
-        known = domain.ranges.get(atom)
+        atom = assumed.variable(expr)
+        known = assumed.ranges.get(atom)
         return number(known[0]) if known and known[0] == known[1] else single(atom)
     if not expr.dtype.is_integer:
-        known_value = decided(domain, condition_of(domain, expr)) if is_boolean(expr) else None
+        known_value = decided(assumed, condition_of(assumed, expr)) if is_boolean(expr) else None
         return number(int(known_value)) if isinstance(known_value, bool) else None
     match expr:
         case ir.Binary(op, left, right):
-            return _binary(domain, op, value_of(domain, left), value_of(domain, right), expr.dtype)
+            return _binary(
+                assumed, op, value_of(assumed, left), value_of(assumed, right), expr.dtype
+            )
         case ir.Const(value):
             return number(int(value))
         case ir.Cast(value, dtype) if value.dtype.is_integer or is_boolean(value):
-            inner = value_of(domain, value)
+            inner = value_of(assumed, value)
             widens = within(value.dtype.limits, dtype)
-            return inner if widens or within(bounds(domain, inner), dtype) else None
+            return inner if widens or within(bounds(assumed, inner), dtype) else None
         case ir.Broadcast(value) if value.dtype.lanes == 1:
-            return value_of(domain, value)
+            return value_of(assumed, value)
         case ir.Ramp(base, stride, dtype) if base.dtype.lanes == 1:
-            lane = single(domain.lane(dtype.lanes))
-            return value_of(domain, base) + value_of(domain, stride) * lane
+            lane = single(assumed.lane(dtype.lanes))
+            return value_of(assumed, base) + value_of(assumed, stride) * lane
         case ir.Select():
-            taken = decided(domain, condition_of(domain, expr.condition))
+            taken = decided(assumed, condition_of(assumed, expr.condition))
             if isinstance(taken, bool):
-                return value_of(domain, expr.then if taken else expr.otherwise)
-            then, otherwise = [value_of(*arm) for arm in operands(domain, expr)[1:]]
+                return value_of(assumed, expr.then if taken else expr.otherwise)
+            then, otherwise = [value_of(*arm) for arm in operands(assumed, expr)[1:]]
             return then if then == otherwise else None
         case ir.Call() if (inner_expr := build.unhinted(expr)) is not expr:
-            return value_of(domain, inner_expr)
+            return value_of(assumed, inner_expr)
     return None
 
 
-def _binary(domain: Assumptions, op: Op, left: Poly, right: Poly, dtype: ir.DType) -> Poly | None:
+def _binary(assumed: Assumptions, op: Op, left: Poly, right: Poly, dtype: ir.DType) -> Poly | None:
     if op is Op.ADD:
         return left + right
     if op is Op.SUB:
         return left - right
     if op is Op.MUL and not (left.terms and right.terms):
         return left * right
-    if _too_complex(left, right) or not domain.effort.spend(_weight(left, right)):
+    if _too_complex(left, right) or not assumed.budget.spend(_weight(left, right)):
         return None
     if op is Op.MUL:
         return left * right
     if op in (Op.MIN, Op.MAX):
-        return division.extremum(domain, op, left, right)
+        return division.extremum(assumed, op, left, right)
     by = right.value
     if op in ir.DIVMODS:
         # Halide's `x % 0` is 0, which `x - x / 0 * 0` is not.
-        if by == 0 or (op is Op.EUCLIDMOD and not by and not is_nonnegative(domain, right - 1)):
+        if by == 0 or (op is Op.EUCLIDMOD and not by and not is_nonnegative(assumed, right - 1)):
             return None
         rule = division.quotient if op in ir.QUOTIENTS else division.remainder
-        return rule(domain, KIND_OF_DIVISION[op], left, right)
+        return rule(assumed, KIND_OF_DIVISION[op], left, right)
     if by is None or by < 0:
         return None
     if op is Op.BITAND and by & (by + 1) == 0:
-        return division.remainder(domain, Op.FLOORDIV, left, right + 1)
+        return division.remainder(assumed, Op.FLOORDIV, left, right + 1)
     if op is Op.SHR and by < dtype.bits:
-        return division.floor_quotient(domain, left, number(1 << by))
+        return division.floor_quotient(assumed, left, number(1 << by))
     if op is Op.SHL and by < dtype.bits:
         shifted = left * (1 << by)  # Unlike a product, a shift may lose its top bits.
-        return shifted if within(bounds(domain, shifted), dtype) else None
+        return shifted if within(bounds(assumed, shifted), dtype) else None
     return number(build.INTEGER_OPS[op](left.constant, by)) if _is_bitwise(op, left) else None
 
 
@@ -159,7 +161,7 @@ def _too_complex(left: Poly, right: Poly) -> bool:
     )
 
 
-def _opaque(domain: Assumptions, expr: Expr) -> Poly:
+def _opaque(assumed: Assumptions, expr: Expr) -> Poly:
     """One atom for all expressions that apply one operation to equal operands."""
     volatile = isinstance(expr, ir.Load) or (
         isinstance(expr, ir.Call) and expr.name not in calls.PURE
@@ -169,7 +171,7 @@ def _opaque(domain: Assumptions, expr: Expr) -> Poly:
         repr(expr.value) if isinstance(expr, ir.Const) else None,
     ]
     parts += [getattr(expr, name) for name in trees.PLAIN_FIELDS[type(expr)]]
-    for where, child in operands(domain, expr):
+    for where, child in operands(assumed, expr):
         if is_boolean(child):
             parts.append(condition := condition_of(where, child))
             volatile |= any(part.poly.volatile for part in comparisons(condition))
@@ -177,16 +179,16 @@ def _opaque(domain: Assumptions, expr: Expr) -> Poly:
             parts += [value := value_of(where, child), child.dtype]
             volatile |= value.volatile
     key = tuple(parts)
-    atom = domain.find_opaque(key)
+    atom = assumed.find_opaque(key)
     if atom is None:
-        atom = domain.opaque[key] = Opaque(expr, _opaque_bounds(domain, expr), volatile)
+        atom = assumed.opaque[key] = Opaque(expr, _opaque_bounds(assumed, expr), volatile)
     return single(atom)
 
 
-def _opaque_bounds(domain: Assumptions, expr: Expr) -> Interval:
+def _opaque_bounds(assumed: Assumptions, expr: Expr) -> Interval:
     combines = (ir.Binary, ir.Select, ir.Ramp, ir.Broadcast, ir.Shuffle)
     if expr.dtype.is_integer and isinstance(expr, combines):
-        below = operands(domain, expr)[isinstance(expr, ir.Select) :]
+        below = operands(assumed, expr)[isinstance(expr, ir.Select) :]
         found = combined_interval(expr, [bounds(d, value_of(d, child)) for d, child in below])
         if found and (expr.dtype.is_index or within(found, expr.dtype)):
             return found
@@ -225,24 +227,24 @@ def combined_interval(expr: Expr, below: list[Interval]) -> Interval | None:
     return None
 
 
-def rough_bounds(domain: Assumptions, expr: Expr) -> Interval:
+def rough_bounds(assumed: Assumptions, expr: Expr) -> Interval:
     """Bounds by interval arithmetic on the tree: quick, and at times tighter than the algebra's."""
     if type(expr) is ir.Const:
         return int(expr.value), int(expr.value)
-    found: Interval | None = domain.answers.get(expr)
+    found: Interval | None = assumed.answers.get(expr)
     if found is None:
         if type(expr) is ir.Binary and expr.dtype.is_index:
-            below = [rough_bounds(domain, expr.left), rough_bounds(domain, expr.right)]
+            below = [rough_bounds(assumed, expr.left), rough_bounds(assumed, expr.right)]
             found = combined_interval(expr, below)
-        found = domain.answers[expr] = found or bounds(domain, value_of(domain, expr))
+        found = assumed.answers[expr] = found or bounds(assumed, value_of(assumed, expr))
     return found
 
 
-def bounds_of(domain: Assumptions, expr: Expr) -> Interval:
-    poly = value_of(domain, expr)
-    low, high = bounds(domain, poly)
+def bounds_of(assumed: Assumptions, expr: Expr) -> Interval:
+    poly = value_of(assumed, expr)
+    low, high = bounds(assumed, poly)
     if any(atom.nesting for atom in poly.atoms):
-        least, most = rough_bounds(domain, expr)
+        least, most = rough_bounds(assumed, expr)
         high = min(high, most)
         low = min(max(low, least), high)
     return low, high

@@ -1,4 +1,4 @@
-"""A few points of a domain. One that contradicts a claim saves the search for its proof.
+"""A few points that the assumptions admit. One that contradicts a claim saves its proof.
 
 They are a shortcut and no evidence: a wrong point could lose a proof, but never make one.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from zlib import crc32
 
-from tirlint.arith.domain import Assumptions, Condition, Constraint, Junction
+from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction
 from tirlint.arith.polynomials import (
     REMAINDER_OF,
     Atom,
@@ -72,21 +72,21 @@ class Sample:
         return (high, low, inside, inside)[self.number if self.number < 2 else luck % 4]
 
 
-def _samples(domain: Assumptions) -> list[Sample]:
-    if "samples" not in domain.answers:
-        if domain.parent is None:
+def _samples(assumed: Assumptions) -> list[Sample]:
+    if "samples" not in assumed.answers:
+        if assumed.parent is None:
             found = [Sample(number) for number in range(COUNT)]
         else:
-            added = domain.conditions[len(domain.parent.conditions) :]
-            found = [s for s in _samples(domain.parent) if all(map(s.satisfies, added))]
-        domain.answers["samples"] = [] if domain.empty else found
-    samples: list[Sample] = domain.answers["samples"]
+            added = assumed.conditions[len(assumed.parent.conditions) :]
+            found = [s for s in _samples(assumed.parent) if all(map(s.satisfies, added))]
+        assumed.answers["samples"] = [] if assumed.empty else found
+    samples: list[Sample] = assumed.answers["samples"]
     return samples
 
 
-def sampled(domain: Assumptions, poly: Poly) -> Iterator[int]:
+def sampled(assumed: Assumptions, poly: Poly) -> Iterator[int]:
     """Some values that `poly` takes."""
-    return (sample.value(poly) for sample in _samples(domain)[:USED])
+    return (sample.value(poly) for sample in _samples(assumed)[:USED])
 
 
 def varies(values: Iterator[int]) -> bool:

@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 import islpy as isl
 
 from tirlint import ir
-from tirlint.arith.budget import Budget
+from tirlint.arith.budget import note_exhaustion
+from tirlint.arith.costs import too_large
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import Expr, Op, Var, build, trees
 
@@ -33,6 +34,9 @@ OPERATIONS = 1_500_000
 MAX_NODES = 1_500
 """isl's time is not bounded by its operation count, so larger expressions are not given to it."""
 
+_attempts: list[int] = []
+"""The budget of each running `attempt`, the innermost last. To isl, 0 means no limit."""
+
 
 def attempt(
     work: Callable[[], T], operations: int = OPERATIONS, *, optional: bool = False
@@ -42,9 +46,9 @@ def attempt(
     Running out makes the report incomplete, unless the work was `optional`. An attempt around
     this one goes on with what it had left.
     """
-    context, outer = library.DEFAULT_CONTEXT, Budget.limit
-    left = outer and _operations_left(context)
-    Budget.limit = operations
+    context = library.DEFAULT_CONTEXT
+    left = _operations_left(context) if _attempts else 0
+    _attempts.append(operations)
     _allow(context, operations)
     try:
         result = work()
@@ -53,10 +57,11 @@ def attempt(
     except (isl.Error, TypeError):  # Out of budget, isl prints a value as None.
         if not _spent(context):
             raise
-        Budget.exhaustions += not optional
+        if not optional:
+            note_exhaustion()
         return None
     finally:
-        Budget.limit = outer
+        _attempts.pop()
         _allow(context, left)
 
 
@@ -64,7 +69,7 @@ def with_fresh_budget(items: Iterable[T]) -> Iterator[T]:
     """Inside `attempt`, give each item the whole budget: the work may then grow with the text."""
     for item in items:
         library.Val.zero(library.DEFAULT_CONTEXT)  # Raises if the last item used it all.
-        _allow(library.DEFAULT_CONTEXT, Budget.limit)
+        _allow(library.DEFAULT_CONTEXT, _attempts[-1] if _attempts else 0)
         yield item
 
 
@@ -149,19 +154,12 @@ def _supported(node: ir.Node) -> bool:
     return isinstance(node, ir.Call) and build.unhinted(node) is not node
 
 
-def _small(exprs: Iterable[Expr]) -> bool:
-    """Giving up for size makes the report incomplete."""
-    small = all(count < MAX_NODES for count, _ in enumerate(trees.walk(*exprs)))
-    Budget.exhaustions += not small
-    return small
-
-
 def is_affine(expr: Expr) -> bool:
     """Whether isl can represent this scalar index or condition exactly."""
     for count, node in enumerate(trees.walk(expr)):
         if count == MAX_NODES:
-            return _small([expr])
-        if not _supported(node):
+            note_exhaustion()
+        if count == MAX_NODES or not _supported(node):
             return False
     return True
 
@@ -280,7 +278,8 @@ def points(dims: Sequence[Var], conditions: Iterable[Expr], name: str = "") -> S
 
 def holds(assumptions: Sequence[Expr], goal: Expr, operations: int = OPERATIONS // 10) -> Verdict:
     """Whether `goal` is true wherever the assumptions are. Any expressions will do."""
-    if not _small([*assumptions, goal]):
+    if too_large(*assumptions, goal, limit=MAX_NODES):
+        note_exhaustion()
         return unknown("the expression is too large")
     variables = list(trees.variables(*assumptions, goal))
     translator = _Translator(variables)
@@ -309,14 +308,6 @@ def sample(points: Set) -> tuple[int, ...] | None:
         return None
     dims = range(points.dim(Dim.set))
     return tuple(point.get_coordinate_val(Dim.set, at).to_python() for at in dims)
-
-
-def size(points: Set) -> int | None:
-    """The number of points, by enumeration; None if it depends on a parameter."""
-    points = points.drop_unused_params()
-    if points.dim(Dim.param):
-        return None
-    return int(points.count_val().to_python()) if points.is_bounded() else None
 
 
 def union(maps: Iterable[Map]) -> Map:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.arith.arranging import arrangements, natural_dividend, within_clamps
+from tirlint.arith.assumptions import Assumptions
 from tirlint.arith.costs import cost
-from tirlint.arith.domain import Assumptions
 from tirlint.arith.polynomials import (
     INNERMOST,
     ONE,
@@ -80,23 +80,23 @@ class SumWriter:
 
     def __init__(
         self,
-        domain: Assumptions,
+        assumed: Assumptions,
         dtype: ir.DType,
         division: Division,
         share: bool,
         opaque: Callable[[Expr], Expr],
     ) -> None:
-        self.domain, self.division, self.share, self.opaque = domain, division, share, opaque
+        self.assumed, self.division, self.share, self.opaque = assumed, division, share, opaque
         self.element, self.lanes = dtype.element, dtype.lanes
         # What has no opaque atom in it is written alike by every writer with these settings.
         key = ("written", dtype, division, share)
-        self.shared: dict[Poly, list[Expr]] = domain.answers.setdefault(key, {})
+        self.shared: dict[Poly, list[Expr]] = assumed.answers.setdefault(key, {})
         self.own: dict[Poly, list[Expr]] = {}
         self.atoms: dict[Atom, Expr] = {}
 
     def forms(self, poly: Poly) -> list[Poly]:
-        forms = arrangements(self.domain, poly, self.share)
-        if self.share and (moved := within_clamps(self.domain, poly)):
+        forms = arrangements(self.assumed, poly, self.share)
+        if self.share and (moved := within_clamps(self.assumed, poly)):
             forms.append(moved)
         return forms
 
@@ -145,7 +145,7 @@ class SumWriter:
         return self._joined(self._summands(poly), poly.constant)
 
     def _vector_sum(self, poly: Poly) -> Expr:
-        lane = self.domain.lane(self.lanes)
+        lane = self.assumed.lane(self.lanes)
         varying = {
             m: c for m, c in poly.terms.items() if [a for a in m if a.vector] not in ([], [lane])
         }
@@ -233,7 +233,7 @@ class SumWriter:
         assert isinstance(atom, Variable | Opaque)
         leaf = atom.var if isinstance(atom, Variable) else self.opaque(atom.expr)
         same = leaf.dtype.element == self.element
-        if not same and not within(atom_interval(self.domain, atom), self.element):
+        if not same and not within(atom_interval(self.assumed, atom), self.element):
             raise Unwritable
         return build.cast(leaf, self.element.with_lanes(leaf.dtype.lanes))
 
@@ -241,7 +241,7 @@ class SumWriter:
         dividends = [atom.left]
         if atom.op is Op.FLOORDIV and atom.right.value:
             reduced = atom.left.divided(atom.right)[1]
-            natural = natural_dividend(self.domain, reduced, atom.right)
+            natural = natural_dividend(self.assumed, reduced, atom.right)
             dividends = list(dict.fromkeys([natural, atom.left, reduced]))
         for expr in written(partial(self._divided, atom, dividend) for dividend in dividends):
             return expr
@@ -251,9 +251,9 @@ class SumWriter:
         kind, shift = atom.op, 0
         if kind is Op.FLOORDIV and self.division is not Division.FLOOR:
             kind = self.division.value[0]
-            if not is_nonnegative(self.domain, atom.right - 1):
+            if not is_nonnegative(self.assumed, atom.right - 1):
                 raise Unwritable
-            if kind is Op.TRUNCDIV and not is_nonnegative(self.domain, dividend):
+            if kind is Op.TRUNCDIV and not is_nonnegative(self.assumed, dividend):
                 shift = self._shift_to_nonnegative(dividend, atom.right)
         elif kind is not self.division.value[0] and self.division is not Division.FLOOR:
             raise Unwritable
@@ -270,7 +270,7 @@ class SumWriter:
 
     def _shift_to_nonnegative(self, dividend: Poly, divisor: Poly) -> int:
         """How many times to add the divisor so that truncating division floors."""
-        low = bounds(self.domain, dividend)[0]
+        low = bounds(self.assumed, dividend)[0]
         if divisor.terms or low < self.element.limits[0] // 4:
             raise Unwritable
         return -(low // divisor.constant)

@@ -25,6 +25,7 @@ from tirlint.ir.nodes import (
     Ramp,
     Select,
 )  # fmt: skip
+from tirlint.ir.trees import joined_by
 
 TRUE: Expr = Const(True, BOOL)
 FALSE: Expr = Const(False, BOOL)
@@ -165,13 +166,7 @@ def negate(condition: Expr) -> Expr:
 
 def conjuncts(condition: Expr) -> Iterator[Expr]:
     """The parts of `a and b and c`, left to right and without their hints."""
-    stack = [condition]
-    while stack:
-        part = unhinted(stack.pop())
-        if type(part) is Binary and part.op is Op.AND:
-            stack += [part.right, part.left]
-        else:
-            yield part
+    return joined_by(condition, Op.AND, strip=unhinted)
 
 
 def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:

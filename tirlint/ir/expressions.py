@@ -80,6 +80,17 @@ def factors(expr: Expr) -> list[Expr]:
     return found
 
 
+def propositions(condition: Expr) -> Iterator[Expr]:
+    """The operands of its `and`, `or` and `not`, left to right and without their hints."""
+
+    def positive(part: Expr) -> Expr:
+        while type(part := build.unhinted(part)) is ir.Not:
+            part = part.value
+        return part
+
+    return trees.joined_by(condition, Op.AND, Op.OR, strip=positive)
+
+
 def addends(expr: Expr) -> Iterator[Term]:
     """The terms of a sum as written, each with its sign."""
     stack = [(expr, 1)]

@@ -75,12 +75,14 @@ def find(kind: type[N], *roots: Node) -> Iterator[N]:
     return (node for node in walk(*roots) if type(node) is kind)
 
 
-def joined_by(expr: Expr, *ops: n.Op) -> Iterator[Expr]:
-    """The operands of a chain of these operators, left to right."""
+def joined_by(
+    expr: Expr, *ops: n.Op, strip: Callable[[Expr], Expr] = lambda part: part
+) -> Iterator[Expr]:
+    """The operands of a chain of these operators, left to right. `strip` unwraps each part."""
     stack = [expr]
     while stack:
-        part = stack.pop()
-        if isinstance(part, n.Binary) and part.op in ops:
+        part = strip(stack.pop())
+        if type(part) is n.Binary and part.op in ops:
             stack += [part.right, part.left]
         else:
             yield part

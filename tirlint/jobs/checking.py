@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tirlint import ir, syntax
 from tirlint.analysis.kernel import Kernel
-from tirlint.arith.budget import Budget
+from tirlint.arith.budget import Completeness
 from tirlint.errors import InputError
 from tirlint.jobs import selection
 from tirlint.jobs.job import Job, nothing_read, require_some_read
@@ -79,7 +79,7 @@ def diagnostic(rule: Rule, finding: Finding, kernel: Kernel) -> Diagnostic:
 
 def check_unit(unit: syntax.Unit, settings: Settings) -> Report:
     """Spans are relative to the unit, and lines are not filled in, so equal units share one."""
-    exhaustions = Budget.exhaustions
+    analysis = Completeness()
     kernel = Kernel(syntax.read(unit), unit, settings)
     found = [
         diagnostic(rule, finding, kernel)
@@ -92,7 +92,7 @@ def check_unit(unit: syntax.Unit, settings: Settings) -> Report:
         functions=1,
         findings=tuple(found),
         unread=tuple(Skipped(stmt.reason, stmt.span or Span(0, 0)) for stmt in unread),
-        complete=Budget.exhaustions == exhaustions,
+        complete=analysis.complete,
         assumptions=kernel.function.assumptions,
         unreadable=None if found else nothing_read(kernel.function),
     )

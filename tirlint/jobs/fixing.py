@@ -10,7 +10,7 @@ from tirlint import ir, syntax
 from tirlint.analysis.cost import estimate
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
-from tirlint.arith.budget import Budget
+from tirlint.arith.budget import Completeness
 from tirlint.errors import InputError
 from tirlint.ir import trees
 from tirlint.jobs import selection
@@ -173,7 +173,7 @@ def preview(kernel: Kernel, proposal: Proposal) -> str | None:
 
 
 def fix_unit(unit: syntax.Unit, settings: Settings, only: Places | None = None) -> Fixed:
-    exhaustions = Budget.exhaustions
+    analysis = Completeness()
     kernel = Kernel(syntax.read(unit), unit, settings)
     fixer = _Fixer(unit, kernel, only)
     fixer.run()
@@ -188,7 +188,7 @@ def fix_unit(unit: syntax.Unit, settings: Settings, only: Places | None = None) 
         tuple(fixer.applied),
         tuple(dict.fromkeys(change for changes in fixer.declined.values() for change in changes)),
         tuple(dict.fromkeys([*relied_on, *fixer.assumptions])),
-        complete=Budget.exhaustions == exhaustions and len(fixer.seen) <= MAX_STEPS,
+        complete=analysis.complete and len(fixer.seen) <= MAX_STEPS,
         unreadable=None if fixer.applied else nothing_read(fixer.kernel.function),
     )
 

@@ -10,7 +10,7 @@ from tirlint import syntax
 from tirlint.analysis.cost import estimate
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
-from tirlint.arith.budget import Budget
+from tirlint.arith.budget import Completeness
 from tirlint.jobs import selection
 from tirlint.jobs.checking import Diagnostic, diagnostic, rank
 from tirlint.jobs.fixing import preview
@@ -46,7 +46,7 @@ class Portrait:
 
 
 def _portray(unit: syntax.Unit, settings: Settings) -> list[Portrait]:
-    exhaustions = Budget.exhaustions
+    analysis = Completeness()
     kernel, lines = Kernel(syntax.read(unit), unit, settings), Lines(unit.text)
     costs: dict[int, float] = defaultdict(float)
     for charge in estimate.charges(kernel):
@@ -65,7 +65,7 @@ def _portray(unit: syntax.Unit, settings: Settings) -> list[Portrait]:
         )
         for place, (shown, finding) in enumerate(sorted(found, key=lambda pair: rank(pair[0])))
     ]
-    complete = Budget.exhaustions == exhaustions
+    complete = analysis.complete
     unread = len(kernel.effects.unread)
     return [Portrait(unit.name, unit.text, dict(costs), tuple(illustrated), unread, complete)]
 

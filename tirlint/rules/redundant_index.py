@@ -6,7 +6,7 @@ from tirlint import ir
 from tirlint.analysis.cost.counts import executions
 from tirlint.analysis.indexes import SHIFT_WEIGHT, Numbering, division_weight
 from tirlint.analysis.kernel import Kernel
-from tirlint.arith.budget import Budget
+from tirlint.arith.budget import note_exhaustion
 from tirlint.ir import build, trees
 from tirlint.rewrite.indexing.indexes import Cause, IndexSearch
 from tirlint.rules.registry import Finding, Severity, rule
@@ -55,7 +55,8 @@ def redundant_index(kernel: Kernel) -> Iterator[Finding]:
     search = IndexSearch(kernel, share=False)
     scheduled_for_gpu = kernel.is_block_form and kernel.binds_threads
     causes = [] if scheduled_for_gpu and not kernel.settings.select else search.causes()
-    Budget.exhaustions += len(search.too_large)
+    if search.too_large:
+        note_exhaustion()
     yield from (_finding(kernel, c, shared=False) for c in causes if not _is_only_shifts(c))
     if slight := [cause for cause in causes if _is_only_shifts(cause)]:
         yield _finding(kernel, sum(slight[1:], slight[0]), shared=False)

@@ -11,7 +11,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.arith import Facts, Linear, linear_as_written
 from tirlint.ir import Expr, Op, build, trees
-from tirlint.ir.expressions import Term, own_expressions, reads_memory
+from tirlint.ir.expressions import Term, own_expressions, propositions, reads_memory
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,16 +66,8 @@ def _choices_at(site: Site) -> Iterator[Choice]:
 
 
 def tests(condition: Expr) -> Iterator[Expr]:
-    """The operands of its `and`, `or` and `not` that read no memory, left to right."""
-    stack = [condition]
-    while stack:
-        match part := build.unhinted(stack.pop()):
-            case ir.Binary(Op.AND | Op.OR, left, right):
-                stack += [right, left]
-            case ir.Not(value):
-                stack.append(value)
-            case _ if not reads_memory(part):
-                yield part
+    """The propositions that read no memory."""
+    return (test for test in propositions(condition) if not reads_memory(test))
 
 
 def limits(kernel: Kernel, test: Expr, site: Site) -> list[Limit]:

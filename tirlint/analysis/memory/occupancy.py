@@ -17,7 +17,7 @@ from tirlint.analysis.loops import constant_extent, loops_around_all
 from tirlint.analysis.memory.patterns import Pattern, image, pattern_of, without_symbols
 from tirlint.analysis.sites import Access
 from tirlint.arith import Facts, sets
-from tirlint.arith.budget import Budget
+from tirlint.arith.budget import note_exhaustion
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import lane_of
 
@@ -135,7 +135,7 @@ def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
     if not (loads and stores and kernel.effects.is_private(storage)):
         return None
     if len(loads) > MAX_LOADS:
-        Budget.exhaustions += 1
+        note_exhaustion()
         return None
     loops = privatizable_loops(kernel, storage)
     if loops is None:
