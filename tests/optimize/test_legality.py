@@ -11,9 +11,9 @@ from tirlint import ir
 from tirlint.ir import build, trees
 from tirlint.optimize import legality
 from tirlint.optimize.axes import pieces_of
-from tirlint.optimize.computation import Unschedulable
 from tirlint.optimize.lifting import lift
 from tirlint.optimize.zeros import marked
+from tirlint.transform.declined import Declined
 
 
 @pytest.fixture(scope="module")
@@ -58,10 +58,10 @@ def shifted(piece):
     ],
 )
 def test_wrong_pieces_are_refused(lifted, piece, mistake, claim):
-    with pytest.raises(Unschedulable, match=claim):
+    with pytest.raises(Declined, match=claim):
         legality.prove_pieces(lifted, mistake(piece))
 
 
 def test_skipping_a_zero_that_is_not_marked_is_refused(unmarked, piece):
-    with pytest.raises(Unschedulable, match="only idle steps"):
+    with pytest.raises(Declined, match="only idle steps"):
         legality.prove_pieces(unmarked, [piece])

@@ -17,8 +17,8 @@ from tirlint.backends.execution import Inputs, bind
 from tirlint.ir import build, trees
 from tirlint.optimize import legality, planning
 from tirlint.optimize.blocking import Packing
-from tirlint.optimize.computation import Unschedulable
 from tirlint.optimize.rescheduling import reschedule
+from tirlint.transform.declined import Declined
 
 SAMPLE = int(os.environ.get("TIRLINT_OPTIMIZE_MUTANTS", "80"))
 PADDED = Window(3, 3, pad=1)
@@ -92,7 +92,7 @@ def test_a_corruption_that_changes_a_result_is_refused(kind, monkeypatch):
     for what, mutant in random.Random(0).sample(mutants, min(SAMPLE, len(mutants))):
         try:
             prove(outline, mutant.body)
-        except Unschedulable:
+        except Declined:
             continue
         function = trees.substitute(
             result.function, {nest: replace(nest, body=views + mutant.body)}

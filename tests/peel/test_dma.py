@@ -3,7 +3,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from support.kernels import fixed, kernel_of, script
+from support.kernels import fixed, kernel_of, refusal, script
 from support.running import assert_same_results, verified
 from support.tools import ROOT, need, run_with_tvm
 
@@ -11,10 +11,8 @@ from tirlint import ir
 from tirlint.analysis.memory.transfers import transfer_in
 from tirlint.ir import build, trees
 from tirlint.jobs.fixing import fix_text
-from tirlint.proof import driver
 from tirlint.rewrite.copying.dma import dma_rewrites
 from tirlint.settings import Settings
-from tirlint.transform.declined import Declined
 
 DMA = {"local": "dma_copy"}
 
@@ -124,7 +122,7 @@ def test_a_wrong_stride_is_refused():
     stride = next(node for node in trees.find(ir.Const, call) if node.value == 100)
     wrong = trees.substitute(call, {stride: build.const(99, ir.INT64)})
     spoiled = replace(rewrite, replacements={nest: (wrong,)})
-    assert isinstance(driver.perform(kernel, spoiled), Declined)
+    assert refusal(kernel, spoiled)
 
 
 UNDER_TVM = """

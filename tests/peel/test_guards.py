@@ -1,12 +1,10 @@
 import pytest
-from support.kernels import fixed, found, kernel_of, script
+from support.kernels import fixed, found, kernel_of, refusal, script
 from support.running import assert_same_results
 
-from tirlint.proof import driver
 from tirlint.proof.driver import Rewrite
 from tirlint.proof.same_trace import Fate, SameTrace
 from tirlint.rules.registry import Severity
-from tirlint.transform.declined import Declined
 
 REDUNDANT, HOT = "redundant-guard", "guard-in-hot-loop"
 
@@ -67,9 +65,9 @@ def test_dropping_a_needed_guard_is_refused():
     guard = kernel.sites[2].stmt
     claim = SameTrace(guard, [Fate.THEN, Fate.KEPT])
     rewrite = Rewrite({guard: guard.then}, [claim], "")
-    assert driver.perform(kernel, rewrite) == Declined("a dropped guard may fail")
+    assert refusal(kernel, rewrite) == "a dropped guard may fail"
     vanished = Rewrite({guard: ()}, [SameTrace(guard, [Fate.DROPPED])], "")
-    assert driver.perform(kernel, vanished) == Declined("a dropped statement may do something")
+    assert refusal(kernel, vanished) == "a dropped statement may do something"
 
 
 PADDED = """

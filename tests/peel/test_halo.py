@@ -1,16 +1,14 @@
 from dataclasses import replace
 
 import pytest
-from support.kernels import fixed, found, kernel_of, script
+from support.kernels import fixed, found, kernel_of, refusal, script
 from support.running import assert_same_results
 from support.tools import run_with_tvm
 
 from tirlint import ir
 from tirlint.ir import build, trees
-from tirlint.proof import driver
 from tirlint.rules.overlapping_tile import overlapping_tile
 from tirlint.rules.registry import Severity
-from tirlint.transform.declined import Declined
 
 RULE = "overlapping-tile"
 
@@ -51,7 +49,7 @@ def test_a_wrong_step_is_refused():
     fours = [n for n in trees.find(ir.Const, *after.body) if n.value == 4]
     wrong = trees.substitute(after, {fours[0]: build.const(3)})
     spoiled = replace(rewrite, replacements={before: wrong})
-    assert isinstance(driver.perform(kernel, spoiled), Declined)
+    assert refusal(kernel, spoiled)
 
 
 SCHEDULE = """

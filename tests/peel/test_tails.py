@@ -3,12 +3,11 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.kernels import fixed, found, kernel_of, script
+from support.kernels import fixed, found, kernel_of, refusal, script
 from support.running import assert_same_results
 
 from tirlint import ir
 from tirlint.ir import build, trees
-from tirlint.proof import driver
 from tirlint.rules.non_divisible_tile import non_divisible_tile
 from tirlint.rules.registry import Severity
 from tirlint.transform.declined import Declined
@@ -280,10 +279,10 @@ def test_a_wrong_peel_is_refused(spoil):
     kernel = kernel_of(script(MATVEC, A=(5, 20), B=20))
     (finding,) = non_divisible_tile(kernel)
     rewrite = finding.fix()
-    assert not isinstance(driver.perform(kernel, rewrite), Declined)
+    assert refusal(kernel, rewrite) is None
     ((stmt, body),) = rewrite.replacements.items()
     spoiled = replace(rewrite, replacements={stmt: spoil(body)})
-    assert isinstance(driver.perform(kernel, spoiled), Declined)
+    assert refusal(kernel, spoiled)
 
 
 @st.composite

@@ -1,10 +1,9 @@
 """uncoalesced-access, bank-conflict, strided-inner-loop, padded-tile and low-register-reuse."""
 
 import pytest
-from support.kernels import fixed, found, kernel_of, script
+from support.kernels import fixed, found, kernel_of, refusal, script
 from support.running import assert_same_results
 
-from tirlint.proof import driver
 from tirlint.rewrite.reordering import interchange
 
 
@@ -114,8 +113,8 @@ def test_the_contiguous_loop_moves_inwards_and_sums_keep_their_order():
 def test_an_interchange_that_reverses_a_dependence_is_refused():
     text = script("for j, i in T.grid(63, 63):\n    A[i, j + 1] = A[i + 1, j] + 1", A=(64, 64))
     kernel = kernel_of(text)
-    declined = driver.perform(kernel, interchange.sink(kernel, kernel.sites[0].stmt))
-    assert "reverse a dependence" in declined.reason
+    declined = refusal(kernel, interchange.sink(kernel, kernel.sites[0].stmt))
+    assert "reverse a dependence" in declined
 
 
 def test_a_transpose_has_no_better_order():

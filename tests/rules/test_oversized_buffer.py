@@ -1,14 +1,12 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.kernels import fixed, found, kernel_of, script
+from support.kernels import fixed, found, kernel_of, refusal, script
 from support.running import assert_same_results
 
-from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.patterns import Digit, Pattern, pattern_of
 from tirlint.arith import sets
 from tirlint.ir import build
-from tirlint.proof import driver
 from tirlint.rewrite.storage.relayout import relayout
 
 RULE = "oversized-buffer"
@@ -196,15 +194,15 @@ def test_a_wrong_layout_is_refused(loop, size, complaint):
     def place(_, cell):
         return [build.floormod(cell[0], size)]
 
-    result = driver.perform(kernel, relayout(kernel, storage, [build.const(size)], place))
-    assert isinstance(result, Kernel) if complaint is None else complaint in result.reason
+    result = refusal(kernel, relayout(kernel, storage, [build.const(size)], place))
+    assert result is None if complaint is None else complaint in result
 
 
 def test_an_index_past_the_new_end_is_refused():
     kernel = kernel_of(tiled())
     (storage,) = kernel.declarations
     rewrite = relayout(kernel, storage, [build.const(6)], lambda _, cell: cell)
-    assert "leave" in driver.perform(kernel, rewrite).reason
+    assert "leave" in refusal(kernel, rewrite)
 
 
 def test_a_pattern_is_found_with_no_hint():

@@ -4,7 +4,7 @@ from support.running import assert_same_results
 
 from tirlint.analysis.indexes import indexes_of
 from tirlint.ir import build
-from tirlint.rewrite.indexing.indexes import Equal
+from tirlint.proof.equal_indexes import Equal
 
 RULE = "redundant-index"
 

@@ -1,12 +1,11 @@
 from dataclasses import replace
 
 import pytest
-from support.kernels import fixed, found, kernel_of, script
+from support.kernels import fixed, found, kernel_of, refusal, script
 from support.running import assert_same_results
 
 import tirlint
 from tirlint.analysis.memory.windows import windows
-from tirlint.proof import driver
 from tirlint.rewrite.storage.fold import fold
 
 RULE = "sliding-reload"
@@ -153,9 +152,7 @@ def test_parameters_that_may_overlap_stop_the_fix():
 def test_folding_by_the_wrong_stride_is_refused(text):
     kernel = kernel_of(text)
     (window,) = windows(kernel)
-    assert isinstance(
-        driver.perform(kernel, fold(kernel, replace(window, stride=1))), driver.Declined
-    )
+    assert refusal(kernel, fold(kernel, replace(window, stride=1)))
 
 
 def window(producer, size=96, loop="range(6)"):

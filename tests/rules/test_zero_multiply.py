@@ -1,15 +1,15 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.kernels import fixed, found, kernel_of, script
+from support.kernels import fixed, found, kernel_of, refusal, script
 from support.running import assert_same_results
 
-from tirlint.analysis.kernel import Kernel
 from tirlint.ir import build
 from tirlint.jobs.fixing import fix_text
 from tirlint.proof import driver
 from tirlint.proof.chains import store_sites
-from tirlint.rewrite.restriction.forward import Recomputes, forward
+from tirlint.proof.recomputation import Recomputes
+from tirlint.rewrite.restriction.forward import forward
 from tirlint.rewrite.restriction.lattices import Restriction
 from tirlint.rewrite.restriction.restrict import Nest, restrict
 from tirlint.settings import Settings
@@ -220,10 +220,10 @@ def test_a_wrong_choice_of_taps_is_refused(count, value, complaint):
     kernel = kernel_of(filtered())
     site = store_sites(kernel)[-1]
     loop, every = site.loops[-1], kernel.polyhedra.iterations(site)
-    narrowing = Restriction({loop: ((loop.var, count),)}, {loop.var: value(loop.var)})
+    restriction = Restriction({loop: ((loop.var, count),)}, {loop.var: value(loop.var)})
     nest = Nest({site: every}, {site: every.subtract(every)})
-    result = driver.perform(kernel, restrict(kernel, [(nest, narrowing)], zeros=True))
-    assert isinstance(result, Kernel) if complaint is None else complaint in result.reason
+    result = refusal(kernel, restrict(kernel, [(nest, restriction)], zeros=True))
+    assert result is None if complaint is None else complaint in result
 
 
 @pytest.mark.parametrize(
@@ -241,18 +241,18 @@ def test_a_product_with_another_kind_of_zero_stays(update):
     nest = Nest({site: every}, {site: every.subtract(every)})
 
     def with_taps(count):
-        narrowing = Restriction({loop: ((loop.var, count),)}, {loop.var: build.mul(loop.var, 3)})
-        return driver.perform(kernel, restrict(kernel, [(nest, narrowing)], zeros=True))
+        restriction = Restriction({loop: ((loop.var, count),)}, {loop.var: build.mul(loop.var, 3)})
+        return refusal(kernel, restrict(kernel, [(nest, restriction)], zeros=True))
 
-    assert isinstance(with_taps(3), Kernel)
-    assert "would be skipped" in with_taps(2).reason
+    assert with_taps(3) is None
+    assert "would be skipped" in with_taps(2)
 
 
 def test_a_value_from_the_wrong_iteration_is_refused():
     kernel = kernel_of(filtered())
     rewrite = forward(kernel, store_sites(kernel)[0])
     claim = rewrite.claims
-    assert isinstance(driver.perform(kernel, rewrite), Kernel)
+    assert refusal(kernel, rewrite) is None
     origins = {load: dict.fromkeys(at, build.const(0)) for load, at in claim.origins.items()}
     new = kernel.rewritten(driver.applied(kernel, [rewrite]))
     assert "another iteration" in Recomputes(claim.store, origins).prove(kernel, new).reason

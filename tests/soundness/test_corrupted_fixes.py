@@ -6,6 +6,7 @@
 import random
 from collections import Counter
 
+import pytest
 from support.corruptions import corruptions
 from support.kernels import kernel_of, script
 from support.schedules import random_kernel
@@ -19,8 +20,8 @@ from tirlint.settings import Settings
 from tirlint.transform.declined import Declined
 
 CLAIMS = {
-    "Equal", "KeepsOrder", "Reached", "Recomputes", "Refills", "Renumbers", "RunsFewer",
-    "SameActions", "SameCells", "SameSources", "SameValues", "SameWork", "Unfolds",
+    "ChainOfProofs", "DropsIterations", "Equal", "KeepsOrder", "Recomputes", "Refills", "Renumbers",
+    "SameActions", "SameCells", "SameSources", "SameTrace", "SameValues", "SameWork",
 }  # fmt: skip
 SETTINGS = (
     Settings(select=("all",)),
@@ -89,7 +90,11 @@ def is_accepted(rewrites, old, function):
     new = old.rewritten(function)
     if any(driver.unproved(rewrites, old, new)):
         return False
-    return not isinstance(driver.finished(old, new), Declined)
+    try:
+        driver.cleaned_up(old, new)
+    except Declined:
+        return False
+    return True
 
 
 def results(function, inputs):
@@ -139,8 +144,9 @@ def test_a_faulty_clean_up_is_refused(monkeypatch):
     kernel = kernel_of(script(body, A=8, B=8))
     inputs, changing = accepted_inputs(kernel.function), 0
     for what, wrong in corruptions(kernel.function):
-        monkeypatch.setattr(driver, "tidy", lambda old, new, wrong=wrong: wrong)
+        monkeypatch.setattr(driver, "cleanup", lambda old, new, wrong=wrong: wrong)
         if results(wrong, inputs) != results(kernel.function, inputs):
             changing += 1
-            assert isinstance(driver.finished(kernel, kernel), Declined), what
+            with noting(0, what), pytest.raises(Declined):
+                driver.cleaned_up(kernel, kernel)
     assert changing > 25

@@ -6,7 +6,9 @@ from tirlint import syntax
 from tirlint.analysis.kernel import Kernel
 from tirlint.jobs.checking import check_text
 from tirlint.jobs.fixing import fix_text
+from tirlint.proof import driver
 from tirlint.settings import Settings
+from tirlint.transform.declined import Declined
 
 
 def script(body, dtype="int32", **shapes):
@@ -38,6 +40,15 @@ def fixed(text, *rules, **settings):
     result = fix_text(text, chosen).text
     assert fix_text(result, chosen).text == result
     return result
+
+
+def refusal(kernel, rewrite):
+    """Why the driver declines the rewrite, or None if it proves it."""
+    try:
+        driver.perform(kernel, rewrite)
+    except Declined as declined:
+        return str(declined)
+    return None
 
 
 def reasons(text, rule):

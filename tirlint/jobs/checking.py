@@ -71,7 +71,7 @@ def diagnostic(rule: Rule, finding: Finding, kernel: Kernel) -> Diagnostic:
         finding.message,
         finding.help,
         fixable=callable(fix),
-        replacement=fix.reason if isinstance(fix, Declined) else finding.replacement,
+        replacement=str(fix) if isinstance(fix, Declined) else finding.replacement,
         waste=finding.waste,
         span=selection.span_of(finding, kernel),
     )

@@ -28,8 +28,8 @@ MAX_STEPS = 500
 
 DISTINCT = "the buffers that come from outside do not overlap: the text does not say"
 
-Proposal = Callable[[], Rewrite | Declined]
-Places = Callable[[Kernel, Span], bool]
+Proposal = Callable[[], Rewrite]
+Wanted = Callable[[Kernel, Span], bool]
 """Whether a finding at this place is to be fixed."""
 
 
@@ -59,7 +59,7 @@ class _Fixer:
         self,
         unit: syntax.Unit,
         kernel: Kernel,
-        only: Places | None = None,
+        only: Wanted | None = None,
         growth: Thresholds | None = None,
     ) -> None:
         self.unit, self.kernel, self.settings = unit, kernel, kernel.settings
@@ -102,16 +102,27 @@ class _Fixer:
         batch: list[Rewrite] = []
         taken: set[ir.Node] = set()
         for proposal in proposals:
-            rewrite = proposal if isinstance(proposal, Declined) else sets.attempt(proposal)
-            if not isinstance(rewrite, Rewrite):
-                self.decline(name, rewrite or Declined("working it out ran out of budget"))
-            elif not rewrite.local:
+            if (rewrite := self.worked_out(name, proposal)) is None:
+                continue
+            if not rewrite.local:
                 if self.commit(name, [rewrite]):
                     return True
             elif taken.isdisjoint(covered := _covered(rewrite)):
                 taken |= covered
                 batch.append(rewrite)
         return bool(batch) and self.commit(name, batch)
+
+    def worked_out(self, name: str, proposal: Proposal | Declined) -> Rewrite | None:
+        try:
+            if isinstance(proposal, Declined):
+                self.decline(name, proposal)
+            elif rewrite := sets.attempt(proposal):
+                return rewrite
+            else:
+                self.decline(name, Declined("working it out ran out of budget"))
+        except Declined as declined:
+            self.decline(name, declined)
+        return None
 
     def commit(self, name: str, rewrites: Sequence[Rewrite]) -> bool:
         old = self.kernel
@@ -122,12 +133,12 @@ class _Fixer:
                 self.decline(name, failure)
             proved = [r for r, failure in zip(rewrites, failures, strict=True) if not failure]
             return bool(proved) and self.commit(name, proved)
-        clean = driver.finished(old, new)
-        unit = clean if isinstance(clean, Declined) else self.printed(clean)
-        if isinstance(unit, Declined):
+        try:
+            unit = self.printed(driver.cleaned_up(old, new))
+        except Declined as declined:
             if (half := len(rewrites) // 2) > 0:
                 return self.commit(name, rewrites[:half]) or self.commit(name, rewrites[half:])
-            self.decline(name, unit)
+            self.decline(name, declined)
             return False
         if unit.text in self.seen:
             self.decline(name, Declined("it would undo an earlier fix"))
@@ -140,19 +151,19 @@ class _Fixer:
         self.assumptions += [text for rewrite in rewrites for text in rewrite.assumptions]
         return True
 
-    def printed(self, new: Kernel) -> syntax.Unit | Declined:
+    def printed(self, new: Kernel) -> syntax.Unit:
         old = self.kernel
         if self.growth and _regresses(old, new, self.growth):
-            return Declined("by the estimate of `diff`, it would cost more than it saves")
+            raise Declined("by the estimate of `diff`, it would cost more than it saves")
+        if violation := policy_violation(old, new):
+            raise violation
         try:
-            return policy_violation(old, new) or syntax.splice(
-                self.unit, old.function, new.function
-            )
+            return syntax.splice(self.unit, old.function, new.function)
         except syntax.Unprintable as error:
-            return Declined(f"it cannot be written here: {error}")
+            raise Declined(f"it cannot be written here: {error}") from error
 
     def decline(self, name: str, declined: Declined) -> None:
-        self.declined[name].append(Change(name, self.unit.name, declined.reason))
+        self.declined[name].append(Change(name, self.unit.name, str(declined)))
 
 
 def _regresses(old: Kernel, new: Kernel, limits: Thresholds) -> bool:
@@ -172,7 +183,7 @@ def preview(kernel: Kernel, proposal: Proposal) -> str | None:
     return fixer.unit.text if fixer.step("", iter([proposal])) else None
 
 
-def fix_unit(unit: syntax.Unit, settings: Settings, only: Places | None = None) -> Fixed:
+def fix_unit(unit: syntax.Unit, settings: Settings, only: Wanted | None = None) -> Fixed:
     analysis = Completeness()
     kernel = Kernel(syntax.read(unit), unit, settings)
     fixer = _Fixer(unit, kernel, only)

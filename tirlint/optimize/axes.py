@@ -18,9 +18,10 @@ from math import gcd
 from tirlint import ir
 from tirlint.ir import Expr, build, trees
 from tirlint.optimize import indexes
-from tirlint.optimize.computation import Axes, Axis, Computation, Unschedulable, facts_of, position
+from tirlint.optimize.computation import Axes, Axis, Computation, facts_of, position
 from tirlint.optimize.lifting import Lifted
 from tirlint.optimize.padding import on_segment, segments, useful
+from tirlint.transform.declined import Declined
 
 MAX_PIECES = 16
 """Each is a nest of its own. Past this, some inserted zeros are packed and multiplied."""
@@ -75,9 +76,9 @@ def pieces_of(lifted: Lifted) -> list[Piece]:
     pieces = list(_normalized(whole, MAX_PIECES))
     for piece in pieces:
         if piece.domain:
-            raise Unschedulable("its iterations do not fill a box")
+            raise Declined("its iterations do not fill a box")
         if not indexes.linear(piece.computation.cell).is_affine:
-            raise Unschedulable("the output's index has no constant strides")
+            raise Declined("the output's index has no constant strides")
     return pieces
 
 
@@ -98,7 +99,7 @@ def _normalized(piece: Piece, room: int) -> Iterator[Piece]:
         else:
             yield piece
             return
-    raise Unschedulable("its loops could not be untangled")
+    raise Declined("its loops could not be untangled")
 
 
 def _without_steps(piece: Piece) -> Piece:

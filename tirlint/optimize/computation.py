@@ -12,10 +12,6 @@ from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import within
 
 
-class Unschedulable(Exception):
-    """Why a nest is left alone, as a clause for the user."""
-
-
 @dataclass(frozen=True, slots=True, eq=False)
 class Axis:
     """An int32 variable that runs from 0 up to `extent`."""

@@ -11,28 +11,29 @@ from tirlint.analysis.sites import Site
 from tirlint.ir import Expr
 from tirlint.ir.expressions import operands
 from tirlint.optimize import indexes
-from tirlint.optimize.computation import Computation, Unschedulable, volume
+from tirlint.optimize.computation import Computation, volume
 from tirlint.optimize.planning import Plan
 from tirlint.optimize.sweep import Sweep
+from tirlint.transform.declined import Declined
 
 CALL_OPERATIONS = 10
 
 
 def require_gain(kernel: Kernel, nest: Site, plans: Sequence[Plan]) -> None:
     if not plans:
-        raise Unschedulable("it leaves nothing in memory")
+        raise Declined("it leaves nothing in memory")
     sweeps = [plan.schedule for plan in plans if isinstance(plan.schedule, Sweep)]
     if len(sweeps) < len(plans):
         return
     computations = [sweep.computation for sweep in sweeps]
     if not all(indexes.is_linear(*computation.expressions) for computation in computations):
-        raise Unschedulable("an index keeps a division")
+        raise Declined("an index keeps a division")
     # Even scalar float sums gain from running side by side. A compiler regroups integer ones.
     chains = all(c.reduced and c.total.dtype.is_float for c in computations)
     if not (chains or any(sweep.lanes > 1 for sweep in sweeps) or _divides(kernel, nest)):
-        raise Unschedulable("no axis suits vectors")
+        raise Declined("no axis suits vectors")
     if _shares_values(kernel, nest) and sum(map(_work, computations)) > _old_work(kernel, nest):
-        raise Unschedulable("its caches save more work than they cost")
+        raise Declined("its caches save more work than they cost")
 
 
 def _divides(kernel: Kernel, nest: Site) -> bool:

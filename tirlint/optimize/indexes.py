@@ -13,7 +13,7 @@ from tirlint import ir
 from tirlint.arith import Facts, Linear, sets
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.expressions import operands
-from tirlint.optimize.computation import Unschedulable
+from tirlint.transform.declined import Declined
 
 _NOTHING = Facts()
 
@@ -58,7 +58,7 @@ def stride(index: Expr, var: ir.Var) -> int | None:
 
 def known_stride(index: Expr, var: ir.Var) -> int:
     if (step := stride(index, var)) is None:
-        raise Unschedulable(f"an index has no constant stride along `{var.name}`")
+        raise Declined(f"an index has no constant stride along `{var.name}`")
     return step
 
 

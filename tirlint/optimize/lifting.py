@@ -18,9 +18,10 @@ from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import operands
-from tirlint.optimize.computation import Axis, Computation, Unschedulable, running_total
+from tirlint.optimize.computation import Axis, Computation, running_total
 from tirlint.optimize.folding import exposes_comparison, is_folded
 from tirlint.optimize.indexes import is_index, narrowed
+from tirlint.transform.declined import Declined
 
 MAX_STORES = 24
 MAX_NODES = 1_000
@@ -49,16 +50,16 @@ class _Views(dict[ir.Buffer, ir.Buffer]):
     def __missing__(self, storage: ir.Buffer) -> ir.Buffer:
         declared = self.declarations.get(storage)
         if declared and not declared.number < self.nest.number <= declared.scope_end:
-            raise Unschedulable(f"it needs `{storage.name}`, which an inner scope allocates")
+            raise Declined(f"it needs `{storage.name}`, which an inner scope allocates")
         if storage in self.aligned:
-            raise Unschedulable(f"`buffer_dim_align` will change the strides of `{storage.name}`")
+            raise Declined(f"`buffer_dim_align` will change the strides of `{storage.name}`")
         if storage.shape is None:
-            raise Unschedulable(f"the text does not give the type and size of `{storage.name}`")
+            raise Declined(f"the text does not give the type and size of `{storage.name}`")
         sizes = [build.int_value(size) for size in storage.shape]
         if not all(sizes) or storage.strides or storage.offset:
-            raise Unschedulable(f"the layout of `{storage.name}` is not a known, compact one")
+            raise Declined(f"the layout of `{storage.name}` is not a known, compact one")
         if (elements := prod(filter(None, sizes))) > MAX_ELEMENTS:
-            raise Unschedulable(f"`{storage.name}` has more than {MAX_ELEMENTS:,} elements")
+            raise Declined(f"`{storage.name}` has more than {MAX_ELEMENTS:,} elements")
         shape, name = (build.const(elements),), f"{storage.name}_flat"
         view = ir.Buffer(name, storage.dtype, shape, ir.Origin.VIEW, storage.scope, storage)
         self[storage] = storage if len(sizes) == 1 else view
@@ -95,29 +96,27 @@ class _Lifter:
 
     def computations(self) -> list[Lifted]:
         if len(self.stores) > MAX_STORES:
-            raise Unschedulable(f"it has {len(self.stores)} stores, more than {MAX_STORES}")
+            raise Declined(f"it has {len(self.stores)} stores, more than {MAX_STORES}")
         for access in self.kernel.accesses_in(self.nest):
             self._refuse_reinterpretation(access.storage)
         for store in self.stores:
             self._refuse_conflicting_lanes(store)
         if not all(self.polyhedra.affine_access(store).exact for store in self.stores):
-            raise Unschedulable("where or whether it stores depends on data")
+            raise Declined("where or whether it stores depends on data")
         lasting = [store for store in self.stores if not self._is_cache(store.storage)]
         final = [(store, self._never_overwritten(store)) for store in lasting]
         return [self._lifted(store, live) for store, live in final if not live.is_empty()]
 
     def _refuse_reinterpretation(self, storage: ir.Buffer) -> None:
         if any(access.buffer.dtype != storage.dtype for access in self.kernel.storages[storage]):
-            raise Unschedulable(f"`{storage.name}` is also accessed as another type")
+            raise Declined(f"`{storage.name}` is also accessed as another type")
 
     def _refuse_conflicting_lanes(self, store: Access) -> None:
         """Dataflow takes each loop as serial, but vector lanes all load before any stores."""
         for loop in store.site.loops:
             if loop.kind is ir.LoopKind.VECTORIZED and loop not in self.independent:
                 if not lanes.independent(self.kernel, loop).proved:
-                    raise Unschedulable(
-                        f"the lanes of the loop over `{loop.var.name}` may conflict"
-                    )
+                    raise Declined(f"the lanes of the loop over `{loop.var.name}` may conflict")
                 self.independent.add(loop)
 
     def _is_cache(self, storage: ir.Buffer) -> bool:
@@ -139,7 +138,7 @@ class _Lifter:
         outputs = list(self.polyhedra.domain(store.site).conditions)
         if reduction := self._reduction(store):
             if not live.is_equal(reduction.last):
-                raise Unschedulable(f"`{store.buffer.name}` depends on its own other elements")
+                raise Declined(f"`{store.buffer.name}` depends on its own other elements")
             dims, points = reduction.spatial, _without(live, dims, reduction.reduced)
             outputs = [sets.condition_for(points, sets.points(dims, ()), dims, ())]
         elif not live.is_equal(everywhere):
@@ -159,15 +158,15 @@ class _Lifter:
     ) -> tuple[Computation, _Reduction, list[Expr]]:
         """The computation with the one reduction that its value mentions."""
         if not all(trees.same(sums[0], other) for other in sums):
-            raise Unschedulable("an output combines several reductions")
+            raise Declined("an output combines several reductions")
         number, *point = sums[0].args
         assert isinstance(number, ir.Const)
         reduction = self.reductions[self.kernel.accesses[int(number.value)]]
         assert reduction is not None
         if not sets.relation(dims, outputs, point).is_injective():
-            raise Unschedulable("several outputs share one reduction")
+            raise Declined("several outputs share one reduction")
         if any(var in dims for var in reduction.reduced):
-            raise Unschedulable("it uses a reduction inside that reduction's loop")
+            raise Declined("it uses a reduction inside that reduction's loop")
         there = dict(zip(reduction.spatial, point, strict=True))
         inside = self.polyhedra.domain(reduction.update.site).conditions
         start, step, *terms = (
@@ -189,7 +188,7 @@ class _Lifter:
         in_step = set(trees.find(ir.Load, computation.step))
         for load in trees.find(ir.Load, *computation.expressions):
             if load.buffer.storage in self.written and (load in in_step or not is_own_cell(load)):
-                raise Unschedulable(f"it updates `{load.buffer.storage.name}` in place")
+                raise Declined(f"it updates `{load.buffer.storage.name}` in place")
 
     def _over_axes(self, lifted: Lifted, spatial: list[ir.Var], reduced: list[ir.Var]) -> Lifted:
         """The same, with each loop variable replaced by an int32 axis that starts at zero."""
@@ -200,7 +199,7 @@ class _Lifter:
             assert isinstance(loop, ir.For)
             low, high = site.facts.bounds(loop.start)[0], site.facts.bounds(loop.stop)[1]
             if loop.step is not None or not -MAX_ELEMENTS < low < high < MAX_ELEMENTS:
-                raise Unschedulable(f"the loop over `{var.name}` is not a plain range")
+                raise Declined(f"the loop over `{var.name}` is not a plain range")
             axes[var] = Axis.named(var.name, high - low)
             values[var] = build.cast(build.add(axes[var].var, low), var.dtype)
         computation = replace(
@@ -210,7 +209,7 @@ class _Lifter:
         )
         used = trees.variables(computation.cell, computation.start)
         if any(axis.var in used for axis in computation.reduced):
-            raise Unschedulable("its reduction does not stay in one place")
+            raise Declined("its reduction does not stay in one place")
         outputs, terms = (
             tuple(trees.substitute(test, values) for test in tests)
             for tests in (lifted.outputs, lifted.terms)
@@ -223,32 +222,32 @@ class _Lifter:
         indices = [self._value(index) for index in access.node.indices]
         cell = build.flat_index(access.buffer, indices)
         if cell is None or access.buffer.dtype != access.storage.dtype or access.node.mask:
-            raise Unschedulable(f"the layout of `{access.buffer.name}` is not a known, compact one")
+            raise Declined(f"the layout of `{access.buffer.name}` is not a known, compact one")
         if not is_index(cell := self.kernel.expand(cell)):
-            raise Unschedulable(f"an index of `{access.buffer.name}` is not quasi-affine")
+            raise Declined(f"an index of `{access.buffer.name}` is not quasi-affine")
         return cell
 
     def _value(self, expr: Expr) -> Expr:
         if expr.dtype.lanes > 1:
-            raise Unschedulable("it is written in vectors already")
+            raise Declined("it is written in vectors already")
         match expr := build.unhinted(expr):
             case ir.Load():
                 return self.totals.get(expr) or self._loaded(self.kernel.access(expr))
             case ir.Var() if expr in self.kernel.symbols:
                 if expr in self.kernel.survey.binders or not expr.dtype.is_float:
-                    raise Unschedulable(f"it depends on the symbol `{expr.name}`")
+                    raise Declined(f"it depends on the symbol `{expr.name}`")
             case ir.Var():
                 bound = self.kernel.value_of(expr)
                 return expr if bound is None else self._value(bound)
             case ir.LetIn(_, _, body):
                 return self._value(body)
             case ir.Call(name) if name not in calls.PURE:
-                raise Unschedulable(f"it calls `{name}`")
+                raise Declined(f"it calls `{name}`")
             case ir.Binary() if is_folded(expr):
-                raise Unschedulable("TVM folds some of its float arithmetic, such as `x * 0.0`")
+                raise Declined("TVM folds some of its float arithmetic, such as `x * 0.0`")
         value = _limited(trees.with_children(expr, [self._value(part) for part in operands(expr)]))
         if exposes_comparison(expr, value):
-            raise Unschedulable("TVM might fold a stored comparison of floats, were it inlined")
+            raise Declined("TVM might fold a stored comparison of floats, were it inlined")
         return value
 
     def _in_memory(self, load: Access) -> Expr:
@@ -263,7 +262,7 @@ class _Lifter:
         """The stores that the load sees; None for what memory held when the nest began."""
         flow = self.polyhedra.flow(load)
         if flow is None:
-            raise Unschedulable(f"the flow of values through `{load.buffer.name}` is not known")
+            raise Declined(f"the flow of values through `{load.buffer.name}` is not known")
         sources: list[tuple[Access | None, sets.Map]] = []
         before = flow.unwritten
         for store, seen in flow.sources:
@@ -277,7 +276,7 @@ class _Lifter:
         self, load: Access, sources: list[tuple[Access | None, sets.Map]], dims: list[ir.Var]
     ) -> Expr:
         if not sources:
-            raise Unschedulable(f"a load of `{load.buffer.name}` never runs")
+            raise Declined(f"a load of `{load.buffer.name}` never runs")
         (store, seen), *others = sources
         value = self._in_memory(load) if store is None else self._seen(load, store, seen, dims)
         if not others:
@@ -290,10 +289,10 @@ class _Lifter:
         self._refuse_reinterpretation(store.storage)
         self._refuse_conflicting_lanes(store)
         if store.lanes > 1:
-            raise Unschedulable("it is written in vectors already")
+            raise Declined("it is written in vectors already")
         value, reduction = self._stored(store), self._reduction(store)
         if reduction and not seen.range().is_subset(reduction.last):
-            raise Unschedulable(f"it reads `{load.buffer.name}` before the reduction is complete")
+            raise Declined(f"it reads `{load.buffer.name}` before the reduction is complete")
         instance = zip(
             self.polyhedra.dims(store), sets.expressions_for(seen, dims, ()), strict=True
         )
@@ -323,7 +322,7 @@ class _Lifter:
     def _stored(self, store: Access) -> Expr:
         """The value that it stores. That of a reduction's last instance is a placeholder."""
         if store in self.following:
-            raise Unschedulable(f"several statements update `{store.buffer.name}` in turn")
+            raise Declined(f"several statements update `{store.buffer.name}` in turn")
         self.following.append(store)
         if reduction := self._reduction(store):
             point = (build.const(store.number), *reduction.spatial)
@@ -352,7 +351,7 @@ class _Lifter:
         """Prove that the instances at each spatial point form one chain, in loop order."""
         load, name = feedback[0], update.buffer.name
         if any(other.guards or not trees.same(other.node, load.node) for other in feedback):
-            raise Unschedulable(f"`{name}` depends on its own other elements")
+            raise Declined(f"`{name}` depends on its own other elements")
         sources = dict(self._sources(load))
         instances, dims = self.polyhedra.instances(update), list(self.polyhedra.dims(update))
         previous = sources.pop(update).set_tuple_name(sets.Dim.in_, instances.get_tuple_name())
@@ -364,7 +363,7 @@ class _Lifter:
         reduced = [var for var in dims if var not in spatial]
         first = self.polyhedra.at(update, [*spatial]).subtract_domain(previous.domain())
         if not (previous.is_injective() and first.is_injective()):
-            raise Unschedulable(f"`{name}` is reduced along no whole loops")
+            raise Declined(f"`{name}` is reduced along no whole loops")
         starts = [(store, _without_inputs(seen, dims, reduced)) for store, seen in sources.items()]
         total = running_total(update.buffer.dtype)
         self.totals.update((other.node, total) for other in feedback)
@@ -372,7 +371,7 @@ class _Lifter:
         start, step = self._forwarded(load, starts, spatial), self._value(update.value)
         self.following.pop()
         if any(call.name == "reduction" for call in trees.find(ir.Call, start, step)):
-            raise Unschedulable("one reduction feeds another")
+            raise Declined("one reduction feeds another")
         last = instances.subtract(previous.range()).coalesce()
         return _Reduction(update, spatial, reduced, last, total, start, step)
 
@@ -399,7 +398,7 @@ def _without_inputs(relation: sets.Map, dims: list[ir.Var], dropped: list[ir.Var
 
 def _limited(expr: Expr) -> Expr:
     if any(count >= MAX_NODES for count, _ in enumerate(trees.walk(expr))):
-        raise Unschedulable(f"a value takes more than {MAX_NODES:,} operations to write out")
+        raise Declined(f"a value takes more than {MAX_NODES:,} operations to write out")
     return expr
 
 

@@ -12,11 +12,12 @@ from tirlint.analysis.sites import Site
 from tirlint.arith import sets
 from tirlint.ir import trees
 from tirlint.optimize import indexes, legality, planning
-from tirlint.optimize.computation import Unschedulable, facts_of, volume
+from tirlint.optimize.computation import facts_of, volume
 from tirlint.optimize.gain import require_gain
 from tirlint.optimize.lifting import Lifted, lift
 from tirlint.optimize.planning import Plan
 from tirlint.targets import is_llvm
+from tirlint.transform.declined import Declined
 
 OPERATIONS = 4 * sets.OPERATIONS
 ELEMENT_TYPES = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
@@ -73,7 +74,7 @@ def reschedule(kernel: Kernel, finite: Collection[int] = ()) -> Rescheduled:
             try:
                 replacements[site] = _rebuilt(kernel, site, constants)
                 outcomes[site] = NestOutcome(names, True, replacements[site].summary)
-            except Unschedulable as reason:
+            except Declined as reason:
                 outcomes[site] = NestOutcome(names, False, str(reason))
         body = replacements[site].body if site in replacements else (site.stmt,)
         read.update(load.buffer.storage for load in trees.find(ir.Load, *body))
@@ -124,20 +125,20 @@ def _only_stores(kernel: Kernel, nest: Site) -> bool:
 
 def _refuse_obstacles(kernel: Kernel, nest: Site) -> None:
     if not _only_stores(kernel, nest):
-        raise Unschedulable("it holds more than loops, conditions and stores")
+        raise Declined("it holds more than loops, conditions and stores")
     for var in trees.variables(nest.stmt):
         if var in kernel.symbols and not var.dtype.is_float:
-            raise Unschedulable(f"it depends on the symbol `{var.name}`")
+            raise Declined(f"it depends on the symbol `{var.name}`")
     accesses = kernel.accesses_in(nest)
     for access in accesses:
         if access.lanes > 1 or access.buffer.dtype.lanes > 1:
-            raise Unschedulable("it is written in vectors already")
+            raise Declined("it is written in vectors already")
         if str(access.buffer.dtype) not in ELEMENT_TYPES:
-            raise Unschedulable(f"it computes in {access.buffer.dtype}")
+            raise Declined(f"it computes in {access.buffer.dtype}")
     for stored in dict.fromkeys(access.storage for access in accesses if access.is_store):
         for other in dict.fromkeys(access.storage for access in accesses):
             if other is not stored and kernel.effects.may_alias(stored, other):
-                raise Unschedulable(f"`{stored.name}` and `{other.name}` may overlap: no `noalias`")
+                raise Declined(f"`{stored.name}` and `{other.name}` may overlap: no `noalias`")
 
 
 def _rebuilt(kernel: Kernel, nest: Site, finite: set[ir.Buffer]) -> _Replacement:
@@ -145,7 +146,7 @@ def _rebuilt(kernel: Kernel, nest: Site, finite: set[ir.Buffer]) -> _Replacement
     attempt = partial(_within_budget, kernel, nest, finite)
     try:
         return attempt(across=True)
-    except Unschedulable:
+    except Declined:
         earlier = (a for load in kernel.accesses_in(nest) for a in kernel.stores(load.storage))
         if all(nest.contains(store.site) for store in earlier):
             raise
@@ -158,7 +159,7 @@ def _within_budget(
     work = partial(_replacement, kernel, nest, finite, across)
     if replacement := sets.attempt(work, OPERATIONS, optional=True):
         return replacement
-    raise Unschedulable("its analysis ran out of budget")
+    raise Declined("its analysis ran out of budget")
 
 
 def _replacement(kernel: Kernel, nest: Site, finite: set[ir.Buffer], across: bool) -> _Replacement:
@@ -190,12 +191,12 @@ def _refuse_overflow(lifted: Lifted) -> None:
     facts = facts_of(computation.axes)
     for index in indexes.indexes_in(*computation.expressions):
         if not isinstance(index, ir.Const) and not facts.fits(indexes.narrowed(index)).proved:
-            raise Unschedulable("its arithmetic on loop variables may not fit 32 bits")
+            raise Declined("its arithmetic on loop variables may not fit 32 bits")
     for cast in trees.find(ir.Cast, *computation.expressions):
         if cast.dtype.is_integer and cast.value.dtype.is_index and indexes.is_index(cast.value):
             (least, most), (low, high) = cast.dtype.limits, facts.bounds(cast.value)
             if low < least or most < high:  # TVM refuses a constant that is out of range.
-                raise Unschedulable(f"it converts an index that may not fit {cast.dtype}")
+                raise Declined(f"it converts an index that may not fit {cast.dtype}")
 
 
 def _summary(plans: list[Plan]) -> str:

@@ -50,13 +50,11 @@ class Steps:
     def on(cls, kernel: Kernel) -> Self:
         return cls(kernel, kernel, {site: site for site in store_sites(kernel)})
 
-    def then(self, rewrite: Rewrite | Declined, removed: Collection[Site] = ()) -> Steps | Declined:
+    def then(self, rewrite: Rewrite, removed: Collection[Site] = ()) -> Steps:
         """`rewrite` is of the current kernel, and takes away the stores in `removed`."""
-        new = rewrite if isinstance(rewrite, Declined) else driver.perform(self.kernel, rewrite)
-        if isinstance(new, Declined):
-            return new
+        new = driver.perform(self.kernel, rewrite)
         if len(results(new.function)) != len(results(self.kernel.function)):
-            return Declined("it would leave a buffer that is written and never read")
+            raise Declined("it would leave a buffer that is written and never read")
         moved = counterparts(self.kernel, new, removed)
         stores = {first: moved[site] for first, site in self.stores.items() if site in moved}
         return Steps(self.start, new, stores)

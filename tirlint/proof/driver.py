@@ -1,7 +1,8 @@
 """What a rewrite hands to the driver, and how the driver checks it.
 
 A rewrite states what must be true. The driver proves it, against the old and the new tree,
-before any text changes. It takes nothing that the new tree holds from the rewrite's word.
+before any text changes. It takes nothing that the new tree holds from the rewrite's word. A claim
+fails by a verdict that is no proof or, from deep in its work, by raising `Declined`.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, runtime_checkable
+from typing import ParamSpec, Protocol, runtime_checkable
 
 from tirlint import ir
 from tirlint.analysis.guards.lanes import regrouped_lanes
@@ -19,8 +20,10 @@ from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import trees
 from tirlint.proof.frame import Cover, uncovered_change
 from tirlint.proof.locate import Places, located
-from tirlint.transform.cleanup import tidy
-from tirlint.transform.declined import Declined
+from tirlint.transform.cleanup import cleanup
+from tirlint.transform.declined import Declined, require
+
+P = ParamSpec("P")
 
 
 class NodeClaim(Protocol):
@@ -70,33 +73,41 @@ def unproved(rewrites: Sequence[Rewrite], old: Kernel, new: Kernel) -> list[Decl
     """For each of the rewrites that were applied together, why it does not hold."""
     if isinstance(claim := rewrites[0].claims, StoreClaim):
         assert len(rewrites) == 1, "only claims about nodes can be proved together"
-        return [_failure(partial(_framed, claim, old, new))]
+        return [_failure(_framed, claim, old, new)]
     places = located(old.function, new.function, _merged(rewrites))
-    return [_unproved_nodes(rewrite, places, old, new) for rewrite in rewrites]
+    return [_failure(_in_place, rewrite, places, old, new) for rewrite in rewrites]
 
 
-def _unproved_nodes(
-    rewrite: Rewrite, places: Places | None, old: Kernel, new: Kernel
-) -> Declined | None:
+def _failure(check: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> Declined | None:
+    try:
+        check(*args, **kwargs)
+    except Declined as declined:
+        return declined
+    return None
+
+
+def _in_place(rewrite: Rewrite, places: Places | None, old: Kernel, new: Kernel) -> None:
     assert not isinstance(rewrite.claims, StoreClaim)
     claims = {claim.node: claim for claim in rewrite.claims}
     if places is None or not rewrite.replacements.keys() <= claims.keys():
-        return Declined("it would change more than it answers for")
-    changed = (node for node in claims if node in places)
-    proofs = (partial(claims[node].prove, old, new, places[node]) for node in changed)
-    return next(filter(None, map(_failure, proofs)), None)
+        raise Declined("it would change more than it answers for")
+    for node, claim in claims.items():
+        if node in places:
+            _within_budget(partial(claim.prove, old, new, places[node]))
 
 
-def _framed(claim: StoreClaim, old: Kernel, new: Kernel) -> Verdict:
-    change = uncovered_change(old, new, claim.cover(old, new))
-    return unknown(change) if change else claim.prove(old, new)
+def _framed(claim: StoreClaim, old: Kernel, new: Kernel) -> None:
+    def proof() -> Verdict:
+        change = uncovered_change(old, new, claim.cover(old, new))
+        return unknown(change) if change else claim.prove(old, new)
+
+    _within_budget(proof)
 
 
-def _failure(proof: Callable[[], Verdict]) -> Declined | None:
-    verdict = sets.attempt(proof)
-    if verdict is None:
-        return Declined("its proof ran out of budget")
-    return None if verdict.proved else Declined(verdict.reason or "it could not be proved")
+def _within_budget(proof: Callable[[], Verdict]) -> None:
+    if (verdict := sets.attempt(proof)) is None:
+        raise Declined("its proof ran out of budget")
+    require(verdict.proved, verdict.reason or "it could not be proved")
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,17 +121,19 @@ class SameActions:
         return PROVED
 
 
-def finished(old: Kernel, new: Kernel) -> Kernel | Declined:
+def cleaned_up(old: Kernel, new: Kernel) -> Kernel:
     """`new`, whose claims hold, after the clean-up, which is checked in its turn."""
     if loop := regrouped_lanes(old, new):
-        return Declined(f"the lanes of `{loop.var.name}` run together, and may be dependent")
-    if (function := tidy(old.function, new.function)) is new.function:
+        raise Declined(f"the lanes of `{loop.var.name}` run together, and may be dependent")
+    if (function := cleanup(old.function, new.function)) is new.function:
         return new
-    clean = new.rewritten(function)
-    return _failure(partial(_framed, SameActions(), new, clean)) or clean
+    _framed(SameActions(), new, clean := new.rewritten(function))
+    return clean
 
 
-def perform(kernel: Kernel, rewrite: Rewrite) -> Kernel | Declined:
+def perform(kernel: Kernel, rewrite: Rewrite) -> Kernel:
     """The kernel after the rewrite, if its claims hold."""
     new = kernel.rewritten(applied(kernel, [rewrite]))
-    return unproved([rewrite], kernel, new)[0] or finished(kernel, new)
+    if failure := unproved([rewrite], kernel, new)[0]:
+        raise failure
+    return cleaned_up(kernel, new)

@@ -18,10 +18,11 @@ from tirlint.analysis.guards.lanes import independent
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.survey import init_condition, loop_facts
 from tirlint.arith import Facts
-from tirlint.arith.verdict import PROVED, Verdict, unknown
+from tirlint.arith.verdict import PROVED, Verdict
 from tirlint.ir import Expr, Op, build, calls, trees
 from tirlint.ir.expressions import between, own_expressions, reads_memory
 from tirlint.ir.threads import is_gpu_thread
+from tirlint.transform.declined import Declined, require
 
 S = TypeVar("S", bound=ir.Node)
 
@@ -60,20 +61,8 @@ class SameTrace:
     def prove(self, old: Kernel, new: Kernel, found: trees.Replacement) -> Verdict:
         assert isinstance(found, tuple)
         replay = _Replay(old, new, deque(self.steps))
-        try:
-            replay.whole((self.node,), found, old.site(self.node).facts)
-        except _Unproved as failure:
-            return unknown(str(failure))
+        replay.whole((self.node,), found, old.site(self.node).facts)
         return PROVED
-
-
-class _Unproved(Exception):
-    pass
-
-
-def _require(fact: bool, reason: str) -> None:
-    if not fact:
-        raise _Unproved(reason)
 
 
 def _holds(condition: Expr, facts: Facts) -> bool:
@@ -139,7 +128,7 @@ class _Replay:
     def whole(self, old: ir.Body, new: ir.Body, facts: Facts) -> None:
         rest = deque(new)
         self.body(old, rest, facts)
-        _require(not rest, "a statement would be added")
+        require(not rest, "a statement would be added")
 
     def body(self, old: ir.Body, new: deque[ir.Stmt], facts: Facts) -> None:
         for at, stmt in enumerate(old):
@@ -148,17 +137,17 @@ class _Replay:
                     self.fork(old[at:], _take(new, ir.If), facts)
                     return
                 case Fate.DROPPED, _:
-                    _require(_is_idle((stmt,), facts), "a dropped statement may do something")
+                    require(_is_idle((stmt,), facts), "a dropped statement may do something")
                 case Fate.THEN, ir.If(condition, then):
-                    _require(_holds(condition, facts), "a dropped guard may fail")
+                    require(_holds(condition, facts), "a dropped guard may fail")
                     self.body(then, new, facts)
                 case Fate.ELSE, ir.If(condition, _, otherwise):
-                    _require(_holds(build.negate(condition), facts), "a dropped branch may run")
+                    require(_holds(build.negate(condition), facts), "a dropped branch may run")
                     self.body(otherwise, new, facts)
                 case Cut() as cut, ir.For() as loop:
                     self.cut(loop, cut, new, facts)
                 case _:
-                    _require(step is Fate.KEPT, "a step does not fit its statement")
+                    require(step is Fate.KEPT, "a step does not fit its statement")
                     self.kept(stmt, _take(new, type(stmt)), facts)
             if isinstance(stmt, ir.Let):
                 facts = _bound(facts, stmt.var, stmt.value)
@@ -182,53 +171,53 @@ class _Replay:
             case _:
                 if isinstance(old, ir.Declare):
                     self.declaration(old.buffer, new.buffer, facts)
-                _require(self.same(old, new, facts), "a statement would change")
+                require(self.same(old, new, facts), "a statement would change")
 
     def declaration(self, old: ir.Buffer, new: ir.Buffer, facts: Facts) -> None:
         self.buffers[new] = old
         alike = (old.dtype, old.scope) == (new.dtype, new.scope)
-        _require(alike and old.storage is self.original(new.storage), "a buffer would change")
+        require(alike and old.storage is self.original(new.storage), "a buffer would change")
         self.equal(trees.layout(old), trees.layout(new), facts)
 
     def block(self, old: ir.Block, new: ir.Block, facts: Facts) -> None:
         self.equal([old.where or build.TRUE], [new.where or build.TRUE], facts)
-        _require(self.all_same(old.axes, new.axes, facts), "an axis would change")
+        require(self.all_same(old.axes, new.axes, facts), "an axis would change")
         facts, first = _inside(old, facts), init_condition(old)
         if old.init is not None and new.init is None:
-            _require(_holds(build.negate(first), facts), "a dropped `T.init` may run")
+            require(_holds(build.negate(first), facts), "a dropped `T.init` may run")
         else:
             self.whole(old.init or (), new.init or (), facts.assuming(first))
         self.whole(old.body, new.body, facts)
 
     def header(self, old: ir.For, new: ir.For) -> None:
         """Any loop but a thread's may turn serial, and one with independent iterations a vector."""
-        _require(old.thread == new.thread, "a thread would change")
+        require(old.thread == new.thread, "a thread would change")
         if new.kind is ir.LoopKind.VECTORIZED and old.kind is not new.kind:
             verdict = independent(self.new, new)
-            _require(verdict.proved, verdict.reason)
+            require(verdict.proved, verdict.reason)
         elif new.kind is not old.kind:
             serial = new.kind is ir.LoopKind.SERIAL and old.kind is not ir.LoopKind.THREAD
-            _require(serial, "a loop would change its kind")
+            require(serial, "a loop would change its kind")
 
     def cut(self, loop: ir.For, cut: Cut, new: deque[ir.Stmt], facts: Facts) -> None:
         """Neighbours share a point, so the pieces cover the loop. Rising points keep its order."""
         site, ends = self.old.site(loop), (loop.start, *cut.points, loop.stop)
-        _require(loop.kind is not ir.LoopKind.THREAD, "a thread loop cannot be split")
-        _require(loop.step is None and not any(map(reads_memory, ends)), "its bounds may change")
-        _require(not self.old.effects.may_jump(site), "the loop can be left early")
+        require(loop.kind is not ir.LoopKind.THREAD, "a thread loop cannot be split")
+        require(loop.step is None and not any(map(reads_memory, ends)), "its bounds may change")
+        require(not self.old.effects.may_jump(site), "the loop can be left early")
         self.uniform(cut.points, loop)
         rising = all(_holds(build.le(a, b), facts) for a, b in pairwise(cut.points))
-        _require(rising, "the pieces may overlap")
+        require(rising, "the pieces may overlap")
         within = build.all_of(between(loop.var, loop.start, loop.stop))
         for (start, stop), form in zip(pairwise(ends), cut.forms, strict=True):
             inside = facts.with_range(loop.var, start, stop)
             if form is Form.EMPTY:
                 idle = _holds(build.le(stop, start), facts) or _is_idle(loop.body, inside)
-                _require(idle, "a dropped iteration may do something")
+                require(idle, "a dropped iteration may do something")
                 continue
-            _require(_holds(within, inside), "a piece may run past the loop")
+            require(_holds(within, inside), "a piece may run past the loop")
             if form is Form.INLINED:
-                _require(facts.constant(build.sub(stop, start)) == 1, "a piece is not one step")
+                require(facts.constant(build.sub(stop, start)) == 1, "a piece is not one step")
                 self.body(loop.body, new, facts.with_let(loop.var, start))
                 continue
             piece = _take(new, ir.For)
@@ -241,10 +230,10 @@ class _Replay:
 
     def fork(self, old: ir.Body, fork: ir.If, facts: Facts) -> None:
         condition = trees.substitute(fork.condition, self.values)
-        _require(not reads_memory(condition), "the new branch reads memory")
+        require(not reads_memory(condition), "the new branch reads memory")
         if self.old.site(old[0]).on_gpu:
             meets = any(self.old.effects.may_synchronize(self.old.site(stmt)) for stmt in old)
-            _require(not meets, "a barrier would move under a condition")
+            require(not meets, "a barrier would move under a condition")
         self.whole(old, fork.then, facts.assuming(condition))
         self.whole(old, fork.otherwise, facts.assuming(build.negate(condition)))
 
@@ -252,10 +241,10 @@ class _Replay:
         """The threads of a block must reach the same copy of a barrier."""
         site, used = self.old.site(loop), trees.variables(*map(self.old.expand, points))
         if any(is_gpu_thread(outer) and outer.var in used for outer in site.loops):
-            _require(not self.old.effects.may_synchronize(site), "threads would part at a barrier")
+            require(not self.old.effects.may_synchronize(site), "threads would part at a barrier")
 
     def equal(self, old: Sequence[Expr | None], new: Sequence[Expr | None], facts: Facts) -> None:
-        _require(self.all_same(old, new, facts), "a bound or a condition would change")
+        require(self.all_same(old, new, facts), "a bound or a condition would change")
 
     def all_same(self, old: Sequence[Any], new: Sequence[Any], facts: Facts) -> bool:
         if len(old) != len(new):
@@ -312,5 +301,5 @@ class _Replay:
 def _take(statements: deque[ir.Stmt], kind: type[S]) -> S:
     stmt = statements.popleft() if statements else None
     if not isinstance(stmt, kind):
-        raise _Unproved("a statement would be lost")
+        raise Declined("a statement would be lost")
     return stmt

@@ -21,10 +21,7 @@ from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import all_within
 from tirlint.ir.threads import is_local
 from tirlint.proof.frame import Cover
-
-
-class _Unknown(Exception):
-    pass
+from tirlint.transform.declined import Declined
 
 
 class _Version:
@@ -43,7 +40,7 @@ class _Version:
         for store in kernel.stores(cache):
             assert isinstance(store.node, ir.Store)
             if (made := copies.get(store.node) or recipe(kernel, store.node.value, cache)) is None:
-                raise _Unknown("the stored value calls unknown code")
+                raise Declined("the stored value calls unknown code")
             self.recipes[store] = made
         self.copies = [store for store in self.recipes if store.node in copies]
         self.producers = [store for store in self.recipes if store.node not in copies]
@@ -56,7 +53,7 @@ class _Version:
         polyhedra, made = self.kernel.polyhedra, self.recipes[store]
         arguments = [polyhedra.affine(argument, store.site) for argument in made.arguments]
         if None in arguments or not polyhedra.affine_access(store).exact:
-            raise _Unknown("the producer's indexes or guards are not affine")
+            raise Declined("the producer's indexes or guards are not affine")
         lanes = polyhedra.dims(at)[len(at.site.distinct_loops) :]
         loops = [loop.var for loop in store.site.distinct_loops if loop.var.name in self.context]
         kind = self.shapes.setdefault(made.shape, len(self.shapes))
@@ -66,7 +63,7 @@ class _Version:
         """Instance of the load -> the name of the value that it gets."""
         flow = self.kernel.polyhedra.flow(load)
         if flow is None or (all_written and not flow.unwritten.is_empty()):
-            raise _Unknown("where a read of the cache gets its value is not known")
+            raise Declined("where a read of the cache gets its value is not known")
         return sets.union(seen.apply_range(self.name(s, s)) for s, seen in flow.sources)
 
     def computed(self) -> sets.Set:
@@ -143,20 +140,17 @@ class SameValues:
         loops = {loop for store in old.stores(self.window.cache) for loop in store.site.loops}
         context = [loop.var.name for loop in loops - {self.window.loop, self.window.axis}]
         shapes: dict[object, int] = {}
-        try:
-            before = _Version(old, self.window.cache, context, shapes, {})
-            after = _Version(new, self.cache, context, shapes, self.copies)
-            sources = {source for made in before.recipes.values() for source in made.sources}
-            stores = [store.site.number for store in after.recipes]
-            ahead = new.sites[min(stores, default=0) : max(stores, default=0)]
-            places = [(old, region), *((new, site) for site in ahead)]
-            if any(k.effects.may_write(source, at) for source in sources for k, at in places):
-                return refuted("the loop may write what the window is computed from")
-            if reason := hazard(old, self.window):
-                return refuted(reason)
-            return self._compare(before, after)
-        except _Unknown as reason:
-            return unknown(str(reason))
+        before = _Version(old, self.window.cache, context, shapes, {})
+        after = _Version(new, self.cache, context, shapes, self.copies)
+        sources = {source for made in before.recipes.values() for source in made.sources}
+        stores = [store.site.number for store in after.recipes]
+        ahead = new.sites[min(stores, default=0) : max(stores, default=0)]
+        places = [(old, region), *((new, site) for site in ahead)]
+        if any(k.effects.may_write(source, at) for source in sources for k, at in places):
+            return refuted("the loop may write what the window is computed from")
+        if reason := hazard(old, self.window):
+            return refuted(reason)
+        return self._compare(before, after)
 
     def _compare(self, before: _Version, after: _Version) -> Verdict:
         if not after.computed().is_subset(before.computed()):

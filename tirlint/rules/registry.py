@@ -42,7 +42,7 @@ class Finding:
     severity: Severity = Severity.WARNING
     waste: float = 0  # Operations wasted in one run, which ranks the findings.
     replacement: str = ""  # What the fix writes or does, in a line.
-    fix: Callable[[], Rewrite | Declined] | Declined | None = None
+    fix: Callable[[], Rewrite] | Declined | None = None
     """A function is called only by `fix`, and makes `check` call the finding fixable: give a
     `Declined` instead for each obstacle that is known in advance."""
     picture: Callable[[], Picture | None] | None = None  # Drawn only for a report.

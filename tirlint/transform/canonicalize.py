@@ -1,7 +1,7 @@
 """Makes a tree fit to print after plain substitution.
 
-New indexes and conditions get their tidy form in the dialect's own division, tests that are now
-settled go, and a block reaches each loop around it through an axis, as TVM wants.
+New indexes and conditions get their canonical form in the dialect's own division, tests that are
+now settled go, and a block reaches each loop around it through an axis, as TVM wants.
 """
 
 from __future__ import annotations
@@ -19,21 +19,11 @@ from tirlint.ir.expressions import is_arithmetic, operands, size_of
 from tirlint.transform.declined import Declined
 
 
-class _Unsafe(Exception):
-    """An expression has no form that is sure not to overflow, or to divide the right way."""
-
-
-def respelled(
-    kernel: Kernel, replacements: Mapping[Any, trees.Replacement]
-) -> ir.Function | Declined:
-    """The function with the replacements put in and tidied. Its stores stay, in their order."""
+def canonicalize(kernel: Kernel, replacements: Mapping[Any, trees.Replacement]) -> ir.Function:
+    """The function with the replacements put in. Its stores stay, in their order."""
     rough = kernel.rewritten(trees.substitute(kernel.function, replacements))
-    speller = _Speller(rough, set(trees.walk(kernel.function)))
-    try:
-        body = speller.body(rough.function.body)
-    except _Unsafe:
-        return Declined("a new index could overflow, or has no safe form in this dialect")
-    return replace(rough.function, body=body)
+    canonicalizer = _Canonicalizer(rough, set(trees.walk(kernel.function)))
+    return replace(rough.function, body=canonicalizer.body(rough.function.body))
 
 
 def plain_axis(loop: ir.For, kind: ir.AxisKind) -> ir.Axis:
@@ -41,7 +31,7 @@ def plain_axis(loop: ir.For, kind: ir.AxisKind) -> ir.Axis:
     return ir.Axis(var, kind, trees.clone(loop.start), trees.clone(loop.stop), loop.var)
 
 
-class _Speller:
+class _Canonicalizer:
     def __init__(self, kernel: Kernel, old: set[ir.Node]) -> None:
         self.kernel, self.old = kernel, old
 
@@ -92,7 +82,7 @@ class _Speller:
 
     def value(self, expr: Expr, site: Site, facts: Facts) -> Expr:
         if is_arithmetic(expr):
-            return expr if expr in self.old else self.tidiest(expr, site, facts)
+            return expr if expr in self.old else self.cheapest(expr, site, facts)
         if not (isinstance(expr, ir.Select) and is_arithmetic(expr.condition)):
             parts = [self.value(part, site, facts) for part in operands(expr)]
             return trees.with_children(expr, parts)
@@ -113,7 +103,7 @@ class _Speller:
                 kept.append(self.value(part, site, facts))
         return condition if kept == parts else build.all_of(kept)
 
-    def tidiest(self, expr: Expr, site: Site, facts: Facts) -> Expr:
+    def cheapest(self, expr: Expr, site: Site, facts: Facts) -> Expr:
         """Lets and axes keep their names, unless their values give a better form."""
         named = Facts(self.kernel.function.division)
         for var in trees.variables(expr):
@@ -122,7 +112,7 @@ class _Speller:
                 named = named.with_range(var, *(build.const(x, ir.INT64) for x in (low, high + 1)))
         forms = [form for known in (named, facts) if (form := known.canonical(expr)) is not None]
         if not forms:
-            raise _Unsafe
+            raise Declined("a new index could overflow, or has no safe form in this dialect")
         bound = {axis.value for axis in site.block.axes} if site.block else set()
         loose = {loop.var for loop in site.loops} - bound if bound else set()
 

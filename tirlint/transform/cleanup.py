@@ -7,7 +7,7 @@ from tirlint.ir import calls, trees
 from tirlint.transform.regions import with_fresh_regions
 
 
-def tidy(old: ir.Function, new: ir.Function) -> ir.Function:
+def cleanup(old: ir.Function, new: ir.Function) -> ir.Function:
     """Only what the change from `old` to `new` made dead or stale is touched."""
     untouched = set(trees.find(ir.Block, old))
 

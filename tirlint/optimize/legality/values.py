@@ -9,14 +9,15 @@ from tirlint import ir
 from tirlint.arith import Facts, Linear, sets
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import between, label_of, operands
-from tirlint.optimize.computation import Axis, Unschedulable
+from tirlint.optimize.computation import Axis
 from tirlint.optimize.indexes import is_index, linear
+from tirlint.transform.declined import Declined
 
 Ranges = Mapping[ir.Var, range]
 
 
-def unproved(claim: str) -> Unschedulable:
-    return Unschedulable(f"it could not be proved that {claim}")
+def unproved(claim: str) -> Declined:
+    return Declined(f"it could not be proved that {claim}")
 
 
 def require(holds: bool, claim: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,17 +10,18 @@ from tirlint import ir
 from tirlint.analysis.guards.choices import limits
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.copies import Copy, copied, copy_at, nests
-from tirlint.analysis.memory.transfers import RANK, Strided, Transfer, call_for, transfer_in
+from tirlint.analysis.memory.transfers import RANK, Strided, Transfer, call_for
 from tirlint.analysis.sites import Access
 from tirlint.arith import Facts
-from tirlint.arith.verdict import Verdict, all_proved, unknown
-from tirlint.errors import TirlintError
 from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import all_within, between, reads_memory
+from tirlint.ir.expressions import reads_memory
 from tirlint.ir.loops import extent_of
 from tirlint.proof.driver import Rewrite
+from tirlint.proof.transfers import SameCells, has_distinct_cells, padding_bits
 from tirlint.transform.conditions import reduced
 from tirlint.transform.declined import Declined
+
+NOT_A_BOX = "no serial loop around it walks a box with fixed strides"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,11 +41,7 @@ class DmaCall:
     starts: tuple[Expr, ...]
 
 
-class _NotABox(Exception):
-    pass
-
-
-def dma_rewrites(kernel: Kernel) -> list[Callable[[], Rewrite | Declined] | Declined]:
+def dma_rewrites(kernel: Kernel) -> list[Callable[[], Rewrite]]:
     return [
         partial(_offload, kernel, store, function)
         for store in kernel.accesses
@@ -54,25 +50,25 @@ def dma_rewrites(kernel: Kernel) -> list[Callable[[], Rewrite | Declined] | Decl
     ]
 
 
-def _offload(kernel: Kernel, store: Access, function: str) -> Rewrite | Declined:
+def _offload(kernel: Kernel, store: Access, function: str) -> Rewrite:
     """Take the largest nest around the store that walks a box."""
 
     def declined(reason: str) -> Declined:
-        return Declined(f"the copy into `{store.buffer.name}` stays: {reason}")
+        raise Declined(f"the copy into `{store.buffer.name}` stays: {reason}")
 
     if kernel.unit and not kernel.is_tvmscript:
-        return declined("this dialect cannot spell the call, so run `tirlint convert` first")
+        raise declined("this dialect cannot spell the call, so run `tirlint convert` first")
     copy = copy_at(kernel, store)
     if copy is None:
-        return declined("its addresses do not follow from the loops alone")
+        raise declined("its addresses do not follow from the loops alone")
     if kernel.effects.may_alias(store.storage, copy.load.storage):
-        return declined("its source may be the same memory")
-    if copy.padding is not None and _bits(copy.padding) is None:
-        return declined("the bits of its padding are not known")
+        raise declined("its source may be the same memory")
+    if copy.padding is not None and padding_bits(copy.padding) is None:
+        raise declined("the bits of its padding are not known")
     for nest in reversed([nest for nest in nests(kernel, copy) if 0 < len(nest.loops) <= RANK]):
         try:
             calls = tuple(_calls(kernel, nest, function))
-        except _NotABox:
+        except Declined:
             continue
         sizes = " x ".join(kernel.show(extent_of(loop)) for loop in nest.loops)
         return Rewrite(
@@ -81,22 +77,7 @@ def _offload(kernel: Kernel, store: Access, function: str) -> Rewrite | Declined
             f"replaced the {sizes} copy into `{store.buffer.name}` with `{function}`",
             nest.assumptions,
         )
-    return declined("no serial loop around it walks a box with fixed strides")
-
-
-def _bits(padding: ir.Const) -> int | None:
-    """As the signed integer of the same width."""
-    dtype = padding.dtype
-    if dtype.is_integer:
-        raw = (int(padding.value) % (1 << dtype.bits)).to_bytes(dtype.bytes, "little")
-    elif dtype.kind == "float" and dtype.bits in (16, 32, 64) and padding.exact:
-        try:
-            raw = struct.pack({16: "<e", 32: "<f", 64: "<d"}[dtype.bits], padding.value)
-        except OverflowError:
-            return None
-    else:
-        return None
-    return int.from_bytes(raw, "little", signed=True)
+    raise declined(NOT_A_BOX)
 
 
 def _calls(kernel: Kernel, copy: Copy, function: str) -> Iterator[DmaCall]:
@@ -112,7 +93,7 @@ def _calls(kernel: Kernel, copy: Copy, function: str) -> Iterator[DmaCall]:
         clipped = [build.lt(first, second) for first, second in pairs if first is not second]
         clipped += map(build.negate, core.tests[len(tile.tests) :])
         edge = Box(tile.starts, tile.stops, (*tile.tests, build.any_of(clipped)))
-        yield from _call(copy, edge, function, _bits(copy.padding))
+        yield from _call(copy, edge, function, padding_bits(copy.padding))
     yield from _call(copy, core, function, None)
 
 
@@ -127,10 +108,10 @@ def _narrowed(kernel: Kernel, copy: Copy, box: Box, conditions: Sequence[Expr]) 
             continue
         found = limits(kernel, test, copy.store.site)
         if len(moved) != 1 or len(found) != 1:
-            raise _NotABox
+            raise Declined(NOT_A_BOX)
         at, limit = moved[0], found[0]
         if (solved := limit.index.solve_for(copy.loops[at].var, limit.bound)) is None:
-            raise _NotABox
+            raise Declined(NOT_A_BOX)
         is_lower, point = solved
         if is_lower:
             starts[at] = build.maximum(starts[at], point)
@@ -149,11 +130,11 @@ def _call(copy: Copy, box: Box, function: str, bits: int | None) -> Iterator[Dma
         return
     inside = facts.assuming(condition)
     extents = [
-        _written(build.sub(*ends), inside) for ends in zip(box.stops, box.starts, strict=True)
+        _canonical(build.sub(*ends), inside) for ends in zip(box.stops, box.starts, strict=True)
     ]
     target = _strided(copy, copy.store, copy.to, box, inside)
-    if not _distinct(extents, target.strides, inside).proved:
-        raise _NotABox
+    if not has_distinct_cells(extents, target.strides, inside).proved:
+        raise Declined(NOT_A_BOX)
     source = _strided(copy, copy.load, copy.at, box, inside)
     transfer = Transfer(
         (*[build.const(1)] * (RANK - len(extents)), *extents),
@@ -163,24 +144,24 @@ def _call(copy: Copy, box: Box, function: str, bits: int | None) -> Iterator[Dma
     spans = [_span(side, extents, inside) for side in (target, source)]
     stmt: ir.Stmt = call_for(transfer, function, spans)
     if not isinstance(condition, ir.Const):
-        stmt = ir.If(trees.clone(_written(condition, facts)), (stmt,))
+        stmt = ir.If(trees.clone(_canonical(condition, facts)), (stmt,))
     yield DmaCall(stmt, box.starts)
 
 
-def _written(expr: Expr, facts: Facts) -> Expr:
-    if (tidy := facts.canonical(expr)) is None:
-        raise _NotABox
-    return tidy
+def _canonical(expr: Expr, facts: Facts) -> Expr:
+    if (form := facts.canonical(expr)) is None:
+        raise Declined(NOT_A_BOX)
+    return form
 
 
 def _strided(copy: Copy, access: Access, address: Expr, box: Box, facts: Facts) -> Strided:
     counters = [loop.var for loop in copy.loops]
     steps = (trees.substitute(address, {var: build.add(var, 1)}) for var in counters)
-    strides = tuple(_written(build.sub(step, address), facts) for step in steps)
+    strides = tuple(_canonical(build.sub(step, address), facts) for step in steps)
     if any(var in trees.variables(*strides) for var in counters):
-        raise _NotABox
+        raise Declined(NOT_A_BOX)
     first = trees.substitute(address, dict(zip(counters, box.starts, strict=True)))
-    return Strided(access.storage, _written(first, facts), strides)
+    return Strided(access.storage, _canonical(first, facts), strides)
 
 
 def _padded(side: Strided) -> Strided:
@@ -192,81 +173,4 @@ def _span(side: Strided, extents: Sequence[Expr], facts: Facts) -> Expr:
     """How many elements there are from the first cell to the furthest."""
     forwards = (build.maximum(stride, 0) for stride in side.strides)
     reach = (build.mul(build.sub(n, 1), s) for n, s in zip(extents, forwards, strict=True))
-    return _written(build.add(build.total(reach), 1), facts)
-
-
-def _distinct(extents: Sequence[Expr], strides: Sequence[Expr], facts: Facts) -> Verdict:
-    """Each stride clears all the smaller ones, so a call may write its cells in any order."""
-    pairs = [pair for pair in zip(extents, strides, strict=True) if build.int_value(pair[0]) != 1]
-    reach, verdicts = build.const(0), []
-    for extent, stride in sorted(pairs, key=lambda pair: facts.bounds(pair[1])[1]):
-        verdicts.append(facts.prove(build.lt(reach, stride)))
-        reach = build.add(reach, build.mul(build.sub(extent, 1), stride))
-    return all_proved(verdicts)
-
-
-@dataclass(frozen=True, slots=True)
-class SameCells:
-    """Read back from their arguments, the calls leave in each cell what the loops did."""
-
-    copy: Copy
-    starts: tuple[tuple[Expr, ...], ...]  # The iteration that is each call's first cell.
-
-    @property
-    def node(self) -> ir.Stmt:
-        return self.copy.root.stmt
-
-    def prove(self, old: Kernel, new: Kernel, found: trees.Replacement) -> Verdict:
-        assert isinstance(found, tuple)
-        if old.effects.may_alias(self.copy.store.storage, self.copy.load.storage):
-            return unknown("the source may be the same memory")
-        if not all_proved(self._obligations(found)).proved:
-            return unknown("the calls could not be proved to cover the same cells")
-        return all_proved([])
-
-    def _read(self, stmt: ir.Stmt) -> tuple[Expr, Transfer] | None:
-        """The guard and the call, if it moves the copy's own data."""
-        copy, guard = self.copy, build.TRUE
-        if isinstance(stmt, ir.If) and len(stmt.then) == 1 and not stmt.otherwise:
-            guard, stmt = stmt.condition, stmt.then[0]
-        try:
-            transfer = transfer_in(stmt)
-        except TirlintError:  # Its pointers do not fit its element size.
-            return None
-        if transfer is None or transfer.target.storage is not copy.store.storage:
-            return None
-        if isinstance(transfer.source, Strided):
-            right = transfer.source.storage is copy.load.storage
-        else:
-            bits = build.int_value(transfer.source)
-            right = copy.padding is not None and bits is not None and bits == _bits(copy.padding)
-        return (guard, transfer) if right else None
-
-    def _obligations(self, calls: ir.Body) -> Iterator[Verdict]:
-        copy, facts = self.copy, self.copy.root.facts
-        ranges = [test for k in copy.loops for test in between(k.var, k.start, k.stop)]
-        stored = build.all_of([*ranges, *copy.guards])
-        loaded = build.all_of([stored, *copy.inside])
-        by_fill = by_copy = build.FALSE
-        for stmt, starts in zip(calls, self.starts, strict=True):
-            if (call := self._read(stmt)) is None or by_copy is not build.FALSE:
-                yield unknown("the calls are not a fill and then a copy")
-                return
-            guard, transfer = call
-            cell = [build.sub(k.var, start) for k, start in zip(copy.loops, starts, strict=True)]
-            cell = [*[build.const(0)] * (RANK - len(cell)), *cell]
-            reached = build.all_of([guard, *all_within(cell, transfer.extents)])
-            here = facts.assuming(reached)
-            yield from (facts.assuming(guard).prove(build.lt(0, n)) for n in transfer.extents)
-            yield _distinct(transfer.extents, transfer.target.strides, facts.assuming(guard))
-            yield here.equal(transfer.target.at(cell), copy.to)
-            if isinstance(transfer.source, Strided):
-                yield here.equal(transfer.source.at(cell), copy.at)
-                yield here.prove(loaded)
-                by_copy = reached
-            else:
-                yield here.prove(stored)
-                by_fill = reached
-        yield facts.assuming(loaded).prove(by_copy)
-        for test in copy.inside:
-            yield facts.assuming(stored).assuming(build.negate(test)).prove(by_fill)
+    return _canonical(build.add(build.total(reach), 1), facts)

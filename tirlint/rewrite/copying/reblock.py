@@ -11,14 +11,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tirlint import ir
-from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
-from tirlint.analysis.survey import init_condition
 from tirlint.arith import Facts
-from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import between
 from tirlint.proof.driver import Rewrite
+from tirlint.proof.reblocking import SameWork
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,30 +26,6 @@ class Halo:
     offset: ir.For
     step: int
     extent: int
-
-
-@dataclass(frozen=True, slots=True)
-class SameWork:
-    """With their axes put in, both blocks run the same statements."""
-
-    node: ir.Block
-
-    def prove(self, old: Kernel, new: Kernel, found: trees.Replacement) -> Verdict:
-        if not isinstance(found, ir.Block):
-            return unknown("the block would be lost")
-        facts = old.site(self.node).facts
-        for axis in found.axes:
-            inside = between(axis.value, axis.start, axis.stop)
-            if axis not in self.node.axes and not facts.prove(build.all_of(inside)).proved:
-                return unknown(f"`{axis.var.name}` may leave its range")
-
-        def work(block: ir.Block) -> object:
-            first = ir.If(init_condition(block), block.init or ())
-            whole = ir.If(block.where or build.TRUE, (first, *block.body))
-            return trees.key(trees.substitute(whole, {x.var: x.value for x in block.axes}))
-
-        same = work(self.node) == work(found)
-        return PROVED if same else unknown("the block would touch other cells")
 
 
 def reblock(site: Site, halos: Sequence[Halo]) -> Rewrite:

@@ -18,53 +18,12 @@ from tirlint.analysis.indexes import Index, Numbering, indexes_of
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.analysis.structure import MAX_EXPANDED_NODES
-from tirlint.arith import Facts, sets, too_large
-from tirlint.arith.verdict import Verdict, all_proved, refuted
+from tirlint.arith import Facts, too_large
 from tirlint.ir import Expr, Op, build, trees
-from tirlint.ir.expressions import between, divides, lane_of, reads_memory, within
-from tirlint.ir.loops import loop_conditions
+from tirlint.ir.expressions import between, divides
 from tirlint.proof.driver import Rewrite
+from tirlint.proof.equal_indexes import Equal
 from tirlint.rewrite.indexing.dividends import dividends, over_common_dividend
-
-
-@dataclass(frozen=True, slots=True)
-class Equal:
-    """The new expression has the old one's value wherever that is evaluated, and is safe."""
-
-    index: Index
-
-    @property
-    def node(self) -> Expr:
-        return self.index.expr
-
-    def prove(self, old: Kernel, new: Kernel, found: trees.Replacement) -> Verdict:
-        assert isinstance(found, Expr)
-        facts, before, after = self.index.facts, old.expand(self.node), old.expand(found)
-        if before.dtype != after.dtype:
-            return refuted("it would change the type")
-        # isl shares no code with the simplifier, so it is asked first wherever it can answer.
-        equal = self._ask_isl(old, before, after)
-        if not (equal.proved or equal.refuted):
-            equal = facts.equal(before, after)
-        return all_proved([equal, facts.no_new_overflow(before, after)])
-
-    def _ask_isl(self, kernel: Kernel, before: Expr, after: Expr) -> Verdict:
-        lane = ir.Var("lane", ir.INT32)
-        known = [test for loop in self.index.site.loops for test in loop_conditions(loop) or ()]
-        known += [guard.condition for guard in self.index.guards]
-        parts = [kernel.expand(part) for test in known for part in build.conjuncts(test)]
-        usable = [part for part in parts if not reads_memory(part)]
-        usable += within(lane, before.dtype.lanes)
-        first, second = lane_of(before, lane), lane_of(after, lane)
-        if first.dtype == ir.BOOL:
-            both = build.all_of([first, second])
-            goal = build.any_of([both, build.negate(build.any_of([first, second]))])
-        else:
-            goal = build.eq(first, second)
-        verdict = sets.holds(usable, goal)
-        # A witness means nothing if it gives a symbol or a loaded value one it cannot have.
-        loops = {loop.var for loop in self.index.site.loops} | {lane}
-        return verdict if loops >= verdict.witness.keys() else Verdict()
 
 
 @dataclass(frozen=True, slots=True)

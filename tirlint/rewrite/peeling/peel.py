@@ -13,6 +13,7 @@ loop) gets one branch per tile instead.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -32,7 +33,7 @@ from tirlint.rewrite.peeling.cuts import Aim, Cutter, Goal
 from tirlint.rewrite.peeling.specialize import Specializer, only_declares
 from tirlint.targets import kinds_in
 from tirlint.transform.conditions import reduced
-from tirlint.transform.declined import Declined
+from tirlint.transform.declined import Declined, require
 from tirlint.transform.substitute import cloned
 
 MAX_GROWTH = 10
@@ -41,11 +42,9 @@ MAX_GROWTH = 10
 MAX_ADDED = 2_000
 """And by no more statements than this."""
 
+TOO_LARGE = f"the nest would grow more than {MAX_GROWTH} times or {MAX_ADDED:,} statements"
+
 MAX_LANES = 64
-
-
-class _TooLarge(Exception):
-    pass
 
 
 def obstacle(kernel: Kernel, root: Site) -> Declined | None:
@@ -71,7 +70,7 @@ def _reduces_across_threads(kernel: Kernel, block: ir.Block, site: Site) -> bool
     return any(loop.kind is LoopKind.THREAD and loop.var in used for loop in site.loops)
 
 
-def peel(kernel: Kernel, root: Site, goals: Sequence[Goal]) -> Rewrite | Declined:
+def peel(kernel: Kernel, root: Site, goals: Sequence[Goal]) -> Rewrite:
     """Where cutting for every tail would copy too much, the outer axes are clamped instead."""
     depths = {
         goal: len(kernel.site(goal.last_loop).loops) for goal in goals if goal.aim is Aim.TAIL
@@ -81,14 +80,13 @@ def peel(kernel: Kernel, root: Site, goals: Sequence[Goal]) -> Rewrite | Decline
             goal: replace(goal, aim=Aim.CLAMP) for goal in depths if depths[goal] <= outermost
         }
         peeler = _Peeler(kernel, root, [clamped.get(goal, goal) for goal in goals])
-        try:
+        with suppress(Declined):  # It grew too large.
             body, claim = peeler.unfold(root.stmt)
-        except _TooLarge:
-            continue
-        if not peeler.decided:
-            return Declined("no range of iterations could be proved free of the test")
-        return Rewrite({root.stmt: body}, [claim], peeler.summary())
-    return Declined(f"the nest would grow more than {MAX_GROWTH} times or {MAX_ADDED:,} statements")
+            break
+    else:
+        raise Declined(TOO_LARGE)
+    require(peeler.decided > 0, "no range of iterations could be proved free of the test")
+    return Rewrite({root.stmt: body}, [claim], peeler.summary())
 
 
 class _Peeler(Specializer):
@@ -114,8 +112,7 @@ class _Peeler(Specializer):
         return body, SameTrace(stmt, self.steps)
 
     def statement(self, stmt: ir.Stmt, facts: Facts) -> tuple[Step, ir.Body]:
-        if len(self.steps) > self.allowance:
-            raise _TooLarge
+        require(len(self.steps) <= self.allowance, TOO_LARGE)
         return super().statement(stmt, facts)
 
     def fork(self, condition: Expr, facts: Facts, arm: Callable[[Facts], ir.Body]) -> ir.Body:

@@ -54,7 +54,7 @@ def _precedes_a_loop(kernel: Kernel, let: Site) -> bool:
     return any(isinstance(later.stmt, ir.For) for later in in_scope)
 
 
-def sink(kernel: Kernel, loop: ir.For) -> Rewrite | Declined:
+def sink(kernel: Kernel, loop: ir.For) -> Rewrite:
     def inside(body: ir.Body, names: ir.Body) -> ir.Body:
         """`names` are the lets and views so far, which each copy of the loop binds again."""
         built: list[ir.Stmt] = []
@@ -74,9 +74,9 @@ def sink(kernel: Kernel, loop: ir.For) -> Rewrite | Declined:
         return tuple(built)
 
     summary = f"loop `{loop.var.name}` is now innermost"
-    return obstacle(kernel, loop) or Rewrite(
-        {loop: inside(loop.body, ())}, KeepsOrder(loop), summary
-    )
+    if declined := obstacle(kernel, loop):
+        raise declined
+    return Rewrite({loop: inside(loop.body, ())}, KeepsOrder(loop), summary)
 
 
 def _passes_through(stmt: ir.Stmt) -> bool:

@@ -9,6 +9,7 @@ with a quarter of its products can be slower than it was.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from math import lcm
 
@@ -29,17 +30,17 @@ LEAST_ROW = 4
 """The outputs of one phase from which vectors can pay."""
 
 
-def _split(kernel: Kernel, site: Site) -> Rewrite | Declined:
+def _split(kernel: Kernel, site: Site) -> Rewrite:
     store = site.store
     loop = next((x for x in site.loops if exact_stride(kernel, store, x) == 1), None)
     if kernel.is_block_form or site.on_gpu or loop is None or loop.kind is not ir.LoopKind.SERIAL:
-        return Declined("no serial loop walks along the output")
+        raise Declined("no serial loop walks along the output")
     divisions = [node for node in trees.find(ir.Binary, loop) if node.op in ir.DIVMODS]
     own = [node for node in divisions if loop.var in trees.variables(kernel.expand(node.left))]
     period = lcm(*(build.int_value(node.right) or 0 for node in own))
     extent = literal_extent(loop) or 0
     if period < 2 or extent < period * LEAST_ROW or build.int_value(loop.start) != 0 or loop.step:
-        return Declined("the row has no phases, or is short")
+        raise Declined("the row has no phases, or is short")
     phase, place = ir.Var("phase", loop.var.dtype), replace(loop.var)
     count = build.const(extent // period, phase.dtype)
     if extent % period:
@@ -70,9 +71,11 @@ def _split(kernel: Kernel, site: Site) -> Rewrite | Declined:
 
 def by_phase(steps: Steps, first: Site) -> Steps:
     """For the row around a store of the first kernel. The steps as they were, if it cannot be."""
-    sites = steps.now([first])
-    split = steps.then(_split(steps.kernel, sites[0])) if sites else None
-    if not isinstance(split, Steps):
+    if first not in steps.stores:
+        return steps
+    try:
+        split = steps.then(_split(steps.kernel, steps.stores[first]))
+    except Declined:
         return steps
     while (simpler := _simplified(split, first)) is not None:
         split = simpler
@@ -83,7 +86,7 @@ def _simplified(steps: Steps, first: Site) -> Steps | None:
     """One more of the div/mods that the phase has decided is gone."""
     nest = steps.now([first])[0].loops[0]
     for cause in IndexSearch(steps.kernel, share=False).causes():
-        in_nest = nest in cause.improvements[0].index.site.loops
-        if in_nest and isinstance(simpler := steps.then(cause.rewrite()), Steps):
-            return simpler
+        if nest in cause.improvements[0].index.site.loops:
+            with suppress(Declined):
+                return steps.then(cause.rewrite())
     return None

@@ -2,53 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.zeros import by_subscript
 from tirlint.analysis.sites import Access, Site, same_threads
 from tirlint.arith import sets
-from tirlint.arith.verdict import PROVED, Verdict, unknown
-from tirlint.ir import Expr, build, calls, trees
+from tirlint.ir import Expr, build, trees
 from tirlint.proof.chains import counterparts
 from tirlint.proof.driver import Rewrite
-from tirlint.proof.frame import Cover
+from tirlint.proof.recomputation import Recomputes, readers, why_not_inlined
 from tirlint.rewrite.restriction.prune import without
-from tirlint.transform.canonicalize import respelled
+from tirlint.transform.canonicalize import canonicalize
 from tirlint.transform.declined import Declined
 
 
-def readers(kernel: Kernel, stage: Site) -> list[Access] | None:
-    """The loads that see what the store writes, or None if they cannot all be known."""
-    store = stage.store
-    flows = {
-        load: kernel.polyhedra.flow(load)
-        for load in sets.with_fresh_budget(kernel.loads(store.storage))
-    }
-    if None in flows.values() or not kernel.effects.is_private(store.storage):
-        return None
-    return [load for load, flow in flows.items() if flow and store in dict(flow.sources)]
-
-
-def forward(kernel: Kernel, stage: Site) -> Rewrite | Declined:
+def forward(kernel: Kernel, stage: Site) -> Rewrite:
     """Each load must see this store alone, and what the store reads must not have changed."""
     store = stage.store
     if (loads := readers(kernel, stage)) is None:
-        return Declined(f"not every reader of `{store.buffer.name}` is known")
+        raise Declined(f"not every reader of `{store.buffer.name}` is known")
     replacements, origins = {}, {}
     for load in sets.with_fresh_budget(loads):
-        if obstacle := _obstacle(kernel, store, load):
-            return Declined(obstacle)
+        if obstacle := why_not_inlined(kernel, store, load):
+            raise Declined(obstacle)
         origins[load] = _origin(kernel, store, load)
         value = by_subscript(kernel, store, load)
         if value is None:
             value = trees.substitute(kernel.expand(store.value), origins[load])
         replacements[load.node] = trees.clone(value)
-    function = respelled(kernel, replacements)
-    if isinstance(function, Declined):
-        return function
+    function = canonicalize(kernel, replacements)
     direct = kernel.rewritten(function)
     function = without(direct, [counterparts(kernel, direct)[stage]], {store.storage})
     return Rewrite({kernel.function: function}, Recomputes(store, origins), "forwarded")
@@ -81,65 +63,3 @@ def _by_digits(kernel: Kernel, store: Access, load: Access) -> list[Expr]:
                 values[var] = load.facts.simplify(build.floordiv(rest, scale))
                 rest = build.floormod(rest, scale)
     return list(values.values())
-
-
-def _obstacle(kernel: Kernel, store: Access, load: Access) -> str | None:
-    assert isinstance(load.node, ir.Load)
-    flow, value = kernel.polyhedra.flow(load), kernel.expand(store.value)
-    if not flow or [s for s, _ in flow.sources] != [store] or not flow.unwritten.is_empty():
-        return "the load sees more than one store"
-    scalar = (
-        load.node.dtype == value.dtype and value.dtype.lanes == 1 and load.site is not store.site
-    )
-    if not scalar or load.node.mask or not isinstance(load.site.stmt, ir.Store):
-        return "the load is not a plain scalar operand"
-    if calls.may_act(value) or kernel.uses_data(value):
-        return "the stored value cannot be computed again"
-    for source in store.site.loads:
-        if not _is_unchanged(kernel, source.buffer, store.site, load.site):
-            return f"`{source.buffer.name}` may have changed in between"
-    binders = kernel.survey.binders
-    symbols = (
-        binders[v][0] for v in trees.variables(value) if v in binders and v in kernel.symbols
-    )
-    if any(site.scope_end < load.site.number for site in symbols):
-        return "the stored value uses a name that is out of scope"
-    return None
-
-
-def _is_unchanged(kernel: Kernel, buffer: ir.Buffer, first: Site, second: Site) -> bool:
-    """Whether the name is in scope at both, and nothing writes it in their loops or between."""
-    declared = kernel.declarations.get(buffer)
-    if declared is not None and not declared.number < second.number <= declared.scope_end:
-        return False
-    nests = [kernel.site(site.loops[0]) if site.loops else site for site in (first, second)]
-    span = kernel.sites[min(n.number for n in nests) : max(n.last for n in nests) + 1]
-    leaves = (site for site in span if site.last == site.number or site in nests)
-    return not any(kernel.effects.may_write(buffer.storage, site) for site in leaves)
-
-
-@dataclass(frozen=True, slots=True)
-class Recomputes:
-    """The store is gone, and each load that saw it computes the value of the iteration it saw."""
-
-    store: Access
-    origins: Mapping[Access, Mapping[ir.Var, Expr]]
-
-    def cover(self, old: Kernel, new: Kernel) -> Cover:
-        stored, origins = old.expand(self.store.value), self.origins.items()
-        values = {load.node: trees.substitute(stored, origin) for load, origin in origins}
-        return Cover(removed=[self.store.site], loads=values)
-
-    def prove(self, old: Kernel, new: Kernel) -> Verdict:
-        polyhedra, loads = old.polyhedra, readers(old, self.store.site)
-        if loads is None or set(loads) != set(self.origins):
-            return unknown("something else may read the store")
-        for load, origin in sets.with_fresh_budget(self.origins.items()):
-            if obstacle := _obstacle(old, self.store, load):
-                return unknown(obstacle)
-            flow = polyhedra.flow(load)
-            assert flow is not None
-            claimed = polyhedra.at(load, [origin[var] for var in polyhedra.dims(self.store)])
-            if not flow.sources[0][1].reset_tuple_id(sets.Dim.out).is_subset(claimed):
-                return unknown("the load sees another iteration of the store")
-        return PROVED

@@ -24,8 +24,7 @@ from tirlint.ir.expressions import size_of, within
 from tirlint.proof.driver import Rewrite
 from tirlint.proof.dropped_iterations import DropsIterations
 from tirlint.rewrite.restriction.lattices import Restriction
-from tirlint.transform.canonicalize import plain_axis, respelled
-from tirlint.transform.declined import Declined
+from tirlint.transform.canonicalize import canonicalize, plain_axis
 
 Values = dict[ir.Var, Expr]
 
@@ -75,32 +74,32 @@ def can_shorten(kernel: Kernel, loop: ir.For) -> bool:
     return not fixed and all(map(plain, kernel.sites_in(region)))
 
 
-def _origin(kernel: Kernel, site: Site, narrowing: Restriction) -> tuple[list[ir.Var], sets.Map]:
+def _origin(kernel: Kernel, site: Site, restriction: Restriction) -> tuple[list[ir.Var], sets.Map]:
     """The new loops' variables, and new iteration -> old iteration of the statement."""
     polyhedra = kernel.polyhedra
     dims, ranges = list[ir.Var](), list[Expr]()
     for loop in site.distinct_loops:
-        counters = narrowing.loops.get(loop)
+        counters = restriction.loops.get(loop)
         dims += [loop.var] if counters is None else [var for var, _ in counters]
         ranges += [test for var, count in counters or () for test in within(var, count)]
 
     def affine(exprs: Sequence[Expr]) -> list[Any]:
         return [polyhedra.affine(expr, site) for expr in exprs]
 
-    olds = [narrowing.values.get(var, var) for var in polyhedra.domain(site).dims]
-    origin = sets.relation(dims, [*ranges, *affine(narrowing.tests)], affine(olds))
+    olds = [restriction.values.get(var, var) for var in polyhedra.domain(site).dims]
+    origin = sets.relation(dims, [*ranges, *affine(restriction.tests)], affine(olds))
     return dims, origin.intersect_range(polyhedra.iterations(site))
 
 
-def guard_for(kernel: Kernel, nest: Nest, site: Site, narrowing: Restriction) -> Expr:
+def guard_for(kernel: Kernel, nest: Nest, site: Site, restriction: Restriction) -> Expr:
     """What must be tested so that the new loops run no unwanted iteration of the store."""
-    dims, origin = _origin(kernel, site, narrowing)
+    dims, origin = _origin(kernel, site, restriction)
     unwanted = origin.intersect_range(nest.unwanted[site]).domain()
     needed = origin.intersect_range(nest.needed[site]).domain()
     if unwanted.is_empty() or (unwanted := unwanted.subtract(needed)).is_empty():
         return build.TRUE
     if site in nest.tests:
-        return trees.substitute(nest.tests[site], narrowing.values)
+        return trees.substitute(nest.tests[site], restriction.values)
     options = origin.domain().subtract(unwanted), needed
     tests = [sets.condition_for(x, origin.domain(), dims, kernel.symbols) for x in options]
     return min(tests, key=size_of)
@@ -131,34 +130,32 @@ def best_first(kernel: Kernel, nest: Nest, options: Iterable[Restriction]) -> It
 
 def restrict(
     kernel: Kernel, plans: Sequence[tuple[Nest, Restriction]], *, zeros: bool = False
-) -> Rewrite | Declined:
-    """The nests must not share a narrowed loop."""
+) -> Rewrite:
+    """The nests must not share a restricted loop."""
     replacements: dict[ir.Node, trees.Replacement] = {}
     origins: dict[Site, Values] = {}
-    for nest, narrowing in plans:
-        builder = _NestBuilder(kernel, nest, narrowing)
+    for nest, restriction in plans:
+        builder = _NestBuilder(kernel, nest, restriction)
         for root in builder.roots():
             replacements[root] = builder.rebuilt(root)
         origins |= builder.origins
-    function = respelled(kernel, replacements)
-    if isinstance(function, Declined):
-        return function
-    return Rewrite({kernel.function: function}, DropsIterations(origins, zeros=zeros), "narrowed")
+    function = canonicalize(kernel, replacements)
+    return Rewrite({kernel.function: function}, DropsIterations(origins, zeros=zeros), "restricted")
 
 
 class _NestBuilder:
-    """A moved statement gets the narrowing's values. One that stays gets the first iteration's."""
+    """A moved statement gets the restriction's values, and one that stays the first iteration's."""
 
-    def __init__(self, kernel: Kernel, nest: Nest, narrowing: Restriction) -> None:
-        self.kernel, self.nest, self.narrowing = kernel, nest, narrowing
+    def __init__(self, kernel: Kernel, nest: Nest, restriction: Restriction) -> None:
+        self.kernel, self.nest, self.restriction = kernel, nest, restriction
         self.origins: dict[Site, Values] = {}
         self.inward = innermost_threads(nest.site)
         self.moved: Values = {
-            v: trees.substitute(x, self.inward) for v, x in narrowing.values.items()
+            v: trees.substitute(x, self.inward) for v, x in restriction.values.items()
         }
         self.stayed: Values = {
             loop.var: loop.start if len(new) != 1 else build.add(loop.start, new[0][0])
-            for loop, new in narrowing.loops.items()
+            for loop, new in restriction.loops.items()
             if len(new) != 1 or build.int_value(loop.start) != 0
         }
         self.loop_values = dict(self.moved), dict(self.stayed)
@@ -174,19 +171,19 @@ class _NestBuilder:
 
     def at_first(self, site: Site) -> list[Expr]:
         """Where several loops took the place of one, its first iteration is the first of each."""
-        several = (new for x in site.loops if len(new := self.narrowing.loops.get(x, ())) > 1)
+        several = (new for x in site.loops if len(new := self.restriction.loops.get(x, ())) > 1)
         return [build.eq(var, 0) for counters in several for var, _ in counters]
 
     def roots(self) -> list[ir.Stmt]:
         """The outermost statements to rebuild."""
-        site, values = self.nest.site, self.narrowing.values
+        site, values = self.nest.site, self.restriction.values
         for loop in (loop for loop in site.loops if loop.var in values):
             if not loop.thread or set(stores_in(self.kernel, loop)) <= self.nest.needed.keys():
                 return [loop]
         return [store.stmt for store in self.nest.needed]
 
     def stays(self, store: Site) -> bool:
-        loops = [loop for loop in store.loops if loop in self.narrowing.loops]
+        loops = [loop for loop in store.loops if loop in self.restriction.loops]
         return store not in self.nest.needed and all(runs_only_first(store, x) for x in loops)
 
     def body(self, body: ir.Body) -> ir.Body:
@@ -202,7 +199,7 @@ class _NestBuilder:
         match stmt:
             case ir.Store():
                 return (self.store(stmt, stays),)
-            case ir.For() if stmt in self.narrowing.loops:
+            case ir.For() if stmt in self.restriction.loops:
                 return self.loops(stmt)
             case ir.For():
                 body = self.body(stmt.body)
@@ -222,12 +219,12 @@ class _NestBuilder:
         return (trees.substitute(stmt, self.stayed),)
 
     def tests(self, site: Site) -> Expr:
-        narrowing = self.narrowing
-        seen = {v for loop in site.loops for v, _ in narrowing.loops.get(loop, ((loop.var, 0),))}
-        counters = {var for loop in narrowing.loops.values() for var, _ in loop}
-        tests = [t for t in narrowing.tests if counters & trees.variables(t).keys() <= seen]
+        restriction = self.restriction
+        seen = {v for loop in site.loops for v, _ in restriction.loops.get(loop, ((loop.var, 0),))}
+        counters = {var for loop in restriction.loops.values() for var, _ in loop}
+        tests = [t for t in restriction.tests if counters & trees.variables(t).keys() <= seen]
         if site in self.nest.needed:
-            tests.append(guard_for(self.kernel, self.nest, site, narrowing))
+            tests.append(guard_for(self.kernel, self.nest, site, restriction))
         return trees.substitute(build.all_of(tests), self.inward)
 
     def leading_test(self, stmt: ir.If | ir.Block) -> Expr | None:
@@ -241,7 +238,7 @@ class _NestBuilder:
             return None
         test = self.tests(moved[0])
         first = {
-            v: build.const(0, v.dtype) for new in self.narrowing.loops.values() for v, _ in new
+            v: build.const(0, v.dtype) for new in self.restriction.loops.values() for v, _ in new
         }
         passes = len(stores) == 1 or site.facts.prove(trees.substitute(test, first)).proved
         return test if passes and test is not build.TRUE else None
@@ -256,7 +253,7 @@ class _NestBuilder:
         return moved if test is build.TRUE else ir.If(test, (moved,))
 
     def loops(self, loop: ir.For) -> ir.Body:
-        body, counters = self.body(loop.body), self.narrowing.loops[loop]
+        body, counters = self.body(loop.body), self.restriction.loops[loop]
         if not counters and any(isinstance(stmt, ir.Declare) for stmt in body):
             counters = ((loop.var, 1),)
         for at, (var, count) in reversed(list(enumerate(counters))):
@@ -276,7 +273,7 @@ class _NestBuilder:
         site, axes = self.kernel.site(block), list[ir.Axis]()
         for axis in block.axes:
             value = trees.substitute(axis.value, values)
-            plain = any(axis.value is loop.var for loop in self.narrowing.loops)
+            plain = any(axis.value is loop.var for loop in self.restriction.loops)
             if value is axis.value and not plain:
                 axes.append(axis)
             elif axis.kind is ir.AxisKind.REDUCE or (plain and len(trees.variables(value)) == 1):
@@ -298,9 +295,9 @@ class _NestBuilder:
         for loop in (loop for loop in site.loops if loop.var in used):
             parts = [
                 ir.For(var, build.const(0, var.dtype), build.const(count, var.dtype), ())
-                for var, count in self.narrowing.loops.get(loop, ())
+                for var, count in self.restriction.loops.get(loop, ())
             ]
-            for part in parts if loop in self.narrowing.loops else [loop]:
+            for part in parts if loop in self.restriction.loops else [loop]:
                 if all(other.value is not part.var for other in others):
                     axes.append(plain_axis(part, axis.kind))
         reduces = any(other.kind is ir.AxisKind.REDUCE for other in others)

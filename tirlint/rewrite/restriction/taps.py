@@ -9,6 +9,7 @@ for k in range(9):                          ->       B[x] += A[x + k * 4] * W[k]
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from math import copysign, isfinite
 
 from tirlint import ir
@@ -29,8 +30,9 @@ from tirlint.ir import Expr, trees
 from tirlint.ir.expressions import bare, factors, literal
 from tirlint.proof.chains import Steps
 from tirlint.proof.driver import Rewrite
+from tirlint.proof.recomputation import readers
 from tirlint.rewrite.reordering.phases import by_phase
-from tirlint.rewrite.restriction.forward import forward, readers
+from tirlint.rewrite.restriction.forward import forward
 from tirlint.rewrite.restriction.lattices import Restriction, loop_by_loop, regrouped
 from tirlint.rewrite.restriction.prune import prune
 from tirlint.rewrite.restriction.restrict import (
@@ -147,18 +149,14 @@ def reduction_loops(kernel: Kernel, stores: Sequence[Site]) -> list[ir.For]:
     ]
 
 
-def skip_holes(kernel: Kernel, products: Sequence[SparseProduct]) -> Rewrite | Declined:
+def skip_holes(kernel: Kernel, products: Sequence[SparseProduct]) -> Rewrite:
     """The products have the same loops: they are one product, or its unrolled copies."""
     zeros = _zeros(kernel, [product.site for product in products])
     idle = [site for site, found in zeros.items() if found.real.is_empty()]
-    steps: Steps | Declined = Steps.on(kernel)
+    steps = Steps.on(kernel)
     if idle:
-        steps = Steps.on(kernel).then(prune(kernel, idle, zeros=True), idle)
-    if isinstance(steps, Declined):
-        return steps
+        steps = steps.then(prune(kernel, idle, zeros=True), idle)
     steps = _stepped(steps, steps.now(zeros))
-    if isinstance(steps, Declined):
-        return steps
     before = total(executions(kernel, site) for site in zeros)
     after = total(executions(steps.kernel, site) for site in steps.now(zeros))
     stages = [stage.site for found in zeros.values() for stage in found.stages]
@@ -178,7 +176,7 @@ def _zeros(kernel: Kernel, sums: Sequence[Site]) -> dict[Site, Zeros]:
     }
 
 
-def _stepped(steps: Steps, sums: Sequence[Site]) -> Steps | Declined:
+def _stepped(steps: Steps, sums: Sequence[Site]) -> Steps:
     """With the shortest loops that can be proved."""
     zeros = _zeros(steps.kernel, sums)
     if all(found.holes.is_empty() for found in zeros.values()):
@@ -187,17 +185,18 @@ def _stepped(steps: Steps, sums: Sequence[Site]) -> Steps | Declined:
         {s: found.real for s, found in zeros.items()},
         {s: found.holes for s, found in zeros.items()},
     )
-    result: Steps | Declined = Declined(NO_LOOP)
-    options = _narrowings(steps.kernel, nest, reduction_loops(steps.kernel, sums))
+    failure = Declined(NO_LOOP)
+    options = _restrictions(steps.kernel, nest, reduction_loops(steps.kernel, sums))
     shorter = (option for option in options if option and option.share(steps.kernel) < 1)
-    for narrowing in best_first(steps.kernel, nest, shorter):
-        result = steps.then(restrict(steps.kernel, [(nest, narrowing)], zeros=True))
-        if isinstance(result, Steps):
-            break
-    return result
+    for restriction in best_first(steps.kernel, nest, shorter):
+        try:
+            return steps.then(restrict(steps.kernel, [(nest, restriction)], zeros=True))
+        except Declined as declined:
+            failure = declined
+    raise failure
 
 
-def _narrowings(kernel: Kernel, nest: Nest, loops: list[ir.For]) -> Iterator[Restriction | None]:
+def _restrictions(kernel: Kernel, nest: Nest, loops: list[ir.For]) -> Iterator[Restriction | None]:
     """The plainest first."""
     site, needed = nest.site, nest.all_needed
     for unfuse in (False, True):
@@ -226,9 +225,12 @@ def _without_stage(steps: Steps, stage: Site, sums: list[Site]) -> Steps:
         return len(list(trees.find(ir.Select, *(site.stmt for site in at.now(sums)))))
 
     kernel, site = steps.kernel, steps.stores[stage]
-    storage, inlined = site.store.storage, None
+    storage, inlined = site.store.storage, steps
     if all(sharing(kernel, storage, loop) is not Sharing.THREAD_BLOCK for loop in site.loops):
-        inlined = steps.then(forward(kernel, site), [site])
-        if isinstance(inlined, Steps) and tests(inlined) <= tests(steps):
-            return inlined
-    return next(s for s in (compacted(steps, storage), inlined, steps) if isinstance(s, Steps))
+        with suppress(Declined):
+            inlined = steps.then(forward(kernel, site), [site])
+            if tests(inlined) <= tests(steps):
+                return inlined
+    with suppress(Declined):
+        return compacted(steps, storage)
+    return inlined

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from tirlint import ir
@@ -34,37 +35,33 @@ from tirlint.rewrite.storage.relayout import SameSources, relayout
 from tirlint.transform.declined import Declined
 
 
-def compact(kernel: Kernel, storage: ir.Buffer) -> Rewrite | Declined:
-    steps = compacted(Steps.on(kernel), storage)
-    return steps if isinstance(steps, Declined) else steps.as_one(f"packed `{storage.name}`")
+def compact(kernel: Kernel, storage: ir.Buffer) -> Rewrite:
+    return compacted(Steps.on(kernel), storage).as_one(f"packed `{storage.name}`")
 
 
-def compacted(start: Steps, storage: ir.Buffer) -> Steps | Declined:
+def compacted(start: Steps, storage: ir.Buffer) -> Steps:
     used = occupancy(start.kernel, storage)
     if used is None:
-        return Declined(f"not every read of `{storage.name}` is known")
+        raise Declined(f"not every read of `{storage.name}` is known")
     if declined := obstacle(start.kernel, used):
-        return declined
+        raise declined
     pitches = {digit.stride for w in used.windows if w for digit in w.pattern.digits}
     if used.read < used.written and is_cooperative_fetch(start.kernel, storage):
-        refilled = start.then(_refilled(start.kernel, used, pitches))
-        if isinstance(refilled, Steps):
-            return refilled
+        with suppress(Declined):
+            return start.then(_refilled(start.kernel, used, pitches))
     stores = [store.site for store in start.kernel.stores(storage)]
-    steps: Steps | Declined = start
+    steps = start
     if dead := [site for site in stores if _landing(start.kernel, used, site).is_empty()]:
         steps = start.then(prune(start.kernel, dead), dead)
-    if isinstance(steps, Declined):
-        return steps
     kernel, plans = steps.kernel, []
     for nest in _wasteful_nests(kernel, used):
-        options = (x for x in _narrowings(kernel, nest, pitches) if x and not _is_piecewise(x))
+        options = (x for x in _restrictions(kernel, nest, pitches) if x and not _is_piecewise(x))
         if (best := next(best_first(kernel, nest, options), None)) is None:
-            return Declined("the loops that fill it are too intricate to shorten")
+            raise Declined("the loops that fill it are too intricate to shorten")
         plans.append((nest, best))
     if plans:
         steps = steps.then(restrict(kernel, plans))
-    return steps if isinstance(steps, Declined) else steps.then(_packed(steps.kernel, used))
+    return steps.then(_packed(steps.kernel, used))
 
 
 def obstacle(kernel: Kernel, used: Occupancy) -> Declined | None:
@@ -110,7 +107,7 @@ def _wasteful_nests(kernel: Kernel, used: Occupancy) -> Iterator[Nest]:
             yield Nest(needed, unwanted, tests)
 
 
-def _narrowings(kernel: Kernel, nest: Nest, pitches: set[int]) -> Iterator[Restriction | None]:
+def _restrictions(kernel: Kernel, nest: Nest, pitches: set[int]) -> Iterator[Restriction | None]:
     """The plainest first."""
     site, needed = nest.site, nest.all_needed
     own = [x for x in site.loops if all(store in nest.needed for store in stores_in(kernel, x))]
@@ -122,12 +119,12 @@ def _narrowings(kernel: Kernel, nest: Nest, pitches: set[int]) -> Iterator[Restr
         yield loop_by_loop(kernel, site, needed, loops, windows=True, unfuse=True)
 
 
-def _is_piecewise(narrowing: Restriction) -> bool:
+def _is_piecewise(restriction: Restriction) -> bool:
     """Such a start gets into each index of the producer, which TVM takes minutes to simplify."""
-    return any(trees.find(ir.Select, *narrowing.values.values()))
+    return any(trees.find(ir.Select, *restriction.values.values()))
 
 
-def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite | Declined:
+def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite:
     """The loops of the fetch may have been split on either side of its threads."""
     (store,), windows = kernel.stores(used.storage), [w for w in used.windows if w]
     site, needed = store.site, _landing(kernel, used, store.site)
@@ -139,24 +136,20 @@ def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite | D
         or parallel_loops(kernel, used)
         or not all(can_shorten(kernel, x) for x in loops)
     ):
-        return Declined("the fetch has no fixed shape")
+        raise Declined("the fetch has no fixed shape")
     fused = store.facts.linear(_fused_index(kernel, store))
     inward = innermost_threads(site)
     order = sorted([*loops, *threads], key=lambda x: -fused.coefficient(inward.get(x.var, x.var)))
     dealt = dealt_out(kernel, site, needed, order, pitches)
     if dealt is None:
-        return Declined("the fetch has no fixed shape")
+        raise Declined("the fetch has no fixed shape")
     nest = Nest({site: needed}, {site: needed.subtract(needed)})
     shorter = restrict(kernel, [(nest, dealt)])
-    if isinstance(shorter, Declined):
-        return shorter
     (in_range,) = dealt.tests
     assert isinstance(in_range, ir.Binary)
     filled = digits_of(in_range.left, [window.pattern.size for window in windows])
     between = kernel.rewritten(driver.applied(kernel, [shorter]))
     packed = _packed(between, used, filled)
-    if isinstance(packed, Declined):
-        return packed
 
     def unpack(cell: Sequence[Expr]) -> list[Expr]:
         return [build.add(w.base, w.pattern.member(x)) for w, x in zip(windows, cell, strict=True)]
@@ -182,8 +175,8 @@ def parallel_loops(kernel: Kernel, used: Occupancy) -> list[ir.For]:
     return at_once if used.moves else []
 
 
-def _packed(kernel: Kernel, used: Occupancy, filled: Sequence[Expr] = ()) -> Rewrite | Declined:
-    """`used` is from before the producers were narrowed, which left the reads as they were.
+def _packed(kernel: Kernel, used: Occupancy, filled: Sequence[Expr] = ()) -> Rewrite:
+    """`used` is from before the producers were restricted, which left the reads as they were.
 
     `filled` is the new cell of the store, if that is known already.
     """
@@ -192,7 +185,7 @@ def _packed(kernel: Kernel, used: Occupancy, filled: Sequence[Expr] = ()) -> Rew
     copies = parallel_loops(kernel, replace(used, loops=tuple(loops[x.var] for x in used.loops)))
     extents = [kernel.expand(extent_of(loop)) for loop in copies]
     if not trees.variables(*extents).keys() <= set(kernel.symbols):
-        return Declined("a parallel loop around it has no fixed extent")
+        raise Declined("a parallel loop around it has no fixed extent")
     windows = [_with_padding(used, window) for window in used.windows]
     flat = not kernel.polyhedra.uses_subscripts(storage)
     declared = [build.product(storage.shape or ())] if flat else accessed.shape or ()

@@ -80,7 +80,7 @@ def is_shifted(kernel: Kernel, window: SlidingWindow) -> bool:
     return plain and not (others or window.moves) and window.size <= MOST_SHIFTED
 
 
-def fold(kernel: Kernel, window: SlidingWindow) -> Rewrite | Declined:
+def fold(kernel: Kernel, window: SlidingWindow) -> Rewrite:
     return _Folder(kernel, window).rewrite()
 
 
@@ -94,12 +94,12 @@ class _Folder:
         self.fresh = range(size - stride, size) if forwards else range(-stride)
         self.kept = range(size - stride) if forwards else range(-stride, size)
 
-    def rewrite(self) -> Rewrite | Declined:
+    def rewrite(self) -> Rewrite:
         kernel, window, loop = self.kernel, self.window, self.window.loop
         shifted = is_shifted(kernel, window)
         changes = {} if shifted else self._rotated()
         if changes is None:
-            return Declined("a slot's index cannot be written safely in this dialect")
+            raise Declined("a slot's index cannot be written safely in this dialect")
         hoisted: list[ir.Stmt] = []
         for buffer, site in kernel.declarations.items():
             if buffer.storage is window.cache and isinstance(site.stmt, ir.Declare):

@@ -91,7 +91,7 @@ def padded_index(access: Access, index: Expr, pitch: int, padding: int) -> Expr 
     return build.ramp(new, 1, index.dtype.lanes) if stays_whole else None
 
 
-def pad_rows(kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int) -> Rewrite | Declined:
+def pad_rows(kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int) -> Rewrite:
     summary = f"the rows of `{storage.name}` grew from {pitch} to {pitch + padding} elements"
     if kernel.is_block_form:
         align = f'{{"buffer_dim_align": [[0, {len(storage.shape or ()) - 2}, {pitch}, {padding}]]}}'
@@ -106,7 +106,7 @@ def pad_rows(kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int) -> Re
 
     buffers = _longer(kernel, storage, pitch, padding)
     if (changes := readdressed(kernel, storage, buffers, indices)) is None:
-        return Declined("an index would need another div/mod")
+        raise Declined("an index would need another div/mod")
     for buffer, site in kernel.declarations.items():
         if buffer in buffers and isinstance(site.stmt, ir.Declare):
             changes[site.stmt] = replace(site.stmt, buffer=buffers[buffer])

@@ -22,7 +22,7 @@ from tirlint.ir.expressions import all_within, lane_of
 from tirlint.ir.threads import is_block_index
 from tirlint.proof.driver import Rewrite
 from tirlint.proof.frame import Cover
-from tirlint.transform.canonicalize import respelled
+from tirlint.transform.canonicalize import canonicalize
 from tirlint.transform.declined import Declined
 from tirlint.transform.reshape import Renaming, readdressed
 
@@ -32,22 +32,20 @@ Placement = Callable[[Access, Sequence[Expr]], Sequence[Expr]]
 
 def relayout(
     kernel: Kernel, storage: ir.Buffer, shape: Sequence[Expr], place: Placement
-) -> Rewrite | Declined:
+) -> Rewrite:
     """Old cells are subscripts if `polyhedra.uses_subscripts`, and otherwise one flat offset."""
     names = _renamed(kernel, storage, tuple(shape))
     if any(old.dtype != storage.dtype or old.opaque_layout for old in names):
-        return Declined(f"`{storage.name}` is also viewed as another type or layout")
+        raise Declined(f"`{storage.name}` is also viewed as another type or layout")
     changes = readdressed(kernel, storage, names, lambda access: _placed(kernel, access, place))
     if changes is None:
-        return Declined("the lanes of a vector access would not stay evenly spaced")
+        raise Declined("the lanes of a vector access would not stay evenly spaced")
     for other in trees.walk(kernel.function):
         if isinstance(other, ir.Declare | ir.Pointer) and other.buffer in names:
             changes[other] = replace(other, buffer=names[other.buffer])
         elif isinstance(other, ir.Region) and other.buffer in names:
             changes[other] = _whole(names[other.buffer])
-    function = respelled(kernel, changes)
-    if isinstance(function, Declined):
-        return function
+    function = canonicalize(kernel, changes)
     return Rewrite({kernel.function: function}, SameSources(storage, names[storage]), "relaid")
 
 
