@@ -221,10 +221,17 @@ class Polyhedra:
         time.append(build.const(site.number))
         return time + [build.const(0)] * (2 * self._depth + 1 - len(time))
 
+    def _time(self, site: Site) -> list[Expr | None]:
+        return [*self.timestamp(site), *(x or build.const(0) for x in self.threads(site))]
+
+    def statement_schedule(self, site: Site) -> sets.Map:
+        """Iteration of a statement -> time: the timestamp, then the thread."""
+        domain = self.domain(site)
+        return sets.relation(domain.dims, domain.conditions, self._time(site))
+
     def schedule(self, access: Access) -> sets.Map:
         """Instance -> time: the timestamp, the thread, loads before the store, then the lane."""
-        time: list[Expr | None] = [*self.timestamp(access.site)]
-        time += [thread or build.const(0) for thread in self.threads(access.site)]
+        time = self._time(access.site)
         lanes = self.dims(access)[len(self.domain(access.site).dims) :]
         time += [build.const(int(access.is_store)), *lanes, *[build.const(0)] * (2 - len(lanes))]
         return self.at(access, time)

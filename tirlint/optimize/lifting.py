@@ -12,7 +12,7 @@ from functools import reduce
 from math import prod
 
 from tirlint import ir
-from tirlint.analysis.guards import lanes
+from tirlint.analysis.dependence import conflicts, independent
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
@@ -115,7 +115,7 @@ class _Lifter:
         """Dataflow takes each loop as serial, but vector lanes all load before any stores."""
         for loop in store.site.loops:
             if loop.kind is ir.LoopKind.VECTORIZED and loop not in self.independent:
-                if not lanes.independent(self.kernel, loop).proved:
+                if not independent(self.kernel, loop).proved:
                     raise Declined(f"the lanes of the loop over `{loop.var.name}` may conflict")
                 self.independent.add(loop)
 
@@ -124,11 +124,11 @@ class _Lifter:
         return self.kernel.effects.is_private(storage) and all(inside)
 
     def _never_overwritten(self, store: Access) -> sets.Set:
-        cells, times = self.polyhedra.cells, self.polyhedra.schedule
+        times = self.polyhedra.schedule
         live = self.polyhedra.instances(store)
         for other in reversed(self.stores):
             if other.storage is store.storage and not live.is_empty():
-                same_cell = cells(store).apply_range(cells(other).reverse())
+                same_cell = conflicts(self.kernel, store, other)
                 later = same_cell.intersect(times(store).lex_lt_map(times(other)))
                 live = live.subtract(later.domain().coalesce())
         return live.coalesce()

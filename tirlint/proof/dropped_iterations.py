@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from tirlint import ir
+from tirlint.analysis.dependence import keeps_order
 from tirlint.analysis.gpu.fences import any_thread_can_run, is_fenced
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.zeros import ZeroFlow
 from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
-from tirlint.ir import Expr, build, calls, trees
+from tirlint.ir import Expr, calls, trees
 from tirlint.ir.threads import is_gpu_thread
 from tirlint.proof.chains import counterparts
 from tirlint.proof.frame import Cover
@@ -67,17 +68,11 @@ class _Proof:
         return None
 
     def reordering(self) -> str | None:
-        was = {s: origin.apply_range(_clock(self.old, s)) for s, origin in self.origin.items()}
-        now = {site: _clock(self.new, self.twins[site]) for site in self.origin}
-        for first, second in sets.with_fresh_budget(product(self.origin, repeat=2)):
-            if not self.may_swap(first, second):
-                continue
-            swapped = (
-                now[first].lex_lt_map(now[second]).intersect(was[first].lex_gt_map(was[second]))
-            )
-            if not swapped.is_empty() and self.conflict(first, second, swapped):
-                return "it would change the order of accesses to one cell"
-        return None
+        twins, schedule = self.twins, self.old.polyhedra.statement_schedule
+        former = {twins[s]: origin.apply_range(schedule(s)) for s, origin in self.origin.items()}
+        pairs = (pair for pair in product(self.origin, repeat=2) if self.may_swap(*pair))
+        kept = keeps_order(self.new, former, ((twins[a], twins[b]) for a, b in pairs))
+        return None if kept.proved else "it would change the order of accesses to one cell"
 
     def may_swap(self, first: Site, second: Site) -> bool:
         """Two statements keep their order unless a loop around both has changed."""
@@ -85,19 +80,6 @@ class _Proof:
         common = [loop.var for loop in first.loops if loop in second.loops]
         still = [loop.var for loop in self.twins[first].loops if loop in self.twins[second].loops]
         return bool(changed & set(common)) or common != still
-
-    def conflict(self, first: Site, second: Site, pairs: sets.Map) -> bool:
-        def cells(access: Access) -> sets.Map:
-            iteration = self.new.polyhedra.iteration_of(access)
-            return iteration.reverse().apply_range(self.new.polyhedra.cells(access))
-
-        for a, b in product(self.twins[first].accesses, self.twins[second].accesses):
-            if self.new.effects.may_conflict(a, b):
-                if a.storage is not b.storage:
-                    return True
-                if not cells(a).apply_range(cells(b).reverse()).intersect(pairs).is_empty():
-                    return True
-        return False
 
     def loss(self) -> str | None:
         iterations = self.old.polyhedra.iterations
@@ -137,10 +119,3 @@ class _Proof:
                 if not used.intersect(dropped[store.site]).is_empty():
                     return True
         return False
-
-
-def _clock(kernel: Kernel, site: Site) -> sets.Map:
-    """Iteration of a statement -> time."""
-    polyhedra, domain = kernel.polyhedra, kernel.polyhedra.domain(site)
-    threads = [thread or build.const(0) for thread in polyhedra.threads(site)]
-    return sets.relation(domain.dims, domain.conditions, [*polyhedra.timestamp(site), *threads])

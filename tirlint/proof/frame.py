@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tirlint import ir
-from tirlint.analysis.guards.lanes import independent
+from tirlint.analysis.dependence import independent
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.arith import linear_as_written, sets

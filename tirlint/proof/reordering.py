@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from tirlint import ir
+from tirlint.analysis.dependence import keeps_order
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.arith import sets
-from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
+from tirlint.arith.verdict import Verdict, refuted, unknown
 from tirlint.ir import Expr
 from tirlint.proof.frame import Cover
 
@@ -35,41 +36,35 @@ class KeepsOrder:
             return unknown("the loop holds a barrier, a jump or code that was not understood")
         if len(old.accesses) != len(new.accesses):
             return refuted("the accesses would differ")
-        before, after, moved = {}, {}, old.accesses_in(site)
-        for access in moved:
+        schedule = {}
+        for access in old.accesses_in(site):
             twin = new.accesses[access.number]
             if not (
                 old.polyhedra.affine_access(access).domain.exact
                 and new.polyhedra.affine_access(twin).domain.exact
             ):
                 return unknown("a guard or a bound is not affine")
-            if (becomes := self._counterparts(old, access, new, twin)) is None:
+            if not self._corresponds(old, access, new, twin):
                 return refuted("the iterations would differ")
-            before[access] = old.polyhedra.schedule(access)
-            after[access] = becomes.apply_range(new.polyhedra.schedule(twin))
-        for first, second in product(moved, moved):
-            if old.effects.may_conflict(first, second):
-                ordered = _conflicts(old, first, second) & before[first].lex_lt_map(before[second])
-                if not ordered.is_subset(after[first].lex_lt_map(after[second])):
-                    return refuted(f"it could reverse a dependence through `{first.storage.name}`")
-        return PROVED
+            if access.site not in schedule:
+                domain = new.polyhedra.domain(twin.site)
+                origin = sets.relation(domain.dims, domain.conditions, self._old_loops(access))
+                times = new.polyhedra.statement_schedule(twin.site)
+                schedule[access.site] = times.apply_domain(origin)
+        return keeps_order(old, schedule, product(schedule, schedule))
 
-    def _counterparts(
-        self, old: Kernel, access: Access, new: Kernel, twin: Access
-    ) -> sets.Map | None:
-        """Old instance -> new instance, if that is one to one and each pair touches one cell."""
-        loops = [self.origin.get(loop.var, loop.var) for loop in access.site.distinct_loops]
+    def _old_loops(self, access: Access) -> list[Expr]:
+        return [self.origin.get(loop.var, loop.var) for loop in access.site.distinct_loops]
+
+    def _corresponds(self, old: Kernel, access: Access, new: Kernel, twin: Access) -> bool:
+        """Whether old and new instances are one to one, and each pair touches one cell."""
+        if len(access.site.accesses) != len(twin.site.accesses):
+            return False
         lanes = new.polyhedra.dims(twin)[len(twin.site.distinct_loops) :]
-        becomes = new.polyhedra.at(twin, [*loops, *lanes], f"A{access.number}").reverse()
+        instance: list[Expr | None] = [*self._old_loops(access), *lanes]
+        becomes = new.polyhedra.at(twin, instance, f"A{access.number}").reverse()
         whole = becomes.domain().is_equal(old.polyhedra.instances(access))
         if not (whole and becomes.is_single_valued()):
-            return None
+            return False
         cells = becomes.apply_range(new.polyhedra.cells(twin, copies=False))
-        return becomes if cells.is_equal(old.polyhedra.cells(access, copies=False)) else None
-
-
-def _conflicts(kernel: Kernel, first: Access, second: Access) -> sets.Map:
-    polyhedra = kernel.polyhedra
-    if first.storage is second.storage:
-        return polyhedra.cells(first).apply_range(polyhedra.cells(second).reverse())
-    return polyhedra.at(first, []).apply_range(polyhedra.at(second, []).reverse())
+        return bool(cells.is_equal(old.polyhedra.cells(access, copies=False)))

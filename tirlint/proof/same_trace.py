@@ -14,7 +14,7 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from tirlint import ir
-from tirlint.analysis.guards.lanes import independent
+from tirlint.analysis.dependence import independent
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.survey import init_condition, loop_facts
 from tirlint.arith import Facts

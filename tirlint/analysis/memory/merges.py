@@ -11,6 +11,7 @@ from functools import partial
 from itertools import permutations
 
 from tirlint import ir
+from tirlint.analysis.dependence import touches_once
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
@@ -50,8 +51,8 @@ def _is_merged_wrongly(kernel: Kernel, source: ir.Buffer, target: ir.Buffer) -> 
         return False
     if any(load.site not in stores or _differ(load, stores[load.site]) for load in loads):
         return False
-    once = len(stores) == 1 and sets.attempt(partial(_writes_once, kernel, site, targets[0]))
-    return len(loads) < len(sources) or not once
+    once = partial(touches_once, kernel, targets[0], site.distinct_loops)
+    return len(loads) < len(sources) or len(stores) > 1 or not sets.attempt(once)
 
 
 def _differ(load: Access, store: Access) -> bool:
@@ -59,8 +60,3 @@ def _differ(load: Access, store: Access) -> bool:
     if here is None or there is None:
         return False
     return here.dtype.lanes != there.dtype.lanes or load.facts.equal(here, there).refuted
-
-
-def _writes_once(kernel: Kernel, site: Site, store: Access) -> bool:
-    outer, polyhedra = [loop.var for loop in site.distinct_loops], kernel.polyhedra
-    return bool(polyhedra.at(store, [*outer, *polyhedra.affine_access(store).cell]).is_injective())

@@ -12,6 +12,7 @@ from math import prod
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import DEFAULT_SIZE, evaluated
+from tirlint.analysis.dependence import carrying_no_value
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import constant_extent, loops_around_all
 from tirlint.analysis.memory.patterns import Pattern, image, pattern_of, without_symbols
@@ -158,19 +159,11 @@ def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
 
 
 def privatizable_loops(kernel: Kernel, storage: ir.Buffer) -> tuple[ir.For, ...] | None:
-    polyhedra, loops = kernel.polyhedra, loops_around_all(kernel, storage)
-
-    def iteration(access: Access) -> sets.Map:
-        return polyhedra.at(access, [loop.var for loop in loops])
-
-    for load in sets.with_fresh_budget(kernel.loads(storage)):
-        flow = polyhedra.flow(load)
-        if flow is None or not flow.unwritten.is_empty():
-            return None
-        for store, seen in flow.sources:
-            while not seen.apply_range(iteration(store)).is_subset(iteration(load)):
-                loops.pop()
-    return tuple(loops)
+    """None unless every load is known to see a value that the kernel stored."""
+    flows = map(kernel.polyhedra.flow, sets.with_fresh_budget(kernel.loads(storage)))
+    if any(flow is None or not flow.unwritten.is_empty() for flow in flows):
+        return None
+    return carrying_no_value(kernel, storage, loops_around_all(kernel, storage))
 
 
 def _pitches(*accesses: Access) -> set[int]:

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from tirlint import ir
+from tirlint.analysis.dependence import has_one_owner
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.arith import sets
@@ -21,16 +23,16 @@ from tirlint.ir.expressions import own_expressions
 from tirlint.ir.threads import is_hardware_thread
 
 
-class _Use(NamedTuple):
+class _Reference(NamedTuple):
     storage: ir.Buffer
     is_store: bool
     place: object  # Equal for uses that need no barrier between them.
 
 
-_Uses = frozenset[_Use]
+_References = frozenset[_Reference]
 
 
-def _conflict(earlier: _Uses, later: _Uses) -> bool:
+def _conflict(earlier: _References, later: _References) -> bool:
     return any(
         a.storage is b.storage and (a.is_store or b.is_store) and a.place != b.place
         for a in earlier
@@ -52,7 +54,7 @@ class _Planner:
                 self.varying.add(let.var)
         kernel = Kernel(ir.Function("", (), launch.nest()))
         shared = {declare.buffer for declare in launch.shared}
-        self.uses: dict[ir.Node, _Use] = {}
+        self.uses: dict[ir.Node, _Reference] = {}
         for access in kernel.accesses:
             if access.storage in self.private or not kernel.stores(access.storage):
                 continue
@@ -61,13 +63,13 @@ class _Planner:
                 guards = [kernel.expand(guard.condition) for guard in access.site.guards]
                 parts = [*filter(self._varies, guards), kernel.expand(access.node.indices[0])]
                 place = access.buffer, *map(trees.key, parts)
-            self.uses[access.node] = _Use(access.storage, access.is_store, place)
+            self.uses[access.node] = _Reference(access.storage, access.is_store, place)
         read = {use.place for use in self.uses.values() if not use.is_store}
         for access in kernel.accesses:
             use = self.uses.get(access.node)
             is_update = use and use.is_store and type(use.place) is tuple and use.place in read
-            if is_update and _may_change_hands(kernel, launch, access):
-                self.uses[access.node] = _Use(access.storage, True, access.node)
+            if is_update and _may_change_thread(kernel, launch, access):
+                self.uses[access.node] = _Reference(access.storage, True, access.node)
 
     def _varies(self, expr: ir.Expr) -> bool:
         """Whether the threads of a block may disagree on it."""
@@ -76,10 +78,10 @@ class _Planner:
             load.buffer.storage in self.private for load in loads
         )
 
-    def _uses(self, roots: Iterable[ir.Node]) -> _Uses:
+    def _uses(self, roots: Iterable[ir.Node]) -> _References:
         return frozenset(self.uses[a] for a in bodies.accesses(*roots) if a in self.uses)
 
-    def place(self, body: ir.Body, pending: _Uses) -> tuple[ir.Body, _Uses]:
+    def place(self, body: ir.Body, pending: _References) -> tuple[ir.Body, _References]:
         """The body with barriers, and the uses since the last of them."""
         done: list[ir.Stmt] = []
         for stmt in body:
@@ -103,7 +105,7 @@ class _Planner:
             done.append(stmt)
         return tuple(done), pending
 
-    def _inside(self, stmt: ir.Stmt, pending: _Uses) -> tuple[ir.Stmt, _Uses]:
+    def _inside(self, stmt: ir.Stmt, pending: _References) -> tuple[ir.Stmt, _References]:
         if isinstance(stmt, ir.If):
             then, after = self.place(stmt.then, pending)
             otherwise, after_otherwise = self.place(stmt.otherwise, pending)
@@ -115,24 +117,13 @@ class _Planner:
         return replace(stmt, body=body), after if runs else after | pending
 
 
-def _may_change_hands(kernel: Kernel, launch: Launch, access: Access) -> bool:
+def _may_change_thread(kernel: Kernel, launch: Launch, access: Access) -> bool:
     """Whether two threads of a block may reach one element, as `S[t + k]` does over a loop on k."""
     steps = {loop.var for loop in access.site.loops if not is_hardware_thread(loop)}
     if not bodies.mentions(kernel.expand(access.node.indices[0]), steps):
         return False
-    polyhedra = kernel.polyhedra
-
-    def sharing(image: sets.Map) -> sets.Map:
-        return image.apply_range(image.reverse())
-
-    def stays() -> bool:
-        block, thread = (
-            sharing(polyhedra.at(access, [loop.var for loop in loops]))
-            for loops in (launch.blocks, launch.threads)
-        )
-        cell = sharing(polyhedra.cells(access, copies=False))
-        return bool(cell.intersect(block).is_subset(thread))
-
+    thread = partial(kernel.polyhedra.at, image=[loop.var for loop in launch.threads])
+    stays = partial(has_one_owner, kernel, [access], launch.blocks, thread)
     return not sets.attempt(stays, optional=True)
 
 

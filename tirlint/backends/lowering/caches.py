@@ -9,9 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
 
 from tirlint import ir
+from tirlint.analysis.dependence import carrying_no_value
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.signature import results
 from tirlint.analysis.sites import Access
@@ -82,27 +84,12 @@ def _common_loops(kernel: Kernel, uses: Sequence[Access]) -> list[ir.For]:
     return common[len(kernel.declarations[uses[0].storage].distinct_loops) :]
 
 
-def _steps(kernel: Kernel, cache: ir.Buffer) -> list[ir.For]:
+def _steps(kernel: Kernel, cache: ir.Buffer) -> Sequence[ir.For]:
     """The serial loops, from the outermost in, whose steps read only what they wrote themselves."""
-    around, polyhedra = _common_loops(kernel, kernel.storages[cache]), kernel.polyhedra
+    around = _common_loops(kernel, kernel.storages[cache])
     grid = list(filter(is_block_index, takewhile(is_hardware_thread, around)))
     steps = [loop for loop in around if not is_hardware_thread(loop)]
-
-    def together(load: Access, store: Access, loops: Sequence[ir.For]) -> sets.Map:
-        first, second = (polyhedra.at(a, [loop.var for loop in loops]) for a in (load, store))
-        return first.apply_range(second.reverse())
-
-    def proved() -> list[ir.For]:
-        for load in sets.with_fresh_budget(kernel.loads(cache)):
-            if (flow := polyhedra.flow(load)) is None:
-                return []
-            for store, seen in flow.sources:
-                in_block = seen.intersect(together(load, store, grid))
-                while steps and not in_block.is_subset(together(load, store, steps)):
-                    steps.pop()
-        return steps
-
-    return (steps and sets.attempt(proved, optional=True)) or []
+    return sets.attempt(partial(carrying_no_value, kernel, cache, steps, grid), optional=True) or ()
 
 
 def _box(kernel: Kernel, uses: Sequence[Access], steps: Sequence[ir.For]) -> _Box:

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from tirlint import ir
+from tirlint.analysis.dependence import independent
+from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.survey import loop_facts
 from tirlint.arith import Facts
 from tirlint.backends.lowering.bodies import accesses, extent, mentions, refolded, with_bodies
@@ -55,8 +57,10 @@ class _Widener:
     def statements(self) -> ir.Body:
         if self.lanes < 2 or self.loop.step is not None:
             raise _StaysScalar
+        outside, loop = self.facts, trees.clone(self.loop)
         body = self._body(self.loop.body)
-        self._require_independent_lanes(body)
+        if not independent(Kernel(ir.Function("", (), (loop,))), loop, outside).proved:
+            raise _StaysScalar
         return body
 
     def _body(self, body: ir.Body) -> ir.Body:
@@ -137,23 +141,3 @@ class _Widener:
             raise _StaysScalar
         first = refolded(trees.substitute(index, {var: build.cast(self.loop.start, var.dtype)}))
         return build.ramp(first, stride, self.lanes) if stride else first
-
-    def _require_independent_lanes(self, body: ir.Body) -> None:
-        """No lane may touch an element that another lane writes."""
-        inner = [loop.var for loop in trees.find(ir.For, *body)]
-        every = accesses(*body)
-        for written in trees.find(ir.Store, *body):
-            (ramp,) = written.indices
-            assert isinstance(ramp, ir.Ramp)
-            reach = abs(build.int_value(ramp.stride) or 0) * self.lanes
-            moves = [s for atom, s in self.facts.linear(ramp.base).terms if mentions(atom, inner)]
-            for other in (a for a in every if a.buffer.storage is written.buffer.storage):
-                (index,) = other.indices
-                if other.buffer is not written.buffer or not isinstance(index, ir.Ramp):
-                    raise _StaysScalar
-                gap = self.facts.constant(build.sub(index.base, ramp.base))
-                if gap is None or not trees.same(index.stride, ramp.stride):
-                    raise _StaysScalar
-                apart = all(step % reach == 0 for step in (gap, *moves))
-                if not apart and (moves or abs(gap) < reach):
-                    raise _StaysScalar

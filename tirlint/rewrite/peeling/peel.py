@@ -19,7 +19,7 @@ from functools import partial
 from itertools import pairwise
 
 from tirlint import ir
-from tirlint.analysis.guards import lanes
+from tirlint.analysis.dependence import independent
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.analysis.strides import exact_stride, follows_row
@@ -162,7 +162,7 @@ class _Peeler(Specializer):
             return new
         accesses = kernel.accesses_in(kernel.site(old))
         rows = all(follows_row(a, exact_stride(kernel, a, old)) for a in accesses)
-        if not (rows and lanes.independent(kernel, old).proved):
+        if not (rows and independent(kernel, old).proved):
             return new
         self.actions[f"vectorized `{old.var.name}`"] = None
         return replace(new, kind=LoopKind.VECTORIZED)

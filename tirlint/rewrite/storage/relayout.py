@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from tirlint import ir
+from tirlint.analysis.dependence import has_one_owner
 from tirlint.analysis.gpu.fences import is_fenced
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import Sharing, sharing
@@ -107,19 +107,32 @@ class SameSources:
                 return unknown("an access would leave the smaller buffer")
             if not (was.is_store or _same_flow(old, was, new, now)):
                 return unknown("a load would see another store")
-        twins = dict(zip(olds, news, strict=True))
         for loop in dict.fromkeys(loop for access in olds for loop in access.site.loops):
-            kind = sharing(old, self.before, loop)
-            waits = kind is Sharing.THREAD_BLOCK and is_fenced(new, self.after)
-            if (
-                kind is not Sharing.SEQUENTIAL
-                and not waits
-                and _races(old, new, twins, loop, kind is Sharing.THREAD_BLOCK)
-            ):
+            if self._would_race(old, new, loop):
                 return unknown(
                     f"iterations of `{loop.var.name}` that run at once would share cells"
                 )
         return PROVED
+
+    def _would_race(self, old: Kernel, new: Kernel, loop: ir.For) -> bool:
+        """Whether, in one run of the loop, iterations at once put two old cells in a new one."""
+        kind, was = sharing(old, self.before, loop), old.storages[self.before]
+        threads = kind is Sharing.THREAD_BLOCK
+        if kind is Sharing.SEQUENTIAL or (threads and is_fenced(new, self.after)):
+            return False
+        twins = {new.accesses[a.number]: a for a in was if threads or loop in a.site.loops}
+        outer = old.site(loop).distinct_loops
+        # The threads of a block drift apart across any loop, so only the block is sure to be one.
+        within = [
+            x
+            for x in outer
+            if all(x in a.site.loops for a in twins.values()) and (is_block_index(x) or not threads)
+        ]
+        if has_one_owner(new, twins, within, lambda a: old.polyhedra.cells(twins[a], copies=False)):
+            return False
+        return threads or not has_one_owner(
+            new, twins, within, lambda a: old.polyhedra.at(twins[a], [loop.var])
+        )
 
 
 def is_inside(kernel: Kernel, access: Access) -> bool:
@@ -141,27 +154,3 @@ def _same_flow(old: Kernel, was: Access, new: Kernel, now: Access) -> bool:
     seen = {store.number: found for store, found in after.sources}
     # Each instance sees one store, and all saw one before, so inclusion is equality.
     return all(s.number in seen and found.is_subset(seen[s.number]) for s, found in before.sources)
-
-
-def _races(old: Kernel, new: Kernel, twins: dict[Access, Access], loop: ir.For, team: bool) -> bool:
-    """Whether, in one run of the loop, different iterations put two old cells in a new one."""
-    accesses = [a for a in twins if team or loop in a.site.loops]
-    common = [x for x in old.site(loop).distinct_loops if all(x in a.site.loops for a in accesses)]
-    # The threads of a team drift apart across any loop, so only the block is sure to be the same.
-    outer = [x.var for x in common if not team or is_block_index(x)]
-
-    def tenants(what: Callable[[Access], sets.Map]) -> sets.Map:
-        def one(access: Access) -> sets.Map:
-            place = new.polyhedra.cells(twins[access], copies=False)
-            return (
-                old.polyhedra.at(access, [*outer])
-                .flat_range_product(place)
-                .reverse()
-                .apply_range(what(access))
-            )
-
-        return reduce(lambda all_, more: all_.union(more), map(one, accesses))
-
-    if tenants(lambda access: old.polyhedra.cells(access, copies=False)).is_single_valued():
-        return False
-    return team or not tenants(lambda a: old.polyhedra.at(a, [loop.var])).is_single_valued()

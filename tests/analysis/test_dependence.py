@@ -1,0 +1,127 @@
+"""Dependences and footprints of random small nests, against plain enumeration."""
+
+from itertools import combinations, product
+from random import Random
+
+import pytest
+from support.kernels import kernel_of, script
+
+from tirlint.analysis import dependence
+from tirlint.arith import sets
+from tirlint.ir import build
+
+NAMES = "ijk"
+SEEDS = range(60)
+
+
+class RandomNest:
+    """Three loops around `if guard: A[written] = A[read] + 1`."""
+
+    def __init__(self, seed):
+        random = Random(seed)
+
+        def index():
+            scales = [random.choice([0, 1, 2, 3, 4, 12, -1]) for _ in NAMES]
+            terms = " + ".join(f"{name} * {n}" for name, n in zip(NAMES, scales, strict=True))
+            total = f"({terms} + {random.randrange(12, 16)})"
+            return total + random.choice(["", "", "", " // 2", " % 7"])
+
+        self.extents = [random.randint(2, 4) for _ in NAMES]
+        self.guard = random.choice(["i >= 0", "j <= i", "(i + k) % 2 == 0", "i + j + k < 4"])
+        self.written = index()
+        self.read = random.choice([self.written, f"{self.written} + 1", index()])
+        body = f"""
+            for i, j, k in T.grid{tuple(self.extents)}:
+                if {self.guard}:
+                    A[{self.written}] = A[{self.read}] + 1
+        """
+        self.kernel = kernel_of(script(body, A=256))
+        self.load, self.store = self.kernel.accesses
+
+    def run(self):
+        """Each iteration in order, with the cell that it writes and the one that it reads."""
+        for point in product(*map(range, self.extents)):
+            values = dict(zip(NAMES, point, strict=True))
+            if eval(self.guard, values):
+                yield point, eval(self.written, values), eval(self.read, values)
+
+    def conflicts(self):
+        pairs = combinations(self.run(), 2)
+        return [(p, q) for (p, w, r), (q, x, s) in pairs if w in (x, s) or x == r]
+
+
+def test_a_loop_is_independent_just_when_no_two_of_its_iterations_conflict():
+    answers = set()
+    for nest in map(RandomNest, SEEDS):
+        for depth, loop in enumerate(nest.kernel.loops):
+            carried = any(
+                p[:depth] == q[:depth] and p[depth] != q[depth] for p, q in nest.conflicts()
+            )
+            assert dependence.independent(nest.kernel, loop).proved == (not carried)
+            answers.add(carried)
+    assert answers == {True, False}
+
+
+def test_a_new_order_is_accepted_just_when_it_keeps_every_conflict():
+    answers = set()
+    for seed in SEEDS:
+        nest, random = RandomNest(seed), Random(seed)
+        order = [(at, random.choice([1, 1, -1])) for at in random.sample(range(3), 3)]
+        site = nest.store.site
+        domain = nest.kernel.polyhedra.domain(site)
+        time = [build.mul(domain.dims[at], sign) for at, sign in order]
+        schedule = {site: sets.relation(domain.dims, domain.conditions, time)}
+        kept = all(
+            [p[at] * sign for at, sign in order] < [q[at] * sign for at, sign in order]
+            for p, q in nest.conflicts()
+        )
+        verdict = dependence.keeps_order(nest.kernel, schedule, [(site, site)])
+        assert (verdict.proved, verdict.refuted) == (kept, not kept)
+        answers.add(kept)
+    assert answers == {True, False}
+
+
+def test_the_loops_that_carry_no_value_end_where_a_load_sees_another_iteration():
+    depths = set()
+    for nest in map(RandomNest, SEEDS):
+        depth, writers = 3, {}
+        for point, written, read in nest.run():
+            while writers.get(read, point)[:depth] != point[:depth]:
+                depth -= 1
+            writers[written] = point
+        found = dependence.carrying_no_value(nest.kernel, nest.store.storage, nest.kernel.loops)
+        assert list(found) == nest.kernel.loops[:depth]
+        depths.add(depth)
+    assert depths == {0, 1, 2, 3}
+
+
+def test_a_cell_has_one_owner_unless_two_iterations_touch_it():
+    answers = set()
+    for nest in map(RandomNest, SEEDS):
+        kernel, (outer, middle, _) = nest.kernel, nest.kernel.loops
+        uses = {(i, cell, j) for (i, j, _), *cells in nest.run() for cell in cells}
+        owned = len(uses) == len({use[:2] for use in uses})
+        owners = {access: kernel.polyhedra.at(access, [middle.var]) for access in kernel.accesses}
+        assert dependence.has_one_owner(kernel, kernel.accesses, [outer], owners.get) == owned
+        stored = [(point[0], cell) for point, cell, _ in nest.run()]
+        once = len(stored) == len(set(stored))
+        assert dependence.touches_once(kernel, nest.store, [outer]) == once
+        answers |= {("owned", owned), ("once", once)}
+    assert len(answers) == 4
+
+
+@pytest.mark.parametrize(
+    ("outside", "inside", "expected"),
+    [
+        ("row = B[0]", "A[row * 8 + i] = A[row * 8 + i] + 1", True),
+        ("row = 0", "at = B[i]; A[at + i] = 1", False),
+        ("row = 0", "A[B[i] + i] = 1", False),
+        ("row = B[0]", "A[i] = A[i + row]", False),
+    ],
+)
+def test_a_loaded_index_is_the_same_in_two_iterations_only_if_loaded_outside(
+    outside, inside, expected
+):
+    body = f"{outside}\nfor i in range(8):\n    " + inside.replace("; ", "\n    ")
+    kernel = kernel_of(script(body, A=256, B=8))
+    assert dependence.independent(kernel, kernel.loops[0]).proved == expected
