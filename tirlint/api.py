@@ -23,6 +23,7 @@ __all__ = ["Options", "check", "diff", "fix", "optimize", "simplify", "stats"]
 class Options(TypedDict, total=False):
     select: str | Sequence[str]
     ignore: str | Sequence[str]
+    thorough: bool
     function: str
     dialect: str
     sizes: Mapping[str, int]

@@ -15,5 +15,9 @@ class InputError(TirlintError):
         self.message = message
         self.offset = offset
 
+    def shifted(self, by: int) -> InputError:
+        """The same error in a text in which the one that was read starts at `by`."""
+        return InputError(self.message, self.offset + by)
+
     def __str__(self) -> str:
         return self.message

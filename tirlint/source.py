@@ -21,6 +21,11 @@ class Span(NamedTuple):
         return self.start <= other.start and other.end <= self.end
 
 
+def start_of(span: Span | None) -> int:
+    """Where to point for a node: one with no text of its own stands at the start."""
+    return span.start if span else 0
+
+
 class Edit(NamedTuple):
     span: Span
     text: str

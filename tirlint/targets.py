@@ -52,9 +52,15 @@ TARGETS = {
 
 
 @cache
-def host() -> Target:
+def host_features() -> tuple[str, ...]:
     cpuinfo = Path("/proc/cpuinfo")
-    features = set(cpuinfo.read_text().split()) if cpuinfo.exists() else set()
+    listed = cpuinfo.exists() and re.search(r"(?m)^(?:flags|Features)\s*:(.*)", cpuinfo.read_text())
+    return tuple(listed[1].split()) if listed else ()
+
+
+@cache
+def host() -> Target:
+    features = host_features()
     if platform.machine() in ("aarch64", "arm64"):
         dot_product = "asimddp" in features or platform.system() == "Darwin"
         return replace(TARGETS["armv8"], name="host", dot_product=dot_product)

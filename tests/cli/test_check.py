@@ -8,6 +8,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 from support.commands import COMMAND, LEAN, WASTEFUL, tirlint
+from support.kernels import script
 from support.tools import missing
 
 from tirlint.report.terminal import trimmed
@@ -200,3 +201,22 @@ def test_simplify_explain_and_completion():
         "COMP_CWORD": "2",
     }
     assert tirlint(env=words).stdout == "plain,zero-multiply\n"
+
+
+def test_thorough_finds_what_selecting_does_but_fixes_no_note(folder):
+    slight_overlap = """
+    for o in range(64):
+        C = T.alloc_buffer((9,), "int32", scope="local")
+        for i in range(9):
+            C[i] = A[o * 8 + i]
+        for i in range(8):
+            B[o * 8 + i] = C[i] + C[i + 1]
+    """
+    Path("k.tir").write_text(script(slight_overlap, A=513, B=512))
+    assert "sliding-reload" not in tirlint("check", "k.tir").stdout
+    selected = tirlint("check", "k.tir", "--select", "all").stdout
+    assert "sliding-reload" in selected
+    assert tirlint("check", "k.tir", "--thorough").stdout == selected
+    Path("tirlint.toml").write_text("thorough = true")
+    assert tirlint("check", "k.tir").stdout == selected
+    assert tirlint("fix", "k.tir", "--diff").stdout == ""

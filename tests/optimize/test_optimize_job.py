@@ -14,6 +14,7 @@ from tirlint.jobs import batch, optimizing
 from tirlint.jobs.optimizing import OPTIMIZE, optimize_text
 from tirlint.settings import Settings
 from tirlint.syntax.printing.writer import Writer
+from tirlint.workspace.cache import Cache
 from tirlint.workspace.files import SourceFile
 
 AVX2 = Settings(target="avx2")
@@ -30,7 +31,7 @@ def test_the_rest_of_a_python_file_is_kept():
     before = "import json\nfrom tvm.script import tirx as T\n\n\n# Ours.\n"
     after = '\n\ndef sizes(path):\n    return json.load(open(path))["sizes"]\n'
     source = SourceFile("model.py", before + PRODUCT + after)
-    result = batch.run_on(OPTIMIZE, source, AVX2, cached=False)
+    result = batch.run_on(OPTIMIZE, source, AVX2, cache=None)
     assert result.reports[0].rescheduled
     assert result.text.startswith(before) and result.text.endswith(after)
     assert_same_results(PRODUCT, result.text)
@@ -90,8 +91,8 @@ def test_a_function_past_its_deadline_is_left_and_the_others_are_done(folder, mo
 
 def test_the_second_run_comes_from_the_cache(monkeypatch):
     source = SourceFile("a.tir", PRODUCT)
-    first = batch.run_on(OPTIMIZE, source, AVX2)
+    first = batch.run_on(OPTIMIZE, source, AVX2, cache=Cache())
     monkeypatch.setattr(optimizing, "reschedule", None)
-    assert batch.run_on(OPTIMIZE, source, AVX2) == first
+    assert batch.run_on(OPTIMIZE, source, AVX2, cache=Cache()) == first
     with pytest.raises(RuntimeError, match="not callable"):
-        batch.run_on(OPTIMIZE, source, Settings(target="sse2"))
+        batch.run_on(OPTIMIZE, source, Settings(target="sse2"), cache=Cache())

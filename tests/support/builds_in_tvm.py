@@ -19,6 +19,11 @@ RANDOM = np.random.default_rng(0)
 TensorType = getattr(relax, "TensorStructInfo", relax.TensorType)
 
 
+def finite_in(module):
+    kernels = [f for f in module.functions.values() if isinstance(f, tvm.tirx.PrimFunc)]
+    return finite_parameters(module, [kernel.script() for kernel in kernels])
+
+
 def whole(*shape):
     """Small whole numbers, whose sums are exact with or without fused multiply-adds."""
     return RANDOM.integers(-3, 4, shape).astype("float32")
@@ -127,10 +132,10 @@ def test_only_weights_that_are_always_finite_count():
 
         return relax.transform.LegalizeOps()(model(compute, (1, 4, 3, 3), good.shape))
 
-    assert finite_parameters(twice(good * 2))["conv2d"] == (1,)
-    assert finite_parameters(twice(bad))["conv2d"] == ()
-    assert finite_parameters(twice(None))["conv2d"] == ()
-    assert "conv2d" not in finite_parameters(relax.transform.AttachGlobalSymbol()(twice(good)))
+    assert finite_in(twice(good * 2))["conv2d"] == (1,)
+    assert finite_in(twice(bad))["conv2d"] == ()
+    assert finite_in(twice(None))["conv2d"] == ()
+    assert "conv2d" not in finite_in(relax.transform.AttachGlobalSymbol()(twice(good)))
     compared(twice(bad), whole(1, 4, 3, 3), good)
 
 

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from tirlint.backends.emitter.code import Source
 from tirlint.backends.execution import Array, Binding, Fault, FaultKind, Outcome
 from tirlint.backends.tools import output_of
 from tirlint.errors import TirlintError
+from tirlint.targets import host_features
 
 _FAULTED, _FAILED = 3, 4  # The exit statuses of runtime/driver.h.
 
@@ -37,22 +39,47 @@ class Toolchain:
     timed: bool = True  # Whether the time it takes means anything.
 
 
+class ProgramCache(Protocol):
+    def get(self, key: str) -> object: ...
+    def put(self, key: str, value: object) -> None: ...
+
+
 def runtime_text(name: str) -> str:
     return files("tirlint.backends").joinpath("runtime", name).read_text()
 
 
 class Program:
-    def __init__(self, source: Source, toolchain: Toolchain, externs: Sequence[Path]) -> None:
+    def __init__(
+        self,
+        source: Source,
+        toolchain: Toolchain,
+        externs: Sequence[Path],
+        cache: ProgramCache | None = None,
+    ) -> None:
         _require_definitions(source, externs)
         self.source, self.toolchain = source, toolchain
         self._folder = tempfile.TemporaryDirectory(prefix="tirlint-")
         self._path = Path(self._folder.name) / "kernel"
-        main = self._path.with_suffix(toolchain.suffix)
-        main.write_text(
-            toolchain.preamble + source.text + _caller(source) + runtime_text("driver.h")
-        )
+        text = toolchain.preamble + source.text + _caller(source) + runtime_text("driver.h")
         linked = [path.resolve() for path in externs] if source.externs else []
-        output_of([*toolchain.compiler, main.name, *linked, "-o", "kernel", "-lm"], main.parent)
+        if cache is None or linked:  # The user's files may include others, which no key covers.
+            self._compile(text, linked)
+            return
+        version = output_of([toolchain.compiler[0], "--version"])
+        key = repr((text, toolchain, version, host_features()))
+        if isinstance(executable := cache.get(key), bytes):
+            self._path.write_bytes(executable)
+            self._path.chmod(0o700)
+        else:
+            self._compile(text, linked)
+            cache.put(key, self._path.read_bytes())
+
+    def _compile(self, text: str, linked: Sequence[Path]) -> None:
+        main = self._path.with_suffix(self.toolchain.suffix)
+        main.write_text(text)
+        output_of(
+            [*self.toolchain.compiler, main.name, *linked, "-o", "kernel", "-lm"], main.parent
+        )
 
     def run(self, binding: Binding, deadline: float, seconds: float = 0) -> tuple[Outcome, float]:
         """The outcome of one call, and the best time of the calls made in `seconds`."""

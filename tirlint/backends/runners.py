@@ -16,7 +16,7 @@ from tirlint.backends.execution import Binding, FaultKind, Outcome, bind
 from tirlint.backends.lowering import Lowered, lower
 from tirlint.backends.lowering.launch import binds_threads
 from tirlint.backends.preparation import prepared
-from tirlint.backends.programs import Program, Toolchain
+from tirlint.backends.programs import Program, ProgramCache, Toolchain
 from tirlint.backends.samples import InputStyle, candidates
 from tirlint.backends.support import require_support
 from tirlint.backends.tools import Tool
@@ -50,6 +50,7 @@ class RunOptions:
     deadline: float = DEADLINE_SECONDS
     checked: bool = True
     threads: int = 1  # For `parallel` loops, when timing.
+    cache: ProgramCache | None = None
 
 
 def backend_named(name: str) -> Backend:
@@ -130,4 +131,4 @@ def _built(
         compiler = (*toolchain.compiler, "-fopenmp")
         toolchain = replace(toolchain, runner=runner, compiler=compiler, launcher=launcher)
     checked = toolchain.checks and options.checked and not (timing and toolchain.timed)
-    return Program(backend.emit(kernel, target, checked), toolchain, options.externs)
+    return Program(backend.emit(kernel, target, checked), toolchain, options.externs, options.cache)

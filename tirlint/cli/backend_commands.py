@@ -11,7 +11,9 @@ import click
 from tirlint import syntax
 from tirlint.cli.messages import print_error, say, say_text
 from tirlint.cli.options import FILE, Decorator, no_cache, output_format, settings_options
+from tirlint.cli.running import run_job_on
 from tirlint.workspace import files
+from tirlint.workspace.cache import Cache
 from tirlint.workspace.config import Choices
 
 if TYPE_CHECKING:
@@ -50,7 +52,7 @@ def _given(path: Path | None, sizes: dict[str, int]) -> Inputs:
 
 
 def _print_fault(fault: Fault, runner: str, source: files.SourceFile, unit: syntax.Unit) -> None:
-    place = source.place(unit.start + fault.span.start) if fault.span else source.path
+    place = source.place_in(unit, fault.span)
     print_error(f"{place}: {fault.kind}: {fault.message} [{runner}]")
 
 
@@ -72,7 +74,7 @@ def run(
     externs: tuple[Path, ...],
     timeout: float,
     unchecked: bool,
-    no_cache: bool,
+    cache: Cache | None,
     choices: Choices,
 ) -> None:
     """Execute a kernel, on random inputs if none are given."""
@@ -81,7 +83,9 @@ def run(
 
     source, settings = files.read(file), choices.settings(file)
     unit, given = source.only_unit(settings), _given(inputs, dict(settings.sizes))
-    options = runners.RunOptions(settings.target, externs, timeout, checked=not unchecked)
+    options = runners.RunOptions(
+        settings.target, externs, timeout, checked=not unchecked, cache=cache
+    )
     with source.errors(unit):
         binding = bind(runners.runnable(syntax.read(unit, given.types)), given, partial=not inputs)
         for assumption in (*binding.function.assumptions, *binding.assumptions):
@@ -106,15 +110,14 @@ def run(
 @_backend("c", "neon", "cuda")
 @no_cache
 @settings_options()
-def emit(file: str, backend: str, no_cache: bool, choices: Choices) -> None:
+def emit(file: str, backend: str, cache: Cache | None, choices: Choices) -> None:
     """Print a kernel as one self-contained C or CUDA file."""
-    from tirlint.backends import runners
+    from tirlint.jobs.emitting import emitting
 
     source, settings = files.read(file), choices.settings(file)
-    unit = source.only_unit(settings)
-    with source.errors(unit):
-        emitted = runners.emit(syntax.read(unit), backend, settings.target)
-    files.write(files.STANDARD_OUTPUT, emitted.text)
+    source.only_unit(settings)
+    (text,) = run_job_on(emitting(backend), source, settings, cache)
+    files.write(files.STANDARD_OUTPUT, text)
 
 
 @click.command()
@@ -141,7 +144,7 @@ def bench(
     seconds: float,
     threads: int,
     output_format: str,
-    no_cache: bool,
+    cache: Cache | None,
     choices: Choices,
 ) -> None:
     """Time one version of a kernel, or two side by side. Exits with 1 if their results differ."""
@@ -153,7 +156,7 @@ def bench(
     settings = choices.settings(old)
     sources = [files.read(path) for path in (old, new) if path]
     versions = [Version(source, source.only_unit(settings)) for source in sources]
-    options = runners.RunOptions(settings.target, externs, timeout, threads=threads)
+    options = runners.RunOptions(settings.target, externs, timeout, threads=threads, cache=cache)
     given = _given(inputs, dict(settings.sizes))
     found = benchmarking.bench(versions, given, backend, options, seconds)
     for assumption in found.assumptions:

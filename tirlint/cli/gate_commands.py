@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from tirlint.cli.messages import say, say_text
-from tirlint.cli.options import FILE, no_cache, output_format, settings_options
+from tirlint.cli.options import FILE, RULE_OPTIONS, no_cache, output_format, settings_options
 from tirlint.cli.running import finish, run_job
 from tirlint.errors import TirlintError
 from tirlint.jobs.gate import baseline as stored
@@ -20,6 +20,7 @@ from tirlint.jobs.stats import STATS
 from tirlint.report import counts
 from tirlint.rules.wording import counted
 from tirlint.workspace import files
+from tirlint.workspace.cache import Cache
 from tirlint.workspace.config import Choices
 
 _DIFF_FORMATS = {
@@ -35,9 +36,9 @@ _DIFF_FORMATS = {
 @output_format("full", "json")
 @no_cache
 @settings_options()
-def stats(file: str, output_format: str, no_cache: bool, choices: Choices) -> None:
+def stats(file: str, output_format: str, cache: Cache | None, choices: Choices) -> None:
     """Count operations and memory traffic, without running anything."""
-    counted_files = run_job(STATS, [file], choices, no_cache)
+    counted_files = run_job(STATS, [file], choices, cache)
     functions = [function for done in counted_files.done for function in done.result]
     if functions:
         formatted = counts.stats_as_json if output_format == "json" else counts.stats_as_text
@@ -46,10 +47,10 @@ def stats(file: str, output_format: str, no_cache: bool, choices: Choices) -> No
 
 
 def _measured(
-    paths: Sequence[str], choices: Choices, no_cache: bool
+    paths: Sequence[str], choices: Choices, cache: Cache | None
 ) -> tuple[list[Measure], list[str]]:
     """A lone file has no path, so that it pairs with a file of any name."""
-    batch = run_job(MEASURE, paths, choices, no_cache)
+    batch = run_job(MEASURE, paths, choices, cache)
     root = os.path.commonpath([os.path.abspath(path) for path in paths])
     measures = [
         replace(
@@ -63,9 +64,9 @@ def _measured(
     return measures, batch.errors
 
 
-def _side(path: str, choices: Choices, no_cache: bool) -> tuple[list[Measure], list[str]]:
+def _side(path: str, choices: Choices, cache: Cache | None) -> tuple[list[Measure], list[str]]:
     if not path.endswith(".json"):
-        return _measured([path], choices, no_cache)
+        return _measured([path], choices, cache)
     source, function = files.read(path), choices.settings(path).function
     with source.errors():
         return [m for m in stored.loads(source.text) if function in (None, m.name)], []
@@ -75,12 +76,12 @@ def _side(path: str, choices: Choices, no_cache: bool) -> tuple[list[Measure], l
 @click.argument("paths", nargs=-1, required=True, type=FILE)
 @click.option("-o", "--output", required=True, type=FILE, help="The .json file to write.")
 @no_cache
-@settings_options("select", "ignore")
-def baseline(paths: tuple[str, ...], output: str, no_cache: bool, choices: Choices) -> None:
+@settings_options(*RULE_OPTIONS)
+def baseline(paths: tuple[str, ...], output: str, cache: Cache | None, choices: Choices) -> None:
     """Save the counts that `diff` compares with."""
     if not output.endswith(".json"):
         raise TirlintError(f"{output}: a baseline's name must end in .json")
-    measures, errors = _measured(paths, choices, no_cache)
+    measures, errors = _measured(paths, choices, cache)
     if errors:
         finish([*errors, f"{output} was not written"])
     files.write(output, stored.dumps(measures))
@@ -94,12 +95,17 @@ def baseline(paths: tuple[str, ...], output: str, no_cache: bool, choices: Choic
 @click.option("--max-cost-growth", "cost", type=click.FloatRange(0), metavar="PERCENT")
 @click.option("--max-on-chip-growth", "on_chip", type=click.FloatRange(0), metavar="PERCENT")
 @no_cache
-@settings_options("select", "ignore")
+@settings_options(*RULE_OPTIONS)
 def diff(
-    old: str, new: str, output_format: str, no_cache: bool, choices: Choices, **limits: float | None
+    old: str,
+    new: str,
+    output_format: str,
+    cache: Cache | None,
+    choices: Choices,
+    **limits: float | None,
 ) -> None:
     """Fail if NEW is worse than OLD. Each is a file, a folder or a baseline."""
-    (before, old_errors), (after, new_errors) = (_side(p, choices, no_cache) for p in (old, new))
+    (before, old_errors), (after, new_errors) = (_side(p, choices, cache) for p in (old, new))
     given = {name: percent for name, percent in limits.items() if percent is not None}
     comparison = compare(before, after, replace(choices.settings(new).thresholds, **given))
     errors = old_errors + new_errors

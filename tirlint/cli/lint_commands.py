@@ -12,7 +12,7 @@ from dataclasses import replace
 import click
 
 from tirlint.cli.messages import say, say_text
-from tirlint.cli.options import FILE, no_cache, output_format, settings_options
+from tirlint.cli.options import FILE, RULE_OPTIONS, no_cache, output_format, settings_options
 from tirlint.cli.running import finish, run_job
 from tirlint.errors import TirlintError
 from tirlint.jobs.batch import Done
@@ -22,6 +22,7 @@ from tirlint.report import machine
 from tirlint.report.wording import printable
 from tirlint.rules.wording import counted
 from tirlint.workspace import files
+from tirlint.workspace.cache import Cache
 from tirlint.workspace.config import Choices
 
 _FINDINGS_SHOWN = 10
@@ -38,15 +39,19 @@ _FOR_PROGRAMS = {"json": machine.as_json, "sarif": machine.as_sarif, "github": m
     help=f"Show this many findings, or 0 for all. The full format shows {_FINDINGS_SHOWN}.",
 )
 @no_cache
-@settings_options("select", "ignore")
+@settings_options(*RULE_OPTIONS)
 def check(
-    paths: tuple[str, ...], output_format: str, limit: int | None, no_cache: bool, choices: Choices
+    paths: tuple[str, ...],
+    output_format: str,
+    limit: int | None,
+    cache: Cache | None,
+    choices: Choices,
 ) -> None:
     """Report waste and wrong code, worst first.
 
     A PATH is a file, a folder, or - for standard input. Exits with 1 on a warning or an error.
     """
-    checked = run_job(CHECK, paths or ["."], choices, no_cache)
+    checked = run_job(CHECK, paths or ["."], choices, cache)
     if output_format in _FOR_PROGRAMS:
         say_text(_FOR_PROGRAMS[output_format](checked))
     elif checked.done:
@@ -69,18 +74,20 @@ def check(
     "--verify", is_flag=True, help="Run both versions first, and write only if they agree."
 )
 @no_cache
-@settings_options("select", "ignore", "dma")
-def fix(paths: tuple[str, ...], diff: bool, verify: bool, no_cache: bool, choices: Choices) -> None:
+@settings_options(*RULE_OPTIONS, "dma")
+def fix(
+    paths: tuple[str, ...], diff: bool, verify: bool, cache: Cache | None, choices: Choices
+) -> None:
     """Apply the proved fixes of warnings, in place.
 
     With --select, the selected rules' notes are fixed too. For -, the text goes to standard output.
     """
-    fixed = run_job(FIX, paths or ["."], choices, no_cache)
+    fixed = run_job(FIX, paths or ["."], choices, cache)
     errors, changed = list(fixed.errors), 0
     for done in fixed.done:
         try:
             if verify and done.result.applied:
-                _verify(done)
+                _verify(done, cache)
             _deliver(done, diff)
         except TirlintError as error:
             errors.append(str(error))
@@ -94,11 +101,11 @@ def fix(paths: tuple[str, ...], diff: bool, verify: bool, no_cache: bool, choice
     finish(errors, failed=diff and changed > 0)
 
 
-def _verify(done: Done[Fixed]) -> None:
+def _verify(done: Done[Fixed], cache: Cache | None) -> None:
     from tirlint.jobs.verification import require_same
 
     with done.source.errors():
-        require_same(done.source, replace(done.source, text=done.result.text), done.settings)
+        require_same(done.source, replace(done.source, text=done.result.text), done.settings, cache)
 
 
 def _deliver(done: Done[Fixed], diff: bool) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import click
 
-from tirlint.cli.options import FILE, no_cache, settings_options
-from tirlint.cli.running import progress_of
-from tirlint.jobs import batch
+from tirlint.cli.messages import say
+from tirlint.cli.options import FILE, RULE_OPTIONS, no_cache, settings_options
+from tirlint.cli.running import run_job_on
 from tirlint.jobs.optimizing import OPTIMIZE, Optimized
-from tirlint.report.wording import printable
 from tirlint.workspace import files
+from tirlint.workspace.cache import Cache
 from tirlint.workspace.config import Choices
 
 
@@ -19,19 +19,18 @@ from tirlint.workspace.config import Choices
 @click.argument("path", type=FILE)
 @click.option("-o", "--output", type=FILE, default="-", help="Write here, not to standard output.")
 @no_cache
-@settings_options("select", "ignore")
-def optimize(path: str, output: str, no_cache: bool, choices: Choices) -> None:
+@settings_options(*RULE_OPTIONS)
+def optimize(path: str, output: str, cache: Cache | None, choices: Choices) -> None:
     """Schedule each loop nest afresh for a processor, and write the result as TIR.
 
     Nests that cannot be lifted get what `fix` would give them. --select and --ignore choose
     those fixes. What was done, or why not, goes to standard error.
     """
     source, settings = files.read(path), choices.settings(path)
-    with progress_of(OPTIMIZE) as progress:
-        result = batch.run_on(OPTIMIZE, source, settings, cached=not no_cache, progress=progress)
+    result = run_job_on(OPTIMIZE, source, settings, cache)
     files.write(output, result.text)
     for line in _account(result):
-        click.echo(printable(f"{source.path}: {line}"), err=True)
+        say(f"{source.path}: {line}", err=True)
 
 
 def _account(result: Optimized) -> Iterator[str]:

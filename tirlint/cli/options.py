@@ -14,6 +14,7 @@ from tirlint.rules.registry import all_rules, rules_named
 from tirlint.syntax.dialects import Dialect
 from tirlint.targets import TARGETS, target_named
 from tirlint.workspace import config, files
+from tirlint.workspace.cache import Cache
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -59,6 +60,11 @@ _RULES = {"multiple": True, "metavar": "RULES", "shell_complete": complete_rules
 _OPTIONS: dict[str, tuple[str, Callable[[Any], Any], dict[str, Any]]] = {
     "select": ("--select", _rules, {**_RULES, "help": "Only these rules: names, codes or `all`."}),
     "ignore": ("--ignore", _rules, {**_RULES, "help": "Not these rules."}),
+    "thorough": (
+        "--thorough",
+        bool,
+        {"is_flag": True, "help": "Look for smaller and rarer waste too, as --select does."},
+    ),
     "function": ("--function", str, {"metavar": "NAME", "help": "Only this function."}),
     "sizes": (
         "--size",
@@ -86,6 +92,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], Any], dict[str, Any]]] = {
         {"multiple": True, "metavar": "SCOPE=FUNCTION", "help": "Copy into SCOPE by FUNCTION."},
     ),
 }
+RULE_OPTIONS = ("select", "ignore", "thorough")
 _EVERYWHERE = ("function", "dialect", "sizes", "target", "strict_float")
 
 
@@ -109,7 +116,7 @@ def _protect_inputs(context: click.Context, choices: config.Choices) -> None:
 def settings_options(*extra: str) -> Decorator:
     """Add the options that fill in `Settings`, and pass the command `choices` in their place.
 
-    `extra` names those beyond the usual: `select`, `ignore`, `dma`.
+    `extra` names those beyond the usual: `RULE_OPTIONS`, `dma`.
     """
     names = (*extra, *_EVERYWHERE)
 
@@ -143,4 +150,11 @@ def output_format(*formats: str) -> Decorator:
     return click.option("--output-format", type=click.Choice(formats), default=formats[0])
 
 
-no_cache = click.option("--no-cache", is_flag=True, help="Neither use nor keep earlier results.")
+no_cache = click.option(
+    "--no-cache",
+    "cache",
+    is_flag=True,
+    callback=lambda context, parameter, off: None if off else Cache(),
+    help="Neither use nor keep results and compiled kernels.",
+)
+"""Passes the command a `cache`, or None."""

@@ -5,42 +5,52 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NoReturn
-
-import click
 
 from tirlint.cli.messages import print_error
 from tirlint.jobs import batch
 from tirlint.jobs.job import Job, Result
+from tirlint.settings import Settings
+from tirlint.workspace.cache import Cache
 from tirlint.workspace.config import Choices
+from tirlint.workspace.files import SourceFile
 
 _QUIET_SECONDS = 0.7
-_CLEAR_LINE = "\r\x1b[K"
 
 
 @contextmanager
-def progress_of(job: Job[Result]) -> Iterator[batch.Progress]:
-    start, shown = time.monotonic(), False
+def _progress(name: str) -> Iterator[batch.Progress]:
+    start, bar = time.monotonic(), None
 
-    def progress(done: int, total: int) -> None:
-        nonlocal shown
-        if sys.stderr.isatty() and time.monotonic() - start > _QUIET_SECONDS:
-            shown = True
-            click.echo(f"{_CLEAR_LINE}{job.name}: {done} of {total} functions", nl=False, err=True)
+    def show(done: int, total: int) -> None:
+        nonlocal bar
+        if bar is None and sys.stderr.isatty() and time.monotonic() - start > _QUIET_SECONDS:
+            from rich.console import Console
+            from rich.progress import Progress
 
-    try:
-        yield progress
-    finally:
-        if shown:
-            click.echo(_CLEAR_LINE, nl=False, err=True)
+            # It refreshes on no thread of its own, since workers are forked meanwhile.
+            bar = Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
+            stack.enter_context(bar).add_task(name)
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=done, total=total, refresh=True)
+
+    with ExitStack() as stack:
+        yield show
 
 
 def run_job(
-    job: Job[Result], paths: Sequence[str], choices: Choices, no_cache: bool
+    job: Job[Result], paths: Sequence[str], choices: Choices, cache: Cache | None
 ) -> batch.Batch[Result]:
-    with progress_of(job) as progress:
-        return batch.run(job, paths, choices, cached=not no_cache, progress=progress)
+    with _progress(job.name) as progress:
+        return batch.run(job, paths, choices, cache=cache, progress=progress)
+
+
+def run_job_on(
+    job: Job[Result], source: SourceFile, settings: Settings, cache: Cache | None
+) -> Result:
+    with _progress(job.name) as progress:
+        return batch.run_on(job, source, settings, cache=cache, progress=progress)
 
 
 def finish(errors: Sequence[str], *, failed: bool = False) -> NoReturn:

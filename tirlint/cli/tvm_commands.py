@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tirlint.cli.messages import say, say_text
-from tirlint.cli.options import FILE, output_format, settings_options
+from tirlint.cli.options import FILE, RULE_OPTIONS, output_format, settings_options
 from tirlint.rules.wording import counted
 from tirlint.workspace import files
 from tirlint.workspace.config import Choices
@@ -34,7 +34,7 @@ def convert(file: str, output: str, choices: Choices) -> None:
 @click.command()
 @click.argument("folder", type=click.Path(readable=False))
 @output_format("full", "json")
-@settings_options("select", "ignore")
+@settings_options(*RULE_OPTIONS)
 def blame(folder: str, output_format: str, choices: Choices) -> None:
     """Name the TVM pass at which each finding first appears.
 

@@ -19,6 +19,7 @@ from tirlint.errors import TirlintError
 from tirlint.rules.wording import counted
 from tirlint.source import Span
 from tirlint.workspace import files
+from tirlint.workspace.cache import Cache
 from tirlint.workspace.config import Choices
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def verify(
     externs: tuple[Path, ...],
     timeout: float,
     output_format: str,
-    no_cache: bool,
+    cache: Cache | None,
     choices: Choices,
 ) -> None:
     """Run two versions of a kernel under checks, and compare their results.
@@ -84,6 +85,7 @@ def verify(
                 tolerance=tolerance,
                 externs=externs,
                 timeout=timeout,
+                cache=cache,
             )
         except TirlintError as error:
             errors.append(f"{error} (in `{before.unit.name}`)" if len(pairs) > 1 else str(error))

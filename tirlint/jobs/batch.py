@@ -20,7 +20,7 @@ from tirlint.targets import host
 from tirlint.workspace import files, workers
 from tirlint.workspace.cache import Cache
 from tirlint.workspace.config import Choices
-from tirlint.workspace.documents import chosen_units, require_tir
+from tirlint.workspace.documents import chosen_units, matching_units, require_tir
 from tirlint.workspace.files import SourceFile
 
 Progress = Callable[[int, int], None]
@@ -72,7 +72,7 @@ def _opened(paths: Iterable[str], choices: Choices, errors: list[str]) -> Iterat
         except TirlintError as error:
             errors.append(str(error))
             continue
-        if units := [unit for unit in document.units if settings.function in (None, unit.name)]:
+        if units := matching_units(document, settings):
             chosen = True
             yield _File(source, settings, document, units)
         elif document.units:
@@ -86,10 +86,9 @@ def _unshown(done: int, total: int) -> None:
 
 
 def outcomes(
-    requests: Sequence[Request[Result]], *, cached: bool = True, progress: Progress = _unshown
+    requests: Sequence[Request[Result]], *, cache: Cache | None, progress: Progress = _unshown
 ) -> list[Result | TirlintError]:
     """One for each request, in order. Equal requests are worked out once."""
-    cache = Cache() if cached else None
     keys = [
         repr((job.name, replace(unit, start=0), settings, host()))
         for job, unit, settings in requests
@@ -120,7 +119,7 @@ def run_on(
     source: SourceFile,
     settings: Settings,
     *,
-    cached: bool = True,
+    cache: Cache | None,
     progress: Progress = _unshown,
 ) -> Result:
     """For a command that takes one file, which must hold TIR."""
@@ -128,7 +127,7 @@ def run_on(
     with source.errors():
         units = chosen_units(require_tir(document), settings)
         requests = [Request(job, unit, settings) for unit in units]
-        return job.gathered(document, units, outcomes(requests, cached=cached, progress=progress))
+        return job.gathered(document, units, outcomes(requests, cache=cache, progress=progress))
 
 
 def run(
@@ -136,13 +135,13 @@ def run(
     paths: Iterable[str],
     choices: Choices,
     *,
-    cached: bool = True,
+    cache: Cache | None,
     progress: Progress = _unshown,
 ) -> Batch[Result]:
     errors: list[str] = []
     opened = list(_opened(paths, choices, errors))
     requests = [Request(job, unit, file.settings) for file in opened for unit in file.units]
-    answers = iter(outcomes(requests, cached=cached, progress=progress))
+    answers = iter(outcomes(requests, cache=cache, progress=progress))
     done = []
     for file in opened:
         own = list(islice(answers, len(file.units)))

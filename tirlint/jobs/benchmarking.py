@@ -12,7 +12,7 @@ from tirlint.backends.execution import Binding, Fault, Inputs, Outcome, as_numbe
 from tirlint.backends.samples import InputStyle
 from tirlint.errors import TirlintError
 from tirlint.jobs.verification.comparison import differing
-from tirlint.jobs.verification.differential import Campaign, is_oblivious
+from tirlint.jobs.verification.differential import DifferentialTest, is_oblivious
 from tirlint.jobs.verification.pairing import Version, VersionPair, paired
 from tirlint.jobs.verification.thresholds import spacing
 from tirlint.jobs.verification.trials import TrialOptions
@@ -120,11 +120,11 @@ def bench(
         return found
     # The timed programs have no checks, so they serve only if no value can lead them astray.
     timing = is_oblivious(pair.old) and is_oblivious(pair.new)
-    campaign = Campaign(
+    test = DifferentialTest(
         old, others[0], pair, TrialOptions(backend, options, False, _tolerance(pair), timing)
     )
     symbols = {**inputs.symbols, **{var.name: value for var, value in first.symbols.items()}}
-    edges = campaign.edges(symbols, backend, emulated=not before.program.toolchain.timed)
+    edges = test.edges(symbols, backend, emulated=not before.program.toolchain.timed)
     failure = edges.failure
     return replace(
         found,

@@ -11,6 +11,7 @@ from tirlint.analysis.signature import Signature, signature
 from tirlint.errors import InputError
 from tirlint.ir import build, trees
 from tirlint.settings import Settings
+from tirlint.source import start_of
 from tirlint.syntax.vocabulary import CALLS
 from tirlint.workspace.documents import chosen_units, require_tir
 
@@ -31,7 +32,7 @@ def convert(text: str, settings: Settings | None = None, *, python_file: bool = 
             if unit.dialect is not syntax.Dialect.TVMSCRIPT:
                 _require_current_calls(function)
         except InputError as error:
-            raise InputError(error.message, unit.start + error.offset) from None
+            raise error.shifted(unit.start) from None
         passed = signature(function)
         shapes = _missing_shapes(function, passed, settings.sizes)
         functions.append(_with_parameters(function, passed, _flat_shapes(function) | shapes))
@@ -44,7 +45,7 @@ def convert(text: str, settings: Settings | None = None, *, python_file: bool = 
 def _require_whole(function: ir.Function) -> None:
     for unread in trees.find(ir.Unread, function):
         message = f"cannot convert a statement that was not read: {unread.reason}"
-        raise InputError(message, unread.span.start if unread.span else 0)
+        raise InputError(message, start_of(unread.span))
     for ambiguity in function.ambiguities:
         message = f"cannot convert `{ambiguity.name}`, which names two things here"
         raise InputError(message, ambiguity.use.start)
@@ -54,7 +55,7 @@ def _require_current_calls(function: ir.Function) -> None:
     for call in trees.find(ir.Call, function):
         if call.name not in CALLS and call.name not in _RESTATED:
             message = f"cannot convert a call to `{call.name}`, which today's TVM does not have"
-            raise InputError(message, call.span.start if call.span else 0)
+            raise InputError(message, start_of(call.span))
 
 
 def _missing_shapes(

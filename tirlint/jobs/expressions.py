@@ -12,6 +12,7 @@ from tirlint.arith.costs import MAX_NODES
 from tirlint.errors import InputError, TirlintError
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.limits import allow_deep_trees
+from tirlint.source import start_of
 
 Ranges = Mapping[str, tuple[int | str, int | str]]
 """Each variable's half-open range. A bound is a number, or an expression of earlier variables."""
@@ -85,7 +86,7 @@ def _read(text: str, ranges: Ranges) -> tuple[Facts, Expr]:
         raise InputError(f"expected an index or a condition, but this is a {expr.dtype}")
     for node in trees.find(ir.Binary, expr):
         if node.op in ir.DIVMODS and build.int_value(node.right) == 0:
-            raise InputError("division by zero", node.span.start if node.span else 0)
+            raise InputError("division by zero", start_of(node.span))
     return facts, expr
 
 

@@ -20,7 +20,7 @@ from tirlint.proof.driver import Rewrite
 from tirlint.proof.policy import policy_violation
 from tirlint.rules.registry import Rule, Severity
 from tirlint.settings import Settings, Thresholds
-from tirlint.source import Edit, Span, apply_edits
+from tirlint.source import Span
 from tirlint.transform.declined import Declined
 
 MAX_STEPS = 500
@@ -212,14 +212,10 @@ def _combined(
     document: syntax.Document, units: Sequence[syntax.Unit], results: Sequence[Fixed]
 ) -> Fixed:
     require_some_read(units, [result.unreadable for result in results])
-    edits = [
-        Edit(Span(0, len(unit.text)).shifted(unit.start), result.text)
-        for unit, result in zip(units, results, strict=True)
-    ]
     applied = tuple(change for result in results for change in result.applied)
     assumptions = [text for result in results for text in result.assumptions]
     return Fixed(
-        apply_edits(document.text, edits),
+        document.with_texts(zip(units, (result.text for result in results), strict=True)),
         applied,
         tuple(change for result in results for change in result.declined),
         tuple(dict.fromkeys([*(document.assumptions if applied else ()), *assumptions])),

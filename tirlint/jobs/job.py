@@ -11,6 +11,7 @@ from tirlint.errors import InputError, TirlintError
 from tirlint.ir import trees
 from tirlint.limits import allow_deep_trees
 from tirlint.settings import Settings
+from tirlint.source import start_of
 from tirlint.workspace.documents import chosen_units, require_tir
 
 Result = TypeVar("Result")
@@ -28,14 +29,13 @@ def nothing_read(function: ir.Function) -> InputError | None:
         return (
             InputError("no statement could be read: there is none") if function.fragment else None
         )
-    offset = first.span.start if first.span else 0
-    return InputError(f"no statement could be read: {first.reason}", offset)
+    return InputError(f"no statement could be read: {first.reason}", start_of(first.span))
 
 
 def require_some_read(units: Sequence[syntax.Unit], errors: Sequence[InputError | None]) -> None:
     """`errors` holds `nothing_read` for each unit."""
     if errors and all(errors) and errors[0]:
-        raise InputError(errors[0].message, units[0].start + errors[0].offset)
+        raise errors[0].shifted(units[0].start)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +64,7 @@ class Job(Generic[Result]):
         results = []
         for unit, outcome in zip(units, outcomes, strict=True):
             if isinstance(outcome, InputError):
-                raise InputError(outcome.message, outcome.offset + unit.start)
+                raise outcome.shifted(unit.start)
             if isinstance(outcome, TirlintError):
                 raise outcome
             results.append(outcome)
@@ -79,7 +79,7 @@ class Job(Generic[Result]):
 
 
 def too_slow(unit: syntax.Unit) -> TirlintError:
-    return TirlintError(f"counting `{unit.name}` ran past its deadline")
+    return TirlintError(f"`{unit.name}` ran past its deadline")
 
 
 def concatenated(

@@ -31,7 +31,7 @@ class Illustrated:
 
 
 @dataclass(frozen=True, slots=True)
-class Portrait:
+class FunctionReport:
     name: str
     text: str
     costs: dict[int, float]  # By the line of `text`, from 1.
@@ -45,7 +45,7 @@ class Portrait:
         return sum(self.costs.values())
 
 
-def _portray(unit: syntax.Unit, settings: Settings) -> list[Portrait]:
+def _report_unit(unit: syntax.Unit, settings: Settings) -> list[FunctionReport]:
     analysis = Completeness()
     kernel, lines = Kernel(syntax.read(unit), unit, settings), Lines(unit.text)
     costs: dict[int, float] = defaultdict(float)
@@ -67,19 +67,19 @@ def _portray(unit: syntax.Unit, settings: Settings) -> list[Portrait]:
     ]
     complete = analysis.complete
     unread = len(kernel.effects.unread)
-    return [Portrait(unit.name, unit.text, dict(costs), tuple(illustrated), unread, complete)]
+    return [FunctionReport(unit.name, unit.text, dict(costs), tuple(illustrated), unread, complete)]
 
 
-def _abandoned(unit: syntax.Unit) -> list[Portrait]:
-    return [Portrait(unit.name, unit.text, {}, (), 0, complete=False)]
+def _abandoned(unit: syntax.Unit) -> list[FunctionReport]:
+    return [FunctionReport(unit.name, unit.text, {}, (), 0, complete=False)]
 
 
 def _placed(
-    document: syntax.Document, units: Sequence[syntax.Unit], results: Sequence[list[Portrait]]
-) -> list[Portrait]:
+    document: syntax.Document, units: Sequence[syntax.Unit], results: Sequence[list[FunctionReport]]
+) -> list[FunctionReport]:
     lines = Lines(document.text)
     pairs = zip(units, results, strict=True)
     return [replace(found[0], first_line=lines.locate(unit.start)[0]) for unit, found in pairs]
 
 
-PORTRAY = Job("report", _portray, _abandoned, _placed)
+REPORT = Job("report", _report_unit, _abandoned, _placed)

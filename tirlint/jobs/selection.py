@@ -11,7 +11,7 @@ from tirlint.arith import sets
 from tirlint.errors import InputError, TirlintError
 from tirlint.rules.registry import Finding, Rule, all_rules, rules_named
 from tirlint.settings import Settings
-from tirlint.source import Span
+from tirlint.source import Span, start_of
 
 RULE_OPERATIONS = 20 * sets.OPERATIONS
 """The backstop for a whole rule. Rules give each hard question a budget of its own."""
@@ -30,7 +30,7 @@ def chosen_rules(function: ir.Function, settings: Settings) -> list[Rule]:
 
 
 def span_of(finding: Finding, kernel: Kernel) -> Span:
-    start = kernel.function.span.start if kernel.function.span else 0
+    start = start_of(kernel.function.span)
     return finding.span or Span(start, start)
 
 

@@ -10,7 +10,6 @@ from tirlint import ir, syntax
 from tirlint.errors import InputError
 from tirlint.ir import trees
 from tirlint.jobs.views import with_safe_views
-from tirlint.source import Edit, Span, apply_edits
 from tirlint.syntax.printing.comparison import difference
 from tirlint.syntax.printing.legalizing import legalized
 from tirlint.syntax.printing.style import style_of
@@ -55,10 +54,7 @@ def gathered(document: syntax.Document, pieces: Sequence[OptimizedUnit]) -> Writ
     if not any(piece.new.converted for piece in pieces) and (
         current or "@R.function" in document.text
     ):
-        edits = [
-            Edit(Span(0, len(unit.text)).shifted(unit.start), new.text) for unit, new, _ in pieces
-        ]
-        return Written(apply_edits(document.text, edits), False)
+        return Written(document.with_texts((unit, new.text) for unit, new, _ in pieces), False)
     if len(pieces) == 1 and pieces[0].new.converted:
         return pieces[0].new
     functions = [

@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 from importlib.resources import files
 from textwrap import dedent
 
-from tirlint.jobs.report import Illustrated, Portrait
+from tirlint.jobs.report import FunctionReport, Illustrated
 from tirlint.report.wording import printable, tally
 from tirlint.rules.registry import Picture, Severity
 from tirlint.rules.wording import counted
@@ -87,14 +87,14 @@ def _finding(entry: Illustrated, text: str) -> Iterator[str]:
     yield "</div>"
 
 
-def _source(portrait: Portrait) -> Iterator[str]:
-    lines, total = Lines(portrait.text), portrait.cost or 1
-    hottest = max(portrait.costs.values(), default=0) or 1
+def _source(function: FunctionReport) -> Iterator[str]:
+    lines, total = Lines(function.text), function.cost or 1
+    hottest = max(function.costs.values(), default=0) or 1
     placed: dict[int, list[Illustrated]] = defaultdict(list)
-    for entry in portrait.findings:
+    for entry in function.findings:
         placed[lines.locate(entry.finding.span.start)[0]].append(entry)
-    for number in range(1, lines.locate(len(portrait.text.rstrip()))[0] + 1):
-        line, cost = lines.text(number), portrait.costs.get(number, 0)
+    for number in range(1, lines.locate(len(function.text.rstrip()))[0] + 1):
+        line, cost = lines.text(number), function.costs.get(number, 0)
         shown = _text(line)
         if number in placed:
             span = placed[number][0].finding.span
@@ -105,40 +105,40 @@ def _source(portrait: Portrait) -> Iterator[str]:
         heat = f' style="--heat:{0.35 * cost / hottest:.2f}"' if cost else ""
         yield (
             f'<div class="line{" whole" * (number in placed)}"{heat}><span>{share}</span>'
-            f"<span>{number + portrait.first_line - 1}</span><span>{shown}</span></div>"
+            f"<span>{number + function.first_line - 1}</span><span>{shown}</span></div>"
         )
         for entry in placed.get(number, ()):
-            yield from _finding(entry, portrait.text)
+            yield from _finding(entry, function.text)
 
 
-def _verdict(portrait: Portrait) -> str:
-    findings = [entry.finding for entry in portrait.findings]
+def _verdict(function: FunctionReport) -> str:
+    findings = [entry.finding for entry in function.findings]
     serious = dict.fromkeys(f.rule for f in findings if f.severity is not Severity.NOTE)
     parts = [f"{tally(findings)}: {', '.join(serious)}".rstrip(": ")] if findings else []
-    parts += [f"{counted(portrait.unread, 'statement')} not read"] if portrait.unread else []
-    return "; ".join(parts + ["incomplete"] * (not portrait.complete))
+    parts += [f"{counted(function.unread, 'statement')} not read"] if function.unread else []
+    return "; ".join(parts + ["incomplete"] * (not function.complete))
 
 
-def _ranking(ranked: Sequence[tuple[str, Portrait]]) -> Iterator[str]:
-    total = sum(portrait.cost for _, portrait in ranked) or 1
+def _ranking(ranked: Sequence[tuple[str, FunctionReport]]) -> Iterator[str]:
+    total = sum(function.cost for _, function in ranked) or 1
     yield '<div class="ranking"><table><tr><th>Function</th><th class="number">Cost</th>'
     yield '<th class="number">Share</th><th style="width:9rem"></th><th>Findings</th></tr>'
-    for place, (label, portrait) in enumerate(ranked):
-        length = portrait.cost / (ranked[0][1].cost or 1)
+    for place, (label, function) in enumerate(ranked):
+        length = function.cost / (ranked[0][1].cost or 1)
         yield (
             f'<tr><td><a href="#f{place}">{_text(label)}</a></td>'
-            f'<td class="number">{portrait.cost:,.0f}</td>'
-            f'<td class="number">{portrait.cost / total:.1%}</td>'
+            f'<td class="number">{function.cost:,.0f}</td>'
+            f'<td class="number">{function.cost / total:.1%}</td>'
             f'<td><div class="bar" style="width:{length:.1%}"></div></td>'
-            f"<td>{_verdict(portrait)}</td></tr>"
+            f"<td>{_verdict(function)}</td></tr>"
         )
     yield "</table></div>"
 
 
-def page(title: str, functions: Sequence[tuple[str, Portrait]]) -> str:
+def page(title: str, functions: Sequence[tuple[str, FunctionReport]]) -> str:
     """Each function comes with the label to show for it."""
     ranked = sorted(functions, key=lambda pair: -pair[1].cost)
-    findings = tally(entry.finding for _, portrait in ranked for entry in portrait.findings)
+    findings = tally(entry.finding for _, function in ranked for entry in function.findings)
     style = files("tirlint.report").joinpath("page.css").read_text(encoding="utf-8")
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
@@ -149,8 +149,8 @@ def page(title: str, functions: Sequence[tuple[str, Portrait]]) -> str:
         "Cost is a static estimate, in scalar adds. Lines are shaded by their share of it.</p>",
         *_ranking(ranked),
     ]
-    for place, (label, portrait) in enumerate(ranked):
+    for place, (label, function) in enumerate(ranked):
         parts.append(f"<details{' open' * (place < _OPEN)}><summary><b>{_text(label)}</b> ")
-        parts.append(f'<span class="faint">{_verdict(portrait)}</span></summary>')
-        parts += [f'<div id="f{place}">', *_source(portrait), "</div></details>"]
+        parts.append(f'<span class="faint">{_verdict(function)}</span></summary>')
+        parts += [f'<div id="f{place}">', *_source(function), "</div></details>"]
     return "\n".join([*parts, "</html>\n"])

@@ -47,7 +47,7 @@ def bank_conflict(kernel: Kernel) -> Iterator[Finding]:
 
     ## Limits
 
-    The figure is the best of three sampled warps: a note from 4 ways (2 under `--select`), and a
+    The figure is the best of three sampled warps: a note from 4 ways (2 under `--thorough`), and a
     warning from 8. A block-form buffer that already has an alignment annotation is not judged
     until it is lowered.
     """

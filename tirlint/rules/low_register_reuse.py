@@ -48,7 +48,7 @@ def low_register_reuse(kernel: Kernel) -> Iterator[Finding]:
 
     It is a warning only for a vectorized loop on a processor that was named, by `--target` or by
     an Arm target attribute. Otherwise it is a note; a loop that nobody has vectorized yet is
-    looked at only under `--target` or `--select`.
+    looked at only under `--target` or `--thorough`.
     """
     sums: dict[ir.For, list[Site]] = defaultdict(list)
     for site in () if kernel.binds_threads else kernel.sites:
@@ -151,7 +151,7 @@ def _judged(kernel: Kernel, loop: ir.For, sites: list[Site]) -> Finding | None:
         x.kind is ir.LoopKind.VECTORIZED for x in store.site.loops
     )
     named = kernel.settings.target is not None or target.name != "host"
-    if not (vectorized or named or kernel.settings.select):
+    if not (vectorized or named or kernel.settings.thorough):
         return None
     return Finding(
         store.node.span,

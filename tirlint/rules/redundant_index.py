@@ -49,18 +49,18 @@ def redundant_index(kernel: Kernel) -> Iterator[Finding]:
     in guards; and an index whose div/mods the kernel needs anyway. A saving that comes only from
     sharing one quotient between `//` and `%` is a note too. That, and the indexes inside the
     blocks of a GPU schedule, which are many and slow to simplify, are looked at only under
-    `--select`. An expression past the simplifier's size cap is left alone, and the report is
+    `--thorough`. An expression past the simplifier's size cap is left alone, and the report is
     incomplete.
     """
     search = IndexSearch(kernel, share=False)
     scheduled_for_gpu = kernel.is_block_form and kernel.binds_threads
-    causes = [] if scheduled_for_gpu and not kernel.settings.select else search.causes()
+    causes = [] if scheduled_for_gpu and not kernel.settings.thorough else search.causes()
     if search.too_large:
         note_exhaustion()
     yield from (_finding(kernel, c, shared=False) for c in causes if not _is_only_shifts(c))
     if slight := [cause for cause in causes if _is_only_shifts(cause)]:
         yield _finding(kernel, sum(slight[1:], slight[0]), shared=False)
-    if kernel.settings.select and not causes:
+    if kernel.settings.thorough and not causes:
         yield from (
             _finding(kernel, c, shared=True) for c in IndexSearch(kernel, share=True).causes()
         )

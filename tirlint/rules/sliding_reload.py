@@ -55,9 +55,9 @@ def sliding_reload(kernel: Kernel) -> Iterator[Finding]:
     These are reported but not folded: a window that threads share, a flat one whose row length
     is a symbol, and a producer that is unrolled, fused or vectorized along the window. For the
     last, the numbers are those of one step, of up to 16,384 stores. An overlap of less than a
-    quarter, or between the steps of a parallel loop, is a note under `--select` only.
+    quarter, or between the steps of a parallel loop, is a note under `--thorough` only.
     """
-    thorough = bool(kernel.settings.select)
+    thorough = kernel.settings.thorough
     regular = {window.cache: window for window in windows(kernel)}
     for cache in caches(kernel):
         if window := regular.get(cache):

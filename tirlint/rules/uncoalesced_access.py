@@ -54,7 +54,7 @@ def uncoalesced_access(kernel: Kernel) -> Iterator[Finding]:
 
     The figure is the best of three sampled warps, with aligned rows. It is a warning from 8 times
     the need if that is a tenth of the kernel's traffic, and otherwise a note; 4 times (2 under
-    `--select`) is a note only at such a share. Caches are not modelled, except that it is a note
+    `--thorough`) is a note only at such a share. Caches are not modelled, except that it is a note
     where each thread goes straight on to use half of its sector or more.
     """
     if not kernel.binds_threads:

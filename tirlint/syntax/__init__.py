@@ -48,5 +48,5 @@ def parse(text: str, dialect: str | None = None) -> list[ir.Function]:
         try:
             functions.append(read(unit))
         except InputError as error:
-            raise InputError(error.message, unit.start + error.offset) from None
+            raise error.shifted(unit.start) from None
     return functions

@@ -31,8 +31,10 @@ The spans in a tree that was read index its unit's `text`, and follow these rule
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from tirlint.source import Edit, Span, apply_edits
 from tirlint.syntax.dialects import Dialect
 from tirlint.syntax.paste import clean
 
@@ -67,3 +69,8 @@ class Document:
     dialect: str  # Of the first unit, or empty if there is none.
     units: tuple[Unit, ...]
     assumptions: tuple[str, ...] = ()
+
+    def with_texts(self, texts: Iterable[tuple[Unit, str]]) -> str:
+        """The whole text, with a new one in place of each of these units."""
+        edits = [Edit(Span(0, len(unit.text)).shifted(unit.start), new) for unit, new in texts]
+        return apply_edits(self.text, edits)

@@ -20,6 +20,7 @@ from tirlint.jobs.optimizing import knowing_finite
 from tirlint.settings import Settings
 from tirlint.targets import target_named
 from tirlint.tvm.weights import finite_parameters
+from tirlint.workspace.cache import Cache
 from tirlint.workspace.documents import require_tir
 
 _LOG = logging.getLogger("tirlint")
@@ -39,7 +40,8 @@ def fix_pass(settings: Settings | None = None) -> tvm.transform.Pass:
 
     def run(module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         result = module.clone()
-        for name, fixed in _results(_chosen(module, given), lambda _: FIX, given, "fixed"):
+        texts = {name: _printed(name, module[name]) for name in _chosen(module, given)}
+        for name, fixed in _results(module, texts, lambda _: FIX, given, "fixed"):
             lines = [f"{name}: {change.rule}: {change.summary}" for change in fixed.applied]
             if not fixed.complete:
                 _LOG.info("%s: incomplete: an analysis ran out of budget or time", name)
@@ -60,13 +62,15 @@ def optimize_pass(settings: Settings | None = None) -> tvm.transform.Pass:
     given = _validated(settings)
 
     def run(module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
-        functions, finite = _chosen(module, given), finite_parameters(module)
-        for name, function in functions.items():
-            if _target(function) is None and given.target is None:
+        printed = {name: _printed(name, module[name]) for name in _kernels(module)}
+        finite = finite_parameters(module, printed.values())
+        texts = {name: printed[name] for name in _chosen(module, given)}
+        for name in texts:
+            if _target(module[name]) is None and given.target is None:
                 raise ValueError(f"`{name}` has no target: run the pass under `with target:`")
         result = module.clone()
         for name, done in _results(
-            functions, lambda name: knowing_finite(finite.get(name, ())), given, "optimized"
+            module, texts, lambda name: knowing_finite(finite.get(name, ())), given, "optimized"
         ):
             (report,) = done.reports
             if report.rescheduled or report.fixes:
@@ -86,14 +90,21 @@ def _validated(settings: Settings | None) -> Settings:
     return settings
 
 
-def _chosen(module: tvm.IRModule, settings: Settings) -> dict[str, tirx.PrimFunc]:
-    return {
-        str(var.name_hint): function
-        for var, function in module.functions_items()
-        if isinstance(function, tirx.PrimFunc)
-        and settings.function in (None, var.name_hint)
-        and _RESCHEDULED not in function.attrs
-    }
+def _kernels(module: tvm.IRModule) -> list[str]:
+    return [
+        str(var.name_hint) for var, f in module.functions_items() if isinstance(f, tirx.PrimFunc)
+    ]
+
+
+def _chosen(module: tvm.IRModule, settings: Settings) -> list[str]:
+    named = (name for name in _kernels(module) if settings.function in (None, name))
+    return [name for name in named if _RESCHEDULED not in module[name].attrs]
+
+
+def _printed(name: str, function: tirx.PrimFunc) -> str:
+    """A module with constants does not read back, so each function is a text of its own."""
+    shown, target = function.with_attr("global_symbol", name), _target(function)
+    return str((shown if target is None else shown.with_attr("target", target)).script())
 
 
 def _target(function: tirx.PrimFunc) -> tvm.target.Target | None:
@@ -109,26 +120,23 @@ def _processor(target: tvm.target.Target | None) -> str | None:
 
 
 def _results(
-    functions: dict[str, tirx.PrimFunc],
+    module: tvm.IRModule,
+    texts: dict[str, str],
     job_for: Callable[[str], Job[Result]],
     settings: Settings,
     verb: str,
 ) -> Iterator[tuple[str, Result]]:
-    """A module with constants does not read back, so each function is a text of its own."""
     documents, requests = {}, []
-    for name, function in functions.items():
-        target = _target(function)
-        shown = function.with_attr("global_symbol", name)
-        text = (shown if target is None else shown.with_attr("target", target)).script()
+    for name, text in texts.items():
         try:
             documents[name] = require_tir(syntax.outline(text))
         except TirlintError as error:
             _warn(name, verb, "tirlint cannot read it", error)
             continue
         (unit,) = documents[name].units
-        own = replace(settings, target=settings.target or _processor(target))
+        own = replace(settings, target=settings.target or _processor(_target(module[name])))
         requests.append(batch.Request(job_for(name), unit, own))
-    outcomes = batch.outcomes(requests)
+    outcomes = batch.outcomes(requests, cache=Cache())
     for (name, document), request, outcome in zip(
         documents.items(), requests, outcomes, strict=True
     ):

@@ -7,15 +7,17 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 import tvm
-from tvm import relax, tirx
+from tvm import relax
 
 # TVM 0.27 moved Relax's constants into `ir`, and renamed their tensor.
 _CONSTANT, _TENSOR = (
     (relax.Constant, "data") if hasattr(relax, "Constant") else (tvm.ir.GenericConst, "value")
 )
+_CALL = re.compile(r'(?<!T\.)(?<!def )\b(\w+)\(|T\.call_\w+\((?:"\w+", )?"(\w+)"')
 
 
 def nodes_of(module: tvm.IRModule) -> list[relax.Expr]:
@@ -32,8 +34,11 @@ def calls_of(operator: str, nodes: list[relax.Expr]) -> list[relax.Call]:
     return [node for node in nodes if isinstance(node, relax.Call) and wanted.same_as(node.op)]
 
 
-def finite_parameters(module: tvm.IRModule) -> dict[str, tuple[int, ...]]:
-    """Positions by kernel, for the kernels that nothing but the module's `call_tir`s can call."""
+def finite_parameters(module: tvm.IRModule, kernels: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    """Positions by kernel, for the kernels that nothing but the module's `call_tir`s can call.
+
+    `kernels` holds the text of each, since the two releases of TVM share no visitor of TIR.
+    """
     nodes = nodes_of(module)
     mentions = Counter(node.name_hint for node in nodes if isinstance(node, tvm.ir.GlobalVar))
     mentions.update(node.global_symbol for node in nodes if isinstance(node, relax.ExternFunc))
@@ -43,7 +48,7 @@ def finite_parameters(module: tvm.IRModule) -> dict[str, tuple[int, ...]]:
         if isinstance(callee, tvm.ir.GlobalVar) and isinstance(arguments, relax.Tuple):
             finite = {at for at, argument in enumerate(arguments.fields) if _is_finite(argument)}
             calls[str(callee.name_hint)].append(finite)
-    called_by_kernels = _names_called_by_kernels(module)
+    called_by_kernels = {name for text in kernels for pair in _CALL.findall(text) for name in pair}
     return {
         name: tuple(sorted(set.intersection(*each)))
         for name, each in calls.items()
@@ -51,13 +56,6 @@ def finite_parameters(module: tvm.IRModule) -> dict[str, tuple[int, ...]]:
         and "global_symbol" not in module[name].attrs
         and name not in called_by_kernels
     }
-
-
-def _names_called_by_kernels(module: tvm.IRModule) -> set[str]:
-    """From their text, since the two releases of TVM have no visitor of TIR in common."""
-    texts = (f.script() for f in module.functions.values() if isinstance(f, tirx.PrimFunc))
-    named = r'(?<!T\.)(?<!def )\b(\w+)\(|T\.call_\w+\((?:"\w+", )?"(\w+)"'
-    return {name for text in texts for pair in re.findall(named, text) for name in pair}
 
 
 def _is_finite(argument: relax.Expr) -> bool:

@@ -20,9 +20,13 @@ _DIGEST_BYTES = 32
 
 def _build() -> str:
     """Changes whenever the program does."""
-    code = sorted(p for p in Path(__file__).parents[1].rglob("*") if p.suffix in (".py", ".lark"))
-    stamps = [(str(path), path.stat().st_mtime_ns, path.stat().st_size) for path in code]
-    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
+    stamps = []
+    for folder, _, names in os.walk(Path(__file__).parents[1]):
+        for name in names:
+            if name.endswith((".py", ".lark", ".h")):
+                status = os.stat(path := os.path.join(folder, name))
+                stamps.append((path, status.st_mtime_ns, status.st_size))
+    return hashlib.sha256(repr(sorted(stamps)).encode()).hexdigest()[:16]
 
 
 class Cache:

@@ -53,6 +53,10 @@ def _typed(value: Any, kind: type | tuple[type, ...], wanted: str) -> Any:
     return value
 
 
+def _flag(value: Any) -> Any:
+    return _typed(value, bool, "true or false")
+
+
 def _strings(value: Any) -> tuple[str, ...]:
     return tuple(_typed(item, str, "a string") for item in _typed(value, list, "a list of strings"))
 
@@ -101,13 +105,14 @@ def _thresholds(value: Any) -> Thresholds:
 _KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "select": ("select", _rules),
     "ignore": ("ignore", _rules),
+    "thorough": ("thorough", _flag),
     "exclude": ("exclude", _strings),
     "per-file-ignores": ("file_ignores", _table(_rules)),
     "per-function-ignores": ("function_ignores", _table(_rules)),
     "sizes": ("sizes", _table(_amount(int))),
     "target": ("target", _name(target_named)),
     "dialect": ("dialect", _name(dialect_named)),
-    "strict-float": ("strict_float", lambda value: _typed(value, bool, "true or false")),
+    "strict-float": ("strict_float", _flag),
     "diff": ("thresholds", _thresholds),
 }
 

@@ -14,8 +14,12 @@ def listed(units: Sequence[syntax.Unit]) -> str:
     return ", ".join(unit.name for unit in units[:8]) + ", ..." * (len(units) > 8)
 
 
+def matching_units(document: syntax.Document, settings: Settings) -> list[syntax.Unit]:
+    return [unit for unit in document.units if settings.function in (None, unit.name)]
+
+
 def chosen_units(document: syntax.Document, settings: Settings) -> list[syntax.Unit]:
-    units = [unit for unit in document.units if settings.function in (None, unit.name)]
+    units = matching_units(document, settings)
     if document.units and not units:
         names = listed(document.units)
         raise TirlintError(f"no function is named {settings.function!r}: found {names}")

@@ -15,7 +15,7 @@ from tirlint import syntax
 from tirlint.errors import InputError, TirlintError
 from tirlint.limits import MAX_BYTES
 from tirlint.settings import Settings
-from tirlint.source import Lines
+from tirlint.source import Lines, Span
 from tirlint.workspace.documents import chosen_units, listed, require_tir
 
 STANDARD_INPUT = STANDARD_OUTPUT = "-"
@@ -39,14 +39,17 @@ class SourceFile:
     def place(self, offset: int) -> str:
         return "{}:{}:{}".format(self.path, *self.lines.locate(offset))
 
+    def place_in(self, unit: syntax.Unit, span: Span | None) -> str:
+        return self.place(unit.start + span.start) if span else self.path
+
     @contextmanager
     def errors(self, unit: syntax.Unit | None = None) -> Iterator[None]:
         """Put the file's name, and the line if it is known, before any error's message."""
         try:
             yield
         except InputError as error:
-            offset = error.offset + (unit.start if unit else 0)
-            raise TirlintError(f"{self.place(offset)}: {error}") from error
+            placed = error.shifted(unit.start) if unit else error
+            raise TirlintError(f"{self.place(placed.offset)}: {error}") from error
         except TirlintError as error:
             raise TirlintError(f"{self.path}: {error}") from error
 

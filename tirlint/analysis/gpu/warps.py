@@ -187,7 +187,7 @@ def _dense_lanes(site: Site, index: Expr, points: dict[ir.Var, Sequence[int]]) -
 
 
 def least_waste(kernel: Kernel) -> int:
-    return LEAST_SELECTED_WASTE if kernel.settings.select else LEAST_WASTE
+    return LEAST_SELECTED_WASTE if kernel.settings.thorough else LEAST_WASTE
 
 
 def global_index(access: Access) -> Expr | None:

@@ -26,7 +26,7 @@ class ExpressionCompiler(ABC):
         self.clock = Clock()
         self.operators = Operators(self.code)
         self.accesses = AccessCompiler(self.operators, self.clock)
-        self.steering = sources(function, indexes_and_guards(function), arrays=False)
+        self.control_inputs = sources(function, indexes_and_guards(function), arrays=False)
         self.variables: dict[ir.Var, Lanes] = {}
         self.memories: dict[ir.Buffer, Storage] = {}
         self.layouts: dict[ir.Buffer, Layout] = {}
@@ -84,7 +84,7 @@ class ExpressionCompiler(ABC):
         return [self.code.named(lane) for lane in self.value(expr, indexing)]
 
     def bind(self, var: ir.Var, value: ir.Expr) -> None:
-        self.variables[var] = self.named(value, var in self.steering)
+        self.variables[var] = self.named(value, var in self.control_inputs)
 
     def _ramp(self, ramp: ir.Ramp, indexing: bool) -> Lanes:
         operators, dtype = self.operators, ramp.dtype

@@ -31,7 +31,7 @@ class Undefined:
     """What a read of an unwritten cell gives.
 
     TVM's own code copies such values and computes with them, in padding and in idle threads. So
-    they spread through arithmetic, and fault only when they steer the program or are its result.
+    they spread through arithmetic, and fault only when they reach an index, a guard or a result.
     """
 
     __slots__ = ("indices", "source")

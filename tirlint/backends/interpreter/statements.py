@@ -184,7 +184,7 @@ class Statements(ExpressionCompiler):
     # Memory
 
     def store(self, store: ir.Store) -> None:
-        indexing = store.buffer.scalar and store.buffer in self.steering
+        indexing = store.buffer.scalar and store.buffer in self.control_inputs
         self.write(store, self.value(store.value, indexing))
 
     def write(self, store: ir.Store, lanes: Lanes) -> None:

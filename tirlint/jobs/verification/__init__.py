@@ -8,11 +8,12 @@ from pathlib import Path
 from tirlint.backends import runners
 from tirlint.backends.execution import Inputs
 from tirlint.errors import TirlintError
-from tirlint.jobs.verification.differential import Campaign
+from tirlint.jobs.verification.differential import DifferentialTest
 from tirlint.jobs.verification.findings import Failure, Verification
 from tirlint.jobs.verification.pairing import Version, paired
 from tirlint.jobs.verification.trials import TrialOptions
 from tirlint.settings import Settings
+from tirlint.workspace.cache import Cache
 from tirlint.workspace.files import SourceFile
 
 __all__ = ["Failure", "Verification", "Version", "require_same", "verify", "versions"]
@@ -44,6 +45,7 @@ def verify(
     tolerance: float = 0.0,
     externs: Sequence[Path] = (),
     timeout: float = runners.DEADLINE_SECONDS,
+    cache: Cache | None = None,
 ) -> Verification:
     """Raises `TirlintError` if either cannot be run, or if OLD faults on every input."""
     given = inputs or Inputs()
@@ -53,13 +55,13 @@ def verify(
         return Verification(pair.old.name, Failure("different-signature", mismatch))
     if externs and backend == "auto":
         backend = "c"
-    running = runners.RunOptions(settings.target, tuple(externs), timeout)
+    running = runners.RunOptions(settings.target, tuple(externs), timeout, cache=cache)
     options = TrialOptions(backend, running, settings.strict_float, tolerance)
-    campaign = Campaign(old, new, pair, options)
+    test = DifferentialTest(old, new, pair, options)
     symbols = {**pair.fixed, **given.symbols}
     if inputs:
-        return campaign.given(Inputs(inputs.arrays, symbols))
-    found = campaign.generated(symbols)
+        return test.given(Inputs(inputs.arrays, symbols))
+    found = test.generated(symbols)
     if found.failure and pair.unknown:  # The values tried may be ones that Python never gives it.
         name = pair.unknown[0]
         raise TirlintError(
@@ -69,11 +71,13 @@ def verify(
     return found
 
 
-def require_same(old: SourceFile, new: SourceFile, settings: Settings) -> None:
+def require_same(
+    old: SourceFile, new: SourceFile, settings: Settings, cache: Cache | None = None
+) -> None:
     """Raise `TirlintError` unless every function whose text changed is verified."""
     for before, after in versions(old, new, settings):
         if before.unit.text != after.unit.text and (
-            failure := verify(before, after, settings).failure
+            failure := verify(before, after, settings, cache=cache).failure
         ):
             raise TirlintError(
                 f"{old.path}: `{before.unit.name}` fails verification once changed: "

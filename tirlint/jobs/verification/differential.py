@@ -54,7 +54,7 @@ class _Passed(NamedTuple):
     inputs: str  # In words.
 
 
-class Campaign:
+class DifferentialTest:
     def __init__(
         self, old: Version, new: Version, pair: VersionPair, options: TrialOptions
     ) -> None:

@@ -41,7 +41,7 @@ class Version:
         }
 
     def place(self, span: Span | None) -> str:
-        return self.file.place(self.unit.start + span.start) if span else self.file.path
+        return self.file.place_in(self.unit, span)
 
 
 @dataclass(frozen=True, slots=True)
