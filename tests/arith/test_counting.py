@@ -2,18 +2,13 @@ import itertools
 import random
 
 import pytest
+from support.indexes import evaluate
 
 from tirlint import ir
 from tirlint.arith.counting import count
 from tirlint.ir import Op, build
 
 VARIABLES = [ir.Var(name, ir.INT32) for name in "abc"]
-
-
-def value(expr, point):
-    if isinstance(expr, ir.Binary):
-        return build.INTEGER_OPS[expr.op](value(expr.left, point), value(expr.right, point))
-    return point[expr] if isinstance(expr, ir.Var) else expr.value
 
 
 def index(rng, depth):
@@ -35,7 +30,7 @@ def test_agrees_with_enumeration(seed):
         for _ in range(rng.randint(1, 3))
     ]
     points = itertools.product(*(range(low, high + 1) for low, high in box.values()))
-    expected = sum(all(value(t, dict(zip(box, p, strict=True))) for t in tests) for p in points)
+    expected = sum(all(evaluate(t, dict(zip(box, p, strict=True))) for t in tests) for p in points)
     assert count(box, tests) == (expected, True)
 
 

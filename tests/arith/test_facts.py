@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from support.indexes import raw
+from support.indexes import evaluate, raw
 
 from tirlint import ir, syntax
 from tirlint.arith import Cost, Facts, cost, too_large
@@ -216,15 +216,16 @@ def test_canonical(text, expected):
 
 def test_canonical_never_writes_a_constant_that_overflows_in_tvm():
     result = within(i=2_000_000).canonical(read("i % 1048577 // 1048576"))
-    assert result is None or "% 1048577 // 1048576" not in syntax.show(result)
+    assert syntax.show(result) == "(i - i // 1048577 * 1048577) // 1048576"
 
 
 def test_truncating_division_is_written_only_from_zero_up():
     facts = within(Division.TRUNCATING, i=16)
     result = facts.canonical(read("(i - 7) // 4 + (i - 6) % 4"))
-    for node in trees.find(ir.Binary, result):
-        if node.op in ir.DIVMODS:
-            assert node.op in Division.TRUNCATING.value and facts.bounds(node.left)[0] >= 0
+    divisions = [node for node in trees.find(ir.Binary, result) if node.op in ir.DIVMODS]
+    assert {node.op for node in divisions} == set(Division.TRUNCATING.value)
+    assert all(facts.bounds(node.left)[0] >= 0 for node in divisions)
+    assert all(evaluate(result, {i: at}) == (at - 7) // 4 + (at - 6) % 4 for at in range(16))
     assert facts.canonical(read("n // 4")) is None
 
 

@@ -6,7 +6,8 @@ from tirlint import ir
 from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
-from tirlint.arith import Facts, counting
+from tirlint.arith import Facts
+from tirlint.arith.intervals import interval
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.loops import literal_extent
 
@@ -43,7 +44,7 @@ def typical_stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
     flat = kernel.expand(flat)
     further = trees.substitute(flat, {loop.var: build.add(loop.var, 1)})
     step = Facts().simplify(build.sub(further, flat))
-    low, high = counting.interval(step, dict.fromkeys(kernel.symbols, (DEFAULT_SIZE, DEFAULT_SIZE)))
+    low, high = interval(step, dict.fromkeys(kernel.symbols, (DEFAULT_SIZE, DEFAULT_SIZE)))
     return abs(low) if low == high else Facts().constant(step)
 
 

@@ -9,8 +9,8 @@ from functools import cached_property
 from tirlint import ir
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.survey import Survey, survey
-from tirlint.arith import counting
 from tirlint.arith.budget import note_exhaustion
+from tirlint.arith.intervals import Interval, interval
 from tirlint.ir import Expr, trees
 from tirlint.ir.expressions import reads_memory
 
@@ -109,21 +109,21 @@ class Structure:
         return trees.substitute(expr, self._expansions)
 
     @cached_property
-    def _ranges(self) -> dict[ir.Var, counting.Range]:
-        box: dict[ir.Var, counting.Range] = {}
+    def _ranges(self) -> dict[ir.Var, Interval]:
+        box: dict[ir.Var, Interval] = {}
         for var, (site, value) in self.survey.binders.items():
             if var in self.survey.transparent and value is not None:
-                box[var] = counting.interval(value, box)
+                box[var] = interval(value, box)
             elif isinstance(loop := site.stmt, ir.For) and loop.var is var and not loop.step:
                 box[var] = (
-                    counting.interval(loop.start, box)[0],
-                    counting.interval(loop.stop, box)[1] - 1,
+                    interval(loop.start, box)[0],
+                    interval(loop.stop, box)[1] - 1,
                 )
         return box
 
-    def rough_bounds(self, expr: Expr) -> counting.Range:
+    def rough_bounds(self, expr: Expr) -> Interval:
         """From the loops' ranges alone: far quicker than `Facts`, and often enough."""
-        return counting.interval(expr, self._ranges)
+        return interval(expr, self._ranges)
 
     # Memory
 

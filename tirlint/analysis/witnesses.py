@@ -8,8 +8,9 @@ from tirlint import ir
 from tirlint.analysis.cost.counts import DEFAULT_SIZE, with_sizes
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site, same_threads
-from tirlint.arith import counting, sets
+from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
+from tirlint.ir.evaluate import evaluate
 from tirlint.ir.expressions import lane_of, own_expressions, within
 
 Point = Mapping[ir.Var, int]
@@ -100,10 +101,10 @@ def first_fault(
     return sets.attempt(search)
 
 
-def value_at(kernel: Kernel, site: Site, expr: Expr, point: Point) -> int:
+def value_of(kernel: Kernel, site: Site, expr: Expr, point: Point) -> int | None:
     """`expr` is part of the fault, and need not be affine for the whole to simplify to that."""
     scalar = trees.substitute(with_sizes(kernel, kernel.expand(expr)), same_threads(site))
-    return counting.interval(scalar, {var: (value, value) for var, value in point.items()})[0]
+    return evaluate(scalar, point)
 
 
 def spelled(point: Point, lanes: int = 1) -> str:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, cast
 
 from tirlint.arith.budget import Budget
-from tirlint.arith.polynomials import Atom, BinaryAtom, Interval, LaneIndex, Opaque, Poly, Variable
+from tirlint.arith.intervals import Interval
+from tirlint.arith.polynomials import Atom, BinaryAtom, LaneIndex, Opaque, Poly, Variable
 from tirlint.ir import Op, Var
 
 A = TypeVar("A", bound=BinaryAtom)
@@ -78,7 +79,7 @@ class Assumptions:
         return atom
 
     def find_opaque(self, key: Hashable) -> Opaque | None:
-        """Keys hold normal forms, which are valid only under these assumptions and narrower ones."""
+        """Keys hold normal forms, valid only under these assumptions and narrower ones."""
         assumed: Assumptions | None = self
         while assumed is not None and key not in assumed.opaque:
             assumed = assumed.parent

@@ -8,102 +8,21 @@ Where the boundaries are many, pieces of bounded size are evaluated as arrays in
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
 from math import lcm, prod
 from typing import Any
 
 from tirlint import ir
+from tirlint.arith.intervals import Box, Interval, interval
 from tirlint.ir import Expr, Op, Var, build, trees
-
-Range = tuple[int, int]
-"""Least and greatest, both included. A condition's is (0, 0), (1, 1), or (0, 1) if undecided."""
-
-Box = Mapping[Var, Range]
 
 MAX_PIECES = 600
 MAX_ARRAY_POINTS = 1 << 23
 MAX_ARRAYS = 40
 
-_CORNERS = frozenset({Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.LT, Op.LE, Op.GT, Op.GE})
 _UNDECIDED = (0, 1)
-
-
-def interval(expr: Expr, box: Box) -> Range:
-    """Bounds on an integer or a condition, over all lanes. They are tight on a single point."""
-    if type(expr) is Var:
-        return box.get(expr) or expr.dtype.limits
-    if type(expr) is ir.Const and not expr.dtype.is_float:
-        return int(expr.value), int(expr.value)
-    match expr:
-        case ir.Binary(op, left, right) if not left.dtype.is_float:
-            result = _combine(op, interval(left, box), interval(right, box))
-            return _wrapped(result, expr.dtype) if result else expr.dtype.limits
-        case ir.Broadcast(value):
-            return interval(value, box)
-        case ir.Ramp(base, stride, dtype):
-            (low, high), (least, most) = interval(base, box), interval(stride, box)
-            steps = dtype.lanes - 1
-            return _wrapped((low + min(least * steps, 0), high + max(most * steps, 0)), dtype)
-        case ir.Cast(value) if not value.dtype.is_float:
-            return _wrapped(interval(value, box), expr.dtype)
-        case ir.Not(value):
-            low, high = interval(value, box)
-            return 1 - high, 1 - low
-        case ir.Select(condition, then, otherwise):
-            sure, possible = interval(condition, box)
-            arms = [
-                interval(a, box) for a, live in ((then, possible), (otherwise, not sure)) if live
-            ]
-            return min(arm[0] for arm in arms), max(arm[1] for arm in arms)
-        case ir.Call("likely", (value,)):
-            return interval(value, box)
-    return expr.dtype.limits
-
-
-def values(expr: Expr, points: Mapping[Var, Sequence[int]], count: int) -> Sequence[int]:
-    """A scalar integer or condition at `count` points, given as a column for each variable."""
-    if type(expr) is Var and expr in points:
-        return points[expr]
-    if type(expr) is ir.Const:
-        return [int(expr.value)] * count
-    if type(expr) is ir.Binary and (expr.left.dtype.is_index or expr.left.dtype == ir.BOOL):
-        left, right = values(expr.left, points, count), values(expr.right, points, count)
-        if expr.op not in (Op.SHL, Op.SHR) and not (expr.op in ir.DIVMODS and 0 in right):
-            return list(map(build.INTEGER_OPS[expr.op], left, right))
-    boxes = ({var: (column[at],) * 2 for var, column in points.items()} for at in range(count))
-    return [interval(expr, box)[0] for box in boxes]
-
-
-def _wrapped(ends: Range, dtype: ir.DType) -> Range:
-    if dtype.is_index:
-        return ends
-    low, high = dtype.limits
-    turns = [(value - low) // (high - low + 1) * (high - low + 1) for value in ends]
-    return (ends[0] - turns[0], ends[1] - turns[0]) if turns[0] == turns[1] else (low, high)
-
-
-def _combine(op: Op, a: Range, b: Range) -> Range | None:
-    if op is Op.ADD:
-        return a[0] + b[0], a[1] + b[1]
-    if op is Op.SUB:
-        return a[0] - b[1], a[1] - b[0]
-    if op in (Op.EQ, Op.NE):
-        apart, equal = a[1] < b[0] or b[1] < a[0], a[0] == a[1] == b[0] == b[1]
-        return (int(equal == (op is Op.EQ)),) * 2 if apart or equal else _UNDECIDED
-    apply = build.INTEGER_OPS[op]
-    if (op in ir.DIVMODS and b[0] <= 0 <= b[1]) or (op in (Op.SHL, Op.SHR) and not 0 <= b[0] < 64):
-        return None
-    if op in _CORNERS or op in ir.QUOTIENTS:
-        corners = [int(apply(x, y)) for x in a for y in b]
-        return min(corners), max(corners)
-    if a[0] == a[1] and b[0] == b[1]:
-        return (apply(a[0], b[0]),) * 2
-    if op in ir.REMAINDERS and b[0] > 0 and (a[0] >= 0 or op is not Op.TRUNCMOD):
-        one_turn = b[0] == b[1] and a[0] // b[0] == a[1] // b[0]
-        return (a[0] % b[0], a[1] % b[0]) if one_turn else (0, b[1] - 1)
-    return None
 
 
 def _drift(expr: Expr, var: Var, box: Box) -> tuple[int, Fraction] | None:
@@ -179,7 +98,7 @@ class _Counter:
         verdicts = [interval(condition, box) for condition in conditions]
         if (0, 0) in verdicts:
             return 0
-        groups: list[tuple[dict[Var, Range], list[Expr]]] = []
+        groups: list[tuple[dict[Var, Interval], list[Expr]]] = []
         for condition, verdict in zip(conditions, verdicts, strict=True):
             if verdict == _UNDECIDED:
                 part, tests = {var: box[var] for var in self._effect(condition)}, [condition]
@@ -190,7 +109,7 @@ class _Counter:
         free = {var: box[var] for var in box if not any(var in part for part, _ in groups)}
         return _volume(free) * prod([self._linked(part, tests) for part, tests in groups])
 
-    def _linked(self, box: dict[Var, Range], conditions: list[Expr]) -> int:
+    def _linked(self, box: dict[Var, Interval], conditions: list[Expr]) -> int:
         self._budget -= 1
         effects = {
             var: [effect[var] for effect in map(self._effect, conditions) if var in effect]
@@ -245,7 +164,7 @@ def _enumerated(box: Box, conditions: list[Expr]) -> int:
     return int(np.count_nonzero(array(build.all_of(conditions))))
 
 
-def _varies(ends: Range | None) -> bool:
+def _varies(ends: Interval | None) -> bool:
     return ends is not None and ends[0] != ends[1]
 
 

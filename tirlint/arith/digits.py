@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from tirlint.arith.assumptions import Assumptions
+from tirlint.arith.intervals import Interval
 from tirlint.arith.polynomials import (
     ZERO,
-    Interval,
     Monomial,
     Poly,
     Quotient,

@@ -15,12 +15,13 @@ from tirlint.arith.costs import cost, too_large
 from tirlint.arith.lets import Lets
 from tirlint.arith.linear import Linear
 from tirlint.arith.polynomials import Monomial, Poly, Variable, monomial_order, number
-from tirlint.arith.proving import LoopRange, Point, value_at
+from tirlint.arith.proving import LoopRange, Point
 from tirlint.arith.reading import bounds_of, condition_of, value_of
 from tirlint.arith.simplifier import Simplifier, no_dearer
 from tirlint.arith.verdict import PROVED, Verdict, all_proved, refuted, unknown
 from tirlint.arith.writing import SumWriter, is_printable
 from tirlint.ir import Division, Expr, Op, Var, build, trees
+from tirlint.ir.evaluate import value_at
 
 MAX_PASSES = 4
 _LEAVES = (ir.Var, ir.Const)

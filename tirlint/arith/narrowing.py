@@ -4,16 +4,8 @@ from __future__ import annotations
 
 from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction
 from tirlint.arith.conditions import comparison, decided, junction, leaves, restatements
-from tirlint.arith.polynomials import (
-    Atom,
-    Extremum,
-    Interval,
-    Monomial,
-    Poly,
-    Variable,
-    number,
-    single,
-)
+from tirlint.arith.intervals import Interval
+from tirlint.arith.polynomials import Atom, Extremum, Monomial, Poly, Variable, number, single
 from tirlint.arith.ranges import atom_interval, bounds, interval
 from tirlint.ir import Op, Var
 

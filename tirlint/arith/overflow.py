@@ -8,13 +8,14 @@ from typing import NamedTuple
 from tirlint import ir
 from tirlint.arith.assumptions import Assumptions, Condition
 from tirlint.arith.conditions import comparison, decided
-from tirlint.arith.polynomials import Atom, Poly, within
+from tirlint.arith.intervals import within
+from tirlint.arith.polynomials import Atom, Poly
 from tirlint.arith.ranges import atom_interval, is_nonnegative
 from tirlint.arith.reading import bounds_of, operands, rough_bounds, value_of
 from tirlint.ir import Expr, Op
+from tirlint.ir.evaluate import MAY_TRAP
 
 _GROWING = frozenset({Op.ADD, Op.SUB, Op.MUL}) | ir.QUOTIENTS
-MAY_TRAP = ir.DIVMODS - set(ir.Division.EUCLIDEAN.value)
 
 MAX_COMPARED = 64
 """How many of the old values a new one is tried against."""

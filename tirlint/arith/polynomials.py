@@ -11,10 +11,8 @@ from itertools import count
 from math import gcd
 from operator import attrgetter
 
-from tirlint.ir import Division, DType, Expr, Op, Var
-
-Interval = tuple[int, int]
-"""Inclusive at both ends."""
+from tirlint.arith.intervals import Interval
+from tirlint.ir import Division, Expr, Op, Var
 
 INNERMOST = 1 << 20
 REMAINDER_OF = dict(kind.value for kind in Division)
@@ -280,13 +278,3 @@ def total(terms: Iterable[tuple[Monomial, int]]) -> Poly:
         sums[monomial] = sums.get(monomial, 0) + coefficient
     constant = sums.pop((), 0)
     return Poly({monomial: value for monomial, value in sums.items() if value}, constant)
-
-
-def product_of(first: Interval, second: Interval) -> Interval:
-    corners = [a * b for a in first for b in second]
-    return min(corners), max(corners)
-
-
-def within(bounds: Interval, dtype: DType) -> bool:
-    low, high = dtype.limits
-    return low <= bounds[0] and bounds[1] <= high

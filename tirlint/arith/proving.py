@@ -10,11 +10,11 @@ from typing import NamedTuple
 from tirlint import ir
 from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction
 from tirlint.arith.conditions import comparison, leaves
-from tirlint.arith.overflow import MAY_TRAP
 from tirlint.arith.polynomials import Extremum, Monomial, Poly, Quotient, Variable, single
 from tirlint.arith.ranges import atom_interval, bounds
 from tirlint.arith.verdict import Verdict
 from tirlint.ir import Expr, Op, Var, build, trees
+from tirlint.ir.evaluate import MAY_TRAP, UnknownValue, value_at
 
 SAMPLES = 12
 SYMBOL_VALUES = (33, 1, 7, 64, 0, 2, 130, 1027)
@@ -26,39 +26,6 @@ class LoopRange(NamedTuple):
     var: Var
     start: Expr
     stop: Expr
-
-
-class Unknowable(Exception):
-    """The value at this point depends on memory, or is not defined."""
-
-
-def value_at(expr: Expr, point: Mapping[Var, int], lane: int = 0) -> int:
-    """Evaluate exactly: index types over unbounded integers, and narrow ones wrapping."""
-    match build.unhinted(expr):
-        case Var() as var if var in point:
-            return point[var]
-        case ir.Const(value, dtype) if not dtype.is_float:
-            return int(value)
-        case ir.Binary(op, left, right, dtype) if not left.dtype.is_float:
-            a, b = value_at(left, point, lane), value_at(right, point, lane)
-            bad_shift = op in (Op.SHL, Op.SHR) and not 0 <= b < dtype.bits
-            if bad_shift or (b == 0 and op in ir.DIVMODS):
-                raise Unknowable
-            result = int(build.INTEGER_OPS[op](a, b))
-            return result if dtype.is_index and op is not Op.SHL else _wrapped(result, dtype)
-        case ir.Not(value):
-            return int(not value_at(value, point, lane))
-        case ir.Cast(value, dtype) if dtype.is_integer:
-            return _wrapped(value_at(value, point, lane), dtype)
-        case ir.Select(condition, then, otherwise):
-            return value_at(then if value_at(condition, point, lane) else otherwise, point, lane)
-        case ir.Broadcast(value):
-            return value_at(value, point, lane % value.dtype.lanes)
-        case ir.Ramp(base, stride, dtype):
-            step, inner = divmod(lane, base.dtype.lanes)
-            result = value_at(base, point, inner) + step * value_at(stride, point, inner)
-            return result if dtype.is_index else _wrapped(result, dtype)
-    raise Unknowable
 
 
 def faults_at(expr: Expr, point: Point) -> bool:
@@ -85,11 +52,6 @@ def faults_at(expr: Expr, point: Point) -> bool:
             if not low <= value_at(node, point, lane) <= high:
                 return True
     return False
-
-
-def _wrapped(value: int, dtype: ir.DType) -> int:
-    low, high = dtype.limits
-    return (value - low) % (high - low + 1) + low
 
 
 class WitnessSearch:
@@ -119,7 +81,7 @@ class WitnessSearch:
                 point = self._point(given, attempt, random)
                 if point is not None and self.fails(point):
                     return point
-            except Unknowable:
+            except UnknownValue:
                 continue
         return None
 

@@ -8,11 +8,12 @@ from math import gcd
 
 from tirlint.arith.assumptions import Assumptions
 from tirlint.arith.digits import in_digits
+from tirlint.arith.intervals import Interval, of_operator, product_of
 from tirlint.arith.polynomials import (
+    REMAINDER_OF,
     Atom,
     BinaryAtom,
     Extremum,
-    Interval,
     LaneIndex,
     Opaque,
     Poly,
@@ -20,32 +21,12 @@ from tirlint.arith.polynomials import (
     Remainder,
     Variable,
     number,
-    product_of,
 )
 from tirlint.arith.samples import sampled
-from tirlint.ir import Op, build
+from tirlint.ir import Op
 
 MAX_ELIMINATED = 10
 MAX_STEPS = 48
-
-
-def quotient_interval(op: Op, dividend: Interval, divisor: Interval) -> Interval:
-    low, high = divisor
-    ends = [d for d in (low, high, -1, 1) if d and low <= d <= high]
-    values = [build.INTEGER_OPS[op](n, d) for n in dividend for d in ends]
-    if low <= 0 <= high:
-        values.append(0)
-    return min(values), max(values)
-
-
-def remainder_interval(op: Op, dividend: Interval, divisor: Interval) -> Interval:
-    """`op` names the kind of division."""
-    most = max(-divisor[0], divisor[1], 1) - 1
-    if op is Op.TRUNCDIV:
-        return max(-most, min(dividend[0], 0)), min(most, max(dividend[1], 0))
-    if op is Op.FLOORDIV and divisor[0] < 0:
-        return divisor[0] + 1, max(divisor[1] - 1, 0)
-    return 0, min(most, dividend[1]) if dividend[0] >= 0 else most
 
 
 def _own_interval(assumed: Assumptions, atom: Atom) -> Interval:
@@ -60,12 +41,10 @@ def _own_interval(assumed: Assumptions, atom: Atom) -> Interval:
             step = gcd(radix, atom.left.content)
             return atom.left.constant % step, radix - step + atom.left.constant % step
     assert isinstance(atom, BinaryAtom)
-    left, right = bounds(assumed, atom.left), bounds(assumed, atom.right)
-    if isinstance(atom, Extremum):
-        pick = build.INTEGER_OPS[atom.op]
-        return pick(left[0], right[0]), pick(left[1], right[1])
-    rule = quotient_interval if isinstance(atom, Quotient) else remainder_interval
-    return rule(atom.op, left, right)
+    op = REMAINDER_OF[atom.op] if isinstance(atom, Remainder) else atom.op
+    found = of_operator(op, bounds(assumed, atom.left), bounds(assumed, atom.right))
+    assert found is not None
+    return found
 
 
 def atom_interval(assumed: Assumptions, atom: Atom) -> Interval:

@@ -8,16 +8,15 @@ from tirlint import ir
 from tirlint.arith import division
 from tirlint.arith.assumptions import Assumptions, Condition
 from tirlint.arith.conditions import comparison, comparisons, decided, junction, negated
+from tirlint.arith.intervals import QUOTIENT_OF, Interval, of_node, within
 from tirlint.arith.narrowing import assuming
-from tirlint.arith.polynomials import Interval, Opaque, Poly, number, product_of, single, within
-from tirlint.arith.ranges import bounds, is_nonnegative, quotient_interval, remainder_interval
+from tirlint.arith.polynomials import Opaque, Poly, number, single
+from tirlint.arith.ranges import bounds, is_nonnegative
 from tirlint.ir import Expr, Op, build, calls, trees
 
 MAX_NESTING = 5
 MAX_DEGREE = 6
 MAX_TERMS = 256
-
-KIND_OF_DIVISION = {op: kind.value[0] for kind in ir.Division for op in kind.value}
 
 
 def is_boolean(expr: Expr) -> bool:
@@ -132,7 +131,7 @@ def _binary(assumed: Assumptions, op: Op, left: Poly, right: Poly, dtype: ir.DTy
         if by == 0 or (op is Op.EUCLIDMOD and not by and not is_nonnegative(assumed, right - 1)):
             return None
         rule = division.quotient if op in ir.QUOTIENTS else division.remainder
-        return rule(assumed, KIND_OF_DIVISION[op], left, right)
+        return rule(assumed, QUOTIENT_OF[op], left, right)
     if by is None or by < 0:
         return None
     if op is Op.BITAND and by & (by + 1) == 0:
@@ -189,42 +188,8 @@ def _opaque_bounds(assumed: Assumptions, expr: Expr) -> Interval:
     combines = (ir.Binary, ir.Select, ir.Ramp, ir.Broadcast, ir.Shuffle)
     if expr.dtype.is_integer and isinstance(expr, combines):
         below = operands(assumed, expr)[isinstance(expr, ir.Select) :]
-        found = combined_interval(expr, [bounds(d, value_of(d, child)) for d, child in below])
-        if found and (expr.dtype.is_index or within(found, expr.dtype)):
-            return found
+        return of_node(expr, [bounds(d, value_of(d, child)) for d, child in below])
     return expr.dtype.limits
-
-
-def combined_interval(expr: Expr, below: list[Interval]) -> Interval | None:
-    """Bounds on an integer operation over unbounded integers, from those of its operands."""
-    if isinstance(expr, ir.Ramp):
-        steps = expr.dtype.lanes // expr.base.dtype.lanes - 1
-        reach = product_of(below[1], (0, steps))
-        return below[0][0] + reach[0], below[0][1] + reach[1]
-    if not isinstance(expr, ir.Binary):
-        return min([low for low, _ in below]), max([high for _, high in below])
-    op, (left, right) = expr.op, below
-    if op is Op.SUB:
-        return left[0] - right[1], left[1] - right[0]
-    if op in (Op.ADD, Op.MIN, Op.MAX):
-        return build.INTEGER_OPS[op](left[0], right[0]), build.INTEGER_OPS[op](left[1], right[1])
-    if op is Op.MUL:
-        return product_of(left, right)
-    if op in ir.DIVMODS:
-        rule = quotient_interval if op in ir.QUOTIENTS else remainder_interval
-        return rule(KIND_OF_DIVISION[op], left, right)
-    if op is Op.BITAND and max(left[0], right[0]) >= 0:
-        return 0, min([high for low, high in below if low >= 0])
-    if op in (Op.BITOR, Op.BITXOR) and min(left[0], right[0]) >= 0:
-        return 0, (1 << max(left[1], right[1]).bit_length()) - 1
-    if op in (Op.SHL, Op.SHR) and right[0] >= 0 and right[1] < expr.dtype.bits:
-        corners = [build.INTEGER_OPS[op](a, b) for a in left for b in right]
-        return (
-            (min(corners), max(corners))
-            if within((min(corners), max(corners)), expr.dtype)
-            else None
-        )
-    return None
 
 
 def rough_bounds(assumed: Assumptions, expr: Expr) -> Interval:
@@ -235,8 +200,10 @@ def rough_bounds(assumed: Assumptions, expr: Expr) -> Interval:
     if found is None:
         if type(expr) is ir.Binary and expr.dtype.is_index:
             below = [rough_bounds(assumed, expr.left), rough_bounds(assumed, expr.right)]
-            found = combined_interval(expr, below)
-        found = assumed.answers[expr] = found or bounds(assumed, value_of(assumed, expr))
+            found = of_node(expr, below)
+        if found is None or found == expr.dtype.limits:
+            found = bounds(assumed, value_of(assumed, expr))
+        assumed.answers[expr] = found
     return found
 
 

@@ -18,6 +18,7 @@ from tirlint.arith.budget import note_exhaustion
 from tirlint.arith.costs import too_large
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import Expr, Op, Var, build, trees
+from tirlint.ir.evaluate import evaluate, value_at
 
 T = TypeVar("T")
 
@@ -104,7 +105,7 @@ _COMPARE = {
     Op.LT: "lt_set", Op.LE: "le_set", Op.GT: "gt_set", Op.GE: "ge_set", Op.EQ: "eq_set",
     Op.NE: "ne_set",
 }  # fmt: skip
-_COMBINE = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul", Op.MIN: "min", Op.MAX: "max"}
+_COMBINE = {Op.ADD: "add", Op.SUB: "sub", Op.MIN: "min", Op.MAX: "max"}
 
 
 def parameter_name(var: Var) -> str:
@@ -113,15 +114,6 @@ def parameter_name(var: Var) -> str:
 
 def _is_number(expr: Expr) -> bool:
     return expr.dtype.is_integer and expr.dtype.lanes == 1
-
-
-def _fixed(expr: Expr) -> int | None:
-    """The value of a sum or product of literals."""
-    if type(expr) is ir.Binary and expr.op in _COMBINE and expr.dtype.is_index:
-        right = _fixed(expr.right)
-        left = None if right is None else _fixed(expr.left)
-        return None if left is None or right is None else build.INTEGER_OPS[expr.op](left, right)
-    return build.int_value(expr)
 
 
 def _supported(node: ir.Node) -> bool:
@@ -137,8 +129,8 @@ def _supported(node: ir.Node) -> bool:
             if op in (Op.AND, Op.OR) or not dtype.is_index or dtype.lanes > 1:
                 return op in (Op.AND, Op.OR) and dtype == ir.BOOL
             if op is Op.MUL:
-                return _fixed(right) is not None or _fixed(left) is not None
-            if op in _COMBINE or (by := _fixed(right)) is None:
+                return evaluate(right, {}) is not None or evaluate(left, {}) is not None
+            if op in _COMBINE or (by := evaluate(right, {})) is None:
                 return op in _COMBINE
             if op is Op.BITAND:
                 return by >= 0 and by & (by + 1) == 0
@@ -232,11 +224,14 @@ class _Translator:
         assert isinstance(expr, ir.Binary)
         if expr.op in _COMBINE:
             return getattr(self.number(expr.left), _COMBINE[expr.op])(self.number(expr.right))
-        return self.by_constant(expr.op, self.number(expr.left), _fixed(expr.right) or 0)
+        left, right = expr.left, expr.right
+        if evaluate(right, {}) is None:  # A product, with its constant first.
+            left, right = right, left
+        return self.by_constant(expr.op, self.number(left), value_at(right, {}))
 
     def by_constant(self, op: Op, value: Any, by: int) -> Any:
-        if op is Op.SHL:
-            return value.scale_val(_number(1 << by))
+        if op in (Op.MUL, Op.SHL):
+            return value.scale_val(_number(by if op is Op.MUL else 1 << by))
         if op in (Op.SHR, Op.BITAND):
             op, by = (Op.FLOORDIV, 1 << by) if op is Op.SHR else (Op.FLOORMOD, by + 1)
         sign = _number(1 if by > 0 else -1)

@@ -13,6 +13,7 @@ from tirlint import ir
 from tirlint.arith.arranging import arrangements, natural_dividend, within_clamps
 from tirlint.arith.assumptions import Assumptions
 from tirlint.arith.costs import cost
+from tirlint.arith.intervals import within
 from tirlint.arith.polynomials import (
     INNERMOST,
     ONE,
@@ -30,7 +31,6 @@ from tirlint.arith.polynomials import (
     Variable,
     monomial_order,
     single,
-    within,
 )
 from tirlint.arith.ranges import atom_interval, bounds, is_nonnegative
 from tirlint.ir import Division, Expr, Op, build, trees

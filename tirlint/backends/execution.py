@@ -22,6 +22,7 @@ from tirlint.analysis.signature import Signature, signature
 from tirlint.backends.preparation import prepared
 from tirlint.errors import TirlintError
 from tirlint.ir import build, trees
+from tirlint.ir.evaluate import evaluate
 from tirlint.source import Span
 
 Array: TypeAlias = NDArray[Any]
@@ -134,22 +135,6 @@ def as_numbers(array: Array, dtype: ir.DType) -> Array:
     if dtype.kind == "bfloat":
         return np.asarray(array.astype("uint32") << 16).view("float32")
     return array
-
-
-def evaluate(expr: ir.Expr, symbols: Mapping[ir.Var, Number]) -> int | None:
-    """The value of a size, or None if it needs more than these symbols."""
-    match expr:
-        case ir.Const(value):
-            return int(value)
-        case ir.Var() if expr in symbols:
-            return int(symbols[expr])
-        case ir.Cast(inner):
-            return evaluate(inner, symbols)
-        case ir.Binary(op, left, right) if op in build.INTEGER_OPS:
-            a, b = evaluate(left, symbols), evaluate(right, symbols)
-            if a is not None and b is not None and (b or op not in ir.DIVMODS):
-                return build.INTEGER_OPS[op](a, b)
-    return None
 
 
 def bind(function: ir.Function, inputs: Inputs, *, partial: bool = False) -> Binding:

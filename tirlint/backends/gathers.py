@@ -5,7 +5,8 @@ from __future__ import annotations
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
-from tirlint.backends.execution import Binding, evaluate
+from tirlint.backends.execution import Binding
+from tirlint.ir.evaluate import evaluate
 
 
 def index_ranges(binding: Binding) -> dict[ir.Buffer, tuple[int, int]]:

@@ -9,10 +9,11 @@ import numpy as np
 
 from tirlint import ir
 from tirlint.backends import control_inputs
-from tirlint.backends.execution import Array, Binding, Inputs, Number, evaluate, numpy_type
+from tirlint.backends.execution import Array, Binding, Inputs, Number, numpy_type
 from tirlint.backends.gathers import index_ranges
 from tirlint.errors import TirlintError
 from tirlint.ir import trees
+from tirlint.ir.evaluate import evaluate
 
 
 class InputStyle(Enum):

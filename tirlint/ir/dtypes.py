@@ -47,6 +47,11 @@ class DType(NamedTuple):
             return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
         return 0, (1 << self.bits) - 1
 
+    def wrap(self, value: int) -> int:
+        """What an integer type keeps of a value."""
+        low, high = self.limits
+        return (value - low) % (high - low + 1) + low
+
     def with_lanes(self, lanes: int) -> DType:
         return self if lanes == self.lanes else DType(self.kind, self.bits, lanes)
 

@@ -8,6 +8,7 @@ from itertools import product
 
 from tirlint import ir
 from tirlint.ir import Expr, Op, build, trees
+from tirlint.ir.evaluate import evaluate
 from tirlint.optimize.computation import Axis, Computation, facts_of, volume
 from tirlint.optimize.indexes import bound_on, comparisons_in, is_index, normal
 from tirlint.optimize.zeros import is_skippable
@@ -108,18 +109,11 @@ def segments(axis: Axis, exprs: Sequence[Expr], others: Sequence[Axis]) -> list[
             return None
         for point in product(*(range(other.extent) for other in involved)):
             values = {other.var: value for other, value in zip(involved, point, strict=True)}
-            if (cut := _evaluated(bound[1], values)) is None:
+            if (cut := evaluate(bound[1], values)) is None:
                 return None
             cuts.add(min(max(cut, 0), axis.extent))
     ordered = sorted(cuts)
     return list(map(range, ordered, ordered[1:]))
-
-
-def _evaluated(expr: Expr, values: dict[ir.Var, int]) -> int | None:
-    if isinstance(expr, ir.Binary):
-        left, right = _evaluated(expr.left, values), _evaluated(expr.right, values)
-        return None if left is None or right is None else build.INTEGER_OPS[expr.op](left, right)
-    return values.get(expr) if isinstance(expr, ir.Var) else build.int_value(expr)
 
 
 def on_segment(expr: Expr, axis: Axis, segment: range) -> Expr:

@@ -1,13 +1,15 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 from tirlint import ir
 from tirlint.analysis import witnesses
 from tirlint.analysis.indexes import Index, indexes_of
 from tirlint.analysis.kernel import Kernel
-from tirlint.ir import Op, build, trees
-from tirlint.ir.expressions import lane_of, own_expressions
+from tirlint.arith.intervals import Interval, hull, of_node, within
+from tirlint.ir import build, trees
+from tirlint.ir.expressions import lane_of, operands, own_expressions
 from tirlint.rules.registry import Finding, Severity, rule
 
 
@@ -36,66 +38,51 @@ def index_overflow(kernel: Kernel) -> Iterator[Finding]:
     Arithmetic on data wraps, and is no finding. An overflow that needs a particular value of a
     symbol, or of loaded data, is not reported. After text that was left out, it is a note.
     """
-    sizes = _Sizes(kernel)
+    estimate = _estimator(kernel)
     reported: set[ir.For | None] = set()
     for site in kernel.sites:
-        sizes.overflows = False
-        for expr in own_expressions(site.stmt):
-            sizes.of(expr)
         nest = site.loops[0] if site.loops else None
-        if sizes.overflows and nest not in reported and not isinstance(site.stmt, ir.Let):
+        if nest in reported or isinstance(site.stmt, ir.Let):
+            continue
+        if not all(map(estimate, own_expressions(site.stmt))):
             found = (finding for index in indexes_of(site) if (finding := _check(kernel, index)))
             if first := next(found, None):
                 reported.add(nest)
                 yield first
 
 
-class _Sizes:
-    """A quick bound on absolute values, which clears nearly every statement."""
+def _estimator(kernel: Kernel) -> Callable[[ir.Expr], Interval | None]:
+    """Quick bounds, or None if some part overflows. They clear nearly every statement.
 
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.overflows = kernel, False
-        self._variables: dict[ir.Var, tuple[int, bool]] = {}
+    A finding must hold whatever the symbols and the data are, so these are taken to be small.
+    """
 
-    def of(self, node: ir.Node) -> int:
-        if type(node) is ir.Const:
-            return 0 if node.dtype.is_float else abs(int(node.value))
-        if type(node) is ir.Var:
-            size, overflows = self._variables.get(node) or self._of_variable(node)
-            self.overflows |= overflows
-            return size
-        if type(node) is ir.Binary:
-            left, right = self.of(node.left), self.of(node.right)
-            if node.op is Op.MUL:
-                size = left * right
-            else:
-                size = right if node.op in ir.REMAINDERS else left + right
-            self.overflows |= size >= 2**31 and node.dtype.is_index and _exceeds(size, node.dtype)
-            return min(size, 2**64)
-        below = [self.of(child) for child in trees.children(node)]
-        if type(node) is ir.Ramp:
-            size = below[0] + below[1] * node.dtype.lanes
-            self.overflows |= _exceeds(size, node.dtype)
-            return size
-        if type(node) is ir.Cast and node.dtype.is_index:
-            self.overflows |= _exceeds(below[0], node.dtype)
-        return 1 if type(node) is ir.Load else max(below, default=0)
-
-    def _of_variable(self, var: ir.Var) -> tuple[int, bool]:
-        outer, self.overflows = self.overflows, False
-        site, value = self.kernel.survey.binders.get(var, (None, None))
+    @cache
+    def of_variable(var: ir.Var) -> Interval | None:
+        site, value = kernel.survey.binders.get(var, (None, None))
         if value is not None:
-            size = self.of(value)
-        elif site is not None and isinstance(site.stmt, ir.For):
-            size = max(self.of(site.stmt.start), self.of(site.stmt.stop))
-        else:
-            size = self.kernel.settings.sizes.get(var.name, 1)
-        self._variables[var], self.overflows = (size, self.overflows), outer
-        return self._variables[var]
+            return estimate(value)
+        if site is not None and isinstance(site.stmt, ir.For):
+            start, stop = estimate(site.stmt.start), estimate(site.stmt.stop)
+            return start and stop and hull((start, stop))
+        return -1, kernel.settings.sizes.get(var.name, 1)
 
+    def estimate(expr: ir.Expr) -> Interval | None:
+        if type(expr) is ir.Var:
+            return of_variable(expr)
+        if (number := build.int_value(expr)) is not None:
+            return number, number
+        below = []
+        for operand in operands(expr):
+            if (ends := estimate(operand)) is None:
+                return None
+            below.append(ends)
+        if not below or not expr.dtype.is_integer or type(expr) is ir.Load:
+            return -1, 1
+        found = below[0] if type(expr) is ir.Cast else of_node(expr, below)
+        return None if expr.dtype.is_index and not within(found, expr.dtype) else found
 
-def _exceeds(size: int, dtype: ir.DType) -> bool:
-    return size >= 1 << (dtype.bits - 1)
+    return estimate
 
 
 def _check(kernel: Kernel, index: Index) -> Finding | None:
@@ -122,7 +109,8 @@ def _check(kernel: Kernel, index: Index) -> Finding | None:
     if not faults:
         return None
     _, step, dtype, point = min(reversed(faults), key=lambda fault: fault[0])
-    value = witnesses.value_at(kernel, index.site, step, point)
+    if (value := witnesses.value_of(kernel, index.site, step, point)) is None:
+        return None
     caveat = witnesses.caveat(kernel, index.site)
     return Finding(
         index.expr.span or index.site.stmt.span,

@@ -83,8 +83,8 @@ def _check(kernel: Kernel, access: Access) -> Finding | None:
         index = lane_of(kernel.expand(index), lane)
         outside = build.any_of([build.lt(index, 0), build.le(size, index)])
         point = witnesses.first_fault(kernel, access.site, conditions, outside, lane, access.lanes)
-        if point is not None:
-            element = witnesses.value_at(kernel, access.site, index, point)
+        element = None if point is None else witnesses.value_of(kernel, access.site, index, point)
+        if point is not None and element is not None:
             caveat = witnesses.caveat(kernel, access.site)
             return Finding(
                 access.node.span,

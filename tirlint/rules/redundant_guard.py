@@ -12,8 +12,8 @@ from tirlint.analysis.guards.choices import Choice, choices, tests
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import in_innermost_loop
 from tirlint.analysis.sites import Site
-from tirlint.arith.proving import Unknowable, value_at
 from tirlint.ir import Expr, trees
+from tirlint.ir.evaluate import UnknownValue, value_at
 from tirlint.ir.expressions import divides
 from tirlint.proof.driver import Rewrite
 from tirlint.rewrite.peeling.specialize import Specializer
@@ -68,7 +68,7 @@ def _suspects(kernel: Kernel, choice: Choice) -> set[Expr]:
     if nested or not any(map(divides, expanded.values())):
         return set(expanded)
     outcomes: dict[Expr, set[int]] = {test: set() for test in expanded}
-    with suppress(Unknowable):
+    with suppress(UnknownValue):
         for point in _samples(kernel, choice.site):
             for test, seen in list(outcomes.items()):
                 seen.add(value_at(expanded[test], point))

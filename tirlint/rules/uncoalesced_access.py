@@ -11,8 +11,7 @@ from tirlint.analysis.gpu import warps
 from tirlint.analysis.gpu.warps import SECTOR_BYTES, WarpAccess, Warps
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
-from tirlint.arith import counting
-from tirlint.ir import build, trees
+from tirlint.ir import build
 from tirlint.ir.expressions import lane_of
 from tirlint.ir.threads import Memory, is_shared
 from tirlint.rules.registry import Finding, Picture, Severity, rule
@@ -81,7 +80,7 @@ def uncoalesced_access(kernel: Kernel) -> Iterator[Finding]:
             yield _finding(kernel, access, request, waste, share)
 
 
-def _sector_use(kernel: Kernel, access: Access) -> float:
+def _sector_use(kernel: Kernel, access: Access) -> float | None:
     """The share of its sectors that one thread uses in code that is, or will be, unrolled."""
     spread: dict[ir.Var, range] = {}
     for loop in reversed(access.site.loops):
@@ -95,8 +94,9 @@ def _sector_use(kernel: Kernel, access: Access) -> float:
         alike = other.site.loops == access.site.loops and other.is_store == access.is_store
         if alike and (index := warps.global_index(other)):
             index = lane_of(kernel.expand(index), build.const(0))
-            points = {var: [0] * count for var in trees.variables(index)} | columns
-            places.update(counting.values(index, points, count))
+            if (found := warps.relative_places(index, columns, count)) is None:
+                return None
+            places.update(found)
     size, first = access.buffer.dtype.bytes, min(places)
     sectors = {(place - first) * size // SECTOR_BYTES for place in places}
     return len(places) * size / (len(sectors) * SECTOR_BYTES)
@@ -123,7 +123,7 @@ def _finding(
     if access.buffer.shape is None and len(access.node.indices) > 1:
         message += f" (assuming {access.buffer.dtype} rows of a sector or more)"
     serious = share >= HOT_SHARE and request.excess >= WARNING_FROM
-    if serious and (use := _sector_use(kernel, access)) >= 0.5:
+    if serious and (use := _sector_use(kernel, access)) is not None and use >= 0.5:
         message += " (each thread uses the rest next, so a cache hides most of this)"
         serious, waste = False, waste * (1 - use)
     elif serious:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tirlint import ir
 from tirlint.analysis.cost.counts import typical_sizes
 from tirlint.analysis.kernel import Kernel
-from tirlint.arith import counting
+from tirlint.arith.intervals import interval
 from tirlint.ir.threads import Level, is_private_to, tag_of
 
 
@@ -19,13 +19,13 @@ def compacted_shape(kernel: Kernel, storage: ir.Buffer) -> tuple[int, ...] | Non
     for access in accesses:
         box = typical_sizes(kernel)
         for loop in access.site.loops:
-            first = counting.interval(kernel.expand(loop.start), box)[0]
-            last = counting.interval(kernel.expand(loop.stop), box)[1] - 1
+            first = interval(kernel.expand(loop.start), box)[0]
+            last = interval(kernel.expand(loop.stop), box)[1] - 1
             spread = tag_of(loop).level in (Level.THREAD, Level.VIRTUAL)
             pinned = is_private_to(storage, loop) if spread else loop in common
             box[loop.var] = first, first if pinned else max(first, last)
         for axis, index in enumerate(access.node.indices):
-            low, high = counting.interval(kernel.expand(index), box)
+            low, high = interval(kernel.expand(index), box)
             least, most = hull.get(axis, (low, high))
             hull[axis] = min(least, low), max(most, high)
     return tuple(high - low + 1 for low, high in hull.values())

@@ -12,6 +12,7 @@ from tirlint import ir, syntax
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site, same_threads
 from tirlint.arith import Facts, counting
+from tirlint.arith.intervals import Interval, interval
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.expressions import reads_memory
 from tirlint.ir.loops import loop_conditions
@@ -121,7 +122,7 @@ def with_sizes(kernel: Kernel, expr: Expr) -> Expr:
     return trees.transform(expr, sized) if sizes else expr
 
 
-def typical_sizes(kernel: Kernel) -> dict[ir.Var, counting.Range]:
+def typical_sizes(kernel: Kernel) -> dict[ir.Var, Interval]:
     """A box that pins each symbol to the size given for it, or else to the default."""
     sizes = kernel.settings.sizes
     return {symbol: (sizes.get(symbol.name, DEFAULT_SIZE),) * 2 for symbol in kernel.symbols}
@@ -131,7 +132,7 @@ def _at_default(expr: Expr) -> int:
     if reads_memory(expr):
         return DEFAULT_SIZE
     box = dict.fromkeys(trees.variables(expr), (DEFAULT_SIZE, DEFAULT_SIZE))
-    return max(counting.interval(expr, box)[1], 0)
+    return max(interval(expr, box)[1], 0)
 
 
 class _Nest:
@@ -172,7 +173,7 @@ class _Nest:
         ends = [end for var in dims for end in self.ranges[var]]
         box = dict.fromkeys(trees.variables(*ends, *conditions), (DEFAULT_SIZE, DEFAULT_SIZE))
         for var in dims:
-            start, stop = (counting.interval(end, box) for end in self.ranges[var])
+            start, stop = (interval(end, box) for end in self.ranges[var])
             box[var] = start[0], stop[1] - 1
         number, exact = counting.count(box, conditions)
         self.exact &= exact

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -16,8 +16,9 @@ from tirlint.analysis.cost.counts import typical_sizes
 from tirlint.analysis.indexes import Numbering
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site, same_threads
-from tirlint.arith import counting
+from tirlint.arith.intervals import interval
 from tirlint.ir import Expr, build, trees
+from tirlint.ir.evaluate import evaluate_all
 from tirlint.ir.expressions import Term, addends, lane_of, reads_memory
 from tirlint.ir.threads import Memory, is_gpu_thread, memory_of
 
@@ -143,9 +144,9 @@ class Warps:
         offset = build.total(build.mul(term, sign * size) for term, sign in terms)
         for share in _SAMPLES:
             points, count = self._warp(site, share)
-            active = counting.values(build.all_of(tests), points, count)
-            if any(active):
-                places = zip(counting.values(offset, points, count), active, strict=True)
+            active = evaluate_all(build.all_of(tests), points, count)
+            if active and any(active) and (offsets := evaluate_all(offset, points, count)):
+                places = zip(offsets, active, strict=True)
                 width = min(size * _dense_lanes(site, index, points), WIDEST_ACCESS_BYTES)
                 yield WarpAccess(tuple(at if on else None for at, on in places), width)
 
@@ -155,9 +156,7 @@ class Warps:
         box = typical_sizes(kernel)
         extents: dict[ir.For, int] = {}
         for loop in site.distinct_loops:
-            start, stop = (
-                counting.interval(kernel.expand(e), box)[0] for e in (loop.start, loop.stop)
-            )
+            start, stop = (interval(kernel.expand(e), box)[0] for e in (loop.start, loop.stop))
             moves = loop.kind is not ir.LoopKind.VECTORIZED
             box[loop.var] = (start + int(share * max(stop - start - 1, 0)) * moves,) * 2
             if is_gpu_thread(loop):
@@ -182,8 +181,20 @@ def _dense_lanes(site: Site, index: Expr, points: dict[ir.Var, Sequence[int]]) -
     if lanes == 1:
         return 1
     ends = {var: [column[0]] * 2 for var, column in points.items()} | {lane: [0, lanes - 1]}
-    first, last = counting.values(lane_of(index, lane), ends, 2)
-    return lanes if last - first == lanes - 1 else 1
+    places = relative_places(lane_of(index, lane), ends, 2)
+    return lanes if places and places[1] - places[0] == lanes - 1 else 1
+
+
+def relative_places(
+    index: Expr, points: Mapping[ir.Var, Sequence[int]], count: int
+) -> Sequence[int] | None:
+    """The index at each point, but for a base: loads, calls and other variables count as 0."""
+    base = {
+        node: build.const(0, node.dtype)
+        for node in trees.walk(index)
+        if isinstance(node, ir.Load | ir.Call | ir.Var) and node not in points
+    }
+    return evaluate_all(trees.substitute(index, base), points, count)
 
 
 def least_waste(kernel: Kernel) -> int:

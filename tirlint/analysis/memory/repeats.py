@@ -16,8 +16,9 @@ from tirlint.analysis.cost.counts import typical_sizes
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.windows import is_static_index, recipe
 from tirlint.analysis.sites import Access
-from tirlint.arith import counting
+from tirlint.arith.intervals import Box, interval
 from tirlint.ir import Expr, build
+from tirlint.ir.evaluate import evaluate_all
 from tirlint.ir.expressions import label_of, lane_of, operands
 from tirlint.ir.threads import is_shared_by
 
@@ -86,15 +87,13 @@ def _can_be_listed(kernel: Kernel, stores: list[Access], loop: ir.For) -> bool:
     return True
 
 
-def _steps(kernel: Kernel, loop: ir.For, box: counting.Box) -> range:
+def _steps(kernel: Kernel, loop: ir.For, box: Box) -> range:
     """Empty unless the box settles the bounds."""
-    start, stop = (counting.interval(kernel.expand(end), box) for end in (loop.start, loop.stop))
+    start, stop = (interval(kernel.expand(end), box) for end in (loop.start, loop.stop))
     return range(start[0], stop[0]) if start[0] == start[1] and stop[0] == stop[1] else range(0)
 
 
-def _stored(
-    kernel: Kernel, stores: list[Access], loop: ir.For, box: counting.Box
-) -> dict[object, object]:
+def _stored(kernel: Kernel, stores: list[Access], loop: ir.For, box: Box) -> dict[object, object]:
     """Each execution of a store in one step -> a name for its value. Empty if there are many."""
     found: dict[object, object] = {}
     for store in stores:
@@ -113,7 +112,7 @@ def _stored(
         points |= zip(spread, zip(*product(*spread.values()), strict=True), strict=True)
         runs = build.all_of(kernel.expand(guard.condition) for guard in store.site.guards)
         names = enumerate(_names(kernel, store.value, points, count))
-        for at, name in compress(names, counting.values(runs, points, count)):
+        for at, name in compress(names, evaluate_all(runs, points, count) or ()):
             if isinstance(name, tuple):
                 found[store, at] = name
     return found
@@ -130,8 +129,11 @@ def _names(
     if isinstance(expr, ir.Const):
         return [expr.value] * count
     scalar = lane_of(kernel.expand(expr), _LANE)
-    if is_static_index(kernel, scalar) or (scalar.dtype == ir.BOOL and kernel.is_static(scalar)):
-        return counting.values(scalar, points, count)
+    static = is_static_index(kernel, scalar) or (
+        scalar.dtype == ir.BOOL and kernel.is_static(scalar)
+    )
+    if static and (numbers := evaluate_all(scalar, points, count)):
+        return numbers
     if isinstance(expr, ir.Var):
         bound = kernel.value_of(expr)
         return [expr] * count if bound is None else _names(kernel, bound, points, count)

@@ -10,8 +10,9 @@ from tirlint import ir
 from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
-from tirlint.arith import Facts, counting
+from tirlint.arith import Facts
 from tirlint.ir import Expr, build, calls, trees
+from tirlint.ir.evaluate import evaluate_all
 from tirlint.ir.expressions import label_of, lane_of
 from tirlint.ir.loops import extent_of, is_sequential, literal_extent
 
@@ -150,21 +151,21 @@ def _along(
     position = ir.Var("position", axis.var.dtype)
     normal = {axis.var: build.add(kernel.expand(axis.start), position)}
 
-    def slopes(expr: Expr) -> tuple[int, int]:
+    def slopes(expr: Expr) -> tuple[int, int] | None:
         """Per step and per position, at one point. What is found from them is proved below."""
         scalar = trees.substitute(lane_of(kernel.expand(expr), build.const(0)), normal)
         points = {var: [DEFAULT_SIZE] * 3 for var in trees.variables(scalar)}
-        here, later, further = counting.values(
-            scalar, points | {loop.var: [0, 1, 0], position: [0, 0, 1]}, 3
-        )
-        return later - here, further - here
+        at = evaluate_all(scalar, points | {loop.var: [0, 1, 0], position: [0, 0, 1]}, 3)
+        return None if at is None else (at[1] - at[0], at[2] - at[0])
 
-    subscripts = [slopes(index) for index in stores[0].node.indices]
+    subscripts = [found for index in stores[0].node.indices if (found := slopes(index))]
+    if len(subscripts) < len(stores[0].node.indices):
+        return None
     moving = [at for at, slope in enumerate(subscripts) if any(slope)]
     if len(moving) != 1 or subscripts[moving[0]][1] <= 0:
         return None
     inputs = _inputs(kernel, stores, loop, axis)
-    changes = [slopes(expr) for expr in inputs or ()]
+    changes = [found for expr in inputs or () if (found := slopes(expr))]
     stride = next((step // along for step, along in changes if along), 0)
     # TVM respells `y * 4 + a < 16` as `y + a // 4 < 4`, which the first position does not move.
     if any(step != stride * along for step, along in changes if along):

@@ -10,8 +10,9 @@ from tirlint import ir
 from tirlint.analysis.signature import signature
 from tirlint.analysis.survey import size_symbols
 from tirlint.backends import control_inputs
-from tirlint.backends.execution import Number, evaluate
+from tirlint.backends.execution import Number
 from tirlint.ir import build, trees
+from tirlint.ir.evaluate import evaluate
 
 _USUAL = 13  # Odd, so that it leaves a tail.
 _LARGEST_TILE = 4096

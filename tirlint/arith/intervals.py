@@ -1,0 +1,127 @@
+"""Interval arithmetic: bounds on an operation from those of its operands, and so on a tree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tirlint import ir
+from tirlint.ir import DType, Expr, Op, Var, build
+
+Interval = tuple[int, int]
+"""Inclusive at both ends. A condition's is (0, 0), (1, 1), or (0, 1) if undecided."""
+
+Box = Mapping[Var, Interval]
+
+QUOTIENT_OF = {op: kind.value[0] for kind in ir.Division for op in kind.value}
+_MONOTONIC = {Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.LT, Op.LE, Op.GT, Op.GE, Op.SHL, Op.SHR}
+"""In each operand while the other stands still, so the extremes are at the corners."""
+
+
+def interval(expr: Expr, box: Box) -> Interval:
+    """Bounds over all lanes, as `ir.evaluate` means it. They are tight on a single point."""
+    if type(expr) is Var:
+        return box.get(expr) or expr.dtype.limits
+    if type(expr) is ir.Const and not expr.dtype.is_float:
+        return int(expr.value), int(expr.value)
+    match expr:
+        case ir.Binary(_, left, right) | ir.Ramp(left, right) if not left.dtype.is_float:
+            return of_node(expr, (interval(left, box), interval(right, box)))
+        case ir.Cast(value) if not value.dtype.is_float:
+            return of_node(expr, (interval(value, box),))
+        case ir.Broadcast(value) | ir.Call("likely", (value,)):
+            return interval(value, box)
+        case ir.Not(value):
+            low, high = interval(value, box)
+            return 1 - high, 1 - low
+        case ir.Select(condition, then, otherwise):
+            sure, possible = interval(condition, box)
+            arms = ((then, possible), (otherwise, not sure))
+            return hull([interval(arm, box) for arm, live in arms if live])
+    return expr.dtype.limits
+
+
+def of_node(expr: Expr, operands: Sequence[Interval]) -> Interval:
+    """Any node but an operator, a ramp or a cast is taken to pick among its operands."""
+    dtype = expr.dtype
+    if type(expr) is ir.Binary:
+        shifts = expr.op is Op.SHL or expr.op is Op.SHR
+        if shifts and not (operands[1][0] >= 0 and operands[1][1] < dtype.bits):
+            return dtype.limits
+        found = of_operator(expr.op, *operands) or dtype.limits
+        return found if dtype.is_index and not shifts else _wrapped(found, dtype)
+    if type(expr) is ir.Ramp:
+        reach = product_of(operands[1], (0, dtype.lanes // expr.base.dtype.lanes - 1))
+        found = operands[0][0] + reach[0], operands[0][1] + reach[1]
+        return found if dtype.is_index else _wrapped(found, dtype)
+    if type(expr) is ir.Cast and dtype.kind == "bool":
+        return _unequal(operands[0], (0, 0))
+    return _wrapped(operands[0], dtype) if type(expr) is ir.Cast else hull(operands)
+
+
+def of_operator(op: Op, a: Interval, b: Interval) -> Interval | None:
+    """Over unbounded integers. A division by zero counts as 0, which is Halide's meaning."""
+    if op is Op.ADD:
+        return a[0] + b[0], a[1] + b[1]
+    if op is Op.SUB:
+        return a[0] - b[1], a[1] - b[0]
+    apply = build.INTEGER_OPS[op]
+    if op in _MONOTONIC:
+        corners = [apply(x, y) for x in a for y in b]
+        return int(min(corners)), int(max(corners))
+    if op in ir.DIVMODS:
+        return _quotient(op, a, b) if op in ir.QUOTIENTS else _remainder(QUOTIENT_OF[op], a, b)
+    if op in (Op.EQ, Op.NE):
+        low, high = _unequal(a, b)
+        return (low, high) if op is Op.NE else (1 - high, 1 - low)
+    if a[0] == a[1] and b[0] == b[1]:
+        return (apply(a[0], b[0]),) * 2
+    if op is Op.BITAND and max(a[0], b[0]) >= 0:
+        return 0, min(high for low, high in (a, b) if low >= 0)
+    if op in (Op.BITOR, Op.BITXOR) and min(a[0], b[0]) >= 0:
+        return 0, (1 << max(a[1], b[1]).bit_length()) - 1
+    return None
+
+
+def _unequal(a: Interval, b: Interval) -> Interval:
+    return int(a[1] < b[0] or b[1] < a[0]), int(not a[0] == a[1] == b[0] == b[1])
+
+
+def _quotient(op: Op, dividend: Interval, divisor: Interval) -> Interval:
+    low, high = divisor
+    ends = [d for d in (low, high, -1, 1) if d and low <= d <= high]
+    values = [build.INTEGER_OPS[op](n, d) for n in dividend for d in ends]
+    if low <= 0 <= high or not values:
+        values.append(0)
+    return min(values), max(values)
+
+
+def _remainder(quotient: Op, dividend: Interval, divisor: Interval) -> Interval:
+    if divisor[0] == divisor[1] != 0:
+        first, last = (build.INTEGER_OPS[quotient](n, divisor[0]) for n in dividend)
+        if first == last:
+            return dividend[0] - first * divisor[0], dividend[1] - first * divisor[0]
+    most = max(-divisor[0], divisor[1], 1) - 1
+    if quotient is Op.TRUNCDIV:
+        return max(-most, min(dividend[0], 0)), min(most, max(dividend[1], 0))
+    if quotient is Op.FLOORDIV and divisor[0] < 0:
+        return divisor[0] + 1, max(divisor[1] - 1, 0)
+    return 0, min(most, dividend[1]) if dividend[0] >= 0 else most
+
+
+def _wrapped(ends: Interval, dtype: DType) -> Interval:
+    low, high = dtype.wrap(ends[0]), dtype.wrap(ends[1])
+    return (low, high) if high - low == ends[1] - ends[0] else dtype.limits
+
+
+def hull(parts: Sequence[Interval]) -> Interval:
+    return min([low for low, _ in parts]), max([high for _, high in parts])
+
+
+def product_of(first: Interval, second: Interval) -> Interval:
+    corners = [a * b for a in first for b in second]
+    return min(corners), max(corners)
+
+
+def within(bounds: Interval, dtype: DType) -> bool:
+    low, high = dtype.limits
+    return low <= bounds[0] and bounds[1] <= high
