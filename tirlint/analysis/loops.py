@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Site
+from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.survey import loop_facts
 from tirlint.arith import Facts
 from tirlint.ir.loops import extent_of, is_sequential, literal_extent
@@ -62,9 +62,12 @@ def sharing(kernel: Kernel, storage: ir.Buffer, loop: ir.For) -> Sharing:
     return Sharing.SEQUENTIAL if loop in kernel.declarations[storage].loops else Sharing.PARALLEL
 
 
+def common_loops(accesses: Sequence[Access]) -> list[ir.For]:
+    """The distinct loops that hold all the accesses, which are in source order."""
+    return [loop for loop in accesses[0].site.distinct_loops if loop in accesses[-1].site.loops]
+
+
 def loops_around_all(kernel: Kernel, storage: ir.Buffer) -> list[ir.For]:
     """The loops that hold every access to it, less the threads that fill it for each other."""
-    accesses = kernel.storages[storage]
-    first, last = accesses[0].site, accesses[-1].site
-    common = (loop for loop in first.distinct_loops if loop in last.loops)
+    common = common_loops(kernel.storages[storage])
     return [loop for loop in common if sharing(kernel, storage, loop) is not Sharing.THREAD_BLOCK]

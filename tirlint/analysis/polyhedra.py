@@ -11,7 +11,7 @@ cares whether a loop is parallel must look at its kind.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from math import gcd
 
 from tirlint import ir
@@ -195,16 +195,6 @@ class Polyhedra:
         """Instance -> cell, with the copy's coordinates first unless they are left out."""
         affine = self.affine_access(access)
         return self.at(access, [*(affine.allocation if copies else ()), *affine.cell], "cell")
-
-    def footprint(self, accesses: list[Access], loops: tuple[ir.For, ...] = ()) -> sets.Map:
-        """One iteration of `loops`, which enclose all the accesses -> the cells that they touch."""
-
-        def touched(access: Access) -> sets.Map:
-            alias = same_threads(access.site)
-            iteration = self.at(access, [alias.get(loop.var, loop.var) for loop in loops])
-            return iteration.reverse().apply_range(self.cells(access, copies=False))
-
-        return reduce(lambda all_, one: all_.union(one), map(touched, accesses)).coalesce()
 
     @cached_property
     def _depth(self) -> int:

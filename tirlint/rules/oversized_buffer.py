@@ -6,9 +6,10 @@ from math import prod
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import evaluated, executions, total
+from tirlint.analysis.footprints import CellCounts, declared_size
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.drawing import MAX_DRAWN, drawn
-from tirlint.analysis.memory.occupancy import Estimate, Occupancy, Window, declared_size, occupancy
+from tirlint.analysis.memory.occupancy import Occupancy, Window, occupancy
 from tirlint.analysis.memory.patterns import image
 from tirlint.arith import sets
 from tirlint.ir import build
@@ -72,7 +73,7 @@ def _is_suspect(kernel: Kernel, storage: ir.Buffer) -> bool:
     size = declared_size(kernel, storage)
     if size < 2 or not kernel.loads(storage):
         return False
-    estimate = Estimate(kernel, storage)
+    estimate = CellCounts(kernel, storage)
     limit = max(READ_SHARE * estimate.written(), 0 if kernel.is_block_form else LIVE_SHARE * size)
     return not estimate.reads_more_than(limit)
 

@@ -15,9 +15,9 @@ from math import prod
 
 from tirlint import ir
 from tirlint.analysis import strides
-from tirlint.analysis.cost.compaction import compacted_shape
 from tirlint.analysis.cost.counts import evaluated, executions
 from tirlint.analysis.cost.operations import Operation, operations
+from tirlint.analysis.footprints import compacted_shape
 from tirlint.analysis.gpu import warps
 from tirlint.analysis.indexes import Numbering, division_weight
 from tirlint.analysis.kernel import Kernel

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from math import prod
 
 from tirlint import ir
-from tirlint.analysis.cost.compaction import compacted_shape
+from tirlint.analysis.footprints import compacted_shape
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.ir import build, trees

@@ -11,8 +11,8 @@ from math import prod
 from operator import attrgetter
 
 from tirlint import ir
-from tirlint.analysis.cost.compaction import compacted_shape
 from tirlint.analysis.cost.counts import typical_sizes
+from tirlint.analysis.footprints import compacted_shape
 from tirlint.analysis.indexes import Numbering
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site, same_threads

@@ -11,22 +11,19 @@ from dataclasses import dataclass
 from math import prod
 
 from tirlint import ir
-from tirlint.analysis.cost.counts import DEFAULT_SIZE, evaluated
 from tirlint.analysis.dependence import carrying_no_value
+from tirlint.analysis.footprints import CellCounts, touched_cells
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.loops import constant_extent, loops_around_all
+from tirlint.analysis.loops import loops_around_all
 from tirlint.analysis.memory.patterns import Pattern, image, pattern_of, without_symbols
 from tirlint.analysis.sites import Access
-from tirlint.arith import Facts, sets
+from tirlint.arith import sets
 from tirlint.arith.budget import note_exhaustion
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import lane_of
 
 MAX_LOADS = 400
 """Each unrolled load has its own dataflow, which takes some milliseconds."""
-
-MAX_ESTIMATED = 16
-"""Beyond this many unrolled loads, an estimate does not look for overlap within each."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,84 +51,11 @@ class Occupancy:
         return any(window and build.int_value(window.base) != 0 for window in self.windows)
 
 
-def _typical_extent(kernel: Kernel, loop: ir.For) -> int:
-    known = constant_extent(kernel, loop)
-    return DEFAULT_SIZE if known is None else abs(known)
-
-
-def declared_size(kernel: Kernel, storage: ir.Buffer) -> float:
-    return evaluated(kernel, storage.shape or ()).estimate
-
-
-# A quick estimate, which needs no sets
-
-
-class Estimate:
-    """Upper bounds on the cells that one iteration of the loops around all accesses touches."""
-
-    def __init__(self, kernel: Kernel, storage: ir.Buffer) -> None:
-        self._kernel, self._storage = kernel, storage
-        self._outer = set(loops_around_all(kernel, storage))
-        self._inner: dict[tuple[ir.For, ...], dict[ir.Var, int]] = {}
-
-    def written(self) -> float:
-        """An update in place writes no cell that another store has not."""
-        stores = self._kernel.stores(self._storage)
-        first = (s for s in stores if not s.is_update)
-        cells = sum(self._reach(store, closely=False) for store in first)
-        return min(cells, declared_size(self._kernel, self._storage))
-
-    def reads_more_than(self, limit: float) -> bool:
-        loads, seen, cells = self._kernel.loads(self._storage), set(), 0
-        for load in loads:
-            if (key := (load.site.loops, *map(trees.key, load.node.indices))) not in seen:
-                seen.add(key)
-                cells += self._reach(load, len(loads) <= MAX_ESTIMATED)
-                if cells > limit:
-                    return True
-        return False
-
-    def _extents(self, access: Access) -> dict[ir.Var, int]:
-        loops = access.site.loops
-        if loops not in self._inner:
-            taken = {loop.thread for loop in self._outer if loop.thread}
-            last = {loop.thread or loop: loop for loop in loops if loop.thread not in taken}
-            inner = (loop for loop in last.values() if loop not in self._outer)
-            self._inner[loops] = {loop.var: _typical_extent(self._kernel, loop) for loop in inner}
-        return self._inner[loops]
-
-    def _reach(self, access: Access, closely: bool) -> int:
-        extents = self._extents(access)
-        indices = [self._kernel.expand(index) for index in access.node.indices] if extents else []
-        iterations = access.lanes * prod(extents.get(var, 1) for var in trees.variables(*indices))
-        if not closely or iterations == access.lanes:
-            return iterations
-        lane = ir.Var("lane", ir.INT32)
-        facts, moving = access.facts.with_range(lane, 0, access.lanes), {lane, *extents}
-        return min(iterations, prod(_values(facts, lane_of(i, lane), moving) for i in indices))
-
-
-def _values(facts: Facts, index: Expr, moving: set[ir.Var]) -> int:
-    """How many a sum of strided terms can have, where a term may overlap the one before."""
-    terms = []
-    for atom, scale in facts.linear(index).terms:
-        if not moving.isdisjoint(trees.variables(atom)):
-            low, high = facts.bounds(atom)
-            terms.append((abs(scale), high - low + 1))
-    settled, stride, run = 1, 1, 1
-    for scale, count in sorted(terms):
-        if scale % stride == 0 and scale <= stride * run:
-            run += scale // stride * (count - 1)
-        else:
-            settled, stride, run = settled * run, scale, count
-    return settled * run
-
-
-# The exact answer. Call this inside `sets.attempt`.
-
-
 def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
-    """None unless every read is known, and sees a value that the kernel stored."""
+    """None unless every read is known, and sees a value that the kernel stored.
+
+    Call it inside `sets.attempt`.
+    """
     polyhedra, loads, stores = kernel.polyhedra, kernel.loads(storage), kernel.stores(storage)
     if not (loads and stores and kernel.effects.is_private(storage)):
         return None
@@ -141,7 +65,7 @@ def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
     loops = privatizable_loops(kernel, storage)
     if loops is None:
         return None
-    reads, writes = (polyhedra.footprint(side, loops) for side in (loads, stores))
+    reads, writes = (touched_cells(kernel, side, loops) for side in (loads, stores))
     if reads.is_empty():
         return None
     cell = polyhedra.affine_access(loads[0]).cell
@@ -154,7 +78,7 @@ def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
     ]
     if not sizes or None in sizes:
         return None
-    count = min(prod(size.size for size in sizes if size), Estimate(kernel, storage).written())
+    count = min(prod(size.size for size in sizes if size), CellCounts(kernel, storage).written())
     return Occupancy(storage, loops, windows, int(count), (written, read))
 
 

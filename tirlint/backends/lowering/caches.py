@@ -6,7 +6,6 @@ and then to one step of each serial loop across which it is proved to carry no v
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,15 +13,14 @@ from itertools import takewhile
 
 from tirlint import ir
 from tirlint.analysis.dependence import carrying_no_value
+from tirlint.analysis.footprints import bounding_box, has_plain_subscripts
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import common_loops
 from tirlint.analysis.signature import results
 from tirlint.analysis.sites import Access
 from tirlint.arith import sets
 from tirlint.ir import build, trees
-from tirlint.ir.expressions import reads_memory
 from tirlint.ir.threads import has_default_scope, is_block_index, is_hardware_thread, is_shared_by
-
-_UNBOUNDED = 1 << 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +39,7 @@ def with_private_caches(function: ir.Function) -> ir.Function:
         return function
     kernel, kept = Kernel(function), results(function)
     boxes: dict[ir.Buffer, _Box] = {}
-    homes: dict[ir.Buffer, ir.Var] = {}
+    declared_in: dict[ir.Buffer, ir.Var] = {}
     for buffer, uses in kernel.storages.items():
         if buffer in kept or not _is_cache(kernel, buffer, uses):
             continue
@@ -50,10 +48,10 @@ def with_private_caches(function: ir.Function) -> ir.Function:
             if not has_default_scope(buffer) and any(map(is_hardware_thread, around)):
                 boxes[buffer] = _box(kernel, uses, ())
         elif around and around[0].kind is ir.LoopKind.PARALLEL:
-            homes[buffer] = around[0].var
+            declared_in[buffer] = around[0].var
             boxes[buffer] = _box(kernel, uses, around[:1])
     # That took the grid's terms out of the indexes. With symbolic sizes, they are not affine.
-    function, caches = _rebuilt(kernel, boxes, homes)
+    function, caches = _rebuilt(kernel, boxes, declared_in)
     kernel = Kernel(function)
     steps = {cache: _steps(kernel, cache) for cache in caches}
     boxes = {c: _box(kernel, kernel.storages[c], loops) for c, loops in steps.items() if loops}
@@ -67,21 +65,15 @@ def _is_cache(kernel: Kernel, buffer: ir.Buffer, uses: Sequence[Access]) -> bool
         and isinstance(site.stmt, ir.Declare)
         and site.stmt.contents is None
         and buffer.origin is ir.Origin.ALLOCATED
-        and buffer.shape is not None
         and buffer.strides is None
         and buffer not in kernel.survey.escaped
-        and all(
-            use.buffer is buffer and use.lanes == 1 and len(use.node.indices) == len(buffer.shape)
-            for use in uses
-        )
+        and has_plain_subscripts(buffer, uses)
     )
 
 
 def _common_loops(kernel: Kernel, uses: Sequence[Access]) -> list[ir.For]:
     """The loops inside the declaration that enclose every use."""
-    levels = zip(*(use.site.distinct_loops for use in uses), strict=False)
-    common = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
-    return common[len(kernel.declarations[uses[0].storage].distinct_loops) :]
+    return common_loops(uses)[len(kernel.declarations[uses[0].storage].distinct_loops) :]
 
 
 def _steps(kernel: Kernel, cache: ir.Buffer) -> Sequence[ir.For]:
@@ -95,51 +87,23 @@ def _steps(kernel: Kernel, cache: ir.Buffer) -> Sequence[ir.For]:
 def _box(kernel: Kernel, uses: Sequence[Access], steps: Sequence[ir.For]) -> _Box:
     """What the cache's owner, a block or a thread, uses of it in one iteration of `steps`."""
     cache = uses[0].storage
-    fixed = {loop.var: loop.var for loop in steps}
-    threads: dict[str, ir.Var] = {}  # Loops with one tag are one thread.
-    for loop in (loop for use in uses for loop in use.site.loops):
-        if is_hardware_thread(loop) and not is_shared_by(cache, loop):
-            fixed[loop.var] = threads.setdefault(loop.thread, loop.var)
-    shape = cache.shape or ()
-    return [_dimension(kernel, uses, axis, size, fixed) for axis, size in enumerate(shape)]
-
-
-def _dimension(
-    kernel: Kernel, uses: Sequence[Access], axis: int, size: ir.Expr, fixed: dict[ir.Var, ir.Var]
-) -> _Dimension:
-    """Drop the terms that are `fixed` and the same in every access, and bound the rest."""
-    whole = _Dimension(size, [use.node.indices[axis] for use in uses])
-    if any(reads_memory(index) for index in whole.indices):
-        return whole
-    forms = [use.facts.linear(index) for use, index in zip(uses, whole.indices, strict=True)]
-
-    def fixed_term(atom: ir.Expr, scale: int) -> object:
-        varies = any(v not in fixed and v in kernel.survey.binders for v in trees.variables(atom))
-        return None if varies else (trees.key(trees.substitute(atom, fixed)), scale)
-
-    common = set.intersection(*({fixed_term(*term) for term in form.terms} for form in forms))
-    common.discard(None)
-    rests = [[term for term in form.terms if fixed_term(*term) not in common] for form in forms]
-    scales = [scale for rest in rests for _, scale in rest]
-    step = math.gcd(*scales, *(form.constant - forms[0].constant for form in forms)) or 1
-    sums = [build.total(build.mul(atom, scale // step) for atom, scale in rest) for rest in rests]
-    starts = [form.constant // step for form in forms]
-    spans = [
-        [bound + start for bound in use.facts.bounds(total)]
-        for use, total, start in zip(uses, sums, starts, strict=True)
-    ]
-    low, high = min(span[0] for span in spans), max(span[1] for span in spans)
-    if not 0 <= high - low < (build.int_value(size) or _UNBOUNDED):
-        return whole
-    moved = [build.add(total, start - low) for total, start in zip(sums, starts, strict=True)]
-    tidy = [use.facts.simplify(index) for use, index in zip(uses, moved, strict=True)]
-    return _Dimension(build.const(high - low + 1), tidy)
+    threads = (loop for use in uses for loop in use.site.loops if is_hardware_thread(loop))
+    owner = [loop for loop in threads if not is_shared_by(cache, loop)]
+    box = []
+    for axis, side in enumerate(bounding_box(kernel, uses, [*steps, *owner])):
+        size = (cache.shape or ())[axis]
+        if side is None or side.count > (build.int_value(size) or side.count):
+            box.append(_Dimension(size, [use.node.indices[axis] for use in uses]))
+        else:
+            places = [use.facts.simplify(at) for use, at in zip(uses, side.places, strict=True)]
+            box.append(_Dimension(build.const(side.count), places))
+    return box
 
 
 def _rebuilt(
-    kernel: Kernel, boxes: Mapping[ir.Buffer, _Box], homes: Mapping[ir.Buffer, ir.Var]
+    kernel: Kernel, boxes: Mapping[ir.Buffer, _Box], declared_in: Mapping[ir.Buffer, ir.Var]
 ) -> tuple[ir.Function, list[ir.Buffer]]:
-    """The function, and its new caches. One with a home is declared in that variable's loop."""
+    """The function, and its new caches. `declared_in` gives the loop that is to declare one."""
     fresh = {b: replace(b, shape=tuple(d.size for d in box)) for b, box in boxes.items()}
     indices = {
         use.node: tuple(dimension.indices[at] for dimension in box)
@@ -149,12 +113,14 @@ def _rebuilt(
 
     def rebuild(node: ir.Node) -> trees.Replacement:
         if isinstance(node, ir.Declare) and node.buffer in fresh:
-            return () if node.buffer in homes else replace(node, buffer=fresh[node.buffer])
+            return () if node.buffer in declared_in else replace(node, buffer=fresh[node.buffer])
         if isinstance(node, ir.Load | ir.Store) and node in indices:
             node = replace(node, buffer=fresh[node.buffer], indices=indices[node])
         node = trees.with_children(node, [rebuild(child) for child in trees.children(node)])
         if isinstance(node, ir.For):
-            own = [ir.Declare(fresh[buffer]) for buffer, var in homes.items() if var is node.var]
+            own = [
+                ir.Declare(fresh[buffer]) for buffer, var in declared_in.items() if var is node.var
+            ]
             return replace(node, body=(*own, *node.body))
         return node
 
