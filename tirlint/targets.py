@@ -77,46 +77,48 @@ def target_named(name: str | None) -> Target:
     return replace(target, dot_product=False) if name and name != base else target
 
 
+@dataclass(frozen=True, slots=True)
+class TargetAttribute:
+    """What a function's own `target` attribute says."""
+
+    kinds: frozenset[str]  # The code generators, its host's included.
+    shared_bytes: int  # The shared memory of a block.
+    arm_core: str | None  # A name from `TARGETS`.
+    dot_product: bool  # Whether Arm's sdot and udot may be used.
+
+    @classmethod
+    def read(cls, text: str) -> TargetAttribute:
+        kinds = _stated(text, "kind") or re.findall(r"""^[^"']*["']([^\s"']+)""", text)
+        stated = [int(x) for x in _stated(text, "max_shared_memory_per_block") if x.isdecimal()]
+        implied = filter(None, map(_SHARED_BYTES_BY_KIND.get, kinds))
+        shared_bytes = min(stated or implied, default=0) or STATIC_SHARED_BYTES
+        cores = [cpu for cpu in _stated(text, "mcpu") if cpu in TARGETS]
+        core = [*cores, "armv8"][0] if re.search("aarch64|arm64|arm_cpu", text) else None
+        return cls(frozenset(kinds), shared_bytes, core, _has_dot_product(text, cores))
+
+    def processor(self, name: str | None) -> Target:
+        """The one that was asked for, or that the attribute names, or else this one.
+
+        The attribute stays on the function, so what it does not promise is never used.
+        """
+        if name is None and self.arm_core:
+            return replace(TARGETS[self.arm_core], dot_product=self.dot_product)
+        target = target_named(name)
+        return replace(target, dot_product=target.dot_product and self.dot_product)
+
+
 def _stated(attribute: str, key: str) -> list[str]:
     """The values of an option, as `"mcpu": "x"`, `mcpu='x'` or `-mcpu=x`."""
     return re.findall(rf"""\b{key}["']?\s*[:=]\s*["']?([\w.+-]+)""", attribute)
 
 
-def kinds_in(attribute: str) -> set[str]:
-    """The code generators that a function's `target` attribute names, its host's included."""
-    return set(_stated(attribute, "kind") or re.findall(r"""^[^"']*["']([^\s"']+)""", attribute))
-
-
-def is_llvm(attribute: str) -> bool:
-    return kinds_in(attribute) == {"llvm"}
-
-
-def stated_shared_bytes(attribute: str) -> int | None:
-    """The shared memory of a block, if the attribute gives it or its kind has little."""
-    stated = [int(x) for x in _stated(attribute, "max_shared_memory_per_block") if x.isdecimal()]
-    implied = filter(None, map(_SHARED_BYTES_BY_KIND.get, kinds_in(attribute)))
-    return min(stated or implied, default=None)
-
-
-def _has_dot_product(attribute: str) -> bool:
+def _has_dot_product(attribute: str, cores: list[str]) -> bool:
     """`arm_cpu` is not enough: 32-bit Arm has other intrinsics."""
+    if not attribute:
+        return True  # Nothing rules it out.
     triples = _stated(attribute, "mtriple")
     if not (triples and all(re.match(r"(aarch64|arm64)-", triple) for triple in triples)):
         return False
     if switches := re.findall(r"([+-])dotprod\b", attribute):
         return bool(switches[-1] == "+")
-    return any(TARGETS[cpu].dot_product for cpu in _stated(attribute, "mcpu") if cpu in TARGETS)
-
-
-def target_for(name: str | None, attribute: str) -> Target:
-    """The processor that was asked for, or that a function's attribute names, or else this one.
-
-    The attribute stays on the function, so what it does not promise is never used.
-    """
-    if not attribute:
-        return target_named(name)
-    if name is None and re.search("aarch64|arm64|arm_cpu", attribute):
-        core = next((cpu for cpu in _stated(attribute, "mcpu") if cpu in TARGETS), "armv8")
-        return replace(TARGETS[core], dot_product=_has_dot_product(attribute))
-    target = target_named(name)
-    return replace(target, dot_product=target.dot_product and _has_dot_product(attribute))
+    return any(TARGETS[core].dot_product for core in cores)

@@ -3,7 +3,7 @@
 from support.kernels import fixed, kernel_of, reasons, script
 from support.running import assert_same_results
 
-from tirlint.jobs.checking import check_text
+from tirlint.jobs.checking import CHECK
 from tirlint.jobs.fixing import DISTINCT, fix_text
 from tirlint.jobs.optimizing import optimize_text
 from tirlint.settings import Settings
@@ -47,8 +47,10 @@ def test_an_analysis_that_stops_at_a_size_limit_is_incomplete():
         return script(f"for v0 in range(210):\n{lets}    B[v0] = A[v{length}]", A=210, B=210)
 
     settings = Settings(select=("out-of-bounds",))
-    assert check_text(chain(2).replace("A: T.Buffer((210,", "A: T.Buffer((9,"), settings).complete
-    assert not check_text(
+    assert CHECK.on_text(
+        chain(2).replace("A: T.Buffer((210,", "A: T.Buffer((9,"), settings
+    ).complete
+    assert not CHECK.on_text(
         chain(9).replace("A: T.Buffer((210,", "A: T.Buffer((9,"), settings
     ).complete
 
@@ -70,4 +72,4 @@ def test_a_symbolic_fused_index_does_not_recurse():
     """
     text = script(body).replace("()", "(b: T.handle)", 1)
     text = text.replace("    for f", '    B = T.match_buffer(b, (3, 5, n), "int32")\n    for f')
-    assert not [f for f in check_text(text).findings if f.severity == "error"]
+    assert not [f for f in CHECK.on_text(text, Settings()).findings if f.severity == "error"]

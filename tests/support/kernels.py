@@ -4,7 +4,7 @@ from textwrap import dedent, indent
 
 from tirlint import syntax
 from tirlint.analysis.kernel import Kernel
-from tirlint.jobs.checking import check_text
+from tirlint.jobs.checking import CHECK
 from tirlint.jobs.fixing import fix_text
 from tirlint.proof import driver
 from tirlint.settings import Settings
@@ -31,7 +31,7 @@ def kernel_of(text, **settings):
 
 
 def found(text, rule, **settings):
-    return list(check_text(text, Settings(select=(rule,), **settings)).findings)
+    return list(CHECK.on_text(text, Settings(select=(rule,), **settings)).findings)
 
 
 def fixed(text, *rules, **settings):

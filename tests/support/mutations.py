@@ -11,7 +11,7 @@ from support.soundness import assert_sound
 
 from tirlint import syntax
 from tirlint.errors import TirlintError
-from tirlint.jobs.checking import check_text
+from tirlint.jobs.checking import CHECK
 from tirlint.jobs.fixing import fix_text
 from tirlint.rules.registry import all_rules
 from tirlint.settings import Settings
@@ -87,7 +87,7 @@ def assert_survives(text: str) -> str:
     """How far the text got: `refused`, `read`, or `compared` with its fix in the interpreter."""
     try:
         assert_reads_back(text)
-        check_text(text)
+        CHECK.on_text(text, Settings())
         fixed = fix_text(text, Settings(select=("all",))).text
     except TirlintError:
         return "refused"

@@ -12,7 +12,7 @@ from tirlint.backends import interpreter
 from tirlint.backends.execution import Inputs, bind
 from tirlint.backends.samples import InputStyle, candidates
 from tirlint.errors import TirlintError
-from tirlint.jobs.checking import check_text
+from tirlint.jobs.checking import CHECK
 from tirlint.jobs.fixing import fix_text
 from tirlint.jobs.verification import sizes, verify, versions
 from tirlint.settings import Settings
@@ -61,7 +61,7 @@ def assert_sound(
     """With `singly`, `--dma` and each rule also fix alone, as an earlier fix may hide a mistake."""
     attempts = list(_attempts(text, lengths, strict_float))
     accepted = [inputs for inputs in attempts if inputs is not None]
-    findings = check_text(text).findings
+    findings = CHECK.on_text(text, Settings()).findings
     errors = [f for f in findings if f.severity == "error" and f.rule != "ambiguous-name"]
     # The interpreter lets a racing store pass if it changes nothing, as a repeated one does.
     lines = [line.strip() for line in text.splitlines()]

@@ -9,7 +9,7 @@ from tirlint.analysis.effects import Effects
 from tirlint.analysis.polyhedra import Polyhedra
 from tirlint.analysis.structure import Structure
 from tirlint.settings import Settings
-from tirlint.targets import Target, target_for
+from tirlint.targets import Target, TargetAttribute
 
 
 class Kernel(Structure):
@@ -35,8 +35,12 @@ class Kernel(Structure):
         return self.unit is not None and self.unit.dialect.startswith("tvmscript")
 
     @cached_property
+    def target_attribute(self) -> TargetAttribute:
+        return TargetAttribute.read(self.function.target)
+
+    @cached_property
     def target(self) -> Target:
-        return target_for(self.settings.target, self.function.target)
+        return self.target_attribute.processor(self.settings.target)
 
     @cached_property
     def effects(self) -> Effects:

@@ -6,6 +6,7 @@ from tirlint.ir.nodes import (
     DIVMODS,
     QUOTIENTS,
     REMAINDERS,
+    SIGNS,
     Ambiguity,
     Assert,
     Axis,
@@ -52,9 +53,9 @@ from tirlint.ir.nodes import (
 
 __all__ = [
     "BOOL", "COMPARISONS", "DIVMODS", "FLOAT32", "HANDLE", "INT32", "INT64", "QUOTIENTS",
-    "REMAINDERS", "VOID", "Ambiguity", "Assert", "Axis", "AxisKind", "Binary", "Block", "Body",
-    "Broadcast", "Buffer", "Call", "Cast", "Const", "DType", "Declare", "Division", "Evaluate",
-    "Expr", "For", "Function", "If", "Interval", "Jump", "Keywords", "Let", "LetIn", "Load",
-    "LoopKind", "Node", "Not", "Op", "Origin", "Pointer", "Ramp", "Region", "Scope", "Select",
-    "Shuffle", "Stmt", "Store", "Text", "Unread", "Var", "While", "dtype_named",
+    "REMAINDERS", "SIGNS", "VOID", "Ambiguity", "Assert", "Axis", "AxisKind", "Binary", "Block",
+    "Body", "Broadcast", "Buffer", "Call", "Cast", "Const", "DType", "Declare", "Division",
+    "Evaluate", "Expr", "For", "Function", "If", "Interval", "Jump", "Keywords", "Let", "LetIn",
+    "Load", "LoopKind", "Node", "Not", "Op", "Origin", "Pointer", "Ramp", "Region", "Scope",
+    "Select", "Shuffle", "Stmt", "Store", "Text", "Unread", "Var", "While", "dtype_named",
 ]  # fmt: skip

@@ -108,6 +108,13 @@ class Op(StrEnum):
 QUOTIENTS = frozenset({Op.FLOORDIV, Op.TRUNCDIV, Op.EUCLIDDIV})
 REMAINDERS = frozenset({Op.FLOORMOD, Op.TRUNCMOD, Op.EUCLIDMOD})
 DIVMODS = QUOTIENTS | REMAINDERS
+SIGNS = {
+    Op.ADD: "+", Op.SUB: "-", Op.MUL: "*",
+    Op.LT: "<", Op.LE: "<=", Op.GT: ">", Op.GE: ">=", Op.EQ: "==", Op.NE: "!=",
+    Op.BITAND: "&", Op.BITOR: "|", Op.BITXOR: "^", Op.SHL: "<<", Op.SHR: ">>",
+}  # fmt: skip
+"""The operators that Python and C spell alike."""
+
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.GT, Op.GE, Op.EQ, Op.NE})
 
 

@@ -105,6 +105,11 @@ def variables(*roots: Node) -> dict[Var, None]:
     return used
 
 
+def buffers(*roots: Node) -> dict[Buffer, None]:
+    """The buffers that are accessed, declared or pointed to, in order of first mention."""
+    return dict.fromkeys(node.buffer for node in walk(*roots) if isinstance(node, BUFFER_USERS))
+
+
 def free_variables(*roots: Node) -> list[Var]:
     bound = {node.var for node in walk(*roots) if isinstance(node, BINDERS)}
     return [var for var in variables(*roots) if var not in bound]
@@ -159,38 +164,49 @@ def substitute(root: N, replacements: Mapping[Any, Replacement]) -> N:
     return cast(N, _rebuild(root, replacements.get, lambda node: node)) if replacements else root
 
 
-def clone(root: N) -> N:
-    """A copy with its own nodes, variables and allocations, to stand beside the original."""
-    fresh: dict[Any, Any] = {
-        node.var: replace(node.var) for node in walk(root) if isinstance(node, BINDERS)
-    }
+def _rebinder(new: Mapping[Any, Any]) -> Callable[[Node], Node]:
+    made: dict[Buffer, Buffer] = {}
 
     def moved(exprs: tuple[Expr, ...] | None) -> tuple[Expr, ...] | None:
-        return exprs and tuple(substitute(expr, fresh) for expr in exprs)
+        return exprs and tuple(transform(expr, change) for expr in exprs)
 
-    for declare in find(n.Declare, root):
-        old = declare.buffer
-        fresh[old] = replace(
-            old,
-            base=fresh.get(old.base, old.base),
-            shape=moved(old.shape),
-            strides=moved(old.strides),
-            offset=old.offset and substitute(old.offset, fresh),
-        )
+    def buffer_for(old: Buffer) -> Buffer:
+        if old not in made:
+            buffer = new.get(old, old)
+            parts = {
+                "base": buffer.base and buffer_for(buffer.base),
+                "shape": moved(buffer.shape),
+                "strides": moved(buffer.strides),
+                "offset": buffer.offset and transform(buffer.offset, change),
+            }
+            kept = all(value == getattr(buffer, name) for name, value in parts.items())
+            made[old] = buffer if kept else replace(buffer, **parts)
+        return made[old]
 
-    def copy(node: Node) -> Node:
-        if isinstance(node, Var):
-            return cast(Var, fresh.get(node, node))
-        if isinstance(node, BINDERS):
-            return replace(node, var=fresh[node.var])
-        if isinstance(node, BUFFER_USERS):
-            buffer = node.buffer
-            if buffer not in fresh and buffer.base in fresh:
-                fresh[buffer] = replace(buffer, base=fresh[buffer.base])
-            return replace(node, buffer=fresh.get(buffer, buffer))
-        return replace(node)
+    def change(node: Node) -> Node:
+        if isinstance(node, BINDERS) and node.var in new:
+            return replace(node, var=new[node.var])
+        if isinstance(node, BUFFER_USERS) and buffer_for(node.buffer) is not node.buffer:
+            return replace(node, buffer=buffer_for(node.buffer))
+        if isinstance(node, n.Function):
+            params = (buffer_for(p) if type(p) is Buffer else new.get(p, p) for p in node.params)
+            return replace(node, params=tuple(params))
+        return cast(Node, new.get(node, node))
 
-    return transform(root, copy)
+    return change
+
+
+def rebind(root: N, new: Mapping[Any, Var | Buffer]) -> N:
+    """Replace variables and buffers, also where they are bound, viewed or used in a layout."""
+    return transform(root, _rebinder(new)) if new else root
+
+
+def clone(root: N) -> N:
+    """A copy with its own nodes, variables and allocations, to stand beside the original."""
+    fresh: dict[Any, Any] = {d.buffer: replace(d.buffer) for d in find(n.Declare, root)}
+    fresh |= {node.var: replace(node.var) for node in walk(root) if isinstance(node, BINDERS)}
+    rebound = _rebinder(fresh)
+    return transform(root, lambda node: rebound(node if type(node) is Var else replace(node)))
 
 
 PLAIN_FIELDS = {

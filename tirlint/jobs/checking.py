@@ -81,11 +81,7 @@ def check_unit(unit: syntax.Unit, settings: Settings) -> Report:
     """Spans are relative to the unit, and lines are not filled in, so equal units share one."""
     analysis = Completeness()
     kernel = Kernel(syntax.read(unit), unit, settings)
-    found = [
-        diagnostic(rule, finding, kernel)
-        for rule in selection.chosen_rules(kernel.function, settings)
-        for finding in selection.findings(rule, kernel)
-    ]
+    found = [diagnostic(rule, finding, kernel) for rule, finding in selection.all_findings(kernel)]
     unread = [site.stmt for site in kernel.sites if isinstance(site.stmt, ir.Unread)]
     return Report(
         dialect="",
@@ -133,7 +129,3 @@ def _combined(
 
 
 CHECK = Job("check", check_unit, _abandoned, _combined)
-
-
-def check_text(text: str, settings: Settings | None = None) -> Report:
-    return CHECK.on_text(text, settings or Settings())

@@ -129,18 +129,7 @@ def _with_parameters(
     made = {buffer: replace(buffer, shape=shape) for buffer, shape in shapes.items()}
     made |= {b: replace(made.get(b, b), origin=ir.Origin.PARAMETER) for b in passed.buffers}
 
-    def change(node: ir.Node) -> trees.Replacement:
-        if not isinstance(node, trees.BUFFER_USERS) or node.buffer.storage not in made:
-            return node
-        if type(node) is ir.Declare and node.buffer in passed.buffers:
-            return ()
-        if node.buffer not in made:
-            made[node.buffer] = replace(node.buffer, base=made[node.buffer.storage])
-        return replace(node, buffer=made[node.buffer])
-
     declared = [p.storage if isinstance(p, ir.Buffer) else p for p in function.params]
-    params = dict.fromkeys([*declared, *passed.buffers])
-    return replace(
-        trees.transform(function, change),
-        params=tuple(made[p] if isinstance(p, ir.Buffer) else p for p in params),
-    )
+    results = {d: () for d in trees.find(ir.Declare, function) if d.buffer in passed.buffers}
+    params = tuple(dict.fromkeys([*declared, *passed.buffers]))
+    return trees.rebind(replace(trees.substitute(function, results), params=params), made)

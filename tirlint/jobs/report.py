@@ -53,9 +53,7 @@ def _report_unit(unit: syntax.Unit, settings: Settings) -> list[FunctionReport]:
         span = charge.site.stmt.span
         costs[lines.locate(span.start)[0] if span else 1] += charge.cost
     found = [
-        (diagnostic(rule, finding, kernel), finding)
-        for rule in selection.chosen_rules(kernel.function, settings)
-        for finding in selection.findings(rule, kernel)
+        (diagnostic(rule, each, kernel), each) for rule, each in selection.all_findings(kernel)
     ]
     illustrated = [
         Illustrated(

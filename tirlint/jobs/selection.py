@@ -51,6 +51,11 @@ def findings(rule: Rule, kernel: Kernel) -> list[Finding]:
     ]
 
 
+def all_findings(kernel: Kernel) -> list[tuple[Rule, Finding]]:
+    rules = chosen_rules(kernel.function, kernel.settings)
+    return [(rule, finding) for rule in rules for finding in findings(rule, kernel)]
+
+
 def _named_in(comment: re.Match[str]) -> set[Rule]:
     try:
         return rules_named(re.findall(r"[^,\s]+", comment[1] or "all"))

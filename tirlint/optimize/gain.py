@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import executions
+from tirlint.analysis.cost.operations import data_operations
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.ir import Expr
-from tirlint.ir.expressions import operands
 from tirlint.optimize import indexes
 from tirlint.optimize.computation import Computation, volume
 from tirlint.optimize.planning import Plan
@@ -48,26 +48,21 @@ def _shares_values(kernel: Kernel, nest: Site) -> bool:
     return lets or len({s.buffer.storage for s in statements if isinstance(s, ir.Store)}) > 1
 
 
-def _operations(expr: Expr) -> int:
-    """The loads and the arithmetic on data."""
-    if isinstance(expr, ir.Load):
-        return 1
-    below = sum([_operations(operand) for operand in operands(expr)])
-    if isinstance(expr, ir.Call) and expr.args:
-        return below + CALL_OPERATIONS
-    return below + (isinstance(expr, ir.Binary) and below > 0)
+def _cost(expr: Expr) -> int:
+    loads, arithmetic, calls = data_operations(expr)
+    return loads + arithmetic + calls * CALL_OPERATIONS
 
 
 def _work(computation: Computation) -> int:
-    ends = _operations(computation.start) + _operations(computation.result) + 1
-    steps = volume(computation.reduced) * _operations(computation.step)
+    ends = _cost(computation.start) + _cost(computation.result) + 1
+    steps = volume(computation.reduced) * _cost(computation.step)
     return volume(computation.spatial) * (ends + steps)
 
 
 def _old_work(kernel: Kernel, nest: Site) -> float:
     return sum(
         executions(kernel, site).estimate
-        * (_operations(site.stmt.value) + isinstance(site.stmt, ir.Store))
+        * (_cost(site.stmt.value) + isinstance(site.stmt, ir.Store))
         for site in kernel.sites_in(nest)
         if isinstance(site.stmt, ir.Store | ir.Let)
     )

@@ -16,7 +16,6 @@ from tirlint.optimize.computation import facts_of, volume
 from tirlint.optimize.gain import require_gain
 from tirlint.optimize.lifting import Lifted, lift
 from tirlint.optimize.planning import Plan
-from tirlint.targets import is_llvm
 from tirlint.transform.declined import Declined
 
 OPERATIONS = 4 * sets.OPERATIONS
@@ -92,7 +91,7 @@ def reschedule(kernel: Kernel, finite: Collection[int] = ()) -> Rescheduled:
 def _obstacle(kernel: Kernel) -> str | None:
     if kernel.binds_threads or any(loop.thread for loop in kernel.loops):
         return "it is a GPU kernel"
-    if kernel.function.target and not is_llvm(kernel.function.target):
+    if kernel.function.target and kernel.target_attribute.kinds != {"llvm"}:
         return "its `target` is not known to be LLVM, which vectors need"
     if kernel.function.ambiguities:
         return "one printed name stands for two variables"

@@ -14,7 +14,7 @@ from tirlint.analysis.memory.transfers import spelled_out
 from tirlint.analysis.signature import signature
 from tirlint.ir import trees
 from tirlint.syntax.quirks import is_miscompiled
-from tirlint.targets import STATIC_SHARED_BYTES, stated_shared_bytes
+from tirlint.targets import STATIC_SHARED_BYTES
 from tirlint.transform.declined import Declined
 
 _STAGED = re.compile(r'software_pipeline|tl_pipeline_(order|stage)|"(order|stage|group|sync)"')
@@ -54,7 +54,7 @@ def _shared_memory_overrun(old: Kernel, new: Kernel) -> Declined | None:
             return Declined("it would need more shared memory than its launch asks for")
         if now.unsized or shared_memory.is_multiplied(new):
             return Declined("it would need more shared memory, and the total is not known")
-        limit = stated_shared_bytes(new.function.target) or STATIC_SHARED_BYTES
+        limit = new.target_attribute.shared_bytes
         if now.static > STATIC_SHARED_BYTES or now.static + now.dynamic > limit:
             return Declined("it would need more shared memory than a block can have")
     return None

@@ -6,6 +6,7 @@ from functools import partial
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import executions, total
+from tirlint.analysis.cost.operations import data_operations
 from tirlint.analysis.guards.choices import is_product
 from tirlint.analysis.guards.tails import Tail, tails
 from tirlint.analysis.kernel import Kernel
@@ -13,7 +14,6 @@ from tirlint.analysis.loops import guards_all, in_innermost_loop
 from tirlint.analysis.sites import Site
 from tirlint.analysis.strides import exact_stride
 from tirlint.ir import build, trees
-from tirlint.ir.expressions import reads_memory
 from tirlint.ir.threads import is_gpu_thread, is_shared
 from tirlint.rewrite.peeling.cuts import Aim, Goal, can_cut, holds_cache
 from tirlint.rewrite.peeling.peel import obstacle, peel
@@ -167,16 +167,11 @@ def _costs_vectors(kernel: Kernel, tail: Tail) -> bool:
             repeated = (loop for loop in site.loops if build.int_value(loop.stop) != 1)
             if any(loop.var not in moves for loop in repeated):
                 return True
-            if _operations(store.node) >= ARITHMETIC_BOUND:
+            assert isinstance(store.node, ir.Store)
+            _, arithmetic, calls = data_operations(store.node.value)
+            if arithmetic >= ARITHMETIC_BOUND and not calls:  # A call is scalar, guard or no guard.
                 return True
     return False
-
-
-def _operations(store: ir.Node) -> int:
-    """Those on data. A call to the math library is scalar with or without the guard."""
-    if any(call.name != "likely" for call in trees.find(ir.Call, store)):
-        return 0
-    return sum(map(reads_memory, trees.find(ir.Binary, store)))
 
 
 def _plan(kernel: Kernel, tail: Tail, everywhere: list[Tail]) -> tuple[Site, list[Goal]] | Declined:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tirlint import ir
-from tirlint.ir import calls
+from tirlint.ir import Op, calls
 
 _LANES = (1, 4, 8, 16, 32, 64)  # `T.int64x2` and its like are defined, but fail when they are used.
 _WITH_VECTORS = frozenset({
@@ -12,6 +12,15 @@ _WITH_VECTORS = frozenset({
     "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float8_e4m3fn", "float8_e4m3fnuz",
     "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu",
 })  # fmt: skip
+
+BIT_CALLS = {
+    Op.BITAND: "bitwise_and", Op.BITOR: "bitwise_or", Op.BITXOR: "bitwise_xor",
+    Op.SHL: "shift_left", Op.SHR: "shift_right",
+}  # fmt: skip
+NODE_NAMES = {
+    Op.ADD: "Add", Op.SUB: "Sub", Op.MUL: "Mul", Op.FLOORDIV: "FloorDiv", Op.FLOORMOD: "FloorMod",
+    Op.LT: "LT", Op.LE: "LE", Op.GT: "GT", Op.GE: "GE", Op.EQ: "EQ", Op.NE: "NE",
+}  # fmt: skip
 
 TYPE_FIRST = frozenset({
     "reinterpret", "type_annotation", "call_extern", "call_pure_extern", "call_intrin",

@@ -54,20 +54,15 @@ class Count:
 
     def __str__(self) -> str:
         def factor(expr: Expr) -> str:
-            text = syntax.show(trees.transform(expr, _untyped))
-            return f"({text})" if _is_infix(expr) else text
+            expr = trees.transform(expr, _untyped)
+            infix = isinstance(expr, ir.Binary) and expr.op not in (Op.MIN, Op.MAX)
+            return f"({syntax.show(expr)})" if infix else syntax.show(expr)
 
         terms = [
             " * ".join([f"{number:,}"] * (number != 1 or not factors) + [*map(factor, factors)])
             for number, factors in self.terms
         ]
         return " + ".join(terms) or "0"
-
-
-def _is_infix(expr: Expr) -> bool:
-    while isinstance(expr, ir.Cast):
-        expr = expr.value
-    return isinstance(expr, ir.Binary) and expr.op not in (Op.MIN, Op.MAX)
 
 
 def _untyped(node: ir.Node) -> ir.Node:

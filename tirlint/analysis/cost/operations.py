@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import Count, executions
@@ -29,6 +29,23 @@ class Operation:
     def count(self, kernel: Kernel) -> Count:
         """A vector operation counts once."""
         return executions(kernel, self.site, self.selects)
+
+
+class DataOperations(NamedTuple):
+    loads: int = 0
+    arithmetic: int = 0
+    calls: int = 0
+
+
+def data_operations(expr: Expr) -> DataOperations:
+    """Those of one evaluation, as written: what its indexes take is left out."""
+    expr = build.unhinted(expr)
+    if isinstance(expr, ir.Load):
+        return DataOperations(loads=1)
+    below = [data_operations(operand) for operand in operands(expr)]
+    is_arithmetic = isinstance(expr, ir.Binary) and any(map(any, below))
+    own = DataOperations(0, is_arithmetic, isinstance(expr, ir.Call) and bool(expr.args))
+    return DataOperations(*map(sum, zip(own, *below, strict=True)))
 
 
 def _is_data(expr: Expr, kernel: Kernel, known: dict[ir.Node, bool]) -> bool:

@@ -19,12 +19,7 @@ from tirlint.backends.emitter.code import (
 from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, calls
 
-OPERATORS = {
-    Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.TRUNCDIV: "/", Op.TRUNCMOD: "%",
-    Op.LT: "<", Op.LE: "<=", Op.GT: ">", Op.GE: ">=", Op.EQ: "==", Op.NE: "!=",
-    Op.AND: "&&", Op.OR: "||", Op.BITAND: "&", Op.BITOR: "|", Op.BITXOR: "^",
-    Op.SHL: "<<", Op.SHR: ">>",
-}  # fmt: skip
+OPERATORS = ir.SIGNS | {Op.DIV: "/", Op.TRUNCDIV: "/", Op.TRUNCMOD: "%", Op.AND: "&&", Op.OR: "||"}
 
 FLOAT16, BFLOAT16, FLOAT64 = ir.DType("float", 16), ir.DType("bfloat", 16), ir.DType("float", 64)
 

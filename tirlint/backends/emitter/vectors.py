@@ -10,7 +10,8 @@ from tirlint.arith import Facts
 from tirlint.backends.emitter.arithmetic import OPERATORS, Arithmetic, container
 from tirlint.backends.emitter.code import Code, Level, called, converted, infix, prefixed, suffix
 from tirlint.backends.lowering.bodies import accesses
-from tirlint.ir import Op, trees
+from tirlint.ir import Op
+from tirlint.ir.expressions import divides
 
 Print = Callable[[ir.Expr], Code]
 
@@ -65,6 +66,12 @@ class Vectors(ABC):
 
     def lane(self, vector: Code, at: int, dtype: ir.DType) -> Code:
         return Code(f"{vector.at(Level.ATOM)}[{at}]")
+
+
+def may_evaluate_both_arms(select: ir.Select) -> bool:
+    """A lazy select may be there to guard a load or a division."""
+    arms = select.then, select.otherwise
+    return not (select.lazy and (accesses(*arms) or divides(*arms)))
 
 
 def has_vector_form(element: ir.DType) -> bool:
@@ -130,12 +137,7 @@ class ExtensionVectors(Vectors):
                 return self._binary(expr, show)
             case ir.Cast(value) if has_vector_form(value.dtype.element):
                 return self._cast(show(value), value.dtype, dtype)
-            case ir.Select(condition, then, otherwise, _, lazy):
-                may_fault = accesses(then, otherwise) or any(
-                    node.op in ir.DIVMODS for node in trees.find(ir.Binary, then, otherwise)
-                )
-                if lazy and may_fault:
-                    return None
+            case ir.Select(condition, then, otherwise) if may_evaluate_both_arms(expr):
                 name, bits = self.type(dtype), self.type(_mask_type(dtype))
                 body = f"return ({name})((mask & ({bits})a) | (~mask & ({bits})b));"
                 helper = self._helper("select", dtype, f"{bits} mask, {name} a, {name} b", body)

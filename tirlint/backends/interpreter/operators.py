@@ -15,12 +15,7 @@ from tirlint.errors import TirlintError
 from tirlint.ir import Op
 from tirlint.ir.build import INTEGER_OPS
 
-_INFIX = {
-    Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.FLOORDIV: "//", Op.FLOORMOD: "%",
-    Op.LT: "<", Op.LE: "<=", Op.GT: ">", Op.GE: ">=", Op.EQ: "==", Op.NE: "!=",
-    Op.AND: "&", Op.OR: "|", Op.BITAND: "&", Op.BITOR: "|", Op.BITXOR: "^",
-    Op.SHL: "<<", Op.SHR: ">>",
-}  # fmt: skip
+_INFIX = ir.SIGNS | {Op.FLOORDIV: "//", Op.FLOORMOD: "%", Op.AND: "&", Op.OR: "|"}
 _MONOTONIC = {Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, Op.SHL, Op.SHR}
 _CAN_OVERFLOW = {Op.ADD, Op.SUB, Op.MUL, *ir.QUOTIENTS}
 

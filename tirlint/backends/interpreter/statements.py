@@ -169,9 +169,7 @@ class Statements(ExpressionCompiler):
             self.bind(axis.var, axis.value)
         # The buffers that a block matches or allocates are there for its `init` too.
         declared = [s for s in block.body if type(s) is ir.Declare] if block.init else []
-        used = {
-            n.buffer for n in trees.walk(*block.init or ()) if isinstance(n, trees.BUFFER_USERS)
-        }
+        used = set(trees.buffers(*block.init or ()))
         early = [s for s in declared if s.buffer in used | {view.storage for view in used}]
         self.body(tuple(early))
         if block.init is not None:

@@ -15,8 +15,10 @@ from tirlint import ir
 from tirlint.arith import Facts
 from tirlint.backends.lowering.bodies import accesses, mentions, transformed
 from tirlint.backends.lowering.lanes import as_ramp, contiguous, joined, piece
-from tirlint.backends.neon.shapes import before_widening
+from tirlint.backends.neon.shapes import narrow_factors
 from tirlint.ir import Op, build, trees
+from tirlint.ir.expressions import unbroadcast
+from tirlint.ir.loops import is_sequential
 
 _TERMS = 4
 _LANES = 4
@@ -28,23 +30,16 @@ def with_dot_products(body: ir.Body, facts: Facts) -> ir.Body:
             case ir.For(
                 start=ir.Const(0), stop=ir.Const(int(n)), body=(ir.Store() as store,), step=None
             ):
-                if n % _TERMS == 0 and node.kind in (ir.LoopKind.SERIAL, ir.LoopKind.UNROLLED):
+                if n % _TERMS == 0 and is_sequential(node):
                     return _from_loop(node, n // _TERMS, store, facts) or node
             case ir.Call("vector_reduce_add", (terms,), dtype):
-                if terms.dtype.lanes == _TERMS * dtype.lanes and (factors := _byte_factors(terms)):
+                if terms.dtype.lanes == _TERMS * dtype.lanes and (
+                    factors := narrow_factors(terms, 8)
+                ):
                     return _dot_product(build.const(0, dtype), *factors) or node
         return node
 
     return transformed(body, change)
-
-
-def _byte_factors(product: ir.Expr) -> tuple[ir.Expr, ir.Expr] | None:
-    if isinstance(product, ir.Binary) and product.op is Op.MUL and product.dtype.is_integer:
-        for byte in (ir.DType("int", 8), ir.DType("uint", 8)):
-            left, right = before_widening(product.left, byte), before_widening(product.right, byte)
-            if left and right:
-                return left, right
-    return None
 
 
 def _dot_product(total: ir.Expr, left: ir.Expr, right: ir.Expr) -> ir.Expr | None:
@@ -64,7 +59,7 @@ def _dot_product(total: ir.Expr, left: ir.Expr, right: ir.Expr) -> ir.Expr | Non
 def _from_loop(loop: ir.For, groups: int, store: ir.Store, facts: Facts) -> ir.For | None:
     match store.value:
         case ir.Binary(Op.ADD, ir.Load(store.buffer, (index,), mask=None) as total, product):
-            factors = _byte_factors(product)
+            factors = narrow_factors(product, 8)
         case _:
             return None
     if not factors or contiguous(store) is None or not trees.same(index, store.indices[0]):
@@ -83,7 +78,7 @@ def _from_loop(loop: ir.For, groups: int, store: ir.Store, facts: Facts) -> ir.F
 def _four_iterations(var: ir.Var, facts: Facts, factor: ir.Expr) -> ir.Expr | None:
     """The bytes that each lane of `factor` takes from iteration `4 * var` on, side by side."""
     lanes = factor.dtype.lanes
-    load = factor.value if isinstance(factor, ir.Broadcast) else factor
+    load = unbroadcast(factor)
     if not isinstance(load, ir.Load) or load.mask is not None:
         return None
     (first,) = load.indices

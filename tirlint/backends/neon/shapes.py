@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tirlint import ir
 from tirlint.backends.neon.registers import fits
 from tirlint.ir import build
+from tirlint.ir.expressions import unbroadcast
 
 
 class LaneGroup(NamedTuple):
@@ -37,8 +38,7 @@ def _group(shuffle: ir.Expr, size: int) -> LaneGroup | None:
 
 def repeated_lane(expr: ir.Expr, size: int) -> LaneGroup | None:
     """The part of another vector that each `size` bytes of `expr` are a copy of."""
-    expr = _bits_of(expr)
-    return _group(_bits_of(expr.value) if isinstance(expr, ir.Broadcast) else expr, size)
+    return _group(_bits_of(unbroadcast(_bits_of(expr))), size)
 
 
 def before_widening(expr: ir.Expr, half: ir.DType) -> ir.Expr | None:
@@ -56,11 +56,10 @@ def before_widening(expr: ir.Expr, half: ir.DType) -> ir.Expr | None:
     return None
 
 
-def widening_product(expr: ir.Binary) -> tuple[ir.Expr, ir.Expr] | None:
-    """The factors at half the width, if that holds them."""
-    if expr.dtype.is_integer and expr.dtype.bits > 8:
-        for kind in ("int", "uint"):
-            half = ir.DType(kind, expr.dtype.bits // 2)
+def narrow_factors(expr: ir.Expr, bits: int) -> tuple[ir.Expr, ir.Expr] | None:
+    """The factors of an integer product in so many bits, if that holds them."""
+    if isinstance(expr, ir.Binary) and expr.op is ir.Op.MUL and expr.dtype.is_integer and bits >= 8:
+        for half in (ir.DType("int", bits), ir.DType("uint", bits)):
             left, right = before_widening(expr.left, half), before_widening(expr.right, half)
             if left and right:
                 return left, right

@@ -8,9 +8,8 @@ from tirlint import ir
 from tirlint.arith import Facts
 from tirlint.backends.emitter.arithmetic import Arithmetic
 from tirlint.backends.emitter.code import Code, called, suffix
-from tirlint.backends.emitter.vectors import ExtensionVectors, Print
+from tirlint.backends.emitter.vectors import ExtensionVectors, Print, may_evaluate_both_arms
 from tirlint.backends.externs import text_of
-from tirlint.backends.lowering.bodies import accesses
 from tirlint.backends.neon import registers, shapes
 from tirlint.backends.neon.cores import Core
 from tirlint.backends.neon.dot_products import with_dot_products
@@ -27,7 +26,7 @@ from tirlint.backends.neon.registers import (
     viewed,
 )  # fmt: skip
 from tirlint.backends.support import DOT_PRODUCTS
-from tirlint.ir import Op, build, trees
+from tirlint.ir import Op, build
 
 _BINARY = {
     Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul", Op.DIV: "div", Op.MIN: "min", Op.MAX: "max",
@@ -122,13 +121,9 @@ class NeonVectors(ExtensionVectors):
                 return self._arrangement(expr, show)
             case ir.Cast(value) if fits(value.dtype):
                 return registers.cast(show(value), value.dtype, dtype)
-            case ir.Select(condition, then, otherwise, _, lazy):
-                divides = any(
-                    node.op in ir.DIVMODS for node in trees.find(ir.Binary, then, otherwise)
-                )
-                if not (lazy and (divides or accesses(then, otherwise))):
-                    mask = self._selector(condition, unsigned(dtype), show)
-                    return mask and intrinsic("bsl", dtype, mask, show(then), show(otherwise))
+            case ir.Select(condition, then, otherwise) if may_evaluate_both_arms(expr):
+                mask = self._selector(condition, unsigned(dtype), show)
+                return mask and intrinsic("bsl", dtype, mask, show(then), show(otherwise))
             case ir.Binary(op, left, right) if not self._computes(dtype):
                 if op in _BINARY and fits(wide := dtype._replace(bits=32)):
                     result = ir.Binary(op, ir.Cast(left, wide), ir.Cast(right, wide), wide)
@@ -195,7 +190,7 @@ class NeonVectors(ExtensionVectors):
         self, total: ir.Expr | None, product: ir.Binary, op: Op, show: Print
     ) -> Code | None:
         """`product`, or `total` plus or minus it."""
-        dtype, narrow = product.dtype, shapes.widening_product(product)
+        dtype, narrow = product.dtype, shapes.narrow_factors(product, product.dtype.bits // 2)
         a, b = narrow or (product.left, product.right)
         if dtype.is_integer and a.dtype.bits == 64:
             return None

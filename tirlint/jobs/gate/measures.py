@@ -49,9 +49,8 @@ def _signature(function: ir.Function) -> str:
 def _measure_unit(unit: syntax.Unit, settings: Settings) -> list[Measure]:
     kernel = Kernel(syntax.read(unit), unit, settings)
     found = {severity: Counter[str]() for severity in Severity}
-    for rule in selection.chosen_rules(kernel.function, settings):
-        for finding in selection.findings(rule, kernel):
-            found[finding.severity][rule.name] += 1
+    for rule, finding in selection.all_findings(kernel):
+        found[finding.severity][rule.name] += 1
     symbols = [symbol.name for symbol in kernel.symbols if symbol.dtype.is_integer]
     counts, costs = estimate.totals(kernel)
     measure = Measure(

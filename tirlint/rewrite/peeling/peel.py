@@ -31,7 +31,6 @@ from tirlint.proof.same_trace import Cut, Fate, Form, SameTrace, Step
 from tirlint.rewrite.peeling import pieces
 from tirlint.rewrite.peeling.cuts import Aim, Cutter, Goal
 from tirlint.rewrite.peeling.specialize import Specializer, only_declares
-from tirlint.targets import kinds_in
 from tirlint.transform.conditions import reduced
 from tirlint.transform.declined import Declined, require
 from tirlint.transform.substitute import cloned
@@ -157,7 +156,7 @@ class _Peeler(Specializer):
         kernel, extent = self.kernel, build.int_value(new.stop) or 0
         lost = old in self.guarded and new.kind is LoopKind.SERIAL and not kernel.is_block_form
         whole = build.int_value(new.start) == 0 and 2 <= extent <= MAX_LANES
-        has_vectors = "c" not in kinds_in(kernel.function.target)  # TVM's C has no vector types.
+        has_vectors = "c" not in kernel.target_attribute.kinds  # TVM's C has no vector types.
         if not (lost and whole and has_vectors and _is_straight_line(new)):
             return new
         accesses = kernel.accesses_in(kernel.site(old))

@@ -12,7 +12,7 @@ from tirlint import ir
 from tirlint.ir import Op, build, calls
 from tirlint.syntax.dialects import Dialect, Family
 from tirlint.syntax.printing.style import Style, Unprintable
-from tirlint.syntax.vocabulary import TYPE_FIRST, has_constructor
+from tirlint.syntax.vocabulary import BIT_CALLS, NODE_NAMES, TYPE_FIRST, has_constructor
 
 LOOSEST, NOT, COMPARISON, ATOM = 0, 3, 4, 20
 PRECEDENCE = {
@@ -21,18 +21,6 @@ PRECEDENCE = {
     **dict.fromkeys((Op.MUL, Op.DIV, *ir.DIVMODS), 10),
 }  # fmt: skip
 
-_SIGNS = {
-    Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/",
-    Op.LT: "<", Op.LE: "<=", Op.GT: ">", Op.GE: ">=", Op.EQ: "==", Op.NE: "!=",
-}  # fmt: skip
-_BIT_CALLS = {
-    Op.BITAND: "bitwise_and", Op.BITOR: "bitwise_or", Op.BITXOR: "bitwise_xor",
-    Op.SHL: "shift_left", Op.SHR: "shift_right",
-}  # fmt: skip
-_NODE_NAMES = {
-    Op.ADD: "Add", Op.SUB: "Sub", Op.MUL: "Mul", Op.FLOORDIV: "FloorDiv", Op.FLOORMOD: "FloorMod",
-    Op.LT: "LT", Op.LE: "LE", Op.GT: "GT", Op.GE: "GE", Op.EQ: "EQ", Op.NE: "NE",
-}  # fmt: skip
 _KEPT_AS_TEXT = calls.HINTS | {
     "opaque", "region", "reduce", "Reduce", "access_ptr", "attribute", "tuple",
 }  # fmt: skip
@@ -67,14 +55,35 @@ class ExpressionPrinter:
         if reused := self._reuse(expr):
             return reused
         match expr:
+            case ir.Var(name):
+                return Printed(name)
+            case ir.Binary():
+                return self.binary(expr)
+            case ir.Const():
+                return Printed(self.literal(expr))
+            case ir.Pointer(buffer):
+                return Printed(self.pointer(buffer))
+            case ir.Text(value, verbatim):
+                return Printed(value if verbatim else quoted(value))
             case ir.Call(name, (ir.Text(text, True), *_)) if name in _KEPT_AS_TEXT:
                 return Printed(text)
             case ir.Call("round_away"):  # Whether this text means that, reading it back tells.
-                return self.spelled(replace(expr, name="round"))
-        return self.spelled(expr)
+                expr = replace(expr, name="round")
+        spelled = self.spelled(expr)
+        return Printed(spelled) if isinstance(spelled, str) else spelled
 
-    def spelled(self, expr: ir.Expr) -> Printed:
+    def spelled(self, expr: ir.Expr) -> Printed | str:
+        """Any other node. Plain text needs no brackets."""
         raise NotImplementedError
+
+    def binary(self, node: ir.Binary) -> Printed:
+        raise NotImplementedError
+
+    def literal(self, const: ir.Const) -> str:
+        raise NotImplementedError
+
+    def pointer(self, buffer: ir.Buffer) -> str:
+        return buffer.name
 
     def access(self, buffer: ir.Buffer, indices: Sequence[ir.Expr]) -> str:
         raise NotImplementedError
@@ -117,21 +126,11 @@ class ScriptExpressions(ExpressionPrinter):
     def call(self, name: str, *arguments: str) -> str:
         return f"{self.style.alias}.{name}({', '.join(arguments)})"
 
-    def spelled(self, expr: ir.Expr) -> Printed:
-        match expr:
-            case ir.Var():
-                return Printed(expr.name)
-            case ir.Binary():
-                return self._binary(expr)
-            case ir.Not(value):
-                return Printed(f"not {self.text(value, NOT)}", NOT)
-        return Printed(self._atom(expr))
-
-    def _atom(self, expr: ir.Expr) -> str:
+    def spelled(self, expr: ir.Expr) -> Printed | str:
         named = str.title if self.current else str.lower
         match expr:
-            case ir.Const():
-                return self._literal(expr)
+            case ir.Not(value):
+                return Printed(f"not {self.text(value, NOT)}", NOT)
             case ir.Load():
                 return self._load(expr)
             case ir.Cast(value, dtype) if self.style.cast_type_first:
@@ -157,25 +156,21 @@ class ScriptExpressions(ExpressionPrinter):
                 return self.call("let", var.name, self.listed((value, body)))
             case ir.Call(name, _, dtype):
                 return self._typed(name, dtype, *self.arguments(expr))
-            case ir.Pointer(buffer):
-                return self.pointer(buffer)
-            case ir.Text(value, verbatim):
-                return value if verbatim else quoted(value)
         raise AssertionError(expr)
 
-    def _binary(self, node: ir.Binary) -> Printed:
+    def binary(self, node: ir.Binary) -> Printed:
         op, left, right, dialect = node.op, node.left, node.right, self.style.dialect
         shift = build.int_value(right) if op in (Op.SHL, Op.SHR) else None
         if shift and not 0 < shift < node.dtype.bits and not self.style.for_reading:
             raise self.missing(f"a shift of {node.dtype} by {shift} bits")
-        if op in _BIT_CALLS:
-            return Printed(self._typed(_BIT_CALLS[op], node.dtype, self.listed((left, right))))
+        if op in BIT_CALLS:
+            return Printed(self._typed(BIT_CALLS[op], node.dtype, self.listed((left, right))))
         if op in ir.Division.EUCLIDEAN.value and not self.style.for_reading:
             raise self.missing("Euclidean division")
-        if type(left) is type(right) is ir.Const and self.current and op in _NODE_NAMES:
+        if type(left) is type(right) is ir.Const and self.current and op in NODE_NAMES:
             # Python would fold two literals before TVM saw them.
-            return Printed(self.call(_NODE_NAMES[op], self.listed((left, right))))
-        signs = {**_SIGNS, Op.AND: "and", Op.OR: "or", dialect.percent: "%"}
+            return Printed(self.call(NODE_NAMES[op], self.listed((left, right))))
+        signs = {**ir.SIGNS, Op.DIV: "/", Op.AND: "and", Op.OR: "or", dialect.percent: "%"}
         if dialect is not Dialect.TVMSCRIPT_07:
             signs[Op.FLOORDIV] = "//"
         if not self.current:
@@ -193,7 +188,7 @@ class ScriptExpressions(ExpressionPrinter):
             return self.call(name, *arguments, quoted(dtype))
         return self.call(name, *arguments)
 
-    def _literal(self, const: ir.Const) -> str:
+    def literal(self, const: ir.Const) -> str:
         value, dtype = const.value, const.dtype
         if dtype == ir.INT32:
             return str(int(value))
@@ -247,24 +242,13 @@ class ScriptExpressions(ExpressionPrinter):
 class BraceExpressions(ExpressionPrinter):
     """C-like, primfn and Halide text."""
 
-    def spelled(self, expr: ir.Expr) -> Printed:
-        match expr:
-            case ir.Var():
-                return Printed(expr.name)
-            case ir.Binary():
-                return self._binary(expr)
-            case ir.Load(mask=mask) if mask is not None:
-                return Printed(f"{self._load(expr)} if {self.text(mask, ATOM)}", LOOSEST)
-            case ir.LetIn(var, value, body):
-                text = f"let {self.binder(var)} = {self.text(value)} in {self.text(body)}"
-                return Printed(f"({text})")
-        return Printed(self._atom(expr))
-
-    def _atom(self, expr: ir.Expr) -> str:
+    def spelled(self, expr: ir.Expr) -> Printed | str:
         primfn, halide = self.family is Family.PRIMFN, self.family is Family.HALIDE
         match expr:
-            case ir.Const():
-                return self._literal(expr)
+            case ir.LetIn(var, value, body):
+                return f"(let {self.binder(var)} = {self.text(value)} in {self.text(body)})"
+            case ir.Load(mask=mask) if mask is not None:
+                return Printed(f"{self._load(expr)} if {self.text(mask, ATOM)}", LOOSEST)
             case ir.Load():
                 return self._load(expr)
             case ir.Not(value):
@@ -298,10 +282,6 @@ class BraceExpressions(ExpressionPrinter):
                 return self.call(f"{name}_f{dtype.bits}", dtype, *self.arguments(expr))
             case ir.Call(name, _, dtype):
                 return self.call(name, dtype, *self.arguments(expr))
-            case ir.Pointer(buffer):
-                return buffer.name
-            case ir.Text(value, verbatim):
-                return value if verbatim else quoted(value)
         raise AssertionError(expr)
 
     def call(self, name: str, dtype: ir.DType, *arguments: str) -> str:
@@ -312,15 +292,22 @@ class BraceExpressions(ExpressionPrinter):
     def binder(self, var: ir.Var) -> str:
         return f"{var.name}: {var.dtype}" if self.family is Family.PRIMFN else var.name
 
-    def _binary(self, node: ir.Binary) -> Printed:
+    def binary(self, node: ir.Binary) -> Printed:
         op, dialect = node.op, self.style.dialect
-        signs = {**_SIGNS, Op.AND: "&&", Op.OR: "||", dialect.slash: "/", dialect.percent: "%"}
-        if op in signs:
+        signs = {
+            **ir.SIGNS,
+            Op.DIV: "/",
+            Op.AND: "&&",
+            Op.OR: "||",
+            dialect.slash: "/",
+            dialect.percent: "%",
+        }
+        if op in signs and op not in BIT_CALLS:
             tight = signs[op] == "*" or (signs[op] == "/" and self.family is not Family.PRIMFN)
             return self.infix(node, signs[op] if tight else f" {signs[op]} ")
         operands = self.listed((node.left, node.right))
-        if op in _BIT_CALLS:
-            return Printed(self.call(_BIT_CALLS[op], node.dtype, operands))
+        if op in BIT_CALLS:
+            return Printed(self.call(BIT_CALLS[op], node.dtype, operands))
         if op in ir.DIVMODS and op not in dialect.division.value and not self.style.for_reading:
             raise self.missing(f"`{op}`")
         return Printed(f"{op}({operands})")
@@ -329,7 +316,7 @@ class BraceExpressions(ExpressionPrinter):
         # Halide brackets `(a*b) + c` too, all but the outermost operation.
         return self.text(expr, ATOM)
 
-    def _literal(self, const: ir.Const) -> str:
+    def literal(self, const: ir.Const) -> str:
         value, dtype = const.value, const.dtype
         if dtype == ir.INT32:
             return str(int(value))

@@ -46,9 +46,8 @@ def _body_start(text: Original) -> int:
 def _views(function: ir.Function) -> dict[str, list[ir.Buffer]]:
     """Those with a name of their own that no statement declares."""
     declared = {declare.buffer for declare in trees.find(ir.Declare, function)}
-    used = (node.buffer for node in trees.walk(function) if isinstance(node, trees.BUFFER_USERS))
     views: dict[str, list[ir.Buffer]] = {}
-    for buffer in dict.fromkeys(used):
+    for buffer in trees.buffers(function):
         if buffer.name != buffer.storage.name and buffer not in declared:
             views.setdefault(buffer.name, []).append(buffer)
     return views

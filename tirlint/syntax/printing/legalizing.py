@@ -8,6 +8,8 @@ from itertools import product
 
 from tirlint import ir
 from tirlint.ir import Op, build, calls, trees
+from tirlint.ir.expressions import unbroadcast
+from tirlint.ir.loops import extent_of
 from tirlint.syntax.printing.names import Bindings, identifier, renamed, unused, with_safe_names
 from tirlint.syntax.printing.statements import states_a_reducer
 from tirlint.syntax.printing.style import Unprintable
@@ -77,7 +79,7 @@ def _restated(node: ir.Node) -> trees.Replacement:
         ):
             counter = replace(node.var)
             body = (ir.Let(node.var, build.add(node.start, counter)), *node.body)
-            zero, extent = build.const(0, counter.dtype), build.sub(node.stop, node.start)
+            zero, extent = build.const(0, counter.dtype), extent_of(node)
             return replace(node, var=counter, start=zero, stop=extent, body=body)
         case ir.Declare(buffer, contents=contents) if contents is not None:
             return ir.Declare(buffer), *_filled(buffer, contents)
@@ -91,7 +93,7 @@ def _restated(node: ir.Node) -> trees.Replacement:
 def _floored(node: ir.Binary) -> ir.Expr:
     """Euclidean division is floor division by |b|, with b's sign; by 0 it gives 0."""
     a, b, is_quotient = node.left, node.right, node.op is Op.EUCLIDDIV
-    if (build.int_value(b.value if type(b) is ir.Broadcast else b) or 0) > 0:
+    if (build.int_value(unbroadcast(b)) or 0) > 0:
         return replace(node, op=Op.FLOORDIV if is_quotient else Op.FLOORMOD)
     zero, signed = build.const(0, node.dtype), node.dtype.kind == "int"
     size = build.maximum(build.maximum(b, build.sub(zero, b)) if signed else b, 1)

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import count
-from typing import Any
 
 from tirlint import ir
 from tirlint.ir import trees
@@ -147,41 +146,11 @@ def with_safe_names(
 def renamed(function: ir.Function, names: Mapping[Named, str]) -> ir.Function:
     if not names:
         return function
-    made: dict[Any, Any] = {
-        thing: replace(thing, name=name) for thing, name in names.items() if type(thing) is ir.Var
-    }
-
-    def moved(exprs: tuple[ir.Expr, ...] | None) -> tuple[ir.Expr, ...] | None:
-        return exprs and tuple(trees.transform(expr, change) for expr in exprs)
-
-    def buffer_for(old: ir.Buffer) -> ir.Buffer:
-        if old not in made:
-            fields: dict[str, Any] = {
-                "name": names.get(
-                    old, names.get(old.storage, old.name) if _is_retyped(old) else old.name
-                ),
-                "base": old.base and buffer_for(old.base),
-                "shape": moved(old.shape),
-                "strides": moved(old.strides),
-                "offset": old.offset and trees.transform(old.offset, change),
-            }
-            same = all(value == getattr(old, field) for field, value in fields.items())
-            made[old] = old if same else replace(old, **fields)
-        buffer: ir.Buffer = made[old]
-        return buffer
-
-    def change(node: ir.Node) -> ir.Node:
-        if isinstance(node, trees.BINDERS) and node.var in made:
-            return replace(node, var=made[node.var])
-        if isinstance(node, trees.BUFFER_USERS) and buffer_for(node.buffer) is not node.buffer:
-            return replace(node, buffer=buffer_for(node.buffer))
-        result: ir.Node = made.get(node, node)
-        return result
-
-    params = tuple(
-        buffer_for(p) if type(p) is ir.Buffer else made.get(p, p) for p in function.params
-    )
-    return replace(trees.transform(function, change), params=params)
+    new = {thing: replace(thing, name=name) for thing, name in names.items()}
+    for view in (*function.params, *trees.buffers(function)):
+        if type(view) is ir.Buffer and _is_retyped(view) and view.storage in names:
+            new.setdefault(view, replace(view, name=names[view.storage]))
+    return trees.rebind(function, new)
 
 
 def with_distinct_blocks(function: ir.Function, old: ir.Body = ()) -> ir.Function:

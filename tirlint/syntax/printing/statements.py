@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tirlint import ir
 from tirlint.ir import build, trees
+from tirlint.ir.expressions import is_literal_zero
 from tirlint.ir.nodes import node
 from tirlint.ir.threads import Level, has_default_scope, is_block_index, tag_of
 from tirlint.syntax.dialects import Bound, Dialect, Family
@@ -32,9 +33,7 @@ class Clause(ir.Node):
 
 Part = ir.Stmt | Clause
 
-
-def is_zero(expr: ir.Expr) -> bool:
-    return build.int_value(expr) == 0
+_LOOP_MAKERS = {"unrolled": "unroll", "thread": "thread_binding"}
 
 
 def states_a_reducer(part: ir.Node) -> bool:
@@ -198,13 +197,13 @@ class ScriptStatements(ScriptExpressions):
     def _loop(self, loop: ir.For) -> str:
         name = loop.var.name
         if loop.launched:
-            if not is_zero(loop.start):
+            if not is_literal_zero(loop.start):
                 raise self.missing("a thread launch that does not start at 0")
             return (
                 f"{name} = {self.call('launch_thread', quoted(loop.thread), self.text(loop.stop))}"
             )
         dated = self.style.dialect is Dialect.TVMSCRIPT_07 or self.style.flat_calls
-        short = is_zero(loop.start) and loop.step is None and not dated
+        short = is_literal_zero(loop.start) and loop.step is None and not dated
         arguments = [self.listed([loop.stop] if short else [loop.start, loop.stop])]
         if loop.kind is ir.LoopKind.SERIAL and not (self.style.serial or loop.annotations):
             step = [] if loop.step is None else [self.text(loop.step)]
@@ -215,11 +214,11 @@ class ScriptStatements(ScriptExpressions):
             arguments.append(f"annotations={loop.annotations}")
         if loop.step is not None:
             arguments.append(f"step={self.text(loop.step)}")
-        maker = {"unrolled": "unroll", "thread": "thread_binding"}.get(loop.kind, loop.kind)
+        maker = _LOOP_MAKERS.get(loop.kind, loop.kind)
         return f"for {name} in {self.call(maker, *arguments)}:"
 
     def _axis_range(self, axis: ir.Axis) -> str:
-        if axis.kind is ir.AxisKind.SPATIAL and is_zero(axis.start):
+        if axis.kind is ir.AxisKind.SPATIAL and is_literal_zero(axis.start):
             return self.text(axis.stop)
         return self.call(_axis_maker(axis), self.listed((axis.start, axis.stop)))
 
@@ -231,7 +230,9 @@ class ScriptStatements(ScriptExpressions):
                 names = ", ".join(axis.var.name for axis in axes)
                 return f"{names} = {self.call('axis.remap', quoted(kinds), values)}"
             case Clause("axis", (ir.Axis(var, kind, start, stop, value),)):
-                domain = self.text(stop) if is_zero(start) else f"({self.listed((start, stop))})"
+                domain = (
+                    self.text(stop) if is_literal_zero(start) else f"({self.listed((start, stop))})"
+                )
                 return f"{var.name} = {self.call(f'axis.{kind}', domain, self.text(value))}"
             case Clause("bind", (axis,)):
                 return self.call("bind", axis.var.name, self.text(axis.value))
@@ -239,7 +240,7 @@ class ScriptStatements(ScriptExpressions):
                 return self.call("where", self.text(condition))
             case Clause("attributes"):
                 return self.call("sblock_attr" if self.style.tirx else "block_attr", clause.text)
-        regions = ", ".join([_region(self, region) for region in clause.regions])
+        regions = _regions(self, clause)
         listed = self.style.binds or self.style.flat_calls
         return self.call(clause.name, f"[{regions}]" if listed else regions)
 
@@ -305,12 +306,8 @@ class BraceStatements(BraceExpressions):
 
     def _declare(self, declare: ir.Declare) -> list[str]:
         buffer = declare.buffer
-        name, dtype, scope, shape = (
-            buffer.name,
-            buffer.dtype,
-            buffer.scope,
-            self.shape(buffer, "[]"),
-        )
+        name, dtype, scope = buffer.name, buffer.dtype, buffer.scope
+        shape = self.shape(buffer, "[]")
         provided = "" if declare.condition is None else f" if {self.text(declare.condition)}"
         if self.family is Family.PRIMFN:
             if buffer.base is not None:
@@ -345,7 +342,7 @@ class BraceStatements(BraceExpressions):
         second = second_number(loop, self.style.dialect.bound)
         inside = f"({self.binder(loop.var)}, {self.listed((loop.start, second))})"
         if self.family is Family.PRIMFN:
-            kind = {"unrolled": "unroll", "thread": "thread_binding"}.get(loop.kind, loop.kind)
+            kind = _LOOP_MAKERS.get(loop.kind, loop.kind)
             return f"for {inside}{'' if kind == 'serial' else ' ' + quoted(kind)} {{"
         thread = "launch_thread"
         if self.family is Family.HALIDE:
@@ -364,7 +361,7 @@ class BraceStatements(BraceExpressions):
         if self.family is not Family.PRIMFN:
             size = self.text(extent(axis.start, axis.stop))
             return f"iter_var({axis.var.name}, range(min={self.text(axis.start)}, ext={size}))"
-        if axis.kind is ir.AxisKind.SPATIAL and is_zero(axis.start):
+        if axis.kind is ir.AxisKind.SPATIAL and is_literal_zero(axis.start):
             return self.text(axis.stop)
         return f"tir.{_axis_maker(axis)}({self.listed((axis.start, axis.stop))})"
 
@@ -377,8 +374,7 @@ class BraceStatements(BraceExpressions):
                 return f"where({self.text(condition)})"
             case Clause("attributes"):
                 return f"{'tir.attrs' if primfn else 'annotations'}({clause.text})"
-        regions = ", ".join([_region(self, region) for region in clause.regions])
-        return f"{'tir.' if primfn else ''}{clause.name}([{regions}])"
+        return f"{'tir.' if primfn else ''}{clause.name}([{_regions(self, clause)}])"
 
 
 Statements = ScriptStatements | BraceStatements
@@ -388,9 +384,11 @@ def _axis_maker(axis: ir.Axis) -> str:
     return "range" if axis.kind is ir.AxisKind.SPATIAL else f"{axis.kind}_axis"
 
 
-def _region(spelling: Statements, region: ir.Region) -> str:
-    intervals = [
-        ":".join([spelling.text(end) for end in (interval.start, interval.stop) if end is not None])
-        for interval in region.intervals
-    ]
-    return f"{region.buffer.name}[{', '.join(intervals) or '()'}]"
+def _regions(spelling: Statements, clause: Clause) -> str:
+    def interval(part: ir.Interval) -> str:
+        return ":".join([spelling.text(end) for end in (part.start, part.stop) if end is not None])
+
+    return ", ".join(
+        f"{region.buffer.name}[{', '.join(map(interval, region.intervals)) or '()'}]"
+        for region in clause.regions
+    )

@@ -15,19 +15,14 @@ from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.ir import build, trees
+from tirlint.ir.expressions import is_literal_zero
 from tirlint.source import Span
 from tirlint.syntax.dialects import Bound, Family
 from tirlint.syntax.printing.blocks import block_parts
 from tirlint.syntax.printing.comments import Comments, Shift, statements_in
 from tirlint.syntax.printing.original import Original, has_line_break, head_of, span_of
 from tirlint.syntax.printing.patching import Patcher
-from tirlint.syntax.printing.statements import (
-    Clause,
-    Part,
-    ScriptStatements,
-    is_zero,
-    states_a_reducer,
-)
+from tirlint.syntax.printing.statements import Clause, Part, ScriptStatements, states_a_reducer
 from tirlint.syntax.printing.style import Unprintable
 
 
@@ -263,7 +258,7 @@ class Writer:
 
     def _fits_grid(self, loop: ir.For) -> bool:
         plain = loop.kind is ir.LoopKind.SERIAL and loop.step is None and not loop.annotations
-        return plain and is_zero(loop.start) and len(self.original.grid(loop)) != 1
+        return plain and is_literal_zero(loop.start) and len(self.original.grid(loop)) != 1
 
     def _nest_head(self, nest: Sequence[ir.For]) -> str:
         if len(nest) > 1 and isinstance(self.spelling, ScriptStatements):
@@ -271,7 +266,9 @@ class Writer:
         return self.spelling.head(nest[0])
 
     def _with_new_stop(self, new: ir.For, old: ir.For) -> str | None:
-        written = self.style.dialect.bound is Bound.STOP or (is_zero(old.start) and old.launched)
+        written = self.style.dialect.bound is Bound.STOP or (
+            is_literal_zero(old.start) and old.launched
+        )
         if not written or self.spelling.head(replace(new, stop=old.stop)) != self.spelling.head(
             old
         ):

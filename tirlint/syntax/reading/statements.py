@@ -22,6 +22,10 @@ AXIS_KINDS = {
     "axis.reduce": ir.AxisKind.REDUCE, "axis.R": ir.AxisKind.REDUCE,
     "axis.scan": ir.AxisKind.SCAN, "axis.opaque": ir.AxisKind.OPAQUE,
 }  # fmt: skip
+_JUMPS = {
+    "break_loop": "break", "continue_loop": "continue", "thread_return": "return",
+    "loop_break": "break",  # TileLang's.
+}  # fmt: skip
 
 Range = tuple[ir.Expr, ir.Expr]
 
@@ -41,6 +45,10 @@ class Cursor:
         taken = self.lines[self.position : None if count is None else self.position + count]
         self.position += len(taken)
         return taken
+
+    def span_from(self, line: Line) -> Span:
+        """Up to the end of the last line taken."""
+        return Span(line.term.start, self.lines[self.position - 1].end)
 
 
 class BlockParts:
@@ -105,7 +113,7 @@ class StatementReader:
                 except NotUnderstood as reason:
                     rest.position = position
                     self.give_up(line, rest)
-                    span = Span(line.term.start, rest.lines[rest.position - 1].end)
+                    span = rest.span_from(line)
                     text = self.context.text[span.start : span.end]
                     self.context.keep(*rest.lines[position - 1 : rest.position])
                     statements.append(ir.Unread(text, str(reason), span=span))
@@ -203,12 +211,8 @@ class StatementReader:
         value = self.values.read(term)
         if type(value) is ir.Call and value.name == "ret" and len(value.args) == 1:
             return ir.Jump("return", value.args[0], span=span)
-        if type(value) is ir.Call and value.name in ("break_loop", "continue_loop"):
-            return ir.Jump(value.name.removesuffix("_loop"), span=span)
-        if type(value) is ir.Call and value.name == "loop_break":  # TileLang's.
-            return ir.Jump("break", span=span)
-        if type(value) is ir.Call and value.name == "thread_return":
-            return ir.Jump("return", span=span)
+        if type(value) is ir.Call and value.name in _JUMPS:
+            return ir.Jump(_JUMPS[value.name], span=span)
         return ir.Evaluate(value, span=span)
 
     def attribute(

@@ -153,8 +153,7 @@ class BraceReader(StatementReader):
             else:
                 with self.context.scope(branch.term.start):
                     otherwise = (self._if((rest.take() or [branch])[0], rest),)
-        span = Span(line.term.start, rest.lines[rest.position - 1].end)
-        return ir.If(condition, then, otherwise, span=span)
+        return ir.If(condition, then, otherwise, span=rest.span_from(line))
 
     def _let(self, line: Line) -> Sequence[ir.Stmt]:
         target, source = line.head.parts

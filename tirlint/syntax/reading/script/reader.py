@@ -227,7 +227,7 @@ class ScriptReader(StatementReader):
                 with self.context.scope(branch.term.start):
                     otherwise = (self._if(branch, rest),)
             bound = bound + context.just_ended
-        span = Span(line.term.start, rest.lines[rest.position - 1].end)
+        span = rest.span_from(line)
         if context.unit.python or python.supplies(test):  # Python's own `if` is no scope.
             for name in bound:
                 context.bind_undecided(name, span)

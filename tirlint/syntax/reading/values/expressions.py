@@ -19,10 +19,8 @@ from tirlint.syntax.reading.values.accesses import AccessReader, is_metadata
 from tirlint.syntax.reading.values.python import COMPARISONS, Python
 
 _OPERATORS = {
-    "+": Op.ADD, "-": Op.SUB, "*": Op.MUL, "//": Op.FLOORDIV,
-    "<": Op.LT, "<=": Op.LE, ">": Op.GT, ">=": Op.GE, "==": Op.EQ, "!=": Op.NE,
-    "and": Op.AND, "&&": Op.AND, "or": Op.OR, "||": Op.OR,
-    "&": Op.BITAND, "|": Op.BITOR, "^": Op.BITXOR, "<<": Op.SHL, ">>": Op.SHR,
+    **{sign: op for op, sign in ir.SIGNS.items()},
+    "//": Op.FLOORDIV, "and": Op.AND, "&&": Op.AND, "or": Op.OR, "||": Op.OR,
 }  # fmt: skip
 _ON_BITS = frozenset({Op.BITAND, Op.BITOR, Op.BITXOR, Op.SHL, Op.SHR})
 _ON_INTEGERS = _ON_BITS | ir.REMAINDERS | {Op.FLOORDIV}

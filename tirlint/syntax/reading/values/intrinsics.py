@@ -16,19 +16,18 @@ from tirlint.syntax.reading.inference import Unknown
 from tirlint.syntax.reading.values import literals, vectors
 from tirlint.syntax.reading.values.call_sites import CallSite
 from tirlint.syntax.reading.values.expressions import ExpressionReader
-from tirlint.syntax.vocabulary import CALLS, TYPE_FIRST
+from tirlint.syntax.vocabulary import BIT_CALLS, CALLS, NODE_NAMES, TYPE_FIRST
 
 _OPERATORS = {
-    "Add": Op.ADD, "Sub": Op.SUB, "Mul": Op.MUL, "min": Op.MIN, "Min": Op.MIN,
-    "max": Op.MAX, "Max": Op.MAX, "And": Op.AND, "Or": Op.OR, "all": Op.AND, "any": Op.OR,
+    **{name: op for op, name in (NODE_NAMES | BIT_CALLS).items()},
+    "min": Op.MIN, "Min": Op.MIN, "max": Op.MAX, "Max": Op.MAX,
+    "And": Op.AND, "Or": Op.OR, "all": Op.AND, "any": Op.OR,
     "Div": Op.TRUNCDIV, "div": Op.TRUNCDIV, "truncdiv": Op.TRUNCDIV,
     "Mod": Op.TRUNCMOD, "truncmod": Op.TRUNCMOD,
-    "FloorDiv": Op.FLOORDIV, "floordiv": Op.FLOORDIV, "indexdiv": Op.FLOORDIV,
-    "FloorMod": Op.FLOORMOD, "floormod": Op.FLOORMOD, "indexmod": Op.FLOORMOD,
-    "LT": Op.LT, "LE": Op.LE, "GT": Op.GT, "GE": Op.GE, "EQ": Op.EQ, "NE": Op.NE,
-    "bitwise_and": Op.BITAND, "bitwise_or": Op.BITOR, "bitwise_xor": Op.BITXOR,
+    "floordiv": Op.FLOORDIV, "indexdiv": Op.FLOORDIV,
+    "floormod": Op.FLOORMOD, "indexmod": Op.FLOORMOD,
     "BitwiseAnd": Op.BITAND, "BitwiseOr": Op.BITOR, "BitwiseXor": Op.BITXOR,
-    "LShift": Op.SHL, "RShift": Op.SHR, "shift_left": Op.SHL, "shift_right": Op.SHR,
+    "LShift": Op.SHL, "RShift": Op.SHR,
 }  # fmt: skip
 _RESPELLED = {
     "tvm_if_then_else": "if_then_else", "Select": "select", "Ramp": "ramp", "Cast": "cast",
