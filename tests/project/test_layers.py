@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 from support.commands import WASTEFUL
@@ -15,7 +16,7 @@ LAYERS = [
     {"arith"},
     {"analysis"},
     {"transform"},
-    {"proof"},
+    {"proof"},  # It must know nothing of the rewrites and the optimizer that it checks.
     {"rewrite"},
     {"optimize"},
     {"rules"},
@@ -55,6 +56,23 @@ def test_imports_point_only_to_earlier_layers():
         if name[0] == "tirlint" and LEVEL[name[1]] > LEVEL[module.parts[0].removesuffix(".py")]
     ]
     assert wrong == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    files = {
+        (
+            "tirlint",
+            *module.with_suffix("").parts[: -1 if module.stem == "__init__" else None],
+        ): module
+        for module in MODULES
+    }
+    graph = {
+        module: {files.get(tuple(name)) or files.get(tuple(name[:-1])) for name in imports(module)}
+        - {None, module}
+        for module in MODULES
+    }
+    assert sum(map(len, graph.values())) > len(MODULES)
+    TopologicalSorter(graph).prepare()  # Raises with the circle.
 
 
 @pytest.mark.parametrize(("library", "home"), HOMES.items())

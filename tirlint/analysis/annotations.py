@@ -1,4 +1,4 @@
-"""The variables that annotations name. The tree holds these as text, which no rewrite updates."""
+"""What annotations say and name. The tree holds them as text, which no rewrite updates."""
 
 from __future__ import annotations
 
@@ -12,6 +12,31 @@ from tirlint.ir import trees
 from tirlint.source import Span
 
 _STRING_OR_NAME = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?<![\w.])([^\W\d]\w*)""")
+_VERSIONED = re.compile("software_pipeline|double_buffer|num_stages")
+_STAGED = re.compile(r'software_pipeline|tl_pipeline_(order|stage)|"(order|stage|group|sync)"')
+
+
+def multiplies_buffers(stmt: ir.Stmt) -> bool:
+    """Whether lowering will give some buffer a copy for each stage of a pipeline."""
+    return bool(_VERSIONED.search(stmt.label if isinstance(stmt, ir.Scope) else _text(stmt)))
+
+
+def lists_stages(stmt: ir.Stmt) -> bool:
+    """Whether it is a pipelined loop whose annotation has an entry for each of its statements."""
+    return isinstance(stmt, ir.For) and bool(_STAGED.search(stmt.annotations))
+
+
+def names_in(stmt: ir.Stmt) -> set[str]:
+    if isinstance(stmt, ir.Scope):
+        return {var.name for var in trees.variables(*stmt.operands)}
+    return set(filter(None, _STRING_OR_NAME.findall(_text(stmt))))
+
+
+def _text(stmt: ir.Stmt) -> str:
+    match stmt:
+        case ir.For(annotations=text) | ir.Block(attributes=text):
+            return text
+    return ""
 
 
 def keeps_named_variables(old: Kernel, new: Kernel) -> bool:
@@ -25,16 +50,9 @@ def _named(kernel: Kernel) -> Iterator[tuple[Span | None, set[ir.Var]]]:
     binders = kernel.survey.binders
     for site in kernel.sites:
         if isinstance(site.stmt, ir.For | ir.Block | ir.Scope):
-            names = _names(site.stmt)
+            names = names_in(site.stmt)
             alike = [var for var in binders if var.name in names] if names else []
             yield site.stmt.span, {var for var in alike if _reaches(binders[var][0], site)}
-
-
-def _names(stmt: ir.For | ir.Block | ir.Scope) -> set[str]:
-    if isinstance(stmt, ir.Scope):
-        return {var.name for var in trees.variables(*stmt.operands)}
-    notes = stmt.annotations if isinstance(stmt, ir.For) else stmt.attributes
-    return set(filter(None, _STRING_OR_NAME.findall(notes)))
 
 
 def _reaches(binder: Site, site: Site) -> bool:

@@ -78,10 +78,9 @@ class Survey:
 
     def _bind(self, var: ir.Var, value: Expr, site: Site, facts: Facts) -> Facts:
         self.binders[var] = site, value
-        if var.dtype.kind not in ("int", "uint", "bool") or reads_memory(value):
-            return facts
-        self.transparent[var] = value
-        return facts.with_let(var, value)
+        if (after := let_facts(var, value, facts)) is not facts:
+            self.transparent[var] = value
+        return after
 
     def _scan(self, root: Expr, site: Site) -> None:
         loads: list[tuple[ir.Load, tuple[Guard, ...], Facts]] = []
@@ -140,6 +139,18 @@ def loop_facts(loop: ir.For, outside: Facts) -> Facts:
     if loop.step is None and not (reads_memory(loop.start) or reads_memory(loop.stop)):
         return outside.with_range(loop.var, loop.start, loop.stop)
     return outside.assuming(build.all_of(loop_conditions(loop) or ()))
+
+
+def let_facts(var: ir.Var, value: Expr, before: Facts) -> Facts:
+    """What is known after the let: nothing more, unless variables alone decide its value."""
+    known = var.dtype.kind in ("int", "uint", "bool") and not reads_memory(value)
+    return before.with_let(var, value) if known else before
+
+
+def block_facts(block: ir.Block, outside: Facts) -> Facts:
+    for axis in block.axes:
+        outside = let_facts(axis.var, axis.value, outside)
+    return outside if block.where is None else outside.assuming(block.where)
 
 
 def size_symbols(function: ir.Function) -> list[ir.Var]:

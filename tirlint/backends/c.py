@@ -15,15 +15,8 @@ from tirlint.backends.emitter.names import function_name
 from tirlint.backends.emitter.statements import Emitter, heading
 from tirlint.backends.emitter.vectors import ExtensionVectors, Vectors
 from tirlint.backends.lowering import Lowered
-from tirlint.backends.lowering.blocks import tidied
-from tirlint.backends.lowering.bodies import (
-    accesses,
-    fixed_bytes,
-    length,
-    mentions,
-    transformed,
-    with_bodies,
-)
+from tirlint.backends.lowering.blocks import simplified
+from tirlint.backends.lowering.bodies import fixed_bytes, length
 from tirlint.backends.lowering.fission import serialized
 from tirlint.backends.lowering.lanes import MAX_REGISTER_ARRAY_BYTES, contiguous, split
 from tirlint.backends.lowering.launch import binds_threads
@@ -46,11 +39,11 @@ def emit(kernel: Lowered, target: Target, checked: bool = False) -> Source:
 def emit_with(kernel: Lowered, make: Callable[[Arithmetic], Vectors], checked: bool) -> Source:
     """C in which vectors are printed by the given class."""
     vectors = make(Arithmetic(Prelude("static inline __attribute__((always_inline))")))
-    body = tidied(serialized(kernel.body, checked))
+    body = simplified(serialized(kernel.body, checked))
     body = vectors.combined(vectorized(body, kernel.facts, vectors.width), kernel.facts)
-    body = tidied(split(body, vectors.width))
+    body = simplified(split(body, vectors.width))
     if checked and not binds_threads(*kernel.body):
-        body = transformed(body, _eager)
+        body = trees.transform(body, _eager)
     body = _with_allocations_hoisted(body, kernel.symbols)
     return _CEmitter(kernel, body, vectors, checked).function(body)
 
@@ -78,7 +71,7 @@ def _eager(node: ir.Node) -> ir.Node:
             operands = [right]
         case _:
             return node
-    names = {x: ir.Var("operand", x.dtype) for x in operands if accesses(x) or divides(x)}
+    names = {x: ir.Var("operand", x.dtype) for x in operands if trees.accesses(x) or divides(x)}
     result: ir.Expr = trees.substitute(node, names)
     for operand, name in names.items():
         result = ir.LetIn(name, operand, result, result.dtype)
@@ -98,14 +91,14 @@ def _with_allocations_hoisted(body: ir.Body, symbols: tuple[ir.Var, ...]) -> ir.
         ):
             return False
         size = length(stmt.buffer)
-        is_fixed = not accesses(size) and set(trees.variables(size)) <= set(symbols)
+        is_fixed = not trees.accesses(size) and set(trees.variables(size)) <= set(symbols)
         is_large = (fixed_bytes(stmt.buffer) or 0) > MAX_STACK_ARRAY_BYTES
-        return is_fixed and (is_large or mentions(size, symbols))
+        return is_fixed and (is_large or trees.mentions(size, symbols))
 
     def search(body: ir.Body) -> ir.Body:
         hoisted.extend(filter(is_movable, body))
         return tuple(
-            stmt if _is_parallel(stmt) else with_bodies(stmt, search)
+            stmt if _is_parallel(stmt) else trees.with_bodies(stmt, search)
             for stmt in body
             if not is_movable(stmt)
         )
@@ -122,7 +115,7 @@ class _CEmitter(Emitter):
     def __init__(self, kernel: Lowered, body: ir.Body, vectors: Vectors, checked: bool) -> None:
         super().__init__(kernel, body, vectors, checked)
         self._accesses: dict[ir.Buffer, list[ir.Load | ir.Store]] = {}
-        for access in accesses(*body):
+        for access in trees.accesses(*body):
             self._accesses.setdefault(access.buffer.storage, []).append(access)
         self._stack_bytes = 0
         self._in_parallel = False
@@ -161,7 +154,7 @@ class _CEmitter(Emitter):
         """Not if the iterations share a scratch array, which TVM would give each its own of."""
         if not _is_parallel(loop) or self._in_parallel or any(trees.find(ir.Jump, loop)):
             return False
-        inside = set(accesses(loop))
+        inside = set(trees.accesses(loop))
         own = {declare.buffer for declare in trees.find(ir.Declare, loop)}
         written = {store.buffer.storage for store in trees.find(ir.Store, loop)} - own
         scratch = [

@@ -13,15 +13,18 @@ from tirlint.ir.nodes import (
     QUOTIENTS,
     REMAINDERS,
     Binary,
+    Body,
     Broadcast,
     Buffer,
     Call,
     Cast,
     Const,
     Expr,
+    If,
     Load,
     Not,
     Op,
+    Origin,
     Ramp,
     Select,
 )  # fmt: skip
@@ -198,3 +201,15 @@ def flat_index(buffer: Buffer, indices: Sequence[Expr]) -> Expr | None:
     else:
         return None
     return index if buffer.offset is None else add(index, buffer.offset)
+
+
+def scratch(name: str, dtype: DType, size: Expr | int = 1, scope: str = "local") -> Buffer:
+    """A new, flat allocation."""
+    shape = (const(size) if isinstance(size, int) else size,)
+    return Buffer(name, dtype, shape, Origin.ALLOCATED, scope)
+
+
+def guarded(condition: Expr, body: Body) -> Body:
+    if not body or int_value(condition) == 0:
+        return ()
+    return body if int_value(condition) else (If(condition, body),)

@@ -42,6 +42,28 @@ def all_within(values: Iterable[Expr], counts: Iterable[Expr]) -> list[Expr]:
     return [test for pair in zip(values, counts, strict=True) for test in within(*pair)]
 
 
+def equality(first: Expr, second: Expr) -> Expr:
+    """The test that two numbers, or two conditions, agree."""
+    if first.dtype != ir.BOOL:
+        return build.eq(first, second)
+    pairs = (first, second), (second, first)
+    return build.all_of(build.any_of([build.negate(a), b]) for a, b in pairs)
+
+
+def tests_for(select: ir.Select, *, then: bool) -> list[Expr]:
+    """The tests that all hold where one arm is chosen."""
+    return list(build.conjuncts(select.condition) if then else _denials(select.condition))
+
+
+def _denials(condition: Expr) -> Iterator[Expr]:
+    condition = build.unhinted(condition)
+    if isinstance(condition, ir.Binary) and condition.op is Op.OR:
+        yield from _denials(condition.left)
+        yield from _denials(condition.right)
+    else:
+        yield from build.conjuncts(build.negate(condition))
+
+
 def unbroadcast(expr: Expr) -> Expr:
     return expr.value if type(expr) is ir.Broadcast else expr
 

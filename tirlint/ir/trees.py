@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any, TypeVar, cast
 
@@ -10,6 +10,7 @@ from tirlint.ir import nodes as n
 from tirlint.ir.nodes import Body, Buffer, Expr, Node, Var
 
 N = TypeVar("N", bound=Node)
+Tree = TypeVar("Tree", bound=Node | Body)
 Replacement = Node | Body
 """A statement may be replaced by any number of statements."""
 
@@ -75,6 +76,10 @@ def find(kind: type[N], *roots: Node) -> Iterator[N]:
     return (node for node in walk(*roots) if type(node) is kind)
 
 
+def accesses(*roots: Node) -> list[n.Load | n.Store]:
+    return [node for node in walk(*roots) if isinstance(node, n.Load | n.Store)]
+
+
 def joined_by(
     expr: Expr, *ops: n.Op, strip: Callable[[Expr], Expr] = lambda part: part
 ) -> Iterator[Expr]:
@@ -110,6 +115,10 @@ def buffers(*roots: Node) -> dict[Buffer, None]:
     return dict.fromkeys(node.buffer for node in walk(*roots) if isinstance(node, BUFFER_USERS))
 
 
+def mentions(root: Node, wanted: Container[Any]) -> bool:
+    return any(node in wanted for node in walk(root))
+
+
 def free_variables(*roots: Node) -> list[Var]:
     bound = {node.var for node in walk(*roots) if isinstance(node, BINDERS)}
     return [var for var in variables(*roots) if var not in bound]
@@ -132,11 +141,31 @@ def with_children(node: N, new: Iterable[Replacement]) -> N:
     return replace(node, **changes) if changes else node
 
 
+def with_fields(node: N, **values: Any) -> N:
+    """Itself if none differs, so that nothing refreshes or reprints it."""
+    changed = any(getattr(node, name) != value for name, value in values.items())
+    return replace(node, **values) if changed else node
+
+
+def with_bodies(stmt: n.Stmt, change: Callable[[Body], Body]) -> n.Stmt:
+    match stmt:
+        case n.For() | n.While() | n.Scope():
+            return with_fields(stmt, body=change(stmt.body))
+        case n.If():
+            return with_fields(stmt, then=change(stmt.then), otherwise=change(stmt.otherwise))
+        case n.Block():
+            return with_fields(stmt, init=stmt.init and change(stmt.init), body=change(stmt.body))
+    return stmt
+
+
 def _rebuild(
-    root: Node,
+    root: Node | Body,
     before: Callable[[Node], Replacement | None],
     after: Callable[[Node], Replacement],
 ) -> Replacement:
+    if isinstance(root, tuple):
+        parts = (_rebuild(stmt, before, after) for stmt in root)
+        return with_children(n.Scope("", "", root), parts).body
     done: list[Replacement] = []
     stack: list[tuple[Node, int]] = [(root, -1)]
     while stack:
@@ -154,14 +183,14 @@ def _rebuild(
     return done[0]
 
 
-def transform(root: N, change: Callable[[Node], Replacement]) -> N:
+def transform(root: Tree, change: Callable[[Node], Replacement]) -> Tree:
     """Rebuild from the leaves up. `change` sees each node with its children already changed."""
-    return cast(N, _rebuild(root, lambda _: None, change))
+    return cast(Tree, _rebuild(root, lambda _: None, change))
 
 
-def substitute(root: N, replacements: Mapping[Any, Replacement]) -> N:
+def substitute(root: Tree, replacements: Mapping[Any, Replacement]) -> Tree:
     """Replace nodes, or uses of variables. What is put in is not searched again."""
-    return cast(N, _rebuild(root, replacements.get, lambda node: node)) if replacements else root
+    return cast(Tree, _rebuild(root, replacements.get, lambda node: node)) if replacements else root
 
 
 def _rebinder(new: Mapping[Any, Any]) -> Callable[[Node], Node]:
@@ -201,10 +230,11 @@ def rebind(root: N, new: Mapping[Any, Var | Buffer]) -> N:
     return transform(root, _rebinder(new)) if new else root
 
 
-def clone(root: N) -> N:
+def clone(root: Tree) -> Tree:
     """A copy with its own nodes, variables and allocations, to stand beside the original."""
-    fresh: dict[Any, Any] = {d.buffer: replace(d.buffer) for d in find(n.Declare, root)}
-    fresh |= {node.var: replace(node.var) for node in walk(root) if isinstance(node, BINDERS)}
+    roots: tuple[Node, ...] = root if isinstance(root, tuple) else (root,)
+    fresh: dict[Any, Any] = {d.buffer: replace(d.buffer) for d in find(n.Declare, *roots)}
+    fresh |= {node.var: replace(node.var) for node in walk(*roots) if isinstance(node, BINDERS)}
     rebound = _rebinder(fresh)
     return transform(root, lambda node: rebound(node if type(node) is Var else replace(node)))
 

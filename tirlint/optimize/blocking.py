@@ -14,7 +14,7 @@ from tirlint.analysis.strides import LINE_BYTES
 from tirlint.ir import Expr, build, trees
 from tirlint.optimize import indexes
 from tirlint.optimize.computation import Axes, Axis, Computation, position, volume
-from tirlint.optimize.nests import elements, scratch
+from tirlint.optimize.nests import elements
 from tirlint.optimize.products import Product
 from tirlint.optimize.sweep import plan_sweep
 from tirlint.targets import Target
@@ -158,8 +158,8 @@ class Panels:
     def scratch(self) -> Scratch:
         product, pitch, columns = self.product, self.pitch, self.columns.inner
         height = round_up(self.rows.size, product.row_multiple)
-        panel = scratch("panel", product.right.dtype, self.depth.size * pitch)
-        sums = scratch("sums", product.sums.element, height * pitch)
+        panel = build.scratch("panel", product.right.dtype, self.depth.size * pitch, "global")
+        sums = build.scratch("sums", product.sums.element, height * pitch, "global")
         return Scratch(
             None if self.left is Packing.NONE else self._packed_left(),
             build.load(panel, [matrix(self.depth.inner, pitch, columns)]),
@@ -177,7 +177,7 @@ class Panels:
         else:
             pitch = spaced(volume(depth), dtype) if volume(depth) >= 256 else volume(depth)
             cell, size = matrix(rows, pitch, depth), volume(rows) * pitch
-        return build.load(scratch("packed", dtype, size), [cell])
+        return build.load(build.scratch("packed", dtype, size, "global"), [cell])
 
 
 def plan_panels(product: Product, target: Target) -> Panels:
@@ -192,14 +192,16 @@ class _Model:
         self.pack_left = self._copying(product.left, product.rows + product.depth)
         self.pack_right = self._copying(product.right, product.depth + product.columns)
         computation, outputs = product.computation, product.rows + product.columns
-        sums = build.load(scratch("sums", product.sums.element, 1), [position(outputs)])
+        sums = build.load(
+            build.scratch("sums", product.sums.element, 1, "global"), [position(outputs)]
+        )
         value = computation.given(computation.result, build.cast(sums, computation.total.dtype))
         finish = Computation.pointwise(outputs, computation.output, computation.cell, value)
         self.finish = plan_sweep(finish, target, product.batch).cycles
 
     def _copying(self, factor: Expr, axes: Axes) -> float:
         """The cycles that it takes to pack all of a factor."""
-        packed = scratch("packed", factor.dtype, 1)
+        packed = build.scratch("packed", factor.dtype, 1, "global")
         copy = Computation.pointwise(axes, packed, position(axes), factor)
         return plan_sweep(copy, self.target, self.product.batch, overlap=True).cycles
 

@@ -11,6 +11,7 @@ from tirlint.ir import Body, Expr, build, trees
 from tirlint.ir.expressions import operands
 from tirlint.optimize import folding, indexes
 from tirlint.optimize.computation import Axes, Axis
+from tirlint.transform.vectorize import widened
 
 _NOTHING = Facts()
 
@@ -46,40 +47,39 @@ def nested(
     ranges = [Loop.over(loop) if isinstance(loop, Axis) else loop for loop in loops]
     once = [loop for loop in ranges if build.int_value(build.sub(loop.stop, loop.start)) == 1]
     kept = [loop for loop in ranges if loop not in once]
-    result = tuple(body)
-    for loop in reversed(kept):
-        kind = ir.LoopKind.PARALLEL if parallel and loop is kept[0] else ir.LoopKind.SERIAL
-        result = (ir.For(loop.var, loop.start, loop.stop, result, kind),)
+    result = reduction(kept, body)
+    if parallel and kept:
+        result = (trees.with_fields(result[0], kind=ir.LoopKind.PARALLEL),)
     return (*(ir.Let(loop.var, loop.start) for loop in once), *result)
 
 
-def finished(body: Body, values: Mapping[ir.Node, Expr]) -> Body:
+def instantiated(body: Body, values: Mapping[ir.Node, Expr]) -> Body:
     """A tree with its own nodes and variables, no constant lets, and plain sums for indexes."""
     values, result = dict(values), list[ir.Stmt]()
     for stmt in body:
         match stmt:
             case ir.Let(var, value):
-                values[var] = value = _tidied(value, values)
+                values[var] = value = _folded(value, values)
                 if not isinstance(value, ir.Const):
                     values[var] = var = replace(var)
                     result.append(ir.Let(var, value))
             case ir.For(var, start, stop, inside, kind):
-                inside = finished(inside, {**values, var: (own := replace(var))})
-                start, stop = _tidied(start, values), _tidied(stop, values)
+                inside = instantiated(inside, {**values, var: (own := replace(var))})
+                start, stop = _folded(start, values), _folded(stop, values)
                 result.append(ir.For(own, start, stop, inside, kind))
             case ir.If(condition, then, otherwise):
-                then, otherwise = finished(then, values), finished(otherwise, values)
-                result.append(ir.If(_tidied(condition, values), then, otherwise))
+                then, otherwise = instantiated(then, values), instantiated(otherwise, values)
+                result.append(ir.If(_folded(condition, values), then, otherwise))
             case ir.Scope(body=inside):
-                result.append(stage(finished(inside, values)))
+                result.append(stage(instantiated(inside, values)))
             case ir.Store(buffer, (index,), value):
-                result.append(ir.Store(buffer, (_plain(index, values),), _tidied(value, values)))
+                result.append(ir.Store(buffer, (_plain(index, values),), _folded(value, values)))
             case _:
                 result.append(stmt)
     return tuple(result)
 
 
-def _tidied(expr: Expr, values: Mapping[ir.Node, Expr]) -> Expr:
+def _folded(expr: Expr, values: Mapping[ir.Node, Expr]) -> Expr:
     match expr:
         case ir.Var():
             return values.get(expr, expr)
@@ -87,7 +87,7 @@ def _tidied(expr: Expr, values: Mapping[ir.Node, Expr]) -> Expr:
             return expr
         case ir.Load(buffer, (index,), dtype):
             return ir.Load(buffer, (_plain(index, values),), dtype)
-    match new := trees.with_children(expr, [_tidied(part, values) for part in operands(expr)]):
+    match new := trees.with_children(expr, [_folded(part, values) for part in operands(expr)]):
         case ir.Binary(op, left, right, ir.INT32) if indexes.is_index(new):
             return build.binary(op, left, right)
         case ir.Binary():
@@ -98,17 +98,13 @@ def _tidied(expr: Expr, values: Mapping[ir.Node, Expr]) -> Expr:
 def _plain(index: Expr, values: Mapping[ir.Node, Expr]) -> Expr:
     if isinstance(index, ir.Ramp):
         return ir.Ramp(_plain(index.base, values), index.stride, index.dtype)
-    index = _tidied(index, values)
+    index = _folded(index, values)
     return index if isinstance(index, ir.Const) else indexes.normal(index, _NOTHING)
 
 
 def scoped(body: Sequence[ir.Stmt]) -> Body:
     """The body in a loop that runs once, which ends the life of what it allocates."""
     return (ir.For(ir.Var("once", ir.INT32), build.const(0), build.const(1), tuple(body)),)
-
-
-def scratch(name: str, dtype: ir.DType, size: int, scope: str = "global") -> ir.Buffer:
-    return ir.Buffer(name, dtype, (build.const(size),), ir.Origin.ALLOCATED, scope)
 
 
 def elements(buffer: ir.Buffer) -> int:
@@ -155,21 +151,9 @@ def vectorized(expr: Expr, var: ir.Var, lanes: int, total: tuple[Expr, Expr]) ->
     """The expression at `var`, `var + 1` and so on. `total` is the placeholder and its vector."""
     if lanes == 1:
         return trees.substitute(expr, dict([total]))
-    if expr is total[0]:
-        return total[1]
-    if not any(node is var or node is total[0] for node in trees.walk(expr)):
-        return build.broadcast(expr, lanes)
-    wide = expr.dtype.with_lanes(lanes)
-    match expr:
-        case ir.Var():
-            return run(var, lanes)
-        case ir.Load(buffer, (index,)):
-            return build.load(buffer, [run(index, lanes, indexes.known_stride(index, var))])
-        case ir.Select(condition, then, otherwise):
-            then, otherwise = (vectorized(arm, var, lanes, total) for arm in (then, otherwise))
-            return ir.Select(condition, then, otherwise, wide)
-        case ir.Cast(value):
-            return ir.Cast(vectorized(value, var, lanes, total), wide)
-    assert isinstance(expr, ir.Binary)
-    left, right = (vectorized(side, var, lanes, total) for side in (expr.left, expr.right))
-    return ir.Binary(expr.op, left, right, wide)
+    return widened(
+        expr,
+        lanes,
+        dict([total, (var, run(var, lanes))]),
+        lambda index: run(index, lanes, indexes.known_stride(index, var)),
+    )

@@ -9,6 +9,7 @@ from itertools import product
 from tirlint import ir
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.evaluate import evaluate
+from tirlint.ir.expressions import tests_for
 from tirlint.optimize.computation import Axis, Computation, facts_of, volume
 from tirlint.optimize.indexes import bound_on, comparisons_in, is_index, normal
 from tirlint.optimize.zeros import is_skippable
@@ -72,16 +73,11 @@ def _padded(expr: Expr) -> tuple[list[Expr], Expr, ir.Const] | None:
     """A select with a constant arm: when the other arm is taken, that arm, and the constant."""
     if isinstance(expr, ir.Select) and is_index(expr.condition):
         if isinstance(expr.otherwise, ir.Const):
-            return list(build.conjuncts(expr.condition)), expr.then, expr.otherwise
+            return tests_for(expr, then=True), expr.then, expr.otherwise
         if isinstance(expr.then, ir.Const):
-            return _none_of(expr.condition), expr.otherwise, expr.then
+            tests = [normal(test, facts_of(())) for test in tests_for(expr, then=False)]
+            return tests, expr.otherwise, expr.then
     return None
-
-
-def _none_of(condition: Expr) -> list[Expr]:
-    if isinstance(condition, ir.Binary) and condition.op is Op.OR:
-        return _none_of(condition.left) + _none_of(condition.right)
-    return [normal(build.negate(condition), facts_of(()))]
 
 
 def _nonzero(term: Expr) -> tuple[list[Expr], Expr]:

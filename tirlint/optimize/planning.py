@@ -11,7 +11,7 @@ from tirlint.optimize.axes import Piece, borders_apart, pieces_of
 from tirlint.optimize.blocking import Panels, heights, plan_panels
 from tirlint.optimize.computation import volume
 from tirlint.optimize.lifting import Lifted
-from tirlint.optimize.nests import elements, finished, stage
+from tirlint.optimize.nests import elements, instantiated, stage
 from tirlint.optimize.panels import build_panels
 from tirlint.optimize.products import products
 from tirlint.optimize.sweep import Sweep, build_sweep, plan_sweep
@@ -122,7 +122,7 @@ def built(outline: Outline, target: Target) -> ir.Body:
             *(stage(build_sweep(plan_sweep(computation, target))) for computation in probe.sums),
             ir.If(probe.test, _nests(version, target), body),
         )
-    return finished(body, {})
+    return instantiated(body, {})
 
 
 def _nests(version: Candidate, target: Target) -> ir.Body:

@@ -16,6 +16,7 @@ from tirlint.optimize.computation import facts_of, volume
 from tirlint.optimize.gain import require_gain
 from tirlint.optimize.lifting import Lifted, lift
 from tirlint.optimize.planning import Plan
+from tirlint.transform.cleanup import without_unused
 from tirlint.transform.declined import Declined
 
 OPERATIONS = 4 * sets.OPERATIONS
@@ -81,11 +82,16 @@ def reschedule(kernel: Kernel, finite: Collection[int] = ()) -> Rescheduled:
     function = original
     if nests:
         changes: dict[ir.Stmt, trees.Replacement] = {site.stmt: () for site in dead}
-        function = _without_unused(trees.substitute(function, {**changes, **nests}))
+        function = trees.substitute(function, {**changes, **nests})
+        function = replace(function, body=without_unused(function.body, _is_declaration))
     skips = any(new.skips_float_zeros for new in replacements.values())
     iterations = sum(new.iterations for new in replacements.values())
     in_order = tuple(reversed(outcomes.values()))
     return Rescheduled(function, in_order, tuple(nests.values()), skips, iterations)
+
+
+def _is_declaration(stmt: ir.Stmt) -> bool:
+    return isinstance(stmt, ir.Declare)
 
 
 def _obstacle(kernel: Kernel) -> str | None:
@@ -205,14 +211,5 @@ def _summary(plans: list[Plan]) -> str:
 
 
 def _with_views(body: ir.Body) -> ir.Scope:
-    accesses = (node for node in trees.walk(*body) if isinstance(node, ir.Load | ir.Store))
-    views = {node.buffer: None for node in accesses if node.buffer.base is not None}
+    views = {node.buffer: None for node in trees.accesses(*body) if node.buffer.base is not None}
     return ir.Scope("", "", (*map(ir.Declare, views), *body))
-
-
-def _without_unused(function: ir.Function) -> ir.Function:
-    users = ir.Load | ir.Store | ir.Pointer | ir.Region
-    named = (node.buffer for node in trees.walk(function) if isinstance(node, users))
-    used = {name for buffer in named for name in (buffer, buffer.storage)}
-    unused = (declare for declare in trees.find(ir.Declare, function) if declare.buffer not in used)
-    return trees.substitute(function, dict.fromkeys(unused, ()))

@@ -200,7 +200,7 @@ class _Stretcher:
             if not computation.is_pointwise:
                 if lanes not in registers:
                     wide, count = dtype.with_lanes(lanes), widths.count(lanes)
-                    registers[lanes] = nests.scratch("acc", wide, count, "local")
+                    registers[lanes] = build.scratch("acc", wide, count)
                     declared.append(ir.Declare(registers[lanes]))
                 slot = (build.const(widths[:at].count(lanes)),)
                 starts.append(ir.Store(registers[lanes], slot, total))

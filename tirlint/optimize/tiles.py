@@ -102,7 +102,7 @@ class Tiles:
             first = build.total([build.mul(row, operands.pitch), first_column, vector * lanes])
             return nests.run(first, lanes)
 
-        registers = nests.scratch("acc", product.sums, len(lefts) * vectors, "local")
+        registers = build.scratch("acc", product.sums, len(lefts) * vectors)
         loads = [build.load(operands.panel, [cells(self.step, at)]) for at in range(vectors)]
         rights = [ir.Let(ir.Var("right", load.dtype), load) for load in loads]
         step: list[ir.Stmt] = [*loading, *rights]

@@ -17,7 +17,7 @@ from tirlint import ir
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.optimize import indexes
 from tirlint.optimize.computation import Axis, Computation, facts_of, running_total
-from tirlint.optimize.nests import elements, scratch
+from tirlint.optimize.nests import elements
 
 PROBE_WIDTH = 64
 
@@ -134,7 +134,10 @@ class Probe:
     def of(buffer: ir.Buffer) -> Probe:
         size, dtype, zero = elements(buffer), buffer.dtype, build.const(0)
         width = min(size, PROBE_WIDTH)
-        columns, whole = scratch("column_sums", dtype, width), scratch("probe", dtype, 1)
+        columns, whole = (
+            build.scratch("column_sums", dtype, width, "global"),
+            build.scratch("probe", dtype, 1, "global"),
+        )
         row, column = Axis.named("row", size // width), Axis.named("column", width)
         total = running_total(dtype)
         # The last `width` elements start the sums, which takes in what whole rows leave over.

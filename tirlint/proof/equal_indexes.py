@@ -10,7 +10,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
 from tirlint.arith.verdict import Verdict, all_proved, refuted
 from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import lane_of, reads_memory, within
+from tirlint.ir.expressions import equality, lane_of, reads_memory, within
 from tirlint.ir.loops import loop_conditions
 
 
@@ -42,13 +42,7 @@ class Equal:
         parts = [kernel.expand(part) for test in known for part in build.conjuncts(test)]
         usable = [part for part in parts if not reads_memory(part)]
         usable += within(lane, before.dtype.lanes)
-        first, second = lane_of(before, lane), lane_of(after, lane)
-        if first.dtype == ir.BOOL:
-            both = build.all_of([first, second])
-            goal = build.any_of([both, build.negate(build.any_of([first, second]))])
-        else:
-            goal = build.eq(first, second)
-        verdict = sets.holds(usable, goal)
+        verdict = sets.holds(usable, equality(lane_of(before, lane), lane_of(after, lane)))
         # A witness means nothing if it gives a symbol or a loaded value one it cannot have.
         loops = {loop.var for loop in self.index.site.loops} | {lane}
         return verdict if loops >= verdict.witness.keys() else Verdict()

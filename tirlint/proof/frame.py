@@ -108,7 +108,7 @@ class _Frame:
                 return True
             was, now = trees.substitute(self.old.expand(was), origin), self.new.expand(now)
             was, now = self.all_unaddressed(was), self.all_unaddressed(now)
-            return trees.same(was, now) or ValueMatcher(self.new, twin).same(was, now)
+            return trees.same(was, now) or ValueMatcher.at(self.new, twin).same(was, now)
 
         return len(olds) == len(news) and all(map(equal, olds, news))
 
@@ -142,7 +142,7 @@ class _Frame:
         olds, news = tests(self.old, site), tests(self.new, twin)
         sides = ((self.new, twin, olds, news), (self.old, site, news, olds))
         return all(
-            ValueMatcher(kernel, at).holds(test)
+            ValueMatcher.at(kernel, at).holds(test)
             for kernel, at, wanted, known in sides
             for key, test in wanted.items()
             if key not in known

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
-
 from tirlint import ir
-from tirlint.analysis.annotations import keeps_named_variables
+from tirlint.analysis.annotations import keeps_named_variables, lists_stages, multiplies_buffers
 from tirlint.analysis.constants import Constants
 from tirlint.analysis.gpu import shared_memory
 from tirlint.analysis.kernel import Kernel
@@ -16,8 +14,6 @@ from tirlint.ir import trees
 from tirlint.syntax.quirks import is_miscompiled
 from tirlint.targets import STATIC_SHARED_BYTES
 from tirlint.transform.declined import Declined
-
-_STAGED = re.compile(r'software_pipeline|tl_pipeline_(order|stage)|"(order|stage|group|sync)"')
 
 
 def policy_violation(old: Kernel, new: Kernel) -> Declined | None:
@@ -52,7 +48,7 @@ def _shared_memory_overrun(old: Kernel, new: Kernel) -> Declined | None:
         attributes = " ".join(f"{key} {value}" for key, value in new.function.attributes)
         if now.dynamic > was.dynamic and "dyn_shared_memory" in attributes:
             return Declined("it would need more shared memory than its launch asks for")
-        if now.unsized or shared_memory.is_multiplied(new):
+        if now.unsized or any(multiplies_buffers(site.stmt) for site in new.sites):
             return Declined("it would need more shared memory, and the total is not known")
         limit = new.target_attribute.shared_bytes
         if now.static > STATIC_SHARED_BYTES or now.static + now.dynamic > limit:
@@ -61,15 +57,14 @@ def _shared_memory_overrun(old: Kernel, new: Kernel) -> Declined | None:
 
 
 def _pipelines(kernel: Kernel) -> list[tuple[object, ...]]:
-    """The annotation has an entry for each statement of the loop's body.
+    """Each pipelined loop's stages, and the shapes of the outer buffers that it writes.
 
-    Iterations overlap, and a buffer from outside the loop gets no copy for each, so it must not
-    come to reuse its cells.
+    Iterations overlap, and those get no copy for each, so they must not come to reuse cells.
     """
     found: list[tuple[object, ...]] = []
-    for loop in (loop for loop in kernel.loops if _STAGED.search(loop.annotations)):
+    for loop in filter(lists_stages, kernel.loops):
         site = kernel.site(loop)
-        stored = {access.storage for access in kernel.accesses_in(site) if access.is_store}
+        stored = kernel.written_in(site)
         outside = (x for x, at in kernel.declarations.items() if not site.contains(at))
         shapes = [[*map(trees.key, x.shape or ())] for x in outside if x in stored]
         found.append((loop.annotations, len(loop.body), shapes))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -16,12 +16,13 @@ from typing import Any, TypeVar
 from tirlint import ir
 from tirlint.analysis.dependence import independent
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.survey import init_condition, loop_facts
+from tirlint.analysis.survey import block_facts, init_condition, let_facts, loop_facts
 from tirlint.arith import Facts
 from tirlint.arith.verdict import PROVED, Verdict
-from tirlint.ir import Expr, Op, build, calls, trees
+from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import between, own_expressions, reads_memory
 from tirlint.ir.threads import is_gpu_thread
+from tirlint.proof.values import ValueMatcher, holds
 from tirlint.transform.declined import Declined, require
 
 S = TypeVar("S", bound=ir.Node)
@@ -65,49 +66,24 @@ class SameTrace:
         return PROVED
 
 
-def _holds(condition: Expr, facts: Facts) -> bool:
-    """A part that reads memory could be anything, and one that acts must still be evaluated."""
-    if not reads_memory(condition):
-        return facts.prove(condition).proved
-    if calls.may_act(condition):
-        return False
-    match build.unhinted(condition):
-        case ir.Binary(Op.OR, left, right):
-            return _holds(left, facts) or _holds(right, facts)
-        case ir.Not(ir.Binary(Op.AND, left, right)):
-            return _holds(build.negate(left), facts) or _holds(build.negate(right), facts)
-    return False
-
-
-def _bound(facts: Facts, var: ir.Var, value: Expr) -> Facts:
-    known = var.dtype.kind in ("int", "uint", "bool") and not reads_memory(value)
-    return facts.with_let(var, value) if known else facts
-
-
-def _inside(block: ir.Block, facts: Facts) -> Facts:
-    for axis in block.axes:
-        facts = _bound(facts, axis.var, axis.value)
-    return facts if block.where is None else facts.assuming(block.where)
-
-
 def _is_idle(body: ir.Body, facts: Facts) -> bool:
     for stmt in body:
         if calls.may_act(*own_expressions(stmt)):
             return False
         match stmt:
             case ir.Let(var, value):
-                idle, facts = True, _bound(facts, var, value)
+                idle, facts = True, let_facts(var, value, facts)
             case ir.For():
                 idle = _is_idle(stmt.body, loop_facts(stmt, facts))
             case ir.If(condition, then, otherwise):
                 arms = (condition, then), (build.negate(condition), otherwise)
                 idle = all(
-                    not arm or _holds(build.negate(c), facts) or _is_idle(arm, facts.assuming(c))
+                    not arm or holds(build.negate(c), facts) or _is_idle(arm, facts.assuming(c))
                     for c, arm in arms
                 )
             case ir.Block(where=where):
-                idle = where is not None and _holds(build.negate(where), facts)
-                idle = idle or _is_idle((*(stmt.init or ()), *stmt.body), _inside(stmt, facts))
+                idle = where is not None and holds(build.negate(where), facts)
+                idle = idle or _is_idle((*(stmt.init or ()), *stmt.body), block_facts(stmt, facts))
             case ir.Scope():
                 idle = _is_idle(stmt.body, facts)
             case _:
@@ -139,10 +115,10 @@ class _Replay:
                 case Fate.DROPPED, _:
                     require(_is_idle((stmt,), facts), "a dropped statement may do something")
                 case Fate.THEN, ir.If(condition, then):
-                    require(_holds(condition, facts), "a dropped guard may fail")
+                    require(holds(condition, facts), "a dropped guard may fail")
                     self.body(then, new, facts)
                 case Fate.ELSE, ir.If(condition, _, otherwise):
-                    require(_holds(build.negate(condition), facts), "a dropped branch may run")
+                    require(holds(build.negate(condition), facts), "a dropped branch may run")
                     self.body(otherwise, new, facts)
                 case Cut() as cut, ir.For() as loop:
                     self.cut(loop, cut, new, facts)
@@ -150,7 +126,7 @@ class _Replay:
                     require(step is Fate.KEPT, "a step does not fit its statement")
                     self.kept(stmt, _take(new, type(stmt)), facts)
             if isinstance(stmt, ir.Let):
-                facts = _bound(facts, stmt.var, stmt.value)
+                facts = let_facts(stmt.var, stmt.value, facts)
 
     def kept(self, old: ir.Stmt, new: Any, facts: Facts) -> None:
         match old:
@@ -171,7 +147,7 @@ class _Replay:
             case _:
                 if isinstance(old, ir.Declare):
                     self.declaration(old.buffer, new.buffer, facts)
-                require(self.same(old, new, facts), "a statement would change")
+                require(self.all_same([old], [new], facts), "a statement would change")
 
     def declaration(self, old: ir.Buffer, new: ir.Buffer, facts: Facts) -> None:
         self.buffers[new] = old
@@ -182,9 +158,9 @@ class _Replay:
     def block(self, old: ir.Block, new: ir.Block, facts: Facts) -> None:
         self.equal([old.where or build.TRUE], [new.where or build.TRUE], facts)
         require(self.all_same(old.axes, new.axes, facts), "an axis would change")
-        facts, first = _inside(old, facts), init_condition(old)
+        facts, first = block_facts(old, facts), init_condition(old)
         if old.init is not None and new.init is None:
-            require(_holds(build.negate(first), facts), "a dropped `T.init` may run")
+            require(holds(build.negate(first), facts), "a dropped `T.init` may run")
         else:
             self.whole(old.init or (), new.init or (), facts.assuming(first))
         self.whole(old.body, new.body, facts)
@@ -206,16 +182,16 @@ class _Replay:
         require(loop.step is None and not any(map(reads_memory, ends)), "its bounds may change")
         require(not self.old.effects.may_jump(site), "the loop can be left early")
         self.uniform(cut.points, loop)
-        rising = all(_holds(build.le(a, b), facts) for a, b in pairwise(cut.points))
+        rising = all(holds(build.le(a, b), facts) for a, b in pairwise(cut.points))
         require(rising, "the pieces may overlap")
         within = build.all_of(between(loop.var, loop.start, loop.stop))
         for (start, stop), form in zip(pairwise(ends), cut.forms, strict=True):
             inside = facts.with_range(loop.var, start, stop)
             if form is Form.EMPTY:
-                idle = _holds(build.le(stop, start), facts) or _is_idle(loop.body, inside)
+                idle = holds(build.le(stop, start), facts) or _is_idle(loop.body, inside)
                 require(idle, "a dropped iteration may do something")
                 continue
-            require(_holds(within, inside), "a piece may run past the loop")
+            require(holds(within, inside), "a piece may run past the loop")
             if form is Form.INLINED:
                 require(facts.constant(build.sub(stop, start)) == 1, "a piece is not one step")
                 self.body(loop.body, new, facts.with_let(loop.var, start))
@@ -247,52 +223,21 @@ class _Replay:
         require(self.all_same(old, new, facts), "a bound or a condition would change")
 
     def all_same(self, old: Sequence[Any], new: Sequence[Any], facts: Facts) -> bool:
-        if len(old) != len(new):
-            return False
-        for a, b in zip(old, new, strict=True):
-            if not (a is b if a is None or b is None else self.same(a, b, facts)):
-                return False
-        return True
+        def same(was: Any, now: Any) -> bool:
+            if was is None or now is None:
+                return was is now
+            if isinstance(was, ir.Let | ir.Axis):
+                self.values[now.var] = was.var
+                now = replace(now, var=was.var)
+            return ValueMatcher(facts).same(was, trees.transform(now, self.renamed))
 
-    def same(self, old: Any, new: Any, facts: Facts) -> bool:
-        """Whether two expressions, or two statements with no body, mean the same."""
-        if type(old) is type(new) and self.same_parts(old, new, facts):
-            return True
-        if getattr(old, "dtype", None) is None or old.dtype != new.dtype:
-            return False
-        match old:
-            case ir.Select(condition, then) if _holds(condition, facts):
-                return self.same(then, new, facts)
-            case ir.Select(condition, _, otherwise) if _holds(build.negate(condition), facts):
-                return self.same(otherwise, new, facts)
-            case ir.Binary(Op.AND | Op.OR as op, left, right):
-                for gone, left_over in ((right, left), (left, right)):
-                    if _holds(gone if op is Op.AND else build.negate(gone), facts):
-                        return self.same(left_over, new, facts)
-        if old.dtype.is_float or reads_memory(old) or reads_memory(new):
-            return False
-        return facts.equal(old, trees.substitute(new, self.values)).proved
+        return len(old) == len(new) and all(map(same, old, new))
 
-    def same_parts(self, old: Any, new: Any, facts: Facts) -> bool:
-        if isinstance(old, ir.Var):
-            return self.values.get(new, new) is old
-        if isinstance(old, ir.Const):
-            return trees.same(old, new)
-        if isinstance(old, trees.BINDERS):
-            self.values[new.var] = old.var
-        for name in trees.PLAIN_FIELDS[type(old)]:
-            mine, theirs = getattr(old, name), getattr(new, name)
-            if name != "var" and mine != (self.original(theirs) if name == "buffer" else theirs):
-                return False
-        if isinstance(old, ir.Select) and old.lazy:
-            return (
-                self.same(old.condition, new.condition, facts)
-                and self.same(old.then, new.then, facts.assuming(old.condition))
-                and self.same(
-                    old.otherwise, new.otherwise, facts.assuming(build.negate(old.condition))
-                )
-            )
-        return self.all_same(trees.children(old), trees.children(new), facts)
+    def renamed(self, node: ir.Node) -> ir.Node:
+        """A node of the new tree, in the old one's variables and buffers."""
+        if isinstance(node, trees.BUFFER_USERS):
+            return trees.with_fields(node, buffer=self.original(node.buffer))
+        return self.values.get(node, node) if isinstance(node, ir.Var) else node
 
     def original(self, buffer: ir.Buffer) -> ir.Buffer:
         return self.buffers.get(buffer, buffer)

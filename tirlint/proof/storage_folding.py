@@ -11,16 +11,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tirlint import ir
+from tirlint.analysis.annotations import multiplies_buffers
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import Sharing, sharing
 from tirlint.analysis.memory.windows import SlidingWindow, ValueShape, recipe
 from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
-from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import all_within
+from tirlint.ir import trees
 from tirlint.ir.threads import is_local
 from tirlint.proof.frame import Cover
+from tirlint.proof.relayout import is_in_bounds
 from tirlint.transform.declined import Declined
 
 
@@ -94,20 +95,13 @@ class _Version:
         )
 
 
-def _rotates_buffers(stmt: ir.Stmt) -> bool:
-    match stmt:
-        case ir.For(annotations=notes) | ir.Block(attributes=notes) | ir.Scope(label=notes):
-            return "software_pipeline" in notes or "double_buffer_scope" in notes
-    return False
-
-
 def hazard(kernel: Kernel, window: SlidingWindow) -> str | None:
     """What the cache's dataflow cannot show: other effects, and what runs at once."""
     effects, cache, site = kernel.effects, window.cache, kernel.site(window.loop)
     others = [a for a in kernel.accesses_in(window.producer) if a.storage is not cache]
     if effects.may_synchronize(window.producer) or any(access.is_store for access in others):
         return "the loop that fills the window does other work too"
-    if any(_rotates_buffers(inner.stmt) for inner in kernel.sites_in(site)):
+    if any(multiplies_buffers(inner.stmt) for inner in kernel.sites_in(site)):
         return "TVM is to double-buffer the loop, so no step may rely on the last one's cells"
     sources = {access.storage for access in others}
     shared = (source for source in sources if not is_local(source))
@@ -166,12 +160,5 @@ class SameValues:
             seen = sets.union([same_instance]).apply_range(after.seen_by(now))
             if not seen.is_equal(before.seen_by(was)):
                 return refuted("a read would get another value")
-        return PROVED if self._stays_inside(after.kernel) else unknown("a slot may be out of range")
-
-    def _stays_inside(self, kernel: Kernel) -> bool:
-        def inside(access: Access) -> Expr:
-            indices, shape = access.node.indices, access.buffer.shape or ()
-            sizes = shape if len(shape) == len(indices) else [build.product(shape)]
-            return build.all_of(all_within(indices, sizes))
-
-        return all(a.facts.prove(inside(a)).proved for a in kernel.storages[self.cache])
+        inside = all(is_in_bounds(after.kernel, a) for a in after.kernel.storages[self.cache])
+        return PROVED if inside else unknown("a slot may be out of range")

@@ -2,59 +2,104 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site, same_threads
-from tirlint.arith import sets
-from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import is_arithmetic, label_of
+from tirlint.arith import Facts, sets
+from tirlint.ir import Expr, Op, build, calls, trees
+from tirlint.ir.expressions import equality, is_arithmetic, label_of, reads_memory
 
 
+def holds(condition: Expr, facts: Facts) -> bool:
+    """A part that reads memory could be anything, and one that acts must still be evaluated."""
+    if not reads_memory(condition):
+        return facts.prove(condition).proved
+    if calls.may_act(condition):
+        return False
+    match build.unhinted(condition):
+        case ir.Binary(Op.OR, left, right):
+            return holds(left, facts) or holds(right, facts)
+        case ir.Not(ir.Binary(Op.AND, left, right)):
+            return holds(build.negate(left), facts) or holds(build.negate(right), facts)
+    return False
+
+
+@dataclass(frozen=True, slots=True)
 class ValueMatcher:
-    """Indexes are compared by proof, and all else by structure. Expand both sides first."""
+    """Indexes are compared by proof, and all else by structure. The new may lack decided tests."""
 
-    def __init__(self, kernel: Kernel, site: Site) -> None:
-        self._facts, self._aliases = site.facts, same_threads(site)
-        self._domain = kernel.polyhedra.domain(site).conditions
+    facts: Facts
+    domain: tuple[Expr, ...] | None = None  # For isl, which is asked where the facts fall short.
+    aliases: Mapping[ir.Var, ir.Var] = field(default_factory=dict)  # See `same_threads`.
 
-    def holds(self, goal: Expr, given: tuple[Expr, ...] = ()) -> bool:
-        if self._facts.assuming(build.all_of(given)).prove(goal).proved:
-            return True
-        *assumed, goal = (trees.substitute(test, self._aliases) for test in (*given, goal))
-        inward = {first: again for again, first in self._aliases.items()}
-        if inward and not given and self._facts.prove(trees.substitute(goal, inward)).proved:
-            return True
-        return sets.holds([*self._domain, *assumed], goal).proved
+    @staticmethod
+    def at(kernel: Kernel, site: Site) -> ValueMatcher:
+        """For expressions that have been expanded."""
+        domain = kernel.polyhedra.domain(site).conditions
+        return ValueMatcher(site.facts, domain, same_threads(site))
 
-    def same(self, old: ir.Node, new: ir.Node, given: tuple[Expr, ...] = ()) -> bool:
-        if trees.same(old, new):
-            return True
-        if isinstance(old, Expr) and isinstance(new, Expr):
-            if is_arithmetic(old) and is_arithmetic(new):
-                return self.holds(_equal(old, new), given)
-            if isinstance(old, ir.Select) and is_arithmetic(old.condition):
-                return self._same_choice(old, new, given)
-        if type(old) is ir.Var or label_of(old) != label_of(new):
+    def assuming(self, test: Expr) -> ValueMatcher:
+        domain = None if self.domain is None else (*self.domain, test)
+        return ValueMatcher(self.facts.assuming(test), domain, self.aliases)
+
+    def holds(self, goal: Expr) -> bool:
+        return holds(goal, self.facts) or self._holds_in_domain(goal)
+
+    def _holds_in_domain(self, goal: Expr) -> bool:
+        if self.domain is None or not is_arithmetic(goal):
             return False
-        olds, news = trees.children(old), trees.children(new)
-        pairs = zip(olds, news, strict=True)
-        return len(olds) == len(news) > 0 and all(self.same(a, b, given) for a, b in pairs)
+        *known, goal = (trees.substitute(test, self.aliases) for test in (*self.domain, goal))
+        inward = {first: again for again, first in self.aliases.items()}
+        if inward and self.facts.prove(trees.substitute(goal, inward)).proved:
+            return True
+        return sets.holds(known, goal).proved
 
-    def _same_choice(self, old: ir.Select, new: Expr, given: tuple[Expr, ...]) -> bool:
-        if self.holds(old.condition, given):
-            return self.same(old.then, new, given)
-        if not (isinstance(new, ir.Select) and new.lazy == old.lazy):
-            return False
-        taken = (old.condition,) if old.lazy else ()
-        skipped = tuple(map(build.negate, taken))
+    def same(self, old: ir.Node, new: ir.Node) -> bool:
+        """Of two expressions, or of two statements with no body."""
         return (
-            self.same(old.condition, new.condition, given)
-            and self.same(old.then, new.then, given + taken)
-            and self.same(old.otherwise, new.otherwise, given + skipped)
+            trees.same(old, new)
+            or (isinstance(old, Expr) and isinstance(new, Expr) and self._equal(old, new))
+            or self._same_parts(old, new)
+            or any(self.same(rest, new) for rest in self._without_decided_test(old))
         )
 
+    def _equal(self, old: Expr, new: Expr) -> bool:
+        if not (_is_exact(old) and _is_exact(new)):
+            return False
+        indexes = old.dtype.is_index and new.dtype.is_index and old.dtype.lanes == new.dtype.lanes
+        return (indexes or old.dtype == new.dtype) and (
+            self.facts.equal(old, new).proved or self._holds_in_domain(equality(old, new))
+        )
 
-def _equal(a: Expr, b: Expr) -> Expr:
-    if a.dtype != ir.BOOL:
-        return build.eq(a, b)
-    return build.all_of(build.any_of([build.negate(x), y]) for x, y in ((a, b), (b, a)))
+    def _same_parts(self, old: ir.Node, new: ir.Node) -> bool:
+        if isinstance(old, ir.LetIn) and isinstance(new, ir.LetIn):
+            body = trees.substitute(new.body, {new.var: old.var})
+            return self.same(old.value, new.value) and self.same(old.body, body)
+        olds, news = trees.children(old), trees.children(new)
+        if not (len(olds) == len(news) > 0 and label_of(old) == label_of(new)):
+            return False
+        places = [self] * len(olds)
+        if isinstance(old, ir.Select) and old.lazy:
+            places[1:] = map(self.assuming, (old.condition, build.negate(old.condition)))
+        return all(map(ValueMatcher.same, places, olds, news))
+
+    def _without_decided_test(self, old: ir.Node) -> Iterator[Expr]:
+        match old:
+            case ir.Select(condition, then, otherwise) if old.lazy or not calls.may_act(old):
+                rests = (condition, then), (build.negate(condition), otherwise)
+            case ir.Binary(Op.AND, left, right):
+                rests = (right, left), (left, right)
+            case ir.Binary(Op.OR, left, right):
+                rests = (build.negate(right), left), (build.negate(left), right)
+            case _:
+                return
+        yield from (rest for test, rest in rests if self.holds(test))
+
+
+def _is_exact(expr: Expr) -> bool:
+    """Whether variables alone decide it, by integer arithmetic."""
+    nodes = trees.walk(expr)
+    return not (reads_memory(expr) or any(isinstance(n, Expr) and n.dtype.is_float for n in nodes))

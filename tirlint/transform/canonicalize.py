@@ -13,9 +13,10 @@ from typing import Any
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
+from tirlint.analysis.survey import loop_facts
 from tirlint.arith import Facts, cost
 from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import is_arithmetic, operands, size_of
+from tirlint.ir.expressions import is_arithmetic, operands, reads_memory, size_of
 from tirlint.transform.declined import Declined
 
 
@@ -134,9 +135,33 @@ def _closed(block: ir.Block, site: Site) -> ir.Block:
             kind = ir.AxisKind.REDUCE if loop.var in reduced else ir.AxisKind.SPATIAL
             axes.append(axis := plain_axis(loop, kind))
         names[loop.var] = axis.var
+    init, body = (
+        block.init and trees.substitute(block.init, names),
+        trees.substitute(block.body, names),
+    )
+    return replace(block, axes=tuple(axes), init=init, body=body)
 
-    def renamed(body: ir.Body) -> ir.Body:
-        return tuple(trees.substitute(stmt, names) for stmt in body)
 
-    init = block.init and renamed(block.init)
-    return replace(block, axes=tuple(axes), init=init, body=renamed(block.body))
+def canonical_copy(expr: Expr, facts: Facts) -> Expr:
+    """A copy in canonical form, or as it is if it has none."""
+    return trees.clone(facts.canonical(expr) or expr)
+
+
+def substitute_and_canonicalize(node: trees.N, var: ir.Var, value: Expr, facts: Facts) -> trees.N:
+    """For a statement that is in no kernel yet. An old index that does not change stays."""
+    if (
+        isinstance(node, ir.Var | ir.Binary | ir.Cast)
+        and node.dtype.is_index
+        and not reads_memory(node)
+    ):
+        if var not in trees.variables(node) and node.span is not None:
+            return node
+        new: Expr = trees.substitute(node, {var: build.cast(value, var.dtype)})
+        return canonical_copy(new, facts)  # type: ignore[return-value]
+    inside = facts
+    parts: list[ir.Node] = []
+    for child in trees.children(node):
+        if isinstance(node, ir.For) and child in node.body[:1]:
+            inside = loop_facts(trees.with_children(node, [*parts, *node.body]), facts)
+        parts.append(substitute_and_canonicalize(child, var, value, inside))
+    return trees.with_children(node, parts)

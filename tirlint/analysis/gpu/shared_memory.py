@@ -16,7 +16,6 @@ from tirlint.ir.expressions import own_expressions
 from tirlint.ir.threads import is_dynamic_shared, is_shared
 
 _ALIGNMENT = re.compile(r"buffer_dim_align\W+\d+\W+(\d+)\W+(\d+)\W+(\d+)")
-_STAGES = re.compile("software_pipeline|double_buffer|num_stages")
 _WIDEST_BYTES = 8  # For an element whose type the text does not give.
 
 
@@ -58,14 +57,6 @@ def _first_uses(kernel: Kernel) -> dict[ir.Buffer, Site]:
         for pointer in trees.find(ir.Pointer, *own_expressions(site.stmt)):
             uses.setdefault(pointer.buffer.storage, site)
     return uses
-
-
-def is_multiplied(kernel: Kernel) -> bool:
-    """Whether lowering will give some tile a copy for each stage of a pipeline."""
-    notes = [loop.annotations for loop in kernel.loops]
-    notes += [block.attributes for block in trees.find(ir.Block, kernel.function)]
-    notes += [scope.label for scope in trees.find(ir.Scope, kernel.function)]
-    return any(map(_STAGES.search, notes))
 
 
 def _alignments(kernel: Kernel, storage: ir.Buffer) -> set[tuple[int, ...]]:

@@ -9,7 +9,7 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
 from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import lane_of, literal, reads_memory
+from tirlint.ir.expressions import lane_of, literal, reads_memory, tests_for
 from tirlint.ir.loops import extent_of
 
 
@@ -36,15 +36,9 @@ def copied(value: Expr) -> tuple[ir.Load, Expr, ir.Const | None] | None:
             return value, build.TRUE, None
         case ir.Select(inside, ir.Load() as load, padding) if fill := literal(padding):
             return load, inside, fill
-        case ir.Select(outside, padding, ir.Load() as load) if fill := literal(padding):
-            return load, _none_of(outside), fill
+        case ir.Select(_, padding, ir.Load() as load) if fill := literal(padding):
+            return load, build.all_of(tests_for(value, then=False)), fill
     return None
-
-
-def _none_of(condition: Expr) -> Expr:
-    if isinstance(condition, ir.Binary) and condition.op is ir.Op.OR:
-        return build.all_of([_none_of(condition.left), _none_of(condition.right)])
-    return build.negate(condition)
 
 
 def copy_at(kernel: Kernel, store: Access) -> Copy | None:

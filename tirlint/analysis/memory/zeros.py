@@ -17,7 +17,7 @@ from tirlint.analysis.memory.patterns import image
 from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
 from tirlint.ir import Expr, Op, build, calls, trees
-from tirlint.ir.expressions import bare, factors, is_zero, reads_memory
+from tirlint.ir.expressions import bare, factors, is_zero, reads_memory, tests_for
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,18 +58,9 @@ def accumulated(store: ir.Store) -> Expr | None:
 
 def _oriented(select: ir.Select) -> tuple[list[Expr], Expr, Expr]:
     """The tests, the arm that is taken when all hold, and the other, which is the zero if any."""
-    if not is_zero(select.then):
-        return list(build.conjuncts(select.condition)), select.then, select.otherwise
-    return list(_denials(select.condition)), select.otherwise, select.then
-
-
-def _denials(condition: Expr) -> Iterator[Expr]:
-    condition = build.unhinted(condition)
-    if isinstance(condition, ir.Binary) and condition.op is Op.OR:
-        yield from _denials(condition.left)
-        yield from _denials(condition.right)
-    else:
-        yield from build.conjuncts(build.negate(condition))
+    if is_zero(select.then):
+        return tests_for(select, then=False), select.otherwise, select.then
+    return tests_for(select, then=True), select.then, select.otherwise
 
 
 def _arms(expr: Expr) -> Iterator[Expr]:

@@ -12,7 +12,7 @@ from tirlint.backends.cuda.host import with_device_code_in_kernels
 from tirlint.backends.cuda.vectors import StructVectors
 from tirlint.backends.emitter.code import Source
 from tirlint.backends.lowering import Lowered
-from tirlint.backends.lowering.blocks import tidied
+from tirlint.backends.lowering.blocks import simplified
 from tirlint.backends.lowering.lanes import split
 from tirlint.backends.lowering.vectorize import vectorized
 from tirlint.backends.programs import Toolchain, runtime_text
@@ -27,8 +27,8 @@ _PREAMBLE = "#define TIRLINT_CUDA\n"
 def emit(kernel: Lowered, target: Target, checked: bool = False) -> Source:
     """Checked source is for the host: it also watches for races and divergent barriers."""
     vectors = StructVectors()
-    body = tidied(with_device_code_in_kernels(tidied(kernel.body)))
-    body = tidied(split(vectorized(body, kernel.facts, vectors.width), vectors.width))
+    body = simplified(with_device_code_in_kernels(simplified(kernel.body)))
+    body = simplified(split(vectorized(body, kernel.facts, vectors.width), vectors.width))
     return CudaEmitter(kernel, body, vectors, checked).file(body)
 
 

@@ -14,7 +14,7 @@ from tirlint.backends.emitter.vectors import Vectors
 from tirlint.backends.execution import FaultKind
 from tirlint.backends.externs import EXTERN_CALLS, text_of
 from tirlint.backends.lowering import Lowered
-from tirlint.backends.lowering.bodies import accesses, length
+from tirlint.backends.lowering.bodies import length
 from tirlint.backends.lowering.fission import OUTSIDE_MASK
 from tirlint.backends.lowering.lanes import contiguous, split
 from tirlint.backends.lowering.launch import Launch
@@ -84,7 +84,9 @@ class CudaEmitter(Emitter):
         inside = (*launch.shared, *launch.body)
         own = {declare.buffer for declare in trees.find(ir.Declare, *inside)}
         outer = [
-            b for b in dict.fromkeys(a.buffer.storage for a in accesses(*inside)) if b not in own
+            b
+            for b in dict.fromkeys(a.buffer.storage for a in trees.accesses(*inside))
+            if b not in own
         ]
         buffers = [buffer for buffer in outer if buffer not in self._constants]
         axes = [axis.var for axis in (*launch.blocks, *launch.threads)]
@@ -267,7 +269,7 @@ class CudaEmitter(Emitter):
         """Checked source keeps a history of each storage that threads share and some write."""
         written = {store.buffer.storage for store in trees.find(ir.Store, *launch.body)}
         self._watched = {}
-        for buffer in (access.buffer for access in accesses(*launch.body) if self.checked):
+        for buffer in (access.buffer for access in trees.accesses(*launch.body) if self.checked):
             if buffer.storage in written and buffer.storage not in self._private:
                 size = buffer.dtype.bytes
                 self._watched[buffer.storage] = min(size, self._watched.get(buffer.storage, size))

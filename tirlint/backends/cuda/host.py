@@ -5,7 +5,6 @@ from __future__ import annotations
 from itertools import groupby
 
 from tirlint import ir
-from tirlint.backends.lowering.bodies import accesses, with_bodies
 from tirlint.backends.lowering.launch import Launch, binds_threads, thread_axis
 from tirlint.backends.support import cannot_run
 from tirlint.ir import build, trees
@@ -46,7 +45,7 @@ def _is_sized_inside(declare: ir.Declare, body: ir.Body) -> bool:
 
 def _reads(stmt: ir.Stmt) -> bool:
     sizes = trees.layout(stmt.buffer) if isinstance(stmt, ir.Declare) else ()
-    return bool(accesses(*own_expressions(stmt), *sizes))
+    return bool(trees.accesses(*own_expressions(stmt), *sizes))
 
 
 def _stays_on_host(stmt: ir.Stmt) -> bool:
@@ -58,4 +57,4 @@ def _host_statement(stmt: ir.Stmt) -> ir.Stmt:
         return stmt
     if _reads(stmt):
         raise cannot_run("this as CUDA: a value in the GPU's memory decides what is launched", stmt)
-    return with_bodies(stmt, with_device_code_in_kernels)
+    return trees.with_bodies(stmt, with_device_code_in_kernels)

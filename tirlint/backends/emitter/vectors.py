@@ -9,7 +9,6 @@ from tirlint import ir
 from tirlint.arith import Facts
 from tirlint.backends.emitter.arithmetic import OPERATORS, Arithmetic, container
 from tirlint.backends.emitter.code import Code, Level, called, converted, infix, prefixed, suffix
-from tirlint.backends.lowering.bodies import accesses
 from tirlint.ir import Op
 from tirlint.ir.expressions import divides
 
@@ -71,7 +70,7 @@ class Vectors(ABC):
 def may_evaluate_both_arms(select: ir.Select) -> bool:
     """A lazy select may be there to guard a load or a division."""
     arms = select.then, select.otherwise
-    return not (select.lazy and (accesses(*arms) or divides(*arms)))
+    return not (select.lazy and (trees.accesses(*arms) or divides(*arms)))
 
 
 def has_vector_form(element: ir.DType) -> bool:

@@ -9,7 +9,6 @@ from tirlint.analysis.extents import inferred_shapes
 from tirlint.analysis.signature import signature
 from tirlint.analysis.survey import size_symbols
 from tirlint.arith import Facts
-from tirlint.backends.lowering.bodies import accesses, transformed
 from tirlint.backends.lowering.caches import with_private_caches
 from tirlint.backends.lowering.memory import Flattener, Shapes
 from tirlint.backends.lowering.threads import with_launches
@@ -53,7 +52,7 @@ def lower(function: ir.Function, shapes: Shapes | None = None) -> Lowered:
 
     flattener = Flattener(shapes)
     body = with_private_caches(function).body
-    body = transformed(body, lambda node: without_results(node) and flattener.lower(node))
+    body = trees.transform(body, lambda node: without_results(node) and flattener.lower(node))
     facts = Facts()
     for symbol in size_symbols(function):
         facts = facts.assuming(build.le(0, symbol))
@@ -73,7 +72,7 @@ def _needed_shapes(function: ir.Function, symbols: tuple[ir.Var, ...]) -> Shapes
     """A buffer that takes several indexes cannot be flattened without its shape."""
     unshaped = {
         access.buffer: access
-        for access in accesses(function)
+        for access in trees.accesses(function)
         if access.buffer.shape is None and len(access.indices) > 1
     }
     if unshaped and symbols:

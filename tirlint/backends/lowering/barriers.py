@@ -74,12 +74,12 @@ class _Planner:
     def _varies(self, expr: ir.Expr) -> bool:
         """Whether the threads of a block may disagree on it."""
         loads = trees.find(ir.Load, expr)
-        return bodies.mentions(expr, self.varying) or any(
+        return trees.mentions(expr, self.varying) or any(
             load.buffer.storage in self.private for load in loads
         )
 
     def _uses(self, roots: Iterable[ir.Node]) -> _References:
-        return frozenset(self.uses[a] for a in bodies.accesses(*roots) if a in self.uses)
+        return frozenset(self.uses[a] for a in trees.accesses(*roots) if a in self.uses)
 
     def place(self, body: ir.Body, pending: _References) -> tuple[ir.Body, _References]:
         """The body with barriers, and the uses since the last of them."""
@@ -120,7 +120,7 @@ class _Planner:
 def _may_change_thread(kernel: Kernel, launch: Launch, access: Access) -> bool:
     """Whether two threads of a block may reach one element, as `S[t + k]` does over a loop on k."""
     steps = {loop.var for loop in access.site.loops if not is_hardware_thread(loop)}
-    if not bodies.mentions(kernel.expand(access.node.indices[0]), steps):
+    if not trees.mentions(kernel.expand(access.node.indices[0]), steps):
         return False
     thread = partial(kernel.polyhedra.at, image=[loop.var for loop in launch.threads])
     stays = partial(has_one_owner, kernel, [access], launch.blocks, thread)
@@ -132,7 +132,7 @@ def _distributed(stmt: ir.Stmt) -> ir.Body:
 
     Returns nothing if it cannot move. A barrier that the text itself guards stays guarded.
     """
-    if not isinstance(stmt, ir.If) or bodies.accesses(stmt.condition):
+    if not isinstance(stmt, ir.If) or trees.accesses(stmt.condition):
         return ()
     if any(calls.is_barrier(node) and node.span for node in trees.walk(stmt)):
         return ()
@@ -145,20 +145,20 @@ def _distributed(stmt: ir.Stmt) -> ir.Body:
     ):
         for inner in body:
             match inner:
-                case ir.Let(var, value) if bodies.accesses(value):
+                case ir.Let(var, value) if trees.accesses(value):
                     chosen = build.select(condition, value, build.const(0, var.dtype))
                     done.append(replace(inner, value=chosen))
                 case ir.Let() | ir.Declare():
                     done.append(inner)
-                case ir.For() if not bodies.accesses(*own_expressions(inner)):
-                    done.append(replace(inner, body=bodies.guarded(condition, inner.body)))
-                case ir.If(test, then, otherwise) if not bodies.accesses(test):
-                    done += bodies.guarded(build.all_of([condition, test]), then)
-                    done += bodies.guarded(build.all_of([condition, build.negate(test)]), otherwise)
+                case ir.For() if not trees.accesses(*own_expressions(inner)):
+                    done.append(replace(inner, body=build.guarded(condition, inner.body)))
+                case ir.If(test, then, otherwise) if not trees.accesses(test):
+                    done += build.guarded(build.all_of([condition, test]), then)
+                    done += build.guarded(build.all_of([condition, build.negate(test)]), otherwise)
                 case _ if calls.is_barrier(inner):
                     done.append(inner)
                 case _ if len(body) == 1 and not stmt.otherwise:
                     return ()
                 case _:
-                    done += bodies.guarded(condition, (inner,))
+                    done += build.guarded(condition, (inner,))
     return tuple(done)

@@ -2,42 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
-from dataclasses import replace
+from collections.abc import Callable
 
 from tirlint import ir
 from tirlint.ir import build, calls, trees
-
-
-def with_bodies(stmt: ir.Stmt, change: Callable[[ir.Body], ir.Body]) -> ir.Stmt:
-    match stmt:
-        case ir.For() | ir.While() | ir.Scope():
-            return replace(stmt, body=change(stmt.body))
-        case ir.If():
-            return replace(stmt, then=change(stmt.then), otherwise=change(stmt.otherwise))
-        case ir.Block():
-            return replace(stmt, init=stmt.init and change(stmt.init), body=change(stmt.body))
-    return stmt
-
-
-def transformed(body: ir.Body, change: Callable[[ir.Node], trees.Replacement]) -> ir.Body:
-    """`trees.transform` for a list of statements, any of which may become several."""
-    holder = ir.Function("", (), body)
-    return trees.transform(holder, change).body
-
-
-def guarded(condition: ir.Expr, body: ir.Body) -> ir.Body:
-    if not body or build.int_value(condition) == 0:
-        return ()
-    return body if build.int_value(condition) else (ir.If(condition, body),)
-
-
-def mentions(expr: ir.Node, variables: Container[ir.Var]) -> bool:
-    return any(var in variables for var in trees.find(ir.Var, expr))
-
-
-def accesses(*roots: ir.Node) -> list[ir.Load | ir.Store]:
-    return [node for node in trees.walk(*roots) if isinstance(node, ir.Load | ir.Store)]
 
 
 def storages_outside(body: ir.Body, is_skipped: Callable[[ir.Node], bool]) -> set[ir.Buffer]:
@@ -58,24 +26,6 @@ def extent(loop: ir.For) -> ir.Expr:
     if loop.step is None:
         return span
     return build.floordiv(build.add(span, build.sub(loop.step, 1)), loop.step)
-
-
-def refolded(expr: ir.Expr) -> ir.Expr:
-    """The index with `x + 0`, `x * 1` and the like, which substitution leaves, folded away."""
-
-    def fold(node: ir.Node) -> ir.Node:
-        if type(node) is ir.Binary and node.dtype.is_index and node.dtype.lanes == 1:
-            return build.binary(node.op, node.left, node.right)
-        if type(node) is ir.Cast:
-            return build.cast(node.value, node.dtype)
-        return node
-
-    return trees.transform(expr, fold)
-
-
-def scratch(name: str, dtype: ir.DType, size: ir.Expr | int = 1, scope: str = "local") -> ir.Buffer:
-    shape = (build.const(size) if isinstance(size, int) else size,)
-    return ir.Buffer(name, dtype, shape, ir.Origin.ALLOCATED, scope)
 
 
 def length(buffer: ir.Buffer) -> ir.Expr:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.backends.externs import text_of
 from tirlint.backends.lowering import bodies
-from tirlint.backends.lowering.bodies import guarded, length, load, scratch, store
+from tirlint.backends.lowering.bodies import length, load, store
 from tirlint.backends.lowering.launch import Launch, nested
 from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, build, calls, trees
@@ -35,7 +35,7 @@ def serialized(body: ir.Body, checked: bool) -> ir.Body:
         if is_hardware_thread(stmt):
             done += _Cutter(Launch.of(stmt), checked).loops()
         else:
-            done.append(bodies.with_bodies(stmt, lambda inner: serialized(inner, checked)))
+            done.append(trees.with_bodies(stmt, lambda inner: serialized(inner, checked)))
     return tuple(done)
 
 
@@ -55,7 +55,7 @@ class _Cutter:
             if jump.kind == "return":
                 raise cannot_run("`return` inside a thread loop as C", jump)
         run = self._cut if bodies.synchronizes(*launch.body) else self._each
-        block = bodies.transformed(run(launch.body, ()), self._own_copy)
+        block = trees.transform(run(launch.body, ()), self._own_copy)
         return nested(_serial(launch.blocks), (*launch.shared, *block))
 
     def _each(self, body: ir.Body, context: _Context) -> ir.Body:
@@ -63,11 +63,11 @@ class _Cutter:
         if not body:
             return ()
         for entry in reversed(context):
-            body = (entry, *body) if isinstance(entry, ir.Let) else guarded(entry, body)
+            body = (entry, *body) if isinstance(entry, ir.Let) else build.guarded(entry, body)
         return nested(_serial(self.launch.threads), body)
 
     def _is_uniform(self, *exprs: ir.Expr) -> bool:
-        return not any(reads_memory(e) or bodies.mentions(e, self.varying) for e in exprs)
+        return not any(reads_memory(e) or trees.mentions(e, self.varying) for e in exprs)
 
     def _cut(self, body: ir.Body, context: _Context) -> ir.Body:
         done: list[ir.Stmt] = []
@@ -111,7 +111,7 @@ class _Cutter:
             case ir.For(var, start, stop) if bodies.synchronizes(stmt) and not self._is_uniform(
                 *own
             ):
-                counter, end = scratch(var.name, var.dtype), ir.Var("end", stop.dtype)
+                counter, end = build.scratch(var.name, var.dtype), ir.Var("end", stop.dtype)
                 advance = store(counter, build.add(var, stmt.step or 1))
                 steps = (ir.Let(var, load(counter)), *stmt.body, advance)
                 loop = ir.While(build.lt(load(counter), end), steps)
@@ -135,7 +135,7 @@ class _Cutter:
         other = build.add(build.sub(rank, own), source)
         inside = [build.le(0, source), build.lt(source, width), build.lt(other, self.launch.size)]
         other = build.select(build.all_of(inside), other, rank)
-        offered = scratch("offered", value.dtype, self.launch.size, "block")
+        offered = build.scratch("offered", value.dtype, self.launch.size, "block")
         received = ir.Var("received", value.dtype)
         own_bit = build.binary(Op.SHR, mask, build.cast(build.floormod(rank, 32), mask.dtype))
         is_named = build.ne(build.binary(Op.BITAND, own_bit, 1), 0)
@@ -157,7 +157,10 @@ class _Cutter:
                     otherwise, (*context, opposite)
                 )
             case ir.While(condition, body):
-                going, anyone = scratch("going", ir.BOOL), scratch("anyone_going", ir.BOOL)
+                going, anyone = (
+                    build.scratch("going", ir.BOOL),
+                    build.scratch("anyone_going", ir.BOOL),
+                )
                 test = (store(going, condition), ir.If(load(going), (store(anyone, build.TRUE),)))
                 poll = (store(anyone, build.FALSE), *self._each(test, context))
                 steps = (*self._cut(body, (*context, load(going))), *poll)
@@ -167,12 +170,12 @@ class _Cutter:
                 conditional = any(not isinstance(entry, ir.Let) for entry in context)
                 if not (self.checked and conditional and text_of(call) != "warp"):
                     return ()
-                arrived = scratch("arrived", ir.INT32)
+                arrived = build.scratch("arrived", ir.INT32)
                 count = self._each((store(arrived, build.add(load(arrived), 1)),), context)
                 agree = build.eq(build.floormod(load(arrived), self.launch.size), 0)
                 check = ir.Assert(agree, DIVERGENCE, span=stmt.span)
                 return ir.Declare(arrived), store(arrived, build.const(0)), *count, check
-        return (bodies.with_bodies(stmt, lambda inner: self._cut(inner, context)),)
+        return (trees.with_bodies(stmt, lambda inner: self._cut(inner, context)),)
 
     def _for_each_thread(self, declare: ir.Declare) -> ir.Declare:
         buffer = declare.buffer
@@ -202,6 +205,6 @@ class _Cutter:
 def _saved(name: str, value: ir.Expr) -> tuple[ir.Body, ir.Load]:
     """Statements that keep a value in memory, and the load that gets it back."""
     lanes = value.dtype.lanes
-    cell = scratch(f"{name}_saved", value.dtype.element, lanes, "saved")
+    cell = build.scratch(f"{name}_saved", value.dtype.element, lanes, "saved")
     index = build.const(0) if lanes == 1 else build.ramp(build.const(0), 1, lanes)
     return (ir.Declare(cell), store(cell, value, index)), load(cell, index)

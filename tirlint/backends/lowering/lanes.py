@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.backends.externs import text_of
-from tirlint.backends.lowering.bodies import accesses, fixed_bytes, guarded, transformed
+from tirlint.backends.lowering.bodies import fixed_bytes
 from tirlint.backends.support import DOT_PRODUCTS
 from tirlint.ir import build, calls, trees
+from tirlint.ir.expressions import operands
 
 Width = Callable[[ir.DType], int]
 """How many lanes of an element type one register holds; 1 if the type has no vector form."""
@@ -101,8 +102,7 @@ def piece(expr: ir.Expr, first: int, count: int) -> ir.Expr:
         case ir.Call(name) if name not in _LANEWISE:
             pass
         case ir.Binary() | ir.Not() | ir.Cast() | ir.Select() | ir.Load() | ir.Call():
-            operands = [child for child in trees.children(expr) if isinstance(child, ir.Expr)]
-            parts = [piece(operand, first, count) for operand in operands]
+            parts = [piece(operand, first, count) for operand in operands(expr)]
             return replace(trees.with_children(expr, parts), dtype=dtype)
     whole = count == expr.dtype.lanes
     return expr if whole else ir.Shuffle((expr,), tuple(range(first, first + count)), dtype)
@@ -162,7 +162,7 @@ def split(body: ir.Body, width: Width) -> ir.Body:
                 return _stores(node, min(own, widths.get(buffer, own)))
         return node
 
-    return transformed(body, cut)
+    return trees.transform(body, cut)
 
 
 def _may_be_registers(buffer: ir.Buffer) -> bool:
@@ -184,8 +184,7 @@ def statement_width(value: ir.Expr, width: Width) -> int:
         if isinstance(expr, ir.Cast) and expr.value.dtype.kind == "bool":
             return 1
         if not isinstance(expr, ir.Load | ir.Shuffle):
-            operands = [child for child in trees.children(expr) if isinstance(child, ir.Expr)]
-            stack += [operand for operand in operands if operand.dtype.lanes > 1]
+            stack += [operand for operand in operands(expr) if operand.dtype.lanes > 1]
     return most
 
 
@@ -213,7 +212,7 @@ def _stores(stmt: ir.Store, most: int) -> ir.Body:
     cuts = list(pieces(value.dtype.lanes, most))
     if contiguous(stmt) is None:
         cuts = list(pieces(value.dtype.lanes, 1))
-    rereads = [a for a in accesses(value) if a.buffer.storage is stmt.buffer.storage]
+    rereads = [a for a in trees.accesses(value) if a.buffer.storage is stmt.buffer.storage]
     overlaps = any(not trees.same(a.indices[0], index) for a in rereads) or (
         rereads and contiguous(stmt) is None
     )
@@ -224,5 +223,5 @@ def _stores(stmt: ir.Store, most: int) -> ir.Body:
     stores: list[ir.Stmt] = []
     for cut in cuts:
         part = replace(stmt, indices=(piece(index, *cut),), value=piece(value, *cut), mask=None)
-        stores += (part,) if stmt.mask is None else guarded(lane(stmt.mask, cut[0]), (part,))
+        stores += (part,) if stmt.mask is None else build.guarded(lane(stmt.mask, cut[0]), (part,))
     return (*lets, *stores)

@@ -7,8 +7,9 @@ from functools import lru_cache
 
 from tirlint import ir
 from tirlint.backends.lowering.blocks import without_blocks
-from tirlint.backends.lowering.bodies import accesses, extent, load, mentions, scratch, store
+from tirlint.backends.lowering.bodies import extent, load, store
 from tirlint.ir import Op, build, trees
+from tirlint.ir.expressions import operands
 
 _VECTOR_CALLS = frozenset({
     "abs", "bitwise_not", "call_llvm_pure_intrin", "ceil", "cos", "cosh", "erf", "exp", "exp10",
@@ -48,12 +49,12 @@ def _with_indexes_inlined(body: ir.Body) -> ir.Body:
     values: dict[ir.Node, ir.Expr] = {}
 
     def inline(node: ir.Node) -> trees.Replacement:
-        if type(node) is ir.Let and node.var.dtype.is_index and not accesses(node.value):
+        if type(node) is ir.Let and node.var.dtype.is_index and not trees.accesses(node.value):
             values[node.var] = node.value
             return ()
         return values.get(node, node)
 
-    return trees.transform(ir.Function("", (), body), inline).body
+    return trees.transform(body, inline)
 
 
 def _has_own_cells(lane: ir.Var, body: ir.Body) -> bool:
@@ -62,12 +63,12 @@ def _has_own_cells(lane: ir.Var, body: ir.Body) -> bool:
     first: dict[ir.Buffer, ir.Store] = {}
     for written in trees.find(ir.Store, *body):
         first.setdefault(written.buffer.storage, written)
-    for access in accesses(*body):
+    for access in trees.accesses(*body):
         if (other := first.get(access.buffer.storage)) is None:
             continue
         alike = access.buffer is other.buffer and len(access.indices) == len(other.indices)
         if not alike or not any(
-            _steps_with(a, lane) and not mentions(a, inner) and trees.same(a, b)
+            _steps_with(a, lane) and not trees.mentions(a, inner) and trees.same(a, b)
             for a, b in zip(access.indices, other.indices, strict=True)
         ):
             return False
@@ -80,8 +81,10 @@ def _steps_with(index: ir.Expr, lane: ir.Var) -> bool:
         case ir.Cast(value, dtype) if dtype.is_index:
             return _steps_with(value, lane)
         case ir.Binary(Op.ADD | Op.SUB | Op.MUL as op, left, right):
-            fixed, moving = (right, left) if mentions(left, [lane]) else (left, right)
-            is_shift = op is not Op.MUL and not mentions(fixed, [lane]) and not accesses(fixed)
+            fixed, moving = (right, left) if trees.mentions(left, [lane]) else (left, right)
+            is_shift = (
+                op is not Op.MUL and not trees.mentions(fixed, [lane]) and not trees.accesses(fixed)
+            )
             return (is_shift or bool(build.int_value(fixed))) and _steps_with(moving, lane)
     return index is lane
 
@@ -97,7 +100,7 @@ class _Lanes:
         )
 
     def _statement(self, stmt: ir.Stmt) -> ir.Body:
-        own = [child for child in trees.children(stmt) if isinstance(child, ir.Expr)]
+        own = operands(stmt)
         match stmt, any(map(self._varies, own)):
             case ir.For(body=body), False:
                 return (replace(stmt, body=self.body(body)),)
@@ -112,14 +115,14 @@ class _Lanes:
                 saved = {
                     part: self._saved(part)
                     for part in own
-                    if any(read.buffer.storage is buffer.storage for read in accesses(part))
+                    if any(read.buffer.storage is buffer.storage for read in trees.accesses(part))
                 }
                 rest = trees.substitute(stmt, {part: cell for part, (_, cell) in saved.items()})
                 return (*(s for saving, _ in saved.values() for s in saving), self._each(rest))
         return (self._each(stmt),)
 
     def _varies(self, expr: ir.Node) -> bool:
-        return mentions(expr, [self._loop.var])
+        return trees.mentions(expr, [self._loop.var])
 
     def _is_scalar_only(self, node: ir.Node) -> bool:
         if type(node) is ir.Select:
@@ -128,7 +131,7 @@ class _Lanes:
 
     def _saved(self, value: ir.Expr) -> tuple[ir.Body, ir.Expr]:
         """Statements that keep each lane's value, and the expression that reads it back."""
-        cells = scratch("lanes", value.dtype, self._lanes)
+        cells = build.scratch("lanes", value.dtype, self._lanes)
         lane = build.sub(self._loop.var, self._loop.start)
         return (ir.Declare(cells), self._each(store(cells, value, lane))), load(cells, lane)
 

@@ -10,7 +10,7 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.backends.lowering import bodies
-from tirlint.backends.lowering.bodies import barrier, guarded, load, mentions, scratch, store
+from tirlint.backends.lowering.bodies import barrier, load, store
 from tirlint.backends.lowering.launch import Launch, position
 from tirlint.backends.reducers import Combine, is_spelled_out, reducer_in
 from tirlint.backends.support import cannot_run
@@ -27,7 +27,7 @@ def with_reductions(launch: Launch) -> Launch:
                 changes.update(reducer.block(site, site.stmt))
             case ir.Evaluate(ir.Call("tvm_thread_allreduce") as call):
                 changes[site.stmt] = reducer.allreduce(site, call)
-    body = trees.substitute(ir.Function("", (), launch.body), changes).body
+    body = trees.substitute(launch.body, changes)
     return replace(launch, shared=(*launch.shared, *reducer.shared), body=body)
 
 
@@ -63,7 +63,9 @@ class _Reducer:
             raise cannot_run("a reduction over a symbolic number of threads")
         first, own = build.mul(position(others), count), position(across)
         slot = build.add(first, own)
-        cells = [scratch("partial", value.dtype, self.launch.size, "shared") for value in values]
+        cells = [
+            build.scratch("partial", value.dtype, self.launch.size, "shared") for value in values
+        ]
         self.shared += map(ir.Declare, cells)
         steps: list[ir.Stmt] = [barrier()]  # The last round's totals may still be being read.
         steps += [store(cell, value, slot) for cell, value in zip(cells, values, strict=True)]
@@ -95,11 +97,16 @@ class _Reducer:
         targets = {update.buffer.storage for update, _ in updates}
         used = [a for a in self.kernel.accesses_in(region) if a.storage in targets]
         all_take_part = not any(
-            mentions(self.kernel.expand(guard.condition), _varying(across))
+            trees.mentions(self.kernel.expand(guard.condition), _varying(across))
             for guard in region.guards
         )
         is_unseen = all(site.contains(access.site) for access in used)
-        if updates and all_take_part and is_unseen and not any(mentions(c, inner) for c in cells):
+        if (
+            updates
+            and all_take_part
+            and is_unseen
+            and not any(trees.mentions(c, inner) for c in cells)
+        ):
             return {region.stmt: self._by_shares(site, block, region, across, updates)}
         return {block: self._in_turns(block, across)}
 
@@ -121,7 +128,7 @@ class _Reducer:
             merged = zip(cells, combine(cells, terms), strict=True)
             return tuple(store(cell.buffer, value, cell.indices[0]) for cell, value in merged)
 
-        shares = [scratch(f"{u.buffer.name}_share", u.buffer.dtype) for u, _ in updates]
+        shares = [build.scratch(f"{u.buffer.name}_share", u.buffer.dtype) for u, _ in updates]
         start: list[ir.Stmt] = []
         for share, op in zip(shares, ops, strict=True):
             start += [ir.Declare(share), store(share, _identity(op, share.dtype) or build.FALSE)]
@@ -133,7 +140,9 @@ class _Reducer:
         ended = site.loops[len(region.loops) :]
         guards = [guard.condition for guard in site.guards[len(region.guards) :]]
         guard = self.kernel.expand(build.all_of([*guards, block.where or build.TRUE]))
-        kept = [p for p in build.conjuncts(guard) if not mentions(p, _varying(ended + across))]
+        kept = [
+            p for p in build.conjuncts(guard) if not trees.mentions(p, _varying(ended + across))
+        ]
         targets = [load(update.buffer, update.indices[0]) for update, _ in updates]
         if not all(target.buffer.storage in self.private for target in targets):
             kept += [build.eq(loop.var, 0) for loop in across]
@@ -159,7 +168,7 @@ class _Reducer:
                 return []
             if trees.same(value.right, cell):
                 value = replace(value, left=value.right, right=value.left)
-            rereads = any(a.buffer.storage in written for a in bodies.accesses(value.right))
+            rereads = any(a.buffer.storage in written for a in trees.accesses(value.right))
             if rereads or not trees.same(value.left, cell):
                 return []
             found.append((stmt, value))
@@ -171,7 +180,7 @@ class _Reducer:
             raise cannot_run("this reduction across threads into a local buffer", block)
         own = position(across)
         turn, count = ir.Var("turn", own.dtype), build.product(loop.stop for loop in across)
-        step = (*guarded(build.eq(own, turn), (block,)), barrier())
+        step = (*build.guarded(build.eq(own, turn), (block,)), barrier())
         return (ir.For(turn, build.const(0, own.dtype), count, step),)
 
     def allreduce(self, site: Site, call: ir.Call) -> ir.Body:

@@ -8,13 +8,7 @@ from tirlint import ir
 from tirlint.arith import Facts
 from tirlint.backends.lowering.barriers import with_barriers
 from tirlint.backends.lowering.blocks import without_blocks
-from tirlint.backends.lowering.bodies import (
-    accesses,
-    extent,
-    guarded,
-    storages_outside,
-    with_bodies,
-)
+from tirlint.backends.lowering.bodies import extent, storages_outside
 from tirlint.backends.lowering.launch import Launch, binds_threads, thread_axis
 from tirlint.backends.lowering.reductions import with_reductions
 from tirlint.backends.support import cannot_run
@@ -49,12 +43,12 @@ def with_launches(body: ir.Body, fragment: bool) -> ir.Body:
         done: list[ir.Stmt] = []
         for stmt in body:
             if is_hardware_thread(stmt):
-                used = {access.buffer.storage for access in accesses(stmt)}
+                used = {access.buffer.storage for access in trees.accesses(stmt)}
                 used -= {declare.buffer for declare in trees.find(ir.Declare, stmt)}
                 inherited = [declare for declare in on_chip if declare.buffer in used]
                 done += _Hoister(stmt, inherited, fragment).launch().nest()
             elif stmt not in on_chip:
-                done.append(with_bodies(stmt, host))
+                done.append(trees.with_bodies(stmt, host))
         return tuple(done)
 
     return without_blocks(host(body))
@@ -81,7 +75,7 @@ class _Hoister:
             size = extent(loop)
             if (known := Facts().constant(size)) is not None:
                 size = build.const(known, loop.var.dtype)
-            elif not inner.isdisjoint(trees.variables(size)) or accesses(size):
+            elif not inner.isdisjoint(trees.variables(size)) or trees.accesses(size):
                 raise cannot_run(f"`{tag}` with an extent that is not known at launch", loop)
             sizes[trees.key(size)] = size
         most, *others = sizes.values() or [build.const(1)]
@@ -104,7 +98,7 @@ class _Hoister:
         """The iterations of one thread loop do not exchange values through global memory."""
         for stmt in body:
             if isinstance(stmt, ir.For) and is_gpu_thread(stmt):
-                self.independent.update(dict.fromkeys(accesses(stmt), stmt))
+                self.independent.update(dict.fromkeys(trees.accesses(stmt), stmt))
             elif isinstance(stmt, ir.Block | ir.Scope) or (
                 isinstance(stmt, ir.For) and stmt.thread
             ):
@@ -124,7 +118,7 @@ class _Hoister:
                 case ir.Store(buffer) if buffer.storage not in self.private:
                     done += self._once(stmt, bound)
                 case _:
-                    done.append(with_bodies(stmt, lambda inner: self._body(inner, bound)))
+                    done.append(trees.with_bodies(stmt, lambda inner: self._body(inner, bound)))
         return tuple(done)
 
     def _is_shared(self, declare: ir.Declare, bound: frozenset[str]) -> bool:
@@ -142,7 +136,7 @@ class _Hoister:
         body = (ir.Let(loop.var, build.cast(value, loop.var.dtype)), *body)
         if Facts().constant(build.sub(extent(loop), axis.stop)) == 0:
             return body
-        return guarded(build.lt(axis.var, extent(loop)), body)
+        return build.guarded(build.lt(axis.var, extent(loop)), body)
 
     def _once(self, store: ir.Store, bound: frozenset[str]) -> ir.Body:
         """A store outside a thread loop runs once, not once for each of its threads."""
@@ -152,4 +146,4 @@ class _Hoister:
             if is_gpu_thread(axis) and tag not in bound and build.int_value(axis.stop) != 1
         ]
         self.needs_barriers |= bool(idle)
-        return guarded(build.all_of(build.eq(axis.var, 0) for axis in idle), (store,))
+        return build.guarded(build.all_of(build.eq(axis.var, 0) for axis in idle), (store,))

@@ -13,7 +13,6 @@ from functools import partial
 
 from tirlint import ir
 from tirlint.arith import Facts
-from tirlint.backends.lowering.bodies import accesses, mentions, transformed
 from tirlint.backends.lowering.lanes import as_ramp, contiguous, joined, piece
 from tirlint.backends.neon.shapes import narrow_factors
 from tirlint.ir import Op, build, trees
@@ -39,7 +38,7 @@ def with_dot_products(body: ir.Body, facts: Facts) -> ir.Body:
                     return _dot_product(build.const(0, dtype), *factors) or node
         return node
 
-    return transformed(body, change)
+    return trees.transform(body, change)
 
 
 def _dot_product(total: ir.Expr, left: ir.Expr, right: ir.Expr) -> ir.Expr | None:
@@ -64,8 +63,8 @@ def _from_loop(loop: ir.For, groups: int, store: ir.Store, facts: Facts) -> ir.F
             return None
     if not factors or contiguous(store) is None or not trees.same(index, store.indices[0]):
         return None
-    read = {access.buffer.storage for access in accesses(product, index)}
-    if mentions(index, [loop.var]) or store.buffer.storage in read:
+    read = {access.buffer.storage for access in trees.accesses(product, index)}
+    if trees.mentions(index, [loop.var]) or store.buffer.storage in read:
         return None
     left, right = map(partial(_four_iterations, loop.var, facts), factors)
     value = left and right and _dot_product(total, left, right)

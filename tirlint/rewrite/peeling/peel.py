@@ -19,6 +19,7 @@ from functools import partial
 from itertools import pairwise
 
 from tirlint import ir
+from tirlint.analysis.annotations import lists_stages
 from tirlint.analysis.dependence import independent
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
@@ -33,7 +34,7 @@ from tirlint.rewrite.peeling.cuts import Aim, Cutter, Goal
 from tirlint.rewrite.peeling.specialize import Specializer, only_declares
 from tirlint.transform.conditions import reduced
 from tirlint.transform.declined import Declined, require
-from tirlint.transform.substitute import cloned
+from tirlint.transform.substitute import substitute_and_fold
 
 MAX_GROWTH = 10
 """A nest may grow this many times, which allows for tails on three axes."""
@@ -56,7 +57,7 @@ def obstacle(kernel: Kernel, root: Site) -> Declined | None:
     if not root.on_gpu and any(site.on_gpu for site in inside):
         return Declined("the loop launches threads")
     for site in inside:
-        if isinstance(site.stmt, ir.For) and "software_pipeline" in site.stmt.annotations:
+        if lists_stages(site.stmt):
             return Declined("the loop is software-pipelined")
         if isinstance(site.stmt, ir.Block) and _reduces_across_threads(kernel, site.stmt, site):
             return Declined("TVM needs a reduction across threads in one block")
@@ -118,7 +119,7 @@ class _Peeler(Specializer):
         self.actions[f"branched on `{self.kernel.show(condition)}`"] = None
         self.steps.append(Fate.FORKED)
         full, rest = arm(facts.assuming(condition)), arm(facts.assuming(build.negate(condition)))
-        return (ir.If(trees.clone(condition), cloned(full), cloned(rest)),)
+        return (ir.If(trees.clone(condition), trees.clone(full), trees.clone(rest)),)
 
     def iteration(self, loop: ir.For, facts: Facts) -> ir.Body:
         full = next(self.cutter.full_tiles(loop, facts), None)
@@ -147,7 +148,7 @@ class _Peeler(Specializer):
             del self.steps[mark:]
             return Form.EMPTY, ()
         if form is Form.INLINED:
-            return form, pieces.inlined(loop, start, body)
+            return form, trees.clone(substitute_and_fold(body, loop.var, start))
         form = pieces.settled_form(loop, form, start, body)
         return form, (self.vectorized(loop, pieces.shortened(loop, form, start, stop, body)),)
 

@@ -8,7 +8,7 @@ from tirlint import ir
 from tirlint.ir import Expr, LoopKind, build, trees
 from tirlint.proof.same_trace import Form
 from tirlint.syntax.quirks import offset_bounds
-from tirlint.transform.substitute import cloned, folded_in
+from tirlint.transform.substitute import substitute_and_fold
 
 
 def form_of(loop: ir.For, start: Expr, stop: Expr) -> Form:
@@ -34,14 +34,10 @@ def _sizes_a_buffer(loop: ir.For) -> bool:
     return any(loop.var in trees.variables(*layout) for layout in layouts)
 
 
-def inlined(loop: ir.For, value: Expr, body: ir.Body) -> ir.Body:
-    return cloned(folded_in(body, loop.var, value))
-
-
 def shortened(loop: ir.For, form: Form, start: Expr, stop: Expr, body: ir.Body) -> ir.For:
     """A copy of the loop that runs `body` from `start` up to `stop`."""
     if form is Form.SHIFTED:
-        body = folded_in(body, loop.var, build.add(loop.var, start))
+        body = substitute_and_fold(body, loop.var, build.add(loop.var, start))
         start, stop = build.const(0, loop.var.dtype), build.sub(stop, start)
     first, end = build.int_value(start), build.int_value(stop)
     possible = {

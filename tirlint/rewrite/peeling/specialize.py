@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from tirlint import ir
 from tirlint.analysis.guards.choices import Choice, tests
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.survey import init_condition, loop_facts
+from tirlint.analysis.survey import block_facts, init_condition, let_facts, loop_facts
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.proof.same_trace import Fate, SameTrace, Step
@@ -41,12 +40,8 @@ class Specializer:
                 self.steps[mark:] = [Fate.DROPPED]
             built += result
             if isinstance(stmt, ir.Let):
-                facts = self.bound(stmt.var, facts)
+                facts = let_facts(stmt.var, stmt.value, facts)
         return tuple(built)
-
-    def bound(self, var: ir.Var, facts: Facts) -> Facts:
-        value = self.kernel.survey.transparent.get(var)
-        return facts if value is None else facts.with_let(var, value)
 
     def statement(self, stmt: ir.Stmt, facts: Facts) -> tuple[Step, ir.Body]:
         match stmt:
@@ -59,7 +54,7 @@ class Specializer:
             case ir.While() | ir.Scope():
                 body = self.body(stmt.body, facts)
                 idle = isinstance(stmt, ir.Scope) and only_declares(body)
-                return Fate.KEPT, () if idle else (_with(stmt, body=body),)
+                return Fate.KEPT, () if idle else (trees.with_fields(stmt, body=body),)
             case ir.Store() | ir.Let() if stmt in self.holders:
                 values = [self.value(child, facts) for child in trees.children(stmt)]
                 return Fate.KEPT, (trees.with_children(stmt, values),)
@@ -67,7 +62,7 @@ class Specializer:
 
     def loop(self, loop: ir.For, facts: Facts) -> tuple[Step, ir.Body]:
         body = self.body(loop.body, loop_facts(loop, facts))
-        return Fate.KEPT, () if only_declares(body) else (_with(loop, body=body),)
+        return Fate.KEPT, () if only_declares(body) else (trees.with_fields(loop, body=body),)
 
     def condition(self, condition: Expr, owner: ir.Node, facts: Facts) -> Expr:
         rest = reduced(condition, facts, self.wanted) if owner in self.owners else condition
@@ -81,23 +76,21 @@ class Specializer:
             return Fate.THEN if condition.value else Fate.ELSE, self.body(taken, facts)
         then = self.body(stmt.then, facts.assuming(stmt.condition))
         otherwise = self.body(stmt.otherwise, facts.assuming(build.negate(stmt.condition)))
-        kept = _with(stmt, condition=condition, then=then, otherwise=otherwise)
+        kept = trees.with_fields(stmt, condition=condition, then=then, otherwise=otherwise)
         return Fate.KEPT, () if only_declares(then + otherwise) else (kept,)
 
     def block(self, block: ir.Block, facts: Facts) -> ir.Body:
         where = block.where and self.condition(block.where, block, facts)
         if build.int_value(where) == 0:
             return ()
-        for axis in block.axes:
-            facts = self.bound(axis.var, facts)
-        facts = facts if block.where is None else facts.assuming(block.where)
+        facts = block_facts(block, facts)
         init, first = None, init_condition(block)
         if block.init is not None and outcome(first, facts) is not False:
             init = self.body(block.init, facts.assuming(first))
         body = self.body(block.body, facts)
         where = None if isinstance(where, ir.Const) else where
         idle = only_declares((*(init or ()), *body))
-        return () if idle else (_with(block, where=where, init=init, body=body),)
+        return () if idle else (trees.with_fields(block, where=where, init=init, body=body),)
 
     def value(self, node: ir.Node, facts: Facts) -> ir.Node:
         if not (isinstance(node, ir.Select) and node.lazy and node.condition.dtype == ir.BOOL):
@@ -108,12 +101,6 @@ class Specializer:
         then = self.value(node.then, facts.assuming(node.condition))
         otherwise = self.value(node.otherwise, facts.assuming(build.negate(node.condition)))
         return trees.with_children(node, [condition, then, otherwise])
-
-
-def _with(stmt: trees.N, **fields: object) -> trees.N:
-    """An unchanged statement stays the very node, so that nothing refreshes or reprints it."""
-    changed = any(getattr(stmt, name) != value for name, value in fields.items())
-    return replace(stmt, **fields) if changed else stmt  # type: ignore[arg-type]
 
 
 def only_declares(body: ir.Body) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection
 
 from tirlint import ir
+from tirlint.analysis.annotations import names_in
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.ir import calls, trees
@@ -36,9 +36,7 @@ def without(kernel: Kernel, stores: Collection[Site], private: set[ir.Buffer]) -
 
 def _in_attributes(kernel: Kernel, storages: set[ir.Buffer]) -> set[ir.Buffer]:
     """Those that an attribute may name, as `layout_free_placeholders` does. They stay declared."""
-    texts = [block.attributes for block in trees.find(ir.Block, kernel.function)]
-    texts += [loop.annotations for loop in trees.find(ir.For, kernel.function)]
-    words = set(re.findall(r"\w+", " ".join(texts)))
+    words = {name for site in kernel.sites for name in names_in(site.stmt)}
     return {buffer.storage for buffer in kernel.declarations if buffer.name in words} & storages
 
 

@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from operator import or_
 from typing import Any
 
 from tirlint import ir
@@ -45,7 +46,7 @@ class Nest:
 
     @property
     def all_needed(self) -> sets.Set:
-        return reduce(lambda all_, one: all_.union(one), self.needed.values()).coalesce()
+        return reduce(or_, self.needed.values()).coalesce()
 
 
 def stores_in(kernel: Kernel, stmt: ir.Stmt) -> list[Site]:

@@ -27,11 +27,12 @@ from tirlint.ir.threads import is_gpu_thread, is_shared
 from tirlint.proof import driver
 from tirlint.proof.chains import Steps
 from tirlint.proof.driver import Rewrite
+from tirlint.proof.refilling import Refills, is_cooperative_fetch
+from tirlint.proof.relayout import SameSources
 from tirlint.rewrite.restriction.lattices import Restriction, dealt_out, loop_by_loop, regrouped
 from tirlint.rewrite.restriction.prune import prune
 from tirlint.rewrite.restriction.restrict import Nest, best_first, can_shorten, restrict, stores_in
-from tirlint.rewrite.storage.refill import Refills, is_cooperative_fetch
-from tirlint.rewrite.storage.relayout import SameSources, relayout
+from tirlint.rewrite.storage.relayout import relayout
 from tirlint.transform.declined import Declined
 
 

@@ -23,9 +23,10 @@ from tirlint.ir.expressions import lane_of
 from tirlint.ir.threads import is_gpu_thread, is_local
 from tirlint.proof.driver import Rewrite
 from tirlint.proof.storage_folding import SameValues, hazard
+from tirlint.transform.canonicalize import canonical_copy, substitute_and_canonicalize
+from tirlint.transform.cleanup import without_unused
 from tirlint.transform.declined import Declined
 from tirlint.transform.reshape import Changes, Renaming, has_plain_views, readdressed, reshaped
-from tirlint.transform.substitute import tidied, tidied_in
 
 MOST_SHIFTED = 16
 """The longest window that is shifted rather than rotated."""
@@ -88,7 +89,7 @@ class _Folder:
     def __init__(self, kernel: Kernel, window: SlidingWindow) -> None:
         self.kernel, self.window = kernel, window
         self.site = kernel.site(window.loop)
-        self.no_lets = Facts(kernel.function.division)  # So that what is tidied keeps its names.
+        self.no_lets = Facts(kernel.function.division)  # So that new indexes keep the lets' names.
         self.buffers = self._resized() if window.moves else {}
         forwards, size, stride = window.stride > 0, window.size, window.stride
         self.fresh = range(size - stride, size) if forwards else range(-stride)
@@ -98,17 +99,11 @@ class _Folder:
         kernel, window, loop = self.kernel, self.window, self.window.loop
         shifted = is_shifted(kernel, window)
         changes = {} if shifted else self._rotated()
-        if changes is None:
-            raise Declined("a slot's index cannot be written safely in this dialect")
         hoisted: list[ir.Stmt] = []
         for buffer, site in kernel.declarations.items():
-            if buffer.storage is window.cache and isinstance(site.stmt, ir.Declare):
-                declare = replace(site.stmt, buffer=self.buffers.get(buffer, buffer))
-                if self.site.contains(site):
-                    hoisted.append(declare)
-                    changes[site.stmt] = ()
-                elif buffer in self.buffers:
-                    changes[site.stmt] = declare
+            if buffer.storage is window.cache and self.site.contains(site):
+                hoisted.append(replace(trees.substitute(site.stmt, changes)))
+                changes[site.stmt] = ()
         axis = trees.substitute(window.axis, changes)
         copies = self._shifts() if shifted else {}
         step = (*copies, *self._part(axis, self.fresh))
@@ -139,17 +134,19 @@ class _Folder:
 
     # The ring
 
-    def _rotated(self) -> Changes | None:
+    def _rotated(self) -> Changes:
         window, at = self.window, self.window.dimension
         as_written = _wraps_as_written(self.kernel, window)
         remainder = self.kernel.function.division.value[1]
 
-        def indices(access: Access) -> tuple[Expr, ...] | None:
+        def indices(access: Access) -> tuple[Expr, ...]:
             old = access.node.indices
             slot = (
                 build.binary(remainder, old[at], window.size) if as_written else self._slot(access)
             )
-            return None if slot is None else (*old[:at], slot, *old[at + 1 :])
+            if slot is None:
+                raise Declined("a slot's index cannot be written safely in this dialect")
+            return (*old[:at], slot, *old[at + 1 :])
 
         return readdressed(self.kernel, window.cache, self.buffers, indices)
 
@@ -182,7 +179,7 @@ class _Folder:
         value = {axis.var: self.kernel.expand(build.add(axis.start, position))}
         facts = self.kernel.site(axis).facts
         indices = [trees.substitute(self.kernel.expand(i), value) for i in store.node.indices]
-        return store.node, value, tuple(tidied(i, facts) for i in indices)
+        return store.node, value, tuple(canonical_copy(i, facts) for i in indices)
 
     def _shifts(self) -> dict[ir.Store, ValueShape]:
         """Each copy, in an order that overwrites nothing unread, with the value it then holds."""
@@ -210,9 +207,11 @@ class _Folder:
         start, stop = (build.add(axis.start, end) for end in (positions.start, positions.stop))
         facts = facts_inside(self.kernel.site(self.window.axis).loops, self.no_lets)
         if len(positions) > 1:
-            start, stop = (tidied(end, facts) for end in (start, stop))
+            start, stop = (canonical_copy(end, facts) for end in (start, stop))
             return (replace(axis, start=start, stop=stop),)
-        return tuple(tidied_in(stmt, axis.var, start, facts) for stmt in axis.body)
+        return tuple(
+            substitute_and_canonicalize(stmt, axis.var, start, facts) for stmt in axis.body
+        )
 
     def _prologue(self, changes: Changes, axis: ir.For) -> ir.Body:
         loop, producer = self.window.loop, self.window.producer
@@ -223,31 +222,30 @@ class _Folder:
         site = producer
         while site is not self.site:
             assert site.parent is not None
-            body = (*self._needed(site.parent.stmt, site.stmt, body), *body)
+            body = self._needed(site.parent.stmt, site.stmt, body)
             site = site.parent
             if site is not self.site:
                 body = (_with_body(site.stmt, body),)
-        whole = trees.clone(ir.Scope("", "", body))
         facts = facts_inside(self.site.loops, self.no_lets)
-        body = tidied_in(whole, loop.var, loop.start, facts).body
+        body = tuple(
+            substitute_and_canonicalize(stmt, loop.var, loop.start, facts)
+            for stmt in trees.clone(body)
+        )
         runs = build.lt(loop.start, loop.stop)
         if self.site.facts.prove(runs).proved:
             return body
-        return (ir.If(tidied(runs, facts), body),)
+        return (ir.If(canonical_copy(runs, facts), body),)
 
-    def _needed(self, parent: ir.Stmt, stmt: ir.Stmt, users: ir.Body) -> list[ir.Stmt]:
-        """The lets and views before `stmt` that the prologue uses."""
+    def _needed(self, parent: ir.Stmt, stmt: ir.Stmt, users: ir.Body) -> ir.Body:
+        """The users, after those lets and declarations before `stmt` that they need."""
         siblings = trees.children(parent)
-        needed: list[ir.Stmt] = []
-        for earlier in reversed(siblings[: siblings.index(stmt)]):
-            match earlier:
-                case ir.Let(var) if var in trees.variables(*needed, *users):
-                    needed.insert(0, earlier)
-                case ir.Declare(buffer) if buffer.storage is not self.window.cache:
-                    nodes = trees.walk(*needed, *users)
-                    if any(isinstance(n, trees.BUFFER_USERS) and n.buffer is buffer for n in nodes):
-                        needed.insert(0, earlier)
-        return needed
+        names = [
+            earlier
+            for earlier in siblings[: siblings.index(stmt)]
+            if isinstance(earlier, ir.Let)
+            or (isinstance(earlier, ir.Declare) and earlier.buffer.storage is not self.window.cache)
+        ]
+        return without_unused((*names, *users), names.__contains__)
 
 
 def _with_body(stmt: ir.Stmt, body: ir.Body) -> ir.Stmt:

@@ -9,48 +9,18 @@ that `storage_align` leaves.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
-from tirlint.arith import cost, sets
-from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
+from tirlint.arith import cost
 from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import lane_of, within
+from tirlint.ir.expressions import lane_of
 from tirlint.proof.driver import Rewrite, SameActions
-from tirlint.proof.frame import Cover
+from tirlint.proof.relayout import Renumbers
 from tirlint.transform.declined import Declined
 from tirlint.transform.reshape import Renaming, has_plain_views, readdressed, reshaped
-
-
-@dataclass(frozen=True, slots=True)
-class Renumbers:
-    """Old cells and new cells are in one-to-one correspondence, inside the new allocation."""
-
-    before: ir.Buffer
-    after: ir.Buffer
-
-    def cover(self, old: Kernel, new: Kernel) -> Cover:
-        return Cover(storages=(self.before, self.after))
-
-    def prove(self, old: Kernel, new: Kernel) -> Verdict:
-        moves = []
-        for was, now in zip(old.storages[self.before], new.storages[self.after], strict=True):
-            if None in (
-                *old.polyhedra.affine_access(was).cell,
-                *new.polyhedra.affine_access(now).cell,
-            ):
-                return unknown("an index is not affine")
-            before = old.polyhedra.cells(was, copies=False)
-            after = new.polyhedra.cells(now, copies=False)
-            moves.append(before.reverse().apply_range(after))
-            flat = build.flat_index(now.buffer, now.node.indices) or build.const(-1)
-            inside = build.all_of(within(flat, build.product(self.after.shape or ())))
-            if not now.facts.prove(inside).proved:
-                return unknown("an access may be out of bounds")
-        one_to_one = sets.union(moves).coalesce().is_bijective()
-        return PROVED if one_to_one else refuted("two cells would merge")
 
 
 def obstacle(kernel: Kernel, storage: ir.Buffer) -> Declined | None:
@@ -98,19 +68,15 @@ def pad_rows(kernel: Kernel, storage: ir.Buffer, pitch: int, padding: int) -> Re
         blocks = filter(None, (store.site.block for store in kernel.stores(storage)))
         return Rewrite({b: replace(b, attributes=align) for b in blocks}, SameActions(), summary)
 
-    def indices(access: Access) -> tuple[Expr, ...] | None:
+    def indices(access: Access) -> tuple[Expr, ...]:
         if len(old := access.node.indices) > 1:
             return old
-        flat = padded_index(access, old[0], pitch, padding)
-        return None if flat is None else (flat,)
+        if (flat := padded_index(access, old[0], pitch, padding)) is None:
+            raise Declined("an index would need another div/mod")
+        return (flat,)
 
     buffers = _longer(kernel, storage, pitch, padding)
-    if (changes := readdressed(kernel, storage, buffers, indices)) is None:
-        raise Declined("an index would need another div/mod")
-    for buffer, site in kernel.declarations.items():
-        if buffer in buffers and isinstance(site.stmt, ir.Declare):
-            changes[site.stmt] = replace(site.stmt, buffer=buffers[buffer])
-    whole = trees.substitute(kernel.function, changes)
+    whole = trees.substitute(kernel.function, readdressed(kernel, storage, buffers, indices))
     return Rewrite({kernel.function: whole}, Renumbers(storage, buffers[storage]), summary)
 
 

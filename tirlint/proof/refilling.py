@@ -1,4 +1,4 @@
-"""Deal a cooperative fetch out afresh, so that its first positions fill the packed buffer.
+"""The claim behind redistributing a cooperative fetch, so that it fills a packed buffer.
 
     if f < 729:                                    if f < 196:
         S[f] = A[f // 27 * 28 + f % 27]      ->        S[f] = A[f // 14 * 56 + f % 14 * 2]
@@ -18,13 +18,12 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import loops_around_all
 from tirlint.analysis.memory.occupancy import privatizable_loops
 from tirlint.analysis.sites import Access
-from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.threads import is_gpu_thread
 from tirlint.proof.frame import Cover
+from tirlint.proof.relayout import Relayout
 from tirlint.proof.values import ValueMatcher
-from tirlint.rewrite.storage.relayout import is_inside
 
 
 def is_cooperative_fetch(kernel: Kernel, storage: ir.Buffer) -> bool:
@@ -50,15 +49,13 @@ def is_cooperative_fetch(kernel: Kernel, storage: ir.Buffer) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Refills:
+class Refills(Relayout):
     """Before and after, each load sees the one fetch of its cell in the same outer iteration.
 
     `unpack` gives the old cell that a new one stands for, and `origin` the old iteration of the
     store that a new one repeats.
     """
 
-    before: ir.Buffer
-    after: ir.Buffer
     origin: Mapping[ir.Var, Expr]
     unpack: Callable[[Sequence[Expr]], Sequence[Expr]]
 
@@ -68,10 +65,6 @@ class Refills:
 
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
         after, (store,) = self.after, old.stores(self.before)
-        olds, news = old.storages[self.before], new.storages[after]
-        numbered = [a.number for a in olds] == [a.number for a in news]
-        if not (numbered and old.effects.is_private(self.before)):
-            return unknown(f"not every access to `{self.before.name}` is known")
         if not (is_cooperative_fetch(old, self.before) and is_cooperative_fetch(new, after)):
             return unknown("it is not filled by one fetch between barriers")
         outer = [loop.var for loop in loops_around_all(old, self.before)]
@@ -82,13 +75,12 @@ class Refills:
         cell = [*outer, *old.polyhedra.affine_access(store).cell]
         if self.origin.keys() & set(outer) or not old.polyhedra.at(store, cell).is_injective():
             return unknown("a cell is fetched twice")
-        pairs = sets.with_fresh_budget(zip(olds, news, strict=True))
-        if not all(is_inside(new, now) and self._matches(old, was, new, now) for was, now in pairs):
+        if not all(self._matches(old, was, new, now) for was, now in self.twins(old, new)):
             return unknown("the new fetch could not be proved to put each value where it is read")
         return PROVED
 
     def _matches(self, old: Kernel, was: Access, new: Kernel, now: Access) -> bool:
-        origin, there = self.origin if was.is_store else {}, ValueMatcher(new, now.site)
+        origin, there = self.origin if was.is_store else {}, ValueMatcher.at(new, now.site)
         affine, cell = old.polyhedra.affine_access(was), new.polyhedra.affine_access(now).cell
         given = new.polyhedra.affine_access(now).domain.conditions if now.guards else ()
         stood_for = self.unpack([index for index in cell if index is not None])
@@ -99,6 +91,6 @@ class Refills:
         ]
         if not was.is_store:
             same_loops = old.polyhedra.instances(was).is_equal(new.polyhedra.instances(now))
-            return bool(same_loops) and all(there.holds(goal, given) for goal in goals)
+            return bool(same_loops) and all(map(there.assuming(build.all_of(given)).holds, goals))
         goals += [trees.substitute(test, origin) for test in affine.domain.conditions]
         return all(map(there.holds, goals))
