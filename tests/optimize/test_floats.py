@@ -12,7 +12,7 @@ from support.tools import run_with_tvm
 
 from tirlint import syntax
 from tirlint.ir import build
-from tirlint.optimize.rescheduling import reschedule
+from tirlint.optimizer.rescheduling import reschedule
 
 SIDE = Window(4, 3, pad=1)
 PROBED = operators.convolution(Window(1, 3, pad=1), Window(32), 7, 9)
@@ -121,7 +121,7 @@ def test_a_parameter_that_is_stored_to_does_not_stay_finite():
 
 @pytest.mark.parametrize("cell", [[], [0], [70], [-1]])
 def test_padding_is_skipped_after_a_test_at_run_time(cell, monkeypatch):
-    monkeypatch.setattr("tirlint.optimize.planning.MIN_CUT_CYCLES", 0)
+    monkeypatch.setattr("tirlint.optimizer.planning.MIN_CUT_CYCLES", 0)
     result = rescheduled(PROBED)
     assert result.outcomes[-1].summary.endswith("if `W` is finite, which is tested at run time")
     assert_same_with_infinities(PROBED, printed(result), cell)
@@ -146,7 +146,7 @@ for name, case in json.load(sys.stdin).items():
 
 
 def test_tvm_folds_no_nan_away(monkeypatch):
-    monkeypatch.setattr("tirlint.optimize.planning.MIN_CUT_CYCLES", 0)
+    monkeypatch.setattr("tirlint.optimizer.planning.MIN_CUT_CYCLES", 0)
     cases = {
         name: {"old": text, "new": printed(rescheduled(text)), "shapes": [*shapes(text).values()]}
         for name, text in {**KEPT, "a test at run time": PROBED}.items()

@@ -9,10 +9,10 @@ from support.operators import Window
 
 from tirlint import ir
 from tirlint.ir import build, trees
-from tirlint.optimize import legality
-from tirlint.optimize.axes import pieces_of
-from tirlint.optimize.lifting import lift
-from tirlint.optimize.zeros import marked
+from tirlint.optimizer import legality
+from tirlint.optimizer.axes import pieces_of
+from tirlint.optimizer.lifting import lift
+from tirlint.optimizer.zeros import marked
 from tirlint.transform.declined import Declined
 
 

@@ -15,9 +15,9 @@ from tirlint import ir, targets
 from tirlint.backends import interpreter
 from tirlint.backends.execution import Inputs, bind
 from tirlint.ir import build, trees
-from tirlint.optimize import legality, planning
-from tirlint.optimize.blocking import Packing
-from tirlint.optimize.rescheduling import reschedule
+from tirlint.optimizer import legality, planning
+from tirlint.optimizer.blocking import Packing
+from tirlint.optimizer.rescheduling import reschedule
 from tirlint.transform.declined import Declined
 
 SAMPLE = int(os.environ.get("TIRLINT_OPTIMIZE_MUTANTS", "80"))

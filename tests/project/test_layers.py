@@ -9,6 +9,8 @@ import pytest
 from support.commands import WASTEFUL
 from support.tools import ROOT
 
+import tirlint
+
 LAYERS = [
     {"errors", "folders", "limits", "processes", "settings", "source", "targets"},
     {"ir"},
@@ -18,7 +20,7 @@ LAYERS = [
     {"transform"},
     {"proof"},  # It must know nothing of the rewrites and the optimizer that it checks.
     {"rewrite"},
-    {"optimize"},
+    {"optimizer"},
     {"rules"},
     {"backends"},
     {"workspace"},
@@ -91,3 +93,8 @@ def test_checking_loads_no_heavy_library():
         [sys.executable, "-c", code], input=WASTEFUL, capture_output=True, encoding="utf-8"
     )
     assert done.stdout == "set()\n", done.stderr
+
+
+def test_no_module_takes_the_name_of_a_function():
+    """Importing it would put the module in the function's place."""
+    assert not set(tirlint.__all__) & {module.parts[0].removesuffix(".py") for module in MODULES}

@@ -17,7 +17,7 @@ from tirlint.jobs.convert import convert
 from tirlint.jobs.fixing import Change, fix_unit
 from tirlint.jobs.job import Job
 from tirlint.jobs.writing_back import OptimizedUnit, Written, gathered, with_root_block, written
-from tirlint.optimize.rescheduling import NestOutcome, reschedule
+from tirlint.optimizer.rescheduling import NestOutcome, reschedule
 from tirlint.settings import Settings
 from tirlint.source import Span
 

@@ -9,7 +9,7 @@ from tirlint import ir
 from tirlint.arith import Facts
 from tirlint.backends.emitter.arithmetic import OPERATORS, Arithmetic, container
 from tirlint.backends.emitter.code import Code, Level, called, converted, infix, prefixed, suffix
-from tirlint.ir import Op
+from tirlint.ir import Op, trees
 from tirlint.ir.expressions import divides
 
 Print = Callable[[ir.Expr], Code]

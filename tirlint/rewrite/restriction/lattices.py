@@ -3,7 +3,7 @@
     for k in range(9), needed where k % 4 == 0          k = 4*k', k' < 3
     for k in range(4), needed where (x + k) % 2 == 0    k = 2*k' + x % 2, k' < 2
 
-Call these inside `sets.attempt`. They only propose: `RunsFewer` proves what is built from them.
+Call these inside `sets.attempt`. They only propose: what is built from them is proved.
 """
 
 from __future__ import annotations

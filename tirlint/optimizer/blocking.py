@@ -12,11 +12,11 @@ from typing import NamedTuple
 from tirlint import ir
 from tirlint.analysis.strides import LINE_BYTES
 from tirlint.ir import Expr, build, trees
-from tirlint.optimize import indexes
-from tirlint.optimize.computation import Axes, Axis, Computation, position, volume
-from tirlint.optimize.nests import elements
-from tirlint.optimize.products import Product
-from tirlint.optimize.sweep import plan_sweep
+from tirlint.optimizer import indexes
+from tirlint.optimizer.computation import Axes, Axis, Computation, position, volume
+from tirlint.optimizer.nests import elements
+from tirlint.optimizer.products import Product
+from tirlint.optimizer.sweep import plan_sweep
 from tirlint.targets import Target
 
 MAX_TILE_ROWS, MAX_TILE_VECTORS = 8, 6

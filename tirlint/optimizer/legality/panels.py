@@ -13,14 +13,14 @@ from itertools import product as combinations
 from tirlint import ir
 from tirlint.ir import Body, Expr, Op, build, trees
 from tirlint.ir.expressions import within
-from tirlint.optimize.blocking import Blocks, Panels
-from tirlint.optimize.computation import Axes, Computation, running_total, volume
-from tirlint.optimize.legality.cells import cells_of
-from tirlint.optimize.legality.factors import prove_factors, term_of
-from tirlint.optimize.legality.stages import Stored, prove_scratch, prove_stage
-from tirlint.optimize.legality.values import GuardedBox, Ranges, ranges_of, require, unproved
-from tirlint.optimize.legality.writes import FORM, LoopContext, declared, stages_in, writes_of
-from tirlint.optimize.nests import elements
+from tirlint.optimizer.blocking import Blocks, Panels
+from tirlint.optimizer.computation import Axes, Computation, running_total, volume
+from tirlint.optimizer.legality.cells import cells_of
+from tirlint.optimizer.legality.factors import prove_factors, term_of
+from tirlint.optimizer.legality.stages import Stored, prove_scratch, prove_stage
+from tirlint.optimizer.legality.values import GuardedBox, Ranges, ranges_of, require, unproved
+from tirlint.optimizer.legality.writes import FORM, LoopContext, declared, stages_in, writes_of
+from tirlint.optimizer.nests import elements
 
 
 def prove_panels(computation: Computation, plan: Panels, body: Body) -> None:

@@ -13,8 +13,8 @@ from typing import Literal
 
 from tirlint import ir
 from tirlint.ir import Expr, Op, build, trees
-from tirlint.optimize import indexes
-from tirlint.optimize.computation import Axes, Axis, Computation, facts_of
+from tirlint.optimizer import indexes
+from tirlint.optimizer.computation import Axes, Axis, Computation, facts_of
 from tirlint.targets import Target
 
 INT16, UINT8, UINT32 = ir.DType("int", 16), ir.DType("uint", 8), ir.DType("uint", 32)

@@ -11,11 +11,11 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.arith import sets
 from tirlint.ir import trees
-from tirlint.optimize import indexes, legality, planning
-from tirlint.optimize.computation import facts_of, volume
-from tirlint.optimize.gain import require_gain
-from tirlint.optimize.lifting import Lifted, lift
-from tirlint.optimize.planning import Plan
+from tirlint.optimizer import indexes, legality, planning
+from tirlint.optimizer.computation import facts_of, volume
+from tirlint.optimizer.gain import require_gain
+from tirlint.optimizer.lifting import Lifted, lift
+from tirlint.optimizer.planning import Plan
 from tirlint.transform.cleanup import without_unused
 from tirlint.transform.declined import Declined
 

@@ -9,8 +9,8 @@ from tirlint import ir
 from tirlint.arith import Facts
 from tirlint.ir import Body, Expr, build, trees
 from tirlint.ir.expressions import operands
-from tirlint.optimize import folding, indexes
-from tirlint.optimize.computation import Axes, Axis
+from tirlint.optimizer import folding, indexes
+from tirlint.optimizer.computation import Axes, Axis
 from tirlint.transform.vectorize import widened
 
 _NOTHING = Facts()

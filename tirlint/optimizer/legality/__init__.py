@@ -13,13 +13,13 @@ from collections.abc import Sequence
 from tirlint import ir
 from tirlint.arith import sets
 from tirlint.ir import trees
-from tirlint.optimize.blocking import Panels
-from tirlint.optimize.legality.panels import prove_panels
-from tirlint.optimize.legality.pieces import prove_pieces
-from tirlint.optimize.legality.stages import prove_stage
-from tirlint.optimize.legality.values import require, unproved
-from tirlint.optimize.legality.writes import FORM, LoopContext, declared, stages_in
-from tirlint.optimize.planning import Candidate, Outline, Plan
+from tirlint.optimizer.blocking import Panels
+from tirlint.optimizer.legality.panels import prove_panels
+from tirlint.optimizer.legality.pieces import prove_pieces
+from tirlint.optimizer.legality.stages import prove_stage
+from tirlint.optimizer.legality.values import require, unproved
+from tirlint.optimizer.legality.writes import FORM, LoopContext, declared, stages_in
+from tirlint.optimizer.planning import Candidate, Outline, Plan
 
 
 def prove(outline: Outline, body: ir.Body) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tirlint import ir
 from tirlint.ir import Expr, Op, build, trees
-from tirlint.optimize.computation import Axes, Computation
-from tirlint.optimize.legality.values import GuardedBox, ranges_of, require, unproved
-from tirlint.optimize.legality.writes import dot_of, half_of
-from tirlint.optimize.products import INT16, QUAD, UINT8, UINT32, Product, byte_kinds
+from tirlint.optimizer.computation import Axes, Computation
+from tirlint.optimizer.legality.values import GuardedBox, ranges_of, require, unproved
+from tirlint.optimizer.legality.writes import dot_of, half_of
+from tirlint.optimizer.products import INT16, QUAD, UINT8, UINT32, Product, byte_kinds
 
 _CLAIM = "the packed factors give each term"
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.ir import Expr, Op, trees
 from tirlint.ir.expressions import is_zero, operands, unbroadcast
-from tirlint.optimize.indexes import is_index
+from tirlint.optimizer.indexes import is_index
 
 _FOLDS_ZERO = (Op.ADD, Op.MUL, Op.DIV)
 

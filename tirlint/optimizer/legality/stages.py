@@ -9,13 +9,13 @@ from tirlint import ir
 from tirlint.arith import Linear
 from tirlint.ir import Body, Expr, build, trees
 from tirlint.ir.expressions import between
-from tirlint.optimize.computation import Axes, Axis, Computation, box, position, volume
-from tirlint.optimize.indexes import is_index, linear
-from tirlint.optimize.legality.cells import StridedLayout, cells_of
-from tirlint.optimize.legality.values import GuardedBox, ranges_of, require
-from tirlint.optimize.legality.writes import Chain, LoopContext, Write, writes_of
-from tirlint.optimize.nests import digits, elements
-from tirlint.optimize.padding import idle
+from tirlint.optimizer.computation import Axes, Axis, Computation, box, position, volume
+from tirlint.optimizer.indexes import is_index, linear
+from tirlint.optimizer.legality.cells import StridedLayout, cells_of
+from tirlint.optimizer.legality.values import GuardedBox, ranges_of, require
+from tirlint.optimizer.legality.writes import Chain, LoopContext, Write, writes_of
+from tirlint.optimizer.nests import digits, elements
+from tirlint.optimizer.padding import idle
 
 _EACH_CELL = "the new nest stores to each cell once"
 _EACH_TERM = "the new loops take each term once, in order"

@@ -15,9 +15,9 @@ from math import copysign, inf, isfinite
 
 from tirlint import ir
 from tirlint.ir import Expr, Op, build, trees
-from tirlint.optimize import indexes
-from tirlint.optimize.computation import Axis, Computation, facts_of, running_total
-from tirlint.optimize.nests import elements
+from tirlint.optimizer import indexes
+from tirlint.optimizer.computation import Axis, Computation, facts_of, running_total
+from tirlint.optimizer.nests import elements
 
 PROBE_WIDTH = 64
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from tirlint import ir
 from tirlint.ir import Body, Expr, build, trees
 from tirlint.ir.expressions import operands
-from tirlint.optimize import indexes, nests, padding
-from tirlint.optimize.axes import merged
-from tirlint.optimize.computation import Axes, Axis, Computation, facts_of, volume
-from tirlint.optimize.nests import Loop
+from tirlint.optimizer import indexes, nests, padding
+from tirlint.optimizer.axes import merged
+from tirlint.optimizer.computation import Axes, Axis, Computation, facts_of, volume
+from tirlint.optimizer.nests import Loop
 from tirlint.targets import Target
 
 MAX_SEGMENTS = 9

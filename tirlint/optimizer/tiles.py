@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 from tirlint import ir
 from tirlint.ir import Body, Expr, build, trees
-from tirlint.optimize import indexes, nests
-from tirlint.optimize.blocking import Panels, ceil_div, heights
-from tirlint.optimize.computation import Axis, position, volume
-from tirlint.optimize.nests import Loop, nested, reduction
+from tirlint.optimizer import indexes, nests
+from tirlint.optimizer.blocking import Panels, ceil_div, heights
+from tirlint.optimizer.computation import Axis, position, volume
+from tirlint.optimizer.nests import Loop, nested, reduction
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,10 +12,10 @@ from itertools import takewhile
 from tirlint import ir
 from tirlint.ir import Body, Expr, Op, build, trees
 from tirlint.ir.expressions import operands
-from tirlint.optimize import folding
-from tirlint.optimize.indexes import linear
-from tirlint.optimize.legality.values import Ranges, require, unproved
-from tirlint.optimize.nests import Loop, elements
+from tirlint.optimizer import folding
+from tirlint.optimizer.indexes import linear
+from tirlint.optimizer.legality.values import Ranges, require, unproved
+from tirlint.optimizer.nests import Loop, elements
 
 FORM = "the new nest has the planned form"
 _LANE = ir.Var("lane", ir.INT32)

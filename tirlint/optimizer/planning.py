@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 from tirlint import ir
 from tirlint.ir import trees
-from tirlint.optimize.axes import Piece, borders_apart, pieces_of
-from tirlint.optimize.blocking import Panels, heights, plan_panels
-from tirlint.optimize.computation import volume
-from tirlint.optimize.lifting import Lifted
-from tirlint.optimize.nests import elements, instantiated, stage
-from tirlint.optimize.panels import build_panels
-from tirlint.optimize.products import products
-from tirlint.optimize.sweep import Sweep, build_sweep, plan_sweep
-from tirlint.optimize.zeros import Probe, marked
+from tirlint.optimizer.axes import Piece, borders_apart, pieces_of
+from tirlint.optimizer.blocking import Panels, heights, plan_panels
+from tirlint.optimizer.computation import volume
+from tirlint.optimizer.lifting import Lifted
+from tirlint.optimizer.nests import elements, instantiated, stage
+from tirlint.optimizer.panels import build_panels
+from tirlint.optimizer.products import products
+from tirlint.optimizer.sweep import Sweep, build_sweep, plan_sweep
+from tirlint.optimizer.zeros import Probe, marked
 from tirlint.targets import Target
 
 MAX_PARTS = 9

@@ -10,9 +10,9 @@ from tirlint import ir
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.evaluate import evaluate
 from tirlint.ir.expressions import tests_for
-from tirlint.optimize.computation import Axis, Computation, facts_of, volume
-from tirlint.optimize.indexes import bound_on, comparisons_in, is_index, normal
-from tirlint.optimize.zeros import is_skippable
+from tirlint.optimizer.computation import Axis, Computation, facts_of, volume
+from tirlint.optimizer.indexes import bound_on, comparisons_in, is_index, normal
+from tirlint.optimizer.zeros import is_skippable
 
 MAX_TAPS = 64
 

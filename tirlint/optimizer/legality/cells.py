@@ -8,9 +8,9 @@ from __future__ import annotations
 from tirlint import ir
 from tirlint.arith import Linear
 from tirlint.ir import Expr, build, trees
-from tirlint.optimize.computation import Axes
-from tirlint.optimize.indexes import known_stride, linear
-from tirlint.optimize.legality.values import Ranges, require
+from tirlint.optimizer.computation import Axes
+from tirlint.optimizer.indexes import known_stride, linear
+from tirlint.optimizer.legality.values import Ranges, require
 
 
 def cells_of(index: Expr, ranges: Ranges, size: int) -> int:

@@ -17,11 +17,11 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.ir import Body, Expr, build, trees
-from tirlint.optimize.blocking import Blocks, Packing, Panels, matrix, round_up
-from tirlint.optimize.computation import Axes, Axis, Computation, volume
-from tirlint.optimize.nests import elements, nested, scoped, stage
-from tirlint.optimize.sweep import build_sweep, plan_sweep
-from tirlint.optimize.tiles import Operands, Tiles
+from tirlint.optimizer.blocking import Blocks, Packing, Panels, matrix, round_up
+from tirlint.optimizer.computation import Axes, Axis, Computation, volume
+from tirlint.optimizer.nests import elements, nested, scoped, stage
+from tirlint.optimizer.sweep import build_sweep, plan_sweep
+from tirlint.optimizer.tiles import Operands, Tiles
 from tirlint.targets import Target
 
 _NOTHING = stage(), stage()

@@ -17,10 +17,10 @@ from math import gcd
 
 from tirlint import ir
 from tirlint.ir import Expr, build, trees
-from tirlint.optimize import indexes
-from tirlint.optimize.computation import Axes, Axis, Computation, facts_of, position
-from tirlint.optimize.lifting import Lifted
-from tirlint.optimize.padding import on_segment, segments, useful
+from tirlint.optimizer import indexes
+from tirlint.optimizer.computation import Axes, Axis, Computation, facts_of, position
+from tirlint.optimizer.lifting import Lifted
+from tirlint.optimizer.padding import on_segment, segments, useful
 from tirlint.transform.declined import Declined
 
 MAX_PIECES = 16

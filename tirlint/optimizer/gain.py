@@ -10,10 +10,10 @@ from tirlint.analysis.cost.operations import data_operations
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.ir import Expr
-from tirlint.optimize import indexes
-from tirlint.optimize.computation import Computation, volume
-from tirlint.optimize.planning import Plan
-from tirlint.optimize.sweep import Sweep
+from tirlint.optimizer import indexes
+from tirlint.optimizer.computation import Computation, volume
+from tirlint.optimizer.planning import Plan
+from tirlint.optimizer.sweep import Sweep
 from tirlint.transform.declined import Declined
 
 CALL_OPERATIONS = 10

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from tirlint import ir
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, trees
-from tirlint.optimize.axes import Piece
-from tirlint.optimize.computation import Axes, Computation, box
-from tirlint.optimize.legality.values import GuardedBox, ranges_of, require
-from tirlint.optimize.lifting import Lifted
-from tirlint.optimize.padding import idle
+from tirlint.optimizer.axes import Piece
+from tirlint.optimizer.computation import Axes, Computation, box
+from tirlint.optimizer.legality.values import GuardedBox, ranges_of, require
+from tirlint.optimizer.lifting import Lifted
+from tirlint.optimizer.padding import idle
 
 
 def prove_pieces(lifted: Lifted, pieces: Sequence[Piece]) -> None:

@@ -18,9 +18,9 @@ from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import operands
-from tirlint.optimize.computation import Axis, Computation, running_total
-from tirlint.optimize.folding import exposes_comparison, is_folded
-from tirlint.optimize.indexes import is_index, narrowed
+from tirlint.optimizer.computation import Axis, Computation, running_total
+from tirlint.optimizer.folding import exposes_comparison, is_folded
+from tirlint.optimizer.indexes import is_index, narrowed
 from tirlint.transform.declined import Declined
 
 MAX_STORES = 24

@@ -9,8 +9,8 @@ from tirlint import ir
 from tirlint.arith import Facts, Linear, sets
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import between, label_of, operands
-from tirlint.optimize.computation import Axis
-from tirlint.optimize.indexes import is_index, linear
+from tirlint.optimizer.computation import Axis
+from tirlint.optimizer.indexes import is_index, linear
 from tirlint.transform.declined import Declined
 
 Ranges = Mapping[ir.Var, range]
