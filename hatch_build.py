@@ -1,6 +1,6 @@
 """Byte-compile an editable install, as pip does any other.
 
-Where Python may not write bytecode itself, compiling on each run would double `check`'s time.
+Where Python may not write bytecode itself, compiling on each run adds half to a short `check`.
 """
 
 import compileall

@@ -89,12 +89,15 @@ def test_a_corruption_that_changes_a_result_is_refused(kind, monkeypatch):
     assert is_of_kind(outline), result.outcomes
     expected, views = list(results(result.function)), nest.body[: -len(body)]
     mutants = list(corruptions(ir.Function("nest", (), body)))
+    refused = 0
     for what, mutant in random.Random(0).sample(mutants, min(SAMPLE, len(mutants))):
         try:
             prove(outline, mutant.body)
         except Declined:
+            refused += 1
             continue
         function = trees.substitute(
             result.function, {nest: replace(nest, body=views + mutant.body)}
         )
         np.testing.assert_equal(list(results(function)), expected, err_msg=what)
+    assert refused > SAMPLE // 2

@@ -122,7 +122,7 @@ def test_a_wrong_stride_is_refused():
     stride = next(node for node in trees.find(ir.Const, call) if node.value == 100)
     wrong = trees.substitute(call, {stride: build.const(99, ir.INT64)})
     spoiled = replace(rewrite, replacements={nest: (wrong,)})
-    assert refusal(kernel, spoiled)
+    assert "cover the same cells" in refusal(kernel, spoiled)
 
 
 UNDER_TVM = """

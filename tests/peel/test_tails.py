@@ -282,7 +282,7 @@ def test_a_wrong_peel_is_refused(spoil):
     assert refusal(kernel, rewrite) is None
     ((stmt, body),) = rewrite.replacements.items()
     spoiled = replace(rewrite, replacements={stmt: spoil(body)})
-    assert refusal(kernel, spoiled)
+    assert refusal(kernel, spoiled).endswith(("would change", "would be lost"))
 
 
 @st.composite

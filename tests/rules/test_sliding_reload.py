@@ -152,7 +152,8 @@ def test_parameters_that_may_overlap_stop_the_fix():
 def test_folding_by_the_wrong_stride_is_refused(text):
     kernel = kernel_of(text)
     (window,) = windows(kernel)
-    assert refusal(kernel, fold(kernel, replace(window, stride=1)))
+    reason = refusal(kernel, fold(kernel, replace(window, stride=1)))
+    assert reason.endswith(("would lose a value", "would get another value"))
 
 
 def window(producer, size=96, loop="range(6)"):

@@ -109,7 +109,7 @@ def test_a_pipelined_loop_keeps_its_stages(rule):
         ]
         for text in (script(body, A=12, W=12, B=8) for body in (plain, piped))
     ]
-    assert shapes[0] != [2]
+    assert shapes[0] == {"zero-multiply": [1], "sliding-reload": [1, 6]}[rule]
     assert shapes[1] == [2]
 
 

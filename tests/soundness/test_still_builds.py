@@ -43,7 +43,8 @@ def target(kind, shared):
 )
 def test_padding_stays_within_shared_memory(text, reason):
     assert (fixed(text, "bank-conflict") == text) == bool(reason)
-    assert (reason or "") in reasons(text, "bank-conflict")
+    declined = reasons(text, "bank-conflict")
+    assert reason in declined if reason else declined == ""
 
 
 @pytest.mark.parametrize(("kind", "pads"), [("cuda", True), ("metal", False), ("opencl", False)])
@@ -174,7 +175,8 @@ def test_a_peeled_border_leaves_no_constant_that_tvm_mishandles(value, reason):
     store = "B[y, x] = " + value.format(PADDED.replace(" + r", ""))
     text = script(f"for y, x in T.grid(64, 64):\n    {store}", "float32", A=(64, 64), B=(64, 64))
     assert (fixed(text, "guard-in-hot-loop") == text) == bool(reason)
-    assert (reason or "") in reasons(text, "guard-in-hot-loop")
+    declined = reasons(text, "guard-in-hot-loop")
+    assert reason in declined if reason else declined == ""
 
 
 @pytest.mark.parametrize(

@@ -72,4 +72,5 @@ def test_a_symbolic_fused_index_does_not_recurse():
     """
     text = script(body).replace("()", "(b: T.handle)", 1)
     text = text.replace("    for f", '    B = T.match_buffer(b, (3, 5, n), "int32")\n    for f')
-    assert not [f for f in CHECK.on_text(text, Settings()).findings if f.severity == "error"]
+    report = CHECK.on_text(text, Settings())
+    assert (report.findings, report.unread, report.complete) == ((), (), True)

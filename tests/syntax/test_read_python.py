@@ -251,7 +251,7 @@ def test_a_guessed_type_is_never_written() -> None:
     (store,) = trees.find(ir.Store, old)
     swapped = ir.Binary(ir.Op.SUB, store.value.left.right, store.value.right, store.value.dtype)
     new = trees.substitute(old, {store: ir.Store(store.buffer, store.indices, swapped)})
-    with pytest.raises(syntax.Unprintable):
+    with pytest.raises(syntax.Unprintable, match="would read back as something else"):
         syntax.splice(unit, old, new)
     moved = ir.Binary(ir.Op.SUB, store.value.left, store.value.right, store.value.dtype)
     new = trees.substitute(old, {store: ir.Store(store.buffer, store.indices, moved)})

@@ -55,9 +55,19 @@ def test_expressions(text: str, expected: str) -> None:
     assert sketch(syntax.parse_expression(text, {})) == expected
 
 
-@pytest.mark.parametrize("text", ["", "a +", "(a", "0 <= a < 4", "a ** 2", "T.int8(1, 2) @ 1"])
-def test_bad_expressions_are_input_errors(text: str) -> None:
-    with pytest.raises(InputError):
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("", "is empty"),
+        ("a +", "ends early"),
+        ("(a", "never closed"),
+        ("0 <= a < 4", "chained"),
+        ("a ** 2", "not an operator"),
+        ("T.int8(1, 2) @ 1", "unexpected `@`"),
+    ],
+)
+def test_bad_expressions_are_input_errors(text: str, reason: str) -> None:
+    with pytest.raises(InputError, match=reason):
         syntax.parse_expression(text, {})
 
 

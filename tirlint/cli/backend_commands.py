@@ -11,7 +11,7 @@ import click
 from tirlint import syntax
 from tirlint.cli.messages import print_error, say, say_text
 from tirlint.cli.options import FILE, Decorator, no_cache, output_format, settings_options
-from tirlint.cli.running import run_job_on
+from tirlint.targets import target_named
 from tirlint.workspace import files
 from tirlint.workspace.cache import Cache
 from tirlint.workspace.config import Choices
@@ -112,11 +112,16 @@ def run(
 @settings_options()
 def emit(file: str, backend: str, cache: Cache | None, choices: Choices) -> None:
     """Print a kernel as one self-contained C or CUDA file."""
-    from tirlint.jobs.emitting import emitting
-
     source, settings = files.read(file), choices.settings(file)
-    source.only_unit(settings)
-    (text,) = run_job_on(emitting(backend), source, settings, cache)
+    unit = source.only_unit(settings)
+    key = repr(("emit", unit, backend, target_named(settings.target)))
+    if not isinstance(text := cache and cache.get(key), str):
+        from tirlint.backends import runners
+
+        with source.errors(unit):
+            text = runners.emit(syntax.read(unit), backend, settings.target).text
+        if cache:
+            cache.put(key, text)
     files.write(files.STANDARD_OUTPUT, text)
 
 
@@ -174,7 +179,6 @@ def doctor() -> None:
     """List what can run here, and how to install the rest."""
     from tirlint.backends import runners, tools
     from tirlint.errors import TirlintError
-    from tirlint.targets import target_named
 
     say("interp: built in")
     for name in runners.COMPILED:

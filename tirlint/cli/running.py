@@ -32,7 +32,7 @@ def _progress(name: str) -> Iterator[batch.Progress]:
             # It refreshes on no thread of its own, since workers are forked meanwhile.
             bar = Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
             stack.enter_context(bar).add_task(name)
-        if bar is not None:
+        if bar is not None and done * 100 // total > (done - 1) * 100 // total:
             bar.update(bar.task_ids[0], completed=done, total=total, refresh=True)
 
     with ExitStack() as stack:

@@ -79,7 +79,7 @@ class Job(Generic[Result]):
 
 
 def too_slow(unit: syntax.Unit) -> TirlintError:
-    return TirlintError(f"`{unit.name}` ran past its deadline")
+    return TirlintError(f"counting `{unit.name}` ran past its deadline")
 
 
 def concatenated(
