@@ -7,6 +7,7 @@ from support.kernels import kernel_of, script
 from support.small_nests import RandomNest
 
 from tirlint.analysis import footprints
+from tirlint.analysis.extents import inferred_shapes
 from tirlint.arith import Facts, sets
 from tirlint.ir import build, trees
 
@@ -83,3 +84,18 @@ def cooperative_fetch(index):
 )
 def test_the_shape_that_tvm_compacts_a_tile_to(index, size):
     assert footprints.compacted_shape(*cooperative_fetch(index)) == (size,)
+
+
+@pytest.mark.parametrize(
+    ("body", "size"),
+    [
+        ("A[i] = T.Select(i < 5, B[i], 0)", 5),
+        ("if i > 99: B[i] = 0", 1),
+        ("row = A[i] % 3; at = row * 8; A[i] = B[at + i]", 24),
+        ("n = T.min(A[i], 20); for j in range(n): B[j] = 0", 20),
+    ],
+)
+def test_an_inferred_size_is_as_far_as_the_accesses_reach(body, size):
+    body = body.replace("; ", "\n    ").replace(": ", ":\n        ")
+    function = kernel_of(script(f"for i in range(8):\n    {body}", A=8, B=99)).function
+    assert inferred_shapes(function, function.params[1:], {}) == {function.params[1]: (size,)}

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from tirlint import ir
-from tirlint.analysis.survey import loop_facts
+from tirlint.analysis.sites import Access
+from tirlint.analysis.survey import Survey
+from tirlint.analysis.witnesses import conditions_around
 from tirlint.arith import Facts
-from tirlint.ir import build, trees
+from tirlint.ir import build
 
 
 def inferred_shapes(
@@ -23,54 +25,24 @@ def inferred_shapes(
     for var, size in sizes.items():
         facts = facts.with_let(var, build.const(size, var.dtype))
 
-    def reach(access: ir.Load | ir.Store, facts: Facts) -> None:
-        buffer, storage = access.buffer, access.buffer.storage
-        flat = build.flat_index(buffer, access.indices)
-        ends = [_end(index, facts) for index in (access.indices if flat is None else [flat])]
+    found = Survey(bounds_loaded_lets=True)
+    found.visit(function.body, None, (), (), facts)
+    for access in found.accesses:
+        buffer, storage, indices = access.buffer, access.storage, access.node.indices
+        if storage not in shapes or (facts := _facts_at(access)).prove(build.FALSE).proved:
+            continue
+        flat = build.flat_index(buffer, indices)
+        ends = [_end(index, facts) for index in (indices if flat is None else [flat])]
         ends[-1] = -(-ends[-1] * buffer.dtype.bytes // storage.dtype.bytes)
         old = shapes[storage] if len(shapes[storage]) == len(ends) else [0] * len(ends)
         shapes[storage] = tuple(map(max, old, ends))
-
-    def visit_if(condition: ir.Expr, nodes: Sequence[ir.Node], facts: Facts) -> None:
-        matters = any(load.buffer.storage in shapes for load in _accesses(nodes))
-        if matters and not facts.prove(build.negate(condition)).proved:
-            visit(nodes, facts.assuming(condition))
-
-    def visit(nodes: Iterable[ir.Node], facts: Facts) -> None:
-        for node in nodes:
-            match node:
-                case ir.For(_, start, stop, body):
-                    visit((start, stop), facts)
-                    if node.step is not None or not facts.prove(build.le(stop, start)).proved:
-                        visit(body, loop_facts(node, facts))
-                case ir.Let(var, value) | ir.Axis(var=var, value=value):
-                    visit([value], facts)
-                    facts = facts.with_let(var, value)
-                case ir.LetIn(var, value, result):
-                    visit([value], facts)
-                    visit([result], facts.with_let(var, value))
-                case ir.If(condition, then, otherwise):
-                    visit([condition], facts)
-                    visit_if(condition, then, facts)
-                    visit_if(build.negate(condition), otherwise, facts)
-                case ir.Select(condition, first, second) if condition.dtype.lanes == 1:
-                    visit([condition], facts)
-                    visit_if(condition, [first], facts)
-                    visit_if(build.negate(condition), [second], facts)
-                case ir.Block(axes=axes, where=where, init=init, body=body):
-                    visit_if(where or build.TRUE, [*axes, *(init or ()), *body], facts)
-                case ir.Load(buffer) | ir.Store(buffer) if buffer.storage in shapes:
-                    reach(node, facts)
-                    visit(trees.children(node), facts)
-                case _:
-                    visit(trees.children(node), facts)
-
-    visit(function.body, facts)
     return {buffer: shape or (1,) for buffer, shape in shapes.items()}
 
 
-def _accesses(nodes: Sequence[ir.Node]) -> Iterator[ir.Load | ir.Store]:
-    return (node for node in trees.walk(*nodes) if isinstance(node, ir.Load | ir.Store))
+def _facts_at(access: Access) -> Facts:
+    """With the tests of eager selects, too."""
+    tests = conditions_around(access.site, access.node) or ()
+    return access.facts.assuming(build.all_of(test for test in tests if test.dtype.lanes == 1))
 
 
 def _end(index: ir.Expr, facts: Facts) -> int:

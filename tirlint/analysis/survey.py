@@ -23,6 +23,8 @@ class Survey:
     unknown_calls: list[tuple[Site, ir.Call]] = field(default_factory=list)
     escaped: set[ir.Buffer] = field(default_factory=set)
     """The storages whose address is used as a value."""
+    bounds_loaded_lets: bool = False
+    """Whether the facts keep the bounds of a let that reads memory, such as `A[i] % 8`."""
 
     def visit(
         self,
@@ -80,6 +82,8 @@ class Survey:
         self.binders[var] = site, value
         if (after := let_facts(var, value, facts)) is not facts:
             self.transparent[var] = value
+        elif self.bounds_loaded_lets:
+            return facts.with_let(var, value)
         return after
 
     def _scan(self, root: Expr, site: Site) -> None:

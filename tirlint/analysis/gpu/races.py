@@ -9,19 +9,16 @@ from itertools import chain, product
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import DEFAULT_SIZE
+from tirlint.analysis.gpu.fences import START, is_warp_barrier, last_barriers
 from tirlint.analysis.gpu.warps import WARP_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.patterns import without_symbols
-from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.sites import Access
 from tirlint.analysis.witnesses import can_be_chosen, conditions_around, is_surely_reached
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls
 from tirlint.ir.expressions import literal, unbroadcast
-from tirlint.ir.loops import extent_of
 from tirlint.ir.threads import AXES, is_block_index, is_gpu_thread, tag_of
-
-_START = -1
-"""Stands for the start of a launch, among the numbers of barrier statements."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,64 +37,22 @@ class Races:
         self.kernel, self.warps_in_step = kernel, warps_in_step
         opaque = {s for s, call in kernel.survey.unknown_calls if call.name != "call_pure_extern"}
         opaque.update(kernel.effects.unread)
-        of_warps = set(filter(_is_warp_barrier, kernel.sites))
+        of_warps = set(filter(is_warp_barrier, kernel.sites))
         self.warps_in_step |= bool(of_warps)
         self.barriers = [
             s
             for s in kernel.sites
             if s in opaque or (calls.is_barrier(s.stmt) and s not in of_warps)
         ]
-        self._numbers = {site.number for site in self.barriers}
+        self._last_barriers = last_barriers(kernel, set(self.barriers))
         self._events: dict[Access, sets.Map] = {}
-
-    # Which barrier statements can be the last: this clears most pairs without isl.
-
-    def _leaves(self, body: ir.Body) -> tuple[frozenset[int], bool]:
-        """The barriers that can be the last in the body, and whether it can pass none."""
-        last, passes = frozenset[int](), True
-        for stmt in body:
-            own, through = self._leaves_statement(self.kernel.site(stmt))
-            last, passes = own | last if through else own, passes and through
-        return last, passes
-
-    def _leaves_statement(self, site: Site) -> tuple[frozenset[int], bool]:
-        if site.number in self._numbers and site.last == site.number:
-            return frozenset({site.number}), False
-        if not any(site.contains(barrier) for barrier in self.barriers):
-            return frozenset(), True
-        arms = [self._leaves(body) for body in _bodies(site.stmt)]
-        skippable = isinstance(site.stmt, ir.While) or (
-            isinstance(site.stmt, ir.For) and site.facts.bounds(extent_of(site.stmt))[0] < 1
-        )
-        last = frozenset[int]().union(*(barriers for barriers, _ in arms))
-        return last, skippable or any(passes for _, passes in arms)
-
-    @cached_property
-    def _last_barriers(self) -> dict[Site, frozenset[int]]:
-        found: dict[Site, frozenset[int]] = {}
-
-        def visit(body: ir.Body, last: frozenset[int]) -> None:
-            for stmt in body:
-                site = self.kernel.site(stmt)
-                found[site] = last
-                own, through = self._leaves_statement(site)
-                repeats = isinstance(stmt, ir.While) or (
-                    isinstance(stmt, ir.For) and not stmt.thread
-                )
-                for inner in _bodies(stmt):
-                    visit(inner, last | own if repeats else last)
-                last = own | last if through else own
-
-        visit(self.kernel.function.body, frozenset({_START}))
-        return found
-
-    # The exact question
 
     def find(self, storage: ir.Buffer) -> Iterator[Race]:
         kernel, last = self.kernel, self._last_barriers
         stores = kernel.stores(storage)
         clearing = [store for store in stores if literal(store.value)]
         filling = [store for store in stores if isinstance(unbroadcast(store.value), ir.Load)]
+        # The statements alone clear most pairs, without isl.
         pairs = chain(product(stores, kernel.loads(storage)), product(clearing, filling))
         for store, other in pairs:
             unfenced = last[store.site] & last[other.site] and self._could_meet(store, other)
@@ -110,7 +65,7 @@ class Races:
             return False
         return all(
             any(map(is_gpu_thread, access.site.loops))
-            and access.site.number not in self._numbers
+            and access.site not in self.barriers
             and is_surely_reached(self.kernel, access.site)
             and (affine := self.kernel.polyhedra.affine_access(access)).exact
             and can_be_chosen(self.kernel, *affine.domain.conditions, *filter(None, affine.cell))
@@ -122,13 +77,13 @@ class Races:
     def _barrier_timestamps(self) -> sets.Set:
         polyhedra = self.kernel.polyhedra
         length = len(polyhedra.timestamp(self.kernel.sites[0]))
-        timestamps = [sets.relation([], [], [build.const(_START)] * length).range()]
+        timestamps = [sets.relation([], [], [build.const(START)] * length).range()]
         for site in self.barriers:
             domain = polyhedra.domain(site)
             timestamps.append(
                 sets.relation(domain.dims, domain.conditions, polyhedra.timestamp(site)).range()
             )
-        return reduce(lambda all_, one: all_.union(one), timestamps)
+        return reduce(sets.library.Set.union, timestamps)
 
     def _event(self, access: Access) -> sets.Map:
         """Instance -> the last barrier, the block, the allocation and the cell."""
@@ -145,7 +100,7 @@ class Races:
             self._events[access] = epoch.flat_range_product(place)
         return self._events[access]
 
-    def _runner(self, access: Access) -> sets.Map:
+    def _executor(self, access: Access) -> sets.Map:
         """Instance -> its thread, or its warp if a warp's threads keep in step."""
         loops = sorted(filter(is_gpu_thread, access.site.distinct_loops), key=lambda x: x.thread)
         if not self.warps_in_step:
@@ -163,7 +118,7 @@ class Races:
         meet = self._event(store).apply_range(self._event(other).reverse())
         if meet.is_empty():
             return None
-        races = meet.subtract(self._runner(store).apply_range(self._runner(other).reverse()))
+        races = meet.subtract(self._executor(store).apply_range(self._executor(other).reverse()))
         # With symbols it must happen at a size that tiles divide, and at one that they do not.
         firsts = [sets.sample(self._sized(races, size).lexmin()) for size in (DEFAULT_SIZE, 256)]
         if firsts[0] is None or firsts[1] is None:
@@ -184,16 +139,3 @@ class Races:
         ]
         points = relation.intersect_params(sets.points([], fixed).params()).wrap().flatten()
         return without_symbols(points)
-
-
-def _is_warp_barrier(site: Site) -> bool:
-    match site.stmt:
-        case ir.Evaluate(ir.Call(name, (ir.Text("warp"),))):
-            return name in calls.BARRIERS
-    return False
-
-
-def _bodies(stmt: ir.Stmt) -> tuple[ir.Body, ...]:
-    if isinstance(stmt, ir.If):
-        return stmt.then, stmt.otherwise
-    return (stmt.body,) if isinstance(stmt, ir.For | ir.While | ir.Scope | ir.Block) else ()
