@@ -27,7 +27,7 @@ def check_witness(case, witness):
 def check_rewriting(case):
     facts, old = case.facts, case.expr
     points = [point for point in case.points if defined(old, point)]
-    for new in (facts.simplify(old), facts.simplify(old, share=False), facts.tidied(old)):
+    for new in (facts.simplify(old), facts.simplify(old, share=False), facts.normalized(old)):
         assert new.dtype == old.dtype
         assert cost(new).divmods <= cost(old).divmods and cost(new).total <= cost(old).total
         assert all(values(new, point) == values(old, point) for point in points)

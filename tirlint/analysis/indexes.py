@@ -9,7 +9,7 @@ from tirlint import ir
 from tirlint.analysis.sites import Guard, Site
 from tirlint.arith import Facts
 from tirlint.ir import Expr, Op, build, calls, trees
-from tirlint.ir.expressions import own_expressions, unbroadcast
+from tirlint.ir.expressions import own_expressions, unbroadcast, unnegated
 
 SHIFT_WEIGHT, CONSTANT_DIVISOR_WEIGHT, VARIABLE_DIVISOR_WEIGHT = 1, 6, 20
 
@@ -48,18 +48,11 @@ class Index:
 
 
 def _is_integer_test(expr: Expr) -> bool:
-    stack = [expr]
-    while stack:
-        match stack.pop():
-            case ir.Binary(Op.AND | Op.OR, left, right):
-                stack += [left, right]
-            case ir.Not(value):
-                stack.append(value)
-            case ir.Binary(op, left) if op in ir.COMPARISONS and left.dtype.is_index:
-                pass
-            case _:
-                return False
-    return True
+    """A comparison of indexes, or logic on such. A hint is not part of a test."""
+    return all(
+        type(part) is ir.Binary and part.op in ir.COMPARISONS and part.left.dtype.is_index
+        for part in trees.joined_by(expr, Op.AND, Op.OR, strip=unnegated)
+    )
 
 
 def indexes_of(site: Site) -> Iterator[Index]:

@@ -107,7 +107,7 @@ def value_of(kernel: Kernel, site: Site, expr: Expr, point: Point) -> int | None
     return evaluate(scalar, point)
 
 
-def spelled(point: Point, lanes: int = 1) -> str:
+def show_point(point: Point, lanes: int = 1) -> str:
     """Such as " at i = 3, j = 0"; empty outside any loop."""
     shown = {var: value for var, value in point.items() if var.name != "lane" or lanes > 1}
     return " at " * bool(shown) + ", ".join(f"{var.name} = {value}" for var, value in shown.items())

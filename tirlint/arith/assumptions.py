@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, TypeAlias, TypeVar, cast
 
 from tirlint.arith.budget import Budget
@@ -12,6 +13,7 @@ from tirlint.arith.polynomials import Atom, BinaryAtom, LaneIndex, Opaque, Poly,
 from tirlint.ir import Op, Var
 
 A = TypeVar("A", bound=BinaryAtom)
+F = TypeVar("F", bound=Callable[..., object])
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,3 +86,19 @@ class Assumptions:
         while assumed is not None and key not in assumed.opaque:
             assumed = assumed.parent
         return assumed.opaque[key] if assumed else None
+
+
+def memoized(function: F) -> F:
+    """Keep its answers, which are never None, in the assumptions that it takes first.
+
+    A call uses the C stack, so this is not for what recurses per operand.
+    """
+
+    @wraps(function)
+    def recalled(assumed: Assumptions, *arguments: Hashable) -> object:
+        key = (function, arguments)
+        if (found := assumed.answers.get(key)) is None:
+            found = assumed.answers[key] = function(assumed, *arguments)
+        return found
+
+    return cast(F, recalled)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction
-from tirlint.arith.division import high_part, radixes, settled
+from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction, memoized
+from tirlint.arith.division import high_part, modulo_zeros, radixes
 from tirlint.arith.polynomials import Atom, Poly, Quotient, monomial_order, number
 from tirlint.arith.ranges import interval, is_nonnegative
 from tirlint.arith.samples import sampled, varies
@@ -41,11 +41,10 @@ def junction(op: Op, conditions: Iterable[Condition]) -> Condition:
         if isinstance(part, bool):
             if part != neutral:
                 return part
+        elif isinstance(part, Junction) and part.op is op:
+            parts.update(dict.fromkeys(part.parts))
         else:
-            nested = isinstance(part, Junction) and part.op is op
-            parts.update(
-                dict.fromkeys(part.parts if isinstance(part, Junction) and nested else [part])
-            )
+            parts[part] = None
     return Junction(op, tuple(parts)) if len(parts) > 1 else next(iter(parts), neutral)
 
 
@@ -97,19 +96,16 @@ def _restated(assumed: Assumptions, poly: Poly) -> Poly | None:
     return None
 
 
+@memoized
 def restatements(assumed: Assumptions, poly: Poly) -> list[Poly]:
     """Sums that are non-negative exactly when `poly` is: itself, then ever simpler ones."""
-    key = ("restatements", poly)
-    if key not in assumed.answers:
-        found = [poly]
-        while len(found) < MAX_RESTATEMENTS and found[-1].terms:
-            following = _restated(assumed, found[-1])
-            if following is None or following in found:
-                break
-            found.append(following)
-        assumed.answers[key] = found
-    result: list[Poly] = assumed.answers[key]
-    return result
+    found = [poly]
+    while len(found) < MAX_RESTATEMENTS and found[-1].terms:
+        following = _restated(assumed, found[-1])
+        if following is None or following in found:
+            break
+        found.append(following)
+    return found
 
 
 def _sign_is_known(assumed: Assumptions, poly: Poly) -> bool | None:
@@ -137,7 +133,7 @@ def decided(assumed: Assumptions, condition: Condition) -> Condition:
         case Constraint(op, poly):
             if condition in assumed.conditions or negated(condition) in assumed.conditions:
                 return condition in assumed.conditions
-            poly = settled(assumed, poly)
+            poly = modulo_zeros(assumed, poly)
             sides = _sign_is_known(assumed, poly), _sign_is_known(assumed, -poly)
             if False in sides or all(sides):
                 return all(sides) == (op is Op.EQ)

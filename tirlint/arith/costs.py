@@ -35,6 +35,10 @@ class Cost:
         ours = self.divmods, self.total, self.multiplies
         return ours < (other.divmods, other.total, other.multiplies)
 
+    def is_within(self, other: Cost) -> bool:
+        """Whether it is no greater, either in div/mods or in all."""
+        return self.divmods <= other.divmods and self.total <= other.total
+
     def __add__(self, other: Cost) -> Cost:
         return Cost(
             self.divmods + other.divmods, self.multiplies + other.multiplies, self.adds + other.adds

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from tirlint.arith.assumptions import Assumptions
+from tirlint.arith.assumptions import Assumptions, memoized
 from tirlint.arith.intervals import Interval
 from tirlint.arith.polynomials import (
     ZERO,
@@ -112,21 +112,18 @@ def _weight(poly: Poly, dividend: Poly) -> Poly | None:
     return None
 
 
+@memoized
 def in_digits(assumed: Assumptions, poly: Poly, measure: Measure) -> Poly:
     """An equal sum in which each quotient whose dividend is there too has left a remainder."""
-    key = ("digits", poly)
-    if key not in assumed.answers:
-        digits, rest = ZERO, poly
-        for quotient, ways in ratios(assumed, poly, measure):
-            for ratio in ways:
-                if (weight := _weight(rest, ratio[0])) is not None:
-                    atom, value = remainder_of(assumed, quotient, ratio)
-                    digits, rest = digits + weight * atom, rest - weight * value
-                    assumed.answers[atom.atoms[0]] = value
-                    break
-        assumed.answers[key] = digits + rest
-    result: Poly = assumed.answers[key]
-    return result
+    digits, rest = ZERO, poly
+    for quotient, ways in ratios(assumed, poly, measure):
+        for ratio in ways:
+            if (weight := _weight(rest, ratio[0])) is not None:
+                atom, value = remainder_of(assumed, quotient, ratio)
+                digits, rest = digits + weight * atom, rest - weight * value
+                assumed.answers[atom.atoms[0]] = value
+                break
+    return digits + rest
 
 
 def from_digits(assumed: Assumptions, poly: Poly) -> Poly:

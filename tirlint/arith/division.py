@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from math import gcd
 
 from tirlint.arith import symbolic
-from tirlint.arith.assumptions import Assumptions
+from tirlint.arith.assumptions import Assumptions, memoized
 from tirlint.arith.digits import Ratio, from_digits, lowest_term
 from tirlint.arith.polynomials import ONE, ZERO, Extremum, Poly, Quotient, number, single
 from tirlint.arith.ranges import bounds, digits, interval, is_nonnegative
@@ -48,7 +48,7 @@ def _unfloored_quotient(assumed: Assumptions, op: Op, dividend: Poly, divisor: P
 
 
 def remainder(assumed: Assumptions, op: Op, dividend: Poly, divisor: Poly) -> Poly:
-    return settled(assumed, dividend - divisor * quotient(assumed, op, dividend, divisor))
+    return modulo_zeros(assumed, dividend - divisor * quotient(assumed, op, dividend, divisor))
 
 
 def extremum(assumed: Assumptions, op: Op, left: Poly, right: Poly) -> Poly:
@@ -69,7 +69,7 @@ def _operand_order(poly: Poly) -> tuple[bool, int, str]:
     return not poly.terms, min([atom.outer for atom in poly.atoms], default=0), repr(poly)
 
 
-def settled(assumed: Assumptions, poly: Poly) -> Poly:
+def modulo_zeros(assumed: Assumptions, poly: Poly) -> Poly:
     """`poly` less whatever is known to be zero, if that leaves it simpler."""
     for zero in assumed.zeros:
         for monomial, coefficient in zero.terms.items():
@@ -82,15 +82,8 @@ def _complexity(poly: Poly) -> tuple[int, int]:
     return sum(atom.nesting for atom in poly.atoms), len(poly.terms)
 
 
+@memoized
 def floor_quotient(assumed: Assumptions, dividend: Poly, divisor: Poly) -> Poly:
-    key = ("quotient", dividend, divisor)
-    found: Poly | None = assumed.answers.get(key)
-    if found is None:
-        found = assumed.answers[key] = _floor_quotient(assumed, dividend, divisor)
-    return found
-
-
-def _floor_quotient(assumed: Assumptions, dividend: Poly, divisor: Poly) -> Poly:
     if is_nonnegative(assumed, -divisor - 1):
         dividend, divisor = -dividend, -divisor
     elif not is_nonnegative(assumed, divisor - 1):

@@ -17,11 +17,12 @@ from tirlint.arith.linear import Linear
 from tirlint.arith.polynomials import Monomial, Poly, Variable, monomial_order, number
 from tirlint.arith.proving import LoopRange, Point
 from tirlint.arith.reading import bounds_of, condition_of, value_of
-from tirlint.arith.simplifier import Simplifier, no_dearer
+from tirlint.arith.simplifier import Simplifier
 from tirlint.arith.verdict import PROVED, Verdict, all_proved, refuted, unknown
 from tirlint.arith.writing import SumWriter, is_printable
 from tirlint.ir import Division, Expr, Op, Var, build, trees
 from tirlint.ir.evaluate import value_at
+from tirlint.ir.expressions import divisions
 
 MAX_PASSES = 4
 _LEAVES = (ir.Var, ir.Const)
@@ -102,7 +103,7 @@ class Facts:
                 if not var.dtype.is_integer or self.expanded(var) is not var:
                     return assumed
                 low, high = bounds_of(assumed, self.expanded(value))
-                if low < var.dtype.limits[0] or high > var.dtype.limits[1]:
+                if not var.dtype.holds(low, high):
                     return assumed  # Arithmetic on data wraps.
                 if (low, high) == var.dtype.limits:
                     return assumed
@@ -136,13 +137,10 @@ class Facts:
     def _atom(self, monomial: Monomial, dtype: ir.DType) -> Expr | None:
         if len(monomial) == 1 and isinstance(monomial[0], Variable):
             return monomial[0].var
-        return self._plainly(Poly({monomial: 1}), dtype)
-
-    def _plainly(self, poly: Poly, dtype: ir.DType) -> Expr | None:
-        """`poly` for analysis, not for printing: with floor division, and leaves as given."""
+        # For analysis, not for printing: with floor division, and leaves as given.
         dtype = dtype if dtype.is_index else ir.INT64.with_lanes(dtype.lanes)
         writer = SumWriter(self._here, dtype, Division.FLOOR, True, lambda leaf: leaf)
-        return next(iter(writer.candidates(poly)), None)
+        return next(iter(writer.candidates(Poly({monomial: 1}))), None)
 
     # Proofs
 
@@ -243,10 +241,10 @@ class Facts:
         Without `share`, a remainder is never traded for a quotient that is computed anyway.
         """
         old = self.expanded(expr)
-        new = self.tidied(old, share)
+        new = self.normalized(old, share)
         return new if new is not old and cost(new) < cost(old) else expr
 
-    def tidied(self, expr: Expr, share: bool = True) -> Expr:
+    def normalized(self, expr: Expr, share: bool = True) -> Expr:
         """Like `simplify`, but a spelling that costs the same is made canonical too."""
         best = self.expanded(expr)
         if too_large(best):
@@ -255,7 +253,7 @@ class Facts:
         for _ in range(MAX_PASSES):
             new = Simplifier(self.division, share).rewritten(assumed, best)
             after = cost(new)
-            if not no_dearer(after, before):
+            if not after.is_within(before):
                 break
             # Cheaper parts may make a cheaper whole, unless the whole is as plain as can be.
             finished = not after < before or (_is_sum(new) and not assumed.zeros)
@@ -267,7 +265,7 @@ class Facts:
         return best
 
     def canonical(self, expr: Expr) -> Expr | None:
-        """A newly built index or condition, tidy and in this dialect's division.
+        """A newly built index or condition, normalized and in this dialect's division.
 
         None if it overflows at the sizes stated, or if the dialect cannot say it safely.
         """
@@ -285,8 +283,7 @@ def linear_as_written(expr: Expr) -> Linear:
     names: dict[object, Var] = {}
     hidden = {
         node: names.setdefault(trees.key(node), Var("digit", node.dtype))
-        for node in trees.find(ir.Binary, expr)
-        if node.op in ir.DIVMODS
+        for node in divisions(expr)
     }
     digits = {name: node for node, name in hidden.items()}
     linear = Facts().linear(trees.substitute(expr, hidden))

@@ -120,8 +120,3 @@ def hull(parts: Sequence[Interval]) -> Interval:
 def product_of(first: Interval, second: Interval) -> Interval:
     corners = [a * b for a in first for b in second]
     return min(corners), max(corners)
-
-
-def within(bounds: Interval, dtype: DType) -> bool:
-    low, high = dtype.limits
-    return low <= bounds[0] and bounds[1] <= high

@@ -10,13 +10,6 @@ MAX_NODES = 1_000
 """Lets that use one another twice double in size at each step, so a large one stays a variable."""
 
 
-def _reads_memory(expr: Expr) -> bool:
-    return any(
-        type(node) is ir.Load or (type(node) is ir.Call and node.name not in calls.PURE)
-        for node in trees.walk(expr)
-    )
-
-
 class Lets:
     """A chain of bindings. All uses of a let share one expansion, and so one normal form."""
 
@@ -69,4 +62,6 @@ class Lets:
         if not (expr.dtype.is_integer or expr.dtype.kind == "bool"):
             return expr
         value = self._outer.expanded(self._value)
-        return expr if too_large(value, limit=MAX_NODES) or _reads_memory(value) else value
+        if too_large(value, limit=MAX_NODES):
+            return expr
+        return expr if any(trees.find(ir.Load, value)) or calls.may_act(value) else value

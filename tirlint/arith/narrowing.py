@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction
+from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction, memoized
 from tirlint.arith.conditions import comparison, decided, junction, leaves, restatements
 from tirlint.arith.intervals import Interval
 from tirlint.arith.polynomials import Atom, Extremum, Monomial, Poly, Variable, number, single
@@ -31,13 +31,12 @@ def with_range(assumed: Assumptions, var: Var, first: Poly, last: Poly) -> Assum
     return inner
 
 
+@memoized
 def assuming(assumed: Assumptions, condition: Condition) -> Assumptions:
     if condition is True:
         return assumed
-    inner: Assumptions | None = assumed.answers.get(condition)
-    if inner is None:
-        inner = assumed.answers[condition] = Assumptions(assumed)
-        _assume(inner, _lasting(condition))
+    inner = Assumptions(assumed)
+    _assume(inner, _lasting(condition))
     return inner
 
 

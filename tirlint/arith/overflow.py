@@ -8,7 +8,6 @@ from typing import NamedTuple
 from tirlint import ir
 from tirlint.arith.assumptions import Assumptions, Condition
 from tirlint.arith.conditions import comparison, decided
-from tirlint.arith.intervals import within
 from tirlint.arith.polynomials import Atom, Poly
 from tirlint.arith.ranges import atom_interval, is_nonnegative
 from tirlint.arith.reading import bounds_of, operands, rough_bounds, value_of
@@ -74,7 +73,7 @@ def risks(assumed: Assumptions, expr: Expr) -> Iterator[Risk]:
             if decided(where, risk.safety) is not True:
                 yield risk
         grows = isinstance(node, ir.Ramp) or node.op in _GROWING
-        if grows and node.dtype.is_index and not within(rough_bounds(where, node), node.dtype):
+        if grows and node.dtype.is_index and not node.dtype.holds(*rough_bounds(where, node)):
             (low, high), (least, most) = bounds_of(where, node), node.dtype.limits
             yield from (
                 Risk(where, node, side) for side in (-1, 1) if (low < least, high > most)[side > 0]

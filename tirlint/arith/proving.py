@@ -44,12 +44,11 @@ def faults_at(expr: Expr, point: Point) -> bool:
         if isinstance(node, ir.Binary | ir.Ramp) and node.dtype.is_index:
             operations.append(node)
     for node in reversed(operations):
-        low, high = node.dtype.limits
+        divisor = node.right if isinstance(node, ir.Binary) and node.op in MAY_TRAP else None
         for lane in {0, node.dtype.lanes - 1}:
-            traps = isinstance(node, ir.Binary) and node.op in MAY_TRAP
-            if traps and isinstance(node, ir.Binary) and value_at(node.right, point, lane) == 0:
+            if divisor is not None and value_at(divisor, point, lane) == 0:
                 return True
-            if not low <= value_at(node, point, lane) <= high:
+            if not node.dtype.holds(value_at(node, point, lane)):
                 return True
     return False
 

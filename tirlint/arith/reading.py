@@ -8,7 +8,7 @@ from tirlint import ir
 from tirlint.arith import division
 from tirlint.arith.assumptions import Assumptions, Condition
 from tirlint.arith.conditions import comparison, comparisons, decided, junction, negated
-from tirlint.arith.intervals import QUOTIENT_OF, Interval, of_node, within
+from tirlint.arith.intervals import QUOTIENT_OF, Interval, of_node
 from tirlint.arith.narrowing import assuming
 from tirlint.arith.polynomials import Opaque, Poly, number, single
 from tirlint.arith.ranges import bounds, is_nonnegative
@@ -73,7 +73,7 @@ def value_of(assumed: Assumptions, expr: Expr) -> Poly:
 
 
 def _fits(assumed: Assumptions, poly: Poly, expr: Expr) -> bool:
-    return type(expr) is ir.Var or within(bounds(assumed, poly), expr.dtype)
+    return type(expr) is ir.Var or expr.dtype.holds(*bounds(assumed, poly))
 
 
 def _algebraic(assumed: Assumptions, expr: Expr) -> Poly | None:
@@ -94,8 +94,8 @@ def _algebraic(assumed: Assumptions, expr: Expr) -> Poly | None:
             return number(int(value))
         case ir.Cast(value, dtype) if value.dtype.is_integer or is_boolean(value):
             inner = value_of(assumed, value)
-            widens = within(value.dtype.limits, dtype)
-            return inner if widens or within(bounds(assumed, inner), dtype) else None
+            widens = dtype.holds(*value.dtype.limits)
+            return inner if widens or dtype.holds(*bounds(assumed, inner)) else None
         case ir.Broadcast(value) if value.dtype.lanes == 1:
             return value_of(assumed, value)
         case ir.Ramp(base, stride, dtype) if base.dtype.lanes == 1:
@@ -140,7 +140,7 @@ def _binary(assumed: Assumptions, op: Op, left: Poly, right: Poly, dtype: ir.DTy
         return division.floor_quotient(assumed, left, number(1 << by))
     if op is Op.SHL and by < dtype.bits:
         shifted = left * (1 << by)  # Unlike a product, a shift may lose its top bits.
-        return shifted if within(bounds(assumed, shifted), dtype) else None
+        return shifted if dtype.holds(*bounds(assumed, shifted)) else None
     return number(build.INTEGER_OPS[op](left.constant, by)) if _is_bitwise(op, left) else None
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from zlib import crc32
 
-from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction
+from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction, memoized
 from tirlint.arith.polynomials import (
     REMAINDER_OF,
     Atom,
@@ -72,16 +72,14 @@ class Sample:
         return (high, low, inside, inside)[self.number if self.number < 2 else luck % 4]
 
 
+@memoized
 def _samples(assumed: Assumptions) -> list[Sample]:
-    if "samples" not in assumed.answers:
-        if assumed.parent is None:
-            found = [Sample(number) for number in range(COUNT)]
-        else:
-            added = assumed.conditions[len(assumed.parent.conditions) :]
-            found = [s for s in _samples(assumed.parent) if all(map(s.satisfies, added))]
-        assumed.answers["samples"] = [] if assumed.empty else found
-    samples: list[Sample] = assumed.answers["samples"]
-    return samples
+    if assumed.empty:
+        return []
+    if assumed.parent is None:
+        return [Sample(number) for number in range(COUNT)]
+    added = assumed.conditions[len(assumed.parent.conditions) :]
+    return [sample for sample in _samples(assumed.parent) if all(map(sample.satisfies, added))]
 
 
 def sampled(assumed: Assumptions, poly: Poly) -> Iterator[int]:

@@ -213,7 +213,7 @@ class _Translator:
                 return self.parameter(parameter_name(expr))
             case ir.Cast(value, dtype):
                 inner, (low, high) = self.number(value), dtype.limits
-                if low <= value.dtype.limits[0] and value.dtype.limits[1] <= high:
+                if dtype.holds(*value.dtype.limits):
                     return inner
                 least = self.constant(low)
                 return inner.sub(least).mod_val(_number(high - low + 1)).add(least)
@@ -286,7 +286,7 @@ def holds(assumptions: Sequence[Expr], goal: Expr, operations: int = OPERATIONS 
         if translator.unknowns:
             return unknown("it is not affine")
         witness = dict(zip(variables, sample(failures) or (), strict=True))
-        in_range = all(v.dtype.limits[0] <= x <= v.dtype.limits[1] for v, x in witness.items())
+        in_range = all(var.dtype.holds(value) for var, value in witness.items())
         return refuted(witness=witness) if in_range else unknown("no witness fits its type")
 
     verdict = attempt(decide, operations, optional=True)

@@ -12,8 +12,8 @@ from tirlint.arith import overflow
 from tirlint.arith.assumptions import Assumptions, Condition, Constraint
 from tirlint.arith.clauses import follows, mergers
 from tirlint.arith.conditions import decided, negated, restatements
-from tirlint.arith.costs import Cost, cost
-from tirlint.arith.division import settled
+from tirlint.arith.costs import cost
+from tirlint.arith.division import modulo_zeros
 from tirlint.arith.polynomials import Poly
 from tirlint.arith.ranges import bounds
 from tirlint.arith.reading import condition_of, is_boolean, operands, value_of
@@ -23,14 +23,6 @@ from tirlint.ir import Division, Expr, Op, build, calls, trees
 STEPS_TO_WRITE = 6
 MAX_CLAUSES = 24
 MAX_MERGED = 8
-
-
-def no_dearer(new: Cost, old: Cost) -> bool:
-    return new.divmods <= old.divmods and new.total <= old.total
-
-
-def has_effects(expr: Expr) -> bool:
-    return any(call.name not in calls.PURE for call in trees.find(ir.Call, expr))
 
 
 @dataclass(slots=True)
@@ -60,14 +52,14 @@ class Simplifier:
         if not self.fresh and (assumed.empty or assumed.budget.exhausted):
             return expr
         assumed.budget.spend(STEPS_TO_WRITE + cost(expr).total // 8)
-        if has_effects(expr):
+        if calls.may_act(expr):
             return self._by_parts(assumed, expr)
         if is_boolean(expr):
             return self._condition(assumed, expr)
         if not expr.dtype.is_index:
             return self._by_parts(assumed, expr)
         writer = self._writer(assumed, expr.dtype)
-        found = writer.candidates(settled(assumed, value_of(assumed, expr)))
+        found = writer.candidates(modulo_zeros(assumed, value_of(assumed, expr)))
         return self._chosen(assumed, expr, found)
 
     def _writer(self, assumed: Assumptions, dtype: ir.DType) -> SumWriter:
@@ -77,7 +69,7 @@ class Simplifier:
 
     def _by_parts(self, assumed: Assumptions, expr: Expr) -> Expr:
         parts = [self.rewritten(where, child) for where, child in operands(assumed, expr)]
-        if isinstance(expr, ir.Select) and not has_effects(expr):
+        if isinstance(expr, ir.Select) and not calls.may_act(expr):
             taken = decided(assumed, condition_of(assumed, expr.condition))
             if isinstance(taken, bool):
                 return parts[1 if taken else 2]
@@ -89,7 +81,7 @@ class Simplifier:
         for new in candidates:
             after = cost(new)
             gains = new is candidates[0] or after.divmods < before.divmods
-            allowed = self.fresh or (gains and no_dearer(after, before))
+            allowed = self.fresh or (gains and after.is_within(before))
             if allowed and self._is_safe(assumed, old, new):
                 return build.broadcast(new, old.dtype.lanes)
         if candidates and not self.fresh and not before.divmods and not cost(candidates[0]).divmods:

@@ -13,7 +13,6 @@ from tirlint import ir
 from tirlint.arith.arranging import arrangements, natural_dividend, within_clamps
 from tirlint.arith.assumptions import Assumptions
 from tirlint.arith.costs import cost
-from tirlint.arith.intervals import within
 from tirlint.arith.polynomials import (
     INNERMOST,
     ONE,
@@ -34,6 +33,7 @@ from tirlint.arith.polynomials import (
 )
 from tirlint.arith.ranges import atom_interval, bounds, is_nonnegative
 from tirlint.ir import Division, Expr, Op, build, trees
+from tirlint.ir.expressions import divisions
 
 
 class Unwritable(Exception):
@@ -115,7 +115,7 @@ class SumWriter:
         raise Unwritable
 
     def number(self, value: int) -> Expr:
-        if not within((value, value), self.element):
+        if not self.element.holds(value):
             raise Unwritable
         return ir.Const(value, self.element)
 
@@ -233,7 +233,7 @@ class SumWriter:
         assert isinstance(atom, Variable | Opaque)
         leaf = atom.var if isinstance(atom, Variable) else self.opaque(atom.expr)
         same = leaf.dtype.element == self.element
-        if not same and not within(atom_interval(self.assumed, atom), self.element):
+        if not same and not self.element.holds(*atom_interval(self.assumed, atom)):
             raise Unwritable
         return build.cast(leaf, self.element.with_lanes(leaf.dtype.lanes))
 
@@ -286,12 +286,9 @@ def _overflows_in_tvm(dividend: Expr, divisor: Expr) -> bool:
 
 def is_printable(expr: Expr, division: Division) -> bool:
     """Whether `expr` divides only as the dialect can, and in no form that TVM gets wrong."""
-    for node in trees.find(ir.Binary, expr):
-        if node.op in ir.DIVMODS:
-            native = node.op in division.value or (
-                division is Division.FLOOR and node.op in Division.TRUNCATING.value
-            )
-            miscompiled = node.op is Op.FLOORMOD and _subtracts(node.left)
-            if not native or miscompiled or _overflows_in_tvm(node.left, node.right):
-                return False
+    native = division.value + (Division.TRUNCATING.value if division is Division.FLOOR else ())
+    for node in divisions(expr):
+        miscompiled = node.op is Op.FLOORMOD and _subtracts(node.left)
+        if node.op not in native or miscompiled or _overflows_in_tvm(node.left, node.right):
+            return False
     return True

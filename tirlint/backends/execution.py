@@ -230,8 +230,7 @@ def _root(expr: ir.Expr, var: ir.Var, value: int, known: Mapping[ir.Var, Number]
 def _held(var: ir.Var, value: Number) -> Number:
     if var.dtype.is_float:
         return float(value)
-    low, high = var.dtype.limits
-    if not low <= value <= high or value != int(value):
+    if not var.dtype.holds(value) or value != int(value):
         raise TirlintError(f"`{var.name}` is {var.dtype}, which cannot hold {value}")
     return int(value)
 

@@ -78,7 +78,7 @@ def cast(value: Expr, dtype: DType) -> Expr:
     if value.dtype == dtype:
         return value
     number = int_value(value)
-    if number is not None and dtype.is_integer and dtype.limits[0] <= number <= dtype.limits[1]:
+    if number is not None and dtype.is_integer and dtype.holds(number):
         return const(number, dtype)
     return Cast(value, dtype)
 
@@ -101,7 +101,7 @@ def _folded(op: Op, left: Expr, right: Expr, dtype: DType) -> Expr | None:
     a, b = (int_value(x.value if type(x) is Broadcast else x) for x in (left, right))
     if a is not None and b is not None and op not in (Op.SHL, Op.SHR) and (b or op not in DIVMODS):
         value = INTEGER_OPS[op](a, b)
-        if dtype.limits[0] <= value <= dtype.limits[1]:
+        if dtype.holds(value):
             return const(bool(value) if dtype.kind == "bool" else value, dtype)
     if (b == 0 and op in (Op.ADD, Op.SUB)) or (b == 1 and (op is Op.MUL or op in QUOTIENTS)):
         return left

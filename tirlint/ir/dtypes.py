@@ -47,6 +47,11 @@ class DType(NamedTuple):
             return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
         return 0, (1 << self.bits) - 1
 
+    def holds(self, *values: float) -> bool:
+        """Whether they are all within `limits`."""
+        low, high = self.limits
+        return low <= min(values) and max(values) <= high
+
     def wrap(self, value: int) -> int:
         """What an integer type keeps of a value."""
         low, high = self.limits

@@ -67,7 +67,7 @@ def evaluate_all(
     if (number := build.int_value(expr)) is not None:
         return [number] * count
     if type(expr) is ir.Binary and (expr.left.dtype.is_index or expr.left.dtype == ir.BOOL):
-        left, right = (evaluate_all(side, columns, count) for side in (expr.left, expr.right))
+        left, right = [evaluate_all(side, columns, count) for side in (expr.left, expr.right)]
         if left is None or right is None:
             return None
         if expr.op not in (Op.SHL, Op.SHR) and not (expr.op in MAY_TRAP and 0 in right):

@@ -24,9 +24,13 @@ def size_of(expr: ir.Node) -> int:
     return sum(1 for _ in trees.walk(expr))
 
 
+def divisions(*roots: ir.Node) -> Iterator[ir.Binary]:
+    """The quotients and remainders in them."""
+    return (node for node in trees.find(ir.Binary, *roots) if node.op in ir.DIVMODS)
+
+
 def divides(*roots: ir.Node) -> bool:
-    """Whether they hold a quotient or a remainder."""
-    return any(node.op in ir.DIVMODS for node in trees.find(ir.Binary, *roots))
+    return any(divisions(*roots))
 
 
 def between(value: Expr, start: Expr | int, stop: Expr | int) -> list[Expr]:
@@ -66,6 +70,12 @@ def _denials(condition: Expr) -> Iterator[Expr]:
 
 def unbroadcast(expr: Expr) -> Expr:
     return expr.value if type(expr) is ir.Broadcast else expr
+
+
+def unnegated(expr: Expr) -> Expr:
+    while type(expr) is ir.Not:
+        expr = expr.value
+    return expr
 
 
 def literal(expr: Expr) -> ir.Const | None:

@@ -33,7 +33,7 @@ def simplify(text: str, ranges: Ranges) -> str:
     'i'
     """
     facts, expr = _read(text, ranges)
-    return text if too_large(expr) else _shown(facts.tidied(expr))
+    return text if too_large(expr) else _shown(facts.normalized(expr))
 
 
 def explain(text: str, ranges: Ranges) -> Explanation:
@@ -41,7 +41,7 @@ def explain(text: str, ranges: Ranges) -> Explanation:
     facts, old = _read(text, ranges)
     if too_large(old):
         return Explanation(text, f"Not analysed: it has more than {MAX_NODES:,} nodes.")
-    new = facts.tidied(old)
+    new = facts.normalized(old)
     before, after = cost(old), cost(new)
     lines = [
         f"div/mods: {before.divmods} -> {after.divmods}, "
@@ -120,4 +120,4 @@ def _term_steps(facts: Facts, expr: Expr) -> Iterator[str]:
 
 def _clause_steps(facts: Facts, expr: Expr) -> Iterator[str]:
     for clause in trees.joined_by(expr, Op.AND, Op.OR):
-        yield f"  {_shown(clause)}  is  {_shown(facts.tidied(clause))}"
+        yield f"  {_shown(clause)}  is  {_shown(facts.normalized(clause))}"

@@ -12,7 +12,7 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.arith import Facts, Linear, sets
 from tirlint.ir import Expr, Op, build, trees
-from tirlint.ir.expressions import operands
+from tirlint.ir.expressions import divisions, operands
 from tirlint.transform.declined import Declined
 
 _NOTHING = Facts()
@@ -74,8 +74,8 @@ def divisions_in(*roots: Expr) -> list[tuple[Expr, int]]:
     """The numerator and the divisor of each quotient and remainder in an index."""
     return [
         (node.left, abs(divisor))
-        for node in trees.find(ir.Binary, *indexes_in(*roots))
-        if node.op in ir.DIVMODS and (divisor := build.int_value(node.right))
+        for node in divisions(*indexes_in(*roots))
+        if (divisor := build.int_value(node.right))
     ]
 
 

@@ -1,13 +1,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cache
 
 from tirlint import ir
 from tirlint.analysis import witnesses
 from tirlint.analysis.indexes import Index, indexes_of
 from tirlint.analysis.kernel import Kernel
-from tirlint.arith.intervals import Interval, hull, of_node, within
+from tirlint.arith.intervals import Interval, hull, of_node
 from tirlint.ir import build, trees
 from tirlint.ir.expressions import lane_of, operands, own_expressions
 from tirlint.rules.registry import Finding, Severity, rule
@@ -56,8 +55,8 @@ def _estimator(kernel: Kernel) -> Callable[[ir.Expr], Interval | None]:
 
     A finding must hold whatever the symbols and the data are, so these are taken to be small.
     """
+    variables: dict[ir.Var, Interval | None] = {}
 
-    @cache
     def of_variable(var: ir.Var) -> Interval | None:
         site, value = kernel.survey.binders.get(var, (None, None))
         if value is not None:
@@ -69,7 +68,9 @@ def _estimator(kernel: Kernel) -> Callable[[ir.Expr], Interval | None]:
 
     def estimate(expr: ir.Expr) -> Interval | None:
         if type(expr) is ir.Var:
-            return of_variable(expr)
+            if expr not in variables:
+                variables[expr] = of_variable(expr)
+            return variables[expr]
         if (number := build.int_value(expr)) is not None:
             return number, number
         below = []
@@ -80,7 +81,7 @@ def _estimator(kernel: Kernel) -> Callable[[ir.Expr], Interval | None]:
         if not below or not expr.dtype.is_integer or type(expr) is ir.Load:
             return -1, 1
         found = below[0] if type(expr) is ir.Cast else of_node(expr, below)
-        return None if expr.dtype.is_index and not within(found, expr.dtype) else found
+        return None if expr.dtype.is_index and not expr.dtype.holds(*found) else found
 
     return estimate
 
@@ -101,8 +102,8 @@ def _check(kernel: Kernel, index: Index) -> Finding | None:
         steps.insert(0, (whole.value, whole.dtype))
     faults = []
     for step, dtype in steps:
-        (least, most), (low, high) = dtype.limits, index.facts.bounds(step)
-        if low < least or most < high:
+        if not dtype.holds(*index.facts.bounds(step)):
+            least, most = dtype.limits
             outside = build.any_of([build.lt(step, least), build.lt(most, step)])
             if point := witnesses.first_fault(kernel, index.site, conditions, outside, lane, lanes):
                 faults.append((tuple(point.values()), step, dtype, point))
@@ -114,7 +115,7 @@ def _check(kernel: Kernel, index: Index) -> Finding | None:
     caveat = witnesses.caveat(kernel, index.site)
     return Finding(
         index.expr.span or index.site.stmt.span,
-        f"`{kernel.show(step)}` is {value:,}{witnesses.spelled(point, lanes)}, "
+        f"`{kernel.show(step)}` is {value:,}{witnesses.show_point(point, lanes)}, "
         f"which does not fit {dtype}{caveat}",
         help="give the shapes as `T.int64`, so that loops and indexes are 64-bit too",
         severity=Severity.NOTE if caveat else Severity.ERROR,

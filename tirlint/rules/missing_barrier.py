@@ -6,7 +6,7 @@ from tirlint import ir
 from tirlint.analysis.gpu.races import Race, Races
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
-from tirlint.analysis.witnesses import caveat, spelled
+from tirlint.analysis.witnesses import caveat, show_point
 from tirlint.ir import build, calls
 from tirlint.ir.threads import is_block_index, is_shared
 from tirlint.rules.registry import Finding, Severity, rule
@@ -58,7 +58,7 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
 
 def _where(access: Access, point: dict[ir.Var, int]) -> str:
     loops = {loop.var for loop in access.site.loops if not is_block_index(loop)}
-    return spelled({var: value for var, value in point.items() if var in loops})
+    return show_point({var: value for var, value in point.items() if var in loops})
 
 
 def _finding(kernel: Kernel, race: Race, *, placed: bool) -> Finding:

@@ -86,11 +86,11 @@ def _check(kernel: Kernel, access: Access) -> Finding | None:
         element = None if point is None else witnesses.value_of(kernel, access.site, index, point)
         if point is not None and element is not None:
             caveat = witnesses.caveat(kernel, access.site)
+            where = witnesses.show_point(point, access.lanes) + caveat
             return Finding(
                 access.node.span,
                 f"{'writes' if access.is_store else 'reads'} element {element:,} of {what} (size "
-                f"{kernel.show(with_sizes(kernel, size))}){witnesses.spelled(point, access.lanes)}"
-                + caveat,
+                f"{kernel.show(with_sizes(kernel, size))}){where}",
                 help="guard it (`T.where`), split by a factor that divides, or pad the buffer",
                 severity=Severity.NOTE if caveat else Severity.ERROR,
             )

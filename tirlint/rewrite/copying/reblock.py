@@ -14,6 +14,7 @@ from tirlint import ir
 from tirlint.analysis.sites import Site
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, trees
+from tirlint.ir.expressions import bare
 from tirlint.proof.driver import Rewrite
 from tirlint.proof.reblocking import SameWork
 
@@ -58,7 +59,8 @@ def _unspelled(expr: Expr) -> Expr:
 def _parts(halo: Halo, facts: Facts) -> dict[Expr, ir.Axis]:
     """An axis for each loop variable in the binding, or for the digit of a fused loop."""
     parts: dict[Expr, ir.Axis] = {}
-    for atom in _atoms(halo.axis.value):
+    leaves = trees.joined_by(halo.axis.value, ir.Op.ADD, ir.Op.SUB, ir.Op.MUL, strip=bare)
+    for atom in (leaf for leaf in leaves if not isinstance(leaf, ir.Const)):
         tiles = sum(other is not halo.offset.var for other in parts)
         suffix = "i" if atom is halo.offset.var else f"o{tiles or ''}"
         var = ir.Var(f"{halo.axis.var.name}_{suffix}", atom.dtype)
@@ -66,12 +68,3 @@ def _parts(halo: Halo, facts: Facts) -> dict[Expr, ir.Axis]:
         zero = build.const(0, atom.dtype)
         parts[atom] = ir.Axis(var, ir.AxisKind.SPATIAL, zero, stop, _unspelled(atom))
     return parts
-
-
-def _atoms(expr: Expr) -> list[Expr]:
-    match expr:
-        case ir.Binary(ir.Op.ADD | ir.Op.SUB | ir.Op.MUL, left, right):
-            return _atoms(left) + _atoms(right)
-        case ir.Cast(value):
-            return _atoms(value)
-    return [] if isinstance(expr, ir.Const) else [expr]

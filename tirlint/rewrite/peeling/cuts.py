@@ -14,7 +14,7 @@ from tirlint.analysis.loops import facts_inside, guards_all
 from tirlint.analysis.sites import Site
 from tirlint.arith import Facts, Linear
 from tirlint.ir import Expr, LoopKind, build, trees
-from tirlint.ir.expressions import reads_memory
+from tirlint.ir.expressions import divisions, reads_memory
 from tirlint.transform.conditions import outcome
 
 WIDEST_TILE = 1 << 20
@@ -122,10 +122,9 @@ class Cutter:
         inside = kernel.accesses_in(kernel.site(loop)) if kernel.is_block_form else []
         caches = (a for a in inside if a.is_store and a.storage.origin is ir.Origin.ALLOCATED)
         indices = (kernel.expand(index) for store in caches for index in store.node.indices)
-        divisions = (node for node in trees.find(ir.Binary, *indices) if node.op in ir.DIVMODS)
         return any(
             loop.var in trees.variables(node) and not isinstance(node.left, ir.Var)
-            for node in divisions
+            for node in divisions(*indices)
         )
 
     def full_blocks(self, root: Site) -> Iterator[Expr]:

@@ -19,6 +19,7 @@ from tirlint.analysis.sites import Site
 from tirlint.analysis.strides import exact_stride
 from tirlint.arith import Facts
 from tirlint.ir import build, trees
+from tirlint.ir.expressions import divisions
 from tirlint.ir.loops import literal_extent
 from tirlint.proof.chains import Steps
 from tirlint.proof.driver import Rewrite
@@ -35,8 +36,7 @@ def _split(kernel: Kernel, site: Site) -> Rewrite:
     loop = next((x for x in site.loops if exact_stride(kernel, store, x) == 1), None)
     if kernel.is_block_form or site.on_gpu or loop is None or loop.kind is not ir.LoopKind.SERIAL:
         raise Declined("no serial loop walks along the output")
-    divisions = [node for node in trees.find(ir.Binary, loop) if node.op in ir.DIVMODS]
-    own = [node for node in divisions if loop.var in trees.variables(kernel.expand(node.left))]
+    own = [x for x in divisions(loop) if loop.var in trees.variables(kernel.expand(x.left))]
     period = lcm(*(build.int_value(node.right) or 0 for node in own))
     extent = literal_extent(loop) or 0
     if period < 2 or extent < period * LEAST_ROW or build.int_value(loop.start) != 0 or loop.step:

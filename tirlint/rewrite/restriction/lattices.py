@@ -26,7 +26,7 @@ from tirlint.analysis.memory.patterns import (
 from tirlint.analysis.sites import Site, innermost_threads, same_threads
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import size_of, within
+from tirlint.ir.expressions import divisions, size_of, within
 from tirlint.ir.threads import is_gpu_thread
 
 MAX_RADIXES = 24
@@ -192,9 +192,7 @@ def _fused(
     for loop, extent in zip(order, extents, strict=True):
         position = build.add(build.mul(position, extent), loop.var)
     indices = [kernel.expand(index) for access in site.accesses for index in access.node.indices]
-    divisors = [
-        build.int_value(x.right) for x in trees.find(ir.Binary, *indices) if x.op in ir.DIVMODS
-    ]
+    divisors = [build.int_value(node.right) for node in divisions(*indices)]
     positions = image(needed, kernel.polyhedra.domain(site).dims, [position])
     rows = [pitch * row for pitch in (1, *pitches) for row in (1, *divisors) if row]
     pattern = pattern_of(positions, rows)
