@@ -9,7 +9,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import islpy as isl
 
@@ -22,9 +22,11 @@ from tirlint.ir.evaluate import evaluate, value_at
 
 T = TypeVar("T")
 
-# isl's own annotations are too loose to check against, so callers see its objects as Any.
-Set = Any
-Map = Any
+Set: TypeAlias = isl.Set
+Map: TypeAlias = isl.Map
+UnionSet: TypeAlias = isl.UnionSet
+UnionMap: TypeAlias = isl.UnionMap
+Point: TypeAlias = isl.Point
 Dim: Any = isl.dim_type
 library: Any = isl
 """For the rare constructor that this module does not wrap."""
@@ -101,9 +103,9 @@ def _spent(context: Any) -> bool:
 
 # From expressions to isl
 
-_COMPARE = {
-    Op.LT: "lt_set", Op.LE: "le_set", Op.GT: "gt_set", Op.GE: "ge_set", Op.EQ: "eq_set",
-    Op.NE: "ne_set",
+_COMPARE: dict[Op, Callable[[isl.PwAff, isl.PwAff], Set]] = {
+    Op.LT: isl.PwAff.lt_set, Op.LE: isl.PwAff.le_set, Op.GT: isl.PwAff.gt_set,
+    Op.GE: isl.PwAff.ge_set, Op.EQ: isl.PwAff.eq_set, Op.NE: isl.PwAff.ne_set,
 }  # fmt: skip
 _COMBINE = {Op.ADD: "add", Op.SUB: "sub", Op.MIN: "min", Op.MAX: "max"}
 
@@ -166,7 +168,7 @@ class _Translator:
     def __init__(self, dims: Sequence[Var], name: str = "") -> None:
         space = library.Space.set_alloc(library.DEFAULT_CONTEXT, 0, len(dims))
         self.space = space.set_tuple_name(Dim.set, name) if name else space
-        self.universe = library.Set.universe(self.space)
+        self.universe = Set.universe(self.space)
         self.positions = {var: position for position, var in enumerate(dims)}
         self.unknowns: dict[object, str] = {}
 
@@ -186,10 +188,10 @@ class _Translator:
     def condition(self, expr: Expr) -> Set:
         expr = build.unhinted(expr)
         if expr.dtype != ir.BOOL or not _supported(expr):
-            return self.number(expr).non_zero_set()
+            return isl.PwAff.non_zero_set(self.number(expr))
         match expr:
             case ir.Const(value):
-                return self.universe if value else library.Set.empty(self.space)
+                return self.universe if value else Set.empty(self.space)
             case ir.Not(value):
                 return self.condition(value).complement()
             case ir.Binary(Op.AND, left, right):
@@ -197,7 +199,7 @@ class _Translator:
             case ir.Binary(Op.OR, left, right):
                 return self.condition(left).union(self.condition(right))
         assert isinstance(expr, ir.Binary)
-        return getattr(self.number(expr.left), _COMPARE[expr.op])(self.number(expr.right))
+        return _COMPARE[expr.op](self.number(expr.left), self.number(expr.right))
 
     def number(self, expr: Expr) -> Any:
         expr = build.unhinted(expr)
@@ -256,7 +258,7 @@ def relation(
     An entry of `image` that is None is unconstrained.
     """
     translator = _Translator(dims, name)
-    result = library.Map.from_domain(translator.all_of(conditions))
+    result = Map.from_domain(translator.all_of(conditions))
     for value in image:
         if value is None:
             result = result.insert_dims(Dim.out, result.dim(Dim.out), 1)
@@ -305,9 +307,9 @@ def sample(points: Set) -> tuple[int, ...] | None:
     return tuple(point.get_coordinate_val(Dim.set, at).to_python() for at in dims)
 
 
-def union(maps: Iterable[Map]) -> Map:
+def union(maps: Iterable[Map | UnionMap]) -> UnionMap:
     """One relation from several, whose spaces may differ."""
-    return reduce(lambda all_, one: all_.union(one), maps, library.UnionMap("{ }"))
+    return reduce(lambda all_, one: all_.union(one), maps, UnionMap("{ }"))
 
 
 Writes = tuple[list[Map], Set]

@@ -60,17 +60,17 @@ class _Version:
         kind = self.shapes.setdefault(made.shape, len(self.shapes))
         return polyhedra.at(at, [*loops, *arguments, *lanes], f"value{kind}{suffix}")
 
-    def seen_by(self, load: Access, *, all_written: bool = False) -> sets.Map:
+    def seen_by(self, load: Access, *, all_written: bool = False) -> sets.UnionMap:
         """Instance of the load -> the name of the value that it gets."""
         flow = self.kernel.polyhedra.flow(load)
         if flow is None or (all_written and not flow.unwritten.is_empty()):
             raise Declined("where a read of the cache gets its value is not known")
         return sets.union(seen.apply_range(self.name(s, s)) for s, seen in flow.sources)
 
-    def computed(self) -> sets.Set:
+    def computed(self) -> sets.UnionSet:
         return sets.union(self.name(store, store) for store in self.producers).range()
 
-    def inputs(self) -> sets.Map:
+    def inputs(self) -> sets.UnionMap:
         """A name -> the name of the partial result that it is computed from."""
         loads = (
             (store, self.kernel.access(node), f"_{position}")

@@ -25,7 +25,7 @@ def drawn(layers: Mapping[str, sets.Set]) -> tuple[str, ...]:
     window = sets.points([row, column], [*within(row, MAX_DRAWN), *within(column, MAX_DRAWN)])
     marks: dict[tuple[int, int], str] = {}
     for mark, layer in layers.items():
-        points: list[sets.Set] = []
+        points: list[sets.Point] = []
         image(layer, [row, column], shifted).intersect(window).foreach_point(points.append)
         for point in points:
             y, x = (point.get_coordinate_val(sets.Dim.set, at).to_python() for at in (0, 1))

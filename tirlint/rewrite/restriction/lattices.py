@@ -173,7 +173,7 @@ class _LatticeSearch:
 def _as_function(points: sets.Set) -> sets.Map:
     """`{ [*context, x] }` as `{ context -> x }`."""
     inputs = points.dim(sets.Dim.set) - 1
-    return sets.library.Map.from_range(points).move_dims(sets.Dim.in_, 0, sets.Dim.out, 0, inputs)
+    return sets.Map.from_range(points).move_dims(sets.Dim.in_, 0, sets.Dim.out, 0, inputs)
 
 
 def _divisors(number: int) -> list[int]:
