@@ -280,7 +280,7 @@ class Polyhedra:
 def _rows_do_not_run_on(access: Access) -> bool:
     """Whether different subscripts are sure to be different cells."""
     buffer = access.buffer
-    if buffer.strides is not None or buffer.offset is not None or buffer.shape is None:
+    if not buffer.is_compact or buffer.shape is None:
         return False
     pairs = list(zip(access.node.indices, buffer.shape, strict=True))[1:]
     inside = (build.all_of(within(index, size)) for index, size in pairs)

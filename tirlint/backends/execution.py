@@ -247,7 +247,7 @@ def _storage_shape(buffer: ir.Buffer, symbols: Mapping[ir.Var, Number]) -> tuple
         return value
 
     shape = tuple(max(0, size(extent)) for extent in buffer.shape)
-    if 0 in shape or (buffer.strides is None and buffer.offset is None):
+    if 0 in shape or buffer.is_compact:
         return shape
     last = [build.sub(extent, 1) for extent in buffer.shape]
     span = size(build.flat_index(buffer, last)) + 1

@@ -73,6 +73,11 @@ class Buffer:
     def storage(self) -> Buffer:
         return self.base or self
 
+    @property
+    def is_compact(self) -> bool:
+        """Whether it is row-major and starts where its memory does."""
+        return self.strides is None and self.offset is None
+
 
 # Expressions
 

@@ -56,7 +56,7 @@ class Benchmark:
     unchecked: tuple[str, ...] = ()
 
 
-class _Contender:
+class _TimedVersion:
     def __init__(
         self, version: Version, binding: Binding, backend: str, options: runners.RunOptions
     ) -> None:
@@ -101,16 +101,16 @@ def bench(
         first = blank = bind(pair.old, inputs) if inputs.arrays else pair.blank(inputs)
         if not inputs.arrays:
             first = runners.usable_sample(blank, backend, options, InputStyle.SMALL)
-    contenders = [_Contender(old, first, backend, options)]
+    timed = [_TimedVersion(old, first, backend, options)]
     for new in others:
         with new.file.errors(new.unit):
             second = bind(pair.new, pair.for_new(first, inputs))
-        contenders.append(_Contender(new, second, backend, options))
-    _race(contenders, seconds)
-    before, after = contenders[0], contenders[-1]
+        timed.append(_TimedVersion(new, second, backend, options))
+    _time_in_turns(timed, seconds)
+    before, after = timed[0], timed[-1]
     compared = bool(others) and not (before.outcome.fault or after.outcome.fault)
     found = Benchmark(
-        tuple(contender.timing() for contender in contenders),
+        tuple(each.timing() for each in timed),
         len(before.times),
         Spread.of([a / b for a, b in zip(before.times, after.times, strict=True) if compared]),
         _difference(pair, before.outcome, after.outcome) if compared else None,
@@ -134,15 +134,15 @@ def bench(
     )
 
 
-def _race(contenders: Sequence[_Contender], seconds: float) -> None:
+def _time_in_turns(timed: Sequence[_TimedVersion], seconds: float) -> None:
     """Take turns, in alternating order, so that a change in the machine's load falls on all."""
     for number in range(MAX_ROUNDS):
-        spent = sum(max(time, ROUND_SECONDS) for c in contenders for time in c.times)
+        spent = sum(max(time, ROUND_SECONDS) for each in timed for time in each.times)
         is_enough = number >= MIN_ROUNDS and spent >= seconds
-        if is_enough or not all(contender.can_be_timed for contender in contenders):
+        if is_enough or not all(each.can_be_timed for each in timed):
             return
-        for contender in contenders[::-1] if number % 2 else contenders:
-            contender.take_turn()
+        for each in timed[::-1] if number % 2 else timed:
+            each.take_turn()
 
 
 def _difference(pair: VersionPair, old: Outcome, new: Outcome) -> str | None:

@@ -103,5 +103,5 @@ def _works_in_place(source: ir.Buffer, nest: ir.Stmt) -> bool:
 
 def _is_flat(access: ir.Load | ir.Store) -> bool:
     buffer = access.buffer
-    plain = buffer.offset is None and buffer.strides is None
+    plain = buffer.is_compact
     return plain and len(access.indices) == 1 and buffer.dtype == buffer.storage.dtype

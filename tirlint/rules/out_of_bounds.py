@@ -45,7 +45,7 @@ def out_of_bounds(kernel: Kernel) -> Iterator[Finding]:
     if any('"tl.' in block.attributes or block.name == "tilelang_root" for block in blocks):
         return  # TileLang adds the guards when it lowers.
     for storage, accesses in kernel.storages.items():
-        compact = storage.strides is None and storage.offset is None and not storage.opaque_layout
+        compact = storage.is_compact and not storage.opaque_layout
         if storage.open_ended:
             accesses = [a for a in accesses if a.buffer is storage]
         if storage.shape is not None and compact and not storage.scalar:

@@ -64,7 +64,7 @@ def copy_at(kernel: Kernel, store: Access) -> Copy | None:
 
 def _address(kernel: Kernel, access: Access, buffer: ir.Buffer, lane: ir.For) -> Expr | None:
     storage, dtype = access.storage, buffer.dtype
-    plain = storage.offset is None and storage.strides is None and storage.dtype == dtype
+    plain = storage.is_compact and storage.dtype == dtype
     indices = [lane_of(kernel.expand(index), lane.var) for index in access.node.indices]
     flat = build.flat_index(buffer, indices)
     if flat is None or not plain or dtype.bits % 8 or reads_memory(flat):

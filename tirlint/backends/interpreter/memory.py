@@ -13,7 +13,7 @@ from tirlint.backends.interpreter import scalars
 from tirlint.backends.interpreter.code import Lane, listed, literal
 from tirlint.backends.interpreter.faults import Faulted, Undefined, element
 from tirlint.backends.interpreter.operators import Operators
-from tirlint.backends.interpreter.races import Clock, History
+from tirlint.backends.interpreter.races import AccessHistory, Clock
 from tirlint.errors import TirlintError
 from tirlint.ir import Op, trees
 
@@ -31,9 +31,11 @@ def unwritten(size: int) -> list[None] | Sparse:
     return [None] * size if size <= 1024 else Sparse()
 
 
-def shared_cells(block: dict[Any, tuple[Sparse, History]], *key: int) -> tuple[Sparse, History]:
+def shared_cells(
+    block: dict[Any, tuple[Sparse, AccessHistory]], *key: int
+) -> tuple[Sparse, AccessHistory]:
     if key not in block:
-        block[key] = Sparse(), History()
+        block[key] = Sparse(), AccessHistory()
     return block[key]
 
 

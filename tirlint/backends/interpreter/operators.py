@@ -56,7 +56,7 @@ class Operators:
     def apply(self, function: scalars.Operation, *operands: Lane) -> Lane:
         """A call, whose result has yet to be `fitted`."""
         doubtful = any(operand.doubtful for operand in operands)
-        function = scalars.spreading(function) if doubtful else function
+        function = scalars.propagating(function) if doubtful else function
         text = self.code.call(function, *(operand.code for operand in operands))
         return Lane(text, -(1 << 128), 1 << 128, doubtful)
 

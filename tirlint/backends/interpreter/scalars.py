@@ -20,7 +20,7 @@ from tirlint.ir import calls
 Operation = Callable[..., Any]
 
 
-def spreading(operation: Operation) -> Operation:
+def propagating(operation: Operation) -> Operation:
     """`operation`, with an undefined result if any operand is undefined."""
 
     def apply(*operands: Any) -> Any:
@@ -62,13 +62,13 @@ def rounding(dtype: ir.DType) -> Operation:
     """A double has over twice the digits of each narrower type, so `+ - * /` round correctly."""
     match dtype.kind, dtype.bits:
         case "float", 64:
-            return spreading(float)
+            return propagating(float)
         case "float", 32:
             return _float32_rounding()
         case "float", 16:
-            return spreading(_to_float16)
+            return propagating(_to_float16)
         case "bfloat", 16:
-            return spreading(_to_bfloat16)
+            return propagating(_to_bfloat16)
     raise TirlintError(f"cannot run a kernel that holds {dtype.element} values")
 
 

@@ -34,7 +34,7 @@ class ThreadBlock:
         self._clock = clock
         self._extents = extents
         self._real = real
-        self._stretches: list[int] = []
+        self._epochs: list[int] = []
 
     def run(self, start: Callable[..., Thread]) -> None:
         clock = self._clock
@@ -43,7 +43,7 @@ class ThreadBlock:
         replies = self.catch_up(None, dict.fromkeys(range(len(threads))))
         while True:
             for number in sorted(replies):
-                clock.now, clock.warp = self._stretches[number], self._warp(number)
+                clock.now, clock.warp = self._epochs[number], self._warp(number)
                 try:
                     place, meeting, node, offer = threads[number].send(replies[number])
                 except (StopIteration, Returned):
@@ -63,8 +63,8 @@ class ThreadBlock:
 
     def catch_up(self, node: None, offers: Offers) -> Offers:
         """A barrier that is not printed, and so cannot diverge."""
-        stretches = self._clock.stretches(prod(self._extents))
-        self._stretches, self._clock.barrier = list(stretches), stretches.start
+        epochs = self._clock.epochs(prod(self._extents))
+        self._epochs, self._clock.barrier = list(epochs), epochs.start
         self._clock.warp_synced.clear()
         return offers
 
@@ -76,9 +76,9 @@ class ThreadBlock:
         return self.catch_up(None, offers)
 
     def warp_barrier(self, node: ir.Node, offers: Offers) -> Offers:
-        for number, stretch in zip(offers, self._clock.stretches(len(offers)), strict=True):
-            self._clock.warp_synced[self._stretches[number]] = self._warp(number)
-            self._stretches[number] = stretch
+        for number, epoch in zip(offers, self._clock.epochs(len(offers)), strict=True):
+            self._clock.warp_synced[self._epochs[number]] = self._warp(number)
+            self._epochs[number] = epoch
         return offers
 
     def active_mask(self, node: ir.Call, offers: Offers) -> Offers:

@@ -17,7 +17,7 @@ from tirlint.backends.interpreter.faults import Returned
 from tirlint.backends.interpreter.intrinsics import pure_call
 from tirlint.backends.interpreter.launches import stored
 from tirlint.backends.interpreter.memory import Location, Storage, cell_types, unwritten
-from tirlint.backends.interpreter.races import History
+from tirlint.backends.interpreter.races import AccessHistory
 from tirlint.errors import InputError, TirlintError
 from tirlint.ir import Op, build, trees
 
@@ -120,8 +120,8 @@ class Statements(ExpressionCompiler):
     def is_unordered(self, loop: ir.For) -> bool:
         return loop.kind in (ir.LoopKind.PARALLEL, ir.LoopKind.THREAD)
 
-    def unordered(self, values: str, rival: str) -> str:
-        return self.code.call(self.clock.unordered, values, self.code.refer(rival))
+    def unordered(self, values: str, other: str) -> str:
+        return self.code.call(self.clock.unordered, values, self.code.refer(other))
 
     @contextmanager
     def watching(self, loop: ir.For, unordered: bool = True) -> Iterator[None]:
@@ -129,7 +129,7 @@ class Statements(ExpressionCompiler):
         before = dict(self.memories)
         for storage in stored(loop) if unordered else ():
             if storage in before and before[storage].history is None:
-                history = self.code.assign(self.code.call(History))
+                history = self.code.assign(self.code.call(AccessHistory))
                 self.memories[storage] = replace(before[storage], history=history)
         yield
         self.memories = before

@@ -26,7 +26,7 @@ from tirlint.backends.interpreter.launches import (
     stored,
 )
 from tirlint.backends.interpreter.memory import Storage, shared_cells
-from tirlint.backends.interpreter.races import RIVAL_THREAD
+from tirlint.backends.interpreter.races import OTHER_THREAD
 from tirlint.backends.interpreter.scheduler import Meeting, ThreadBlock
 from tirlint.backends.interpreter.statements import Statements
 from tirlint.backends.lowering.bodies import storages_outside
@@ -86,7 +86,7 @@ class Threads(Statements):
                 code.line(f"{code.call(ThreadBlock, code.refer(self.clock), *shape)}.run({thread})")
             else:
                 start = code.assign(thread)
-                with self._for_each(launch.threads, RIVAL_THREAD):
+                with self._for_each(launch.threads, OTHER_THREAD):
                     code.line(f"try: {start}({', '.join(ids)})")
                     code.line(f"except {code.refer(Returned)}: pass")
         self.iterations, self._launch = around, None
@@ -100,10 +100,10 @@ class Threads(Statements):
         return self.code.named(reduce(partial(self.operators.exact, Op.MAX), lanes, literal(0)))
 
     @contextmanager
-    def _for_each(self, tags: Tags, rival: str) -> Iterator[None]:
+    def _for_each(self, tags: Tags, other: str) -> Iterator[None]:
         points = self.code.call(product, *(f"range({self._extents[tag].code})" for tag in tags))
         ids = listed([self._ids[tag] for tag in tags])
-        with self.code.suite(f"for ({ids}) in {self.unordered(points, rival)}"):
+        with self.code.suite(f"for ({ids}) in {self.unordered(points, other)}"):
             yield
 
     def _thread(self, root: ir.For, launch: LaunchGrid) -> None:

@@ -124,7 +124,7 @@ def _scalars(buffer: ir.Buffer) -> ir.Expr | None:
         return None
     sizes = [build.cast(size, ir.INT64) for size in buffer.shape]
     count = build.product(sizes)
-    if buffer.strides is not None or buffer.offset is not None:
+    if not buffer.is_compact:
         last = build.flat_index(buffer, [build.sub(size, 1) for size in sizes])
         count = count if last is None else build.add(last, 1)
     count = build.mul(count, buffer.dtype.lanes)

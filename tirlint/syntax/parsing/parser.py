@@ -51,7 +51,7 @@ def _applied(kind: str, children: list[Any]) -> Term:
     return Term(kind, name, (head, *items), head.start, children[-1].end)
 
 
-class Builder:
+class TermBuilder:
     """Lark calls the method of each rule's name as it reduces, so no parse tree is built."""
 
     def binary(self, children: list[Term]) -> Term:
@@ -176,7 +176,7 @@ def _parser() -> Lark:
         parser="lalr",
         lexer="basic",
         start=["script_line", "brace_line", "expr"],
-        transformer=Builder(),
+        transformer=TermBuilder(),
         cache=_tables_file(),
     )
 

@@ -23,12 +23,12 @@ def difference(meant: ir.Function, read: ir.Function) -> ir.Node | None:
     Bound names may differ. So may labelled scopes, empty statements, whether constants are
     folded, and the width of a literal whose type nothing takes.
     """
-    comparison = _Comparison()
+    matcher = _TreeMatcher()
     if [param.name for param in meant.params] != [param.name for param in read.params]:
         return meant
-    if comparison.bodies(meant.body, read.body):
+    if matcher.bodies(meant.body, read.body):
         return None
-    return comparison.latest or meant
+    return matcher.latest or meant
 
 
 def _meaningful(body: ir.Body) -> Iterator[ir.Stmt]:
@@ -48,7 +48,7 @@ def _folded(node: ir.Node) -> ir.Node:
     return node
 
 
-class _Comparison:
+class _TreeMatcher:
     def __init__(self) -> None:
         self.latest: ir.Node | None = None
         self._pairs: dict[ir.Var | ir.Buffer, ir.Var | ir.Buffer] = {}

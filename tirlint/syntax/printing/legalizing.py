@@ -182,12 +182,11 @@ class _DeclaredViews:
         storage, dtype = buffer.storage, buffer.dtype
         if storage.shape is None:
             raise Unprintable(f"the text does not give the shape of `{storage.name}`")
-        plain = storage.strides is None and storage.offset is None
-        if plain and len(storage.shape) == 1 and storage.dtype == dtype:
+        if storage.is_compact and len(storage.shape) == 1 and storage.dtype == dtype:
             return storage
         if (storage, dtype) not in self._flat:
             size = build.product(storage.shape)
-            if not plain:
+            if not storage.is_compact:
                 last = [build.sub(each, 1) for each in storage.shape]
                 size = build.add(build.flat_index(storage, last) or size, 1)
             if dtype.bytes != storage.dtype.bytes:

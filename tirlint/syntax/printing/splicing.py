@@ -44,8 +44,7 @@ def splice(unit: Unit, old: ir.Function, new: ir.Function) -> Unit:
 
 
 def _confirm(result: Unit, old: ir.Function, new: ir.Function) -> None:
-    users = (node for node in trees.walk(new) if isinstance(node, trees.BUFFER_USERS))
-    types = {user.buffer.name: user.buffer.dtype for user in users if not user.buffer.typed}
+    types = {buffer.name: buffer.dtype for buffer in trees.buffers(new) if not buffer.typed}
     try:
         read = read_unit(result, types)
     except InputError as error:

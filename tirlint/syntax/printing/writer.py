@@ -332,12 +332,15 @@ class Writer:
         in_block: bool = False,
     ) -> str:
         """An old body, changed to `new`, with whatever lay between it and `start`."""
-        first = span_of(old[0]).start
-        indent = shift.of_indent(self.original.indent(first))
-        if not self.original.starts_line(first):
-            indent += self.style.step
+        indent = self._indent_of(old[0], shift)
         between = self.comments.copy(start, self.original.lead(old[0]), shift)
         return between + self.body(new, old, Place(indent, in_block=in_block), shift)
+
+    def _indent_of(self, first: Part, shift: Shift) -> str:
+        """Of an old body. One that shares the line of its head goes a step further in."""
+        start = span_of(first).start
+        step = "" if self.original.starts_line(start) else self.style.step
+        return shift.of_indent(self.original.indent(start)) + step
 
     def _branch(self, new: ir.If, old: ir.If | None, place: Place) -> str:
         head = re.sub(r"^elif", "if", self._head(new, old, place))
@@ -374,9 +377,7 @@ class Writer:
         """The whole text, with `new` in place of the function's body."""
         start, end = self.original.lead(old[0]), self.original.extent(old[-1]).end
         in_block = any(type(part) is ir.Block for part in statements_in(new))
-        indent = self.original.indent(span_of(old[0]).start)
-        if not self.original.starts_line(span_of(old[0]).start):
-            indent += self.style.step
+        indent = self._indent_of(old[0], Shift())
         text = self.body(new, old, Place(indent, in_block=in_block), Shift())
         if start < 0:
             return text.removeprefix(self.style.newline) + self.original.text[end:]

@@ -17,7 +17,7 @@ Sizes = tuple[ir.Expr, ...]
 _PRODUCE = re.compile(r"\bproduce ")  # Gone before an index could count in vectors.
 
 
-class Memory:
+class MemoryViews:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.handle_types: dict[ir.Var, ir.DType] = {}  # What each typed handle points to.
@@ -172,7 +172,7 @@ class Memory:
 
     def flat(self, name: str, buffer: ir.Buffer) -> ir.Buffer:
         """The data pointer of `buffer`."""
-        compact = buffer.shape is not None and buffer.strides is None and buffer.offset is None
+        compact = buffer.shape is not None and buffer.is_compact
         shape = (textless(build.product(buffer.shape or ())),) if compact else None
         pointer = self.view(name, buffer, buffer.dtype if buffer.typed else None, shape)
         self.pointers.add(pointer)
@@ -182,12 +182,12 @@ class Memory:
         """The buffer that an access of this type sees through the pointer `buffer`."""
         lanes = max([index.dtype.lanes for index in indices], default=1)
         dtype = accessed.with_lanes(max(accessed.lanes // lanes, 1))
-        plain = buffer.strides is None and buffer.offset is None
-        if not buffer.typed or (dtype == buffer.dtype and (plain or buffer in self.pointers)):
+        plain = buffer.is_compact or buffer in self.pointers
+        if not buffer.typed or (dtype == buffer.dtype and plain):
             return buffer
         if (buffer, dtype) not in self._retyped:
             shape = None
-            if buffer.shape is not None and plain:
+            if buffer.shape is not None and buffer.is_compact:
                 size = build.product([*buffer.shape, buffer.dtype.bytes])
                 shape = (textless(build.floordiv(size, dtype.bytes)),)
             self._retyped[buffer, dtype] = self.view(buffer.name, buffer, dtype, shape)

@@ -15,7 +15,7 @@ from tirlint.syntax.parsing.nodes import Arguments, NotUnderstood, Term
 from tirlint.syntax.reading import conversions
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import converted, matched, textless
-from tirlint.syntax.reading.memory import Memory
+from tirlint.syntax.reading.memory import MemoryViews
 
 
 class OperandReader(Protocol):
@@ -29,7 +29,7 @@ class OperandReader(Protocol):
 
 
 class AccessReader:
-    def __init__(self, context: Context, memory: Memory, values: OperandReader) -> None:
+    def __init__(self, context: Context, memory: MemoryViews, values: OperandReader) -> None:
         self._context, self._memory, self._values = context, memory, values
         self._inference = context.inference
         self._flat: dict[ir.Buffer, ir.Buffer] = {}

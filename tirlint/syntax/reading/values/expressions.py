@@ -13,7 +13,7 @@ from tirlint.syntax.parsing.nodes import NotUnderstood, Term
 from tirlint.syntax.reading import conversions
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import converted, matched
-from tirlint.syntax.reading.memory import Memory
+from tirlint.syntax.reading.memory import MemoryViews
 from tirlint.syntax.reading.values import literals
 from tirlint.syntax.reading.values.accesses import AccessReader, is_metadata
 from tirlint.syntax.reading.values.python import COMPARISONS, Python
@@ -37,7 +37,7 @@ class ExpressionReader:
 
     def __init__(self, context: Context, read_call: CallReader) -> None:
         self.context = context
-        self.memory = Memory(context)
+        self.memory = MemoryViews(context)
         self.access = AccessReader(context, self.memory, self)
         self.python = Python(context)
         self._read_call = read_call
