@@ -49,7 +49,7 @@ def test_a_wrong_step_is_refused():
     fours = [n for n in trees.find(ir.Const, *after.body) if n.value == 4]
     wrong = trees.substitute(after, {fours[0]: build.const(3)})
     spoiled = replace(rewrite, replacements={before: wrong})
-    assert "would touch other cells" in refusal(kernel, spoiled)
+    assert "could not be proved equal" in refusal(kernel, spoiled)
 
 
 SCHEDULE = """

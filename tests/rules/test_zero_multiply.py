@@ -7,7 +7,6 @@ from support.running import assert_same_results
 from tirlint.ir import build
 from tirlint.jobs.fixing import fix_text
 from tirlint.proof import driver
-from tirlint.proof.chains import store_sites
 from tirlint.proof.recomputation import Recomputes
 from tirlint.rewrite.restriction.forward import forward
 from tirlint.rewrite.restriction.lattices import Restriction
@@ -218,7 +217,7 @@ def test_the_sum_starts_once_wherever_its_first_tap_is(
 )
 def test_a_wrong_choice_of_taps_is_refused(count, value, complaint):
     kernel = kernel_of(filtered())
-    site = store_sites(kernel)[-1]
+    site = kernel.store_sites()[-1]
     loop, every = site.loops[-1], kernel.polyhedra.iterations(site)
     restriction = Restriction({loop: ((loop.var, count),)}, {loop.var: value(loop.var)})
     nest = Nest({site: every}, {site: every.subtract(every)})
@@ -236,7 +235,7 @@ def test_a_wrong_choice_of_taps_is_refused(count, value, complaint):
 )
 def test_a_product_with_another_kind_of_zero_stays(update):
     kernel = kernel_of(filtered(fill="T.float32(0)", update=update, dtype="float32"))
-    site = store_sites(kernel)[-1]
+    site = kernel.store_sites()[-1]
     loop, every = site.loops[-1], kernel.polyhedra.iterations(site)
     nest = Nest({site: every}, {site: every.subtract(every)})
 
@@ -250,7 +249,7 @@ def test_a_product_with_another_kind_of_zero_stays(update):
 
 def test_a_value_from_the_wrong_iteration_is_refused():
     kernel = kernel_of(filtered())
-    rewrite = forward(kernel, store_sites(kernel)[0])
+    rewrite = forward(kernel, kernel.store_sites()[0])
     claim = rewrite.claims
     assert refusal(kernel, rewrite) is None
     origins = {load: dict.fromkeys(at, build.const(0)) for load, at in claim.origins.items()}

@@ -21,7 +21,7 @@ from tirlint.transform.declined import Declined
 
 CLAIMS = {
     "ChainOfProofs", "DropsIterations", "Equal", "KeepsOrder", "Recomputes", "Refills", "Renumbers",
-    "SameActions", "SameCells", "SameSources", "SameTrace", "SameValues", "SameWork",
+    "SameActions", "SameCells", "SameSources", "SameTrace", "SameValues",
 }  # fmt: skip
 SETTINGS = (
     Settings(select=("all",)),

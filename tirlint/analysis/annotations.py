@@ -52,9 +52,8 @@ def _named(kernel: Kernel) -> Iterator[tuple[Span | None, set[ir.Var]]]:
         if isinstance(site.stmt, ir.For | ir.Block | ir.Scope):
             names = names_in(site.stmt)
             alike = [var for var in binders if var.name in names] if names else []
-            yield site.stmt.span, {var for var in alike if _reaches(binders[var][0], site)}
+            yield site.stmt.span, {var for var in alike if _binds_at(binders[var][0], site)}
 
 
-def _reaches(binder: Site, site: Site) -> bool:
-    end = binder.scope_end if isinstance(binder.stmt, ir.Let) else binder.last
-    return binder.number <= site.number <= end
+def _binds_at(binder: Site, site: Site) -> bool:
+    return binder.reaches(site) if isinstance(binder.stmt, ir.Let) else binder.contains(site)

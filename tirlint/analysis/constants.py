@@ -21,29 +21,30 @@ _DIVISIONS: dict[Op, Callable[[float, float], float]] = {
     Op.DIV: operator.truediv, Op.FLOORDIV: operator.floordiv, Op.FLOORMOD: operator.mod,
 }  # fmt: skip
 _LARGEST_HALF = 65504
+_REFUSED = "TVM would refuse a constant that is left, such as the zero in `x / 0.0`"
+_LOSSY = "TVM would fold what is left, such as `x * 0.0`, and lose a NaN"
 
 
-class Constants:
+def wrong_folds(kernel: Kernel) -> set[tuple[Span | None, str]]:
+    """Each place, with what TVM would do there."""
+    constants = _Constants(kernel)
+    tests = {_REFUSED: constants.is_refused, _LOSSY: constants.is_lossy}
+    return {(x.span, what) for x in constants.nodes for what, test in tests.items() if test(x)}
+
+
+class _Constants:
     """What TVM takes for a constant, once lets are put in and `unroll` loops are unrolled."""
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._values: dict[ir.Node | None, float] = {}
-        self._nodes: list[ir.Node] = []
+        self.nodes: list[ir.Node] = []
         for site in kernel.sites:
             nodes = list(trees.walk(*own_expressions(site.stmt)))
             for node in reversed(nodes):
                 if (value := self._value(node)) is not None:
                     self._values[node] = value
-            self._nodes += site.stmt, *nodes
-
-    def lossy_folds(self) -> set[Span | None]:
-        """`x * 0.0`, `0.0 / x`, `x - x`, `x == x`, and a float test that TVM would turn round."""
-        return {node.span for node in self._nodes if self._is_lossy(node)}
-
-    def refused_folds(self) -> set[Span | None]:
-        """A division by zero, even of floats, and a cast to a type that is too narrow."""
-        return {node.span for node in self._nodes if self._is_refused(node)}
+            self.nodes += site.stmt, *nodes
 
     def _value(self, node: ir.Node) -> float | None:
         values = self._values
@@ -70,7 +71,8 @@ class Constants:
         unrolled = {loop.var for loop in kernel.loops if loop.kind is ir.LoopKind.UNROLLED}
         return kernel.is_static(test) and trees.variables(test).keys() <= unrolled
 
-    def _is_lossy(self, node: ir.Node) -> bool:
+    def is_lossy(self, node: ir.Node) -> bool:
+        """`x * 0.0`, `0.0 / x`, `x - x`, `x == x`, and a float test that TVM would turn round."""
         values = self._values
         match node:
             case ir.Binary(op, left, right) if left.dtype.is_float:
@@ -82,7 +84,8 @@ class Constants:
                 return any(part.left.dtype.is_float for part in trees.find(ir.Binary, test))
         return False
 
-    def _is_refused(self, node: ir.Node) -> bool:
+    def is_refused(self, node: ir.Node) -> bool:
+        """A division by zero, even of floats, and a cast to a type that is too narrow."""
         values = self._values
         match node:
             case ir.Binary(op, _, right) if op is Op.DIV or op in ir.DIVMODS:

@@ -87,7 +87,7 @@ class Effects:
             if region is not None and not region.contains(site):
                 return False
             if isinstance(site.stmt, ir.Unread) and allocated and declared is not None:
-                return declared.number < site.number <= declared.scope_end or escaped
+                return declared.reaches(site) or escaped
             return not allocated or escaped or isinstance(site.stmt, ir.Unread)
 
         escaped = storage in self._kernel.survey.escaped

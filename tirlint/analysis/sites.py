@@ -45,6 +45,10 @@ class Site:
             yield site
             site = site.parent
 
+    def reaches(self, other: Site) -> bool:
+        """Whether the name that this let or declaration binds is in scope at the other."""
+        return self.number < other.number <= self.scope_end
+
     def contains(self, other: Site) -> bool:
         return self.number <= other.number <= self.last
 

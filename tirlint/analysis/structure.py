@@ -47,6 +47,10 @@ class Structure:
         """The statement and all that it holds."""
         return self.sites[site.number : site.last + 1]
 
+    def store_sites(self, within: ir.Stmt | None = None) -> list[Site]:
+        sites = self.sites_in(self.site(within)) if within else self.sites
+        return [site for site in sites if isinstance(site.stmt, ir.Store)]
+
     @cached_property
     def loops(self) -> list[ir.For]:
         return [site.stmt for site in self.sites if isinstance(site.stmt, ir.For)]

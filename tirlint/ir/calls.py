@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tirlint.ir.nodes import Call, Evaluate, Node
 from tirlint.ir.trees import find
 
@@ -37,9 +39,13 @@ WARP = frozenset({
 KNOWN = PURE | HINTS | BARRIERS | WARP
 
 
+def acting(*roots: Node) -> Iterator[Call]:
+    """The calls that may do more than give a value, and so cannot be skipped."""
+    return (call for call in find(Call, *roots) if call.name not in PURE)
+
+
 def may_act(*roots: Node) -> bool:
-    """Whether they hold a call that may do more than give a value, and so cannot be skipped."""
-    return any(call.name not in PURE for call in find(Call, *roots))
+    return any(acting(*roots))
 
 
 def is_barrier(node: Node) -> bool:

@@ -195,10 +195,8 @@ def _thinned(piece: Piece, tests: Sequence[Expr]) -> Piece | None:
 
 
 def _can_hold(test: Expr, axis: Axis, values: range, piece: Piece) -> bool:
-    count = axis.resized(len(values))
-    value = build.add(build.mul(count.var, values.step), values.start)
-    facts = facts_of((*piece.computation.axes, count))
-    return build.int_value(indexes.normal(trees.substitute(test, {axis.var: value}), facts)) != 0
+    part = replace(piece, domain=(test,)).restricted(axis, values)
+    return build.int_value(indexes.normal(part.domain[0], facts_of(part.computation.axes))) != 0
 
 
 def _phases(piece: Piece, tests: Sequence[Expr]) -> list[Piece]:

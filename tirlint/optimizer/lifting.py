@@ -15,7 +15,7 @@ from tirlint import ir
 from tirlint.analysis.dependence import conflicts, independent
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
-from tirlint.arith import sets
+from tirlint.arith import sets, too_large
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import operands
 from tirlint.optimizer.computation import Axis, Computation, running_total
@@ -49,7 +49,7 @@ class _Views(dict[ir.Buffer, ir.Buffer]):
 
     def __missing__(self, storage: ir.Buffer) -> ir.Buffer:
         declared = self.declarations.get(storage)
-        if declared and not declared.number < self.nest.number <= declared.scope_end:
+        if declared and not declared.reaches(self.nest):
             raise Declined(f"it needs `{storage.name}`, which an inner scope allocates")
         if storage in self.aligned:
             raise Declined(f"`buffer_dim_align` will change the strides of `{storage.name}`")
@@ -281,7 +281,7 @@ class _Lifter:
         value = self._in_memory(load) if store is None else self._seen(load, store, seen, dims)
         if not others:
             return value
-        anywhere = reduce(lambda all_, one: all_.union(one), (s.domain() for _, s in sources))
+        anywhere = reduce(sets.library.Set.union, (s.domain() for _, s in sources))
         here = sets.condition_for(seen.domain(), anywhere.coalesce(), dims, ())
         return build.select(here, value, self._forwarded(load, others, dims))
 
@@ -397,7 +397,7 @@ def _without_inputs(relation: sets.Map, dims: list[ir.Var], dropped: list[ir.Var
 
 
 def _limited(expr: Expr) -> Expr:
-    if any(count >= MAX_NODES for count, _ in enumerate(trees.walk(expr))):
+    if too_large(expr, limit=MAX_NODES):
         raise Declined(f"a value takes more than {MAX_NODES:,} operations to write out")
     return expr
 

@@ -148,7 +148,13 @@ def _refuse_obstacles(kernel: Kernel, nest: Site) -> None:
 
 def _rebuilt(kernel: Kernel, nest: Site, finite: set[ir.Buffer]) -> _Replacement:
     _refuse_obstacles(kernel, nest)
-    attempt = partial(_within_budget, kernel, nest, finite)
+
+    def attempt(*, across: bool) -> _Replacement:
+        work = partial(_replacement, kernel, nest, finite, across)
+        if replacement := sets.attempt(work, OPERATIONS, optional=True):
+            return replacement
+        raise Declined("its analysis ran out of budget")
+
     try:
         return attempt(across=True)
     except Declined:
@@ -156,15 +162,6 @@ def _rebuilt(kernel: Kernel, nest: Site, finite: set[ir.Buffer]) -> _Replacement
         if all(nest.contains(store.site) for store in earlier):
             raise
         return attempt(across=False)
-
-
-def _within_budget(
-    kernel: Kernel, nest: Site, finite: set[ir.Buffer], *, across: bool
-) -> _Replacement:
-    work = partial(_replacement, kernel, nest, finite, across)
-    if replacement := sets.attempt(work, OPERATIONS, optional=True):
-        return replacement
-    raise Declined("its analysis ran out of budget")
 
 
 def _replacement(kernel: Kernel, nest: Site, finite: set[ir.Buffer], across: bool) -> _Replacement:

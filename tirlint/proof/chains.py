@@ -17,14 +17,10 @@ from tirlint.proof.driver import Rewrite
 from tirlint.transform.declined import Declined
 
 
-def store_sites(kernel: Kernel) -> list[Site]:
-    return [site for site in kernel.sites if isinstance(site.stmt, ir.Store)]
-
-
 def counterparts(old: Kernel, new: Kernel, removed: Collection[Site] = ()) -> dict[Site, Site]:
     """Each old store -> what it became, for a change that neither adds stores nor moves them."""
-    kept = [site for site in store_sites(old) if site not in removed]
-    return dict(zip(kept, store_sites(new), strict=True))
+    kept = [site for site in old.store_sites() if site not in removed]
+    return dict(zip(kept, new.store_sites(), strict=True))
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +44,7 @@ class Steps:
 
     @classmethod
     def on(cls, kernel: Kernel) -> Self:
-        return cls(kernel, kernel, {site: site for site in store_sites(kernel)})
+        return cls(kernel, kernel, {site: site for site in kernel.store_sites()})
 
     def then(self, rewrite: Rewrite, removed: Collection[Site] = ()) -> Steps:
         """`rewrite` is of the current kernel, and takes away the stores in `removed`."""

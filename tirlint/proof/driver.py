@@ -17,7 +17,8 @@ from tirlint.analysis.guards.lanes import regrouped_lanes
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
-from tirlint.ir import trees
+from tirlint.ir import build, trees
+from tirlint.ir.expressions import between
 from tirlint.proof.frame import Cover, uncovered_change
 from tirlint.proof.locate import Places, located
 from tirlint.transform.cleanup import cleanup
@@ -112,12 +113,18 @@ def _within_budget(proof: Callable[[], Verdict]) -> None:
 
 @dataclass(frozen=True, slots=True)
 class SameActions:
-    """Only names, attributes and statements that do nothing differ."""
+    """Only names, attributes, a block's axes and statements that do nothing differ."""
 
     def cover(self, old: Kernel, new: Kernel) -> Cover:
         return Cover()
 
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
+        """The frame check puts the axes in. TVM trusts the range of a new one."""
+        for axis in trees.find(ir.Axis, new.function):
+            if old.value_of(axis.var) is None:
+                inside = build.all_of(between(axis.value, axis.start, axis.stop))
+                if not new.survey.binders[axis.var][0].facts.prove(inside).proved:
+                    return unknown(f"`{axis.var.name}` may leave its range")
         return PROVED
 
 

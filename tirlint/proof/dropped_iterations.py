@@ -14,7 +14,7 @@ from tirlint.analysis.memory.zeros import ZeroFlow
 from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
-from tirlint.ir import Expr, calls, trees
+from tirlint.ir import Expr, calls
 from tirlint.ir.threads import is_gpu_thread
 from tirlint.proof.chains import counterparts
 from tirlint.proof.frame import Cover
@@ -86,8 +86,7 @@ class _Proof:
         dropped = {site: iterations(site) for site in self.claim.removed}
         dropped |= {s: iterations(s).subtract(origin.range()) for s, origin in self.origin.items()}
         dropped = {site: points for site, points in dropped.items() if not points.is_empty()}
-        skipped = trees.find(ir.Call, *(site.stmt for site in dropped))
-        if acting := next((call for call in skipped if call.name not in calls.PURE), None):
+        for acting in calls.acting(*(site.stmt for site in dropped)):
             return f"a call to `{acting.name}` would be skipped"
         zeros = ZeroFlow(self.old) if self.claim.zeros else None
         idle = {
@@ -98,9 +97,8 @@ class _Proof:
         for storage in dict.fromkeys(s.store.storage for s in dropped if s not in idle):
             if storage in sums or not self.old.effects.is_private(storage):
                 return f"a store to `{storage.name}` would be skipped"
-            if any(
-                self.sees(load, dropped) for load in sets.with_fresh_budget(self.old.loads(storage))
-            ):
+            loads = sets.with_fresh_budget(self.old.loads(storage))
+            if any(self.sees(load, dropped) for load in loads):
                 return f"a store to `{storage.name}` that may be read would be skipped"
         return None
 

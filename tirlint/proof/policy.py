@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tirlint import ir
 from tirlint.analysis.annotations import keeps_named_variables, lists_stages, multiplies_buffers
-from tirlint.analysis.constants import Constants
+from tirlint.analysis.constants import wrong_folds
 from tirlint.analysis.gpu import shared_memory
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.merges import wrong_merges
@@ -28,11 +28,8 @@ def policy_violation(old: Kernel, new: Kernel) -> Declined | None:
         return Declined("an annotation names a variable that would be gone")
     if (spellings := _fragment_spellings(new)) and spellings > _fragment_spellings(old):
         return Declined("TileLang needs one subscript for a fragment throughout a parallel loop")
-    constants = Constants(new)
-    if (folds := constants.refused_folds()) and not folds <= Constants(old).refused_folds():
-        return Declined("TVM would refuse a constant that is left, such as the zero in `x / 0.0`")
-    if (folds := constants.lossy_folds()) and not folds <= Constants(old).lossy_folds():
-        return Declined("TVM would fold what is left, such as `x * 0.0`, and lose a NaN")
+    if (folds := wrong_folds(new)) and (folds := folds - wrong_folds(old)):
+        return Declined(max(reason for _, reason in folds))
     if (merges := wrong_merges(new)) and merges > wrong_merges(old):
         return Declined("TVM would take two buffers of one size for one, and overwrite values")
     return _shared_memory_overrun(old, new)

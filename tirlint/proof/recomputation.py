@@ -17,10 +17,8 @@ from tirlint.proof.frame import Cover
 def readers(kernel: Kernel, stage: Site) -> list[Access] | None:
     """The loads that see what the store writes, or None if they cannot all be known."""
     store = stage.store
-    flows = {
-        load: kernel.polyhedra.flow(load)
-        for load in sets.with_fresh_budget(kernel.loads(store.storage))
-    }
+    loads = sets.with_fresh_budget(kernel.loads(store.storage))
+    flows = {load: kernel.polyhedra.flow(load) for load in loads}
     if None in flows.values() or not kernel.effects.is_private(store.storage):
         return None
     return [load for load, flow in flows.items() if flow and store in dict(flow.sources)]
@@ -53,7 +51,7 @@ def why_not_inlined(kernel: Kernel, store: Access, load: Access) -> str | None:
 def _is_unchanged(kernel: Kernel, buffer: ir.Buffer, first: Site, second: Site) -> bool:
     """Whether the name is in scope at both, and nothing writes it in their loops or between."""
     declared = kernel.declarations.get(buffer)
-    if declared is not None and not declared.number < second.number <= declared.scope_end:
+    if declared is not None and not declared.reaches(second):
         return False
     nests = [kernel.site(site.loops[0]) if site.loops else site for site in (first, second)]
     span = kernel.sites[min(n.number for n in nests) : max(n.last for n in nests) + 1]

@@ -39,10 +39,8 @@ class KeepsOrder:
         schedule = {}
         for access in old.accesses_in(site):
             twin = new.accesses[access.number]
-            if not (
-                old.polyhedra.affine_access(access).domain.exact
-                and new.polyhedra.affine_access(twin).domain.exact
-            ):
+            was, now = old.polyhedra.affine_access(access), new.polyhedra.affine_access(twin)
+            if not (was.domain.exact and now.domain.exact):
                 return unknown("a guard or a bound is not affine")
             if not self._corresponds(old, access, new, twin):
                 return refuted("the iterations would differ")

@@ -19,11 +19,11 @@ from tirlint.optimizer.legality.pieces import prove_pieces
 from tirlint.optimizer.legality.stages import prove_stage
 from tirlint.optimizer.legality.values import require, unproved
 from tirlint.optimizer.legality.writes import FORM, LoopContext, declared, stages_in
-from tirlint.optimizer.planning import Candidate, Outline, Plan
+from tirlint.optimizer.planning import Candidate, Outline
 
 
 def prove(outline: Outline, body: ir.Body) -> None:
-    """Raise `Unschedulable` unless the statements compute what was lifted."""
+    """Raise `Declined` unless the statements compute what was lifted."""
     if outline.shortcut is None:
         _prove_version(outline.general, body)
         return
@@ -44,11 +44,7 @@ def _prove_version(version: Candidate, body: Sequence[ir.Stmt]) -> None:
     prove_pieces(version.lifted, [plan.piece for plan in version.plans])
     nests = zip(version.plans, stages_in(body, len(version.plans)), strict=True)
     for plan, nest in sets.with_fresh_budget(nests):
-        _prove_nest(plan, nest)
-
-
-def _prove_nest(plan: Plan, body: ir.Body) -> None:
-    if isinstance(plan.schedule, Panels):
-        prove_panels(plan.piece.computation, plan.schedule, body)
-    else:
-        prove_stage(plan.piece.computation, body, LoopContext())
+        if isinstance(plan.schedule, Panels):
+            prove_panels(plan.piece.computation, plan.schedule, nest)
+        else:
+            prove_stage(plan.piece.computation, nest, LoopContext())

@@ -15,8 +15,7 @@ from tirlint.analysis.sites import Site
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import bare
-from tirlint.proof.driver import Rewrite
-from tirlint.proof.reblocking import SameWork
+from tirlint.proof.driver import Rewrite, SameActions
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +47,7 @@ def reblock(site: Site, halos: Sequence[Halo]) -> Rewrite:
         axes=tuple(part for axis in block.axes for part in axes.get(axis, (axis,))),
     )
     names = " and ".join(f"`{halo.axis.var.name}`" for halo in halos)
-    return Rewrite({block: new}, [SameWork(block)], f"split {names} into tile and offset")
+    return Rewrite({block: new}, SameActions(), f"split {names} into tile and offset")
 
 
 def _unspelled(expr: Expr) -> Expr:

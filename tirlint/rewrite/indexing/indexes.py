@@ -105,7 +105,7 @@ class IndexSearch:
 
     def _bind(self, var: ir.Var, old: Expr, new: Expr) -> None:
         original = trees.substitute(old, self.original)
-        if all(count < MAX_EXPANDED_NODES for count, _ in enumerate(trees.walk(original))):
+        if not too_large(original, limit=MAX_EXPANDED_NODES):
             self.original[var], self.values[var] = original, trees.substitute(new, self.values)
             if self.divisions.needed_by(original):
                 self.dividing.add(var)

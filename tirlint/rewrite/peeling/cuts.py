@@ -104,12 +104,9 @@ class Cutter:
         """In the body: that the tile is full, for each tail that the loop was not cut for."""
         if self._places_a_cache_by_division(loop):
             return
-        mine = [
-            goal for goal in self._at(loop) if goal.aim is Aim.TAIL and not self._cuts(loop, goal)
-        ]
-        mine = [
-            goal for goal in mine if goal.choice.site.loops[-1] is not loop
-        ]  # That would save no test.
+        tails = (goal for goal in self._at(loop) if goal.aim is Aim.TAIL)
+        # A branch just around the test would save nothing.
+        mine = [x for x in tails if x.choice.site.loops[-1] is not loop and not self._cuts(loop, x)]
         fixed = (*self.kernel.site(loop).loops, loop)
         for goal, inside in self._open(mine, len(fixed), facts):
             found = _full(goal.limit, *goal.split(fixed), facts, inside)

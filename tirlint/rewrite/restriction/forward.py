@@ -52,9 +52,8 @@ def _by_digits(kernel: Kernel, store: Access, load: Access) -> list[Expr]:
     """A guess that reads better than isl's answer: the store's index has a digit for each loop."""
     polyhedra, shared = kernel.polyhedra, kernel.polyhedra.dims(load)
     values = {var: var if var in shared else build.const(0) for var in polyhedra.dims(store)}
-    for written, read in zip(
-        polyhedra.affine_access(store).cell, polyhedra.affine_access(load).cell, strict=True
-    ):
+    cells = (polyhedra.affine_access(access).cell for access in (store, load))
+    for written, read in zip(*cells, strict=True):
         assert written is not None and read is not None
         first = {var: build.const(0, var.dtype) for var in values if var not in shared}
         rest = build.sub(read, trees.substitute(written, first))

@@ -13,7 +13,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from operator import or_
 from typing import Any
 
 from tirlint import ir
@@ -46,11 +45,7 @@ class Nest:
 
     @property
     def all_needed(self) -> sets.Set:
-        return reduce(or_, self.needed.values()).coalesce()
-
-
-def stores_in(kernel: Kernel, stmt: ir.Stmt) -> list[Site]:
-    return [s for s in kernel.sites_in(kernel.site(stmt)) if isinstance(s.stmt, ir.Store)]
+        return reduce(sets.library.Set.union, self.needed.values()).coalesce()
 
 
 def runs_only_first(site: Site, loop: ir.For) -> bool:
@@ -179,7 +174,7 @@ class _NestBuilder:
         """The outermost statements to rebuild."""
         site, values = self.nest.site, self.restriction.values
         for loop in (loop for loop in site.loops if loop.var in values):
-            if not loop.thread or set(stores_in(self.kernel, loop)) <= self.nest.needed.keys():
+            if not loop.thread or set(self.kernel.store_sites(loop)) <= self.nest.needed.keys():
                 return [loop]
         return [store.stmt for store in self.nest.needed]
 
@@ -191,7 +186,7 @@ class _NestBuilder:
         return tuple(new for stmt in body for new in self.rebuilt(stmt))
 
     def rebuilt(self, stmt: ir.Stmt) -> ir.Body:
-        stays = all(map(self.stays, stores_in(self.kernel, stmt)))
+        stays = all(map(self.stays, self.kernel.store_sites(stmt)))
         values = self.stayed if stays else self.moved
 
         def put(expr: Expr) -> Expr:
@@ -208,7 +203,7 @@ class _NestBuilder:
             case ir.If(condition, then, otherwise):
                 then, otherwise = self.body(then), self.body(otherwise)
                 condition = put(condition)
-                if stays and stores_in(self.kernel, stmt):
+                if stays and self.kernel.store_sites(stmt):
                     condition = build.all_of([*self.at_first(self.kernel.site(stmt)), condition])
                 elif not otherwise and (test := self.leading_test(stmt)) is not None:
                     condition = build.all_of([test, condition])
@@ -233,7 +228,7 @@ class _NestBuilder:
 
         It then settles the old tail guard, and a block keeps a bare body.
         """
-        site, stores = self.kernel.site(stmt), stores_in(self.kernel, stmt)
+        site, stores = self.kernel.site(stmt), self.kernel.store_sites(stmt)
         moved = [store for store in stores if not self.stays(store)]
         if len(moved) != 1 or moved[0].loops != site.loops:
             return None

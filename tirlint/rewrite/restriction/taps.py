@@ -41,7 +41,6 @@ from tirlint.rewrite.restriction.restrict import (
     can_shorten,
     restrict,
     runs_only_first,
-    stores_in,
 )
 from tirlint.rewrite.storage.compact import compacted
 from tirlint.transform.declined import Declined
@@ -145,7 +144,7 @@ def reduction_loops(kernel: Kernel, stores: Sequence[Site]) -> list[ir.For]:
         if loop.var not in spatial
         and (trip_count(kernel, loop) or 1) > 1
         and can_shorten(kernel, loop)
-        and all(follows(store, loop) for store in stores_in(kernel, loop))
+        and all(follows(store, loop) for store in kernel.store_sites(loop))
     ]
 
 
@@ -169,11 +168,8 @@ def skip_holes(kernel: Kernel, products: Sequence[SparseProduct]) -> Rewrite:
 
 def _zeros(kernel: Kernel, sums: Sequence[Site]) -> dict[Site, Zeros]:
     flow = ZeroFlow(kernel)
-    return {
-        p.site: flow.of_product(p)
-        for p in sets.with_fresh_budget(flow.products())
-        if p.site in sums
-    }
+    products = sets.with_fresh_budget(flow.products())
+    return {p.site: flow.of_product(p) for p in products if p.site in sums}
 
 
 def _stepped(steps: Steps, sums: Sequence[Site]) -> Steps:

@@ -31,7 +31,7 @@ from tirlint.proof.refilling import Refills, is_cooperative_fetch
 from tirlint.proof.relayout import SameSources
 from tirlint.rewrite.restriction.lattices import Restriction, dealt_out, loop_by_loop, regrouped
 from tirlint.rewrite.restriction.prune import prune
-from tirlint.rewrite.restriction.restrict import Nest, best_first, can_shorten, restrict, stores_in
+from tirlint.rewrite.restriction.restrict import Nest, best_first, can_shorten, restrict
 from tirlint.rewrite.storage.relayout import relayout
 from tirlint.transform.declined import Declined
 
@@ -69,8 +69,7 @@ def obstacle(kernel: Kernel, used: Occupancy) -> Declined | None:
     """What is plainly in the way."""
     stores, last = kernel.stores(used.storage), used.windows[-1]
     if used.read < used.written:
-        called = (call for store in stores for call in trees.find(ir.Call, store.node))
-        if acting := next((call for call in called if call.name not in calls.PURE), None):
+        for acting in calls.acting(*(store.node for store in stores)):
             return Declined(f"a call to `{acting.name}` would be skipped")
         spaced = last is not None and any(d.stride > 1 for d in last.pattern.digits[-1:])
         if spaced and any(store.lanes > 1 for store in stores):
@@ -98,10 +97,8 @@ def _wasteful_nests(kernel: Kernel, used: Occupancy) -> Iterator[Nest]:
     for store in kernel.stores(used.storage):
         groups[store.site.loops].append(store)
     for stores in groups.values():
-        needed = {
-            store.site: _landing(kernel, used, store.site)
-            for store in sets.with_fresh_budget(stores)
-        }
+        sites = sets.with_fresh_budget(store.site for store in stores)
+        needed = {site: _landing(kernel, used, site) for site in sites}
         unwanted = {s: kernel.polyhedra.iterations(s).subtract(x) for s, x in needed.items()}
         tests = {s.site: build.all_of(_lands(kernel, used, s)) for s in stores if s.lanes == 1}
         if not all(iterations.is_empty() for iterations in unwanted.values()):
@@ -111,7 +108,7 @@ def _wasteful_nests(kernel: Kernel, used: Occupancy) -> Iterator[Nest]:
 def _restrictions(kernel: Kernel, nest: Nest, pitches: set[int]) -> Iterator[Restriction | None]:
     """The plainest first."""
     site, needed = nest.site, nest.all_needed
-    own = [x for x in site.loops if all(store in nest.needed for store in stores_in(kernel, x))]
+    own = [x for x in site.loops if all(store in nest.needed for store in kernel.store_sites(x))]
     loops = [loop for loop in own if can_shorten(kernel, loop)]
     yield loop_by_loop(kernel, site, needed, loops, windows=True, unfuse=False)
     if len(loops) > 1:
