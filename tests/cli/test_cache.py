@@ -1,5 +1,6 @@
 """Each command that takes `--no-cache` has a cache, and the flag turns it off."""
 
+import time
 from pathlib import Path
 
 import click
@@ -99,3 +100,23 @@ def test_a_changed_header_of_an_extern_is_seen(events):
         Path("value.h").write_text(f"#define VALUE {value}\n")
         assert events("run a.tir --extern given.c --outputs out.npz") == {"compile"}
         assert outputs() == [value]
+
+
+def test_a_changed_wrapper_of_the_compiler_is_seen(events, monkeypatch):
+    wrapper = Path("wrapper").absolute()
+    monkeypatch.setenv("CC", str(wrapper))
+    for flag in ("-O0", "-O1"):
+        wrapper.write_text(f'#!/bin/sh\n[ "$1" != --version ] && exec cc "$@" {flag}\n')
+        wrapper.chmod(0o700)
+        assert "compile" in events("run a.tir")
+        assert events("run a.tir") == {"hit"}
+
+
+def test_old_entries_are_deleted_although_tirlint_is_the_same(folder, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    Cache().put("old", 1)
+    (entry,) = folder.glob("tirlint/results/*/*")
+    later = time.time() + 31 * 24 * 3600
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert Cache().get("old") is None
+    assert not entry.exists()

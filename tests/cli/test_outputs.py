@@ -155,3 +155,9 @@ def test_children_die_with_their_parent(folder, child):
             parent.kill()
     assert len(started) >= 2
     eventually(lambda: not any(map(is_running, started)))
+
+
+def test_a_table_is_whole_on_a_dumb_terminal(folder):
+    name = "a_long_name" * 8
+    Path("long.tir").write_text(WASTEFUL.replace("A[", f"{name}[").replace("A:", f"{name}:"))
+    assert name in tirlint("stats", "long.tir", env={"TERM": "dumb", "FORCE_COLOR": "1"}).stdout

@@ -9,6 +9,7 @@ import struct
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
@@ -65,8 +66,7 @@ class Program:
         if cache is None or linked:  # The user's files may include others, which no key covers.
             self._compile(text, linked)
             return
-        version = output_of([toolchain.compiler[0], "--version"])
-        key = repr((text, toolchain, version, host_features()))
+        key = repr((text, toolchain, _fingerprint(toolchain.compiler[0]), host_features()))
         if isinstance(executable := cache.get(key), bytes):
             self._path.write_bytes(executable)
             self._path.chmod(0o700)
@@ -114,6 +114,14 @@ class Program:
         else:
             reason = f"it exited with status {done.returncode}"
         return Fault(FaultKind.CRASH, f"the kernel crashed: {reason}")
+
+
+def _fingerprint(compiler: str) -> tuple[int, str]:
+    """It may be a script, which can change apart from the compiler that it starts."""
+    version = ""
+    with suppress(TirlintError):  # It need not have the option. If it is broken, compiling says so.
+        version = output_of([compiler, "--version"])
+    return Path(compiler).stat().st_mtime_ns, version
 
 
 def _require_definitions(source: Source, externs: Sequence[Path]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
@@ -22,16 +21,12 @@ _HEADER = ("", "old", "new", "change")
 _TABLES_SHOWN = 10
 
 
-def _aligned(rows: Sequence[Row]) -> list[str]:
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    table = Table.grid(Column(), *(Column(justify="right") for _ in rows[0][1:]), padding=(0, 3))
-    for row in rows:
-        table.add_row(*map(printable, row))
-    console = Console(width=sys.maxsize, markup=False, emoji=False, highlight=False)  # Never wrap.
-    lines = console.render_lines(table, pad=False)
-    return [f"  {''.join(segment.text for segment in line)}".rstrip() for line in lines]
+def _aligned(rows: Sequence[Row]) -> Iterator[str]:
+    """Not rich's table, which cuts its cells to 80 columns on a dumb terminal, as in CI."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *rest in rows:
+        cells = [first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]
+        yield f"  {'   '.join(cells)}".rstrip()
 
 
 def _figure(figure: Figure | None) -> str:

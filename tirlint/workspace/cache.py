@@ -31,7 +31,8 @@ def _build() -> str:
 
 class Cache:
     def __init__(self) -> None:
-        self._folder = cache_folder() / "results" / _build()
+        period = int(time.time()) // _STALE_SECONDS  # So that one build's entries go stale too.
+        self._folder = cache_folder() / "results" / f"{_build()}-{period}"
         if not os.path.exists(self._folder):
             with suppress(OSError):
                 for other in self._folder.parent.iterdir():
