@@ -163,10 +163,14 @@ def size_symbols(function: ir.Function) -> list[ir.Var]:
     return list({size: None for shape in shapes for size in shape if isinstance(size, ir.Var)})
 
 
-def survey(function: ir.Function) -> Survey:
+def function_facts(function: ir.Function) -> Facts:
     facts = Facts(function.division)
     for symbol in size_symbols(function):
         facts = facts.assuming(build.le(0, symbol))
+    return facts
+
+
+def survey(function: ir.Function) -> Survey:
     result = Survey()
-    result.visit(function.body, None, (), (), facts)
+    result.visit(function.body, None, (), (), function_facts(function))
     return result

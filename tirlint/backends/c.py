@@ -22,7 +22,7 @@ from tirlint.backends.lowering.lanes import MAX_REGISTER_ARRAY_BYTES, contiguous
 from tirlint.backends.lowering.launch import binds_threads
 from tirlint.backends.lowering.vectorize import vectorized
 from tirlint.backends.programs import Toolchain
-from tirlint.ir import trees
+from tirlint.ir import build, trees
 from tirlint.ir.expressions import divides
 from tirlint.targets import Target
 
@@ -83,14 +83,9 @@ def _with_allocations_hoisted(body: ir.Body, symbols: tuple[ir.Var, ...]) -> ir.
     hoisted: list[ir.Stmt] = []
 
     def is_movable(stmt: ir.Stmt) -> bool:
-        if (
-            not isinstance(stmt, ir.Declare)
-            or stmt.pointer
-            or stmt.contents
-            or not stmt.buffer.shape
-        ):
+        if not isinstance(stmt, ir.Declare) or stmt.pointer or stmt.contents:
             return False
-        size = length(stmt.buffer)
+        size = build.product(stmt.buffer.shape or ())
         is_fixed = not trees.accesses(size) and set(trees.variables(size)) <= set(symbols)
         is_large = (fixed_bytes(stmt.buffer) or 0) > MAX_STACK_ARRAY_BYTES
         return is_fixed and (is_large or trees.mentions(size, symbols))
@@ -124,10 +119,8 @@ class _CEmitter(Emitter):
         kernel = self.kernel
         entry = function_name(kernel.name)
         parameters = [self.parameter(p, "restrict") for p in kernel.parameters]
-        self.line(heading(f"void {entry}", parameters))
-        with self.indented():
+        with self.braced(heading(f"void {entry}", parameters)):
             self.body(body)
-        self.line("}")
         return self.source(entry, self.vectors.purpose, ["\n".join(self.lines)])
 
     def unroll_pragma(self, count: int) -> str:
@@ -155,17 +148,14 @@ class _CEmitter(Emitter):
         if not _is_parallel(loop) or self._in_parallel or any(trees.find(ir.Jump, loop)):
             return False
         inside = set(trees.accesses(loop))
-        own = {declare.buffer for declare in trees.find(ir.Declare, loop)}
-        written = {store.buffer.storage for store in trees.find(ir.Store, loop)} - own
-        scratch = [
-            b for b in written - set(self.kernel.buffers) if inside.issuperset(self._accesses[b])
-        ]
+        written = trees.stored(loop).keys() - trees.declared(loop) - set(self.kernel.buffers)
+        scratch = any(inside.issuperset(self._accesses[buffer]) for buffer in written)
         return not scratch and self.roles.is_pure(loop.stop)
 
     def allocate(self, buffer: ir.Buffer) -> None:
         element, size = self.arithmetic.memory_type(buffer.dtype), fixed_bytes(buffer)
         count = self.index(length(buffer))
-        name = self.names.bind(buffer, buffer.name)
+        name = self.bound(buffer)
         room = min(MAX_STACK_ARRAY_BYTES, max(MAX_STACK_BYTES - self._stack_bytes, 1024))
         if size is None or size > room:
             self._define_heap()
@@ -185,11 +175,7 @@ class _CEmitter(Emitter):
         types = set()
         for store in (a for a in self._accesses[buffer] if isinstance(a, ir.Store)):
             first, dtype = contiguous(store), store.value.dtype
-            if (
-                first is None
-                or store.buffer is not buffer
-                or not exact_quotient(first, dtype.lanes)
-            ):
+            if not (first and store.buffer is buffer and exact_quotient(first, dtype.lanes)):
                 return None
             types.add(dtype)
         fits = len(types) == 1 and all(map(self.vectors.is_packed, types))

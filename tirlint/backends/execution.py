@@ -202,13 +202,9 @@ def _solve(
     while settle():
         pass
     for buffer in takes.buffers:  # Arrays are compact, whatever layout the function would accept.
-        compact = build.row_major(buffer.shape or ())
-        for expr, usual in [
-            *zip(buffer.strides or (), compact, strict=False),
-            (buffer.offset, None),
-        ]:
-            value = 0 if usual is None else evaluate(usual, symbols)
-            if type(expr) is ir.Var and value is not None:
+        compact = [*zip(buffer.strides or (), build.row_major(buffer.shape or ()), strict=False)]
+        for expr, usual in [*compact, (buffer.offset, build.const(0))]:
+            if type(expr) is ir.Var and (value := evaluate(usual, symbols)) is not None:
                 symbols.setdefault(expr, value)
     if missing := [var.name for var in takes.symbols if var not in symbols]:
         raise TirlintError(

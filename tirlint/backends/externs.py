@@ -60,7 +60,7 @@ def _bytewise(
     sized = ir.Let(size, build.cast(count, ir.INT64))
     if read is None or read.buffer.storage is not written.buffer.storage:
         return sized, copy(written, value)
-    spare = build.load(ir.Buffer("moved", _BYTE, (size,), ir.Origin.ALLOCATED, "local"), [at])
+    spare = build.load(build.scratch("moved", _BYTE, size), [at])
     return sized, ir.Declare(spare.buffer), copy(spare, value), copy(written, spare)
 
 

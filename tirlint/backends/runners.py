@@ -98,9 +98,9 @@ def run_on_samples(
 def usable_sample(blank: Binding, backend: str, options: RunOptions, style: InputStyle) -> Binding:
     """Random inputs. Only a kernel that makes indexes of its data is run to choose them."""
     first, *more = islice(candidates(blank, style), 2)
-    return (
-        run_on_samples(blank, backend, options, style)[0] if more else bind(blank.function, first)
-    )
+    if more:
+        return run_on_samples(blank, backend, options, style)[0]
+    return bind(blank.function, first)
 
 
 def figures(binding: Binding, backend: str, options: RunOptions) -> Mapping[str, int | float | str]:

@@ -80,6 +80,15 @@ def accesses(*roots: Node) -> list[n.Load | n.Store]:
     return [node for node in walk(*roots) if isinstance(node, n.Load | n.Store)]
 
 
+def stored(*roots: Node) -> dict[Buffer, None]:
+    """The storages that are written, in order."""
+    return dict.fromkeys(store.buffer.storage for store in find(n.Store, *roots))
+
+
+def declared(*roots: Node) -> set[Buffer]:
+    return {declare.buffer for declare in find(n.Declare, *roots)}
+
+
 def joined_by(
     expr: Expr, *ops: n.Op, strip: Callable[[Expr], Expr] = lambda part: part
 ) -> Iterator[Expr]:

@@ -26,6 +26,8 @@ from tirlint.targets import STATIC_SHARED_BYTES
 MAX_LOCAL_BYTES = 512 * 1024
 MAX_BLOCK_THREADS = 1024
 
+_NOTE = "// The pointers are to the GPU's memory. The kernels may still be running on return."
+
 _MACROS = """\
 #ifdef __CUDACC__
 #define LAUNCH(kernel, grid, block, bytes, ...) kernel<<<grid, block, bytes>>>(__VA_ARGS__)
@@ -57,14 +59,10 @@ class CudaEmitter(Emitter):
         kernel = self.kernel
         self.prelude.define("LAUNCH", _MACROS)
         parameters = [self.parameter(p, "__restrict__") for p in kernel.parameters]
-        self.line(
-            "// The pointers are to the GPU's memory. The kernels may still be running on return."
-        )
-        self.line(heading(f'extern "C" cudaError_t {self._entry}', parameters))
-        with self.indented():
+        self.line(_NOTE)
+        with self.braced(heading(f'extern "C" cudaError_t {self._entry}', parameters)):
             self.body(body)
             self.line("return cudaSuccess;")
-        self.line("}")
         source = self.source(self._entry, "for nvcc", [*self._kernels, "\n".join(self.lines)])
         return replace(source, result="cudaError_t")
 
@@ -82,12 +80,9 @@ class CudaEmitter(Emitter):
             return
         launch = Launch.of(loop)
         inside = (*launch.shared, *launch.body)
-        own = {declare.buffer for declare in trees.find(ir.Declare, *inside)}
-        outer = [
-            b
-            for b in dict.fromkeys(a.buffer.storage for a in trees.accesses(*inside))
-            if b not in own
-        ]
+        own = trees.declared(*inside)
+        used = dict.fromkeys(access.buffer.storage for access in trees.accesses(*inside))
+        outer = [buffer for buffer in used if buffer not in own]
         buffers = [buffer for buffer in outer if buffer not in self._constants]
         axes = [axis.var for axis in (*launch.blocks, *launch.threads)]
         sizes = [size for buffer in buffers if self.checked for size in buffer.shape or ()]
@@ -104,22 +99,19 @@ class CudaEmitter(Emitter):
         host = self.lines, self.depth, self.names
         self.lines, self.depth, self.names = [], 0, self.new_names()
         self._on_device = True
-        self._private = {declare.buffer for declare in trees.find(ir.Declare, *launch.body)}
+        self._private = trees.declared(*launch.body)
         self._shared = {declare.buffer for declare in launch.shared}
         threads = build.int_value(launch.size) or 0
         bound = f"__launch_bounds__({threads}) " if 0 < threads <= MAX_BLOCK_THREADS else ""
         parameters = [self.parameter(x, "__restrict__") for x in taken]
-        self.line(heading(f"static __global__ void {bound}{name}", parameters))
-        with self.indented():
+        with self.braced(heading(f"static __global__ void {bound}{name}", parameters)):
             dynamic_bytes = self._shared_memory(launch)
             self._watch(launch)
             used = trees.variables(*launch.body)
             for axis in (axis for axis in (*launch.blocks, *launch.threads) if axis.var in used):
-                variable = self.names.bind(axis.var, axis.var.name)
-                self.line(f"{self.type(axis.var.dtype)} {variable} = {axis.thread};")
+                self.line(f"{self.type(axis.var.dtype)} {self.bound(axis.var)} = {axis.thread};")
                 self.facts = loop_facts(axis, self.facts)
             self.body(launch.body)
-        self.line("}")
         self._kernels.append("\n".join(self.lines))
         self.lines, self.depth, self.names = host
         self._on_device = False
@@ -136,7 +128,7 @@ class CudaEmitter(Emitter):
             element = self.arithmetic.memory_type(buffer.dtype)
             if set(trees.free_variables(size)) - self.names.keys():
                 raise cannot_run(f"`{buffer.name}` as CUDA: its size is not known at launch")
-            name = self.names.bind(buffer, buffer.name)
+            name = self.bound(buffer)
             if fits and not is_dynamic_shared(buffer):
                 self.line(
                     f"__shared__ __align__(16) {element} {name}[{self.index(length(buffer))}];"
@@ -171,7 +163,7 @@ class CudaEmitter(Emitter):
         element, count = self.arithmetic.memory_type(buffer.dtype), length(buffer)
         if not self._on_device:
             self.prelude.define("DeviceArray", _DEVICE_ARRAY)
-            size, name = self.index(count), self.names.bind(buffer, buffer.name)
+            size, name = self.index(count), self.bound(buffer)
             self.line(f"DeviceArray<{element}> {name};")
             self.line(f"CHECK({name}.allocate({size}));")
             return
@@ -180,7 +172,7 @@ class CudaEmitter(Emitter):
             raise cannot_run(
                 f"`{buffer.name}` as CUDA: a thread holds at most {MAX_LOCAL_BYTES:,} bytes"
             )
-        self.line(f"{element} {self.names.bind(buffer, buffer.name)}[{most}];")
+        self.line(f"{element} {self.bound(buffer)}[{most}];")
 
     # Statements and calls
 
@@ -267,7 +259,7 @@ class CudaEmitter(Emitter):
 
     def _watch(self, launch: Launch) -> None:
         """Checked source keeps a history of each storage that threads share and some write."""
-        written = {store.buffer.storage for store in trees.find(ir.Store, *launch.body)}
+        written = trees.stored(*launch.body)
         self._watched = {}
         for buffer in (access.buffer for access in trees.accesses(*launch.body) if self.checked):
             if buffer.storage in written and buffer.storage not in self._private:

@@ -57,6 +57,10 @@ class ExpressionEmitter:
             names.reserve(name)
         return names
 
+    def bound(self, named: ir.Var | ir.Buffer) -> str:
+        """A new identifier for it, in the current scope."""
+        return self.names.bind(named, named.name)
+
     def type(self, dtype: ir.DType) -> str:
         return self.vectors.type(dtype) if dtype.lanes > 1 else self.arithmetic.scalar_type(dtype)
 
@@ -156,11 +160,10 @@ class ExpressionEmitter:
         first = contiguous(load)
         if first is None or dtype.lanes.bit_count() > 1 or self.vectors.width(dtype.element) == 1:
             return None
-        return self.register(load, dtype) or self.vectors.load(
-            prefixed("&", self.element(load, first, dtype.lanes)),
-            dtype,
-            load.buffer.base is not None,
-        )
+        if register := self.register(load, dtype):
+            return register
+        pointer = prefixed("&", self.element(load, first, dtype.lanes))
+        return self.vectors.load(pointer, dtype, load.buffer.base is not None)
 
     # Expressions
 
@@ -217,7 +220,7 @@ class ExpressionEmitter:
         code = self.value(value, is_index)
         if is_index and self.roles.is_pure(value):
             self.facts = self.facts.with_let(var, value)
-        return f"{declarator(self.type(var.dtype), self.names.bind(var, var.name))} = {code};"
+        return f"{declarator(self.type(var.dtype), self.bound(var))} = {code};"
 
     def _vector(self, expr: ir.Expr) -> Code:
         code = None if isinstance(expr, ir.Load) else self.vectors.operation(expr, self.value)
@@ -254,11 +257,9 @@ class ExpressionEmitter:
             if self.checked and not divisor and op not in (Op.EUCLIDDIV, Op.EUCLIDMOD):
                 right = self._nonzero(expr, right)
         elif is_index and dtype.is_index and op in (Op.ADD, Op.SUB, Op.MUL):
-            return (
-                self._checked(expr, left, right)
-                if self.checked
-                else infix(left, OPERATORS[op], right)
-            )
+            if self.checked:
+                return self._checked(expr, left, right)
+            return infix(left, OPERATORS[op], right)
         return self.arithmetic.operation(op, left, right, dtype)
 
     def _plain_division(

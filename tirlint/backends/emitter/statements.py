@@ -45,6 +45,13 @@ class Emitter(ExpressionEmitter, ABC):
         self.depth -= 1
         self.facts = facts
 
+    @contextmanager
+    def braced(self, opening: str) -> Iterator[None]:
+        self.line(opening)
+        with self.indented():
+            yield
+        self.line("}")
+
     def body(self, body: ir.Body) -> None:
         for stmt in body:
             self.statement = stmt if stmt.span else self.statement
@@ -61,10 +68,8 @@ class Emitter(ExpressionEmitter, ABC):
             case ir.If():
                 self._choice(stmt, "if")
             case ir.While(condition, body):
-                self.line(f"while ({self.guard(condition)}) {{")
-                with self.indented():
+                with self.braced(f"while ({self.guard(condition)}) {{"):
                     self.body(body)
-                self.line("}")
             case ir.Declare():
                 self._declare(stmt)
             case ir.Evaluate(value) if not calls.is_barrier(value):
@@ -95,18 +100,16 @@ class Emitter(ExpressionEmitter, ABC):
         step = None if loop.step is None else self.index(loop.step)
         down = (build.int_value(loop.step) or 0) < 0
         with self.names.scope():
-            name = self.names.bind(loop.var, loop.var.name)
+            name = self.bound(loop.var)
             first = f"{self.type(loop.var.dtype)} {name} = {start}"
             pure = self.roles.is_pure(loop.start) and self.roles.is_pure(loop.stop)
             if not self.roles.is_pure(loop.stop):  # The body may change what it was loaded from.
                 end = self.names.bind(loop, "end")
                 first, stop = f"{first}, {end} = {stop}", end
             advance = f"{name}++" if step is None else f"{name} += {step}"
-            self.line(f"for ({first}; {name} {'>' if down else '<'} {stop}; {advance}) {{")
-            with self.indented():
+            with self.braced(f"for ({first}; {name} {'>' if down else '<'} {stop}; {advance}) {{"):
                 self.facts = loop_facts(loop, self.facts) if pure else self.facts
                 self.body(loop.body)
-            self.line("}")
 
     def _choice(self, choice: ir.If, opening: str) -> None:
         self.line(f"{opening} ({self.guard(choice.condition)}) {{")
@@ -128,16 +131,12 @@ class Emitter(ExpressionEmitter, ABC):
         element = self.arithmetic.memory_type(buffer.dtype)
         if declare.pointer is not None:
             pointer = self.value(declare.pointer).at(Level.UNARY)
-            self.line(
-                f"{element} *{self.names.bind(buffer, buffer.name)} = ({element} *){pointer};"
-            )
+            self.line(f"{element} *{self.bound(buffer)} = ({element} *){pointer};")
         elif declare.contents is not None:
             if len(declare.contents) != build.int_value(length(buffer)):
                 raise cannot_run(f"`{buffer.name}`: its constant contents are cut short", declare)
             values = ", ".join(str(self.value(value)) for value in declare.contents)
-            self.line(
-                f"static const {element} {self.names.bind(buffer, buffer.name)}[] = {{{values}}};"
-            )
+            self.line(f"static const {element} {self.bound(buffer)}[] = {{{values}}};")
         elif buffer.origin is ir.Origin.ALLOCATED:
             if buffer.shape is None:
                 raise cannot_run(f"`{buffer.name}`: its size is not printed", declare)
@@ -162,7 +161,7 @@ class Emitter(ExpressionEmitter, ABC):
         is_distinct = taken in self.kernel.distinct or (
             isinstance(taken, ir.Buffer) and taken not in self.kernel.buffers
         )
-        name = self.names.bind(taken, taken.name)
+        name = self.bound(taken)
         return declarator(self.parameter_type(taken), f"{restrict} {name}" if is_distinct else name)
 
     def source(self, entry: str, purpose: str, paragraphs: list[str]) -> Source:

@@ -38,10 +38,6 @@ def is_virtual(tag: str) -> bool:
     return not tag.startswith(("blockIdx", "threadIdx"))
 
 
-def stored(*roots: ir.Node) -> dict[ir.Buffer, None]:
-    return dict.fromkeys(store.buffer.storage for store in trees.find(ir.Store, *roots))
-
-
 def plan_launch(root: ir.For, on_host: set[ir.Buffer], infer_barriers: bool | None) -> LaunchGrid:
     nodes = list(trees.walk(root))
     loops: dict[str, list[ir.For]] = {}
@@ -61,7 +57,7 @@ def plan_launch(root: ir.For, on_host: set[ir.Buffer], infer_barriers: bool | No
         used = trees.variables(*(expanded(value, lets) for value in axes))
         if across := {tags[var] for var in used if var in tags}:
             reductions.add(block)
-            for storage in stored(block):
+            for storage in trees.stored(block):
                 if storage in copies:  # Every thread of the reduction sees its result.
                     copies[storage] = tuple(tag for tag in copies[storage] if tag not in across)
 

@@ -15,7 +15,6 @@ from tirlint.backends.interpreter.code import Lane, listed, literal
 from tirlint.backends.interpreter.expressions import ExpressionCompiler, Lanes
 from tirlint.backends.interpreter.faults import Returned
 from tirlint.backends.interpreter.intrinsics import pure_call
-from tirlint.backends.interpreter.launches import stored
 from tirlint.backends.interpreter.memory import Location, Storage, cell_types, unwritten
 from tirlint.backends.interpreter.races import AccessHistory
 from tirlint.errors import InputError, TirlintError
@@ -127,7 +126,7 @@ class Statements(ExpressionCompiler):
     def watching(self, loop: ir.For, unordered: bool = True) -> Iterator[None]:
         """Check for races on what `loop` writes to memory from outside it."""
         before = dict(self.memories)
-        for storage in stored(loop) if unordered else ():
+        for storage in trees.stored(loop) if unordered else ():
             if storage in before and before[storage].history is None:
                 history = self.code.assign(self.code.call(AccessHistory))
                 self.memories[storage] = replace(before[storage], history=history)

@@ -23,7 +23,6 @@ from tirlint.backends.interpreter.launches import (
     is_thread_loop,
     is_virtual,
     plan_launch,
-    stored,
 )
 from tirlint.backends.interpreter.memory import Storage, shared_cells
 from tirlint.backends.interpreter.races import OTHER_THREAD
@@ -181,7 +180,7 @@ class Threads(Statements):
             super().block(block)
             return
         self._catch_up()
-        watched = {s: self.memories[s] for s in stored(block) if s in self.memories}
+        watched = {s: self.memories[s] for s in trees.stored(block) if s in self.memories}
         self.memories.update({s: replace(memory, history=None) for s, memory in watched.items()})
         self._taking_turns = True
         super().block(block)

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from tirlint import ir
 from tirlint.analysis.extents import inferred_shapes
 from tirlint.analysis.signature import signature
-from tirlint.analysis.survey import size_symbols
+from tirlint.analysis.survey import function_facts
 from tirlint.arith import Facts
 from tirlint.backends.lowering.caches import with_private_caches
 from tirlint.backends.lowering.memory import Flattener, Shapes
 from tirlint.backends.lowering.threads import with_launches
 from tirlint.backends.preparation import prepared
 from tirlint.backends.support import cannot_run, require_support
-from tirlint.ir import build, trees
+from tirlint.ir import trees
 from tirlint.limits import allow_deep_trees
 
 
@@ -53,9 +53,6 @@ def lower(function: ir.Function, shapes: Shapes | None = None) -> Lowered:
     flattener = Flattener(shapes)
     body = with_private_caches(function).body
     body = trees.transform(body, lambda node: without_results(node) and flattener.lower(node))
-    facts = Facts()
-    for symbol in size_symbols(function):
-        facts = facts.assuming(build.le(0, symbol))
     return Lowered(
         function.name,
         tuple(map(flattener.flat, takes.buffers)),
@@ -63,7 +60,7 @@ def lower(function: ir.Function, shapes: Shapes | None = None) -> Lowered:
         frozenset(map(flattener.flat, takes.written)),
         frozenset(map(flattener.flat, takes.buffers if function.noalias else takes.results)),
         with_launches(body, function.fragment),
-        facts,
+        function_facts(function),
         tuple(assumptions),
     )
 

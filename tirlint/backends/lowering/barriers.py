@@ -47,7 +47,7 @@ def with_barriers(launch: Launch, independent: Mapping[ir.Node, ir.For]) -> Laun
 
 class _Planner:
     def __init__(self, launch: Launch, independent: Mapping[ir.Node, ir.For]) -> None:
-        self.private = {declare.buffer for declare in trees.find(ir.Declare, *launch.body)}
+        self.private = trees.declared(*launch.body)
         self.varying = {loop.var for loop in launch.threads if build.int_value(loop.stop) != 1}
         for let in trees.find(ir.Let, *launch.body):
             if self._varies(let.value):
@@ -73,10 +73,8 @@ class _Planner:
 
     def _varies(self, expr: ir.Expr) -> bool:
         """Whether the threads of a block may disagree on it."""
-        loads = trees.find(ir.Load, expr)
-        return trees.mentions(expr, self.varying) or any(
-            load.buffer.storage in self.private for load in loads
-        )
+        loaded = {load.buffer.storage for load in trees.find(ir.Load, expr)}
+        return trees.mentions(expr, self.varying) or not loaded.isdisjoint(self.private)
 
     def _uses(self, roots: Iterable[ir.Node]) -> _References:
         return frozenset(self.uses[a] for a in trees.accesses(*roots) if a in self.uses)
@@ -139,10 +137,8 @@ def _distributed(stmt: ir.Stmt) -> ir.Body:
     if len(stmt.then) == 1 and not stmt.otherwise and isinstance(stmt.then[0], ir.Store):
         return ()
     done: list[ir.Stmt] = []
-    for condition, body in (
-        (stmt.condition, stmt.then),
-        (build.negate(stmt.condition), stmt.otherwise),
-    ):
+    conditions = stmt.condition, build.negate(stmt.condition)
+    for condition, body in zip(conditions, (stmt.then, stmt.otherwise), strict=True):
         for inner in body:
             match inner:
                 case ir.Let(var, value) if trees.accesses(value):

@@ -118,9 +118,7 @@ def _rebuilt(
             node = replace(node, buffer=fresh[node.buffer], indices=indices[node])
         node = trees.with_children(node, [rebuild(child) for child in trees.children(node)])
         if isinstance(node, ir.For):
-            own = [
-                ir.Declare(fresh[buffer]) for buffer, var in declared_in.items() if var is node.var
-            ]
+            own = [ir.Declare(fresh[x]) for x, var in declared_in.items() if var is node.var]
             return replace(node, body=(*own, *node.body))
         return node
 

@@ -97,7 +97,7 @@ class _Cutter:
 
     def _simplified(self, stmt: ir.Stmt) -> ir.Body:
         """The statement in terms of simpler ones, or nothing if it is simple enough."""
-        own = own_expressions(stmt)
+        own, waits = own_expressions(stmt), bodies.synchronizes(stmt)
         for call in trees.find(ir.Call, *own):
             if call.name.startswith("tvm_warp_shuffle"):
                 return self._shuffle(stmt, call)
@@ -105,12 +105,10 @@ class _Cutter:
             case ir.Let(var, value) if reads_memory(value) and not self._is_saved(value):
                 saving, saved = _saved(var.name, value)
                 return (*saving, replace(stmt, value=saved))
-            case ir.If(condition) if bodies.synchronizes(stmt) and reads_memory(condition):
+            case ir.If(condition) if waits and reads_memory(condition):
                 taken = ir.Var("taken", ir.BOOL)
                 return ir.Let(taken, condition), replace(stmt, condition=taken)
-            case ir.For(var, start, stop) if bodies.synchronizes(stmt) and not self._is_uniform(
-                *own
-            ):
+            case ir.For(var, start, stop) if waits and not self._is_uniform(*own):
                 counter, end = build.scratch(var.name, var.dtype), ir.Var("end", stop.dtype)
                 advance = store(counter, build.add(var, stmt.step or 1))
                 steps = (ir.Let(var, load(counter)), *stmt.body, advance)
@@ -152,15 +150,10 @@ class _Cutter:
         """A barrier, or a statement with one inside."""
         match stmt:
             case ir.If(condition, then, otherwise) if not self._is_uniform(condition):
-                opposite = build.negate(condition)
-                return self._cut(then, (*context, condition)) + self._cut(
-                    otherwise, (*context, opposite)
-                )
+                taken = self._cut(then, (*context, condition))
+                return taken + self._cut(otherwise, (*context, build.negate(condition)))
             case ir.While(condition, body):
-                going, anyone = (
-                    build.scratch("going", ir.BOOL),
-                    build.scratch("anyone_going", ir.BOOL),
-                )
+                going, anyone = (build.scratch(x, ir.BOOL) for x in ("going", "anyone_going"))
                 test = (store(going, condition), ir.If(load(going), (store(anyone, build.TRUE),)))
                 poll = (store(anyone, build.FALSE), *self._each(test, context))
                 steps = (*self._cut(body, (*context, load(going))), *poll)

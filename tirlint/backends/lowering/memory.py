@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.backends.lowering.bodies import load
-from tirlint.backends.lowering.lanes import as_ramp, lane
+from tirlint.backends.lowering.lanes import as_ramp, joined, lane
 from tirlint.backends.support import cannot_run
 from tirlint.ir import build, calls, trees
 
@@ -95,9 +95,7 @@ class Flattener:
         if count == 1 or (isinstance(index, ir.Ramp) and build.int_value(index.stride) == 1):
             return build.ramp(build.mul(lane(index, 0), width), 1, count * width)
         rows = tuple(build.ramp(build.mul(lane(index, i), width), 1, width) for i in range(count))
-        return ir.Shuffle(
-            rows, tuple(range(count * width)), rows[0].dtype.with_lanes(count * width)
-        )
+        return joined(rows)
 
 
 def _widened(index: ir.Expr) -> ir.Expr:

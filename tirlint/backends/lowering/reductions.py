@@ -46,7 +46,7 @@ class _Reducer:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self.kernel = Kernel(ir.Function("", (), launch.nest()))
-        self.private = {declare.buffer for declare in trees.find(ir.Declare, *launch.body)}
+        self.private = trees.declared(*launch.body)
         self.shared: list[ir.Declare] = []
 
     def _axes_in(self, exprs: Sequence[ir.Expr]) -> tuple[tuple[ir.For, ...], set[ir.Var]]:
@@ -63,9 +63,7 @@ class _Reducer:
             raise cannot_run("a reduction over a symbolic number of threads")
         first, own = build.mul(position(others), count), position(across)
         slot = build.add(first, own)
-        cells = [
-            build.scratch("partial", value.dtype, self.launch.size, "shared") for value in values
-        ]
+        cells = [build.scratch("partial", x.dtype, self.launch.size, "shared") for x in values]
         self.shared += map(ir.Declare, cells)
         steps: list[ir.Stmt] = [barrier()]  # The last round's totals may still be being read.
         steps += [store(cell, value, slot) for cell, value in zip(cells, values, strict=True)]
@@ -156,7 +154,7 @@ class _Reducer:
         """The block's stores, each as `cell op term`; none unless all have that form."""
         lets: dict[ir.Var, ir.Expr] = {}
         found = []
-        written = {stmt.buffer.storage for stmt in trees.find(ir.Store, *block.body)}
+        written = trees.stored(*block.body)
         for stmt in block.body:
             if isinstance(stmt, ir.Let):
                 lets[stmt.var] = trees.substitute(stmt.value, lets)
@@ -176,7 +174,7 @@ class _Reducer:
 
     def _in_turns(self, block: ir.Block, across: tuple[ir.For, ...]) -> ir.Body:
         """Any reducer at all: the threads run the block one after another."""
-        if any(stmt.buffer.storage in self.private for stmt in trees.find(ir.Store, *block.body)):
+        if self.private & trees.stored(*block.body).keys():
             raise cannot_run("this reduction across threads into a local buffer", block)
         own = position(across)
         turn, count = ir.Var("turn", own.dtype), build.product(loop.stop for loop in across)

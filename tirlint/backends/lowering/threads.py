@@ -44,7 +44,7 @@ def with_launches(body: ir.Body, fragment: bool) -> ir.Body:
         for stmt in body:
             if is_hardware_thread(stmt):
                 used = {access.buffer.storage for access in trees.accesses(stmt)}
-                used -= {declare.buffer for declare in trees.find(ir.Declare, stmt)}
+                used -= trees.declared(stmt)
                 inherited = [declare for declare in on_chip if declare.buffer in used]
                 done += _Hoister(stmt, inherited, fragment).launch().nest()
             elif stmt not in on_chip:
