@@ -6,6 +6,8 @@ import re
 from functools import cache
 from typing import NamedTuple
 
+__all__ = ["BOOL", "FLOAT32", "HANDLE", "INT32", "INT64", "VOID", "DType", "dtype_named"]
+
 
 class DType(NamedTuple):
     """`kind` is int, uint, float, bfloat, bool, handle or void, or a name such as float8_e4m3."""

@@ -18,6 +18,15 @@ from typing import Any, TypeAlias, TypeVar, dataclass_transform
 from tirlint.ir.dtypes import HANDLE, DType
 from tirlint.source import Span
 
+__all__ = [
+    "COMPARISONS", "DIVMODS", "QUOTIENTS", "REMAINDERS", "SIGNS", "Ambiguity", "Assert", "Axis",
+    "AxisKind", "Binary", "Block", "Body", "Broadcast", "Buffer", "Call", "Cast", "Const",
+    "Declare", "Division", "Evaluate", "Expr", "For", "Function", "If", "Interval", "Jump",
+    "Keywords", "Let", "LetIn", "Load", "LoopKind", "Node", "Not", "Op", "Origin", "Pointer",
+    "Ramp", "Region", "Scope", "Select", "Shuffle", "Stmt", "Store", "Text", "Unread", "Var",
+    "While",
+]  # fmt: skip
+
 _Class = TypeVar("_Class", bound=type)
 
 
