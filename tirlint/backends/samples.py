@@ -49,9 +49,7 @@ def random_array(
     values = np.array((_floats if dtype.is_float else _integers)(dtype, shape, style, random))
     flat = values.reshape(-1)
     match style:
-        case (
-            InputStyle.RISING
-        ):  # So that the last element decides a maximum, and the first a minimum.
+        case InputStyle.RISING:  # The last element decides a maximum, and the first a minimum.
             flat.sort()
         case InputStyle.FALLING:
             flat[::-1].sort()

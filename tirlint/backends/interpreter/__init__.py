@@ -90,8 +90,7 @@ def _pass_in(compiler: Threads, binding: Binding, buffer: ir.Buffer) -> list[Any
     allocated = buffer in binding.signature.results and buffer not in binding.given
     cells: list[Any] = [None] * flat.size if allocated else flat.tolist()
     if cell.is_integer and cell.bits < 8 * flat.itemsize and not allocated:
-        low, high = cell.limits
-        cells = [(value - low & high - low) + low for value in cells]
+        cells = list(map(cell.wrap, cells))
     defined = buffer not in binding.signature.written
     compiler.memories[buffer] = Storage(
         compiler.code.refer(cells), literal(len(cells)), cell, defined=defined

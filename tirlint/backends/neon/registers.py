@@ -101,12 +101,8 @@ def _next_type(source: ir.DType, target: ir.DType) -> ir.DType | None:
         return None
     elif target.is_float and source.is_integer:
         step = source._replace(kind="float")
+    elif source.bits == target.bits:
+        step = target
     else:
-        step = (
-            wider
-            if source.bits < target.bits
-            else narrower
-            if source.bits > target.bits
-            else target
-        )
+        step = wider if source.bits < target.bits else narrower
     return step if fits(step) else None

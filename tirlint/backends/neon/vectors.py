@@ -81,9 +81,8 @@ class NeonVectors(ExtensionVectors):
         if self.is_packed(dtype) and not aliased:
             return intrinsic("ld1", dtype, pointer)
         if dtype == filled(dtype):
-            steps = [
-                f"return {viewed(intrinsic('ld1', _bytes(dtype), 'from'), _bytes(dtype), dtype)};"
-            ]
+            octets = _words(dtype, 1)
+            steps = [f"return {viewed(intrinsic('ld1', octets, 'from'), octets, dtype)};"]
         else:
             word = ir.DType("uint", 8 * dtype.bytes)
             value = viewed(intrinsic("dup", word, "bits", form="_n"), word, dtype)
@@ -97,9 +96,8 @@ class NeonVectors(ExtensionVectors):
         if self.is_packed(dtype) and not aliased:
             return intrinsic("st1", dtype, pointer, value)
         if dtype == filled(dtype):
-            steps = [
-                f"{intrinsic('st1', _bytes(dtype), 'to', viewed(Code('a'), dtype, _bytes(dtype)))};"
-            ]
+            octets = _words(dtype, 1)
+            steps = [f"{intrinsic('st1', octets, 'to', viewed(Code('a'), dtype, octets))};"]
         else:
             word = ir.DType("uint", 8 * dtype.bytes)
             bits = self.lane(viewed(Code("a"), dtype, word), 0, word)
@@ -161,10 +159,8 @@ class NeonVectors(ExtensionVectors):
                     if chosen == tuple(range(first, first + dtype.lanes)):
                         return called(f"vget_{half}_{ending(dtype)}", show(whole))
             case ir.Shuffle((low, high), chosen) if chosen == tuple(range(dtype.lanes)):
-                if (
-                    low.dtype.lanes > 1
-                    and low.dtype.bytes == high.dtype.bytes == dtype.bytes - 8 == 8
-                ):
+                halves = dtype.bytes == Q_BYTES == 2 * low.dtype.bytes == 2 * high.dtype.bytes
+                if halves and low.dtype.lanes > 1:
                     return called(f"vcombine_{ending(dtype)}", show(low), show(high))
         return super().operation(expr, show)
 
@@ -220,12 +216,10 @@ class NeonVectors(ExtensionVectors):
             return self._shift(expr, show)
         divisor = shapes.uniform(expr.right) or 0
         if op in (Op.FLOORDIV, Op.FLOORMOD) and divisor > 0 and divisor.bit_count() == 1:
-            op, operand = (
-                (Op.SHR, divisor.bit_length() - 1)
-                if op is Op.FLOORDIV
-                else (Op.BITAND, divisor - 1)
-            )
-            return show(replace(expr, op=op, right=build.const(operand, dtype)))
+            if op is Op.FLOORMOD:
+                return show(replace(expr, op=Op.BITAND, right=build.const(divisor - 1, dtype)))
+            count = build.const(divisor.bit_length() - 1, dtype)
+            return show(replace(expr, op=Op.SHR, right=count))
         if op not in _BINARY or (dtype.is_integer and dtype.bits == 64 and op is Op.MUL):
             return None
         a, b = Code("a"), Code("b")
@@ -264,12 +258,9 @@ class NeonVectors(ExtensionVectors):
                 return a and b and intrinsic("and" if op is Op.AND else "orr", dtype, a, b)
             case ir.Binary(Op.NE, left):  # TVM's is false if either side is NaN.
                 less, more, equal = (replace(condition, op=op) for op in (Op.LT, Op.GT, Op.EQ))
-                same = (
-                    build.binary(Op.OR, less, more)
-                    if left.dtype.is_float
-                    else ir.Not(equal, equal.dtype)
-                )
-                return self._selector(same, dtype, show)
+                if left.dtype.is_float:
+                    return self._selector(build.binary(Op.OR, less, more), dtype, show)
+                return self._selector(ir.Not(equal, equal.dtype), dtype, show)
             case ir.Binary(op, left, right) if op in _COMPARE and fits(own := left.dtype):
                 if not self._computes(own):
                     a32, b32 = (ir.Cast(x, own._replace(bits=32)) for x in (left, right))
@@ -338,7 +329,3 @@ class NeonVectors(ExtensionVectors):
 
 def _words(dtype: ir.DType, size: int) -> ir.DType:
     return ir.DType("uint", 8 * size, dtype.bytes // size)
-
-
-def _bytes(dtype: ir.DType) -> ir.DType:
-    return _words(dtype, 1)
