@@ -57,9 +57,7 @@ def script_dialect(text: str, *, python: bool) -> Detected:
 
 def brace_dialect(text: str) -> Detected:
     code = re.sub(r'"[^"\n]*"|//(?! ?attr \[).*|/\*.*?\*/|\b0x[\da-f]+', "", text)
-    if re.search(_PRIMFN, code) and not re.search(_HALIDE, code):
-        return Dialect.PRIMFN, ()
-    if "primfn(" in code:
+    if "primfn(" in code or (re.search(_PRIMFN, code) and not re.search(_HALIDE, code)):
         return Dialect.PRIMFN, ()
     tvm = re.search(_TVM, code)
     if not tvm and re.search(_HALIDE, code):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from tirlint.errors import InputError
 from tirlint.limits import MAX_BYTES
 from tirlint.syntax.dialects import Dialect, Family, dialect_named
-from tirlint.syntax.outlining import detection, extents
+from tirlint.syntax.outlining import extents
+from tirlint.syntax.outlining.detection import brace_dialect, script_dialect
 from tirlint.syntax.outlining.extents import Row, rows
 from tirlint.syntax.outlining.shadowing import shadowed_builtins
 from tirlint.syntax.paste import LOG_PREFIX, Stripped, prefix_pattern
@@ -76,7 +77,8 @@ def outline(text: str, dialect: str | None = None, *, python_file: bool = False)
         end -= text.startswith("\r", end - 1)
         program = source.text if python else _fenced_program(source.text, place) if imports else ""
         by_hand = place.script and bool(program)
-        detected, assumptions = (chosen, ()) if chosen else _detect(body, place.script, by_hand)
+        detect = partial(script_dialect, python=by_hand) if place.script else brace_dialect
+        detected, assumptions = (chosen, ()) if chosen else detect(body)
         if (detected.family is Family.SCRIPT) != place.script:
             raise InputError(f"this text is not in the `{detected}` dialect", start)
         symbol = None if place.name else _GLOBAL_SYMBOL.search(body)
@@ -95,12 +97,6 @@ def _fenced_program(text: str, place: _Found) -> str:
     fence = text.rfind("```", 0, place.start)
     start = 0 if fence < 0 else text.find("\n", fence) + 1
     return text[start : place.end] if _IMPORT.search(text, start, place.start) else ""
-
-
-def _detect(body: str, script: bool, python: bool) -> detection.Detected:
-    return (
-        detection.script_dialect(body, python=python) if script else detection.brace_dialect(body)
-    )
 
 
 class _UnitSearch:
@@ -127,7 +123,7 @@ class _UnitSearch:
     def _advance(self, position: int, found: list[_Found]) -> int | None:
         """Add the next function to `found`, or skip something. Returns where to go on from."""
         for row in rows(self._visible, position, self._prefix):
-            if self._python and self._is_renamed(row.code):
+            if self._python and row.code.partition("(")[0] in self._renamed:
                 return self._add(found, self._function(row.start, None))
             if self._only_python and not row.code.startswith(("@", "def ")):
                 continue
@@ -161,9 +157,6 @@ class _UnitSearch:
                 place = replace(place, cut=True)
             found.append(place)
         return place.end + 1
-
-    def _is_renamed(self, code: str) -> bool:
-        return code.partition("(")[0] in self._renamed
 
     def _lead(self, row: Row) -> int | None:
         """Where code may start in a line that starts with something else."""

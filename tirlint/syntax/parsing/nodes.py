@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tirlint.source import Span
 
@@ -104,6 +104,11 @@ def name_of(term: Term) -> str:
     if term.type not in ("NAME", "declaration"):
         raise NotUnderstood("a name was expected")
     return term.text
+
+
+def without_suffix(name: Term, suffix: str) -> Term:
+    """`P`, for the one token `P.data` or `P.vload`."""
+    return replace(name, text=name.text.removesuffix(suffix))
 
 
 def string_of(term: Term) -> str:

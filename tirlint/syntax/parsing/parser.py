@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -73,12 +73,6 @@ class TermBuilder:
         kind = {"STATED": "stated", "LAMBDA": "lambda"}.get(children[0].type, "unary")
         return _led(kind, children)
 
-    def call(self, children: list[Any]) -> Term:
-        return _applied("call", children)
-
-    def index(self, children: list[Any]) -> Term:
-        return _applied("index", children)
-
     def attribute(self, children: list[Term]) -> Term:
         owner, name = children
         return Term("attribute", name.text[1:], (owner,), owner.start, name.end)
@@ -104,17 +98,8 @@ class TermBuilder:
                 parts[-1] = child
         return Term("slice", "", tuple(parts), children[0].start, children[-1].end)
 
-    def keyword(self, children: list[Term]) -> Term:
-        return _led("keyword", children)
-
     def aligned(self, children: list[Term]) -> Term:
         return children[0]
-
-    def conditional(self, children: list[Term]) -> Term:
-        return _made("conditional", "", children)
-
-    def let(self, children: list[Term]) -> Term:
-        return _led("let", children)
 
     def declaration(self, children: list[Any]) -> Term:
         name, kind = children[:2]
@@ -126,24 +111,15 @@ class TermBuilder:
         target, operator, value = children
         return Term("assign", operator.text[:-1], (target, value), target.start, value.end)
 
-    def annotated(self, children: list[Term]) -> Term:
-        return _made("annotated", "", children)
-
     def worded(self, children: list[Term]) -> Term:
         return _led("attr" if children[0].type == "ATTR" else "worded", children)
-
-    def clause(self, children: list[Term]) -> Term:
-        return _led("clause", children)
 
     def extended(self, children: list[Term]) -> Term:
         head, clause = children
         parts = head.parts if head.type == "extended" else (head,)
         return Term("extended", "", (*parts, clause), head.start, clause.end)
 
-    def brace_line(self, children: list[Term]) -> Term:
-        return _made("line", "", children)
-
-    # These three come last, since they hide the built-in types from the annotations above.
+    # From here on, names hide the built-in types that the annotations above use.
 
     def tuple(self, children: list[Term]) -> Term:
         term = _made("tuple", ",", children)
@@ -151,11 +127,16 @@ class TermBuilder:
             term.parts = first.parts + term.parts[1:]
         return term
 
-    def dict(self, children: list[Any]) -> Term:
-        return _enclosed("dict", children)
-
-    def list(self, children: list[Any]) -> Term:
-        return _enclosed("list", children)
+    call = staticmethod(partial(_applied, "call"))
+    index = staticmethod(partial(_applied, "index"))
+    keyword = staticmethod(partial(_led, "keyword"))
+    let = staticmethod(partial(_led, "let"))
+    clause = staticmethod(partial(_led, "clause"))
+    conditional = staticmethod(partial(_made, "conditional", ""))
+    annotated = staticmethod(partial(_made, "annotated", ""))
+    brace_line = staticmethod(partial(_made, "line", ""))
+    dict = staticmethod(partial(_enclosed, "dict"))
+    list = staticmethod(partial(_enclosed, "list"))
 
 
 def _tables_file() -> str | bool:

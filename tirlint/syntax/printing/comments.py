@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from tirlint import ir
+from tirlint.ir import trees
 from tirlint.source import Span
 from tirlint.syntax.printing.original import Original, span_of
 from tirlint.syntax.printing.statements import Clause, Part
@@ -31,22 +32,8 @@ class Shift(NamedTuple):
         return re.sub(line_start, rf"\g<1>{self.after}", text)
 
 
-def nested(part: Part) -> ir.Body:
-    match part:
-        case ir.If():
-            return part.then + part.otherwise
-        case ir.Block():
-            return (part.init or ()) + part.body
-        case ir.For() | ir.While() | ir.Scope() | Clause():
-            return part.body
-    return ()
-
-
-def statements_in(body: ir.Body) -> Iterator[ir.Stmt]:
-    stack = list(reversed(body))
-    while stack:
-        yield (statement := stack.pop())
-        stack += reversed(nested(statement))
+def _statements_in(*roots: ir.Node) -> list[ir.Stmt]:
+    return [node for node in trees.walk(*roots) if isinstance(node, ir.Stmt)]
 
 
 class Comments:
@@ -59,7 +46,7 @@ class Comments:
 
     @cached_property
     def _survivors(self) -> set[Span | None]:
-        return {statement.span for statement in statements_in(self._new)}
+        return {statement.span for statement in _statements_in(*self._new)}
 
     def copy(self, start: int, end: int, shift: Shift) -> str:
         self._placed.update(self._original.comments(start, end))
@@ -77,7 +64,7 @@ class Comments:
             return [], ""
         kept = [
             Span(original.lead(statement), original.extent(statement).end)
-            for statement in statements_in(nested(old))
+            for statement in _statements_in(*(old.body if type(old) is Clause else [old]))
             if statement.span != old.span and statement.span in self._survivors
         ]
         lost = [comment for comment in found if not any(span.contains(comment) for span in kept)]

@@ -21,6 +21,8 @@ PRECEDENCE = {
     **dict.fromkeys((Op.MUL, Op.DIV, *ir.DIVMODS), 10),
 }  # fmt: skip
 
+_SCRIPT_SIGNS = ir.SIGNS | {Op.DIV: "/", Op.AND: "and", Op.OR: "or"}
+_BRACE_SIGNS = _SCRIPT_SIGNS | {Op.AND: "&&", Op.OR: "||"}
 _KEPT_AS_TEXT = calls.HINTS | {
     "opaque", "region", "reduce", "Reduce", "access_ptr", "attribute", "tuple",
 }  # fmt: skip
@@ -170,7 +172,7 @@ class ScriptExpressions(ExpressionPrinter):
         if type(left) is type(right) is ir.Const and self.current and op in NODE_NAMES:
             # Python would fold two literals before TVM saw them.
             return Printed(self.call(NODE_NAMES[op], self.listed((left, right))))
-        signs = {**ir.SIGNS, Op.DIV: "/", Op.AND: "and", Op.OR: "or", dialect.percent: "%"}
+        signs = _SCRIPT_SIGNS | {dialect.percent: "%"}
         if dialect is not Dialect.TVMSCRIPT_07:
             signs[Op.FLOORDIV] = "//"
         if not self.current:
@@ -253,12 +255,10 @@ class BraceExpressions(ExpressionPrinter):
                 return self._load(expr)
             case ir.Not(value):
                 return f"!{self.text(value, ATOM)}"
+            case ir.Cast(value, dtype) if primfn:
+                return f"cast({dtype}, {self.text(value)})"
             case ir.Cast(value, dtype):
-                return (
-                    f"cast({dtype}, {self.text(value)})"
-                    if primfn
-                    else f"{dtype}({self.text(value)})"
-                )
+                return f"{dtype}({self.text(value)})"
             case ir.Select(condition, then, otherwise, dtype, lazy):
                 arms = self.listed((condition, then, otherwise))
                 plain = halide or primfn or self.style.call_prefix
@@ -294,14 +294,7 @@ class BraceExpressions(ExpressionPrinter):
 
     def binary(self, node: ir.Binary) -> Printed:
         op, dialect = node.op, self.style.dialect
-        signs = {
-            **ir.SIGNS,
-            Op.DIV: "/",
-            Op.AND: "&&",
-            Op.OR: "||",
-            dialect.slash: "/",
-            dialect.percent: "%",
-        }
+        signs = _BRACE_SIGNS | {dialect.slash: "/", dialect.percent: "%"}
         if op in signs and op not in BIT_CALLS:
             tight = signs[op] == "*" or (signs[op] == "/" and self.family is not Family.PRIMFN)
             return self.infix(node, signs[op] if tight else f" {signs[op]} ")

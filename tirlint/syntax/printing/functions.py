@@ -9,7 +9,7 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.ir import trees
 from tirlint.limits import allow_deep_trees
-from tirlint.syntax.printing.comments import Shift, statements_in
+from tirlint.syntax.printing.comments import Shift
 from tirlint.syntax.printing.expressions import quoted
 from tirlint.syntax.printing.legalizing import legalized
 from tirlint.syntax.printing.names import Bindings, identifier, unused
@@ -64,7 +64,7 @@ def _function(function: ir.Function, name: str, indent: str) -> str:
         *head,
         *(step + line for line in _attributes(function) + prologue),
     ]
-    in_block = any(type(part) is ir.Block for part in statements_in(function.body))
+    in_block = any(trees.find(ir.Block, function))
     body = writer.body(function.body, (), Place(indent + step, in_block=in_block), Shift())
     return "\n".join(indent + line for line in lines) + body + "\n"
 

@@ -11,7 +11,6 @@ from itertools import count
 
 from tirlint import ir
 from tirlint.ir import trees
-from tirlint.syntax.printing.comments import statements_in
 
 Named = ir.Var | ir.Buffer
 Live = dict[str, tuple[Named, ...]]
@@ -66,10 +65,8 @@ class Bindings:
             if (outer := outside.get(thing.name, thing)) is not thing
         ]
 
-    def _visit(self, body: ir.Body, outer: Live) -> None:
-        self._extend(body, dict(outer))
-
-    def _extend(self, body: ir.Body, live: Live) -> None:
+    def _visit(self, body: ir.Body, live: Live) -> None:
+        """What the statements bind is added to `live`."""
         for statement in body:
             parts = trees.children(statement)
             self._note([part for part in parts if not isinstance(part, ir.Stmt)], live)
@@ -84,15 +81,15 @@ class Bindings:
                     self._visit(inner, self._with([var], live))
                 case ir.Block(axes=axes, body=inner, init=init):
                     inside = self._with([axis.var for axis in axes], live)
-                    self._visit(inner, inside)
+                    self._visit(inner, dict(inside))
                     self._visit(init or (), inside)
                 case ir.If(_, then, otherwise):
-                    self._visit(then, live)
-                    self._visit(otherwise, live)
+                    self._visit(then, dict(live))
+                    self._visit(otherwise, dict(live))
                 case ir.Scope("", body=inner):  # It is not printed, so its names outlive it.
-                    self._extend(inner, live)
-                case ir.While(body=inner) | ir.Scope(body=inner):
                     self._visit(inner, live)
+                case ir.While(body=inner) | ir.Scope(body=inner):
+                    self._visit(inner, dict(live))
 
     def _note(self, roots: list[ir.Node], live: Live) -> None:
         for node in trees.walk(*roots):
@@ -157,7 +154,7 @@ def with_distinct_blocks(function: ir.Function, old: ir.Body = ()) -> ir.Functio
     """A schedule finds blocks by name, so a copy of one gets a name of its own."""
 
     def counted(body: ir.Body) -> Counter[str]:
-        return Counter(part.name for part in statements_in(body) if type(part) is ir.Block)
+        return Counter(block.name for block in trees.find(ir.Block, *body))
 
     present, allowed = counted(function.body), counted(old)
     repeated = {name for name, number in present.items() if name and number > max(allowed[name], 1)}

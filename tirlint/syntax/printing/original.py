@@ -22,7 +22,6 @@ _SCRIPT_PROSE = re.compile(
 _BRACE_PROSE = re.compile(r'"(?:\\.|[^"\\\n])*"|(//(?! ?attr \[)[^\r\n]*|(?s:/\*.*?\*/))')
 _MARKS = re.compile(r"[][(){}:;\r\n]")
 _LINE_END = re.compile(r"[ \t]*(?=[\r\n]|\Z)")
-_NEWLINE = re.compile(r"\r\n?|\n")
 _CLAUSE = re.compile(
     r"(?:with +)?(?:\w+\.)*\b(bind|where|reads|writes|init|s?block_attr|attrs|annotations)\("
 )
@@ -209,7 +208,3 @@ class Original:
                 )
                 return Clause(name, body=body, span=Span(span.start, end))
         return Clause("attributes", text=block.attributes, span=span)
-
-
-def has_line_break(text: str) -> bool:
-    return _NEWLINE.search(text) is not None

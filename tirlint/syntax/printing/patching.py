@@ -215,14 +215,8 @@ class Patcher:
             buffer = declare.buffer
             layout = (*trees.layout(replace(buffer, shape=None)), *trees.children(declare))
             exprs = [spelling.text(expr) for expr in layout if isinstance(expr, ir.Expr)]
-            return (
-                buffer.name,
-                buffer.dtype,
-                buffer.scope,
-                buffer.storage.name,
-                declare.contents,
-                exprs,
-            )
+            kind = buffer.name, buffer.dtype, buffer.scope, buffer.storage.name
+            return kind, declare.contents, exprs
 
         if described(new) != described(old):
             return None

@@ -109,9 +109,8 @@ class ScriptStatements(ScriptExpressions):
             case ir.If(condition):
                 return f"if {self.value(condition)}:"
             case ir.Block(name, axes) if self.style.binds:
-                ranges = ", ".join([self._axis_range(axis) for axis in axes])
-                names = ", ".join(axis.var.name for axis in axes)
-                return f"with {self.call('block', f'[{ranges}]', quoted(name))} as [{names}]:"
+                alias = self.style.alias
+                return f"with {alias}.{_listing_block(self, name, axes, alias)}:"
             case ir.Block(name):
                 return f"with {self.call('sblock' if self.style.tirx else 'block', quoted(name))}:"
             case ir.Scope("attr", "reduce_scope" as key, operands=(ir.Text(reducer), *_)):
@@ -164,12 +163,8 @@ class ScriptStatements(ScriptExpressions):
             return f"{buffer.name} = {self.call('alloc_scalar', *kind)}"
         arguments = self.layout(buffer)
         if buffer.base is not None or declare.pointer is not None:
-            data = (
-                self.pointer(buffer.storage)
-                if declare.pointer is None
-                else self.text(declare.pointer)
-            )
-            arguments.append(f"data={data}")
+            data = ir.Pointer(buffer.storage) if declare.pointer is None else declare.pointer
+            arguments.append(f"data={self.text(data)}")
             maker = "decl_buffer" if style.tirx else "Buffer" if self.current else "buffer_decl"
         elif style.tirx:
             maker = "sblock_alloc_buffer" if in_block else "alloc_buffer"
@@ -216,11 +211,6 @@ class ScriptStatements(ScriptExpressions):
             arguments.append(f"step={self.text(loop.step)}")
         maker = _LOOP_MAKERS.get(loop.kind, loop.kind)
         return f"for {name} in {self.call(maker, *arguments)}:"
-
-    def _axis_range(self, axis: ir.Axis) -> str:
-        if axis.kind is ir.AxisKind.SPATIAL and is_literal_zero(axis.start):
-            return self.text(axis.stop)
-        return self.call(_axis_maker(axis), self.listed((axis.start, axis.stop)))
 
     def _clause(self, clause: Clause) -> str:
         match clause:
@@ -272,12 +262,10 @@ class BraceStatements(BraceExpressions):
         """It ends in a brace, unless it covers what follows."""
         primfn = self.family is Family.PRIMFN
         match part:
+            case ir.For(launched=True) if self.family is not Family.HALIDE:
+                return self._launch(part)
             case ir.For():
-                return (
-                    self._launch(part)
-                    if part.launched and self.family is not Family.HALIDE
-                    else self._loop(part)
-                )
+                return self._loop(part)
             case ir.While(condition):
                 return f"while ({self.text(condition)}) {{"
             case ir.If(condition):
@@ -285,11 +273,9 @@ class BraceStatements(BraceExpressions):
                     f"if {self.text(condition)} {{" if primfn else f"if ({self.text(condition)}) {{"
                 )
             case ir.Block(name, axes) if primfn:
-                ranges = ", ".join([self._axis_range(axis) for axis in axes])
-                names = ", ".join(axis.var.name for axis in axes)
-                return f"block([{ranges}], {quoted(name)}) as [{names}] {{"
+                return f"{_listing_block(self, name, axes, 'tir')} {{"
             case ir.Block(name, axes):
-                return f"block {name}({', '.join([self._axis_range(axis) for axis in axes])}) {{"
+                return f"block {name}({', '.join([self._iter_var(axis) for axis in axes])}) {{"
             case ir.Scope("produce" | "consume" as kind, label):
                 return f"{kind} {label} {{"
             case ir.Scope():
@@ -357,13 +343,9 @@ class BraceStatements(BraceExpressions):
         axis = f'IterVar({self.binder(loop.var)}, (nullptr), "ThreadIndex", {quoted(loop.thread)})'
         return f"attr [{axis}] {quoted(key)} = {size} {{"
 
-    def _axis_range(self, axis: ir.Axis) -> str:
-        if self.family is not Family.PRIMFN:
-            size = self.text(extent(axis.start, axis.stop))
-            return f"iter_var({axis.var.name}, range(min={self.text(axis.start)}, ext={size}))"
-        if axis.kind is ir.AxisKind.SPATIAL and is_literal_zero(axis.start):
-            return self.text(axis.stop)
-        return f"tir.{_axis_maker(axis)}({self.listed((axis.start, axis.stop))})"
+    def _iter_var(self, axis: ir.Axis) -> str:
+        size = self.text(extent(axis.start, axis.stop))
+        return f"iter_var({axis.var.name}, range(min={self.text(axis.start)}, ext={size}))"
 
     def _clause(self, clause: Clause) -> str:
         primfn = self.family is Family.PRIMFN
@@ -380,8 +362,17 @@ class BraceStatements(BraceExpressions):
 Statements = ScriptStatements | BraceStatements
 
 
-def _axis_maker(axis: ir.Axis) -> str:
-    return "range" if axis.kind is ir.AxisKind.SPATIAL else f"{axis.kind}_axis"
+def _listing_block(spelling: Statements, name: str, axes: Sequence[ir.Axis], alias: str) -> str:
+    """The old head that lists the axes: `block([8, tir.reduce_axis(0, 4)], "b") as [v, r]`."""
+
+    def domain(axis: ir.Axis) -> str:
+        if axis.kind is ir.AxisKind.SPATIAL and is_literal_zero(axis.start):
+            return spelling.text(axis.stop)
+        maker = "range" if axis.kind is ir.AxisKind.SPATIAL else f"{axis.kind}_axis"
+        return f"{alias}.{maker}({spelling.listed((axis.start, axis.stop))})"
+
+    names = ", ".join(axis.var.name for axis in axes)
+    return f"block([{', '.join(map(domain, axes))}], {quoted(name)}) as [{names}]"
 
 
 def _regions(spelling: Statements, clause: Clause) -> str:

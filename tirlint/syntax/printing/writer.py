@@ -19,8 +19,8 @@ from tirlint.ir.expressions import is_literal_zero
 from tirlint.source import Span
 from tirlint.syntax.dialects import Bound, Family
 from tirlint.syntax.printing.blocks import block_parts
-from tirlint.syntax.printing.comments import Comments, Shift, statements_in
-from tirlint.syntax.printing.original import Original, has_line_break, head_of, span_of
+from tirlint.syntax.printing.comments import Comments, Shift
+from tirlint.syntax.printing.original import Original, head_of, span_of
 from tirlint.syntax.printing.patching import Patcher
 from tirlint.syntax.printing.statements import Clause, Part, ScriptStatements, states_a_reducer
 from tirlint.syntax.printing.style import Unprintable
@@ -111,7 +111,7 @@ class Writer:
         """`text` with those comments in `old` that have no other place."""
         notes, trailing = self.comments.inside(old, rewritten)
         notes = [note for note in notes if note not in text]
-        if trailing and not has_line_break(text) and notes and trailing.endswith(notes[-1]):
+        if trailing and not re.search("[\r\n]", text) and notes and trailing.endswith(notes[-1]):
             text, notes = text + trailing, notes[:-1]
         return "".join(note + self.line(indent) for note in notes) + text
 
@@ -194,11 +194,8 @@ class Writer:
             return None
         first, header = new.body[0], old.body[0]
         start, end = span_of(header)
-        text = (
-            self.original.slice(start, end)
-            if first is header
-            else self.patcher.patched(first, header)
-        )
+        written = self.original.slice(start, end)
+        text = written if first is header else self.patcher.patched(first, header)
         if text is None:
             return None
         before = self.original.slice(span_of(old).start, start)
@@ -215,9 +212,11 @@ class Writer:
             )
         if kept:
             head = self._shift(olds[0], place).of(self._old_head(olds[0]))
+        elif len(nest) > 1 and isinstance(self.spelling, ScriptStatements):
+            head = self.spelling.grid(nest)
         else:
-            patched = len(olds) == len(nest) == 1 and self._with_new_stop(loop, olds[0])
-            head = patched or self._nest_head(nest)
+            patched = len(olds) == 1 and self._with_new_stop(loop, olds[0])
+            head = patched or self.spelling.head(loop)
         body, outer = nest[-1].body, self._loops
         split = olds and any(part.span == olds[0].span for part in body)
         self._loops = {**outer, **{each.var: each for each in nest}}
@@ -260,18 +259,11 @@ class Writer:
         plain = loop.kind is ir.LoopKind.SERIAL and loop.step is None and not loop.annotations
         return plain and is_literal_zero(loop.start) and len(self.original.grid(loop)) != 1
 
-    def _nest_head(self, nest: Sequence[ir.For]) -> str:
-        if len(nest) > 1 and isinstance(self.spelling, ScriptStatements):
-            return self.spelling.grid(nest)
-        return self.spelling.head(nest[0])
-
     def _with_new_stop(self, new: ir.For, old: ir.For) -> str | None:
-        written = self.style.dialect.bound is Bound.STOP or (
-            is_literal_zero(old.start) and old.launched
-        )
-        if not written or self.spelling.head(replace(new, stop=old.stop)) != self.spelling.head(
-            old
-        ):
+        launched_from_zero = old.launched and is_literal_zero(old.start)
+        written = self.style.dialect.bound is Bound.STOP or launched_from_zero
+        spelled = self.spelling.head
+        if not written or spelled(replace(new, stop=old.stop)) != spelled(old):
             return None
         head = Span(span_of(old).start, self.original.head_end(old))
         return self.patcher.with_operands(head, new, old, [new.stop], [old.stop])
@@ -376,7 +368,7 @@ class Writer:
     def function(self, new: ir.Body, old: ir.Body) -> str:
         """The whole text, with `new` in place of the function's body."""
         start, end = self.original.lead(old[0]), self.original.extent(old[-1]).end
-        in_block = any(type(part) is ir.Block for part in statements_in(new))
+        in_block = any(trees.find(ir.Block, *new))
         indent = self._indent_of(old[0], Shift())
         text = self.body(new, old, Place(indent, in_block=in_block), Shift())
         if start < 0:

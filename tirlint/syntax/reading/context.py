@@ -118,18 +118,9 @@ class Context:
         """Bind `name` to what a statement that was not understood gave it."""
         self.bind(name, self._untyped(name), span)
 
-    def bind_briefly(self, var: ir.Var, span: Span, thread: str = "") -> None:
-        """Bind until `unbind`, rather than to the end of the scope."""
-        self._bindings.setdefault(var.name, []).append(NameBinding(var, span, thread))
-
-    def unbind(self, var: ir.Var) -> None:
-        self._bindings[var.name].pop()
-
-    def bind_variable(self, name: str, value: ir.Expr, span: Span) -> ir.Var:
-        var = ir.Var(name, value.dtype)
-        self.inference.inherit(var, value)
-        self.bind(name, var, span)
-        return var
+    def declare(self, buffer: ir.Buffer, span: Span) -> ir.Declare:
+        self.bind(buffer.name, buffer, span)
+        return ir.Declare(buffer, span=span)
 
     def binding(self, name: str) -> NameBinding | None:
         live = self._bindings.get(name)
@@ -198,13 +189,6 @@ class Context:
         if name not in self.outer_buffers:
             self.outer_buffers[name] = self.new_buffer(name, dtype, None, ir.Origin.EXTERNAL)
         return self.outer_buffers[name]
-
-    def pointee(self, handle: ir.Var, dtype: ir.DType | None = None) -> ir.Buffer:
-        """The buffer at `handle`, whose shape is unknown unless one was declared over it."""
-        if handle not in self.pointees:
-            origin = ir.Origin.PARAMETER if handle in self.unclaimed else ir.Origin.EXTERNAL
-            self.pointees[handle] = self.new_buffer(handle.name, dtype, None, origin)
-        return self.pointees[handle]
 
     def parameters(self, declared: list[ir.Var | ir.Buffer]) -> tuple[ir.Var | ir.Buffer, ...]:
         """The parameters, with each handle that was matched to a buffer replaced by it."""

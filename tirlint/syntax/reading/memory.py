@@ -26,21 +26,23 @@ class MemoryViews:
         self._retyped: dict[tuple[ir.Buffer, ir.DType], ir.Buffer] = {}
 
     def at(self, handle: ir.Var, dtype: ir.DType | None = None) -> ir.Buffer:
-        """The buffer that a handle points to."""
-        if handle not in self._context.pointees:
-            self.pointers.add(self._context.pointee(handle, self.handle_types.get(handle, dtype)))
-        return self._context.pointees[handle]
+        """The buffer at a handle, whose shape is unknown unless one was declared over it."""
+        context = self._context
+        if handle not in context.pointees:
+            origin = ir.Origin.PARAMETER if handle in context.unclaimed else ir.Origin.EXTERNAL
+            dtype = self.handle_types.get(handle, dtype)
+            context.pointees[handle] = context.new_buffer(handle.name, dtype, None, origin)
+            self.pointers.add(context.pointees[handle])
+        return context.pointees[handle]
 
     def behind(self, handle: ir.Var) -> ir.Var | ir.Buffer:
         """What a handle stands for when it is used as a value."""
         context = self._context
-        if handle in context.pointees or (handle in context.unclaimed and self._holds_data(handle)):
+        holds_data = handle in self.handle_types or handle.name in context.subscripted
+        if handle in context.pointees or (handle in context.unclaimed and holds_data):
             return self.at(handle)
         context.unclaimed.discard(handle)
         return handle
-
-    def _holds_data(self, handle: ir.Var) -> bool:
-        return handle in self.handle_types or handle.name in self._context.subscripted
 
     def view(
         self,
@@ -113,11 +115,7 @@ class MemoryViews:
         return self.somewhere_in(name, owners[0], dtype, shape) if owners else None
 
     def window(
-        self,
-        name: str,
-        region: ir.Region,
-        dtype: ir.DType | None,
-        shape: Sizes | None,
+        self, name: str, region: ir.Region, dtype: ir.DType | None, shape: Sizes | None
     ) -> ir.Buffer:
         """A view of a region, as `match_buffer` makes. It may leave out leading dimensions."""
         source, intervals = region.buffer, region.intervals

@@ -28,6 +28,7 @@ _JUMPS = {
 }  # fmt: skip
 
 Range = tuple[ir.Expr, ir.Expr]
+AxisDomains = dict[str, tuple[ir.AxisKind, Range]]
 
 
 class Cursor:
@@ -54,8 +55,9 @@ class Cursor:
 class BlockParts:
     """What the lines of a block declare, as they are met."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, unbound: AxisDomains) -> None:
         self.name = name
+        self.unbound = unbound  # The axes that its head names, until each is given a value.
         self.axes: list[ir.Axis] = []
         self.where: ir.Expr | None = None
         self.init: ir.Body | None = None
@@ -94,18 +96,16 @@ class StatementReader:
         raise NotImplementedError
 
     def body(
-        self,
-        lines: Sequence[Line] | None,
-        special: Callable[[Line, Cursor], bool] | None = None,
+        self, lines: Sequence[Line] | None, claim: Callable[[Line], bool] | None = None
     ) -> ir.Body:
-        """`special` may claim lines that are part of the enclosing statement."""
+        """`claim` may take lines that are part of the enclosing statement."""
         statements: list[ir.Stmt] = []
         rest = Cursor(lines or ())
         with self.context.scope(lines[0].term.start if lines else 0):
             while (line := rest.next) is not None:
                 position = rest.position = rest.position + 1
                 try:
-                    if special is not None and special(line, rest):
+                    if claim is not None and claim(line):
                         continue
                     if line.term.type == "unread":
                         raise NotUnderstood(line.term.text)
@@ -133,7 +133,7 @@ class StatementReader:
         return None if type(condition) is ir.Const and condition.value else condition
 
     def span_over(self, line: Line, covered: Sequence[Line]) -> Span:
-        return Span(line.term.start, covered[-1].end if covered else line.end)
+        return Span(line.term.start, covered[-1].end if covered and not line.body else line.end)
 
     def bounds(self, start: Term | None, stop: Term) -> Range:
         first = self.values.integer(start) if start else ir.Const(0, ir.INT32)
@@ -159,21 +159,20 @@ class StatementReader:
     ) -> ir.For:
         """A loop over the variable `name`, which the text binds `at` there."""
         var = ir.Var(name, bounds[0].dtype)
-        self.context.bind_briefly(var, at, thread)
-        self.loops.append((var, bounds))
-        try:
-            return ir.For(var, *bounds, read_body(), kind, thread, span=span)
-        finally:
-            self.loops.pop()
-            self.context.unbind(var)
+        with self.context.scope(at.start, counted=False):
+            self.context.bind(name, var, at, thread)
+            self.loops.append((var, bounds))
+            try:
+                return ir.For(var, *bounds, read_body(), kind, thread, span=span)
+            finally:
+                self.loops.pop()
 
     def launch(
         self, name: str, tag: str, extent: Term, line: Line, covered: Sequence[Line]
     ) -> ir.For:
         loop = self.loop(
             name, line.term.span, self.bounds(None, extent), lambda: self.body(covered),
-            self.span_over(line, covered) if line.body is None else line.span,
-            ir.LoopKind.THREAD, tag,
+            self.span_over(line, covered), ir.LoopKind.THREAD, tag,
         )  # fmt: skip
         return replace(loop, launched=True)
 
@@ -186,9 +185,10 @@ class StatementReader:
                 return self._workspace(name, value, pointed, span)
             if view := self.memory.over(name, value, pointed, None):
                 self.memory.pointers.add(view)
-                self.context.bind(name, view, span)
-                return ir.Declare(view, span=span)
-        var = self.context.bind_variable(name, value, span)
+                return self.context.declare(view, span)
+        var = ir.Var(name, value.dtype)
+        self.context.inference.inherit(var, value)
+        self.context.bind(name, var, span)
         if pointed is not None:
             self.memory.handle_types[var] = pointed
         return ir.Let(var, value, span=span)
@@ -204,8 +204,7 @@ class StatementReader:
         shape = (textless(build.floordiv(size, dtype.bytes)),)
         buffer = self.context.new_buffer(name, dtype, shape, ir.Origin.ALLOCATED)
         self.memory.pointers.add(buffer)
-        self.context.bind(name, buffer, span)
-        return ir.Declare(buffer, span=span)
+        return self.context.declare(buffer, span)
 
     def evaluate(self, term: Term, span: Span) -> ir.Stmt:
         value = self.values.read(term)
@@ -268,9 +267,7 @@ class StatementReader:
         self.context.bind(name, var, span)
         return ir.Axis(var, kind, start, stop, value, span=span)
 
-    def listed_axes(
-        self, domains: Term, names: Term | None
-    ) -> dict[str, tuple[ir.AxisKind, Range]]:
+    def listed_axes(self, domains: Term, names: Term | None) -> AxisDomains:
         """The axes of the old `block([8, tir.reduce_axis(0, 4)], "b") as [v, r]`."""
         targets = names.items if names else ()
         if len(targets) != len(domains.items):
@@ -282,22 +279,16 @@ class StatementReader:
             axes[name_of(target)] = kind or ir.AxisKind.SPATIAL, self.bounds(start, stop or domain)
         return axes
 
-    def block_line(
-        self,
-        name: str,
-        line: Line,
-        parts: BlockParts,
-        unbound: dict[str, tuple[ir.AxisKind, Range]],
-    ) -> bool:
+    def block_line(self, name: str, line: Line, parts: BlockParts) -> bool:
         """Read a call that describes the enclosing block. Returns False for any other call."""
         arguments = Arguments(line.term)
         match name:
             case "bind":
                 target, value = arguments.exactly(2)
-                if (axis := name_of(target)) not in unbound:
+                if (axis := name_of(target)) not in parts.unbound:
                     raise NotUnderstood(f"`{axis}` is not an axis of this block")
                 index = self.values.integer(value)
-                parts.axes.append(self.axis(axis, *unbound.pop(axis), index, line.span))
+                parts.axes.append(self.axis(axis, *parts.unbound.pop(axis), index, line.span))
             case "where":
                 condition = self.values.condition(arguments.exactly(1)[0])
                 parts.where = build.all_of([parts.where, condition]) if parts.where else condition
@@ -311,11 +302,11 @@ class StatementReader:
                 return False
         return True
 
-    def block_body(self, line: Line, claim: Callable[[Line], bool]) -> ir.Body:
+    def block_body(self, line: Line, parts: BlockParts, claim: Callable[[Line], bool]) -> ir.Body:
         """A block is understood only if all of its head is, so such a failure is passed on."""
         failures: list[NotUnderstood] = []
 
-        def special(inner: Line, _: Cursor) -> bool:
+        def recording(inner: Line) -> bool:
             try:
                 return claim(inner)
             except NotUnderstood as failure:
@@ -324,9 +315,11 @@ class StatementReader:
 
         outer, self.loops = self.loops, []
         try:
-            body = self.body(line.body, special)
+            body = self.body(line.body, recording)
         finally:
             self.loops = outer
         if failures:
             raise failures[0]
+        if parts.unbound:
+            raise NotUnderstood(f"the axis `{next(iter(parts.unbound))}` is never bound")
         return body

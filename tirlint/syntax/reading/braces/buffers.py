@@ -8,7 +8,7 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.source import Span
 from tirlint.syntax.parsing.nodes import Arguments, Line, NotUnderstood, Term, name_of
-from tirlint.syntax.reading.statements import Cursor, Range, StatementReader
+from tirlint.syntax.reading.statements import Cursor, StatementReader
 from tirlint.syntax.reading.values.accesses import pointed_type, subscripts
 
 ALLOCATIONS = ("allocate", "constant")
@@ -41,7 +41,7 @@ class BraceBuffers:
                 scope = _HALIDE_SCOPES.get(clause.parts[0].text, scope)
             elif clause.parts and clause.parts[0].text == "storage_scope":
                 scope = _before_a_condition(clause.parts[-1]).text
-        shape = tuple([self._values.integer(extent) for extent in extents])
+        shape = self._values.integers(extents)
         buffer = ir.Buffer(name, dtype, shape, ir.Origin.ALLOCATED, scope or "global")
         self._memory.pointers.add(buffer)
         condition = self._reader.provided(_condition(line))
@@ -78,7 +78,6 @@ class BraceBuffers:
 
     def realize(self, line: Line) -> Sequence[ir.Stmt]:
         head, reader = line.head, self._reader
-        ranges: list[Range] = []
         provided = Arguments(head).get("condition", 2) if head.type == "call" else _condition(line)
         condition = reader.provided(provided)
         if head.type == "call":
@@ -120,17 +119,13 @@ class BraceBuffers:
             else:  # Its shape is not printed, so it may or may not keep the single indexes.
                 buffer = self._memory.somewhere_in(name, region.buffer, region.buffer.dtype, None)
         elif kind == "decl_buffer":
-            buffer = values.access.described(
-                Term("declaration", name, (call,), call.start, call.end)
-            )
+            buffer = values.access.described(name, call)
         elif first.type == "index":
-            shape = tuple([values.integer(size) for size in first.parts[1:]])
-            dtype = values.dtype(first.parts[0])
+            shape, dtype = values.integers(first.parts[1:]), values.dtype(first.parts[0])
             buffer = self._context.new_buffer(name, dtype, shape, ir.Origin.ALLOCATED)
         else:
             raise NotUnderstood("the buffer has no type and shape")
-        self._context.bind(name, buffer, span)
-        return ir.Declare(buffer, span=span)
+        return self._context.declare(buffer, span)
 
 
 def _condition(line: Line) -> Term | None:

@@ -182,17 +182,18 @@ class BraceReader(StatementReader):
         stated = value.dtype.element if family is Family.PRIMFN else None
         buffer = values.access.buffer(head, stated)
         indices = values.access.indices(buffer, at)
-        if family is Family.PRIMFN and buffer in self.memory.pointers and not _is_bare(source):
-            buffer = self.memory.as_type(buffer, value.dtype, indices)
-        elif family is Family.PRIMFN and buffer in self.memory.pointers:
-            buffer = self.memory.as_type(buffer, buffer.dtype.element, indices)
+        if family is Family.PRIMFN and buffer in self.memory.pointers:
+            bare = source.type == "NUMBER" and source.text.isdecimal()
+            dtype = buffer.dtype.element if bare else value.dtype
+            buffer = self.memory.as_type(buffer, dtype, indices)
         elif family is Family.CLIKE:
             buffer = self.memory.as_printed(buffer, indices)
             self._check_width(buffer, value)
         if masked and type(value) is ir.Load:
             self.context.assume("In `P[i] = Q[j] if m`, both the load and the store are masked.")
             shared = values.access.mask(mask, accessed_type(buffer, indices))
-            value = values.access.with_mask(value, shared and textless(shared), value.span)
+            load = replace(value, mask=shared and textless(shared))
+            value = self.context.inference.inherit(load, value)
         return values.access.store(buffer, indices, value, span, mask)
 
     def _check_width(self, buffer: ir.Buffer, value: ir.Expr) -> None:
@@ -220,8 +221,7 @@ class BraceReader(StatementReader):
         mentions = [Term("NAME", name, (), 0, 0) for name in names]
         operands = [self.values.opaque(term) for term in (*mentions, value)]
         covered = self._covered(line, rest)
-        span = self.span_over(line, covered) if line.body is None else line.span
-        return [self.attribute(key.text, tuple(operands), covered, span)]
+        return [self.attribute(key.text, tuple(operands), covered, self.span_over(line, covered))]
 
     def _covered(self, line: Line, rest: Cursor) -> Sequence[Line]:
         """The statements that an attribute holds for."""
@@ -241,10 +241,10 @@ class BraceReader(StatementReader):
         if head.type == "call":
             arguments, names = Arguments(head), [clause.parts[0] for clause in line.clauses]
             unbound = self.listed_axes(arguments.need("axes", 0), names[0] if names else None)
-            parts = BlockParts(arguments.need("name", 1).text)
+            parts = BlockParts(arguments.need("name", 1).text, unbound)
         else:
             unbound = dict(map(self._iter_var, head.parts[0].parts[1:]))
-            parts = BlockParts(head.parts[0].text)
+            parts = BlockParts(head.parts[0].text, unbound)
 
         def claim(inner: Line) -> bool:
             term = inner.term
@@ -252,11 +252,9 @@ class BraceReader(StatementReader):
                 parts.init = self.body(inner.body)
                 return True
             name = term.text.removeprefix("tir.")
-            return term.type == "call" and self.block_line(name, inner, parts, unbound)
+            return term.type == "call" and self.block_line(name, inner, parts)
 
-        body = self.block_body(line, claim)
-        if unbound:
-            raise NotUnderstood(f"the axis `{next(iter(unbound))}` is never bound")
+        body = self.block_body(line, parts, claim)
         if head.type != "call" and parts.init is not None:
             parts.axes = _with_reductions(parts)
             self.context.assume("A block's axes that its writes do not use are its reduction axes.")
@@ -298,10 +296,6 @@ def _joins(line: Line, rest: Cursor, count: int) -> bool:
     """Whether it continues an `if`."""
     before = rest.lines[rest.position + count - 1]
     return _word(line) == "else" or (_word(before) == "else" and before.body is None)
-
-
-def _is_bare(term: Term) -> bool:
-    return term.type == "NUMBER" and term.text.isdecimal()
 
 
 def _one_past(last: ir.Expr) -> ir.Expr:

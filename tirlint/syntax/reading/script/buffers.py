@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from tirlint import ir
 from tirlint.ir import build, trees
 from tirlint.source import Span
-from tirlint.syntax.parsing.nodes import Arguments, NotUnderstood, Term, string_of
+from tirlint.syntax.parsing.nodes import Arguments, NotUnderstood, Term, string_of, without_suffix
 from tirlint.syntax.parsing.script import scan_expression
 from tirlint.syntax.reading.conversions import converted, textless
 from tirlint.syntax.reading.memory import Sizes
@@ -24,9 +24,7 @@ _SCALARS = {
 _SCOPE_THIRD = ("allocate", "alloc_local", "alloc_shared", "alloc_fragment")
 _ALIGNMENT = ("align", "offset_factor")
 TYPES = frozenset({"Buffer", "Tensor", "buffer_decl"})
-DECLARERS = frozenset({*_ALLOCATORS, *_SCALARS, *TYPES, "decl_buffer", "match_buffer"}) | {
-    "allocate_const",
-}  # fmt: skip
+DECLARERS = TYPES | {*_ALLOCATORS, *_SCALARS, "decl_buffer", "match_buffer", "allocate_const"}
 VIEW_METHODS = frozenset({"view", "local", "permute", "partition"})
 
 
@@ -86,28 +84,22 @@ class ScriptBuffers:
         dtype = self._values.dtype(named) if named else ir.FLOAT32
         if data := arguments.get("data"):
             given = arguments.get("elem_offset")
-            offset, opaque = (
-                self._size(given) if given else None,
-                "byte_offset" in arguments.keywords,
-            )
-            view = self._memory.over(
-                name, self._values.read(data), dtype, (), None, offset, opaque=opaque
-            )
+            offset = self._size(given) if given else None
+            pointer, opaque = self._values.read(data), "byte_offset" in arguments.keywords
+            view = self._memory.over(name, pointer, dtype, (), None, offset, opaque=opaque)
             if view is None or not view.typed:
                 raise NotUnderstood(f"the memory or type of `{name}` is not known")
             return replace(view, scalar=True)
         scope = self._scope(stated) if stated else scope
         return self._context.new_buffer(name, dtype, (), ir.Origin.ALLOCATED, scope, scalar=True)
 
-    def uninitialized(self, name: str, annotation: Term, span: Span) -> ir.Declare:
+    def uninitialized(self, name: str, annotation: Term) -> ir.Buffer:
         """`x: T.int32` is a mutable scalar, and `x: T.int32[4]` a local array."""
         named, *sizes = annotation.parts if annotation.type == "index" else (annotation,)
         if (dtype := self._values.dtype(named)) is None:
             raise NotUnderstood(f"the type of `{name}` is not known")
         shape = tuple([self._size(size) for size in sizes])
-        buffer = ir.Buffer(name, dtype, shape, ir.Origin.ALLOCATED, "local", scalar=not shape)
-        self._context.bind(name, buffer, span)
-        return ir.Declare(buffer, span=span)
+        return ir.Buffer(name, dtype, shape, ir.Origin.ALLOCATED, "local", scalar=not shape)
 
     def _constant(self, name: str, arguments: Arguments) -> ir.Declare:
         dtype, data = self._values.dtype(arguments.need("dtype", 1)), arguments.need("data", 0)
@@ -140,14 +132,13 @@ class ScriptBuffers:
                 buffer = self._owner(name, d, ir.Origin.EXTERNAL, open_ended=True)
                 context.pointees[known] = buffer
                 return ir.Declare(buffer, known)
-            if d.offset is None and not any(self._is_local(var) for var in sizes):
+            if d.offset is None and all(context.symbols.get(var.name) is var for var in sizes):
                 buffer = self._owner(name, d, ir.Origin.PARAMETER, open_ended=raw)
                 context.pointees[known] = buffer
                 return ir.Declare(buffer)
             self._memory.at(known, d.dtype)
         elif known is None and data.type == "NAME":
-            owner = replace(data, text=data.text.removesuffix(".data"))
-            source = self._values.access.buffer(owner, d.dtype)
+            source = self._values.access.buffer(without_suffix(data, ".data"), d.dtype)
             view = self._memory.view(
                 name, source, d.dtype, d.shape, d.strides, d.offset, opaque=d.opaque
             )
@@ -162,28 +153,20 @@ class ScriptBuffers:
             return ir.Declare(self._owner(name, d, ir.Origin.EXTERNAL), pointer)
         return ir.Declare(found)
 
-    def _is_local(self, var: ir.Var) -> bool:
-        return self._context.symbols.get(var.name) is not var
-
-    def view(self, name: str, call: Term, span: Span) -> ir.Declare:
+    def view(self, name: str, call: Term) -> ir.Buffer:
         """`A.view(4, 8)`, `A.view("int8")`, and the views that rearrange."""
         owner, _, method = call.text.rpartition(".")
-        source, arguments = (
-            self._values.access.buffer(replace(call.parts[0], text=owner)),
-            Arguments(call),
-        )
+        source = self._values.access.buffer(replace(call.parts[0], text=owner))
+        arguments = Arguments(call)
         terms, dtype = arguments.positional, source.dtype if source.typed else None
         plain = not (source.opaque_layout or source.strides or arguments.keywords)
         if method != "view" or not terms or not plain:
-            view = self._memory.somewhere_in(name, source, dtype, None)
-        elif terms[0].type == "STRING":
-            view = self._reinterpreted(name, source, self._values.dtype(terms[0]))
-        else:
-            shape = self._completed([self._size(term) for term in terms], source)
-            offset = source.offset and textless(source.offset)
-            view = self._memory.within(name, source, dtype, shape, None, offset)
-        self._context.bind(name, view, span)
-        return ir.Declare(view, span=span)
+            return self._memory.somewhere_in(name, source, dtype, None)
+        if terms[0].type == "STRING":
+            return self._reinterpreted(name, source, self._values.dtype(terms[0]))
+        shape = self._completed([self._size(term) for term in terms], source)
+        offset = source.offset and textless(source.offset)
+        return self._memory.within(name, source, dtype, shape, None, offset)
 
     def _reinterpreted(self, name: str, source: ir.Buffer, dtype: ir.DType | None) -> ir.Buffer:
         if dtype is None or not source.shape or source.offset is not None:
@@ -224,6 +207,7 @@ class ScriptBuffers:
         opaque |= (kind := arguments.get("buffer_type")) is not None and kind.text != "default"
         opaque |= layout is not None and layout.text != "default"
         opaque |= len(arguments.positional) > first + 3 and "allocate" not in arguments.name
+        alignment = [(name, arguments.get(name)) for name in _ALIGNMENT]
         return _Description(
             self._values.dtype(dtype) if dtype else ir.FLOAT32,
             self._sizes(shape) if shape else None,
@@ -231,11 +215,7 @@ class ScriptBuffers:
             steps or None,
             None if build.int_value(start) == 0 else start,
             opaque,
-            tuple(
-                (name, self._context.source(term))
-                for name in _ALIGNMENT
-                if (term := arguments.get(name))
-            ),
+            tuple((name, self._context.source(term)) for name, term in alignment if term),
         )
 
     def _scope(self, term: Term) -> str:

@@ -6,7 +6,7 @@ of `T.Pipelined`, a keyword that it does not know. That text is noted, and `spli
 
 from __future__ import annotations
 
-from tirlint.syntax.parsing.nodes import Arguments, Line, Term
+from tirlint.syntax.parsing.nodes import Arguments, Line
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.script.buffers import DECLARERS
 from tirlint.syntax.reading.statements import AXIS_KINDS
@@ -63,9 +63,9 @@ def keep_what_is_lost(context: Context, line: Line) -> None:
 
 def _is_held(context: Context, operation: str, arguments: Arguments) -> bool:
     held = _HELD.get(operation) or (None if context.unit.python else _HELD_IN_DUMPS.get(operation))
-    if held is None or (
-        operation in ("block", "sblock") and _is_captured(arguments.get("name", 0))
-    ):
+    name = arguments.get("name", 0) if operation in ("block", "sblock") else None
+    captured = name is not None and name.type not in ("STRING", "list", "tuple")
+    if held is None or captured:
         return False
     if operation == "match_buffer" and arguments.need("param", 0).type != "index":
         held = 3, _OWNER[1]  # A parameter, rather than a window.
@@ -74,7 +74,3 @@ def _is_held(context: Context, operation: str, arguments: Arguments) -> bool:
     if held is _OWNER and "".join(notes.split()) == _DEFAULT_ANNOTATIONS:
         given.remove("annotations")
     return len(arguments.positional) <= held[0] and given <= held[1]
-
-
-def _is_captured(name: Term | None) -> bool:
-    return name is not None and name.type not in ("STRING", "list", "tuple")

@@ -10,7 +10,13 @@ from tirlint.ir import LoopKind
 from tirlint.syntax.parsing.nodes import Arguments, Line, NotUnderstood, Term, name_of, string_of
 from tirlint.syntax.reading.conversions import converted, textless
 from tirlint.syntax.reading.script.fidelity import keep_what_is_lost
-from tirlint.syntax.reading.statements import AXIS_KINDS, BlockParts, Range, StatementReader
+from tirlint.syntax.reading.statements import (
+    AXIS_KINDS,
+    AxisDomains,
+    BlockParts,
+    Range,
+    StatementReader,
+)
 
 _LOOPS = {
     "serial": LoopKind.SERIAL, "range": LoopKind.SERIAL, "parallel": LoopKind.PARALLEL,
@@ -160,22 +166,18 @@ class ScriptLoops:
         return self._block(line, name, unbound, by_position=True)
 
     def _block(
-        self,
-        line: Line,
-        name: Term | None,
-        unbound: dict[str, tuple[ir.AxisKind, Range]],
-        *,
-        by_position: bool = False,
+        self, line: Line, name: Term | None, unbound: AxisDomains, *, by_position: bool = False
     ) -> ir.Block:
         reader, context = self._reader, self._context
-        parts = BlockParts(name.text if name and name.type == "STRING" else context.source(name))
+        label = name.text if name and name.type == "STRING" else context.source(name)
+        parts = BlockParts(label, unbound)
 
         def claim(inner: Line) -> bool:
             term = inner.term
             if context.operation(term.parts[-1] if term.type == "assign" else term) in _HEAD:
                 keep_what_is_lost(context, inner)
             if term.type == "call":
-                return reader.block_line(context.operation(term), inner, parts, unbound)
+                return reader.block_line(context.operation(term), inner, parts)
             if term.type == "assign" and context.operation(term.parts[1]).startswith("axis."):
                 parts.axes += self.axes(inner)
                 return True
@@ -189,10 +191,7 @@ class ScriptLoops:
         with context.scope(line.term.start, counted=False):
             for axis, (var, _) in zip(list(unbound), reader.loops * by_position, strict=False):
                 parts.axes.append(reader.axis(axis, *unbound.pop(axis), var, line.term.span))
-            body = reader.block_body(line, claim)
-        if unbound:
-            raise NotUnderstood(f"the axis `{next(iter(unbound))}` is never bound")
-        return parts.block(body, line.span)
+            return parts.block(reader.block_body(line, parts, claim), line.span)
 
 
 _HEAD = frozenset({*AXIS_KINDS, "axis.remap", "where", "bind"})

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tirlint import ir
 from tirlint.ir import build
 from tirlint.source import Span
-from tirlint.syntax.parsing.nodes import Arguments, Line, NotUnderstood, Term, name_of, string_of
+from tirlint.syntax.parsing.nodes import (
+    Arguments,
+    Line,
+    NotUnderstood,
+    Term,
+    name_of,
+    string_of,
+    without_suffix,
+)
 from tirlint.syntax.parsing.script import is_decorator
 from tirlint.syntax.reading.attributes import Attributes, keywords_of, portable
 from tirlint.syntax.reading.context import Context
@@ -18,7 +25,6 @@ from tirlint.syntax.reading.script.fidelity import keep_what_is_lost
 from tirlint.syntax.reading.script.loops import ScriptLoops
 from tirlint.syntax.reading.script.scalars import assigned_names, assigned_under, reassigned
 from tirlint.syntax.reading.statements import AXIS_KINDS, Cursor, StatementReader
-from tirlint.syntax.reading.values.intrinsics import pointer_term
 
 _SYMBOLS = frozenset({"var", "Var", "size_var", "SizeVar", "buffer_var"})
 _THREAD_KEYS = ("thread_extent", "virtual_thread")
@@ -259,8 +265,7 @@ class ScriptReader(StatementReader):
         if sliced and (target.text in context.subscripted or not context.unit.python):
             region = self.region(value)
             view = self.memory.window(name_of(target), region, region.buffer.dtype, None)
-            context.bind(view.name, view, line.span)
-            return [ir.Declare(view, span=line.span)]
+            return [context.declare(view, line.span)]
         return self._bind(line, name_of(target), self.values.read(value))
 
     def _several(self, line: Line, names: list[str], terms: Sequence[Term]) -> list[ir.Stmt]:
@@ -283,7 +288,8 @@ class ScriptReader(StatementReader):
     def _annotated(self, line: Line) -> Sequence[ir.Stmt]:
         target, annotation, *source = line.term.parts
         if not source:
-            return [self._buffers.uninitialized(name_of(target), annotation, line.span)]
+            buffer = self._buffers.uninitialized(name_of(target), annotation)
+            return [self.context.declare(buffer, line.span)]
         value = self.values.read(source[0])
         if (dtype := self.values.dtype(annotation)) is not None:
             value = self.values.stored(value, dtype)
@@ -306,8 +312,10 @@ class ScriptReader(StatementReader):
         if self.context.unit.python:
             self.context.inference.depends_on(value)
         buffer = ir.Buffer(name, value.dtype, (), ir.Origin.ALLOCATED, "local", scalar=True)
-        self.context.bind(name, buffer, line.span)
-        return [ir.Declare(buffer, span=line.span), ir.Store(buffer, (), value, span=line.span)]
+        return [
+            self.context.declare(buffer, line.span),
+            ir.Store(buffer, (), value, span=line.span),
+        ]
 
     def _call(self, call: Term, target: Term | None, line: Line, rest: Cursor) -> Sequence[ir.Stmt]:
         """`call`, `target = call`, `with call:` or `with call as target:`."""
@@ -344,17 +352,15 @@ class ScriptReader(StatementReader):
             case _ if target is None:
                 return self._effect(operation or f".{method}", line)
         assert target is not None
+        name = name_of(target)
         if method in buffers.VIEW_METHODS:
-            return [self._buffers.view(name_of(target), call, line.span)]
-        return self._bind(line, name_of(target), self._result(call, operation, target))
-
-    def _result(self, call: Term, operation: str, target: Term) -> ir.Expr:
+            return [self.context.declare(self._buffers.view(name, call), line.span)]
         if operation == "meta_var":
             raise NotUnderstood(f"`{call.text}` gives a name a meaning that is not known")
         value = self.values.read(call)
         if target.text in self.context.subscripted and value.dtype != ir.HANDLE:
             raise NotUnderstood(f"`{call.text[:40]}` makes a buffer in a way that is not known")
-        return value
+        return self._bind(line, name, value)
 
     def _effect(self, operation: str, line: Line) -> Sequence[ir.Stmt]:
         values, arguments = self.values, Arguments(line.term)
@@ -371,14 +377,12 @@ class ScriptReader(StatementReader):
                 return [self.evaluate(arguments.exactly(1)[0], line.span)]
             case "store":
                 value = values.read(arguments.need("value", 2))
-                pointer = values.access.buffer(
-                    pointer_term(arguments.need("var", 0)), value.dtype.element
-                )
+                named = without_suffix(arguments.need("var", 0), ".data")
+                pointer = values.access.buffer(named, value.dtype.element)
                 indices = (values.integer(arguments.need("index", 1)),)
                 bare = arguments.need("value", 2).type == "NUMBER" and self.context.unit.python
-                buffer = self.memory.as_type(
-                    pointer, pointer.dtype if bare else value.dtype, indices
-                )
+                dtype = pointer.dtype if bare else value.dtype
+                buffer = self.memory.as_type(pointer, dtype, indices)
                 mask = arguments.get("predicate", 3)
                 return [values.access.store(buffer, indices, value, line.span, mask)]
             case "masked_store" if len(arguments.positional) > 3:
@@ -387,8 +391,7 @@ class ScriptReader(StatementReader):
                 at = values.access.indices(buffer, where)
                 return [values.access.store(buffer, at, values.read(source), line.span, predicate)]
             case ".vstore":
-                head = line.term.parts[0]
-                buffer = values.access.buffer(replace(head, text=head.text.removesuffix(".vstore")))
+                buffer = values.access.buffer(without_suffix(line.term.parts[0], ".vstore"))
                 at = values.access.indices(buffer, arguments.need("begin", 0).items)
                 value, mask = values.read(arguments.need("value", 1)), arguments.get("predicate", 2)
                 return [values.access.store(buffer, at, value, line.span, mask)]

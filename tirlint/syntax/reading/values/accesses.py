@@ -23,6 +23,7 @@ class OperandReader(Protocol):
 
     def read(self, term: Term) -> ir.Expr: ...
     def integer(self, term: Term) -> ir.Expr: ...
+    def integers(self, terms: Sequence[Term]) -> tuple[ir.Expr, ...]: ...
     def condition(self, term: Term) -> ir.Expr: ...
     def dtype(self, term: Term) -> ir.DType | None: ...
     def opaque(self, term: Term) -> ir.Expr: ...
@@ -41,7 +42,8 @@ class AccessReader:
             return context.external(context.source(term), dtype)
         if term.type == "declaration":
             if term.parts[0].type == "call":
-                return context.outer_buffers.setdefault(term.text, self.described(term))
+                view = self.described(term.text, term.parts[0])
+                return context.outer_buffers.setdefault(term.text, view)
             dtype = pointed_type(term.parts[0])[1]
         elif (flat := self._data_of(term)) is not None:
             return flat
@@ -62,35 +64,24 @@ class AccessReader:
         if not (isinstance(owner, ir.Buffer) and term.text.partition(".")[2] == "data"):
             return None
         if owner not in self._flat:
-            self._flat[owner] = self._memory.view(
-                term.text, owner.storage, owner.dtype, None, None, None
-            )
+            self._flat[owner] = self._memory.view(term.text, owner.storage, owner.dtype, None)
         return self._flat[owner]
 
     def layout(self, call: Term) -> tuple[tuple[ir.Expr, ...], tuple[ir.Expr, ...] | None]:
         """The shape and strides of primfn's `Buffer(data, dtype, shape, strides)`."""
         arguments = Arguments(call)
-        shape = tuple([self._values.integer(item) for item in arguments.need("shape", 2).items])
+        shape = self._values.integers(arguments.need("shape", 2).items)
         strides = arguments.get("strides", 3)
-        return shape, tuple(
-            [self._values.integer(s) for s in (strides.items if strides else ())]
-        ) or None
+        return shape, self._values.integers(strides.items if strides else ()) or None
 
-    def described(self, declaration: Term) -> ir.Buffer:
+    def described(self, name: str, call: Term) -> ir.Buffer:
         """The view that primfn's `name: Buffer(..)` describes."""
-        arguments = Arguments(declaration.parts[0])
+        arguments = Arguments(call)
         dtype = self._values.dtype(arguments.need("dtype", 1))
-        shape, strides = self.layout(declaration.parts[0])
-        offset = arguments.get("elem_offset")
-        source = self.buffer(arguments.need("data", 0), dtype)
-        return self._memory.view(
-            declaration.text,
-            source,
-            dtype,
-            shape,
-            strides,
-            self._values.integer(offset) if offset else None,
-        )
+        shape, strides = self.layout(call)
+        source, given = self.buffer(arguments.need("data", 0), dtype), arguments.get("elem_offset")
+        offset = self._values.integer(given) if given else None
+        return self._memory.view(name, source, dtype, shape, strides, offset)
 
     def indices(self, buffer: ir.Buffer, terms: Sequence[Term]) -> tuple[ir.Expr, ...]:
         if len(terms) == 1 and terms[0].type == "tuple":
@@ -108,11 +99,8 @@ class AccessReader:
         start = self._values.integer(first) if first.end else ir.Const(0, ir.INT32)
         step = self._values.integer(rest[0]) if rest and rest[0].end else ir.Const(1, start.dtype)
         text = self._context.source
-        if (
-            last.text == "+"
-            and last.parts[1].type == "NUMBER"
-            and text(last.parts[0]) == text(first)
-        ):
+        adds_a_number = last.text == "+" and last.parts[1].type == "NUMBER"
+        if adds_a_number and text(last.parts[0]) == text(first):
             length = build.int_value(self._values.read(last.parts[1]))
         else:
             length = conversions.distance(start, self._values.integer(last))
@@ -130,10 +118,14 @@ class AccessReader:
             self._inference.note(load, self._context.untyped[buffer])
         return load
 
+    def element(self, named: Term, at: Sequence[Term], span: Span) -> ir.Load:
+        buffer = self.buffer(named)
+        return self.load(buffer, self.indices(buffer, at), span)
+
     def raw_load(self, pointer: Term, at: Sequence[Term], dtype: ir.DType, span: Span) -> ir.Load:
         """A load through a pointer, which counts in elements of the type that it loads."""
         buffer = self.buffer(pointer, dtype.element)
-        indices = tuple([self._values.integer(term) for term in at])
+        indices = self._values.integers(at)
         return self.load(self._memory.as_type(buffer, dtype, indices), indices, span)
 
     def index(self, term: Term) -> ir.Expr:
@@ -166,9 +158,10 @@ class AccessReader:
         load = self._values.read(term.parts[0])
         if type(load) is not ir.Load:
             raise NotUnderstood("only a load or a store can have a mask")
-        return self.with_mask(load, self.mask(term.parts[1], load.dtype), term.span)
+        return self.with_mask(load, term.parts[1], term.span)
 
-    def with_mask(self, load: ir.Load, mask: ir.Expr | None, span: Span | None) -> ir.Expr:
+    def with_mask(self, load: ir.Load, term: Term | None, span: Span) -> ir.Expr:
+        mask = self.mask(term, load.dtype)
         return self._inference.inherit(replace(load, mask=mask, span=span), load)
 
     def mask(self, term: Term | None, accessed: ir.DType) -> ir.Expr | None:

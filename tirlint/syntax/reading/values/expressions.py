@@ -9,7 +9,7 @@ from tirlint import ir
 from tirlint.ir import Op, build
 from tirlint.source import Span
 from tirlint.syntax.dialects import Dialect, Family
-from tirlint.syntax.parsing.nodes import NotUnderstood, Term
+from tirlint.syntax.parsing.nodes import NotUnderstood, Term, without_suffix
 from tirlint.syntax.reading import conversions
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import converted, matched
@@ -67,6 +67,9 @@ class ExpressionReader:
         elif value.dtype.is_float or type(value) in (ir.Text, ir.Pointer):
             raise NotUnderstood(f"`{self.context.source(term)[:40]}` is no integer")
         return value
+
+    def integers(self, terms: Sequence[Term]) -> tuple[ir.Expr, ...]:
+        return tuple([self.integer(term) for term in terms])
 
     def condition(self, term: Term) -> ir.Expr:
         term = term.bare
@@ -168,7 +171,7 @@ class ExpressionReader:
         if name in context.subscripted:
             return context.external(name)
         if self._script and name.endswith(".data"):
-            return self.access.buffer(replace(term, text=name.removesuffix(".data")))
+            return self.access.buffer(without_suffix(term, ".data"))
         if self.context.owner(term):
             return self.opaque(term, "attribute", ir.INT32)  # Such as `A.elem_offset`.
         return context.symbol(name, ir.HANDLE if name.endswith(".buffer") else None)
@@ -324,15 +327,13 @@ class ExpressionReader:
         value = self.read(bound)
         if target.type not in ("NAME", "declaration"):
             raise NotUnderstood("a name was expected")
-        self.context.bind_briefly(var := ir.Var(target.text, value.dtype), target.span)
+        var = ir.Var(target.text, value.dtype)
         self._inference.inherit(var, value)
-        try:
+        with self.context.scope(span.start, counted=False):
+            self.context.bind(var.name, var, target.span)
             result = self.read(body)
-        finally:
-            self.context.unbind(var)
-        return self._inference.inherit(
-            ir.LetIn(var, value, result, result.dtype, span=span), result
-        )
+        let = ir.LetIn(var, value, result, result.dtype, span=span)
+        return self._inference.inherit(let, result)
 
     def _stated(self, term: Term) -> ir.Expr:
         """`(int8)3`, primfn's `(float32*)P[e]`, or Halide's `(float32)x`: none converts."""
@@ -355,9 +356,7 @@ class ExpressionReader:
         if dtype == ir.HANDLE:
             return value
         self._inference.expect(value, dtype)
-        if type(value) is ir.Var:
-            return converted(value, dtype)
-        return converted(replace(value, span=term.span), dtype)
+        return converted(value if type(value) is ir.Var else replace(value, span=term.span), dtype)
 
 
 def _operation(op: Op, left: ir.Expr, right: ir.Expr, span: Span | None) -> ir.Expr:

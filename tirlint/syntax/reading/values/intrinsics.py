@@ -9,7 +9,7 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.ir import Op, build, calls
 from tirlint.syntax.dialects import Dialect, Family
-from tirlint.syntax.parsing.nodes import Arguments, NotUnderstood, Term
+from tirlint.syntax.parsing.nodes import Arguments, NotUnderstood, Term, without_suffix
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.conversions import converted, matched, textless
 from tirlint.syntax.reading.inference import Unknown
@@ -97,12 +97,8 @@ def read_call(reader: ExpressionReader, term: Term, stated: ir.DType | None) -> 
 def _unknown(reader: ExpressionReader, term: Term) -> ir.Expr:
     """A call that may do anything, although its name is that of one that is known."""
     args = (ir.Text(reader.context.source(term), True), *reader.mentions(term))
-    unknown = Unknown("call", str(term.start))
-    result = ir.Call(
-        "opaque", args, reader.context.inference.guess(unknown, ir.INT32), span=term.span
-    )
-    reader.context.inference.note(result, unknown)
-    return result
+    call = CallSite(reader, replace(term, parts=()), "opaque", None)  # The text holds its keywords.
+    return _untyped(call, args, ir.INT32)
 
 
 def _rounds_away(context: Context) -> bool:
@@ -120,15 +116,11 @@ def _method(reader: ExpressionReader, term: Term) -> ir.Expr | None:
     owner, _, method = term.text.rpartition(".")
     head, arguments = term.parts[0], Arguments(term)
     if method == "vload":
-        buffer = reader.access.buffer(replace(head, text=owner))
-        load = reader.access.load(
-            buffer, reader.access.indices(buffer, arguments.need("at", 0).items), term.span
-        )
+        at = arguments.need("at", 0).items
+        load = reader.access.element(replace(head, text=owner), at, term.span)
         if (dtype := arguments.get("dtype", 1)) and reader.dtype(dtype) != load.dtype:
             raise NotUnderstood("`vload` changes the type")
-        return reader.access.with_mask(
-            load, reader.access.mask(arguments.get("predicate"), load.dtype), term.span
-        )
+        return reader.access.with_mask(load, arguments.get("predicate"), term.span)
     if method == "access_ptr":
         return reader.opaque(term, "access_ptr")
     converts = head.type == "attribute" and head.text == "astype" and len(term.parts) == 2
@@ -165,9 +157,7 @@ def _immediate(call: CallSite) -> ir.Expr:
 def _converted(reader: ExpressionReader, value: ir.Expr, dtype: ir.DType, term: Term) -> ir.Expr:
     if not dtype.is_float:
         reader.context.inference.depends_on(value)
-    if value.dtype.lanes == dtype.lanes:
-        return ir.Cast(value, dtype, span=term.span)
-    if dtype.lanes == 1:
+    if dtype.lanes in (1, value.dtype.lanes):
         return ir.Cast(value, dtype.with_lanes(value.dtype.lanes), span=term.span)
     return replace(converted(value, dtype), span=term.span)
 
@@ -200,7 +190,7 @@ def _operator(call: CallSite) -> ir.Expr:
 
 
 def _ceildiv(call: CallSite) -> ir.Expr:
-    dividend, divisor = matched(*[call.reader.integer(term) for term in call.exactly(2)])
+    dividend, divisor = matched(*call.reader.integers(call.exactly(2)))
     rounded = build.add(dividend, build.sub(textless(divisor), 1))
     if type(rounded) is ir.Const and build.int_value(divisor):  # TVM folds it at once.
         return replace(build.floordiv(rounded, divisor), span=call.span)
@@ -226,39 +216,30 @@ def _let(call: CallSite) -> ir.Expr:
     return call.reader.let_in(target, value, body, call.span)
 
 
-def pointer_term(term: Term) -> Term:
-    """`P`, for the `P.data` of `T.load` and `T.store`."""
-    return replace(term, text=term.text.removesuffix(".data"))
-
-
 def _load(call: CallSite) -> ir.Expr:
     reader = call.reader
     if call.context.family is not Family.SCRIPT:
         return _generic(call)
     if (dtype := reader.dtype(call.need("dtype", 0))) is None:
         raise NotUnderstood("the type that `load` reads is not known")
-    pointer, index = pointer_term(call.need("var", 1)), call.need("index", 2)
+    pointer, index = without_suffix(call.need("var", 1), ".data"), call.need("index", 2)
     load = reader.access.raw_load(pointer, [index], dtype, call.span)
-    return reader.access.with_mask(
-        load, reader.access.mask(call.get("predicate", 3), dtype), call.span
-    )
+    return reader.access.with_mask(load, call.get("predicate", 3), call.span)
 
 
 def _masked_load(call: CallSite) -> ir.Expr:
     if len(call.positional) < 4:
         raise NotUnderstood("`masked_load` needs a type, a buffer, an index and a mask")
     _, named, *where, predicate = call.positional
-    access = call.reader.access
-    buffer = access.buffer(named)
-    load = access.load(buffer, access.indices(buffer, where), call.span)
-    return access.with_mask(load, access.mask(predicate, load.dtype), call.span)
+    load = call.reader.access.element(named, where, call.span)
+    return call.reader.access.with_mask(load, predicate, call.span)
 
 
 def _lane_mask(call: CallSite) -> ir.Expr:
     """Whether `base + lane < limit`, for each lane."""
     if (dtype := _stated_type(call)) is None or dtype.lanes == 1:
         raise NotUnderstood("the mask has no constant number of lanes")
-    base, limit = (call.reader.integer(term) for term in call.exactly(2))
+    base, limit = call.reader.integers(call.exactly(2))
     return call.reader.combine(Op.LT, build.ramp(base, 1, dtype.lanes), limit, call.span)
 
 
@@ -308,10 +289,7 @@ def _is_unflattened_load(call: CallSite) -> bool:
 
 
 def _unflattened_load(call: CallSite) -> ir.Expr:
-    buffer = call.reader.access.buffer(call.term.parts[0])
-    return call.reader.access.load(
-        buffer, call.reader.access.indices(buffer, call.positional), call.span
-    )
+    return call.reader.access.element(call.term.parts[0], call.positional, call.span)
 
 
 def _argument(call: CallSite, term: Term) -> ir.Expr:
@@ -368,10 +346,8 @@ def _generic(call: CallSite) -> ir.Expr:
         call.context.inference.meet(*args)
         args = matched(*args)
     if source is not None and dtype is None:
-        result = ir.Call(
-            name, args, (args[0] if name in calls.MATH else source).dtype, span=call.span
-        )
-        return call.inherit(result, source)
+        dtype = (args[0] if name in calls.MATH else source).dtype
+        return call.inherit(ir.Call(name, args, dtype, span=call.span), source)
     if dtype is None:
         return _untyped(call, args, ir.INT32)
     if source is not None and name != "abs":

@@ -34,10 +34,8 @@ def value_of(text: str) -> int | float:
 
 
 def typed(value: int | float, dtype: ir.DType, span: Span | None) -> ir.Const:
-    if dtype.is_float and abs(value) < 2**1023:
+    if dtype.is_float and (isinstance(value, float) or abs(value) < 2**1023):
         return ir.Const(float(value), dtype, span=span)
-    if dtype.is_float and isinstance(value, float):
-        return ir.Const(value, dtype, span=span)
     low, high = dtype.limits
     if not low <= value <= high:
         raise NotUnderstood(f"{str(value)[:40]} does not fit {dtype}")
