@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from tirlint import syntax
 from tirlint.cli.messages import print_error, say, say_text
 from tirlint.cli.options import FILE, Decorator, no_cache, output_format, settings_options
+from tirlint.errors import TirlintError
 from tirlint.targets import target_named
 from tirlint.workspace import files
 from tirlint.workspace.cache import Cache
@@ -51,9 +52,10 @@ def _given(path: Path | None, sizes: dict[str, int]) -> Inputs:
     return Inputs(inputs.arrays, {**inputs.symbols, **sizes})
 
 
-def _print_fault(fault: Fault, runner: str, source: files.SourceFile, unit: syntax.Unit) -> None:
+def _stop_at(fault: Fault, runner: str, source: files.SourceFile, unit: syntax.Unit) -> NoReturn:
     place = source.place_in(unit, fault.span)
     print_error(f"{place}: {fault.kind}: {fault.message} [{runner}]")
+    sys.exit(1)
 
 
 @click.command()
@@ -96,8 +98,7 @@ def run(
             _note("the inputs are random: give your own with --inputs")
             _, outcome = runners.run_on_samples(binding, backend, options)
     if outcome.fault:
-        _print_fault(outcome.fault, outcome.runner, source, unit)
-        sys.exit(1)
+        _stop_at(outcome.fault, outcome.runner, source, unit)
     if outputs:
         named = {binding.aliases.get(k, k): v for k, v in outcome.outputs.items()}
         files.write(str(outputs), outputs_archive(named))
@@ -168,8 +169,7 @@ def bench(
         _note(assumption)
     for version, timing in zip(versions, found.timings, strict=False):
         if timing.fault:
-            _print_fault(timing.fault, timing.runner, version.file, version.unit)
-            sys.exit(1)
+            _stop_at(timing.fault, timing.runner, version.file, version.unit)
     say_text((timings.as_json if output_format == "json" else timings.as_text)(found))
     sys.exit(1 if found.difference else 0)
 
@@ -178,7 +178,6 @@ def bench(
 def doctor() -> None:
     """List what can run here, and how to install the rest."""
     from tirlint.backends import runners, tools
-    from tirlint.errors import TirlintError
 
     say("interp: built in")
     for name in runners.COMPILED:

@@ -8,7 +8,8 @@ import click
 
 from tirlint.cli.messages import say
 from tirlint.cli.options import FILE, RULE_OPTIONS, no_cache, settings_options
-from tirlint.cli.running import run_job_on
+from tirlint.cli.running import progress_bar
+from tirlint.jobs import batch
 from tirlint.jobs.optimizing import OPTIMIZE, Optimized
 from tirlint.workspace import files
 from tirlint.workspace.cache import Cache
@@ -27,7 +28,8 @@ def optimize(path: str, output: str, cache: Cache | None, choices: Choices) -> N
     those fixes. What was done, or why not, goes to standard error.
     """
     source, settings = files.read(path), choices.settings(path)
-    result = run_job_on(OPTIMIZE, source, settings, cache)
+    with progress_bar(OPTIMIZE.name) as progress:
+        result = batch.run_on(OPTIMIZE, source, settings, cache=cache, progress=progress)
     files.write(output, result.text)
     for line in _account(result):
         say(f"{source.path}: {line}", err=True)

@@ -11,16 +11,14 @@ from typing import NoReturn
 from tirlint.cli.messages import print_error
 from tirlint.jobs import batch
 from tirlint.jobs.job import Job, Result
-from tirlint.settings import Settings
 from tirlint.workspace.cache import Cache
 from tirlint.workspace.config import Choices
-from tirlint.workspace.files import SourceFile
 
 _QUIET_SECONDS = 0.7
 
 
 @contextmanager
-def _progress(name: str) -> Iterator[batch.Progress]:
+def progress_bar(name: str) -> Iterator[batch.Progress]:
     start, bar = time.monotonic(), None
 
     def show(done: int, total: int) -> None:
@@ -42,15 +40,8 @@ def _progress(name: str) -> Iterator[batch.Progress]:
 def run_job(
     job: Job[Result], paths: Sequence[str], choices: Choices, cache: Cache | None
 ) -> batch.Batch[Result]:
-    with _progress(job.name) as progress:
+    with progress_bar(job.name) as progress:
         return batch.run(job, paths, choices, cache=cache, progress=progress)
-
-
-def run_job_on(
-    job: Job[Result], source: SourceFile, settings: Settings, cache: Cache | None
-) -> Result:
-    with _progress(job.name) as progress:
-        return batch.run_on(job, source, settings, cache=cache, progress=progress)
 
 
 def finish(errors: Sequence[str], *, failed: bool = False) -> NoReturn:

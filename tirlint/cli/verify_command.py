@@ -19,7 +19,6 @@ from tirlint.errors import TirlintError
 from tirlint.rules.wording import counted
 from tirlint.source import Span
 from tirlint.workspace import files
-from tirlint.workspace.cache import Cache
 from tirlint.workspace.config import Choices
 
 if TYPE_CHECKING:
@@ -50,16 +49,7 @@ _EXCERPT = 100
 @no_cache
 @settings_options()
 def verify(
-    old: str,
-    new: str,
-    inputs: str | None,
-    backend: str,
-    tolerance: float,
-    externs: tuple[Path, ...],
-    timeout: float,
-    output_format: str,
-    cache: Cache | None,
-    choices: Choices,
+    old: str, new: str, inputs: str | None, output_format: str, choices: Choices, **how: Any
 ) -> None:
     """Run two versions of a kernel under checks, and compare their results.
 
@@ -76,17 +66,7 @@ def verify(
     errors, records = [], []
     for before, after in pairs:
         try:
-            found = verification.verify(
-                before,
-                after,
-                settings,
-                given,
-                backend=backend,
-                tolerance=tolerance,
-                externs=externs,
-                timeout=timeout,
-                cache=cache,
-            )
+            found = verification.verify(before, after, settings, given, **how)
         except TirlintError as error:
             errors.append(f"{error} (in `{before.unit.name}`)" if len(pairs) > 1 else str(error))
             continue
@@ -106,10 +86,8 @@ def _lines(found: Verification, old: Version, new: Version) -> Iterator[str]:
         yield f"{found.function}: the same in {counted(found.trials, 'trial')} ({runner})"
     else:
         yield f"{new.place(failure.new_span)}: {failure.kind}: {failure.message}"
-        for label, version, span in (
-            ("NEW", new, failure.new_span),
-            ("OLD", old, failure.old_span),
-        ):
+        sides = ("NEW", new, failure.new_span), ("OLD", old, failure.old_span)
+        for label, version, span in sides:
             if span:
                 text = version.unit.text[span.start : span.end].splitlines()[0]
                 more = " ..." * (len(text) > _EXCERPT)

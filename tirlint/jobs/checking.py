@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tirlint import ir, syntax
@@ -12,6 +13,7 @@ from tirlint.errors import InputError
 from tirlint.jobs import selection
 from tirlint.jobs.job import Job, nothing_read, require_some_read
 from tirlint.rules.registry import Finding, Rule, Severity
+from tirlint.rules.wording import counted
 from tirlint.settings import Settings
 from tirlint.source import Lines, Span
 from tirlint.transform.declined import Declined
@@ -35,6 +37,12 @@ class Diagnostic:
     column: int = 0
     end_line: int = 0
     end_column: int = 0
+
+    @property
+    def notes(self) -> list[tuple[str, str]]:
+        """What follows the message, each with its label."""
+        notes = ("fix" if self.fixable else "no fix", self.replacement), ("help", self.help)
+        return [(label, text) for label, text in notes if text]
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +104,12 @@ def check_unit(unit: syntax.Unit, settings: Settings) -> Report:
 
 def rank(finding: Diagnostic) -> tuple[int, float, Span]:
     return list(Severity).index(finding.severity), -finding.waste, finding.span
+
+
+def tally(findings: Iterable[Diagnostic]) -> str:
+    """Such as "1 error, 3 warnings"."""
+    counts = Counter(finding.severity for finding in findings)
+    return ", ".join(counted(counts[level], level) for level in Severity if counts[level])
 
 
 def _abandoned(unit: syntax.Unit) -> Report:

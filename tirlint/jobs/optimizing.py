@@ -118,9 +118,7 @@ def _with_the_rest_fixed(
         return first
     second = _rescheduled(_read(unit.with_text(fixed.text), settings), finite)
     (after,) = second.reports
-    if before.rescheduled and not before.outputs(rescheduled=True) <= after.outputs(
-        rescheduled=True
-    ):
+    if not before.outputs(rescheduled=True) <= after.outputs(rescheduled=True):
         return first
     report = replace(after if after.rescheduled else before, fixes=fixed.applied)
     return replace(second, reports=(report,), assumptions=fixed.assumptions + second.assumptions)

@@ -62,17 +62,13 @@ def function_stats(kernel: Kernel) -> FunctionStats:
             for accesses in (kernel.loads(storage), kernel.stores(storage))
         )
         exact &= loads.exact and stores.exact
-        size = (
-            None
-            if storage.shape is None
-            else evaluated(kernel, storage.shape) * storage.dtype.lanes
-        )
+        size = None
+        if storage.shape is not None:
+            size = _figure(evaluated(kernel, storage.shape) * storage.dtype.lanes)
         name = storage.name
         while name in buffers:  # Sibling scopes can reuse a name.
             name += "'"
-        buffers[name] = BufferStats(
-            storage.scope, None if size is None else _figure(size), _figure(loads), _figure(stores)
-        )
+        buffers[name] = BufferStats(storage.scope, size, _figure(loads), _figure(stores))
     return FunctionStats(
         kernel.function.name,
         _figure(counts["multiply"]),

@@ -78,8 +78,7 @@ def _mention(storage: ir.Buffer) -> ir.Body:
 
 
 def _uses(storage: ir.Buffer, stmt: ir.Stmt) -> bool:
-    accesses = (node for node in trees.walk(stmt) if isinstance(node, ir.Load | ir.Store))
-    return any(access.buffer.storage is storage for access in accesses)
+    return any(access.buffer.storage is storage for access in trees.accesses(stmt))
 
 
 def _loads(storage: ir.Buffer, root: ir.Node) -> list[ir.Load]:
@@ -103,5 +102,4 @@ def _works_in_place(source: ir.Buffer, nest: ir.Stmt) -> bool:
 
 def _is_flat(access: ir.Load | ir.Store) -> bool:
     buffer = access.buffer
-    plain = buffer.is_compact
-    return plain and len(access.indices) == 1 and buffer.dtype == buffer.storage.dtype
+    return buffer.is_compact and len(access.indices) == 1 and buffer.dtype == buffer.storage.dtype

@@ -35,9 +35,7 @@ def as_json(batch: Batch[Report]) -> str:
 
 
 def _explained(finding: Diagnostic) -> str:
-    label = "fix" if finding.fixable else "no fix"
-    notes = [f"{label}: {finding.replacement}"] if finding.replacement else []
-    return "\n".join([finding.message, *notes, f"help: {finding.help}"])
+    return "\n".join([finding.message, *map(": ".join, finding.notes)])
 
 
 def _gaps(done: Done[Report]) -> Iterator[tuple[int, str]]:

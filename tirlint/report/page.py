@@ -10,8 +10,9 @@ from difflib import SequenceMatcher
 from importlib.resources import files
 from textwrap import dedent
 
+from tirlint.jobs.checking import tally
 from tirlint.jobs.report import FunctionReport, Illustrated
-from tirlint.report.wording import printable, tally
+from tirlint.report.wording import printable
 from tirlint.rules.registry import Picture, Severity
 from tirlint.rules.wording import counted
 from tirlint.source import Lines
@@ -78,10 +79,8 @@ def _finding(entry: Illustrated, text: str) -> Iterator[str]:
     yield f"{_prose(finding.message)}</p>"
     if entry.picture:
         yield _picture(entry.picture)
-    notes = {"Fix" if finding.fixable else "No fix": finding.replacement, "Help": finding.help}
-    for label, note in notes.items():
-        if note:
-            yield f'<p><span class="faint">{label}:</span> {_prose(note)}</p>'
+    for label, note in finding.notes:
+        yield f'<p><span class="faint">{label.capitalize()}:</span> {_prose(note)}</p>'
     if entry.fixed is not None:
         yield _change(text, entry.fixed)
     yield "</div>"

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 from tirlint.jobs.batch import Done
-from tirlint.jobs.checking import Diagnostic, Report, rank
-from tirlint.report.wording import printable, tally
+from tirlint.jobs.checking import Diagnostic, Report, rank, tally
+from tirlint.report.wording import printable
 from tirlint.rules.registry import Severity
 from tirlint.rules.wording import counted
 from tirlint.workspace.files import SourceFile
@@ -47,10 +47,8 @@ def _full(source: SourceFile, finding: Diagnostic, width: int) -> Iterator[Text]
     yield Text(f"{pad} |", _MARGIN)
     yield Text.assemble((f"{finding.line} | ", _MARGIN), line)
     yield Text.assemble((f"{pad} | ", _MARGIN), " " * start, ("^" * (end - start), style))
-    notes = {"fix" if finding.fixable else "no fix": finding.replacement, "help": finding.help}
-    for label, text in notes.items():
-        if text:
-            yield Text.assemble((f"{pad} = ", _MARGIN), (f"{label}: ", "bold"), printable(text))
+    for label, text in finding.notes:
+        yield Text.assemble((f"{pad} = ", _MARGIN), (f"{label}: ", "bold"), printable(text))
     yield Text()
 
 

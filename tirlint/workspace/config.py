@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,21 +67,15 @@ def _rules(value: Any) -> tuple[str, ...]:
     return tuple(value)
 
 
-def _amount(kind: type | tuple[type, ...]) -> Callable[[Any], Any]:
-    def check(value: Any) -> Any:
-        if not _typed(value, kind, "a number") >= 0:
-            raise TirlintError(f"expected a number from 0 up, not {value}")
-        return value
-
-    return check
+def _amount(kind: type | tuple[type, ...], value: Any) -> Any:
+    if not _typed(value, kind, "a number") >= 0:
+        raise TirlintError(f"expected a number from 0 up, not {value}")
+    return value
 
 
-def _name(lookup: Callable[[str], object]) -> Callable[[Any], Any]:
-    def check(value: Any) -> Any:
-        lookup(_typed(value, str, "a string"))
-        return value
-
-    return check
+def _name(lookup: Callable[[str], object], value: Any) -> Any:
+    lookup(_typed(value, str, "a string"))
+    return value
 
 
 def _table(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -97,7 +92,7 @@ def _refuse_unknown(table: Mapping[str, Any], known: Collection[str]) -> None:
 
 def _thresholds(value: Any) -> Thresholds:
     names = {"max-cost-growth": "cost", "max-on-chip-growth": "on_chip"}
-    table = _table(_amount((int, float)))(value)
+    table = _table(partial(_amount, (int, float)))(value)
     _refuse_unknown(table, names)
     return Thresholds(**{names[key]: percent for key, percent in table.items()})
 
@@ -109,9 +104,9 @@ _KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "exclude": ("exclude", _strings),
     "per-file-ignores": ("file_ignores", _table(_rules)),
     "per-function-ignores": ("function_ignores", _table(_rules)),
-    "sizes": ("sizes", _table(_amount(int))),
-    "target": ("target", _name(target_named)),
-    "dialect": ("dialect", _name(dialect_named)),
+    "sizes": ("sizes", _table(partial(_amount, int))),
+    "target": ("target", partial(_name, target_named)),
+    "dialect": ("dialect", partial(_name, dialect_named)),
     "strict-float": ("strict_float", _flag),
     "diff": ("thresholds", _thresholds),
 }

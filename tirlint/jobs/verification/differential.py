@@ -201,17 +201,14 @@ class DifferentialTest:
             return Failure("different-signature", f"NEW does not take OLD's inputs: {error}")
         with self._new.file.errors(self._new.unit):
             failure = self._trials.failure(old, expected, new, backend)
-            if not (failure or self._passed) and self._looks_for_early_races(backend):
+            outgrown = self._options.backend == "auto" and backend != INTERPRETER
+            if outgrown and not (failure or self._passed) and _is_concurrent(self._pair.new):
                 failure = self._trials.early_race(old, new)
             if failure:
                 return replace(failure, inputs=what, symbols=_named(old))
         self._first = self._first or (old, new)
         self._passed.append(_Passed(backend, _named(old), what))
         return None
-
-    def _looks_for_early_races(self, backend: str) -> bool:
-        outgrown = self._options.backend == "auto" and backend != INTERPRETER
-        return outgrown and _is_concurrent(self._pair.new)
 
     def _found(self, failure: Failure | None) -> Verification:
         assumptions = [*self._assumptions]
@@ -236,11 +233,8 @@ class DifferentialTest:
         faults, passed = len(self._old_faults), len(self._passed)
         if faults > passed:
             fault = self._old_faults[0]
-            share = (
-                f"{faults} of the {faults + passed} inputs that were"
-                if passed
-                else "every input that was"
-            )
+            some = f"{faults} of the {faults + passed} inputs that were"
+            share = some if passed else "every input that was"
             raise TirlintError(
                 f"{self._old.place(fault.span)}: OLD faults on {share} tried, so the results "
                 f"are not checked: {fault.kind}: {fault.message}"

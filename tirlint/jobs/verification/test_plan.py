@@ -95,14 +95,11 @@ class InputPlan:
             for old, new in self._pair.buffers.items()
             if (old in takes.read or new in read) and old not in takes.results
         ]
-        kinds = (
-            [InputRecipe(symbols, InputStyle.COUNTS, p, NONFINITE) for p in _nonfinite(inputs)],
-            [
-                InputRecipe(symbols, InputStyle.COUNTS, p, THRESHOLDS)
-                for p in self._near(inputs, blank)
-            ],
-        )
-        return (recipe for turn in zip_longest(*kinds) for recipe in turn if recipe)
+        aims = {NONFINITE: _nonfinite(inputs), THRESHOLDS: self._near(inputs, blank)}
+        for turn in zip_longest(*aims.values()):
+            for aim, planted in zip(aims, turn, strict=True):
+                if planted is not None:
+                    yield InputRecipe(symbols, InputStyle.COUNTS, planted, aim)
 
     def _near(self, inputs: Sequence[ir.Buffer], blank: Binding) -> Iterator[Planted]:
         """All thresholds together, then a few at a time, so that a vast one hides no other."""

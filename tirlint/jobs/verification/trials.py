@@ -75,10 +75,8 @@ class Trials:
 
         @cache
         def readings() -> list[tuple[Outcome, Outcome]]:
-            olds, news = (
-                self._readings(old, expected, backend),
-                self._readings(new, outcome, backend),
-            )
+            olds = self._readings(old, expected, backend)
+            news = self._readings(new, outcome, backend)
             return list(product(olds, news))[1:]
 
         for before, after in self._pair.buffers.items():
