@@ -88,3 +88,12 @@ def test_a_loaded_index_is_the_same_in_two_iterations_only_if_loaded_outside(
     body = f"{outside}\nfor i in range(8):\n    " + inside.replace("; ", "\n    ")
     kernel = kernel_of(script(body, A=256, B=8))
     assert dependence.independent(kernel, kernel.loops[0]).proved == expected
+
+
+@pytest.mark.parametrize(
+    ("offset", "is_independent"), [("A[0]", True), ("A[i]", False), ("B[0]", False)]
+)
+def test_a_loaded_offset_is_one_value_if_the_loop_cannot_change_it(offset, is_independent):
+    body = f"for i in range(8):\n    x: T.int32 = {offset} % 2\n    B[i + x] = B[i + x] + 1"
+    kernel = kernel_of(script(body, A=8, B=9))
+    assert dependence.independent(kernel, kernel.loops[0]).proved == is_independent

@@ -18,7 +18,7 @@ from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.survey import loop_facts
 from tirlint.arith import Facts, sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
-from tirlint.ir import Expr, build, trees
+from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import reads_memory
 
 # The iterations of one loop. `Facts` tries algebra before isl, and so takes symbolic strides too.
@@ -55,12 +55,20 @@ def independent(kernel: Kernel, loop: ir.For, outside: Facts | None = None) -> V
 
 
 class _Iteration:
-    """Any iteration of a loop: it has its own name for each variable that the loop binds."""
+    """Any iteration of a loop: it has its own name for each variable that varies in it."""
 
     def __init__(self, kernel: Kernel, region: Site) -> None:
         self._kernel, self._region = kernel, region
-        binders = (node for node in trees.walk(region.stmt) if isinstance(node, trees.BINDERS))
-        self._names = {node.var: replace(node.var) for node in binders}
+        self._names: dict[ir.Var, ir.Var] = {}
+        for node in trees.walk(region.stmt):
+            if isinstance(node, trees.BINDERS) and not self._is_invariant_let(node):
+                self._names[node.var] = replace(node.var)
+
+    def _is_invariant_let(self, node: ir.Node) -> bool:
+        if type(node) is not ir.Let or trees.mentions(node, self._names) or calls.may_act(node):
+            return False
+        sources = (load.buffer.storage for load in trees.find(ir.Load, node))
+        return not any(self._kernel.effects.may_write(source, self._region) for source in sources)
 
     def value(self, expr: Expr) -> Expr:
         return trees.substitute(self._kernel.expand(expr), self._names)

@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ParamSpec, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from tirlint import ir
-from tirlint.analysis.guards.lanes import regrouped_lanes
+from tirlint.analysis.dependence import independent
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
@@ -23,8 +23,6 @@ from tirlint.proof.frame import Cover, uncovered_change
 from tirlint.proof.locate import Places, located
 from tirlint.transform.cleanup import cleanup
 from tirlint.transform.declined import Declined, require
-
-P = ParamSpec("P")
 
 
 class NodeClaim(Protocol):
@@ -74,14 +72,14 @@ def unproved(rewrites: Sequence[Rewrite], old: Kernel, new: Kernel) -> list[Decl
     """For each of the rewrites that were applied together, why it does not hold."""
     if isinstance(claim := rewrites[0].claims, StoreClaim):
         assert len(rewrites) == 1, "only claims about nodes can be proved together"
-        return [_failure(_framed, claim, old, new)]
+        return [_failure(partial(_framed, claim, old, new))]
     places = located(old.function, new.function, _merged(rewrites))
-    return [_failure(_in_place, rewrite, places, old, new) for rewrite in rewrites]
+    return [_failure(partial(_in_place, rewrite, places, old, new)) for rewrite in rewrites]
 
 
-def _failure(check: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> Declined | None:
+def _failure(check: Callable[[], None]) -> Declined | None:
     try:
-        check(*args, **kwargs)
+        check()
     except Declined as declined:
         return declined
     return None
@@ -120,22 +118,44 @@ class SameActions:
 
     def prove(self, old: Kernel, new: Kernel) -> Verdict:
         """The frame check puts the axes in. TVM trusts the range of a new one."""
-        for axis in trees.find(ir.Axis, new.function):
-            if old.value_of(axis.var) is None:
+        known = set(trees.find(ir.Axis, old.function))
+        for site in new.sites:
+            for axis in site.stmt.axes if isinstance(site.stmt, ir.Block) else ():
                 inside = build.all_of(between(axis.value, axis.start, axis.stop))
-                if not new.survey.binders[axis.var][0].facts.prove(inside).proved:
+                if axis not in known and not site.facts.prove(inside).proved:
                     return unknown(f"`{axis.var.name}` may leave its range")
         return PROVED
 
 
 def cleaned_up(old: Kernel, new: Kernel) -> Kernel:
     """`new`, whose claims hold, after the clean-up, which is checked in its turn."""
-    if loop := regrouped_lanes(old, new):
+    if loop := _regrouped_lanes(old, new):
         raise Declined(f"the lanes of `{loop.var.name}` run together, and may be dependent")
     if (function := cleanup(old.function, new.function)) is new.function:
         return new
     _framed(SameActions(), new, clean := new.rewritten(function))
     return clean
+
+
+def _regrouped_lanes(old: Kernel, new: Kernel) -> ir.For | None:
+    """A vector loop whose lanes may depend on each other, and would not run together as they did.
+
+    TVM runs the lanes a statement at a time, but one after another under a test of the lane.
+    """
+
+    def grouping(kernel: Kernel, loop: ir.For) -> object:
+        tests = [node.condition for node in trees.walk(loop) if isinstance(node, ir.If | ir.Select)]
+        tests += [block.where for block in trees.find(ir.Block, loop) if block.where]
+        by_lane = sum(loop.var in trees.variables(kernel.expand(test)) for test in tests)
+        return loop.kind, trees.key(loop.start), trees.key(loop.stop), by_lane
+
+    untouched = set(new.loops)
+    for loop in old.loops:
+        if loop.kind is ir.LoopKind.VECTORIZED and loop not in untouched:
+            copies = {grouping(new, copy) for copy in new.loops if copy.span == loop.span}
+            if copies != {grouping(old, loop)} and not independent(old, loop).proved:
+                return loop
+    return None
 
 
 def perform(kernel: Kernel, rewrite: Rewrite) -> Kernel:

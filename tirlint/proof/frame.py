@@ -62,7 +62,7 @@ class _Frame:
             yield "a statement would be added or lost"
         if (strays := _strays(new, old)) and not strays <= _strays(old, old):
             yield "a variable would be used where it is not bound"
-        if not _lets_agree(new):
+        if not _bindings_agree(new):
             yield "one name would be bound to two values"
         self.twins = dict(zip(olds, news, strict=True))
         self.moved = {site: cover.moved[site] for site in olds if site in cover.moved}
@@ -280,7 +280,12 @@ def _strays(kernel: Kernel, other: Kernel) -> set[ir.Var]:
     return strays
 
 
-def _lets_agree(kernel: Kernel) -> bool:
-    """A let may be repeated in each copy of a loop, and analyses know only one of its values."""
-    lets = (site.stmt for site in kernel.sites if isinstance(site.stmt, ir.Let))
-    return all(trees.same(let.value, kernel.value_of(let.var) or let.value) for let in lets)
+def _bindings_agree(kernel: Kernel) -> bool:
+    """A binding may be repeated in each copy of a loop, and analyses know only the last one."""
+    values: dict[ir.Var, object] = {}
+    for node in trees.walk(kernel.function):
+        if isinstance(node, trees.BINDERS):
+            value = None if isinstance(node, ir.For) else trees.key(node.value)
+            if values.setdefault(node.var, value) != value:
+                return False
+    return True

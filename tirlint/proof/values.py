@@ -42,7 +42,9 @@ class ValueMatcher:
         return ValueMatcher(site.facts, domain, same_threads(site))
 
     def assuming(self, test: Expr) -> ValueMatcher:
-        domain = None if self.domain is None else (*self.domain, test)
+        """As in the facts, a part that reads memory or calls may not hold when tested again."""
+        stable = filter(is_arithmetic, build.conjuncts(test))
+        domain = None if self.domain is None else (*self.domain, *stable)
         return ValueMatcher(self.facts.assuming(test), domain, self.aliases)
 
     def holds(self, goal: Expr) -> bool:

@@ -54,7 +54,7 @@ def _offload(kernel: Kernel, store: Access, function: str) -> Rewrite:
     """Take the largest nest around the store that walks a box."""
 
     def declined(reason: str) -> Declined:
-        raise Declined(f"the copy into `{store.buffer.name}` stays: {reason}")
+        return Declined(f"the copy into `{store.buffer.name}` stays: {reason}")
 
     if kernel.unit and not kernel.is_tvmscript:
         raise declined("this dialect cannot spell the call, so run `tirlint convert` first")
