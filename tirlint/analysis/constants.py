@@ -8,18 +8,14 @@ from math import isfinite
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.ir import Expr, Op, trees
+from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.expressions import own_expressions
 from tirlint.source import Span
 
-_OPERATIONS: dict[Op, Callable[[float, float], float]] = {
-    Op.ADD: operator.add, Op.SUB: operator.sub, Op.MUL: operator.mul, Op.MIN: min, Op.MAX: max,
-    Op.LT: operator.lt, Op.LE: operator.le, Op.GT: operator.gt, Op.GE: operator.ge,
-    Op.EQ: operator.eq, Op.NE: operator.ne,
-}  # fmt: skip
-_DIVISIONS: dict[Op, Callable[[float, float], float]] = {
-    Op.DIV: operator.truediv, Op.FLOORDIV: operator.floordiv, Op.FLOORMOD: operator.mod,
-}  # fmt: skip
+_OPERATIONS: dict[Op, Callable[..., float]] = {
+    op: build.INTEGER_OPS[op] for op in (Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, *ir.COMPARISONS)
+}
+_DIVISIONS = {Op.DIV: operator.truediv, Op.FLOORDIV: operator.floordiv, Op.FLOORMOD: operator.mod}
 _LARGEST_HALF = 65504
 _REFUSED = "TVM would refuse a constant that is left, such as the zero in `x / 0.0`"
 _LOSSY = "TVM would fold what is left, such as `x * 0.0`, and lose a NaN"

@@ -19,7 +19,6 @@ from tirlint.analysis.survey import loop_facts
 from tirlint.arith import Facts, sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.ir.expressions import reads_memory
 
 # The iterations of one loop. `Facts` tries algebra before isl, and so takes symbolic strides too.
 
@@ -42,11 +41,11 @@ def independent(kernel: Kernel, loop: ir.For, outside: Facts | None = None) -> V
 
     def apart(store: Access, other: Access) -> bool:
         alike = store.storage is other.storage and store.buffer.dtype == other.buffer.dtype
-        here, there = one.address(store), another.address(other)
+        here, there = store.scalar_index, other.scalar_index
         if not alike or here is None or there is None:
             return False
         both_run = another.running(other, one.running(store, facts))
-        return both_run.prove(build.ne(here, there)).proved
+        return both_run.prove(build.ne(one.value(here), another.value(there))).proved
 
     for store, other in product(accesses, repeat=2):
         if store.is_store and kernel.effects.may_conflict(store, other) and not apart(store, other):
@@ -72,13 +71,6 @@ class _Iteration:
 
     def value(self, expr: Expr) -> Expr:
         return trees.substitute(self._kernel.expand(expr), self._names)
-
-    def address(self, access: Access) -> Expr | None:
-        """None unless the access is scalar, and variables alone decide its place."""
-        index = build.flat_index(access.buffer, access.node.indices)
-        if index is None or access.lanes > 1 or access.buffer.dtype.lanes > 1:
-            return None
-        return None if reads_memory(index) else self.value(index)
 
     def running(self, access: Access, facts: Facts) -> Facts:
         """The facts, and that this iteration reaches the access."""

@@ -30,13 +30,12 @@ class Effects:
 
     @cached_property
     def _sync_points(self) -> list[Site]:
-        names = calls.BARRIERS | calls.WARP
-
-        def meets(site: Site) -> bool:
-            called = trees.find(ir.Call, *own_expressions(site.stmt))
-            return any(call.name in names for call in called)
-
-        return list(filter(meets, self._kernel.sites))
+        return [
+            site
+            for site in self._kernel.sites
+            for call in trees.find(ir.Call, *own_expressions(site.stmt))
+            if call.name in calls.BARRIERS or call.name in calls.WARP
+        ]
 
     def is_opaque(self, region: Site) -> bool:
         """Whether the statement holds unread text or an unknown call."""
@@ -80,18 +79,12 @@ class Effects:
 
     def may_touch_unseen(self, storage: ir.Buffer, region: Site | None = None) -> bool:
         """Whether unread text or an unknown call, in the region or anywhere, may access it."""
+        sites = [site for site in self._opaque if region is None or region.contains(site)]
+        if storage.origin is not ir.Origin.ALLOCATED or storage in self._kernel.survey.escaped:
+            return bool(sites)
         declared = self._kernel.declarations.get(storage)
-        allocated = storage.origin is ir.Origin.ALLOCATED
-
-        def reaches(site: Site) -> bool:
-            if region is not None and not region.contains(site):
-                return False
-            if isinstance(site.stmt, ir.Unread) and allocated and declared is not None:
-                return declared.reaches(site) or escaped
-            return not allocated or escaped or isinstance(site.stmt, ir.Unread)
-
-        escaped = storage in self._kernel.survey.escaped
-        return any(map(reaches, self._opaque))
+        unread = (site for site in sites if isinstance(site.stmt, ir.Unread))
+        return any(declared is None or declared.reaches(site) for site in unread)
 
     def may_write(self, storage: ir.Buffer, region: Site | None = None) -> bool:
         """Whether anything in the region, or anywhere, may store to it under any name."""
@@ -110,9 +103,5 @@ class Effects:
         if storage.origin is not ir.Origin.ALLOCATED or declared is None:
             return False
         outlives = self._kernel.function.fragment and declared.parent is None
-        return not (
-            outlives
-            or storage in self._results
-            or storage in self._kernel.survey.escaped
-            or self.may_touch_unseen(storage)
-        )
+        visible = outlives or storage in self._results or storage in self._kernel.survey.escaped
+        return not (visible or self.may_touch_unseen(storage))

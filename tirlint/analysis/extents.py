@@ -28,11 +28,10 @@ def inferred_shapes(
     found = Survey(bounds_loaded_lets=True)
     found.visit(function.body, None, (), (), facts)
     for access in found.accesses:
-        buffer, storage, indices = access.buffer, access.storage, access.node.indices
+        buffer, storage, flat = access.buffer, access.storage, access.flat_index
         if storage not in shapes or (facts := _facts_at(access)).prove(build.FALSE).proved:
             continue
-        flat = build.flat_index(buffer, indices)
-        ends = [_end(index, facts) for index in (indices if flat is None else [flat])]
+        ends = [_end(index, facts) for index in ([flat] if flat else access.node.indices)]
         ends[-1] = -(-ends[-1] * buffer.dtype.bytes // storage.dtype.bytes)
         old = shapes[storage] if len(shapes[storage]) == len(ends) else [0] * len(ends)
         shapes[storage] = tuple(map(max, old, ends))

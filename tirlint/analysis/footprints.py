@@ -16,9 +16,10 @@ from tirlint.analysis.cost.counts import DEFAULT_SIZE, evaluated
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import common_loops, constant_extent, loops_around_all
 from tirlint.analysis.sites import Access, same_threads
+from tirlint.analysis.structure import memoized
 from tirlint.arith import Facts, Linear, sets
 from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import lane_of, reads_memory
+from tirlint.ir.expressions import LANE, lane_of, reads_memory
 from tirlint.ir.threads import Level, is_private_to, tag_of
 
 MAX_BOX_SIDE = 1 << 24
@@ -138,10 +139,9 @@ def index_range(
     `facts` has the lets among them, and `loops` their loops. Any other could have any value.
     """
     if index.dtype.lanes > 1:
-        lane = ir.Var("lane", ir.INT32)
-        loop = ir.For(lane, build.const(0), build.const(index.dtype.lanes), ())
-        return index_range(lane_of(index, lane), facts, [*loops, loop], {*inner, lane})
-    if not any(var in inner for var in trees.variables(index)):
+        loop = ir.For(LANE, build.const(0), build.const(index.dtype.lanes), ())
+        return index_range(lane_of(index, LANE), facts, [*loops, loop], {*inner, LANE})
+    if not trees.mentions(index, inner):
         return index, index
     if reads_memory(index) or not index.dtype.is_index:
         return None
@@ -186,7 +186,6 @@ class CellCounts:
     def __init__(self, kernel: Kernel, storage: ir.Buffer) -> None:
         self._kernel, self._storage = kernel, storage
         self._outer = set(loops_around_all(kernel, storage))
-        self._inner: dict[tuple[ir.For, ...], dict[ir.Var, int]] = {}
 
     def written(self) -> float:
         """An update in place writes no cell that another store has not."""
@@ -205,30 +204,26 @@ class CellCounts:
                     return True
         return False
 
-    def _extents(self, access: Access) -> dict[ir.Var, int]:
-        loops = access.site.loops
-        if loops not in self._inner:
-            taken = {loop.thread for loop in self._outer if loop.thread}
-            last = {loop.thread or loop: loop for loop in loops if loop.thread not in taken}
-            inner = (loop for loop in last.values() if loop not in self._outer)
-            self._inner[loops] = {loop.var: self._typical_extent(loop) for loop in inner}
-        return self._inner[loops]
+    @memoized
+    def _extents(self, loops: tuple[ir.For, ...]) -> dict[ir.Var, int]:
+        taken = {loop.thread for loop in self._outer if loop.thread}
+        last = {loop.thread or loop: loop for loop in loops if loop.thread not in taken}
+        inner = (loop for loop in last.values() if loop not in self._outer)
+        return {loop.var: self._typical_extent(loop) for loop in inner}
 
     def _typical_extent(self, loop: ir.For) -> int:
         known = constant_extent(self._kernel, loop)
         return DEFAULT_SIZE if known is None else abs(known)
 
     def _count(self, access: Access, closely: bool) -> int:
-        extents = self._extents(access)
+        extents = self._extents(access.site.loops)
         indices = [self._kernel.expand(index) for index in access.node.indices] if extents else []
         iterations = access.lanes * prod(extents.get(var, 1) for var in trees.variables(*indices))
         if not closely or iterations == access.lanes:
             return iterations
-        lane = ir.Var("lane", ir.INT32)
-        facts, moving = access.facts.with_range(lane, 0, access.lanes), {lane, *extents}
-        return min(
-            iterations, prod(_distinct_values(facts, lane_of(i, lane), moving) for i in indices)
-        )
+        facts, moving = access.facts.with_range(LANE, 0, access.lanes), {LANE, *extents}
+        values = prod(_distinct_values(facts, lane_of(index, LANE), moving) for index in indices)
+        return min(iterations, values)
 
 
 def _distinct_values(facts: Facts, index: Expr, moving: set[ir.Var]) -> int:

@@ -9,7 +9,7 @@ from tirlint import ir
 from tirlint.analysis.sites import Guard, Site
 from tirlint.arith import Facts
 from tirlint.ir import Expr, Op, build, calls, trees
-from tirlint.ir.expressions import own_expressions, unbroadcast, unnegated
+from tirlint.ir.expressions import label_of, own_expressions, unbroadcast, unnegated
 
 SHIFT_WEIGHT, CONSTANT_DIVISOR_WEIGHT, VARIABLE_DIVISOR_WEIGHT = 1, 6, 20
 
@@ -115,9 +115,7 @@ class Numbering:
     def _visit(self, node: ir.Node) -> tuple[int, frozenset[int]]:
         if (found := self._seen.get(node)) is None:
             parts = [self._visit(child) for child in trees.children(node)]
-            own = node if type(node) is ir.Var else type(node)
-            plain = [getattr(node, name) for name in trees.PLAIN_FIELDS[type(node)]]
-            key = (own, *plain, *[part[0] for part in parts])
+            key = (node if type(node) is ir.Var else label_of(node), *[part[0] for part in parts])
             number = self._numbers.setdefault(key, len(self._numbers))
             needed = frozenset[int]().union(*[part[1] for part in parts])
             if type(node) is ir.Binary and node.op in ir.DIVMODS:

@@ -10,6 +10,7 @@ cares whether a loop is parallel must look at its kind.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import gcd
@@ -17,7 +18,7 @@ from math import gcd
 from tirlint import ir
 from tirlint.analysis.effects import Effects
 from tirlint.analysis.sites import Access, Site, same_threads
-from tirlint.analysis.structure import Structure
+from tirlint.analysis.structure import Structure, memoized
 from tirlint.analysis.survey import size_symbols
 from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, build, trees
@@ -59,11 +60,6 @@ class Flow:
 class Polyhedra:
     def __init__(self, kernel: Structure, effects: Effects) -> None:
         self._kernel, self._effects = kernel, effects
-        self._domains: dict[Site, IterationDomain] = {}
-        self._affine_accesses: dict[Access, AffineAccess] = {}
-        self._by_subscript: dict[ir.Buffer, bool] = {}
-        self._known_residues: dict[Access, list[tuple[int, int]]] = {}
-        self._flows: dict[Access, Flow | None] = {}
 
     # In terms of expressions
 
@@ -80,18 +76,15 @@ class Polyhedra:
             return None
         return trees.substitute(expr, same_threads(site))
 
+    @memoized
     def domain(self, site: Site) -> IterationDomain:
-        if site not in self._domains:
-            bounds = [loop_conditions(loop) for loop in site.loops]
-            conditions = [condition for loop in bounds for condition in loop or ()]
-            conditions += [guard.condition for guard in site.guards]
-            known = None not in bounds and self._effects.runs_as_written(site)
-            sizes = tuple(build.le(0, size) for size in size_symbols(self._kernel.function))
-            dims = tuple(loop.var for loop in site.distinct_loops)
-            self._domains[site] = self._narrowed(
-                IterationDomain(dims, sizes, known), conditions, site
-            )
-        return self._domains[site]
+        bounds = [loop_conditions(loop) for loop in site.loops]
+        conditions = [condition for loop in bounds for condition in loop or ()]
+        conditions += [guard.condition for guard in site.guards]
+        known = None not in bounds and self._effects.runs_as_written(site)
+        sizes = tuple(build.le(0, size) for size in size_symbols(self._kernel.function))
+        dims = tuple(loop.var for loop in site.distinct_loops)
+        return self._narrowed(IterationDomain(dims, sizes, known), conditions, site)
 
     def _narrowed(
         self, domain: IterationDomain, conditions: list[Expr], site: Site
@@ -103,12 +96,8 @@ class Polyhedra:
         kept = (*domain.conditions, *filter(None, affine))
         return IterationDomain(domain.dims, kept, domain.exact and None not in affine)
 
+    @memoized
     def affine_access(self, access: Access) -> AffineAccess:
-        if access not in self._affine_accesses:
-            self._affine_accesses[access] = self._describe(access)
-        return self._affine_accesses[access]
-
-    def _describe(self, access: Access) -> AffineAccess:
         site, expand = access.site, self._kernel.expand
         outer = self.domain(site)
         dims, bounds = list(outer.dims), list(outer.conditions)
@@ -138,26 +127,25 @@ class Polyhedra:
         """The size of a flat cell: the largest that divides the element of every view."""
         return gcd(*{access.buffer.dtype.bytes for access in self._kernel.storages[storage]})
 
+    @memoized
     def uses_subscripts(self, storage: ir.Buffer) -> bool:
         """Whether cells are one buffer's subscripts. Otherwise they are flat offsets."""
-        if storage not in self._by_subscript:
-            accesses = self._kernel.storages[storage]
-            buffer, rank = accesses[0].buffer, len(accesses[0].node.indices)
-            self._by_subscript[storage] = (
-                rank > 1
-                and all(a.buffer is buffer and len(a.node.indices) == rank for a in accesses)
-                and (buffer.shape is None or all(map(_rows_do_not_run_on, accesses)))
-            )
-        return self._by_subscript[storage]
+        accesses = self._kernel.storages[storage]
+        buffer, rank = accesses[0].buffer, len(accesses[0].node.indices)
+        return (
+            rank > 1
+            and all(a.buffer is buffer and len(a.node.indices) == rank for a in accesses)
+            and (buffer.shape is None or all(map(_subscripts_are_in_range, accesses)))
+        )
 
     @cached_property
-    def thread_tags(self) -> list[str]:
+    def _thread_tags(self) -> list[str]:
         return sorted({loop.thread for loop in self._kernel.loops if is_gpu_thread(loop)})
 
     def threads(self, site: Site) -> list[Expr | None]:
-        """The variable for each of `thread_tags`, or None where no loop around it binds that."""
+        """The variable for each thread tag, or None where no loop around it binds that."""
         bound = {loop.thread: loop.var for loop in site.distinct_loops}
-        return [bound.get(tag) for tag in self.thread_tags]
+        return [bound.get(tag) for tag in self._thread_tags]
 
     def _allocation(self, access: Access) -> tuple[Expr | None, ...]:
         storage = access.storage
@@ -178,6 +166,10 @@ class Polyhedra:
     def iterations(self, site: Site) -> sets.Set:
         domain = self.domain(site)
         return sets.points(domain.dims, domain.conditions)
+
+    def at_site(self, site: Site, image: Sequence[Expr | None]) -> sets.Map:
+        """Iteration of a statement -> the values of affine expressions there."""
+        return sets.relation(self.domain(site).dims, self.domain(site).conditions, image)
 
     def at(self, access: Access, image: list[Expr | None], image_name: str = "") -> sets.Map:
         """Instance -> the values of affine expressions there."""
@@ -216,8 +208,7 @@ class Polyhedra:
 
     def statement_schedule(self, site: Site) -> sets.Map:
         """Iteration of a statement -> time: the timestamp, then the thread."""
-        domain = self.domain(site)
-        return sets.relation(domain.dims, domain.conditions, self._time(site))
+        return self.at_site(site, self._time(site))
 
     def schedule(self, access: Access) -> sets.Map:
         """Instance -> time: the timestamp, the thread, loads before the store, then the lane."""
@@ -226,39 +217,28 @@ class Polyhedra:
         time += [build.const(int(access.is_store)), *lanes, *[build.const(0)] * (2 - len(lanes))]
         return self.at(access, time)
 
-    def flow(self, load: Access) -> Flow | None:
-        """The last store that each instance of the load sees, or None if that cannot be known.
-
-        If the load's domain is not exact, the answer covers instances that never run, too.
-        """
-        if load not in self._flows:
-            self._flows[load] = self._find_flow(load)
-        return self._flows[load]
-
+    @memoized
     def _residues(self, access: Access) -> list[tuple[int, int]]:
         """For each coordinate, `(m, r)` such that it is `r` plus a multiple of `m`."""
-        if access not in self._known_residues:
-            forms = [
-                access.facts.linear(index) for index in self.affine_access(access).cell if index
-            ]
-            self._known_residues[access] = [(form.gcd, form.constant) for form in forms]
-        return self._known_residues[access]
+        forms = [access.facts.linear(index) for index in self.affine_access(access).cell if index]
+        return [(form.gcd, form.constant) for form in forms]
 
     def _may_meet(self, first: Access, second: Access) -> bool:
         """Unrolled accesses mostly differ by a constant, and then need no sets to tell apart."""
         pairs = zip(self._residues(first), self._residues(second), strict=True)
         return all((a - b) % gcd(m, n) == 0 if m or n else a == b for (m, a), (n, b) in pairs)
 
-    def _find_flow(self, load: Access) -> Flow | None:
+    @memoized
+    def flow(self, load: Access) -> Flow | None:
+        """The last store that each instance of the load sees, or None if that cannot be known.
+
+        If the load's domain is not exact, the answer covers instances that never run, too.
+        """
         kernel, storage = self._kernel, load.storage
         stores = kernel.stores(storage)
         hidden = storage in kernel.survey.escaped or self._effects.may_touch_unseen(storage)
-        aliased = any(
-            other is not storage
-            and self._effects.may_alias(other, storage)
-            and kernel.stores(other)
-            for other in kernel.storages
-        )
+        others = (x for x in kernel.storages if x is not storage)
+        aliased = any(self._effects.may_alias(x, storage) and kernel.stores(x) for x in others)
         ordered = self._effects.runs_as_written(load.site)
         if hidden or aliased or not ordered or None in self.affine_access(load).cell:
             return None
@@ -277,7 +257,7 @@ class Polyhedra:
         return Flow([(store, found) for store, found in pairs if not found.is_empty()], writes[1])
 
 
-def _rows_do_not_run_on(access: Access) -> bool:
+def _subscripts_are_in_range(access: Access) -> bool:
     """Whether different subscripts are sure to be different cells."""
     buffer = access.buffer
     if not buffer.is_compact or buffer.shape is None:

@@ -8,7 +8,8 @@ from typing import Literal
 
 from tirlint import ir
 from tirlint.arith import Facts
-from tirlint.ir import Expr
+from tirlint.ir import Expr, build
+from tirlint.ir.expressions import reads_memory
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -113,6 +114,16 @@ class Access:
         return any(load.storage is self.storage for load in self.site.loads)
 
     @property
+    def flat_index(self) -> Expr | None:
+        return build.flat_index(self.buffer, self.node.indices)
+
+    @property
+    def scalar_index(self) -> Expr | None:
+        """The flat index of an access to one number, if it reads no memory."""
+        index = self.flat_index if self.lanes == self.buffer.dtype.lanes == 1 else None
+        return None if index is None or reads_memory(index) else index
+
+    @property
     def lanes(self) -> int:
         """How many of the buffer's elements one execution touches."""
         return max((index.dtype.lanes for index in self.node.indices), default=1)
@@ -127,6 +138,4 @@ def same_threads(site: Site) -> dict[ir.Var, ir.Var]:
 
 def innermost_threads(site: Site) -> dict[ir.Var, ir.Var]:
     """Each variable that first binds a thread -> the last one that binds it again."""
-    order = {loop.var: at for at, loop in enumerate(site.loops)}
-    aliases = sorted(same_threads(site).items(), key=lambda pair: order[pair[0]])
-    return {first: again for again, first in aliases}
+    return {first: again for again, first in same_threads(site).items()}

@@ -8,7 +8,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.arith import Facts
 from tirlint.arith.intervals import interval
-from tirlint.ir import Expr, build, trees
+from tirlint.ir import build, trees
 from tirlint.ir.loops import literal_extent
 
 LINE_BYTES = 64
@@ -16,19 +16,12 @@ LEAST_TRIPS = 16
 """Shorter loops are unrolled by the compiler, which then vectorizes outer loops."""
 
 
-def address(kernel: Kernel, access: Access) -> Expr | None:
-    """A scalar access's place in its storage, if loop variables and symbols decide it."""
-    index = build.flat_index(access.buffer, access.node.indices)
-    if index is None or access.lanes > 1 or access.buffer.dtype.lanes > 1:
-        return None
-    index = kernel.expand(index)
-    return index if kernel.is_static(index) else None
-
-
 def exact_stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
     """How many elements the access moves by in one iteration, if that is a constant."""
-    index = address(kernel, access)
-    return None if index is None else Facts().linear(index).stride(loop.var)
+    index = (written := access.scalar_index) and kernel.expand(written)
+    return (
+        None if index is None or kernel.uses_data(index) else Facts().linear(index).stride(loop.var)
+    )
 
 
 def follows_row(access: Access, stride: int | None) -> bool:
@@ -38,8 +31,7 @@ def follows_row(access: Access, stride: int | None) -> bool:
 
 def typical_stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
     """In elements, with symbols at their default; None unless the index is linear in the loop."""
-    flat = build.flat_index(access.buffer, access.node.indices)
-    if flat is None or access.lanes > 1:
+    if (flat := access.flat_index) is None or access.lanes > 1:
         return None
     flat = kernel.expand(flat)
     further = trees.substitute(flat, {loop.var: build.add(loop.var, 1)})
@@ -50,11 +42,8 @@ def typical_stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
 
 def is_long(loop: ir.For) -> bool:
     trips = literal_extent(loop)
-    return (
-        loop.kind is ir.LoopKind.SERIAL
-        and not loop.step
-        and (trips is None or trips >= LEAST_TRIPS)
-    )
+    is_short = trips is not None and trips < LEAST_TRIPS
+    return loop.kind is ir.LoopKind.SERIAL and not loop.step and not is_short
 
 
 def line_jump(kernel: Kernel, access: Access) -> int:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property, partial
+from typing import Any, TypeVar
 
 from tirlint import ir
 from tirlint.analysis.sites import Access, Site
@@ -16,6 +18,14 @@ from tirlint.ir.expressions import reads_memory
 
 MAX_EXPANDED_NODES = 1_000
 """Lets that use each other twice double in size at each step, so large ones stay as names."""
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def memoized(method: Callable[[Any, K], V]) -> cached_property[Callable[[K], V]]:
+    """A method of one argument whose answers are kept for as long as its object lives."""
+    return cached_property(lambda self: cache(partial(method, self)))
 
 
 class Structure:
@@ -81,9 +91,7 @@ class Structure:
 
     def is_data(self, var: ir.Var) -> bool:
         """Whether the variable changes during the run in a way that `expand` cannot spell out."""
-        return self.value_of(var) is not None and not (
-            var in self._expansions or self._is_symbol(var)
-        )
+        return not (self.value_of(var) is None or var in self._expansions or self._is_symbol(var))
 
     def uses_data(self, *exprs: Expr) -> bool:
         return any(map(self.is_data, trees.variables(*exprs)))
@@ -119,10 +127,7 @@ class Structure:
             if var in self.survey.transparent and value is not None:
                 box[var] = interval(value, box)
             elif isinstance(loop := site.stmt, ir.For) and loop.var is var and not loop.step:
-                box[var] = (
-                    interval(loop.start, box)[0],
-                    interval(loop.stop, box)[1] - 1,
-                )
+                box[var] = interval(loop.start, box)[0], interval(loop.stop, box)[1] - 1
         return box
 
     def rough_bounds(self, expr: Expr) -> Interval:
@@ -148,9 +153,17 @@ class Structure:
         end = bisect_right(self.accesses, site.last, key=lambda access: access.site.number)
         return self.accesses[first:end]
 
+    def stores_in(self, site: Site) -> list[Access]:
+        return [access for access in self.accesses_in(site) if access.is_store]
+
+    def updates_in(self, site: Site) -> list[Access]:
+        """The stores in the statement to a storage that it also loads from."""
+        loaded = {access.storage for access in self.accesses_in(site) if not access.is_store}
+        return [store for store in self.stores_in(site) if store.storage in loaded]
+
     def written_in(self, site: Site) -> set[ir.Buffer]:
         """The storages that the listed accesses in the statement store to."""
-        return {access.storage for access in self.accesses_in(site) if access.is_store}
+        return {store.storage for store in self.stores_in(site)}
 
     @cached_property
     def storages(self) -> dict[ir.Buffer, list[Access]]:

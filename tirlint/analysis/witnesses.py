@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import DEFAULT_SIZE, with_sizes
@@ -10,10 +10,8 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site, same_threads
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.ir.evaluate import evaluate
-from tirlint.ir.expressions import lane_of, own_expressions, within
-
-Point = Mapping[ir.Var, int]
+from tirlint.ir.evaluate import Point, evaluate
+from tirlint.ir.expressions import LANE, lane_of, own_expressions, within
 
 
 def caveat(kernel: Kernel, *sites: Site) -> str:
@@ -73,20 +71,20 @@ def conditions_around(site: Site, target: ir.Node) -> list[Expr] | None:
 
 
 def first_fault(
-    kernel: Kernel, site: Site, conditions: Sequence[Expr], fault: Expr, lane: ir.Var, lanes: int
+    kernel: Kernel, site: Site, conditions: Sequence[Expr], fault: Expr, lanes: int
 ) -> Point | None:
     """The first iteration at which `fault` holds, if there is one whatever the symbols are."""
     if not is_surely_reached(kernel, site):
         return None
     polyhedra = kernel.polyhedra
     domain = polyhedra.domain(site)
-    scalars = [with_sizes(kernel, lane_of(kernel.expand(c), lane)) for c in (*conditions, fault)]
+    scalars = [with_sizes(kernel, lane_of(kernel.expand(c), LANE)) for c in (*conditions, fault)]
     *tests, wrong = [polyhedra.affine(scalar, site) for scalar in scalars]
     if wrong is None or None in tests or not can_be_chosen(kernel, *filter(None, tests)):
         return None
-    dims = (*domain.dims, lane)
+    dims = (*domain.dims, LANE)
     runs = [*(with_sizes(kernel, c) for c in domain.conditions), *filter(None, tests)]
-    runs += within(lane, lanes)
+    runs += within(LANE, lanes)
     named = trees.variables(*runs, trees.substitute(scalars[-1], same_threads(site)))
     symbols = [var for var in named if var not in dims]
 

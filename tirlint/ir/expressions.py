@@ -10,6 +10,9 @@ from tirlint.ir import Expr, Op, build, trees
 Term = tuple[Expr, int]
 """An atom and its scale."""
 
+LANE = ir.Var("lane", ir.INT32)
+"""Stands for any one lane, in what `lane_of` gives."""
+
 
 def operands(expr: ir.Node) -> list[Expr]:
     return [child for child in trees.children(expr) if isinstance(child, Expr)]

@@ -87,7 +87,7 @@ class _Lifter:
         self.kernel, self.nest, self.across = kernel, nest, across
         self.views = _Views(kernel, nest)
         self.polyhedra = kernel.polyhedra
-        self.stores = [access for access in kernel.accesses_in(nest) if access.is_store]
+        self.stores = kernel.stores_in(nest)
         self.written = {store.storage for store in self.stores}
         self.reductions: dict[Access, _Reduction | None] = {}
         self.following: list[Access] = []

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tirlint import ir
 from tirlint.analysis.indexes import Index
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
 from tirlint.arith.verdict import Verdict, all_proved, refuted
 from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import equality, lane_of, reads_memory, within
+from tirlint.ir.expressions import LANE, equality, lane_of, reads_memory, within
 from tirlint.ir.loops import loop_conditions
 
 
@@ -36,13 +35,12 @@ class Equal:
         return all_proved([equal, facts.no_new_overflow(before, after)])
 
     def _ask_isl(self, kernel: Kernel, before: Expr, after: Expr) -> Verdict:
-        lane = ir.Var("lane", ir.INT32)
         known = [test for loop in self.index.site.loops for test in loop_conditions(loop) or ()]
         known += [guard.condition for guard in self.index.guards]
         parts = [kernel.expand(part) for test in known for part in build.conjuncts(test)]
         usable = [part for part in parts if not reads_memory(part)]
-        usable += within(lane, before.dtype.lanes)
-        verdict = sets.holds(usable, equality(lane_of(before, lane), lane_of(after, lane)))
+        usable += within(LANE, before.dtype.lanes)
+        verdict = sets.holds(usable, equality(lane_of(before, LANE), lane_of(after, LANE)))
         # A witness means nothing if it gives a symbol or a loaded value one it cannot have.
-        loops = {loop.var for loop in self.index.site.loops} | {lane}
+        loops = {loop.var for loop in self.index.site.loops} | {LANE}
         return verdict if loops >= verdict.witness.keys() else Verdict()

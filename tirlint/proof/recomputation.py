@@ -29,10 +29,9 @@ def why_not_inlined(kernel: Kernel, store: Access, load: Access) -> str | None:
     flow, value = kernel.polyhedra.flow(load), kernel.expand(store.value)
     if not flow or [s for s, _ in flow.sources] != [store] or not flow.unwritten.is_empty():
         return "the load sees more than one store"
-    scalar = (
-        load.node.dtype == value.dtype and value.dtype.lanes == 1 and load.site is not store.site
-    )
-    if not scalar or load.node.mask or not isinstance(load.site.stmt, ir.Store):
+    scalar = load.node.dtype == value.dtype and value.dtype.lanes == 1
+    in_another_store = load.site is not store.site and isinstance(load.site.stmt, ir.Store)
+    if not (scalar and in_another_store) or load.node.mask:
         return "the load is not a plain scalar operand"
     if calls.may_act(value) or kernel.uses_data(value):
         return "the stored value cannot be computed again"
@@ -40,10 +39,8 @@ def why_not_inlined(kernel: Kernel, store: Access, load: Access) -> str | None:
         if not _is_unchanged(kernel, source.buffer, store.site, load.site):
             return f"`{source.buffer.name}` may have changed in between"
     binders = kernel.survey.binders
-    symbols = (
-        binders[v][0] for v in trees.variables(value) if v in binders and v in kernel.symbols
-    )
-    if any(site.scope_end < load.site.number for site in symbols):
+    symbols = trees.variables(value).keys() & binders.keys() & set(kernel.symbols)
+    if any(binders[var][0].scope_end < load.site.number for var in symbols):
         return "the stored value uses a name that is out of scope"
     return None
 

@@ -10,7 +10,6 @@ from tirlint import ir
 from tirlint.analysis.dependence import keeps_order
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
-from tirlint.arith import sets
 from tirlint.arith.verdict import Verdict, refuted, unknown
 from tirlint.ir import Expr
 from tirlint.proof.frame import Cover
@@ -45,8 +44,7 @@ class KeepsOrder:
             if not self._corresponds(old, access, new, twin):
                 return refuted("the iterations would differ")
             if access.site not in schedule:
-                domain = new.polyhedra.domain(twin.site)
-                origin = sets.relation(domain.dims, domain.conditions, self._old_loops(access))
+                origin = new.polyhedra.at_site(twin.site, self._old_loops(access))
                 times = new.polyhedra.statement_schedule(twin.site)
                 schedule[access.site] = times.apply_domain(origin)
         return keeps_order(old, schedule, product(schedule, schedule))

@@ -1,6 +1,6 @@
 """The claim behind storage folding: every read of the cache still gets the same value.
 
-A stored value is *named* by its recipe's shape and arguments, and by the iteration of every loop
+A stored value is *named* by its shape and arguments, and by the iteration of every loop
 but the two that slide. While the sources do not change, equal names are equal values. So it is
 enough that each read sees a store of the same name before and after, by exact dataflow.
 """
@@ -14,7 +14,7 @@ from tirlint import ir
 from tirlint.analysis.annotations import multiplies_buffers
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import Sharing, sharing
-from tirlint.analysis.memory.windows import SlidingWindow, ValueShape, recipe
+from tirlint.analysis.memory.windows import SlidingWindow, ValueShape, value_shape
 from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
@@ -37,21 +37,21 @@ class _Version:
         copies: Mapping[ir.Store, ValueShape],
     ) -> None:
         self.kernel, self.context, self.shapes = kernel, context, shapes
-        self.recipes: dict[Access, ValueShape] = {}
+        self.values: dict[Access, ValueShape] = {}
         for store in kernel.stores(cache):
             assert isinstance(store.node, ir.Store)
-            if (made := copies.get(store.node) or recipe(kernel, store.node.value, cache)) is None:
+            if (made := copies.get(store.node) or value_shape(kernel, store.value, cache)) is None:
                 raise Declined("the stored value calls unknown code")
-            self.recipes[store] = made
-        self.copies = [store for store in self.recipes if store.node in copies]
-        self.producers = [store for store in self.recipes if store.node not in copies]
-        own = {load for store in self.producers for load in self.recipes[store].own_loads}
+            self.values[store] = made
+        self.copies = [store for store in self.values if store.node in copies]
+        self.producers = [store for store in self.values if store.node not in copies]
+        own = {load for store in self.producers for load in self.values[store].own_loads}
         moved = {store.site for store in self.copies}
         self.readers = [a for a in kernel.loads(cache) if a.node not in own and a.site not in moved]
 
     def name(self, store: Access, at: Access, suffix: str = "") -> sets.Map:
         """Instance of `at`, which is the store or one of its loads -> the stored value's name."""
-        polyhedra, made = self.kernel.polyhedra, self.recipes[store]
+        polyhedra, made = self.kernel.polyhedra, self.values[store]
         arguments = [polyhedra.affine(argument, store.site) for argument in made.arguments]
         if None in arguments or not polyhedra.affine_access(store).exact:
             raise Declined("the producer's indexes or guards are not affine")
@@ -75,7 +75,7 @@ class _Version:
         loads = (
             (store, self.kernel.access(node), f"_{position}")
             for store in self.producers
-            for position, node in enumerate(self.recipes[store].own_loads)
+            for position, node in enumerate(self.values[store].own_loads)
         )
         return sets.union(
             sets.union([self.name(store, load, suffix).reverse()]).apply_range(
@@ -136,8 +136,8 @@ class SameValues:
         shapes: dict[object, int] = {}
         before = _Version(old, self.window.cache, context, shapes, {})
         after = _Version(new, self.cache, context, shapes, self.copies)
-        sources = {source for made in before.recipes.values() for source in made.sources}
-        stores = [store.site.number for store in after.recipes]
+        sources = {source for made in before.values.values() for source in made.sources}
+        stores = [store.site.number for store in after.values]
         ahead = new.sites[min(stores, default=0) : max(stores, default=0)]
         places = [(old, region), *((new, site) for site in ahead)]
         if any(k.effects.may_write(source, at) for source in sources for k, at in places):

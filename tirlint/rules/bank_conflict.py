@@ -55,28 +55,26 @@ def bank_conflict(kernel: Kernel) -> Iterator[Finding]:
         return
     sampler = Warps(kernel, lambda request: request.ways, warps.least_waste(kernel))
     for storage, accesses in warps.by_storage(kernel, Memory.SHARED).items():
-        if accesses and (shape := warps.shared_shape(kernel, storage)) is not None:
-            tile = _Tile(sampler, accesses, shape)
-            if finding := tile.finding():
-                yield finding
+        shape = warps.shared_shape(kernel, storage) if accesses else None
+        if shape is not None and (finding := _Tile(sampler, accesses, shape).finding()):
+            yield finding
 
 
 class _Tile:
     def __init__(self, sampler: Warps, accesses: list[Access], shape: tuple[Expr, ...]) -> None:
         self.sampler, self.accesses, self.shape = sampler, accesses, shape
         self.kernel, self.storage = sampler.kernel, accesses[0].storage
+        asked = ((access, sampler.request(access, self.index(access))) for access in accesses)
+        self.requests = {access: request for access, request in asked if request}
 
-    def index(self, access: Access, pitch: int, padding: int) -> Expr | None:
+    def index(self, access: Access, pitch: int = 0, padding: int = 0) -> Expr | None:
         buffer, indices = access.buffer, access.node.indices
         if buffer is self.storage and len(indices) == len(self.shape) > 1:
             *rows, row = self.shape
             return warps.shared_index(access, (*rows, build.add(row, padding)))
         if padding and len(indices) == 1:
             return pad_rows.padded_index(access, indices[0], pitch, padding)
-        return None if padding else build.flat_index(buffer, indices)
-
-    def request(self, access: Access, index: Expr | None) -> WarpAccess | None:
-        return self.sampler.request(access, index) if index else None
+        return None if padding else access.flat_index
 
     def turns(self, pitch: int = 0, padding: int = 0) -> float:
         """How many turns the banks take beyond the first, over the whole run."""
@@ -84,13 +82,12 @@ class _Tile:
         for access in self.accesses:
             if (index := self.index(access, pitch, padding)) is None and padding:
                 return float("inf")
-            if (request := self.request(access, index)) and request.ways > 1:
+            if (request := self.sampler.request(access, index)) and request.ways > 1:
                 total += executions(self.kernel, access.site).estimate * (request.ways - 1)
         return total
 
     def finding(self) -> Finding | None:
-        asked = ((a, self.request(a, self.index(a, 0, 0))) for a in self.accesses)
-        worst = max(((a, r) for a, r in asked if r), key=lambda pair: pair[1].ways, default=None)
+        worst = max(self.requests.items(), key=lambda pair: pair[1].ways, default=None)
         if worst is None or worst[1].ways < self.sampler.least:
             return None
         (access, request), waste = worst, self.turns()
@@ -122,8 +119,7 @@ class _Tile:
 
     def padding(self) -> int:
         """One word, or one of the widest vectors, which must stay aligned."""
-        requests = (self.request(access, self.index(access, 0, 0)) for access in self.accesses)
-        widths = [request.width for request in requests if request]
+        widths = [request.width for request in self.requests.values()]
         widths += [access.lanes * self.storage.dtype.bytes for access in self.accesses]
         return max(max(*widths, BANK_BYTES) // self.storage.dtype.bytes, 1)
 

@@ -86,14 +86,12 @@ def _is_inequality(test: ir.Expr) -> bool:
 def _starts_reduction(kernel: Kernel, choice: Choice) -> bool:
     """`if k == 0: C[i] = ...`, where the loop goes on to update `C`."""
     parts = build.conjuncts(choice.condition)
-    if not isinstance(choice.owner, ir.If) or not all(
-        isinstance(part, ir.Binary) and part.op is Op.EQ for part in parts
-    ):
+    equations = (isinstance(part, ir.Binary) and part.op is Op.EQ for part in parts)
+    if not (isinstance(choice.owner, ir.If) and all(equations)):
         return False
     started = kernel.written_in(choice.site)
-    loop = kernel.site(choice.site.loops[-1])
-    later = (a for a in kernel.accesses_in(loop) if a.site.number > choice.site.last)
-    return any(access.is_store and access.storage in started for access in later)
+    stores = kernel.stores_in(kernel.site(choice.site.loops[-1]))
+    return any(s.site.number > choice.site.last and s.storage in started for s in stores)
 
 
 def _pads(choice: Choice, goals: list[Goal]) -> bool:
@@ -134,10 +132,7 @@ def _finding(kernel: Kernel, root: Site, goals: list[Goal], stores: float) -> It
 
 def _pays(kernel: Kernel, choice: Choice, starts: bool) -> bool:
     """Measured under TVM's LLVM: 1.4 to 1.5 times for these, and at most 1.1 for the others."""
-    accesses = kernel.accesses_in(choice.site)
-    stores = [access for access in accesses if access.is_store]
     if starts:  # The test keeps vector accumulators out of registers.
-        return any(store.lanes > 1 for store in stores)
-    loaded = {access.storage for access in accesses if not access.is_store}
+        return any(store.lanes > 1 for store in kernel.stores_in(choice.site))
     inner = choice.site.loops[-1]  # The test keeps a row of accumulators scalar.
-    return any(s.storage in loaded and exact_stride(kernel, s, inner) == 1 for s in stores)
+    return any(exact_stride(kernel, store, inner) == 1 for store in kernel.updates_in(choice.site))

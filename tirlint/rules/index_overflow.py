@@ -8,7 +8,7 @@ from tirlint.analysis.indexes import Index, indexes_of
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith.intervals import Interval, hull, of_node
 from tirlint.ir import build, trees
-from tirlint.ir.expressions import lane_of, operands, own_expressions
+from tirlint.ir.expressions import LANE, lane_of, operands, own_expressions
 from tirlint.rules.registry import Finding, Severity, rule
 
 
@@ -88,15 +88,11 @@ def _estimator(kernel: Kernel) -> Callable[[ir.Expr], Interval | None]:
 
 def _check(kernel: Kernel, index: Index) -> Finding | None:
     conditions = witnesses.conditions_around(index.site, index.expr)
-    if conditions is None:
+    whole, lanes = lane_of(kernel.expand(index.expr), LANE), index.expr.dtype.lanes
+    if conditions is None or any(trees.find(ir.Select, whole)):
         return None
-    lane, lanes = ir.Var("lane", ir.INT32), index.expr.dtype.lanes
-    whole = lane_of(kernel.expand(index.expr), lane)
-    if any(isinstance(node, ir.Select) for node in trees.walk(whole)):
-        return None
-    steps: list[tuple[ir.Expr, ir.DType]] = [
-        (step, step.dtype) for step in trees.find(ir.Binary, whole) if step.dtype.is_index
-    ]
+    steps: list[tuple[ir.Expr, ir.DType]]
+    steps = [(step, step.dtype) for step in trees.find(ir.Binary, whole) if step.dtype.is_index]
     # A cast inside an index may wrap on purpose, as in a hash. One around all of it does not.
     if isinstance(whole, ir.Cast) and whole.value.dtype.is_index and whole.dtype.kind == "int":
         steps.insert(0, (whole.value, whole.dtype))
@@ -105,7 +101,7 @@ def _check(kernel: Kernel, index: Index) -> Finding | None:
         if not dtype.holds(*index.facts.bounds(step)):
             least, most = dtype.limits
             outside = build.any_of([build.lt(step, least), build.lt(most, step)])
-            if point := witnesses.first_fault(kernel, index.site, conditions, outside, lane, lanes):
+            if point := witnesses.first_fault(kernel, index.site, conditions, outside, lanes):
                 faults.append((tuple(point.values()), step, dtype, point))
     if not faults:
         return None

@@ -55,19 +55,17 @@ def low_register_reuse(kernel: Kernel) -> Iterator[Finding]:
         if _is_multiply_add(kernel, site) and (loop := _reduction_loop(kernel, site)):
             sums[loop].append(site)
     for loop, sites in sums.items():
-        if finding := _judged(kernel, loop, sites):
+        if finding := _finding(kernel, loop, sites):
             yield finding
 
 
 def _behind_lets(kernel: Kernel, expr: ir.Expr) -> ir.Expr:
     """The value behind casts and lets."""
-    while inner := expr.value if isinstance(expr, ir.Cast) else _bound(kernel, expr):
+    while isinstance(expr, ir.Cast | ir.Var):
+        if (inner := kernel.value_of(expr) if isinstance(expr, ir.Var) else expr.value) is None:
+            break
         expr = inner
     return expr
-
-
-def _bound(kernel: Kernel, expr: ir.Expr) -> ir.Expr | None:
-    return kernel.value_of(expr) if isinstance(expr, ir.Var) else None
 
 
 def _is_multiply_add(kernel: Kernel, site: Site) -> bool:
@@ -80,10 +78,8 @@ def _is_multiply_add(kernel: Kernel, site: Site) -> bool:
             terms = [_behind_lets(kernel, term) for term in (left, right)]
             multiplies = any(isinstance(t, ir.Binary) and t.op is Op.MUL for t in terms)
         case ir.Call(name, (*_, left, right, addend)) if name in _FUSED:
-            terms, multiplies = (
-                [_behind_lets(kernel, addend)],
-                left.dtype == right.dtype == addend.dtype,
-            )
+            terms = [_behind_lets(kernel, addend)]
+            multiplies = left.dtype == right.dtype == addend.dtype
         case _:
             return False
     return multiplies and any(
@@ -101,33 +97,25 @@ def _uses(kernel: Kernel, access: Access) -> dict[ir.Var, None]:
 def _reduction_loop(kernel: Kernel, site: Site) -> ir.For | None:
     """The innermost rolled loop that keeps adding to the same cells."""
     used = _uses(kernel, site.store)
-    rolled = (
-        x for x in reversed(site.loops) if x.kind is ir.LoopKind.SERIAL and literal_extent(x) != 1
-    )
-    return next((loop for loop in rolled if loop.var not in used), None)
+    rolled = (loop for loop in reversed(site.loops) if loop.kind is ir.LoopKind.SERIAL)
+    return next((x for x in rolled if literal_extent(x) != 1 and x.var not in used), None)
 
 
 def _vectors(kernel: Kernel, access: Access, loop: ir.For) -> int:
     """The registers that hold what the access touches in one iteration of the loop."""
     used, loops = _uses(kernel, access), access.site.loops
     inner = [x for x in loops[loops.index(loop) + 1 :] if x.var in used]
-    lanes = access.lanes * prod(
-        literal_extent(x) or 1 for x in inner if x.kind is ir.LoopKind.VECTORIZED
-    )
-    copies = prod(literal_extent(x) or 1 for x in inner if x.kind is not ir.LoopKind.VECTORIZED)
+    vector_loops = [x for x in inner if x.kind is ir.LoopKind.VECTORIZED]
+    lanes = access.lanes * prod(literal_extent(x) or 1 for x in vector_loops)
+    copies = prod(literal_extent(x) or 1 for x in inner if x not in vector_loops)
     return copies * ceil(lanes * access.buffer.dtype.bytes / kernel.target.vector_bytes)
 
 
-def _judged(kernel: Kernel, loop: ir.For, sites: list[Site]) -> Finding | None:
+def _finding(kernel: Kernel, loop: ir.For, sites: list[Site]) -> Finding | None:
     target, store = kernel.target, sites[0].store
-    products = sum(
-        executions(kernel, s).estimate * s.store.lanes * store.buffer.dtype.lanes for s in sites
-    )
-    terms = prod(
-        literal_extent(x) or LEAST_TERMS
-        for x in sites[0].loops
-        if x.var not in _uses(kernel, store)
-    )
+    lanes, used = store.buffer.dtype.lanes, _uses(kernel, store)
+    products = sum(executions(kernel, site).estimate * site.store.lanes * lanes for site in sites)
+    terms = prod(literal_extent(x) or LEAST_TERMS for x in store.site.loops if x.var not in used)
     if products < LEAST_PRODUCTS or terms < LEAST_TERMS:
         return None
 
@@ -147,9 +135,8 @@ def _judged(kernel: Kernel, loop: ir.For, sites: list[Site]) -> Finding | None:
         problem = f"{held}, more than fit in registers"
     else:
         problem = f"{held} in `{store.storage.name}`, not in registers" if in_memory else held
-    vectorized = store.lanes * store.buffer.dtype.lanes > 1 or any(
-        x.kind is ir.LoopKind.VECTORIZED for x in store.site.loops
-    )
+    kinds = {x.kind for x in store.site.loops}
+    vectorized = store.lanes * lanes > 1 or ir.LoopKind.VECTORIZED in kinds
     named = kernel.settings.target is not None or target.name != "host"
     if not (vectorized or named or kernel.settings.thorough):
         return None

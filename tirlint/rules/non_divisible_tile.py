@@ -68,14 +68,12 @@ def non_divisible_tile(kernel: Kernel) -> Iterator[Finding]:
     for tail in found:
         by_tile[trees.key(tail.tile)].append(tail)
     for group in by_tile.values():
-        if live := list(filter(_is_tested_in_vain, group)):
-            shown = max(
-                live, key=lambda t: (_costs_vectors(kernel, t), len(t.limit.index.terms) > 1)
-            )
+        if live := list(filter(_is_avoidable, group)):
+            shown = max(live, key=lambda t: (_costs_vectors(kernel, t), t.has_offset))
             yield _finding(kernel, shown, group, found)
 
 
-def _is_tested_in_vain(tail: Tail) -> bool:
+def _is_avoidable(tail: Tail) -> bool:
     """The last tile of a GPU kernel needs its guard, even when it stands alone."""
     facts = tail.choice.facts
     alone = tail.choice.site.on_gpu and facts.prove(build.negate(tail.is_full())).proved
@@ -115,10 +113,7 @@ def _idle_threads(kernel: Kernel, tail: Tail) -> int:
     size, extent = _sizes(tail)
     if extent is None or extent * IDLE_FACTOR > size or not any(map(is_gpu_thread, tail.loops)):
         return 0
-    accesses = kernel.accesses_in(tail.choice.site)
-    loaded = {access.storage for access in accesses if not access.is_store}
-    reduces = any(access.is_store and access.storage in loaded for access in accesses)
-    return size - extent if reduces and extent > 1 else 0
+    return size - extent if kernel.updates_in(tail.choice.site) and extent > 1 else 0
 
 
 def _sizes(tail: Tail) -> tuple[int, int | None]:
@@ -130,9 +125,7 @@ def _sizes(tail: Tail) -> tuple[int, int | None]:
 
 def _describe(kernel: Kernel, tail: Tail) -> str:
     size, extent = _sizes(tail)
-    if len(tail.limit.index.terms) == 1 and not guards_all(
-        kernel, tail.choice.site, tail.loops[-1]
-    ):
+    if not (tail.has_offset or guards_all(kernel, tail.choice.site, tail.loops[-1])):
         return f"`{kernel.show(tail.test)}` fails only in the last tile"
     if extent is None or is_product(tail.tile):
         tiles = "the tiles" if is_product(tail.tile) else f"tiles of {size:,}"
@@ -161,14 +154,13 @@ def _costs_vectors(kernel: Kernel, tail: Tail) -> bool:
     inner = site.loops[-1]
     if site.on_gpu or tail.loops[-1] is not inner or not in_innermost_loop(kernel, site):
         return False
-    for store in kernel.accesses_in(site):
-        if store.is_store and exact_stride(kernel, store, inner) == 1:
+    for store in kernel.stores_in(site):
+        if exact_stride(kernel, store, inner) == 1:
             moves = trees.variables(*map(kernel.expand, store.node.indices))
             repeated = (loop for loop in site.loops if build.int_value(loop.stop) != 1)
             if any(loop.var not in moves for loop in repeated):
                 return True
-            assert isinstance(store.node, ir.Store)
-            _, arithmetic, calls = data_operations(store.node.value)
+            _, arithmetic, calls = data_operations(store.value)
             if arithmetic >= ARITHMETIC_BOUND and not calls:  # A call is scalar, guard or no guard.
                 return True
     return False
@@ -199,10 +191,9 @@ def _gpu_root(kernel: Kernel, tail: Tail) -> Site | Declined:
         return Declined("a thread loop cannot be split")
     root: Site | Declined = Declined("a thread loop cannot be split, and each thread tests once")
     for site in tail.choice.site.ancestors():
-        stores = (access.storage for access in kernel.accesses_in(site) if access.is_store)
-        meets = kernel.effects.may_synchronize(site) or any(map(is_shared, stores))
+        syncs = kernel.effects.may_synchronize(site) or any(map(is_shared, kernel.written_in(site)))
         threads = isinstance(site.stmt, ir.For) and site.stmt.kind is ir.LoopKind.THREAD
-        if site.stmt is last or threads or meets or holds_cache(kernel, site):
+        if site.stmt is last or threads or syncs or holds_cache(kernel, site):
             break
         if isinstance(site.stmt, ir.For) and build.int_value(site.stmt.stop) != 1:
             root = site

@@ -8,7 +8,7 @@ from tirlint.analysis.cost.counts import with_sizes
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import lane_of, within
+from tirlint.ir.expressions import LANE, lane_of, within
 from tirlint.rules.registry import Finding, Severity, rule
 
 
@@ -61,7 +61,7 @@ def _limits(access: Access) -> Iterator[tuple[Expr, Expr, str]]:
     if buffer is storage and len(indices) == len(shape) > 1 and access.lanes == 1:
         for axis, (index, size) in enumerate(zip(indices, shape, strict=True)):
             yield index, size, f"dimension {axis} of `{storage.name}`"
-    elif (flat := build.flat_index(buffer, indices)) is not None:
+    elif (flat := access.flat_index) is not None:
         size = shape[0] if len(shape) == 1 else build.product(shape)
         if buffer.dtype.bytes != storage.dtype.bytes:
             size = build.floordiv(build.mul(size, storage.dtype.bytes), buffer.dtype.bytes)
@@ -79,10 +79,9 @@ def _check(kernel: Kernel, access: Access) -> Finding | None:
         conditions = witnesses.conditions_around(access.site, access.node)
         if conditions is None or access.facts.prove(inside).proved:
             continue
-        lane = ir.Var("lane", ir.INT32)
-        index = lane_of(kernel.expand(index), lane)
+        index = lane_of(kernel.expand(index), LANE)
         outside = build.any_of([build.lt(index, 0), build.le(size, index)])
-        point = witnesses.first_fault(kernel, access.site, conditions, outside, lane, access.lanes)
+        point = witnesses.first_fault(kernel, access.site, conditions, outside, access.lanes)
         element = None if point is None else witnesses.value_of(kernel, access.site, index, point)
         if point is not None and element is not None:
             caveat = witnesses.caveat(kernel, access.site)

@@ -57,9 +57,8 @@ def _copies(block: ir.Block) -> bool:
 def _halo(axis: ir.Axis, site: Site) -> Halo | None:
     if axis.kind is not ir.AxisKind.SPATIAL or not isinstance(axis.value, ir.Binary):
         return None
-    terms = [
-        (a, s) for a, s in linear_as_written(axis.value).terms if site.facts.constant(a) is None
-    ]
+    form = linear_as_written(axis.value)
+    terms = [term for term in form.terms if site.facts.constant(term[0]) is None]
     offsets = {atom for atom, scale in terms if scale == 1}
     offset = next((loop for loop in reversed(site.loops) if loop.var in offsets), None)
     if offset is None or len(offsets) > 1 or len(terms) < 2 or build.int_value(offset.start) != 0:

@@ -45,8 +45,8 @@ def padded_tile(kernel: Kernel) -> Iterator[Finding]:
     lower bound too, is not counted. A symbolic axis needs `--size`.
     """
     padded = []
-    for storage, accesses in kernel.storages.items():
-        stores = [access for access in accesses if access.is_store]
+    for storage in kernel.storages:
+        stores = kernel.stores(storage)
         if storage.origin is ir.Origin.ALLOCATED and any(_edge_tests(kernel, s) for s in stores):
             cells = total(executions(kernel, store.site) * store.lanes for store in stores)
             real = total(_real_cells(kernel, store) for store in stores)
@@ -65,21 +65,13 @@ def _edge_tests(kernel: Kernel, store: Access) -> list[Expr]:
     if not (isinstance(value, ir.Select) and is_literal_zero(value.otherwise)):
         return []
     parts = [p for p in build.conjuncts(kernel.expand(value.condition)) if isinstance(p, ir.Binary)]
-    lower = [
-        trees.variables(p).keys()
-        for p in parts
-        if isinstance(p.left, ir.Const) or p.op is not Op.LT
-    ]
-    upper = [
-        p
-        for p in parts
-        if p.op is Op.LT and not isinstance(p.left, ir.Const) and p.dtype == ir.BOOL
-    ]
-    return [
-        test
-        for test in upper
-        if not any(trees.variables(test.left).keys() <= used for used in lower)
-    ]
+    upper = [p for p in parts if p.op is Op.LT and not isinstance(p.left, ir.Const)]
+    lower = [trees.variables(p).keys() for p in parts if p not in upper]
+
+    def is_border(test: ir.Binary) -> bool:
+        return any(trees.variables(test.left).keys() <= used for used in lower)
+
+    return [test for test in upper if test.dtype == ir.BOOL and not is_border(test)]
 
 
 def _real_cells(kernel: Kernel, store: Access) -> Count:

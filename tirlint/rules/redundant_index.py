@@ -7,7 +7,7 @@ from tirlint.analysis.cost.counts import executions
 from tirlint.analysis.indexes import SHIFT_WEIGHT, Numbering, division_weight
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith.budget import note_exhaustion
-from tirlint.ir import build, trees
+from tirlint.ir import trees
 from tirlint.rewrite.indexing.indexes import Cause, IndexSearch
 from tirlint.rules.registry import Finding, Severity, rule
 from tirlint.rules.wording import counted
@@ -61,9 +61,8 @@ def redundant_index(kernel: Kernel) -> Iterator[Finding]:
     if slight := [cause for cause in causes if _is_only_shifts(cause)]:
         yield _finding(kernel, sum(slight[1:], slight[0]), shared=False)
     if kernel.settings.thorough and not causes:
-        yield from (
-            _finding(kernel, c, shared=True) for c in IndexSearch(kernel, share=True).causes()
-        )
+        for cause in IndexSearch(kernel, share=True).causes():
+            yield _finding(kernel, cause, shared=True)
     if kernel.is_block_form:
         yield from _once_flattened(kernel)
 
@@ -114,8 +113,8 @@ def _once_flattened(kernel: Kernel) -> Iterator[Finding]:
             continue
         used = trees.variables(*node.indices)
         digits = [a for a in block.axes if a.var in used and divisions.needed_by(a.value)]
-        flat = build.flat_index(node.buffer, node.indices)
-        if flat is None or len(digits) < 3:  # TVM rejoins a lone quotient and remainder itself.
+        # TVM rejoins a lone quotient and remainder itself.
+        if len(digits) < 3 or (flat := access.flat_index) is None:
             continue
         whole = kernel.expand(flat)
         simpler = access.facts.simplify(whole, share=False)

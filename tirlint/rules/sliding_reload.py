@@ -101,19 +101,16 @@ def _sampled_finding(kernel: Kernel, found: Repeat, *, minor: bool) -> Finding:
 def _row_length(kernel: Kernel, window: SlidingWindow) -> int:
     """The elements between one position and the next."""
     store = kernel.stores(window.cache)[0]
-    inner = (
-        (store.buffer.shape or ())[window.dimension + 1 :] if len(store.node.indices) > 1 else ()
-    )
-    size = build.int_value(build.product(inner))
+    shape = (store.buffer.shape or ()) if len(store.node.indices) > 1 else ()
+    size = build.int_value(build.product(shape[window.dimension + 1 :]))
     return LEAST_ROW if size is None else size * window.pitch * window.cache.dtype.lanes
 
 
 def _when_kept(window: SlidingWindow) -> list[ir.Expr]:
     """The conditions under which the producer stores what the last step had."""
     loop, position = window.loop, build.sub(window.axis.var, window.axis.start)
-    old = (
-        build.lt(position, window.kept) if window.stride > 0 else build.le(-window.stride, position)
-    )
+    forwards = window.stride > 0
+    old = build.lt(position, window.kept) if forwards else build.le(-window.stride, position)
     return [build.lt(loop.start, loop.var), old]
 
 

@@ -43,35 +43,31 @@ def strided_inner_loop(kernel: Kernel) -> Iterator[Finding]:
     In block form it is a note, since such a nest is usually still to be scheduled. A transpose,
     where every order strides through one buffer, is no finding.
     """
-    for site in () if kernel.binds_threads else kernel.sites:
-        innermost = isinstance(site.stmt, ir.For) and not any(trees.find(ir.For, *site.stmt.body))
-        if innermost and (finding := _check(kernel, site)):
+    for loop in () if kernel.binds_threads else filter(is_long, kernel.loops):
+        if not any(trees.find(ir.For, *loop.body)) and (finding := _check(kernel, loop)):
             yield finding
 
 
-def _candidates(site: Site) -> Iterator[Site]:
+def _candidates(site: Site) -> Iterator[ir.For]:
     """The loops that only other serial loops separate from this one, nearest first."""
     for outer in site.ancestors():
         if isinstance(outer.stmt, ir.For) and outer.stmt.kind is ir.LoopKind.SERIAL:
             if is_long(outer.stmt):
-                yield outer
+                yield outer.stmt
         elif not isinstance(outer.stmt, ir.Scope):
             return
 
 
-def _check(kernel: Kernel, site: Site) -> Finding | None:
-    inner = site.stmt
-    if not (isinstance(inner, ir.For) and is_long(inner)):
-        return None
+def _check(kernel: Kernel, inner: ir.For) -> Finding | None:
+    site = kernel.site(inner)
     jumps = [(access, line_jump(kernel, access)) for access in kernel.accesses_in(site)]
     access, jump = max(jumps, key=lambda pair: pair[1], default=(None, 0))
     if access is None or not jump:
         return None
     times = executions(kernel, access.site)
-    for outer in _candidates(site) if times.estimate >= LEAST_EXECUTIONS else ():
-        loop = outer.stmt
-        assert isinstance(loop, ir.For)
-        if all(follows_row(a, typical_stride(kernel, a, loop)) for a in kernel.accesses_in(outer)):
+    for loop in _candidates(site) if times.estimate >= LEAST_EXECUTIONS else ():
+        accesses = kernel.accesses_in(kernel.site(loop))
+        if all(follows_row(a, typical_stride(kernel, a, loop)) for a in accesses):
             return Finding(
                 access.node.span,
                 f"the innermost loop `{inner.var.name}` walks `{access.storage.name}` "

@@ -63,14 +63,12 @@ def uncoalesced_access(kernel: Kernel) -> Iterator[Finding]:
     for accesses in warps.by_storage(kernel, Memory.GLOBAL).values():
         wasteful = []
         for access in accesses:
-            index = warps.global_index(access)
-            request = sampler.request(access, index) if index else None
+            request = sampler.request(access, warps.global_index(access))
             times = executions(kernel, access.site).estimate / warps.WARP_SIZE
             traffic += times * (request.sectors if request else 1)
             if request and request.excess >= sampler.least:
-                wasteful.append(
-                    (times * (request.sectors - request.sectors_needed), access, request)
-                )
+                surplus = request.sectors - request.sectors_needed
+                wasteful.append((times * surplus, access, request))
         if wasteful:
             _, access, request = max(wasteful, key=lambda entry: entry[0])
             worst.append((sum(entry[0] for entry in wasteful), access, request))
@@ -140,14 +138,12 @@ def _finding(
 
 
 def _picture(request: WarpAccess) -> Picture:
-    used = {
-        at + byte for at in request.addresses if at is not None for byte in range(request.width)
-    }
+    starts = (at for at in request.addresses if at is not None)
+    used = {at + byte for at in starts for byte in range(request.width)}
     sectors = sorted({byte // SECTOR_BYTES for byte in used})
     rows = tuple(
         "".join("#" if sector * SECTOR_BYTES + byte in used else "." for sector in sectors)
         for byte in range(0, SECTOR_BYTES, 4)
     )
-    return Picture(
-        "One warp's sectors, a column each", rows, (("#", "used"), (".", "moved unused"))
-    )
+    legend = ("#", "used"), (".", "moved unused")
+    return Picture("One warp's sectors, a column each", rows, legend)

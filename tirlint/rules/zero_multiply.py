@@ -82,11 +82,10 @@ def _finding(kernel: Kernel, flow: ZeroFlow, products: Sequence[SparseProduct]) 
         return None
     every = total(executions(kernel, p.site) * p.node.dtype.lanes for p in products)
     counted = len(products) == 1 and product.node.dtype.lanes == 1
-    wasted = (
-        _share(kernel, product.site, zeros)
-        if counted
-        else _stored_share(kernel, flow, products, zeros)
-    )
+    if counted:
+        wasted = _share(kernel, product.site, zeros)
+    else:
+        wasted = _stored_share(kernel, flow, products, zeros)
     if counted and every.value is not None:
         amount = f"{round(every.value * wasted):,} of {every.value:,} products ({_percent(wasted)})"
     else:

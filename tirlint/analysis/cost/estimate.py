@@ -15,15 +15,15 @@ from math import prod
 
 from tirlint import ir
 from tirlint.analysis import strides
-from tirlint.analysis.cost.counts import evaluated, executions
+from tirlint.analysis.cost.counts import executions
 from tirlint.analysis.cost.operations import Operation, operations
-from tirlint.analysis.footprints import compacted_shape
+from tirlint.analysis.footprints import compacted_shape, declared_size
 from tirlint.analysis.gpu import warps
 from tirlint.analysis.indexes import Numbering, division_weight
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
 from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import lane_of
+from tirlint.ir.expressions import LANE, lane_of
 from tirlint.ir.loops import extent_of
 from tirlint.ir.threads import Memory, memory_of
 
@@ -66,11 +66,11 @@ def _vector_share(kernel: Kernel, site: Site, dtype: ir.DType) -> float:
 
 
 def _is_gather(kernel: Kernel, access: Access) -> bool:
-    loop = access.site.loops[-1] if access.site.loops else None
-    vectorized = loop is not None and loop.kind is ir.LoopKind.VECTORIZED
-    if access.lanes == 1 and not vectorized:
-        return False
-    lane = loop.var if loop and access.lanes == 1 else ir.Var("lane", ir.INT32)
+    loops, lane = access.site.loops, LANE
+    if access.lanes == 1:
+        if not loops or loops[-1].kind is not ir.LoopKind.VECTORIZED:
+            return False
+        lane = loops[-1].var
     indices = [lane_of(kernel.expand(index), lane) for index in access.node.indices]
     flat = build.flat_index(access.buffer, indices) or indices[-1]
     return access.facts.linear(flat).stride(lane) not in (0, 1)
@@ -86,7 +86,7 @@ def _slowdowns(kernel: Kernel) -> dict[Access, float]:
 def _hoisted(kernel: Kernel, site: Site, expr: Expr) -> Site:
     """The first statement of the innermost loop that the value depends on, or of a thread."""
     used = trees.variables(expr)
-    if any(map(kernel.is_data, used)) or any(trees.find(ir.Load, expr)):
+    if kernel.uses_data(*used) or any(trees.find(ir.Load, expr)):
         return site
     needed = [loop for loop in site.loops if loop.var in used or loop.thread]
     return kernel.sites[kernel.site(needed[-1]).number + 1 if needed else 0]
@@ -150,7 +150,7 @@ def on_chip_bytes(kernel: Kernel) -> int:
     total = 0
     for storage in kernel.declarations:
         if storage.origin is ir.Origin.ALLOCATED and memory_level(storage) != "global":
-            elements = round(evaluated(kernel, storage.shape or ()).estimate)
+            elements = round(declared_size(kernel, storage))
             if kernel.is_block_form and (shape := compacted_shape(kernel, storage)):
                 elements = min(elements, prod(shape))
             total += elements * storage.dtype.bytes

@@ -14,6 +14,7 @@ from tirlint.analysis.gpu.warps import WARP_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.patterns import without_symbols
 from tirlint.analysis.sites import Access
+from tirlint.analysis.structure import memoized
 from tirlint.analysis.witnesses import can_be_chosen, conditions_around, is_surely_reached
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls
@@ -39,13 +40,9 @@ class Races:
         opaque.update(kernel.effects.unread)
         of_warps = set(filter(is_warp_barrier, kernel.sites))
         self.warps_in_step |= bool(of_warps)
-        self.barriers = [
-            s
-            for s in kernel.sites
-            if s in opaque or (calls.is_barrier(s.stmt) and s not in of_warps)
-        ]
+        written = {site for site in kernel.sites if calls.is_barrier(site.stmt)} - of_warps
+        self.barriers = [site for site in kernel.sites if site in opaque or site in written]
         self._last_barriers = last_barriers(kernel, set(self.barriers))
-        self._events: dict[Access, sets.Map] = {}
 
     def find(self, storage: ir.Buffer) -> Iterator[Race]:
         kernel, last = self.kernel, self._last_barriers
@@ -78,27 +75,20 @@ class Races:
         polyhedra = self.kernel.polyhedra
         length = len(polyhedra.timestamp(self.kernel.sites[0]))
         timestamps = [sets.relation([], [], [build.const(START)] * length).range()]
-        for site in self.barriers:
-            domain = polyhedra.domain(site)
-            timestamps.append(
-                sets.relation(domain.dims, domain.conditions, polyhedra.timestamp(site)).range()
-            )
+        timestamps += [polyhedra.at_site(s, polyhedra.timestamp(s)).range() for s in self.barriers]
         return reduce(sets.library.Set.union, timestamps)
 
+    @memoized
     def _event(self, access: Access) -> sets.Map:
         """Instance -> the last barrier, the block, the allocation and the cell."""
-        if access not in self._events:
-            polyhedra, site = self.kernel.polyhedra, access.site
-            timestamp = polyhedra.at(access, [*polyhedra.timestamp(site)])
-            earlier = sets.library.Map.lex_gt(self._barrier_timestamps.get_space())
-            epoch = timestamp.apply_range(
-                earlier.intersect_range(self._barrier_timestamps)
-            ).lexmax()
-            bound = {tag_of(x).axis: x.var for x in site.distinct_loops if is_block_index(x)}
-            block: list[Expr | None] = [bound.get(axis, build.const(0)) for axis in AXES]
-            place = polyhedra.at(access, block).flat_range_product(polyhedra.cells(access))
-            self._events[access] = epoch.flat_range_product(place)
-        return self._events[access]
+        polyhedra, site = self.kernel.polyhedra, access.site
+        timestamp = polyhedra.at(access, [*polyhedra.timestamp(site)])
+        earlier = sets.library.Map.lex_gt(self._barrier_timestamps.get_space())
+        epoch = timestamp.apply_range(earlier.intersect_range(self._barrier_timestamps)).lexmax()
+        bound = {tag_of(x).axis: x.var for x in site.distinct_loops if is_block_index(x)}
+        block: list[Expr | None] = [bound.get(axis, build.const(0)) for axis in AXES]
+        place = polyhedra.at(access, block).flat_range_product(polyhedra.cells(access))
+        return epoch.flat_range_product(place)
 
     def _executor(self, access: Access) -> sets.Map:
         """Instance -> its thread, or its warp if a warp's threads keep in step."""
@@ -134,8 +124,7 @@ class Races:
 
     def _sized(self, relation: sets.Map, default: int) -> sets.Set:
         sizes = self.kernel.settings.sizes
-        fixed = [
-            build.eq(s, sizes.get(s.name, default)) for s in self.kernel.symbols if s.dtype.is_index
-        ]
+        symbols = (symbol for symbol in self.kernel.symbols if symbol.dtype.is_index)
+        fixed = [build.eq(symbol, sizes.get(symbol.name, default)) for symbol in symbols]
         points = relation.intersect_params(sets.points([], fixed).params()).wrap().flatten()
         return without_symbols(points)

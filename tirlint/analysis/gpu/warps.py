@@ -16,10 +16,11 @@ from tirlint.analysis.footprints import compacted_shape
 from tirlint.analysis.indexes import Numbering
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site, same_threads
+from tirlint.analysis.structure import memoized
 from tirlint.arith.intervals import interval
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.evaluate import evaluate_all
-from tirlint.ir.expressions import Term, addends, lane_of, reads_memory
+from tirlint.ir.expressions import LANE, Term, addends, lane_of, reads_memory
 from tirlint.ir.threads import Memory, is_gpu_thread, memory_of
 
 WARP_SIZE = 32
@@ -71,9 +72,8 @@ class WarpAccess:
     def banks(self) -> Counter[int]:
         """The distinct words asked of each bank, in the worst phase if the type is wide."""
         threads = WARP_SIZE * BANK_BYTES // max(self.width, BANK_BYTES)
-        groups = (
-            self.addresses[at : at + threads] for at in range(0, len(self.addresses), threads)
-        )
+        starts = range(0, len(self.addresses), threads)
+        groups = (self.addresses[at : at + threads] for at in starts)
         phases = [Counter(word % BANKS for word in self._units(BANK_BYTES, g)) for g in groups]
         return max(phases, key=lambda phase: max(phase.values(), default=0))
 
@@ -95,7 +95,6 @@ class Warps:
         self.kernel, self.measure, self.least = kernel, measure, least
         self._numbers = Numbering()
         self._requests: dict[object, WarpAccess | None] = {}
-        self._terms: dict[Expr, list[Term]] = {}
         self._threads = {loop.var for loop in kernel.loops if is_gpu_thread(loop)}
 
     def _varies(self, expr: Expr) -> bool:
@@ -104,21 +103,19 @@ class Warps:
 
     def _thread_terms(self, expr: Expr) -> list[Term]:
         """The terms of a sum that differ between threads, with their signs, for lane 0."""
-        found = []
-        for term, sign in addends(expr):
-            if isinstance(term, ir.Const):
-                continue
-            if term not in self._terms:
-                whole = lane_of(self.kernel.expand(term), build.const(0))
-                self._terms[term] = [part for part in addends(whole) if self._varies(part[0])]
-            found += [(part, sign * own) for part, own in self._terms[term]]
-        return found
+        terms = ((term, sign) for term, sign in addends(expr) if not isinstance(term, ir.Const))
+        return [(part, sign * own) for term, sign in terms for part, own in self._parts(term)]
 
-    def request(self, access: Access, index: Expr) -> WarpAccess | None:
+    @memoized
+    def _parts(self, term: Expr) -> list[Term]:
+        whole = lane_of(self.kernel.expand(term), build.const(0))
+        return [part for part in addends(whole) if self._varies(part[0])]
+
+    def request(self, access: Access, index: Expr | None) -> WarpAccess | None:
         """For the access at this flat index; None if all threads agree, or it cannot be told."""
         site = access.site
-        terms = self._thread_terms(index.base if isinstance(index, ir.Ramp) else index)
-        if not terms:
+        terms = index and self._thread_terms(index.base if isinstance(index, ir.Ramp) else index)
+        if not (index and terms):
             return None
         key: tuple[object, ...] = (site.loops, site.guards, access.buffer.dtype, index.dtype.lanes)
         key += tuple(self._numbers.number(guard.condition) for guard in access.guards)
@@ -175,7 +172,7 @@ class Warps:
 
 def _dense_lanes(site: Site, index: Expr, points: dict[ir.Var, Sequence[int]]) -> int:
     """The consecutive elements that a vector index, or a vectorized loop, takes at once."""
-    lane, lanes, loop = ir.Var("lane", ir.INT32), index.dtype.lanes, site.loops[-1]
+    lane, lanes, loop = LANE, index.dtype.lanes, site.loops[-1]
     if lanes == 1 and loop.kind is ir.LoopKind.VECTORIZED:
         lane, lanes = loop.var, build.int_value(loop.stop) or 1
     if lanes == 1:
@@ -207,7 +204,7 @@ def global_index(access: Access) -> Expr | None:
     if buffer.shape is None and len(indices) > 1:
         strides = build.row_major([build.const(_LONG_ROW, ir.INT64)] * len(indices))
         return build.total(map(build.mul, indices, strides))
-    return build.flat_index(buffer, indices)
+    return access.flat_index
 
 
 def shared_shape(kernel: Kernel, storage: ir.Buffer) -> tuple[Expr, ...] | None:
@@ -232,7 +229,7 @@ def slowdowns(kernel: Kernel) -> dict[Access, float]:
     found: dict[Access, float] = {}
 
     def note(sampler: Warps, access: Access, index: Expr | None) -> None:
-        request = sampler.request(access, index) if index else None
+        request = sampler.request(access, index)
         if request and (times := sampler.measure(request)) >= LEAST_WASTE:
             found[access] = times
 
@@ -248,8 +245,8 @@ def slowdowns(kernel: Kernel) -> dict[Access, float]:
 
 def by_storage(kernel: Kernel, memory: Memory) -> dict[ir.Buffer, list[Access]]:
     """The accesses that threads make to memory of this scope."""
-    found = {}
-    for storage, accesses in kernel.storages.items():
-        if memory_of(storage) is memory:
-            found[storage] = [a for a in accesses if any(map(is_gpu_thread, a.site.loops))]
-    return found
+    return {
+        storage: [access for access in accesses if any(map(is_gpu_thread, access.site.loops))]
+        for storage, accesses in kernel.storages.items()
+        if memory_of(storage) is memory
+    }

@@ -26,6 +26,10 @@ class Tail:
         return self.limit.index.terms[0][0]
 
     @property
+    def has_offset(self) -> bool:
+        return len(self.limit.index.terms) > 1
+
+    @property
     def loops(self) -> list[ir.For]:
         """Those that the test depends on, outermost first."""
         used = self.limit.index.variables
@@ -59,9 +63,9 @@ def tails(kernel: Kernel) -> Iterator[Tail]:
             if limit.index.variables not in lower
             if _counts_up(moving := _without_constants(limit, choice), choice)
         ]
-        beside_a_split = any(len(tail.limit.index.terms) > 1 for tail in found_here)
+        beside_a_split = any(tail.has_offset for tail in found_here)
         for tail in found_here:
-            if len(tail.limit.index.terms) > 1 or _is_lone_tail(kernel, tail, beside_a_split):
+            if tail.has_offset or _is_lone_tail(kernel, tail, beside_a_split):
                 yield tail
 
 

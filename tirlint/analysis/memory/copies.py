@@ -43,8 +43,7 @@ def copied(value: Expr) -> tuple[ir.Load, Expr, ir.Const | None] | None:
 
 def copy_at(kernel: Kernel, store: Access) -> Copy | None:
     """The store alone, if it copies and loop variables decide both of its addresses."""
-    parts = copied(store.node.value) if isinstance(store.node, ir.Store) else None
-    if parts is None:
+    if (parts := copied(store.value)) is None:
         return None
     load, inside, padding = kernel.access(parts[0]), parts[1], parts[2]
     if store.node.mask is not None or load.node.mask is not None or load.lanes != store.lanes:

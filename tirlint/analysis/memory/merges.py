@@ -56,7 +56,6 @@ def _is_merged_wrongly(kernel: Kernel, source: ir.Buffer, target: ir.Buffer) -> 
 
 
 def _differ(load: Access, store: Access) -> bool:
-    here, there = (build.flat_index(a.buffer, a.node.indices) for a in (load, store))
-    if here is None or there is None:
+    if (here := load.flat_index) is None or (there := store.flat_index) is None:
         return False
     return here.dtype.lanes != there.dtype.lanes or load.facts.equal(here, there).refuted

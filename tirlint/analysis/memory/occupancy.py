@@ -73,9 +73,8 @@ def occupancy(kernel: Kernel, storage: ir.Buffer) -> Occupancy | None:
     windows = tuple(_window(kernel, loads[0], loops, reads, at, pitches) for at in range(len(cell)))
     first = sets.library.Set.from_point(reads.domain().sample_point())
     written, read = (without_symbols(first.apply(side)) for side in (writes, reads))
-    sizes = [
-        pattern_of(_coordinate(written, at), pitches) for at, window in enumerate(windows) if window
-    ]
+    fixed = (at for at, window in enumerate(windows) if window)
+    sizes = [pattern_of(_coordinate(written, at), pitches) for at in fixed]
     if not sizes or None in sizes:
         return None
     count = min(prod(size.size for size in sizes if size), CellCounts(kernel, storage).written())
@@ -115,10 +114,8 @@ def _window(
     values = reads.apply_range(sets.relation(cell, (), [cell[at]], "cell"))
     index, outer = kernel.polyhedra.affine_access(load).cell[at], {*dims, *kernel.symbols}
     assert index is not None
-    terms = [
-        (atom, scale, trees.variables(atom).keys())
-        for atom, scale in load.facts.linear(index).terms
-    ]
+    form = load.facts.linear(index)
+    terms = [(atom, scale, trees.variables(atom).keys()) for atom, scale in form.terms]
     bases = [build.const(0)]
     if moving := [build.mul(atom, scale) for atom, scale, used in terms if used <= outer]:
         bases.append(build.total(moving))

@@ -14,18 +14,16 @@ from math import prod
 from tirlint import ir
 from tirlint.analysis.cost.counts import typical_sizes
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.memory.windows import is_static_index, recipe
+from tirlint.analysis.memory.windows import value_shape
 from tirlint.analysis.sites import Access
 from tirlint.arith.intervals import Box, interval
 from tirlint.ir import Expr, build
 from tirlint.ir.evaluate import evaluate_all
-from tirlint.ir.expressions import label_of, lane_of, operands
+from tirlint.ir.expressions import LANE, label_of, lane_of, operands
 from tirlint.ir.threads import is_shared_by
 
 MOST_LISTED = 1 << 14
 """The stores in one step. A larger window is not looked at."""
-
-_LANE = ir.Var("lane", ir.INT32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +74,7 @@ def _refilling_loop(kernel: Kernel, cache: ir.Buffer) -> ir.For | None:
 def _can_be_listed(kernel: Kernel, stores: list[Access], loop: ir.For) -> bool:
     written = kernel.written_in(kernel.site(loop))
     for store in stores:
-        made = recipe(kernel, store.value, store.storage)
+        made = value_shape(kernel, store.value, store.storage)
         if made is None or written.intersection(made.sources) or store.node.mask is not None:
             return False
         control = [guard.condition for guard in store.site.guards]
@@ -99,12 +97,10 @@ def _stored(kernel: Kernel, stores: list[Access], loop: ir.For, box: Box) -> dic
     for store in stores:
         loops = store.site.loops
         inner = loops[loops.index(loop) + 1 :]
-        spread = {
-            x.var: _steps(kernel, x, box)
-            for x in loops
-            if x in inner or (is_shared_by(store.storage, x) and _is_first_of_its_kind(x, inner))
-        }
-        spread[_LANE] = range(store.value.dtype.lanes)
+        rebound = {x.thread for x in inner}
+        threads = [x for x in loops if is_shared_by(store.storage, x) and x.thread not in rebound]
+        spread = {x.var: _steps(kernel, x, box) for x in loops if x in inner or x in threads}
+        spread[LANE] = range(store.value.dtype.lanes)
         count = prod(map(len, spread.values()))
         if not 0 < count <= MOST_LISTED - len(found):
             return {}
@@ -118,20 +114,14 @@ def _stored(kernel: Kernel, stores: list[Access], loop: ir.For, box: Box) -> dic
     return found
 
 
-def _is_first_of_its_kind(thread: ir.For, inner: tuple[ir.For, ...]) -> bool:
-    return all(loop.thread != thread.thread for loop in inner)
-
-
 def _names(
     kernel: Kernel, expr: Expr, points: dict[ir.Var, Sequence[int]], count: int
 ) -> Sequence[object]:
     """The value at each point: a number if it is one, or else a tuple that spells it out."""
     if isinstance(expr, ir.Const):
         return [expr.value] * count
-    scalar = lane_of(kernel.expand(expr), _LANE)
-    static = is_static_index(kernel, scalar) or (
-        scalar.dtype == ir.BOOL and kernel.is_static(scalar)
-    )
+    scalar = lane_of(kernel.expand(expr), LANE)
+    static = (scalar.dtype.is_index or scalar.dtype == ir.BOOL) and kernel.is_static(scalar)
     if static and (numbers := evaluate_all(scalar, points, count)):
         return numbers
     if isinstance(expr, ir.Var):
@@ -145,8 +135,5 @@ def _names(
             arms[not test] if isinstance(test, int) else (test, *arms)
             for test, *arms in zip(*parts, strict=True)
         ]
-    if isinstance(expr, ir.Load):
-        own: object = expr.buffer.storage, expr.dtype.element
-    else:
-        own = label_of(expr)
+    own = (expr.buffer.storage, expr.dtype.element) if type(expr) is ir.Load else label_of(expr)
     return list(zip([own] * count, *parts, strict=True))

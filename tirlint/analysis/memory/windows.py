@@ -29,18 +29,10 @@ class ValueShape:
 
 def is_static_index(kernel: Kernel, expr: Expr) -> bool:
     """Whether it is one integer that the loops and symbols decide."""
-    return (
-        expr.dtype.is_index
-        and expr.dtype.lanes == 1
-        and not any(
-            isinstance(node, ir.Load | ir.Call)
-            or (isinstance(node, ir.Var) and kernel.is_data(node))
-            for node in trees.walk(kernel.expand(expr))
-        )
-    )
+    return expr.dtype.is_index and expr.dtype.lanes == 1 and kernel.is_static(kernel.expand(expr))
 
 
-def recipe(kernel: Kernel, value: Expr, cache: ir.Buffer) -> ValueShape | None:
+def value_shape(kernel: Kernel, value: Expr, cache: ir.Buffer) -> ValueShape | None:
     """None if the value calls something that is not pure."""
     shape: list[object] = []
     arguments, sources, own_loads = [], [], []
@@ -64,9 +56,8 @@ def recipe(kernel: Kernel, value: Expr, cache: ir.Buffer) -> ValueShape | None:
             own_loads.append(node)
         elif isinstance(node, ir.Load):
             buffer, layout = node.buffer, trees.layout(node.buffer)
-            shape.append(
-                (buffer.storage, node.dtype, len(node.indices), len(layout), node.mask is None)
-            )
+            ranks = len(node.indices), len(layout)
+            shape.append((buffer.storage, node.dtype, *ranks, node.mask is None))
             sources.append(buffer.storage)
             stack += [*trees.children(node), *layout]
         elif isinstance(node, ir.Pointer | ir.LetIn) or (
@@ -122,15 +113,10 @@ def _fixed_extent(kernel: Kernel, loop: ir.For) -> int | None:
 
 
 def _slides(kernel: Kernel, cache: ir.Buffer, stores: list[Access]) -> Iterator[SlidingWindow]:
-    loads = kernel.loads(cache)
-    around = [*stores[0].site.ancestors()]
-    around = [site for site in around if site.contains(stores[-1].site)]
-
-    def is_consumed_after(producer: Site, within: Site) -> bool:
-        return any(producer.last < load.site.number <= within.last for load in loads)
-
+    reads = [load.site.number for load in kernel.loads(cache)]
+    around = [site for site in stores[0].site.ancestors() if site.contains(stores[-1].site)]
     for producer, outer in pairwise(around):
-        if is_consumed_after(producer, outer):
+        if any(producer.last < read <= outer.last for read in reads):
             break
     else:
         return
@@ -188,13 +174,11 @@ def _inputs(kernel: Kernel, stores: list[Access], loop: ir.For, axis: ir.For) ->
     written = kernel.written_in(region)
     for store in stores:
         inner = store.site.loops[store.site.loops.index(loop) + 1 :]
-        exprs = [
-            store.value,
-            *(guard.condition for guard in store.site.guards[len(region.guards) :]),
-        ]
+        guards = store.site.guards[len(region.guards) :]
+        exprs = [store.value, *(guard.condition for guard in guards)]
         exprs += [end for x in inner if x is not axis for end in (x.start, x.stop)]
         for expr in exprs:
-            made = recipe(kernel, expr, store.storage)
+            made = value_shape(kernel, expr, store.storage)
             if made is None or written.intersection(made.sources):
                 return None
             found += made.arguments

@@ -110,12 +110,11 @@ class ZeroFlow:
         ]
 
     def may_have_holes(self, value: Expr) -> bool:
-        for node in _arms(value):
-            if type(node) is ir.Load and node.buffer.storage in self._carriers:
-                return True
-            if type(node) is ir.Select and self._stride_tests(node):
-                return True
-        return False
+        return any(
+            (type(node) is ir.Load and node.buffer.storage in self._carriers)
+            or (type(node) is ir.Select and self._stride_tests(node))
+            for node in _arms(value)
+        )
 
     def _uses(self, expr: Expr, ops: frozenset[Op]) -> bool:
         return any(node.op in ops for node in trees.find(ir.Binary, self._kernel.expand(expr)))
@@ -136,12 +135,9 @@ class ZeroFlow:
 
     def _is_fill(self, zeroing: Access) -> bool:
         """Whether the store of zero makes the gaps in what one other store spreads out."""
-        stores = self._kernel.storages[zeroing.storage]
-        others = (a for a in stores if type(a.node) is ir.Store and not is_zero(a.node.value))
+        others = (a for a in self._kernel.stores(zeroing.storage) if not is_zero(a.value))
         spread = next(others, None)
-        if spread is None or spread.lanes > 1 or next(others, None) is not None:
-            return False
-        if spread.is_update:
+        if spread is None or spread.lanes > 1 or next(others, None) or spread.is_update:
             return False
         guards = (guard for guard in spread.site.guards if guard not in zeroing.site.guards)
         if any(self._is_periodic(t) for guard in guards for t in build.conjuncts(guard.condition)):
@@ -236,11 +232,7 @@ class ZeroFlow:
         real, holes = flow.unwritten.apply(iteration), self._unknown(load.site).holes
         for store, seen in flow.sources:
             stored = self.of_store(store)
-            source = (
-                iteration.reverse()
-                .apply_range(seen)
-                .apply_range(kernel.polyhedra.iteration_of(store))
-            )
+            source = seen.apply_domain(iteration).apply_range(kernel.polyhedra.iteration_of(store))
             real = real.union(source.intersect_range(stored.real).domain())
             holes = holes.union(source.intersect_range(stored.holes).domain())
             stages += [*stored.stages, store]

@@ -11,14 +11,13 @@ from itertools import takewhile
 
 from tirlint import ir
 from tirlint.ir import Body, Expr, Op, build, trees
-from tirlint.ir.expressions import operands
+from tirlint.ir.expressions import LANE, operands
 from tirlint.optimizer import folding
 from tirlint.optimizer.indexes import linear
 from tirlint.optimizer.legality.values import Ranges, require, unproved
 from tirlint.optimizer.nests import Loop, elements
 
 FORM = "the new nest has the planned form"
-_LANE = ir.Var("lane", ir.INT32)
 _DOTS = {"llvm.aarch64.neon.sdot": ir.INT32, "llvm.aarch64.neon.udot": ir.DType("uint", 32)}
 
 
@@ -122,7 +121,7 @@ class _Reader:
         require(fits and store.mask is None, FORM)
         cell, value = self._lane(index), self._lane(store.value)
         chains = [self.chains[call] for call in trees.find(ir.Call, value) if call in self.chains]
-        ranges = {**ranges, _LANE: range(lanes)}
+        ranges = {**ranges, LANE: range(lanes)}
         return Write(store.buffer, cell, value, ranges, next(iter(chains), None), parallel)
 
     def _assign(self, stmt: ir.Stmt) -> None:
@@ -172,7 +171,7 @@ class _Reader:
         return form.constant
 
     def _lane(self, expr: Expr) -> Expr:
-        """The lane numbered `_LANE`."""
+        """The lane numbered `LANE`."""
         element = expr.dtype.element
         match expr:
             case ir.Const() | ir.Text():
@@ -185,12 +184,12 @@ class _Reader:
                 require(slot in held, "each accumulator is started")
                 return held[slot]
             case ir.Ramp(base, stride):
-                return build.add(self._lane(base), build.mul(_LANE, self._lane(stride)))
+                return build.add(self._lane(base), build.mul(LANE, self._lane(stride)))
             case ir.Broadcast(value) if value.dtype.lanes == 1:
                 return self._lane(value)
             case ir.Shuffle((vector,), lanes) if len(set(lanes)) == 1:
                 require(lanes[0] < vector.dtype.lanes, FORM)
-                return trees.substitute(self._lane(vector), {_LANE: build.const(lanes[0])})
+                return trees.substitute(self._lane(vector), {LANE: build.const(lanes[0])})
             case ir.Call():
                 return self._call(expr)
             case ir.Select(condition, then, otherwise, lazy=lazy):

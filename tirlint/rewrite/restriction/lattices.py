@@ -221,7 +221,7 @@ def regrouped(
     return Restriction(dict.fromkeys(loops, ()) | {loops[0]: counters}, values)
 
 
-def dealt_out(
+def redistributed(
     kernel: Kernel, site: Site, needed: sets.Set, order: Sequence[ir.For], pitches: Collection[int]
 ) -> Restriction | None:
     """Give the first positions of a cooperative fetch to the needed iterations.

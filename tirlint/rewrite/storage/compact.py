@@ -29,7 +29,7 @@ from tirlint.proof.chains import Steps
 from tirlint.proof.driver import Rewrite
 from tirlint.proof.refilling import Refills, is_cooperative_fetch
 from tirlint.proof.relayout import SameSources
-from tirlint.rewrite.restriction.lattices import Restriction, dealt_out, loop_by_loop, regrouped
+from tirlint.rewrite.restriction.lattices import Restriction, loop_by_loop, redistributed, regrouped
 from tirlint.rewrite.restriction.prune import prune
 from tirlint.rewrite.restriction.restrict import Nest, best_first, can_shorten, restrict
 from tirlint.rewrite.storage.relayout import relayout
@@ -138,12 +138,12 @@ def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite:
     fused = store.facts.linear(_fused_index(kernel, store))
     inward = innermost_threads(site)
     order = sorted([*loops, *threads], key=lambda x: -fused.coefficient(inward.get(x.var, x.var)))
-    dealt = dealt_out(kernel, site, needed, order, pitches)
-    if dealt is None:
+    fetch = redistributed(kernel, site, needed, order, pitches)
+    if fetch is None:
         raise Declined("the fetch has no fixed shape")
     nest = Nest({site: needed}, {site: needed.subtract(needed)})
-    shorter = restrict(kernel, [(nest, dealt)])
-    (in_range,) = dealt.tests
+    shorter = restrict(kernel, [(nest, fetch)])
+    (in_range,) = fetch.tests
     assert isinstance(in_range, ir.Binary)
     filled = digits_of(in_range.left, [window.pattern.size for window in windows])
     between = kernel.rewritten(driver.applied(kernel, [shorter]))
@@ -154,7 +154,7 @@ def _refilled(kernel: Kernel, used: Occupancy, pitches: set[int]) -> Rewrite:
 
     function = driver.applied(between, [packed])
     assert isinstance(packed.claims, SameSources)
-    claim = Refills(used.storage, packed.claims.after, dealt.values, unpack)
+    claim = Refills(used.storage, packed.claims.after, fetch.values, unpack)
     return Rewrite({kernel.function: function}, claim, "refilled")
 
 

@@ -15,7 +15,7 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import facts_inside
-from tirlint.analysis.memory.windows import SlidingWindow, ValueShape, recipe
+from tirlint.analysis.memory.windows import SlidingWindow, ValueShape, value_shape
 from tirlint.analysis.sites import Access
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, trees
@@ -187,7 +187,7 @@ class _Folder:
         for position in self.kept if self.window.stride > 0 else reversed(self.kept):
             store, value, indices = self._cell(position)
             source = build.load(store.buffer, self._cell(position + self.window.stride)[2])
-            made = recipe(self.kernel, store.value, self.window.cache)
+            made = value_shape(self.kernel, store.value, self.window.cache)
             assert made is not None
             arguments = tuple(trees.substitute(argument, value) for argument in made.arguments)
             copies[ir.Store(store.buffer, indices, source)] = replace(made, arguments=arguments)
