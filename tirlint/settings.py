@@ -27,7 +27,6 @@ class Thresholds:
 class Settings:
     select: tuple[str, ...] = ()  # Rule names, codes or `all`. Empty is every rule, by default.
     ignore: tuple[str, ...] = ()
-    thorough: bool = False  # Look for smaller and rarer waste too. `select` turns it on.
     function: str | None = None
     dialect: str | None = None
     sizes: Mapping[str, int] = field(default_factory=dict)  # For counts; no fix relies on them.
@@ -36,6 +35,7 @@ class Settings:
     dma: Mapping[str, str] = field(default_factory=dict)  # Scope to function name.
     function_ignores: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Glob to rules.
     thresholds: Thresholds = field(default_factory=Thresholds)
+    thorough: bool = False  # Look for smaller and rarer waste too. `select` turns it on.
 
     def __post_init__(self) -> None:
         if self.select:
