@@ -44,11 +44,10 @@ def of_node(expr: Expr, operands: Sequence[Interval]) -> Interval:
     """Any node but an operator, a ramp or a cast is taken to pick among its operands."""
     dtype = expr.dtype
     if type(expr) is ir.Binary:
-        shifts = expr.op is Op.SHL or expr.op is Op.SHR
-        if shifts and not (operands[1][0] >= 0 and operands[1][1] < dtype.bits):
+        if expr.op in (Op.SHL, Op.SHR) and not (operands[1][0] >= 0 and operands[1][1] < dtype.bits):
             return dtype.limits
         found = of_operator(expr.op, *operands) or dtype.limits
-        return found if dtype.is_index and not shifts else _wrapped(found, dtype)
+        return found if dtype.is_index and expr.op is not Op.SHL else _wrapped(found, dtype)
     if type(expr) is ir.Ramp:
         reach = product_of(operands[1], (0, dtype.lanes // expr.base.dtype.lanes - 1))
         found = operands[0][0] + reach[0], operands[0][1] + reach[1]

@@ -60,13 +60,16 @@ class Linear:
 
     def expr(self, dtype: ir.DType = ir.INT32) -> Expr:
         """In this type or a wider one. What is added comes before what is subtracted."""
-        total, constant = build.const(0, dtype), self.constant
-        if self.terms and all(scale < 0 for _, scale in self.terms):
-            widest = max(dtype, *(atom.dtype for atom, _ in self.terms), key=lambda t: t.bits)
-            total, constant = build.const(constant, widest), 0
+        dtype = max([dtype, *(atom.dtype for atom, _ in self.terms)], key=lambda t: t.bits)
+        if not dtype.holds(abs(self.constant), *(abs(scale) for _, scale in self.terms)):
+            dtype = ir.INT64.with_lanes(dtype.lanes)
+        first = self.constant if all(scale < 0 for _, scale in self.terms) else 0
+        total = build.const(first, dtype)
         for atom, scale in sorted(self.terms, key=lambda term: term[1] < 0):
-            total = (build.add if scale > 0 else build.sub)(total, build.mul(atom, abs(scale)))
-        return build.add(total, constant)
+            # A variable is an atom in its own type, where a product might wrap.
+            term = build.mul(build.cast(atom, dtype.with_lanes(atom.dtype.lanes)), abs(scale))
+            total = (build.add if scale > 0 else build.sub)(total, term)
+        return build.add(total, self.constant - first)
 
     def solve_for(self, var: Var, bound: Expr) -> tuple[bool, Expr] | None:
         """`self < bound` as `point <= var` (True) or as `var < point` (False), if it is either."""
@@ -75,5 +78,5 @@ class Linear:
             return None
         rest, step = self.split([var])[1], abs(stride)
         if stride < 0:
-            return True, build.floordiv(build.sub((rest + step).expr(), bound), step)
-        return False, build.floordiv(build.add(bound, (-rest + (step - 1)).expr()), step)
+            return True, build.floordiv(build.sub((rest + step).expr(bound.dtype), bound), step)
+        return False, build.floordiv(build.add(bound, (-rest + (step - 1)).expr(bound.dtype)), step)
