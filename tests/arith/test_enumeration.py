@@ -10,6 +10,7 @@ from support.indexes import INT8, MEANING, UINT8, Generator, defined, raw
 from tirlint import ir
 from tirlint.arith import Facts, Linear, linear_as_written
 from tirlint.arith.intervals import interval, of_operator
+from tirlint.arith.proving import faults_at
 from tirlint.ir import Op, build, trees
 from tirlint.ir.evaluate import evaluate, evaluate_all, value_at
 
@@ -140,3 +141,36 @@ def test_a_remainder_is_an_atom_only_as_written():
     remainder = build.floormod(i, 4)
     assert linear_as_written(build.mul(remainder, 3)) == Linear(((remainder, 3),))
     assert Facts().linear(remainder).coefficient(i) == 1
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide", "scale", "at"),
+    [
+        (UINT8, ir.INT32, 3, 200),
+        (INT8, ir.INT32, -300, -100),
+        (ir.BOOL, ir.INT32, 4, 1),
+        (ir.INT32, ir.INT64, 100_000, 100_000),
+        (ir.INT32, ir.INT64, 1 << 40, 3),
+    ],
+)
+def test_a_narrow_variable_is_scaled_in_the_type_of_its_sum(narrow, wide, scale, at):
+    var, other = ir.Var("v", narrow), ir.Var("w", wide)
+    form = Facts().linear(build.add(build.mul(build.cast(var, wide), scale), other))
+    point = {var: at, other: 0}
+    assert evaluate(form.expr(wide), point) == at * scale
+    assert not faults_at(form.expr(wide), point)
+    _, limit = form.solve_for(other, build.const(0, wide))
+    assert evaluate(limit, point) == -at * scale and not faults_at(limit, point)
+
+
+def test_a_constant_too_large_for_int32_widens_the_sum():
+    assert Linear(((i, 2),), 1 << 40).expr().dtype == ir.INT64
+
+
+def test_an_overflow_shows_through_a_right_shift():
+    expr = raw(Op.SHR, build.mul(i, 1 << 30), build.const(1))
+    assert evaluate(expr, {i: 5}) == 5 << 29
+    assert interval(expr, {i: (4, 5)}) == (4 << 29, 5 << 29)
+    digit = build.floordiv(j, 2)
+    facts = Facts().with_range(j, 8, 12)
+    assert facts.bounds(trees.substitute(expr, {i: digit})) == (4 << 29, 5 << 29)

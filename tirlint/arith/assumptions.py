@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeAlias, TypeVar, cast
@@ -80,12 +80,12 @@ class Assumptions:
             atom = self.interned[key] = kind(op, left, right)
         return atom
 
-    def find_opaque(self, key: Hashable) -> Opaque | None:
-        """Keys hold normal forms, valid only under these assumptions and narrower ones."""
+    def enclosing(self) -> Iterator[Assumptions]:
+        """These, and then the ever wider ones that they were narrowed from."""
         assumed: Assumptions | None = self
-        while assumed is not None and key not in assumed.opaque:
+        while assumed is not None:
+            yield assumed
             assumed = assumed.parent
-        return assumed.opaque[key] if assumed else None
 
 
 def memoized(function: F) -> F:

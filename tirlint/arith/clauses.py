@@ -44,13 +44,12 @@ def equivalence(assumed: Assumptions, first: Condition, second: Condition) -> Co
 
 def mergers(assumed: Assumptions, first: Condition, second: Condition) -> Iterator[Condition]:
     """Single comparisons that equal `first and second`."""
-    if leaves(first).isdisjoint(leaves(second)):
-        return
     before = _quotients(first) | _quotients(second)
-    if before:
-        yield from _rotated(assumed, simplest(assumed, first), simplest(assumed, second))
+    if not before or leaves(first).isdisjoint(leaves(second)):
+        return
+    yield from _rotated(assumed, simplest(assumed, first), simplest(assumed, second))
     for high, low in ((first, second), (second, first)):
-        if before and isinstance(high, Constraint):
+        if isinstance(high, Constraint):
             yield from (one for one in _fused(assumed, high, low) if _quotients(one) < before)
 
 
@@ -69,12 +68,8 @@ def _rotated(assumed: Assumptions, first: Condition, second: Condition) -> Itera
         digit = digits(assumed, poly)
         if len(digit.terms) == 1 and isinstance(atom := digit.atoms[0], Remainder):
             radix, (least, most) = atom.right.value or 0, bounds(assumed, poly)
-            if (
-                digit.terms.get((atom,)) == 1
-                and 0 <= width < least + radix
-                and -radix < least
-                and 0 <= most < radix
-            ):
+            one_turn = -radix < least and 0 <= most < radix
+            if digit.terms.get((atom,)) == 1 and one_turn and 0 <= width < least + radix:
                 yield comparison(Op.LE, remainder(assumed, Op.FLOORDIV, poly, atom.right) - width)
 
 
@@ -83,14 +78,9 @@ def _fused(assumed: Assumptions, high: Constraint, low: Condition) -> Iterator[C
     if isinstance(low, Junction):
         # h >= 0 and (h != 0 or r >= 0) compares two digits in dictionary order.
         rest = [part for part in low.parts if part != comparison(Op.NE, high.poly)]
-        if high.op is Op.GE and low.op is Op.OR and len(low.parts) == 2 and len(rest) == 1:
-            digit = rest[0]
-            if (
-                isinstance(digit, Constraint)
-                and digit.op is Op.GE
-                and (radix := _radix(assumed, digit.poly))
-            ):
-                yield comparison(Op.GE, high.poly * radix + digit.poly)
+        match high.op, low.op, len(low.parts), rest:
+            case Op.GE, Op.OR, 2, [Constraint(Op.GE, digit)] if radix := _radix(assumed, digit):
+                yield comparison(Op.GE, high.poly * radix + digit)
         return
     if not isinstance(low, Constraint) or Op.NE in (high.op, low.op):
         return

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction, memoized
 from tirlint.arith.division import high_part, modulo_zeros, radixes
-from tirlint.arith.polynomials import Atom, Poly, Quotient, monomial_order, number
+from tirlint.arith.polynomials import Atom, Poly, monomial_order, number
 from tirlint.arith.ranges import interval, is_nonnegative
 from tirlint.arith.samples import sampled, varies
 from tirlint.ir import Op
@@ -73,15 +73,6 @@ def leaves(condition: Condition) -> set[Atom]:
     return {leaf for part in comparisons(condition) for leaf in part.poly.leaves}
 
 
-def _unit_quotients(assumed: Assumptions, poly: Poly) -> Iterator[tuple[Quotient, int, Poly]]:
-    """Each floor quotient of weight 1 or -1, with that weight and the other terms."""
-    for atom in sorted(poly.quotients, key=lambda q: (-q.nesting, q.right.constant, q.text)):
-        weight, rest = poly.split((atom,))
-        floor = atom.op is Op.FLOORDIV
-        if weight.value in (1, -1) and floor and is_nonnegative(assumed, atom.right - 1):
-            yield atom, weight.constant, rest
-
-
 def _restated(assumed: Assumptions, poly: Poly) -> Poly | None:
     # p >= 0 exactly when p // g >= 0, so low digits that cannot carry do not count.
     for radix in radixes(poly):
@@ -89,10 +80,13 @@ def _restated(assumed: Assumptions, poly: Poly) -> Poly | None:
         if high is not None and (len(high.terms) < len(poly.terms) or radix == poly.content):
             return high
     # x // d >= y exactly when x >= y * d: compare the fused index rather than its digit.
-    for atom, sign, rest in _unit_quotients(assumed, poly):
-        if sign > 0:
-            return atom.left + rest * atom.right
-        return (rest + 1) * atom.right - atom.left - 1
+    for atom in sorted(poly.quotients, key=lambda q: (-q.nesting, q.right.constant, q.text)):
+        weight, rest = poly.split((atom,))
+        floor = atom.op is Op.FLOORDIV
+        if weight.value in (1, -1) and floor and is_nonnegative(assumed, atom.right - 1):
+            if weight.value == 1:
+                return atom.left + rest * atom.right
+            return (rest + 1) * atom.right - atom.left - 1
     return None
 
 

@@ -39,11 +39,6 @@ class Cost:
         """Whether it is no greater, either in div/mods or in all."""
         return self.divmods <= other.divmods and self.total <= other.total
 
-    def __add__(self, other: Cost) -> Cost:
-        return Cost(
-            self.divmods + other.divmods, self.multiplies + other.multiplies, self.adds + other.adds
-        )
-
 
 def cost(expr: Expr) -> Cost:
     """What `expr` costs as written. A vector operation counts once."""

@@ -110,9 +110,6 @@ class Facts:
                 return narrowing.with_range(assumed, var, number(low), number(high))
         return narrowing.assuming(assumed, condition_of(assumed, self.expanded(self._fact)))
 
-    def _value(self, expr: Expr) -> Poly:
-        return value_of(self._here, self.expanded(expr))
-
     # Values
 
     def bounds(self, expr: Expr) -> tuple[int, int]:
@@ -127,7 +124,7 @@ class Facts:
 
     def linear(self, expr: Expr) -> Linear:
         """A variable is its own atom, whatever its type. A remainder shows as its quotient."""
-        poly, terms = self._value(expr), []
+        poly, terms = value_of(self._here, self.expanded(expr)), []
         for monomial in sorted(poly.terms, key=monomial_order):
             if (atom := self._atom(monomial, expr.dtype)) is None:
                 return Linear(((expr, 1),), 0)

@@ -75,21 +75,16 @@ def risks(assumed: Assumptions, expr: Expr) -> Iterator[Risk]:
         grows = isinstance(node, ir.Ramp) or node.op in _GROWING
         if grows and node.dtype.is_index and not node.dtype.holds(*rough_bounds(where, node)):
             (low, high), (least, most) = bounds_of(where, node), node.dtype.limits
-            yield from (
-                Risk(where, node, side) for side in (-1, 1) if (low < least, high > most)[side > 0]
-            )
-
-
-def _encloses(outer: Assumptions, inner: Assumptions | None) -> bool:
-    while inner is not None and inner is not outer:
-        inner = inner.parent
-    return inner is outer
+            if low < least:
+                yield Risk(where, node, -1)
+            if high > most:
+                yield Risk(where, node, 1)
 
 
 def was_taken(risk: Risk, assumed: Assumptions, old: Expr) -> bool:
     """Whether `old` faults wherever this does, because it computes the same value or a greater."""
     here, value = risk.assumed, risk.value
-    nodes = [node for where, node in evaluated(assumed, old) if _encloses(where, here)]
+    nodes = [node for where, node in evaluated(assumed, old) if where in here.enclosing()]
     if not risk.side:
         divisors = [n.right for n in nodes if isinstance(n, ir.Binary) and n.op in MAY_TRAP]
         return any(value_of(here, divisor) in (value, -value) for divisor in divisors)

@@ -6,8 +6,8 @@ by plain addition. `digits.py` brings remainders back, for bounding and for writ
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from itertools import count
+from collections.abc import Iterator
+from itertools import count, product
 from math import gcd
 from operator import attrgetter
 
@@ -178,9 +178,12 @@ class Poly:
             return self * other.constant
         if not self.terms:
             return other * self.constant
-        return total(
-            (tuple(sorted(m + n, key=_by_serial)), c * d) for m, c in self for n, d in other
-        )
+        sums: dict[Monomial, int] = {}
+        for (m, c), (n, d) in product(self, other):
+            monomial = tuple(sorted(m + n, key=_by_serial))
+            sums[monomial] = sums.get(monomial, 0) + c * d
+        constant = sums.pop((), 0)
+        return Poly({monomial: value for monomial, value in sums.items() if value}, constant)
 
     def plus(self, other: Poly, times: int) -> Poly:
         terms = self.terms.copy() if other.terms else self.terms
@@ -270,11 +273,3 @@ def number(value: int) -> Poly:
 
 def single(atom: Atom) -> Poly:
     return Poly({(atom,): 1})
-
-
-def total(terms: Iterable[tuple[Monomial, int]]) -> Poly:
-    sums: dict[Monomial, int] = {}
-    for monomial, coefficient in terms:
-        sums[monomial] = sums.get(monomial, 0) + coefficient
-    constant = sums.pop((), 0)
-    return Poly({monomial: value for monomial, value in sums.items() if value}, constant)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from random import Random
 from typing import NamedTuple
@@ -35,10 +36,8 @@ def faults_at(expr: Expr, point: Point) -> bool:
     while stack:
         node = stack.pop()
         if isinstance(node, ir.Select) and node.lazy:
-            stack += [
-                node.condition,
-                node.then if value_at(node.condition, point) else node.otherwise,
-            ]
+            taken = node.then if value_at(node.condition, point) else node.otherwise
+            stack += [node.condition, taken]
         else:
             stack += trees.children(node)
         if isinstance(node, ir.Binary | ir.Ramp) and node.dtype.is_index:
@@ -169,9 +168,5 @@ def by_isl(assumed: Assumptions, goal: Condition) -> Verdict:
     linear = _Linearised(assumed)
     *assumptions, claim = [linear.condition(part) for part in [*related, goal]]
     verdict = sets.holds([*linear.ranges, *assumptions], claim)
-    lead = {
-        var: verdict.witness[new]
-        for new, var in linear.originals.items()
-        if verdict.refuted and new in verdict.witness
-    }
-    return Verdict(verdict.proved, verdict.refuted, lead, verdict.reason)
+    lead = {var: verdict.witness[x] for x, var in linear.originals.items() if x in verdict.witness}
+    return replace(verdict, witness=lead)

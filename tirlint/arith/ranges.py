@@ -82,9 +82,9 @@ def digits(assumed: Assumptions, poly: Poly) -> Poly:
 
 
 def bounds(assumed: Assumptions, poly: Poly) -> Interval:
-    if not _entangled(assumed, poly) and not any(bears_on(known, poly) for known in assumed.sums):
+    if not _entangled(assumed, poly) and not any(_bears_on(known, poly) for known in assumed.sums):
         return interval(assumed, poly)
-    low, high = -ceiling(assumed, -poly), ceiling(assumed, poly)
+    low, high = -_ceiling(assumed, -poly), _ceiling(assumed, poly)
     return (low, high) if low <= high else interval(assumed, poly)  # Else there is no point at all.
 
 
@@ -92,7 +92,7 @@ def is_nonnegative(assumed: Assumptions, poly: Poly) -> bool:
     low, high = interval(assumed, poly)
     if low >= 0 or high < 0:
         return low >= 0
-    return all(value >= 0 for value in sampled(assumed, poly)) and ceiling(assumed, -poly) <= 0
+    return all(value >= 0 for value in sampled(assumed, poly)) and _ceiling(assumed, -poly) <= 0
 
 
 def _entangled(assumed: Assumptions, poly: Poly) -> list[Atom]:
@@ -105,7 +105,7 @@ def _entangled(assumed: Assumptions, poly: Poly) -> list[Atom]:
     ]
 
 
-def bears_on(known: Poly, poly: Poly) -> bool:
+def _bears_on(known: Poly, poly: Poly) -> bool:
     """Whether `poly` has all the terms of a known sum, but for at most one without a quotient."""
     missing = known.terms.keys() - poly.terms.keys()
     if len(missing) >= min(len(known.terms), 2):
@@ -113,7 +113,7 @@ def bears_on(known: Poly, poly: Poly) -> bool:
     return not any(atom.nesting and atom.inner for monomial in missing for atom in monomial)
 
 
-def ceiling(assumed: Assumptions, poly: Poly) -> int:
+def _ceiling(assumed: Assumptions, poly: Poly) -> int:
     """An upper bound."""
     return _BoundSearch(assumed).ceiling(poly, use_sums=bool(assumed.sums))
 
@@ -160,7 +160,7 @@ class _BoundSearch:
     def _by_known_sums(self, poly: Poly) -> Iterator[int]:
         """Add a multiple of something non-negative that cancels a term, if the sum gets shorter."""
         for terms, constant in self.assumed.sums.items():
-            if not bears_on(terms, poly):
+            if not _bears_on(terms, poly):
                 continue
             multiples = set()
             for monomial, theirs in terms.terms.items():

@@ -13,6 +13,7 @@ from tirlint.arith.narrowing import assuming
 from tirlint.arith.polynomials import Opaque, Poly, number, single
 from tirlint.arith.ranges import bounds, is_nonnegative
 from tirlint.ir import Expr, Op, build, calls, trees
+from tirlint.ir.expressions import label_of
 
 MAX_NESTING = 5
 MAX_DEGREE = 6
@@ -23,18 +24,12 @@ def is_boolean(expr: Expr) -> bool:
     return expr.dtype.kind == "bool"
 
 
-def arm_assumptions(assumed: Assumptions, select: ir.Select) -> tuple[Assumptions, Assumptions]:
-    """Where each arm is evaluated. An eager select may evaluate both everywhere."""
-    if not select.lazy or select.condition.dtype.lanes > 1:
-        return assumed, assumed
-    taken = condition_of(assumed, select.condition)
-    return assuming(assumed, taken), assuming(assumed, negated(taken))
-
-
 def operands(assumed: Assumptions, expr: Expr) -> list[tuple[Assumptions, Expr]]:
     """The children of `expr`, each with the assumptions under which it is evaluated."""
-    if type(expr) is ir.Select:
-        then, otherwise = arm_assumptions(assumed, expr)
+    # An eager select may evaluate both arms everywhere.
+    if type(expr) is ir.Select and expr.lazy and expr.condition.dtype.lanes == 1:
+        taken = condition_of(assumed, expr.condition)
+        then, otherwise = assuming(assumed, taken), assuming(assumed, negated(taken))
         return [(assumed, expr.condition), (then, expr.then), (otherwise, expr.otherwise)]
     return [(assumed, child) for child in trees.children(expr)]  # type: ignore[misc]
 
@@ -141,11 +136,8 @@ def _binary(assumed: Assumptions, op: Op, left: Poly, right: Poly, dtype: ir.DTy
     if op is Op.SHL and by < dtype.bits:
         shifted = left * (1 << by)  # Unlike a product, a shift may lose its top bits.
         return shifted if dtype.holds(*bounds(assumed, shifted)) else None
-    return number(build.INTEGER_OPS[op](left.constant, by)) if _is_bitwise(op, left) else None
-
-
-def _is_bitwise(op: Op, left: Poly) -> bool:
-    return op in (Op.BITAND, Op.BITOR, Op.BITXOR) and not left.terms
+    folds = op in (Op.BITAND, Op.BITOR, Op.BITXOR) and not left.terms
+    return number(build.INTEGER_OPS[op](left.constant, by)) if folds else None
 
 
 def _weight(left: Poly, right: Poly) -> int:
@@ -165,11 +157,7 @@ def _opaque(assumed: Assumptions, expr: Expr) -> Poly:
     volatile = isinstance(expr, ir.Load) or (
         isinstance(expr, ir.Call) and expr.name not in calls.PURE
     )
-    parts: list[Hashable] = [
-        type(expr).__name__,
-        repr(expr.value) if isinstance(expr, ir.Const) else None,
-    ]
-    parts += [getattr(expr, name) for name in trees.PLAIN_FIELDS[type(expr)]]
+    parts: list[Hashable] = [trees.key(expr) if type(expr) is ir.Const else label_of(expr)]
     for where, child in operands(assumed, expr):
         if is_boolean(child):
             parts.append(condition := condition_of(where, child))
@@ -178,9 +166,11 @@ def _opaque(assumed: Assumptions, expr: Expr) -> Poly:
             parts += [value := value_of(where, child), child.dtype]
             volatile |= value.volatile
     key = tuple(parts)
-    atom = assumed.find_opaque(key)
-    if atom is None:
-        atom = assumed.opaque[key] = Opaque(expr, _opaque_bounds(assumed, expr), volatile)
+    # A key holds normal forms, so it is valid only where it was made and further in.
+    for wider in assumed.enclosing():
+        if key in wider.opaque:
+            return single(wider.opaque[key])
+    atom = assumed.opaque[key] = Opaque(expr, _opaque_bounds(assumed, expr), volatile)
     return single(atom)
 
 

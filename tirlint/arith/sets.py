@@ -128,17 +128,17 @@ def _supported(node: ir.Node) -> bool:
         case ir.Binary(op, left, right, dtype):
             if op in ir.COMPARISONS:
                 return _is_number(left)
-            if op in (Op.AND, Op.OR) or not dtype.is_index or dtype.lanes > 1:
+            if not dtype.is_index or dtype.lanes > 1:
                 return op in (Op.AND, Op.OR) and dtype == ir.BOOL
-            if op is Op.MUL:
-                return evaluate(right, {}) is not None or evaluate(left, {}) is not None
-            if op in _COMBINE or (by := evaluate(right, {})) is None:
-                return op in _COMBINE
+            if op in _COMBINE:
+                return True
+            if (by := evaluate(right, {})) is None:
+                return op is Op.MUL and evaluate(left, {}) is not None
             if op is Op.BITAND:
                 return by >= 0 and by & (by + 1) == 0
-            return (
-                0 <= by < dtype.bits - 1 if op in (Op.SHL, Op.SHR) else op in ir.DIVMODS and by != 0
-            )
+            if op in (Op.SHL, Op.SHR):
+                return 0 <= by < dtype.bits - 1
+            return op is Op.MUL or (op in ir.DIVMODS and by != 0)
         case ir.Cast(value):
             return _is_number(node) and _is_number(value)
         case ir.Select(condition):
@@ -273,7 +273,7 @@ def points(dims: Sequence[Var], conditions: Iterable[Expr], name: str = "") -> S
     return relation(dims, conditions, (), name).domain()
 
 
-def holds(assumptions: Sequence[Expr], goal: Expr, operations: int = OPERATIONS // 10) -> Verdict:
+def holds(assumptions: Sequence[Expr], goal: Expr) -> Verdict:
     """Whether `goal` is true wherever the assumptions are. Any expressions will do."""
     if too_large(*assumptions, goal, limit=MAX_NODES):
         note_exhaustion()
@@ -291,7 +291,7 @@ def holds(assumptions: Sequence[Expr], goal: Expr, operations: int = OPERATIONS 
         in_range = all(var.dtype.holds(value) for var, value in witness.items())
         return refuted(witness=witness) if in_range else unknown("no witness fits its type")
 
-    verdict = attempt(decide, operations, optional=True)
+    verdict = attempt(decide, OPERATIONS // 10, optional=True)
     return unknown("the proof ran out of budget") if verdict is None else verdict
 
 
@@ -341,14 +341,10 @@ def _by_levels(read: Map, writes: Sequence[Map], order: Sequence[Map]) -> Writes
 
 def _by_latest_time(read: Map, writes: Sequence[Map], order: Sequence[Map]) -> Writes:
     now, *times = order
-    earlier = reduce(
-        lambda all_, one: all_.union(one),
-        (
-            read.apply_range(write.reverse()).intersect(now.lex_gt_map(time)).apply_range(time)
-            for write, time in zip(writes, times, strict=True)
-        ),
-        library.Map.empty(now.get_space()),
-    )
+    earlier = library.Map.empty(now.get_space())
+    for write, time in zip(writes, times, strict=True):
+        before = read.apply_range(write.reverse()).intersect(now.lex_gt_map(time))
+        earlier = earlier.union(before.apply_range(time))
     latest = earlier.lexmax()
     seen = [latest.apply_range(time.reverse()) for time in times]
     return seen, read.domain().subtract(earlier.domain())

@@ -110,8 +110,8 @@ class SumWriter:
         return found
 
     def best(self, poly: Poly) -> Expr:
-        for expr in self.candidates(poly):
-            return expr
+        if found := self.candidates(poly):
+            return found[0]
         raise Unwritable
 
     def number(self, value: int) -> Expr:
@@ -126,10 +126,10 @@ class SumWriter:
         outer = [
             min([a.outer for a in side.atoms], default=INNERMOST + 2) for side in (plus, minus)
         ]
-        if op is not Op.GE:
-            left, right = (
-                (plus, minus - constant) if outer[0] <= outer[1] else (minus, plus + constant)
-            )
+        if op is not Op.GE and outer[0] <= outer[1]:
+            left, right = plus, minus - constant
+        elif op is not Op.GE:
+            left, right = minus, plus + constant
         elif plus.terms and minus.terms and constant in (0, -1):
             op, left, right = Op.LT if constant else Op.LE, minus, plus
         elif outer[1] < outer[0]:
@@ -151,13 +151,12 @@ class SumWriter:
         }
         stride, base = (poly - Poly(varying)).split((lane,))
         summands = self._summands(Poly(varying))
+        if stride == ZERO and not base.terms:
+            return self._joined(summands, base.constant)
+        affine = self.sum(base)
         if stride != ZERO:
-            summands.append(
-                _Summand((), build.ramp(self.sum(base), self.sum(stride), self.lanes), 1)
-            )
-        elif base.terms:
-            summands.append(_Summand((), self.sum(base), 1))
-        return self._joined(summands, 0 if stride != ZERO or base.terms else base.constant)
+            affine = build.ramp(affine, self.sum(stride), self.lanes)
+        return self._joined([*summands, _Summand((), affine, 1)], 0)
 
     def _summands(self, poly: Poly) -> list[_Summand]:
         found = []
@@ -243,8 +242,8 @@ class SumWriter:
             reduced = atom.left.divided(atom.right)[1]
             natural = natural_dividend(self.assumed, reduced, atom.right)
             dividends = list(dict.fromkeys([natural, atom.left, reduced]))
-        for expr in written(partial(self._divided, atom, dividend) for dividend in dividends):
-            return expr
+        if found := written(partial(self._divided, atom, dividend) for dividend in dividends):
+            return found[0]
         raise Unwritable
 
     def _divided(self, atom: BinaryAtom, dividend: Poly) -> Expr:

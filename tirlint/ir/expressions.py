@@ -59,16 +59,10 @@ def equality(first: Expr, second: Expr) -> Expr:
 
 def tests_for(select: ir.Select, *, then: bool) -> list[Expr]:
     """The tests that all hold where one arm is chosen."""
-    return list(build.conjuncts(select.condition) if then else _denials(select.condition))
-
-
-def _denials(condition: Expr) -> Iterator[Expr]:
-    condition = build.unhinted(condition)
-    if isinstance(condition, ir.Binary) and condition.op is Op.OR:
-        yield from _denials(condition.left)
-        yield from _denials(condition.right)
-    else:
-        yield from build.conjuncts(build.negate(condition))
+    if then:
+        return list(build.conjuncts(select.condition))
+    failed = trees.joined_by(select.condition, Op.OR, strip=build.unhinted)
+    return [test for clause in failed for test in build.conjuncts(build.negate(clause))]
 
 
 def unbroadcast(expr: Expr) -> Expr:

@@ -24,10 +24,6 @@ def is_folded(expr: ir.Binary) -> bool:
     return _cancels(expr)
 
 
-def may_fold(expr: ir.Binary) -> bool:
-    return shielded(expr) is not expr
-
-
 def shielded(expr: ir.Binary) -> Expr:
     """The same value, with the operands that TVM might fold hidden from it."""
     if expr.dtype.is_float and expr.op in _FOLDS_ZERO:

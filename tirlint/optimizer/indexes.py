@@ -28,14 +28,13 @@ def is_index(expr: ir.Node) -> bool:
 
 def indexes_in(*roots: Expr) -> Iterator[Expr]:
     """The largest subexpressions that are indexes."""
-    stack: list[ir.Node] = list(roots)
+    stack = list(roots)
     while stack:
         node = stack.pop()
         if is_index(node):
-            assert isinstance(node, ir.Expr)
             yield node
         else:
-            stack += trees.children(node)
+            stack += operands(node)
 
 
 def linear(expr: Expr) -> Linear:
@@ -64,10 +63,8 @@ def known_stride(index: Expr, var: ir.Var) -> int:
 
 def is_linear(*roots: Expr) -> bool:
     """Whether every subscript and condition is free of quotients, remainders and data."""
-    for node in trees.walk(*roots):
-        if isinstance(node, ir.Load) and not is_index(node.indices[0]):
-            return False
-    return not divisions_in(*roots)
+    cells = (load.indices[0] for load in trees.find(ir.Load, *roots))
+    return all(map(is_index, cells)) and not divisions_in(*roots)
 
 
 def divisions_in(*roots: Expr) -> list[tuple[Expr, int]]:
@@ -152,7 +149,7 @@ def _condition(expr: Expr, facts: Facts) -> Expr:
             return other
 
 
-def normal(index: Expr, facts: Facts) -> Expr:
+def normal(index: Expr, facts: Facts = _NOTHING) -> Expr:
     """The normal form of an int32 number or of a condition on such numbers."""
     if index.dtype == ir.BOOL:
         return _condition(index, facts)

@@ -6,14 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tirlint import ir
-from tirlint.arith import Facts
+from tirlint.analysis.memory.patterns import digits_of
 from tirlint.ir import Body, Expr, build, trees
 from tirlint.ir.expressions import operands
 from tirlint.optimizer import folding, indexes
 from tirlint.optimizer.computation import Axes, Axis
 from tirlint.transform.vectorize import widened
-
-_NOTHING = Facts()
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +97,7 @@ def _plain(index: Expr, values: Mapping[ir.Node, Expr]) -> Expr:
     if isinstance(index, ir.Ramp):
         return ir.Ramp(_plain(index.base, values), index.stride, index.dtype)
     index = _folded(index, values)
-    return index if isinstance(index, ir.Const) else indexes.normal(index, _NOTHING)
+    return index if isinstance(index, ir.Const) else indexes.normal(index)
 
 
 def scoped(body: Sequence[ir.Stmt]) -> Body:
@@ -121,11 +119,8 @@ def run(index: Expr, lanes: int, step: int = 1) -> Expr:
 
 def digits(number: Expr, axes: Axes) -> dict[ir.Var, Expr]:
     """The point of the axes with this row-major number."""
-    point = {}
-    for axis in reversed(axes):
-        point[axis.var] = number if axis is axes[0] else build.floormod(number, axis.extent)
-        number = build.floordiv(number, axis.extent)
-    return point
+    values = digits_of(number, [axis.extent for axis in axes])
+    return {axis.var: value for axis, value in zip(axes, values, strict=True)}
 
 
 def can_vectorize(expr: Expr, var: ir.Var) -> bool:

@@ -10,7 +10,7 @@ from tirlint import ir
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.evaluate import evaluate
 from tirlint.ir.expressions import tests_for
-from tirlint.optimizer.computation import Axis, Computation, facts_of, volume
+from tirlint.optimizer.computation import Axis, Computation, volume
 from tirlint.optimizer.indexes import bound_on, comparisons_in, is_index, normal
 from tirlint.optimizer.zeros import is_skippable
 
@@ -75,8 +75,7 @@ def _padded(expr: Expr) -> tuple[list[Expr], Expr, ir.Const] | None:
         if isinstance(expr.otherwise, ir.Const):
             return tests_for(expr, then=True), expr.then, expr.otherwise
         if isinstance(expr.then, ir.Const):
-            tests = [normal(test, facts_of(())) for test in tests_for(expr, then=False)]
-            return tests, expr.otherwise, expr.then
+            return list(map(normal, tests_for(expr, then=False))), expr.otherwise, expr.then
     return None
 
 

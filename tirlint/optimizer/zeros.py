@@ -14,9 +14,10 @@ from itertools import combinations
 from math import copysign, inf, isfinite
 
 from tirlint import ir
+from tirlint.arith import Facts
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.optimizer import indexes
-from tirlint.optimizer.computation import Axis, Computation, facts_of, running_total
+from tirlint.optimizer.computation import Axis, Computation, running_total
 from tirlint.optimizer.nests import elements
 
 PROBE_WIDTH = 64
@@ -87,7 +88,7 @@ def _is_spread_out(value: Expr) -> bool:
             value = value.then
         else:
             break
-        tests += build.conjuncts(indexes.normal(condition, facts_of(())))
+        tests += build.conjuncts(indexes.normal(condition))
         if strides := [test for test in tests if _is_stride_test(test, value)]:
             return all(_is_border(test, strides) for test in tests if test not in strides)
     return False
@@ -96,21 +97,16 @@ def _is_spread_out(value: Expr) -> bool:
 def _is_stride_test(test: Expr, value: Expr) -> bool:
     if not (isinstance(test, ir.Binary) and test.op in (Op.EQ, Op.NE)):
         return False
-    periods = {n for n in _divisors(test) if _has_period(test.left, n)}
+    low, high = Facts().bounds(test.left)
+    periods = {n for n in _divisors(test) if high - low < 2 * n}  # A remainder's, not a quotient's.
     if test.op is Op.NE:
         periods &= {2}
     cells = (load.indices[0] for load in trees.find(ir.Load, value))
-    return any(periods & _divisors(indexes.normal(cell, facts_of(()))) for cell in cells)
+    return any(periods & _divisors(indexes.normal(cell)) for cell in cells)
 
 
 def _divisors(expr: Expr) -> set[int]:
     return {divisor for _, divisor in indexes.divisions_in(expr)}
-
-
-def _has_period(number: Expr, period: int) -> bool:
-    """Whether it is a remainder, as opposed to a quotient."""
-    low, high = facts_of(()).bounds(number)
-    return high - low < 2 * period
 
 
 def _is_border(test: Expr, strides: list[Expr]) -> bool:
@@ -134,21 +130,16 @@ class Probe:
     def of(buffer: ir.Buffer) -> Probe:
         size, dtype, zero = elements(buffer), buffer.dtype, build.const(0)
         width = min(size, PROBE_WIDTH)
-        columns, whole = (
-            build.scratch("column_sums", dtype, width, "global"),
-            build.scratch("probe", dtype, 1, "global"),
-        )
+        columns = build.scratch("column_sums", dtype, width, "global")
+        whole = build.scratch("probe", dtype, 1, "global")
         row, column = Axis.named("row", size // width), Axis.named("column", width)
         total = running_total(dtype)
         # The last `width` elements start the sums, which takes in what whole rows leave over.
         start = build.load(buffer, [build.add(column.var, size - width)])
         term = build.load(buffer, [build.add(build.mul(row.var, width), column.var)])
-        steps = [
-            ir.Binary(Op.ADD, total, x, dtype) for x in (term, build.load(columns, [column.var]))
-        ]
-        down = Computation((column,), (row,), columns, column.var, total, start, steps[0], total)
-        across = Computation(
-            (), (column,), whole, zero, total, build.const(0, dtype), steps[1], total
-        )
+        step = ir.Binary(Op.ADD, total, term, dtype)
+        down = Computation((column,), (row,), columns, column.var, total, start, step, total)
+        step = ir.Binary(Op.ADD, total, build.load(columns, [column.var]), dtype)
+        across = Computation((), (column,), whole, zero, total, build.const(0, dtype), step, total)
         size_of_sum = ir.Call("fabs", (build.load(whole, [zero]),), dtype)
         return Probe(buffer, (down, across), build.lt(size_of_sum, build.const(inf, dtype)))

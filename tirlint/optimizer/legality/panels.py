@@ -7,7 +7,7 @@ terms follow each other in order. So at the end `sums` holds each total.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product as combinations
 
 from tirlint import ir
@@ -17,7 +17,7 @@ from tirlint.optimizer.blocking import Blocks, Panels
 from tirlint.optimizer.computation import Axes, Computation, running_total, volume
 from tirlint.optimizer.legality.cells import cells_of
 from tirlint.optimizer.legality.factors import prove_factors, term_of
-from tirlint.optimizer.legality.stages import Stored, prove_scratch, prove_stage
+from tirlint.optimizer.legality.stages import Stored, prove_stage
 from tirlint.optimizer.legality.values import GuardedBox, Ranges, ranges_of, require, unproved
 from tirlint.optimizer.legality.writes import FORM, LoopContext, declared, stages_in, writes_of
 from tirlint.optimizer.nests import elements
@@ -44,8 +44,8 @@ def prove_panels(computation: Computation, plan: Panels, body: Body) -> None:
     require(shared + own == needed, FORM)
     *starting, summing, finishing = stages_in(block, 4)
     *packing, tiles = stages_in(_inside(summing, plan.depth.outer, names, may_fork=False), 5)
-    for case in _cases(computation, plan, outer + plan.depth.outer, names):
-        case.prove(starting, packing, tiles, finishing, dict(filled))
+    for case in _cases(plan, outer + plan.depth.outer, names):
+        case.prove(computation, starting, packing, tiles, finishing, dict(filled))
 
 
 def _unscoped(body: Body) -> Body:
@@ -77,14 +77,12 @@ def _packed(at: ir.Load, value: Expr, axes: Axes, stages: list[Body], context: L
         require(not write.parallel, FORM)
         cells |= cells_of(write.cell, write.ranges, elements(at.buffer))
     copy = Computation.pointwise(axes, at.buffer, at.indices[0], value)
-    stored = prove_scratch(copy, copying, context)
+    stored = prove_stage(copy, copying, context, scratch=True)
     require(isinstance(value, ir.Const) or not stored.spare, "only the block is packed")
     return cells | stored.cells
 
 
-def _cases(
-    computation: Computation, plan: Panels, around: Axes, names: dict[ir.Var, ir.Var]
-) -> Iterator[_Case]:
+def _cases(plan: Panels, around: Axes, names: dict[ir.Var, ir.Var]) -> Iterator[_Case]:
     sides = plan.rows, plan.columns, plan.depth
     for case in combinations(*map(_sizes, sides)):
         ranges = ranges_of(around)
@@ -95,7 +93,7 @@ def _cases(
             {name: fixed.get(var, var) for name, var in names.items()},
         )
         cut = {v: trees.substitute(x, fixed) for side in sides for v, x in side.values.items()}
-        yield _Case(computation, plan, context, fixed | cut, *(inner for _, inner in case))
+        yield _Case(plan, context, fixed | cut, *(inner for _, inner in case))
 
 
 def _sizes(blocks: Blocks) -> list[tuple[range, Axes]]:
@@ -107,30 +105,27 @@ def _sizes(blocks: Blocks) -> list[tuple[range, Axes]]:
     return [(numbers, (replace(first, extent=n), *rest)) for numbers, n in sizes if numbers]
 
 
+@dataclass(frozen=True, slots=True)
 class _Case:
     """Blocks of one size."""
 
-    def __init__(
-        self,
-        computation: Computation,
-        plan: Panels,
-        context: LoopContext,
-        values: dict[ir.Var, Expr],
-        *axes: Axes,
-    ) -> None:
-        self.plan, self.context, self.values = plan, context, values
-        self.computation = computation.substituted(values)
-        self.rows, self.columns, self.depth = axes
+    plan: Panels
+    context: LoopContext
+    values: dict[ir.Var, Expr]
+    rows: Axes
+    columns: Axes
+    depth: Axes
 
     def prove(
         self,
+        whole: Computation,
         starting: list[Body],
         packing: list[Body],
         tiles: Body,
         finishing: Body,
         filled: dict[ir.Buffer, int],
     ) -> None:
-        plan, context, computation = self.plan, self.context, self.computation
+        plan, context, computation = self.plan, self.context, whole.substituted(self.values)
         packed, panel, sums = plan.scratch
         left = trees.substitute(plan.product.left, self.values)
         right = trees.substitute(plan.product.right, self.values)
@@ -154,7 +149,7 @@ class _Case:
         block = Computation(
             outputs, self.depth, sums.buffer, sums.indices[0], total, start, step, total
         )
-        self._prove_loads(prove_scratch(block, tiles, context), filled)
+        self._prove_loads(prove_stage(block, tiles, context, scratch=True), filled)
         total = build.cast(sums, computation.total.dtype)
         total = total if is_float else build.add(computation.start, total)
         result = computation.given(computation.result, total)

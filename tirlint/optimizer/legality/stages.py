@@ -29,17 +29,10 @@ class Stored:
     spare: int  # Those of `cells` that hold no point.
 
 
-def prove_stage(computation: Computation, body: Body, context: LoopContext) -> None:
-    """The statements compute the outputs, and store nothing else."""
-    require(not _stored(computation, body, context, scratch=False).spare, _EACH_CELL)
-
-
-def prove_scratch(computation: Computation, body: Body, context: LoopContext) -> Stored:
-    """The statements compute the outputs, and may store to other cells of the buffer too."""
-    return _stored(computation, body, context, scratch=True)
-
-
-def _stored(computation: Computation, body: Body, context: LoopContext, *, scratch: bool) -> Stored:
+def prove_stage(
+    computation: Computation, body: Body, context: LoopContext, *, scratch: bool = False
+) -> Stored:
+    """The statements compute the outputs. Only in `scratch` may they store to other cells too."""
     layout, output = StridedLayout(computation.cell, computation.spatial), computation.output
     require(not scratch or linear(layout.first) == Linear(), "scratch starts at its first cell")
     size = elements(output) if scratch else layout.size
@@ -57,7 +50,7 @@ def _stored(computation: Computation, body: Body, context: LoopContext, *, scrat
     # A copy may store one value twice, but an update may not, and nor may two threads.
     updates = any(load.buffer is output for load in trees.find(ir.Load, *computation.expressions))
     once = count == cells.bit_count() or not (updates or any(w.parallel for w in writes))
-    require(once and cells & wanted == wanted, _EACH_CELL)
+    require(once and (cells & wanted if scratch else cells) == wanted, _EACH_CELL)
     return Stored(writes, cells, cells ^ wanted)
 
 

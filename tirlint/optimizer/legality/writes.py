@@ -197,7 +197,7 @@ class _Reader:
                     return self._lane(then if test.value else otherwise)
                 return ir.Select(test, self._lane(then), self._lane(otherwise), element, lazy)
             case ir.Binary(op, left, right):
-                require(not folding.may_fold(expr), "TVM folds no infinity or NaN away")
+                require(folding.shielded(expr) is expr, "TVM folds no infinity or NaN away")
                 return self._binary(op, self._lane(left), self._lane(right), element)
             case ir.Load() | ir.Cast() | ir.Not():
                 return replace(self._below(expr), dtype=element)
