@@ -29,9 +29,8 @@ def comparison(op: Op, difference: Poly) -> Condition:
         return Constraint(op, whole)
     if rest.constant:
         return op is Op.NE
-    return Constraint(
-        op, whole if whole.terms[max(whole.terms, key=monomial_order)] > 0 else -whole
-    )
+    leading = whole.terms[max(whole.terms, key=monomial_order)]
+    return Constraint(op, whole if leading > 0 else -whole)
 
 
 def junction(op: Op, conditions: Iterable[Condition]) -> Condition:

@@ -103,10 +103,8 @@ class Facts:
                 if not var.dtype.is_integer or self.expanded(var) is not var:
                     return assumed
                 low, high = bounds_of(assumed, self.expanded(value))
-                if not var.dtype.holds(low, high):
-                    return assumed  # Arithmetic on data wraps.
-                if (low, high) == var.dtype.limits:
-                    return assumed
+                if not var.dtype.holds(low, high) or (low, high) == var.dtype.limits:
+                    return assumed  # Arithmetic on data wraps, so the value may be any.
                 return narrowing.with_range(assumed, var, number(low), number(high))
         return narrowing.assuming(assumed, condition_of(assumed, self.expanded(self._fact)))
 

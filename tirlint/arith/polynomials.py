@@ -95,6 +95,11 @@ class BinaryAtom(Atom):
         super().__init__(f"{op}({right}; {left})", left, right)
         self.op, self.left, self.right = op, left, right
 
+    @property
+    def operator(self) -> Op:
+        """What computes it from its operands."""
+        return REMAINDER_OF[self.op] if isinstance(self, Remainder) else self.op
+
 
 class Quotient(BinaryAtom):
     """Floor division, unless the signs do not show that another kind agrees with it."""

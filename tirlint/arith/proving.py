@@ -109,7 +109,7 @@ class _Linearised:
 
     def __init__(self, assumed: Assumptions) -> None:
         self.assumed = assumed
-        self.terms: dict[Monomial, Expr] = {}
+        self.terms: dict[Monomial, Var] = {}
         self.originals: dict[Var, Var] = {}
         self.ranges: list[Expr] = []
 
@@ -126,20 +126,16 @@ class _Linearised:
         return reduce(build.add, terms, _wide(poly.constant))
 
     def term(self, monomial: Monomial) -> Expr:
-        if monomial not in self.terms:
-            self.terms[monomial] = self._term(monomial)
-        return self.terms[monomial]
-
-    def _term(self, monomial: Monomial) -> Expr:
         atom = monomial[0] if len(monomial) == 1 else None
         if isinstance(atom, Extremum) or (isinstance(atom, Quotient) and not atom.right.terms):
             return ir.Binary(atom.op, self.sum(atom.left), self.sum(atom.right), ir.INT64)
-        var = Var("term", ir.INT64)
-        if isinstance(atom, Variable):
-            self.originals[var] = atom.var
-        low, high = bounds(self.assumed, Poly({monomial: 1}))
-        self.ranges += [build.le(_wide(low), var), build.le(var, _wide(high))]
-        return var
+        if monomial not in self.terms:
+            var = self.terms[monomial] = Var("term", ir.INT64)
+            if isinstance(atom, Variable):
+                self.originals[var] = atom.var
+            low, high = bounds(self.assumed, Poly({monomial: 1}))
+            self.ranges += [build.le(_wide(low), var), build.le(var, _wide(high))]
+        return self.terms[monomial]
 
 
 def _wide(value: int) -> Expr:

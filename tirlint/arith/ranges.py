@@ -10,7 +10,6 @@ from tirlint.arith.assumptions import Assumptions
 from tirlint.arith.digits import in_digits
 from tirlint.arith.intervals import Interval, of_operator, product_of
 from tirlint.arith.polynomials import (
-    REMAINDER_OF,
     Atom,
     BinaryAtom,
     Extremum,
@@ -41,8 +40,7 @@ def _own_interval(assumed: Assumptions, atom: Atom) -> Interval:
             step = gcd(radix, atom.left.content)
             return atom.left.constant % step, radix - step + atom.left.constant % step
     assert isinstance(atom, BinaryAtom)
-    op = REMAINDER_OF[atom.op] if isinstance(atom, Remainder) else atom.op
-    found = of_operator(op, bounds(assumed, atom.left), bounds(assumed, atom.right))
+    found = of_operator(atom.operator, bounds(assumed, atom.left), bounds(assumed, atom.right))
     assert found is not None
     return found
 

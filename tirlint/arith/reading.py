@@ -81,10 +81,8 @@ def _algebraic(assumed: Assumptions, expr: Expr) -> Poly | None:
         known_value = decided(assumed, condition_of(assumed, expr)) if is_boolean(expr) else None
         return number(int(known_value)) if isinstance(known_value, bool) else None
     match expr:
-        case ir.Binary(op, left, right):
-            return _binary(
-                assumed, op, value_of(assumed, left), value_of(assumed, right), expr.dtype
-            )
+        case ir.Binary(op, left, right, dtype):
+            return _binary(assumed, op, value_of(assumed, left), value_of(assumed, right), dtype)
         case ir.Const(value):
             return number(int(value))
         case ir.Cast(value, dtype) if value.dtype.is_integer or is_boolean(value):

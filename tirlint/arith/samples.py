@@ -9,16 +9,7 @@ from collections.abc import Iterator
 from zlib import crc32
 
 from tirlint.arith.assumptions import Assumptions, Condition, Constraint, Junction, memoized
-from tirlint.arith.polynomials import (
-    REMAINDER_OF,
-    Atom,
-    BinaryAtom,
-    LaneIndex,
-    Opaque,
-    Poly,
-    Remainder,
-    Variable,
-)
+from tirlint.arith.polynomials import Atom, BinaryAtom, LaneIndex, Opaque, Poly, Variable
 from tirlint.ir import Op, build
 
 COUNT = 40
@@ -53,8 +44,7 @@ class Sample:
 
     def _chosen(self, atom: Atom) -> int:
         if isinstance(atom, BinaryAtom):
-            op = REMAINDER_OF[atom.op] if isinstance(atom, Remainder) else atom.op
-            left, right = self.value(atom.left), self.value(atom.right)
+            op, left, right = atom.operator, self.value(atom.left), self.value(atom.right)
             return build.INTEGER_OPS[op](left, right) if right or op in (Op.MIN, Op.MAX) else 0
         name = "" if isinstance(atom, Opaque) else atom.text
         luck = crc32(name.encode(), self.number * 977 + atom.inner) * 2_654_435_761 >> 24

@@ -46,7 +46,7 @@ def box(axes: Iterable[Axis]) -> list[Expr]:
 def facts_of(axes: Iterable[Axis]) -> Facts:
     facts = Facts()
     for axis in axes:
-        facts = facts.with_range(axis.var, build.const(0), build.const(axis.extent))
+        facts = facts.with_range(axis.var, 0, axis.extent)
     return facts
 
 

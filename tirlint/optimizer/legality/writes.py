@@ -212,8 +212,8 @@ class _Reader:
                 return half_of(self._lane(word), element)
             case "call_llvm_pure_intrin", (ir.Text(name), total, first, second) if is_vector:
                 require(_DOTS.get(name) == element, FORM)
-                words = (self._word(octets, call.dtype) for octets in (first, second))
-                more = dot_of(next(words), next(words), element)
+                first, second = self._word(first, call.dtype), self._word(second, call.dtype)
+                more = dot_of(first, second, element)
                 return ir.Binary(Op.ADD, self._lane(total), more, element)
         require(not is_vector, FORM)
         return self._below(call)
