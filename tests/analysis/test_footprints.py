@@ -99,3 +99,14 @@ def test_an_inferred_size_is_as_far_as_the_accesses_reach(body, size):
     body = body.replace("; ", "\n    ").replace(": ", ":\n        ")
     function = kernel_of(script(f"for i in range(8):\n    {body}", A=8, B=99)).function
     assert inferred_shapes(function, function.params[1:], {}) == {function.params[1]: (size,)}
+
+
+def test_a_box_counts_a_thread_that_is_bound_twice_and_added_twice():
+    body = """
+    for b in T.thread_binding(4, thread="blockIdx.x"):
+        for again in T.thread_binding(4, thread="blockIdx.x"):
+            B[b] = A[b] + A[b + again]
+    """
+    kernel = kernel_of(script(body, A=8, B=4))
+    (side,) = footprints.bounding_box(kernel, kernel.accesses[:2], kernel.loops)
+    assert side.count == 7

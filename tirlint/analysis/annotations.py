@@ -33,10 +33,9 @@ def names_in(stmt: ir.Stmt) -> set[str]:
 
 
 def _text(stmt: ir.Stmt) -> str:
-    match stmt:
-        case ir.For(annotations=text) | ir.Block(attributes=text):
-            return text
-    return ""
+    if isinstance(stmt, ir.For):
+        return stmt.annotations
+    return stmt.attributes if isinstance(stmt, ir.Block) else ""
 
 
 def keeps_named_variables(old: Kernel, new: Kernel) -> bool:

@@ -6,6 +6,7 @@ constant size, a range with symbolic ends, and a bound on the number of cells.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -77,8 +78,8 @@ def _side(
         varies = any(v not in fixed and v in kernel.survey.binders for v in trees.variables(atom))
         return None if varies else (trees.key(trees.substitute(atom, fixed)), scale)
 
-    common = set.intersection(*({fixed_term(*term) for term in form.terms} for form in forms))
-    common.discard(None)
+    counts = [Counter(fixed_term(*term) for term in form.terms) for form in forms]
+    common = {term for term in counts[0] if term and len({count[term] for count in counts}) == 1}
     rests = [[term for term in form.terms if fixed_term(*term) not in common] for form in forms]
     scales = [scale for rest in rests for _, scale in rest]
     stride = gcd(*scales, *(form.constant - forms[0].constant for form in forms)) or 1

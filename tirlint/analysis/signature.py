@@ -52,13 +52,8 @@ def signature(function: ir.Function) -> Signature:
         users = (n for n in nodes if isinstance(n, trees.BUFFER_USERS) and type(n) in kinds)
         return frozenset(node.buffer.storage for node in users).intersection(buffers)
 
-    escaped = frozenset(
-        load.buffer.storage
-        for node in nodes
-        if type(node) is ir.Call and node.name == "address_of"
-        for load in node.args
-        if type(load) is ir.Load
-    )
+    addressed = (x for n in nodes if type(n) is ir.Call and n.name == "address_of" for x in n.args)
+    escaped = frozenset(load.buffer.storage for load in addressed if type(load) is ir.Load)
     written = touched_by(ir.Store, ir.Pointer) | escaped.intersection(buffers)
     return Signature(buffers, tuple(symbols), kept, touched_by(ir.Load, ir.Pointer), written)
 

@@ -60,7 +60,7 @@ class _Frame:
         olds, news = _actions(old, names, cover.removed), _actions(new, names, cover.added)
         if len(olds) != len(news):
             yield "a statement would be added or lost"
-        if (strays := _strays(new, old)) and not strays <= _strays(old, old):
+        if (unbound := _out_of_scope(new, old)) and not unbound <= _out_of_scope(old, old):
             yield "a variable would be used where it is not bound"
         if not _bindings_agree(new):
             yield "one name would be bound to two values"
@@ -260,11 +260,11 @@ def _actions(kernel: Kernel, names: set[object], covered: Collection[Site]) -> l
     return sorted(found, key=lambda site: site.number)
 
 
-def _strays(kernel: Kernel, other: Kernel) -> set[ir.Var]:
+def _out_of_scope(kernel: Kernel, other: Kernel) -> set[ir.Var]:
     """The variables that either tree binds, and that this one uses outside any binding."""
     bound = kernel.survey.binders.keys() | other.survey.binders.keys()
     scope_ends: dict[ir.Var, int] = {}
-    strays: set[ir.Var] = set()
+    unbound: set[ir.Var] = set()
     for site in kernel.sites:
         stmt = site.stmt
         nodes = list(trees.walk(*own_expressions(stmt)))
@@ -274,10 +274,10 @@ def _strays(kernel: Kernel, other: Kernel) -> set[ir.Var]:
             scope_ends |= {axis.var: site.last for axis in stmt.axes}
         scope_ends |= {node.var: site.number for node in nodes if type(node) is ir.LetIn}
         used = (node for node in nodes if type(node) is ir.Var and node in bound)
-        strays.update(var for var in used if scope_ends.get(var, -1) < site.number)
+        unbound.update(var for var in used if scope_ends.get(var, -1) < site.number)
         if isinstance(stmt, ir.For | ir.Let):
             scope_ends[stmt.var] = site.last if isinstance(stmt, ir.For) else site.scope_end
-    return strays
+    return unbound
 
 
 def _bindings_agree(kernel: Kernel) -> bool:

@@ -71,9 +71,8 @@ class SameSources(Relayout):
                 return unknown("a load would see another store")
         for loop in dict.fromkeys(x for a in old.storages[self.before] for x in a.site.loops):
             if self._would_race(old, new, loop):
-                return unknown(
-                    f"iterations of `{loop.var.name}` that run at once would share cells"
-                )
+                name = loop.var.name
+                return unknown(f"iterations of `{name}` that run at once would share cells")
         return PROVED
 
     def _would_race(self, old: Kernel, new: Kernel, loop: ir.For) -> bool:

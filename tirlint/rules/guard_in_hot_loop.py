@@ -70,9 +70,8 @@ def guard_in_hot_loop(kernel: Kernel) -> Iterator[Finding]:
             for limit in limits(kernel, test, choice.site)
         ]
         if goals and (aim is Aim.FIRST or _pads(choice, goals)):
-            used = {var for goal in goals for var in goal.limit.index.variables}
-            outermost = next(loop for loop in choice.site.loops if loop.var in used)
-            groups[aim, kernel.site(outermost)] += goals
+            outermost = (kernel.site(goal.limit.loops_at(choice.site)[0]) for goal in goals)
+            groups[aim, min(outermost, key=lambda site: site.number)] += goals
     if groups:
         stores = sum(executions(kernel, a).estimate for a in kernel.accesses if a.is_store)
         for (_, root), goals in groups.items():

@@ -63,11 +63,11 @@ def oversized_buffer(kernel: Kernel) -> Iterator[Finding]:
     """
     for storage in kernel.storages:
         work = partial(_finding, kernel, storage)
-        if _is_suspect(kernel, storage) and (finding := sets.attempt(work)):
+        if _is_candidate(kernel, storage) and (finding := sets.attempt(work)):
             yield finding
 
 
-def _is_suspect(kernel: Kernel, storage: ir.Buffer) -> bool:
+def _is_candidate(kernel: Kernel, storage: ir.Buffer) -> bool:
     if storage.origin is not ir.Origin.ALLOCATED or storage not in kernel.declarations:
         return False
     size = declared_size(kernel, storage)

@@ -56,12 +56,12 @@ def redundant_guard(kernel: Kernel) -> Iterator[Finding]:
             alike[choice.site.loops, choice.site.guards, trees.key(choice.condition)].append(choice)
     for group in alike.values():
         first = group[0]
-        rest = reduced(first.condition, first.facts, _suspects(kernel, first))
+        rest = reduced(first.condition, first.facts, _candidates(kernel, first))
         if rest is not first.condition:
             yield _finding(kernel, group, rest)
 
 
-def _suspects(kernel: Kernel, choice: Choice) -> set[Expr]:
+def _candidates(kernel: Kernel, choice: Choice) -> set[Expr]:
     """The tests worth a proof. One with quotients is not, once samples show it go both ways."""
     expanded = {test: kernel.expand(test) for test in tests(choice.condition)}
     nested = isinstance(choice.owner, ir.Select) and choice.facts is not choice.site.facts

@@ -85,18 +85,18 @@ def _finding(kernel: Kernel, cause: Cause, *, shared: bool) -> Finding:
         left = cause.before - cause.saved or "none"
         message += f"; it and {others} more take {cause.before} between them, and need {left}"
     in_block = index.site.block is not None or isinstance(index.site.stmt, ir.Block)
-    excuses = {
+    caveats = {
         "by sharing a quotient between `//` and `%`": shared,
         "TVM simplifies again when it lowers": in_block,
         "the kernel needs them elsewhere": not cause.saved,
         "only shifts are saved": _is_only_shifts(cause),
     }
-    excuse = next((text for text, applies in excuses.items() if applies), None)
+    caveat = next((text for text, applies in caveats.items() if applies), None)
     return Finding(
         index.expr.span or index.site.stmt.span,
-        f"{message} ({excuse})" if excuse else message,
+        f"{message} ({caveat})" if caveat else message,
         _HELP,
-        Severity.NOTE if excuse else Severity.WARNING,
+        Severity.NOTE if caveat else Severity.WARNING,
         waste=executions(kernel, index.site).estimate * cause.saved * index.expr.dtype.lanes,
         replacement=f"`{kernel.show(best.new)}`",
         fix=cause.rewrite,

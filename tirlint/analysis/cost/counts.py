@@ -89,9 +89,7 @@ def executions(kernel: Kernel, where: Site | Access, also: Sequence[Expr] = ()) 
     known, key = _known.setdefault(kernel, {}), (site.loops, *map(trees.key, conditions))
     if key not in known:
         known[key] = _Nest(kernel, site, conditions).count()
-    count = known[key]
-    sure = count.exact and kernel.effects.runs_as_written(site)
-    return count if sure == count.exact else Count(count.terms, count.estimate, sure)
+    return known[key] if kernel.effects.runs_as_written(site) else replace(known[key], exact=False)
 
 
 def evaluated(kernel: Kernel, factors: Sequence[Expr]) -> Count:

@@ -51,11 +51,8 @@ def data_operations(expr: Expr) -> DataOperations:
 def _is_data(expr: Expr, kernel: Kernel, known: dict[ir.Node, bool]) -> bool:
     """Whether the value is a float, or comes from memory."""
     if expr not in known:
-        if isinstance(expr, ir.Var):
-            value = kernel.value_of(expr)
-            below = [] if value is None else [value]
-        else:
-            below = operands(expr)
+        value = kernel.value_of(expr) if isinstance(expr, ir.Var) else None
+        below = operands(expr) if value is None else [value]
         from_below = [_is_data(child, kernel, known) for child in below]
         known[expr] = isinstance(expr, ir.Load) or expr.dtype.is_float or any(from_below)
     return known[expr]

@@ -34,6 +34,11 @@ class Limit:
     index: Linear  # The coarsest term first, and no constant.
     bound: Expr
 
+    def loops_at(self, site: Site) -> list[ir.For]:
+        """Those around the statement that the limit depends on, outermost first."""
+        used = self.index.variables
+        return [loop for loop in site.loops if loop.var in used]
+
     @property
     def key(self) -> object:
         return trees.key(self.index.expr()), trees.key(self.bound)

@@ -31,9 +31,7 @@ class Tail:
 
     @property
     def loops(self) -> list[ir.For]:
-        """Those that the test depends on, outermost first."""
-        used = self.limit.index.variables
-        return [loop for loop in self.choice.site.loops if loop.var in used]
+        return self.limit.loops_at(self.choice.site)
 
     @property
     def tile_loops(self) -> list[ir.For]:

@@ -144,11 +144,10 @@ def _along(
         at = evaluate_all(scalar, points | {loop.var: [0, 1, 0], position: [0, 0, 1]}, 3)
         return None if at is None else (at[1] - at[0], at[2] - at[0])
 
-    subscripts = [found for index in stores[0].node.indices if (found := slopes(index))]
-    if len(subscripts) < len(stores[0].node.indices):
-        return None
+    indices = stores[0].node.indices
+    subscripts = [found for index in indices if (found := slopes(index))]
     moving = [at for at, slope in enumerate(subscripts) if any(slope)]
-    if len(moving) != 1 or subscripts[moving[0]][1] <= 0:
+    if len(subscripts) < len(indices) or len(moving) != 1 or subscripts[moving[0]][1] <= 0:
         return None
     inputs = _inputs(kernel, stores, loop, axis)
     changes = [found for expr in inputs or () if (found := slopes(expr))]

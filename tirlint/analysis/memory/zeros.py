@@ -158,11 +158,9 @@ class ZeroFlow:
         """The zeros of those factors that have holes."""
         whole = self._unknown(site)
         for factor in filter(self.may_have_holes, parts):
-            found = self._of(factor, site)
-            if not found.holes.is_empty():
+            if not (found := self._of(factor, site)).holes.is_empty():
                 stages = tuple(dict.fromkeys(whole.stages + found.stages))
-                real, holes = whole.real.intersect(found.real), whole.holes.union(found.holes)
-                whole = Zeros(real, holes, stages)
+                whole = Zeros(whole.real & found.real, whole.holes | found.holes, stages)
         return whole
 
     def of_store(self, store: Access) -> Zeros:

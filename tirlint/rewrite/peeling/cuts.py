@@ -44,9 +44,7 @@ class Goal:
 
     @property
     def last_loop(self) -> ir.For:
-        """The innermost loop that the test depends on."""
-        used = self.limit.index.variables
-        return next(loop for loop in reversed(self.choice.site.loops) if loop.var in used)
+        return self.limit.loops_at(self.choice.site)[-1]
 
     def split(self, fixed: Sequence[ir.For]) -> tuple[Linear, Linear]:
         """The terms that move while the `fixed` loops stand still, and the others."""
