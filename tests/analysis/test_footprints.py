@@ -10,6 +10,7 @@ from tirlint.analysis import footprints
 from tirlint.analysis.extents import inferred_shapes
 from tirlint.arith import Facts, sets
 from tirlint.ir import build, trees
+from tirlint.transform.regions import with_fresh_regions
 
 SEEDS = range(60)
 
@@ -110,3 +111,20 @@ def test_a_box_counts_a_thread_that_is_bound_twice_and_added_twice():
     kernel = kernel_of(script(body, A=8, B=4))
     (side,) = footprints.bounding_box(kernel, kernel.accesses[:2], kernel.loops)
     assert side.count == 7
+
+
+def test_a_region_ends_with_its_symbolic_buffer_and_not_with_the_last_tile():
+    text = """
+@T.prim_func(s_tir=True)
+def main(a: T.handle, n: T.int32):
+    A = T.match_buffer(a, (n,), "int32")
+    with T.sblock("fill"):
+        T.reads()
+        T.writes()
+        for o, i in T.grid((n + 7) // 8, 8):
+            if o * 8 + i < n:
+                A[o * 8 + i] = 0
+"""
+    kernel = kernel_of(text)
+    (region,) = with_fresh_regions(kernel.function.body[0]).writes
+    assert [(kernel.show(x.start), kernel.show(x.stop)) for x in region.intervals] == [("0", "n")]

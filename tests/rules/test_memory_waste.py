@@ -171,3 +171,25 @@ def test_accumulators_are_judged_against_the_target():
     assert not found(register_tile(8), "low-register-reuse", target="cortex-a76")
     assert not found(register_tile(8), "low-register-reuse", target="avx2")
     assert [f.severity for f in found(register_tile(1), "low-register-reuse")] == ["note"]
+
+
+SYMBOLIC_ROWS = """
+@T.prim_func(s_tir=True)
+def main(a: T.handle, B: T.Buffer((32,), "float32"), width: T.int32):
+    m = T.int32()
+    A = T.match_buffer(a, (32, m), "float32")
+    tx = T.launch_thread("threadIdx.x", 32)
+    for k in {}:
+        B[tx] = A[{}]
+"""
+
+
+def test_a_row_length_that_only_the_shape_names_is_a_stride():
+    (finding,) = found(SYMBOLIC_ROWS.format("range(8)", "tx, k"), "uncoalesced-access")
+    assert "32 sectors of `A`" in finding.message
+
+
+def test_a_vector_of_unknown_width_is_not_judged():
+    text = SYMBOLIC_ROWS.format("T.vectorized(width)", "0, tx * width + k")
+    assert found(text, "uncoalesced-access") == []
+    assert found(text.replace("T.vectorized", "range"), "uncoalesced-access")

@@ -49,6 +49,9 @@ def _interval(extent: Ends | None, size: Expr) -> ir.Interval:
     if distance(first, last) == 0:
         return ir.Interval(first, None)
     stop = build.add(last, 1)
+    spans_all = build.all_of([build.le(first, 0), build.le(size, stop)])
+    if trees.variables(size) and Facts().prove(spans_all).proved:  # As past a symbolic tail.
+        return _interval(None, size)
     return ir.Interval(first, Facts().canonical(stop) or stop)
 
 

@@ -116,9 +116,11 @@ def with_sizes(kernel: Kernel, expr: Expr) -> Expr:
 
 
 def typical_sizes(kernel: Kernel) -> dict[ir.Var, Interval]:
-    """A box that pins each symbol to the size given for it, or else to the default."""
-    sizes = kernel.settings.sizes
-    return {symbol: (sizes.get(symbol.name, DEFAULT_SIZE),) * 2 for symbol in kernel.symbols}
+    """A box that pins each symbol, a layout's too, to the size given for it or to the default."""
+    buffers = {access.buffer for access in kernel.accesses}
+    layouts = (size for buffer in buffers for size in trees.layout(buffer))
+    symbols = [*kernel.symbols, *(trees.variables(*layouts).keys() - kernel.survey.binders.keys())]
+    return {var: (kernel.settings.sizes.get(var.name, DEFAULT_SIZE),) * 2 for var in symbols}
 
 
 def _at_default(expr: Expr) -> int:

@@ -17,7 +17,7 @@ from tirlint.analysis.indexes import Numbering
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site, same_threads
 from tirlint.analysis.structure import memoized
-from tirlint.arith.intervals import interval
+from tirlint.arith.intervals import Box, interval
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.evaluate import evaluate_all
 from tirlint.ir.expressions import LANE, Term, addends, lane_of, reads_memory
@@ -97,6 +97,10 @@ class Warps:
         self._requests: dict[object, WarpAccess | None] = {}
         self._threads = {loop.var for loop in kernel.loops if is_gpu_thread(loop)}
 
+    @cached_property
+    def _sizes(self) -> Box:
+        return typical_sizes(self.kernel)
+
     def _varies(self, expr: Expr) -> bool:
         used = trees.variables(expr)
         return any(var in self._threads or self.kernel.is_data(var) for var in used)
@@ -142,15 +146,16 @@ class Warps:
         for share in _SAMPLES:
             points, count = self._warp(site, share)
             active = evaluate_all(build.all_of(tests), points, count)
-            if active and any(active) and (offsets := evaluate_all(offset, points, count)):
+            offsets, lanes = evaluate_all(offset, points, count), _dense_lanes(site, index, points)
+            if active and any(active) and offsets and lanes:
                 places = zip(offsets, active, strict=True)
-                width = min(size * _dense_lanes(site, index, points), WIDEST_ACCESS_BYTES)
+                width = min(size * lanes, WIDEST_ACCESS_BYTES)
                 yield WarpAccess(tuple(at if on else None for at, on in places), width)
 
     def _warp(self, site: Site, share: float) -> tuple[dict[ir.Var, Sequence[int]], int]:
         """Each variable's value in each thread of one warp, and how many threads there are."""
         kernel = self.kernel
-        box = typical_sizes(kernel)
+        box = dict(self._sizes)
         extents: dict[ir.For, int] = {}
         for loop in site.distinct_loops:
             start, stop = (interval(kernel.expand(e), box)[0] for e in (loop.start, loop.stop))
@@ -170,12 +175,14 @@ class Warps:
         return points | {again: points[var] for again, var in same_threads(site).items()}, len(warp)
 
 
-def _dense_lanes(site: Site, index: Expr, points: dict[ir.Var, Sequence[int]]) -> int:
-    """The consecutive elements that a vector index, or a vectorized loop, takes at once."""
+def _dense_lanes(site: Site, index: Expr, points: dict[ir.Var, Sequence[int]]) -> int | None:
+    """The consecutive elements that a vector index or a vectorized loop takes, if that is known."""
     lane, lanes, loop = LANE, index.dtype.lanes, site.loops[-1]
     if lanes == 1 and loop.kind is ir.LoopKind.VECTORIZED:
-        lane, lanes = loop.var, build.int_value(loop.stop) or 1
-    if lanes == 1:
+        if (stop := build.int_value(loop.stop)) is None:
+            return None
+        lane, lanes = loop.var, stop
+    if lanes <= 1:
         return 1
     ends = {var: [column[0]] * 2 for var, column in points.items()} | {lane: [0, lanes - 1]}
     places = relative_places(lane_of(index, lane), ends, 2)
