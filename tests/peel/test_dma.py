@@ -125,6 +125,13 @@ def test_a_wrong_stride_is_refused():
     assert "cover the same cells" in refusal(kernel, spoiled)
 
 
+@pytest.mark.parametrize(("scope", "is_offloaded"), [("shared_tiles", True), ("shared", False)])
+def test_a_blocks_limit_does_not_bind_an_accelerators_scope(scope, is_offloaded):
+    body = BLOCKS.replace("local", scope).replace("(3, ", "(200, ")
+    text = script(body, "float32", A=(200, 10, 10), B=(200, 8, 8))
+    assert ("dma_copy" in fixed(text, dma={scope: "dma_copy"})) == is_offloaded
+
+
 UNDER_TVM = """
 import ctypes, sys
 import numpy as np, tvm

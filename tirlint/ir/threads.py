@@ -83,6 +83,11 @@ def is_shared(buffer: ir.Buffer) -> bool:
     return memory_of(buffer) is Memory.SHARED
 
 
+def is_accelerator_scope(buffer: ir.Buffer) -> bool:
+    """Whether its scope is a name of the user's own, such as `shared_weights`."""
+    return buffer.scope.partition(".")[0] not in {memory.value for memory in Memory}
+
+
 def is_dynamic_shared(buffer: ir.Buffer) -> bool:
     return buffer.scope == "shared.dyn"
 

@@ -13,7 +13,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.ir import build, trees
 from tirlint.ir.expressions import own_expressions
-from tirlint.ir.threads import is_dynamic_shared, is_shared
+from tirlint.ir.threads import is_accelerator_scope, is_dynamic_shared, is_shared
 
 _ALIGNMENT = re.compile(r"buffer_dim_align\W+\d+\W+(\d+)\W+(\d+)\W+(\d+)")
 _WIDEST_BYTES = 8  # For an element whose type the text does not give.
@@ -37,6 +37,8 @@ def by_launch(kernel: Kernel) -> dict[ir.Var | None, Usage]:
     usages: dict[ir.Var | None, Usage] = defaultdict(Usage)
     for storage, site in _first_uses(kernel).items():
         if not is_shared(storage) or storage.origin is not ir.Origin.ALLOCATED:
+            continue
+        if is_accelerator_scope(storage) and not kernel.binds_threads:  # It is no GPU's memory.
             continue
         threads = (loop.var for loop in site.loops if loop.kind is ir.LoopKind.THREAD)
         usage, size = usages[next(threads, None)], _bytes(kernel, storage)
