@@ -23,8 +23,10 @@ def interval(expr: Expr, box: Box) -> Interval:
         return box.get(expr) or expr.dtype.limits
     if type(expr) is ir.Const and not expr.dtype.is_float:
         return int(expr.value), int(expr.value)
+    if type(expr) is ir.Binary and not expr.left.dtype.is_float:
+        return of_node(expr, (interval(expr.left, box), interval(expr.right, box)))
     match expr:
-        case ir.Binary(_, left, right) | ir.Ramp(left, right) if not left.dtype.is_float:
+        case ir.Ramp(left, right) if not left.dtype.is_float:
             return of_node(expr, (interval(left, box), interval(right, box)))
         case ir.Cast(value) if not value.dtype.is_float:
             return of_node(expr, (interval(value, box),))

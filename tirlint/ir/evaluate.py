@@ -29,11 +29,11 @@ def evaluate(expr: Expr, point: Point) -> int | None:
 
 
 def value_at(expr: Expr, point: Point, lane: int = 0) -> int:
-    match build.unhinted(expr):
-        case Var() as var if var in point and not var.dtype.is_float:
-            return int(point[var])
-        case ir.Const(value, dtype) if not dtype.is_float:
-            return int(value)
+    if type(expr) is Var and expr in point and not expr.dtype.is_float:
+        return int(point[expr])
+    if type(expr) is ir.Const and not expr.dtype.is_float:
+        return int(expr.value)
+    match expr:
         case ir.Binary(op, left, right, dtype) if not left.dtype.is_float:
             a, b = value_at(left, point, lane), value_at(right, point, lane)
             bad_shift = op in (Op.SHL, Op.SHR) and not 0 <= b < dtype.bits
@@ -41,6 +41,8 @@ def value_at(expr: Expr, point: Point, lane: int = 0) -> int:
                 raise UnknownValue
             result = int(build.INTEGER_OPS[op](a, b))
             return result if dtype.is_index and op is not Op.SHL else dtype.wrap(result)
+        case ir.Call("likely", (value,)):
+            return value_at(value, point, lane)
         case ir.Not(value):
             return int(not value_at(value, point, lane))
         case ir.Cast(value, dtype) if dtype.is_integer:

@@ -67,8 +67,9 @@ def walk(*roots: Node) -> Iterator[Node]:
     while stack:
         node = stack.pop()
         yield node
-        kind = type(node)
-        if kind is not Var and kind is not n.Const:
+        if type(node) is n.Binary:
+            stack += node.right, node.left
+        elif type(node) is not Var and type(node) is not n.Const:
             stack += children(node)[::-1]
 
 
@@ -135,7 +136,13 @@ def free_variables(*roots: Node) -> list[Var]:
 
 def with_children(node: N, new: Iterable[Replacement]) -> N:
     """`node` with the given children, in the order of `children`; itself if none differs."""
-    supply, changes = iter(new), dict[str, Any]()
+    if type(node) is n.Binary:  # Most nodes are, and `replace` is slow.
+        left, right = cast("Iterable[Expr]", new)
+        if left is node.left and right is node.right:
+            return node
+        return cast(N, n.Binary(node.op, left, right, node.dtype, span=node.span))
+    supply = iter(new)
+    changes: dict[str, Any] = {}
     for name in CHILD_FIELDS[type(node)]:
         old = getattr(node, name)
         if type(old) is tuple:
@@ -184,7 +191,7 @@ def _rebuild(
             done[-count:] = [after(rebuilt)]
         elif (replacement := before(node)) is not None:
             done.append(replacement)
-        elif below := children(node):
+        elif type(node) is not Var and type(node) is not n.Const and (below := children(node)):
             stack.append((node, len(below)))
             stack += [(child, -1) for child in reversed(below)]
         else:
