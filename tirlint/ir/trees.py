@@ -136,7 +136,7 @@ def free_variables(*roots: Node) -> list[Var]:
 
 def with_children(node: N, new: Iterable[Replacement]) -> N:
     """`node` with the given children, in the order of `children`; itself if none differs."""
-    if type(node) is n.Binary:  # Most nodes are, and `replace` is slow.
+    if isinstance(node, n.Binary):  # Most nodes are, and `replace` is slow.
         left, right = cast("Iterable[Expr]", new)
         if left is node.left and right is node.right:
             return node
