@@ -18,6 +18,7 @@ LAYERS = [
     {"arith"},
     {"analysis"},
     {"transform"},
+    {"elaboration"},
     {"proof"},  # It must know nothing of the rewrites and the optimizer that it checks.
     {"rewrite"},
     {"optimizer"},
@@ -27,7 +28,7 @@ LAYERS = [
     {"jobs"},
     {"report"},
     {"api"},
-    {"cli", "tvm"},
+    {"cli", "tilelang", "tvm"},
     {"__init__", "__main__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}

@@ -18,10 +18,17 @@ class Kernel(Structure):
         function: ir.Function,
         unit: syntax.Unit | None = None,
         settings: Settings | None = None,
+        written: Kernel | None = None,
     ) -> None:
         super().__init__(function)
         self.unit = unit
         self.settings = settings or Settings()
+        self._written = written
+
+    @property
+    def as_written(self) -> Kernel:
+        """The kernel that a fix can edit: itself, unless it was elaborated."""
+        return self._written or self
 
     def rewritten(self, function: ir.Function) -> Kernel:
         return Kernel(function, self.unit, self.settings)

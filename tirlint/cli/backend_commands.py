@@ -82,6 +82,7 @@ def run(
     """Execute a kernel, on random inputs if none are given."""
     from tirlint.backends import runners
     from tirlint.backends.execution import bind, outputs_archive
+    from tirlint.elaboration import executable
 
     source, settings = files.read(file), choices.settings(file)
     unit, given = source.only_unit(settings), _given(inputs, dict(settings.sizes))
@@ -89,7 +90,8 @@ def run(
         settings.target, externs, timeout, checked=not unchecked, cache=cache
     )
     with source.errors(unit):
-        binding = bind(runners.runnable(syntax.read(unit, given.types)), given, partial=not inputs)
+        function = executable(unit, settings, given.types)
+        binding = bind(runners.runnable(function), given, partial=not inputs)
         for assumption in (*binding.function.assumptions, *binding.assumptions):
             _note(assumption)
         if inputs:
@@ -118,9 +120,10 @@ def emit(file: str, backend: str, cache: Cache | None, choices: Choices) -> None
     key = repr(("emit", unit, backend, target_named(settings.target)))
     if not isinstance(text := cache and cache.get(key), str):
         from tirlint.backends import runners
+        from tirlint.elaboration import executable
 
         with source.errors(unit):
-            text = runners.emit(syntax.read(unit), backend, settings.target).text
+            text = runners.emit(executable(unit, settings), backend, settings.target).text
         if cache:
             cache.put(key, text)
     files.write(files.STANDARD_OUTPUT, text)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from tirlint import ir, syntax
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith.budget import Completeness
+from tirlint.elaboration import analysable
 from tirlint.errors import InputError
 from tirlint.jobs import selection
 from tirlint.jobs.job import Job, nothing_read, require_some_read
@@ -88,7 +89,7 @@ def diagnostic(rule: Rule, finding: Finding, kernel: Kernel) -> Diagnostic:
 def check_unit(unit: syntax.Unit, settings: Settings) -> Report:
     """Spans are relative to the unit, and lines are not filled in, so equal units share one."""
     analysis = Completeness()
-    kernel = Kernel(syntax.read(unit), unit, settings)
+    kernel = analysable(unit, settings)
     found = [diagnostic(rule, finding, kernel) for rule, finding in selection.all_findings(kernel)]
     unread = [site.stmt for site in kernel.sites if isinstance(site.stmt, ir.Unread)]
     return Report(

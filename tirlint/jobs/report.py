@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from tirlint import syntax
 from tirlint.analysis.cost import estimate
-from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
 from tirlint.arith.budget import Completeness
+from tirlint.elaboration import analysable
 from tirlint.jobs import selection
 from tirlint.jobs.checking import Diagnostic, diagnostic, rank
 from tirlint.jobs.fixing import preview
@@ -47,7 +47,7 @@ class FunctionReport:
 
 def _report_unit(unit: syntax.Unit, settings: Settings) -> list[FunctionReport]:
     analysis = Completeness()
-    kernel, lines = Kernel(syntax.read(unit), unit, settings), Lines(unit.text)
+    kernel, lines = analysable(unit, settings), Lines(unit.text)
     costs: dict[int, float] = defaultdict(float)
     for charge in estimate.charges(kernel):
         span = charge.site.stmt.span
@@ -55,11 +55,12 @@ def _report_unit(unit: syntax.Unit, settings: Settings) -> list[FunctionReport]:
     found = [
         (diagnostic(rule, each, kernel), each) for rule, each in selection.all_findings(kernel)
     ]
+    written = kernel.as_written
     illustrated = [
         Illustrated(
             shown,
             sets.attempt(finding.picture, optional=True) if finding.picture else None,
-            preview(kernel, finding.fix) if callable(finding.fix) and place < PREVIEWS else None,
+            preview(written, finding.fix) if callable(finding.fix) and place < PREVIEWS else None,
         )
         for place, (shown, finding) in enumerate(sorted(found, key=lambda pair: rank(pair[0])))
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from tirlint import ir
@@ -12,6 +13,7 @@ from tirlint.errors import InputError, TirlintError
 from tirlint.rules.registry import Finding, Rule, all_rules, rules_named
 from tirlint.settings import Settings
 from tirlint.source import Span, start_of
+from tirlint.transform.declined import Declined
 
 RULE_OPERATIONS = 20 * sets.OPERATIONS
 """The backstop for a whole rule. Rules give each hard question a budget of its own."""
@@ -53,7 +55,19 @@ def findings(rule: Rule, kernel: Kernel) -> list[Finding]:
 
 def all_findings(kernel: Kernel) -> list[tuple[Rule, Finding]]:
     rules = chosen_rules(kernel.function, kernel.settings)
-    return [(rule, finding) for rule in rules for finding in findings(rule, kernel)]
+    return [(rule, finding) for rule in rules for finding in _with_fixes(rule, kernel)]
+
+
+def _with_fixes(rule: Rule, kernel: Kernel) -> list[Finding]:
+    """A finding about an elaborated kernel has a fix only if the text as written has it too."""
+    if rule.about_text or kernel is kernel.as_written:
+        return findings(rule, kernel.as_written)
+    found = findings(rule, kernel)
+    if not any(callable(finding.fix) for finding in found):
+        return found
+    fixes = {finding.span: finding.fix for finding in findings(rule, kernel.as_written)}
+    unseen = Declined("it rests on Python's values or on calls, which no fix looks into")
+    return [replace(f, fix=fixes.get(f.span) or unseen) if callable(f.fix) else f for f in found]
 
 
 def _named_in(comment: re.Match[str]) -> set[Rule]:

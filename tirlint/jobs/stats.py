@@ -10,6 +10,7 @@ from tirlint.analysis.cost import estimate
 from tirlint.analysis.cost.counts import Count, evaluated, executions, total
 from tirlint.analysis.cost.operations import operations
 from tirlint.analysis.kernel import Kernel
+from tirlint.elaboration import analysable
 from tirlint.jobs.job import Job, concatenated, too_slow
 from tirlint.settings import Settings
 
@@ -82,7 +83,7 @@ def function_stats(kernel: Kernel) -> FunctionStats:
 
 
 def _stats_unit(unit: syntax.Unit, settings: Settings) -> list[FunctionStats]:
-    return [function_stats(Kernel(syntax.read(unit), unit, settings))]
+    return [function_stats(analysable(unit, settings))]
 
 
 STATS = Job("stats", _stats_unit, too_slow, concatenated)

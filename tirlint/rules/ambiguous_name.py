@@ -7,7 +7,7 @@ from tirlint.rules.registry import Finding, rule
 from tirlint.transform.declined import Declined
 
 
-@rule("TIR904", "ambiguous-name")
+@rule("TIR904", "ambiguous-name", about_text=True)
 def ambiguous_name(kernel: Kernel) -> Iterator[Finding]:
     """One printed name stands for two live variables.
 

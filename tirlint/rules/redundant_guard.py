@@ -23,7 +23,7 @@ from tirlint.transform.conditions import reduced
 SAMPLES = 64
 
 
-@rule("TIR102", "redundant-guard")
+@rule("TIR102", "redundant-guard", about_text=True)
 def redundant_guard(kernel: Kernel) -> Iterator[Finding]:
     """A condition is always true, always false, or implied by another.
 

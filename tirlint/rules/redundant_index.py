@@ -19,7 +19,7 @@ _HELP = (
 )
 
 
-@rule("TIR101", "redundant-index")
+@rule("TIR101", "redundant-index", about_text=True)
 def redundant_index(kernel: Kernel) -> Iterator[Finding]:
     """An index or guard has div/mods that an equal form avoids.
 

@@ -56,6 +56,7 @@ class Rule:
     code: str
     name: str
     find: Finder
+    about_text: bool = False  # It judges how the kernel is spelled, and so is not elaborated for.
 
     @property
     def page(self) -> str:
@@ -70,9 +71,9 @@ class Rule:
 _RULES: dict[str, Rule] = {}
 
 
-def rule(code: str, name: str) -> Callable[[Finder], Finder]:
+def rule(code: str, name: str, *, about_text: bool = False) -> Callable[[Finder], Finder]:
     def register(find: Finder) -> Finder:
-        _RULES[code] = Rule(code, name, find)
+        _RULES[code] = Rule(code, name, find, about_text)
         return find
 
     return register

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tirlint import ir, syntax
 from tirlint.analysis.cost import estimate
 from tirlint.analysis.cost.counts import DEFAULT_SIZE
-from tirlint.analysis.kernel import Kernel
+from tirlint.elaboration import analysable
 from tirlint.ir import build
 from tirlint.jobs import selection
 from tirlint.jobs.job import Job, concatenated, too_slow
@@ -47,7 +47,7 @@ def _signature(function: ir.Function) -> str:
 
 
 def _measure_unit(unit: syntax.Unit, settings: Settings) -> list[Measure]:
-    kernel = Kernel(syntax.read(unit), unit, settings)
+    kernel = analysable(unit, settings)
     found = {severity: Counter[str]() for severity in Severity}
     for rule, finding in selection.all_findings(kernel):
         found[finding.severity][rule.name] += 1
