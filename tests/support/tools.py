@@ -23,8 +23,19 @@ def need(*names):
 
 def run_with_tvm(version, *arguments, stdin=""):
     """Run the Python that has TVM 0.`version`, with this checkout importable; return its output."""
-    variable = f"TIRLINT_TVM{version}"
-    python = os.environ.get(variable) or missing(f"a Python with TVM 0.{version} (${variable})")
+    return _run_python(f"TVM 0.{version}", f"TIRLINT_TVM{version}", arguments, stdin)
+
+
+def run_with_tilelang(*arguments, stdin=""):
+    """Likewise with TileLang, which reads a kernel's source: give it a file, not `-c`.
+
+    `tilelang.lower(kernel, target=...)` needs neither a GPU nor nvcc.
+    """
+    return _run_python("TileLang", "TIRLINT_TILELANG", arguments, stdin)
+
+
+def _run_python(library, variable, arguments, stdin):
+    python = os.environ.get(variable) or missing(f"a Python with {library} (${variable})")
     done = subprocess.run(
         [python, *map(str, arguments)],
         input=stdin,
