@@ -21,6 +21,12 @@ class Effects:
         return [site for site in self._kernel.sites if isinstance(site.stmt, ir.Unread)]
 
     @cached_property
+    def unchecked(self) -> tuple[str, ...]:
+        """The names of the calls whose effect is not modelled."""
+        unknown = (call for _, call in self._kernel.survey.unknown_calls)
+        return tuple(sorted({calls.callee(c) for c in unknown if c.name not in calls.OPERANDS}))
+
+    @cached_property
     def _jumps(self) -> list[Site]:
         return [site for site in self._kernel.sites if isinstance(site.stmt, ir.Jump)]
 

@@ -42,6 +42,19 @@ class Kernel(Structure):
         return self.unit is not None and self.unit.dialect.startswith("tvmscript")
 
     @cached_property
+    def is_tilelang(self) -> bool:
+        """Whether it is TileLang's source, or a dump from any of its stages."""
+        blocks = (site.stmt for site in self.sites if isinstance(site.stmt, ir.Block))
+        return any(key.startswith("tl.") for key, _ in self.function.attributes) or any(
+            block.name == "tilelang_root" or '"tl.' in block.attributes for block in blocks
+        )
+
+    @property
+    def will_be_compacted(self) -> bool:
+        """Whether lowering will shrink each cache to the part of it that is in use."""
+        return self.is_block_form and not self.is_tilelang
+
+    @cached_property
     def target_attribute(self) -> TargetAttribute:
         return TargetAttribute.read(self.function.target)
 

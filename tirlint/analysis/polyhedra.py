@@ -23,6 +23,7 @@ from tirlint.analysis.survey import size_symbols
 from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import lane_of, within
+from tirlint.ir.intrinsics import width
 from tirlint.ir.loops import loop_conditions
 from tirlint.ir.threads import is_gpu_thread, is_local, is_shared_by
 
@@ -113,9 +114,9 @@ class Polyhedra:
         indices = [lane_of(expand(index), lane) for index in access.node.indices]
         cell: list[Expr | None] = [*indices]
         if not self.uses_subscripts(access.storage):
-            width = access.buffer.dtype.bytes // self.cell_bytes(access.storage)
+            parts = width(access.buffer.dtype) // self.cell_bits(access.storage)
             flat = build.flat_index(access.buffer, indices)
-            cell = [flat and build.add(build.mul(flat, width), counter("part", width))]
+            cell = [flat and build.add(build.mul(flat, parts), counter("part", parts))]
         guards = [lane_of(expand(guard.condition), lane) for guard in access.guards]
         return AffineAccess(
             self._narrowed(IterationDomain(tuple(dims), tuple(bounds), outer.exact), guards, site),
@@ -123,9 +124,9 @@ class Polyhedra:
             tuple(index and self.affine(index, site, access.facts) for index in cell),
         )
 
-    def cell_bytes(self, storage: ir.Buffer) -> int:
+    def cell_bits(self, storage: ir.Buffer) -> int:
         """The size of a flat cell: the largest that divides the element of every view."""
-        return gcd(*{access.buffer.dtype.bytes for access in self._kernel.storages[storage]})
+        return gcd(*{width(access.buffer.dtype) for access in self._kernel.storages[storage]})
 
     @memoized
     def uses_subscripts(self, storage: ir.Buffer) -> bool:

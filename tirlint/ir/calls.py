@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
-from tirlint.ir.nodes import Call, Evaluate, Node
+from tirlint.ir.nodes import Call, Evaluate, Node, Text
 from tirlint.ir.trees import find
 
 MATH = frozenset({
@@ -37,6 +38,25 @@ WARP = frozenset({
 """They touch no memory, but the threads of a warp must reach them together."""
 
 KNOWN = PURE | HINTS | BARRIERS | WARP
+
+OPERANDS = frozenset({
+    "access_ptr", "address_of", "attribute", "handle_add_byte_offset", "ptr_byte_offset", "region",
+    "tvm_access_ptr",
+})  # fmt: skip
+"""They do nothing themselves, but hand memory to whatever takes their value."""
+
+_BY_NAME = ("call_", "tvm_call_")
+_HEAD = re.compile(r"(?:T\.)?([\w.]+)\(")
+
+
+def callee(call: Call) -> str:
+    """What a user knows it by: `call_extern("f", ..)` is a call of `f`."""
+    first = call.args[0] if call.args else None
+    if isinstance(first, Text) and call.name.startswith(_BY_NAME) and not first.verbatim:
+        return first.value
+    if isinstance(first, Text) and call.name == "opaque" and (head := _HEAD.match(first.value)):
+        return head[1]
+    return call.name
 
 
 def acting(*roots: Node) -> Iterator[Call]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from math import gcd
 from typing import NamedTuple
 
 from tirlint import ir
@@ -43,6 +44,18 @@ def name_of(call: Call) -> str:
 def width(dtype: DType) -> int:
     """The bits that one element takes in memory. Narrow numbers are packed; a bool is a byte."""
     return (8 if dtype.kind == "bool" else dtype.bits) * dtype.lanes
+
+
+def capacity(count: Expr, dtype: DType, viewed: DType) -> Expr:
+    """How many `viewed` elements fit in `count` of `dtype`."""
+    if width(dtype) == width(viewed):
+        return count
+    unit = gcd(width(dtype), width(viewed), 8)
+    return build.floordiv(build.mul(count, width(dtype) // unit), width(viewed) // unit)
+
+
+def bytes_of(count: int, dtype: DType) -> int:
+    return -(-count * width(dtype) // 8)
 
 
 def text_of(expr: Expr) -> str:

@@ -64,6 +64,7 @@ class Report:
     complete: bool  # False if an analysis ran out of budget.
     assumptions: tuple[str, ...]
     unreadable: InputError | None = None  # Of one function. A whole file's is raised.
+    unchecked: tuple[str, ...] = ()  # The names of the calls whose effect is not modelled.
 
     @property
     def clean(self) -> bool:
@@ -100,6 +101,7 @@ def check_unit(unit: syntax.Unit, settings: Settings) -> Report:
         complete=analysis.complete,
         assumptions=kernel.function.assumptions,
         unreadable=None if found else nothing_read(kernel.function),
+        unchecked=kernel.effects.unchecked,
     )
 
 
@@ -140,6 +142,7 @@ def _combined(
         unread=tuple(unread),
         complete=all(report.complete for report in reports),
         assumptions=tuple(dict.fromkeys(assumptions)),
+        unchecked=tuple(sorted({name for report in reports for name in report.unchecked})),
     )
 
 

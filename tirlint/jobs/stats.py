@@ -1,4 +1,4 @@
-"""`stats`: what a function does in one whole run, as written, counted without running it."""
+"""`stats`: what a function does in one whole run, counted without running it."""
 
 from __future__ import annotations
 
@@ -36,8 +36,10 @@ class FunctionStats:
     guards: Figure
     buffers: dict[str, BufferStats]
     cost: int  # The estimate that `diff` compares.
-    exact: bool  # False if some conditions could not be counted, and were taken as true.
+    exact: bool  # False if any of the next three may make a count wrong.
     unread: int
+    unchecked: tuple[str, ...]  # The calls whose work is not known.
+    conditions_counted: bool  # False if some could not be, and were taken as true.
 
 
 def _figure(count: Count) -> Figure:
@@ -77,8 +79,10 @@ def function_stats(kernel: Kernel) -> FunctionStats:
         _figure(counts["guard"]),
         buffers,
         cost=sum(estimate.totals(kernel)[1].values()),
-        exact=exact,
+        exact=exact and not (kernel.effects.unread or kernel.effects.unchecked),
         unread=len(kernel.effects.unread),
+        unchecked=kernel.effects.unchecked,
+        conditions_counted=exact,
     )
 
 

@@ -12,7 +12,7 @@ from tirlint.jobs.gate.comparison import PART_NAMES, Comparison, Pair, growth
 from tirlint.jobs.gate.measures import Measure
 from tirlint.jobs.stats import Figure, FunctionStats
 from tirlint.report.machine import annotation
-from tirlint.report.wording import printable
+from tirlint.report.wording import listed, printable
 from tirlint.rules.wording import counted
 
 Row = Sequence[str]
@@ -54,10 +54,12 @@ def stats_as_text(functions: Sequence[FunctionStats]) -> str:
         ]
         if any(isinstance(b.loads, str) or isinstance(b.stores, str) for b in f.buffers.values()):
             lines.append(f"  The cost is with each symbol at {DEFAULT_SIZE}; --size sets them.")
-        if not f.exact:
+        if not f.conditions_counted:
             lines.append("  Not exact: conditions that cannot be counted were taken as true.")
         if f.unread:
             lines.append(f"  Not counted: {counted(f.unread, 'statement')} that could not be read.")
+        if f.unchecked:
+            lines.append(f"  Not counted: the work inside calls of {listed(f.unchecked)}.")
         lines.append("")
     return "\n".join(map(printable, lines)).rstrip()
 

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from tirlint.jobs.batch import Batch, Done
 from tirlint.jobs.checking import Diagnostic, Report
+from tirlint.report.wording import not_checked
 from tirlint.rules.registry import Severity, all_rules
 
 _FIELDS = (
@@ -25,6 +26,7 @@ def as_json(batch: Batch[Report]) -> str:
             "path": done.source.path,
             "dialect": done.result.dialect,
             "unread": len(done.result.unread),
+            "unchecked": done.result.unchecked,
             "complete": done.result.complete,
             "assumptions": done.result.assumptions,
             "findings": [{key: getattr(f, key) for key in _FIELDS} for f in done.result.findings],
@@ -42,6 +44,8 @@ def _gaps(done: Done[Report]) -> Iterator[tuple[int, str]]:
     """What was not looked at, by line."""
     for skipped in done.result.unread:
         yield skipped.line, f"not read: {skipped.reason}"
+    if done.result.unchecked:
+        yield 1, not_checked(done.result.unchecked)
     if not done.result.complete:
         yield 1, "incomplete: an analysis ran out of budget"
 

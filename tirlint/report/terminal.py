@@ -10,7 +10,7 @@ from rich.text import Text
 
 from tirlint.jobs.batch import Done
 from tirlint.jobs.checking import Diagnostic, Report, rank, tally
-from tirlint.report.wording import printable
+from tirlint.report.wording import not_checked, printable
 from tirlint.rules.registry import Severity
 from tirlint.rules.wording import counted
 from tirlint.workspace.files import SourceFile
@@ -69,6 +69,8 @@ def _caveats(done: Done[Report]) -> Iterator[str]:
     if report.unread:
         statements = counted(len(report.unread), "statement")
         yield f"{path}: {statements} not read, and taken as able to do anything"
+    if report.unchecked:
+        yield f"{path}: {not_checked(report.unchecked)}"
     if not report.complete:
         yield f"{path}: incomplete: an analysis ran out of budget, so there may be more to find"
 
@@ -77,7 +79,8 @@ def _summary(checked: Sequence[Done[Report]], findings: list[Diagnostic]) -> Ite
     functions = counted(sum(done.result.functions for done in checked), "function")
     where = f"{functions} in {counted(len(checked), 'file')}"
     if not findings:
-        whole = all(done.result.complete and not done.result.unread for done in checked)
+        reports = [done.result for done in checked]
+        whole = all(r.complete and not r.unread and not r.unchecked for r in reports)
         verdict = "No findings" if whole else "No findings in what was analysed"
         yield Text(f"{verdict} ({where}).", "green" if whole else "yellow")
         return

@@ -1,12 +1,25 @@
-"""Text from the input, made harmless to show."""
+"""Text from the input, made harmless and brief to show."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
+_NAMES_SHOWN = 8
 
 
 def printable(text: str) -> str:
     """Input may hold escapes and line breaks. Each becomes one space, so columns hold."""
     return _CONTROL.sub(" ", text)
+
+
+def listed(names: Sequence[str]) -> str:
+    rest = len(names) - _NAMES_SHOWN
+    return ", ".join(f"`{name}`" for name in names[:_NAMES_SHOWN]) + f" and {rest} more" * (
+        rest > 0
+    )
+
+
+def not_checked(names: Sequence[str]) -> str:
+    return f"not checked: what calls of {listed(names)} read and write is not known"

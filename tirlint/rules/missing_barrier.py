@@ -8,6 +8,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.analysis.witnesses import caveat, show_point
 from tirlint.ir import build, calls
+from tirlint.ir.intrinsics import width
 from tirlint.ir.threads import is_block_index, is_shared
 from tirlint.rules.registry import Finding, Severity, rule
 
@@ -64,7 +65,7 @@ def _where(access: Access, point: dict[ir.Var, int]) -> str:
 def _finding(kernel: Kernel, race: Race, *, placed: bool) -> Finding:
     storage, cell = race.store.storage, race.cell
     if not kernel.polyhedra.uses_subscripts(storage):
-        cell = (cell[0] * kernel.polyhedra.cell_bytes(storage) // race.store.buffer.dtype.bytes,)
+        cell = (cell[0] * kernel.polyhedra.cell_bits(storage) // width(race.store.buffer.dtype),)
     message = (
         f"`{race.store.buffer.name}{list(cell)}` is written{_where(race.store, race.store_at)} and "
         f"{'again' if race.other.is_store else 'read'}{_where(race.other, race.other_at)}, "

@@ -9,6 +9,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import LANE, lane_of, within
+from tirlint.ir.intrinsics import capacity
 from tirlint.rules.registry import Finding, Severity, rule
 
 
@@ -63,8 +64,8 @@ def _limits(access: Access) -> Iterator[tuple[Expr, Expr, str]]:
             yield index, size, f"dimension {axis} of `{storage.name}`"
     elif (flat := access.flat_index) is not None:
         size = shape[0] if len(shape) == 1 else build.product(shape)
-        if buffer.dtype.bytes != storage.dtype.bytes:
-            size = build.floordiv(build.mul(size, storage.dtype.bytes), buffer.dtype.bytes)
+        if buffer.dtype != storage.dtype:
+            size = capacity(size, storage.dtype, buffer.dtype)
         yield flat, size, f"`{storage.name}`"
 
 

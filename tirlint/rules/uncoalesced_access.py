@@ -13,6 +13,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.ir import build
 from tirlint.ir.expressions import lane_of
+from tirlint.ir.intrinsics import WARP_SIZE, width
 from tirlint.ir.threads import Memory, is_shared
 from tirlint.rules.registry import Finding, Picture, Severity, rule
 from tirlint.transform.declined import Declined
@@ -64,7 +65,7 @@ def uncoalesced_access(kernel: Kernel) -> Iterator[Finding]:
         wasteful = []
         for access in accesses:
             request = sampler.request(access, warps.global_index(access))
-            times = executions(kernel, access.site).estimate / warps.WARP_SIZE
+            times = executions(kernel, access.site).estimate / WARP_SIZE
             traffic += times * (request.sectors if request else 1)
             if request and request.excess >= sampler.least:
                 surplus = request.sectors - request.sectors_needed
@@ -95,7 +96,7 @@ def _sector_use(kernel: Kernel, access: Access) -> float | None:
             if (found := warps.relative_places(index, columns, count)) is None:
                 return None
             places.update(found)
-    size, first = access.buffer.dtype.bytes, min(places)
+    size, first = width(access.buffer.dtype) / 8, min(places)
     sectors = {(place - first) * size // SECTOR_BYTES for place in places}
     return len(places) * size / (len(sectors) * SECTOR_BYTES)
 

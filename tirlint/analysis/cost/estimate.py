@@ -24,6 +24,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import LANE, lane_of
+from tirlint.ir.intrinsics import bytes_of
 from tirlint.ir.loops import extent_of
 from tirlint.ir.threads import Memory, memory_of
 
@@ -151,7 +152,7 @@ def on_chip_bytes(kernel: Kernel) -> int:
     for storage in kernel.declarations:
         if storage.origin is ir.Origin.ALLOCATED and memory_level(storage) != "global":
             elements = round(declared_size(kernel, storage))
-            if kernel.is_block_form and (shape := compacted_shape(kernel, storage)):
+            if kernel.will_be_compacted and (shape := compacted_shape(kernel, storage)):
                 elements = min(elements, prod(shape))
-            total += elements * storage.dtype.bytes
+            total += bytes_of(elements, storage.dtype)
     return total

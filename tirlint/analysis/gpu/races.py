@@ -10,7 +10,6 @@ from itertools import chain, product
 from tirlint import ir
 from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.gpu.fences import START, is_warp_barrier, last_barriers
-from tirlint.analysis.gpu.warps import WARP_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.patterns import without_symbols
 from tirlint.analysis.sites import Access
@@ -19,6 +18,7 @@ from tirlint.analysis.witnesses import can_be_chosen, conditions_around, is_sure
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls
 from tirlint.ir.expressions import literal, unbroadcast
+from tirlint.ir.intrinsics import WARP_SIZE
 from tirlint.ir.threads import AXES, is_block_index, is_gpu_thread, tag_of
 
 

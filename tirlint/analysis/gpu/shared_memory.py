@@ -13,6 +13,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.ir import build, trees
 from tirlint.ir.expressions import own_expressions
+from tirlint.ir.intrinsics import bytes_of
 from tirlint.ir.threads import is_accelerator_scope, is_dynamic_shared, is_shared
 
 _ALIGNMENT = re.compile(r"buffer_dim_align\W+\d+\W+(\d+)\W+(\d+)\W+(\d+)")
@@ -70,7 +71,7 @@ def _alignments(kernel: Kernel, storage: ir.Buffer) -> set[tuple[int, ...]]:
 
 def _bytes(kernel: Kernel, storage: ir.Buffer) -> int | None:
     """Once lowered, which in block form is an estimate."""
-    compacts = kernel.is_block_form and storage not in kernel.survey.escaped
+    compacts = kernel.will_be_compacted and storage not in kernel.survey.escaped
     compacted = compacted_shape(kernel, storage) if compacts else None
     declared = [build.int_value(size) for size in storage.shape or ()]
     sizes = list(compacted or filter(None, declared))
@@ -79,4 +80,4 @@ def _bytes(kernel: Kernel, storage: ir.Buffer) -> int | None:
     for dimension, factor, offset in _alignments(kernel, storage):
         stride = prod(sizes[dimension + 1 :])
         sizes[dimension + 1 :] = [stride + (offset - stride) % max(factor, 1)]
-    return prod(sizes) * (storage.dtype.bytes if storage.typed else _WIDEST_BYTES)
+    return bytes_of(prod(sizes), storage.dtype) if storage.typed else prod(sizes) * _WIDEST_BYTES

@@ -21,9 +21,9 @@ from tirlint.arith.intervals import Box, interval
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.evaluate import evaluate_all
 from tirlint.ir.expressions import LANE, Term, addends, lane_of, reads_memory
+from tirlint.ir.intrinsics import WARP_SIZE, bytes_of, width
 from tirlint.ir.threads import Memory, is_gpu_thread, memory_of
 
-WARP_SIZE = 32
 SECTOR_BYTES = 32
 BANKS, BANK_BYTES = 32, 4
 WIDEST_ACCESS_BYTES = 16
@@ -135,22 +135,22 @@ class Warps:
         return self._requests[key]
 
     def _sampled(self, access: Access, terms: list[Term], index: Expr) -> Iterator[WarpAccess]:
-        site, size = access.site, access.buffer.dtype.bytes
+        site, dtype = access.site, access.buffer.dtype
         conditions = (guard.condition for guard in site.guards + access.guards)
         scalars = (lane_of(self.kernel.expand(test), build.const(0)) for test in conditions)
         tests = [test for test in scalars if self._varies(test)]
         parts = [*(term for term, _ in terms), *tests]
         if any(map(reads_memory, parts)) or self.kernel.uses_data(*parts):
             return
-        offset = build.total(build.mul(term, sign * size) for term, sign in terms)
+        offset = build.total(build.mul(term, sign) for term, sign in terms)
         for share in _SAMPLES:
             points, count = self._warp(site, share)
             active = evaluate_all(build.all_of(tests), points, count)
             offsets, lanes = evaluate_all(offset, points, count), _dense_lanes(site, index, points)
             if active and any(active) and offsets and lanes:
-                places = zip(offsets, active, strict=True)
-                width = min(size * lanes, WIDEST_ACCESS_BYTES)
-                yield WarpAccess(tuple(at if on else None for at, on in places), width)
+                places = zip((at * width(dtype) for at in offsets), active, strict=True)
+                size = min(bytes_of(lanes, dtype), WIDEST_ACCESS_BYTES)
+                yield WarpAccess(tuple(bit // 8 if on else None for bit, on in places), size)
 
     def _warp(self, site: Site, share: float) -> tuple[dict[ir.Var, Sequence[int]], int]:
         """Each variable's value in each thread of one warp, and how many threads there are."""
@@ -219,7 +219,7 @@ def shared_shape(kernel: Kernel, storage: ir.Buffer) -> tuple[Expr, ...] | None:
     blocks = (access.site.block for access in kernel.storages[storage])
     if any(block and "buffer_dim_align" in block.attributes for block in blocks):
         return None
-    compacted = compacted_shape(kernel, storage) if kernel.is_block_form else None
+    compacted = compacted_shape(kernel, storage) if kernel.will_be_compacted else None
     return tuple(map(build.const, compacted)) if compacted else storage.shape or ()
 
 

@@ -9,6 +9,7 @@ from itertools import product
 from tirlint import ir
 from tirlint.ir import Op, build, calls, trees
 from tirlint.ir.expressions import unbroadcast
+from tirlint.ir.intrinsics import capacity
 from tirlint.ir.loops import extent_of
 from tirlint.syntax.printing.names import Bindings, identifier, renamed, unused, with_safe_names
 from tirlint.syntax.printing.statements import states_a_reducer
@@ -189,8 +190,7 @@ class _DeclaredViews:
             if not storage.is_compact:
                 last = [build.sub(each, 1) for each in storage.shape]
                 size = build.add(build.flat_index(storage, last) or size, 1)
-            if dtype.bytes != storage.dtype.bytes:
-                size = build.floordiv(build.mul(size, storage.dtype.bytes), dtype.bytes)
+            size = capacity(size, storage.dtype, dtype)
             self._flat[storage, dtype] = ir.Buffer(
                 f"{storage.name}_flat", dtype, (size,), ir.Origin.VIEW, storage.scope, storage
             )

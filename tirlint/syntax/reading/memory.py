@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tirlint import ir
 from tirlint.ir import build, trees
+from tirlint.ir.intrinsics import capacity
 from tirlint.source import Span
 from tirlint.syntax.parsing.nodes import NotUnderstood
 from tirlint.syntax.reading.context import Context
@@ -186,8 +187,7 @@ class MemoryViews:
         if (buffer, dtype) not in self._retyped:
             shape = None
             if buffer.shape is not None and buffer.is_compact:
-                size = build.product([*buffer.shape, buffer.dtype.bytes])
-                shape = (textless(build.floordiv(size, dtype.bytes)),)
+                shape = (textless(capacity(build.product(buffer.shape), buffer.dtype, dtype)),)
             self._retyped[buffer, dtype] = self.view(buffer.name, buffer, dtype, shape)
         return self._retyped[buffer, dtype]
 
