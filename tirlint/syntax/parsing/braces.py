@@ -197,7 +197,7 @@ class BraceScanner:
         _mark_keywords(tokens, header)
         term = parse_tokens(tokens, "brace_line")
         statements = term.parts if term.type == "line" else (term,)
-        if len(statements) > 1 and any(s.type == "NAME" for s in statements):
+        if len(statements) > 1 and any(s.type == "NAME" and s.text != "break" for s in statements):
             statements = (Term("unread", "it is no known statement", (term,), *term.span),)
         self._body().extend(Line(statement, None, statement.end) for statement in statements)
         return True

@@ -252,6 +252,8 @@ class BraceStatements(BraceExpressions):
                 return [self.text(value)]
             case ir.Assert(condition, message):
                 return [f"assert({self.text(condition)}, {message or quoted('')})"]
+            case ir.Jump("break"):
+                return ["break"]
             case ir.Unread(text):
                 return [text]
             case Clause():

@@ -83,6 +83,8 @@ class BraceReader(StatementReader):
                 return [self._assign(line, line.span)]
             case "worded", "let":
                 return self._let(line)
+            case "NAME", "break":
+                return [ir.Jump(word, span=line.span)]
             case "call", "assert":
                 arguments = Arguments(head)
                 condition = self.values.condition(arguments.need("condition", 0))
