@@ -1,3 +1,5 @@
+import json
+import re
 import resource
 import shutil
 import signal
@@ -6,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.commands import LEAN, WASTEFUL, tirlint
+from support.commands import COMMAND, LEAN, WASTEFUL, tirlint
 from support.tools import ROOT
 
 from tirlint import TirlintError
@@ -122,3 +124,60 @@ def test_the_hooks_work_under_real_pre_commit(folder, monkeypatch):
     )
     assert (first.returncode, second.returncode) == (1, 0), first.stdout + second.stdout
     assert (project / "kernels.py").read_text() == MODULE.replace("A[i // 4 * 4 + i % 4]", "A[i]")
+
+
+PROGRAM = "from tvm.script import tirx as T\n\n"
+
+
+@pytest.mark.parametrize(
+    ("head", "encoding"),
+    [
+        (b"# -*- coding: latin-1 -*-\n", "latin-1"),
+        (b"#!/usr/bin/env python\n# Zo\xeb's. vim: set fileencoding=cp1252 :\r\n", "cp1252"),
+        (b"# coding: gb18030\n", "gb18030"),
+        (b"# coding: from_some_package\n", "utf-8"),
+        (b"\xef\xbb\xbf# coding: utf-8\n", "utf-8"),
+        (b"# A stray \xff, which Python imports.\n", "utf-8"),
+    ],
+)
+def test_python_is_written_back_in_its_own_encoding(head, encoding):
+    old, new = (head + (PROGRAM + text).encode(encoding) for text in (WASTEFUL, LEAN))
+    path = Path("kernels.py")
+    path.write_bytes(old)
+    assert "# café" in tirlint("check", path, status=1).stdout
+    patch = subprocess.run([*COMMAND, "fix", "--diff", path], capture_output=True).stdout
+    assert b"\n+" + new.splitlines()[-1] + b"\n" in patch
+    tirlint("optimize", path, "-o", "optimized.py")
+    assert Path("optimized.py").read_bytes().startswith(head + PROGRAM.encode())
+    tirlint("fix", "--verify", path)
+    assert path.read_bytes() == new
+
+
+def test_a_file_that_would_not_keep_its_bytes_is_left_and_blocks_nothing():
+    one_of_two_spellings = b"# coding: cp932\n# \x87\x90\n"
+    old = one_of_two_spellings + (PROGRAM + WASTEFUL).replace("é", "e").encode()
+    Path("kernels.py").write_bytes(old)
+    assert "not fixed: writing it as cp932" in tirlint("fix", "kernels.py").stderr
+    assert Path("kernels.py").read_bytes() == old
+
+
+def test_curly_quotes_in_pythons_strings_are_text():
+    said = "    T.func_attr({'note': 'don\u2019t', \"mark\": \"\u201c\"})\n    for o"
+    Path("kernels.py").write_text(PROGRAM + WASTEFUL.replace("    for o", said), "utf-8")
+    tirlint("fix", "kernels.py")
+    assert Path("kernels.py").read_text("utf-8") == PROGRAM + LEAN.replace("    for o", said)
+
+
+def test_only_a_function_that_is_fixed_loses_its_colours():
+    def coloured(text):
+        return re.sub(r"[.+*/%=]|\d+|for", "\x1b[35;01m\\g<0>\x1b[39;00m", text)
+
+    Path("shown.tir").write_text(coloured(LEAN + "\n" + WASTEFUL), "utf-8")
+    tirlint("fix", "shown.tir")
+    assert Path("shown.tir").read_text("utf-8") == coloured(LEAN) + "\n" + LEAN
+
+
+def test_a_notebook_is_refused_only_where_it_is_named():
+    Path("a.ipynb").write_text(json.dumps({"cells": [{"source": WASTEFUL.splitlines(True)}]}))
+    assert "a.ipynb: notebooks are not read" in tirlint("fix", "a.ipynb", status=2).stderr
+    assert "0 of 0 files" in tirlint("fix", ".").stderr

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import io
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -85,6 +85,10 @@ def fix(
     fixed = run_job(FIX, paths or ["."], choices, cache)
     errors, changed = list(fixed.errors), 0
     for done in fixed.done:
+        if done.result.applied and not done.source.lossless:
+            reason = f"writing it as {done.source.encoding} would change other bytes too"
+            say(f"{done.source.path}: not fixed: {reason}", err=True)
+            continue
         try:
             if verify and done.result.applied:
                 _verify(done, cache)
@@ -111,13 +115,15 @@ def _verify(done: Done[Fixed], cache: Cache | None) -> None:
 def _deliver(done: Done[Fixed], diff: bool) -> None:
     source, text = done.source, done.result.text
     if diff:
-        old, new = (re.findall(r"[^\n]*\n|[^\n]+", version) for version in (source.text, text))
-        lines = difflib.unified_diff(old, new, _quoted(source.path), _quoted(source.path))
-        unended = "\n\\ No newline at end of file\n"
-        patch = "".join(line if line.endswith("\n") else line + unended for line in lines)
+        versions = map(source.encoded, (source.text, text))
+        old, new = (io.BytesIO(version).readlines() for version in versions)
+        name = os.fsencode(_quoted(source.path))
+        lines = difflib.diff_bytes(difflib.unified_diff, old, new, name, name)
+        unended = b"\n\\ No newline at end of file\n"
+        patch = b"".join(line if line.endswith(b"\n") else line + unended for line in lines)
         files.write(files.STANDARD_OUTPUT, patch)
     elif text != source.text or source.path == files.STANDARD_INPUT:
-        files.write(source.path, text, replacing=source)
+        files.write(source.path, source.encoded(text), replacing=source)
 
 
 def _quoted(path: str) -> str:

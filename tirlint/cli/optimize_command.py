@@ -30,7 +30,7 @@ def optimize(path: str, output: str, cache: Cache | None, choices: Choices) -> N
     source, settings = files.read(path), choices.settings(path)
     with progress_bar(OPTIMIZE.name) as progress:
         result = batch.run_on(OPTIMIZE, source, settings, cache=cache, progress=progress)
-    files.write(output, result.text)
+    files.write(output, result.text if result.converted else source.encoded(result.text))
     for line in _account(result):
         say(f"{source.path}: {line}", err=True)
 

@@ -185,6 +185,7 @@ def preview(kernel: Kernel, proposal: Proposal) -> str | None:
 
 def fix_unit(unit: syntax.Unit, settings: Settings, only: Wanted | None = None) -> Fixed:
     analysis = Completeness()
+    saved, unit = unit.text, unit.for_editing()
     kernel = Kernel(syntax.read(unit), unit, settings)
     fixer = _Fixer(unit, kernel, only)
     fixer.run()
@@ -195,7 +196,7 @@ def fix_unit(unit: syntax.Unit, settings: Settings, only: Wanted | None = None) 
         fixer.run()
     relied_on = fixer.kernel.function.assumptions if fixer.applied else ()
     return Fixed(
-        fixer.unit.text,
+        fixer.unit.text if fixer.applied else saved,
         tuple(fixer.applied),
         tuple(dict.fromkeys(change for changes in fixer.declined.values() for change in changes)),
         tuple(dict.fromkeys([*relied_on, *fixer.assumptions])),

@@ -72,6 +72,7 @@ class Optimized:
 
 def optimize_unit(unit: syntax.Unit, settings: Settings, finite: Sequence[int] = ()) -> Optimized:
     """The text as printed is tried first, since peeling makes a nest harder to lift."""
+    unit = unit.for_editing()
     kernel = _read(unit, settings)
     first = _rescheduled(kernel, finite)
     if not first.reports[0].rescheduled and (sized := _with_sizes_inferred(kernel)):

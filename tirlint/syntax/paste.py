@@ -7,8 +7,15 @@ from bisect import bisect_left, bisect_right
 from functools import lru_cache
 from itertools import pairwise
 
-_LOOKALIKES = str.maketrans("\u201c\u201d\u2018\u2019\u00a0", "\"\"'' ")
-_INVISIBLE = r"\x1b\[[\d;]*m|[\ufeff\u200b]"  # Colour codes, byte order marks, zero-width spaces.
+_STRAIGHT = {"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'"}
+_COLOUR = r"\x1b\[[\d;]*m"
+_INVISIBLE = rf"{_COLOUR}|[\ufeff\u200b]"  # With byte order marks and zero-width spaces.
+_STRING_OR_QUOTE = re.compile(
+    r"""(?<![\w\u201c\u2018])[rbfRBF]{0,2}
+        (?:(?s:"{3}.*?"{3}|'{3}.*?'{3}) | "(?:[^"\\\n]|\\.)*+" | '(?:[^'\\\n]|\\.)*+')
+      | [\u201c\u201d\u2018\u2019]""",
+    re.VERBOSE,
+)
 TERMINAL_WIDTHS = range(60, 321)
 _NATURAL_ENDS = (",", " in", " and", " or", " not", " if", " else")  # Where anyone may wrap.
 _AT_THE_MARGIN = re.compile(r" ?\}|@|(?:def|class|for|if|with) ")
@@ -37,11 +44,23 @@ def prefix_pattern(prefix: str) -> re.Pattern[str]:
     return re.compile(f"^\ufeff?{pattern}{' ?' * prefix.endswith(' ')}", re.MULTILINE)
 
 
+def _without_lookalikes(text: str) -> str:
+    """With ordinary spaces and straight quotes, but a string's own curly quotes are its text."""
+    text = text.replace("\u00a0", " ")
+    if not any(quote in text for quote in _STRAIGHT):
+        return text
+    return _STRING_OR_QUOTE.sub(lambda match: _STRAIGHT.get(match[0], match[0]), text)
+
+
+def uncoloured(text: str) -> str:
+    return re.sub(_COLOUR, "", text)
+
+
 def _plain(text: str) -> str:
     """With straight quotes, ordinary spaces and one kind of line end, at the same offsets."""
     if "\r" in text:
         text = text.replace("\r\n", " \n").replace("\r", "\n")
-    return text if text.isascii() else text.translate(_LOOKALIKES)
+    return _without_lookalikes(text)
 
 
 def _noise(text: str, prefix: str) -> re.Pattern[str] | None:
@@ -80,7 +99,7 @@ def _terminal_breaks(text: str, newline: str) -> set[int]:
 
 def clean(text: str, prefix: str) -> str:
     """`text` with spaces in place of line prefixes and colour codes. Line ends are kept."""
-    plain = text if text.isascii() else text.translate(_LOOKALIKES)
+    plain = _without_lookalikes(text)
     noise = _noise(plain, prefix)
     return noise.sub(lambda match: " " * len(match[0]), plain) if noise else plain
 

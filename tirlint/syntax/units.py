@@ -36,7 +36,7 @@ from dataclasses import dataclass, field, replace
 
 from tirlint.source import Edit, Span, apply_edits
 from tirlint.syntax.dialects import Dialect
-from tirlint.syntax.paste import clean
+from tirlint.syntax.paste import clean, uncoloured
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +58,10 @@ class Unit:
     def cleaned(self) -> str:
         """`text` with line prefixes and other paste damage blanked out, at the same offsets."""
         return clean(self.text, self.prefix)
+
+    def for_editing(self) -> Unit:
+        """Without a terminal's colours, which lie inside the words that an edit looks for."""
+        return self if self.python else self.with_text(uncoloured(self.text))
 
     def with_text(self, text: str) -> Unit:
         return replace(self, text=text)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import os
 import stat
 import sys
+import tokenize
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +22,7 @@ from tirlint.workspace.documents import chosen_units, listed, require_tir
 
 STANDARD_INPUT = STANDARD_OUTPUT = "-"
 SUFFIXES = (".tir", ".stmt", ".py")
+_SIGNS_OF_A_KERNEL = ("prim_func", "script.tir", "Kernel(")
 _SKIPPED_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
 
 
@@ -27,6 +30,12 @@ _SKIPPED_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
 class SourceFile:
     path: str
     text: str  # Exactly as stored: a BOM and line ends are kept.
+    encoding: str = "utf-8"
+    lossless: bool = True  # False if encoding `text` gives other bytes, as it can in cp932.
+
+    def encoded(self, text: str) -> bytes:
+        """A version of the file's text, as the file would store it."""
+        return text.encode(self.encoding, "surrogateescape")
 
     @cached_property
     def lines(self) -> Lines:
@@ -34,7 +43,7 @@ class SourceFile:
 
     @property
     def is_python(self) -> bool:
-        return self.path.lower().endswith(".py")
+        return _is_python(self.path)
 
     def place(self, offset: int) -> str:
         return "{}:{}:{}".format(self.path, *self.lines.locate(offset))
@@ -55,7 +64,7 @@ class SourceFile:
 
     def document(self, settings: Settings) -> syntax.Document:
         """It has no units only if the file is ordinary Python."""
-        if self.is_python and not any(word in self.text for word in ("prim_func", "script.tir")):
+        if self.is_python and not any(word in self.text for word in _SIGNS_OF_A_KERNEL):
             return syntax.Document(self.text, "", ())
         with self.errors():
             document = syntax.outline(self.text, settings.dialect, python_file=self.is_python)
@@ -75,13 +84,34 @@ class SourceFile:
         return units[0]
 
 
+def _is_python(path: str) -> bool:
+    return path.lower().endswith(".py")
+
+
+def _python_source(path: str, content: bytes) -> SourceFile:
+    """Python lets a comment hold bytes that its encoding lacks, so they are carried along."""
+    head = io.BytesIO(content.decode("ascii", "replace").encode())
+    try:
+        encoding, _ = tokenize.detect_encoding(head.readline)
+        text = content.decode(encoding, "surrogateescape")
+    except (SyntaxError, LookupError, UnicodeError):  # A package may register a codec of its own.
+        encoding, text = "utf-8", content.decode("utf-8", "surrogateescape")
+    return SourceFile(path, text, encoding, text.encode(encoding, "surrogateescape") == content)
+
+
 def read(path: str) -> SourceFile:
+    if path.lower().endswith(".ipynb"):
+        raise TirlintError(
+            f"{path}: notebooks are not read: export it with `jupyter nbconvert --to script`"
+        )
     try:
         with open(0 if path == STANDARD_INPUT else path, "rb") as stream:
             too_large = os.fstat(stream.fileno()).st_size > MAX_BYTES
             content = b"" if too_large else stream.read(MAX_BYTES + 1)
         if too_large or len(content) > MAX_BYTES:
             raise TirlintError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MB")
+        if _is_python(path):
+            return _python_source(path, content)
         return SourceFile(path, content.decode("utf-8"))
     except OSError as error:
         raise TirlintError(f"{path}: cannot be read: {error.strerror}") from error
@@ -174,7 +204,7 @@ def _replace(path: str, data: bytes, replacing: SourceFile | None, durable: bool
             with suppress(PermissionError):  # Only root may give a file away.
                 os.chown(temporary, old.st_uid, old.st_gid)
             os.chmod(temporary, stat.S_IMODE(old.st_mode))
-        if replacing is not None and target.read_bytes() != replacing.text.encode():
+        if replacing is not None and target.read_bytes() != replacing.encoded(replacing.text):
             raise TirlintError(f"{path}: changed while it was being fixed, and was left as it is")
         os.replace(temporary, target)
     finally:
