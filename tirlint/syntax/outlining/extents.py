@@ -36,7 +36,8 @@ SCRIPT_LINE = re.compile(
 BRACE_LINE = re.compile(
     rf"""{BRACE_STATEMENT} | {STORE} | (?:let|constant)[ ][\w.$]+(?:[ ]=|:|\[) | if[ ]?[(@!].*\{{
       | (?:assert|while|predicate|prefetch)[ ]?\( | (?:free|prefetch|reuse)[ ][\w.$]+(?:$|[,(])
-      | custom_(?:new|delete) | @?[\w.$]+\(.*\)(?:$|[ ]=) | (?:0|break;?)$ | \([\w *]+\)[\w.$]+\(""",
+      | custom_(?:new|delete) | @?[\w.$]+\(.*\)(?:$|[ ]=) | (?:0|break;?)$
+      | \([\w *]+\)[\w.$]+\(""",
     re.VERBOSE,
 )
 _SENTENCE = re.compile(
