@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from functools import cached_property
 
 from tirlint import ir
 from tirlint.analysis.signature import results
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.structure import Structure
-from tirlint.ir import calls, trees
-from tirlint.ir.expressions import own_expressions
+from tirlint.ir import calls
 
 
 class Effects:
@@ -36,12 +36,11 @@ class Effects:
 
     @cached_property
     def _sync_points(self) -> list[Site]:
-        return [
-            site
-            for site in self._kernel.sites
-            for call in trees.find(ir.Call, *own_expressions(site.stmt))
-            if call.name in calls.BARRIERS or call.name in calls.WARP
-        ]
+        return self.calling(calls.BARRIERS | calls.WARP | {calls.EXCHANGE, calls.ORDERING})
+
+    def calling(self, names: Set[str]) -> list[Site]:
+        """The statements that themselves make any of these calls."""
+        return [site for site, name in self._kernel.survey.known_calls if name in names]
 
     def is_opaque(self, region: Site) -> bool:
         """Whether the statement holds unread text or an unknown call."""

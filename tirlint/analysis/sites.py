@@ -58,6 +58,12 @@ class Site:
         return next((s.stmt for s in self.ancestors() if isinstance(s.stmt, ir.Block)), None)
 
     @property
+    def operation(self) -> str:
+        """The name of the call that the statement helps to spell out; empty if it was written."""
+        scopes = (site.stmt for site in self.ancestors() if isinstance(site.stmt, ir.Scope))
+        return next((scope.label for scope in scopes if scope.kind == "operation"), "")
+
+    @property
     def distinct_loops(self) -> tuple[ir.For, ...]:
         """The loops, less those that bind a thread which an outer loop has bound already."""
         first: dict[object, ir.For] = {}

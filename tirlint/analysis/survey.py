@@ -21,6 +21,7 @@ class Survey:
     transparent: dict[ir.Var, Expr] = field(default_factory=dict)
     """The lets and axes that are functions of other variables alone."""
     unknown_calls: list[tuple[Site, ir.Call]] = field(default_factory=list)
+    known_calls: list[tuple[Site, str]] = field(default_factory=list)
     escaped: set[ir.Buffer] = field(default_factory=set)
     """The storages whose address is used as a value."""
     bounds_loaded_lets: bool = False
@@ -119,6 +120,8 @@ class Survey:
                 case ir.Call(name) if name not in calls.KNOWN:
                     self.unknown_calls.append((site, node))
                     self.escaped.update(load.buffer.storage for load in trees.find(ir.Load, node))
+                case ir.Call(name):
+                    self.known_calls.append((site, name))
             stack += [(child, guards, facts) for child in below]
         for load, guards, facts in reversed(loads):
             self._record(load, site, guards, facts)

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from tirlint import ir, syntax
 from tirlint.analysis.kernel import Kernel
+from tirlint.elaboration.intrinsics import spelled_out
 from tirlint.settings import Settings
 
 
@@ -23,5 +24,5 @@ def executable(
 def analysable(unit: syntax.Unit, settings: Settings) -> Kernel:
     """The kernel for rules and counts."""
     written = Kernel(syntax.read(unit), unit, settings)
-    function = written.function
+    function = spelled_out(written)
     return written if function is written.function else Kernel(function, unit, settings, written)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import Final
 
 from tirlint.ir.nodes import Call, Evaluate, Node, Text
 from tirlint.ir.trees import find
@@ -37,7 +38,22 @@ WARP = frozenset({
 })  # fmt: skip
 """They touch no memory, but the threads of a warp must reach them together."""
 
-KNOWN = PURE | HINTS | BARRIERS | WARP
+VALUE: Final = "<value>"
+"""Some value made from the arguments, or from the thread's own state."""
+
+EXCHANGE: Final = "<exchange>"
+"""A value made from the arguments of a warp's threads, which reach it together."""
+
+ORDERING: Final = "<ordering>"
+"""It may order the accesses of any threads, but is not sure to be a barrier for them all."""
+
+PRODUCT: Final = "<product>"
+"""`(sums, *factors, n)`: one instruction adds `n` products to each lane of `sums`."""
+
+MODELS = frozenset({VALUE, EXCHANGE, ORDERING, PRODUCT})
+"""What is left of a device intrinsic once its accesses are spelled out. No text can name them."""
+
+KNOWN = PURE | HINTS | BARRIERS | WARP | MODELS
 
 OPERANDS = frozenset({
     "access_ptr", "address_of", "attribute", "handle_add_byte_offset", "ptr_byte_offset", "region",

@@ -32,7 +32,8 @@ _SPELLINGS = {
     "s_tir.cp_async_raw.legacy": "ptx_cp_async", "ptx.cp_async.commit_group": "ptx_commit_group",
     "ptx.cp_async.wait_group": "ptx_wait_group", "ptx.cp_async_commit_group": "ptx_commit_group",
     "ptx.cp_async_wait_group": "ptx_wait_group", "mma_store_legacy": "mma_store",
-    "mma_fill_legacy": "mma_fill",
+    "mma_fill_legacy": "mma_fill", "cuda.mma_fill_legacy": "mma_fill",
+    "cuda.mma_store_legacy": "mma_store",
 }  # fmt: skip
 
 

@@ -53,8 +53,9 @@ def _figure(count: Count) -> Figure:
 def function_stats(kernel: Kernel) -> FunctionStats:
     counts: dict[str, Count] = defaultdict(Count)
     for operation in operations(kernel):
-        if operation.kind in ("multiply", "divmod", "guard"):
-            counts[operation.kind] += operation.count(kernel) * operation.expr.dtype.lanes
+        kind = "multiply" if operation.kind == "product" else operation.kind
+        if kind in ("multiply", "divmod", "guard"):
+            counts[kind] += operation.count(kernel) * operation.expr.dtype.lanes
     exact = all(count.exact for count in counts.values())
     owners = [p for p in kernel.function.params if isinstance(p, ir.Buffer)]
     owners += [buffer.storage for buffer in (*kernel.declarations, *kernel.storages)]

@@ -50,6 +50,8 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
     written = any(calls.is_barrier(site.stmt) for site in kernel.sites)
     if not shared or (kernel.is_block_form and not written):
         return
+    if kernel.is_tilelang and "calling_conv" not in dict(kernel.function.attributes):
+        return  # TileLang places every barrier that is needed, just before it sets that.
     text = kernel.unit.text if kernel.unit else ""
     races = Races(kernel, warps_in_step="volatile" in text or "warp_shuffle" in text)
     for storage in shared:

@@ -29,7 +29,7 @@ TYPE_FIRST = frozenset({
 })  # fmt: skip
 """The calls whose first argument is the type of their result."""
 
-CALLS = calls.KNOWN - {"vector_reduce_add"} | {
+CALLS = calls.KNOWN - calls.MODELS - {"vector_reduce_add"} | {
     "address_of", "call_cpacked", "call_cpacked_lowered", "call_extern", "call_intrin",
     "call_llvm_intrin", "call_packed", "call_packed_lowered", "call_pure_extern", "dp4a",
     "handle_add_byte_offset", "lookup_param", "tvm_access_ptr", "tvm_bmma_sync", "tvm_call_cpacked",

@@ -33,6 +33,8 @@ PARTS = ("arithmetic", "divmods", "guards", "global", "shared", "local")
 VECTOR_BYTES = 32
 TRAFFIC_WEIGHTS = {"global": 2.0, "shared": 1.0, "local": 0.5}
 FUNCTION_WEIGHT = 10
+TENSOR_CORE_SPEEDUP = 16
+"""An A100 does 312 TFLOPS of halves in its tensor cores, and 19.5 of floats outside them."""
 NEW_LINE_FACTOR = 2
 """For an access that touches a new cache line at each step of a long innermost loop."""
 
@@ -97,7 +99,8 @@ def _operation_charge(
     kernel: Kernel, operation: Operation, seen: set[object], numbers: Numbering
 ) -> Charge | None:
     site, expr = operation.site, kernel.expand(operation.expr)
-    part, weight, dtype = "arithmetic", 1, expr.dtype
+    part, dtype = "arithmetic", expr.dtype
+    weight: float = 1
     if operation.kind == "divmod":
         assert isinstance(expr, ir.Binary)
         part, weight = "divmods", division_weight(expr)
@@ -107,13 +110,16 @@ def _operation_charge(
         dtype = ir.INT32.with_lanes(dtype.lanes)
     elif operation.kind == "function":
         weight = FUNCTION_WEIGHT
+    elif operation.kind == "product":
+        weight = 2 / min(operation.repeats, TENSOR_CORE_SPEEDUP)
     identity = operation.site, part, numbers.number(expr)
     if identity in seen:
         return None
     seen.add(identity)
     times = operation.count(kernel).estimate
     share = dtype.lanes if part == "divmods" else _vector_share(kernel, site, dtype)
-    return Charge(part, site, times * dtype.lanes, times * weight * share)
+    scalars = dtype.lanes * (2 if operation.kind == "product" else 1)
+    return Charge(part, site, times * scalars, times * weight * share)
 
 
 def charges(kernel: Kernel) -> Iterator[Charge]:

@@ -14,21 +14,25 @@ from tirlint.analysis.survey import init_condition
 from tirlint.ir import Expr, Op, build, calls, trees
 from tirlint.ir.expressions import operands, own_expressions
 
-Kind = Literal["arithmetic", "multiply", "function", "divmod", "guard"]
+Kind = Literal["arithmetic", "multiply", "product", "function", "divmod", "guard"]
 
 
 @dataclass(frozen=True, slots=True)
 class Operation:
-    """Arithmetic is on data alone. Of what indexes need, only div/mods are listed."""
+    """Arithmetic is on data alone. Of what indexes need, only div/mods are listed.
+
+    A product is a multiply and an add, of which one instruction does many.
+    """
 
     kind: Kind
     expr: Expr
     site: Site
     selects: tuple[Expr, ...] = ()  # The conditions of the lazy selects around it.
+    repeats: int = 1  # For each lane.
 
     def count(self, kernel: Kernel) -> Count:
         """A vector operation counts once."""
-        return executions(kernel, self.site, self.selects)
+        return executions(kernel, self.site, self.selects) * self.repeats
 
 
 class DataOperations(NamedTuple):
@@ -79,12 +83,15 @@ def operations(kernel: Kernel) -> Iterator[Operation]:
                 case ir.Var() | ir.Const():
                     continue
                 case ir.Binary(op) if op in ir.DIVMODS:
-                    yield Operation("divmod", node, site, selects)
+                    if node.span or not site.operation:  # Else it only spells out who does what.
+                        yield Operation("divmod", node, site, selects)
                 case ir.Binary(op) if not in_index and _is_data(node, kernel, known):
                     kind: Kind = "multiply" if op is Op.MUL else "arithmetic"
                     yield Operation(kind, node, site, selects)
                 case ir.Call(name) if name in calls.MATH:
                     yield Operation("function", node, site, selects)
+                case ir.Call(calls.PRODUCT, (*_, ir.Const(int(depth)))):
+                    yield Operation("product", node, site, selects, depth)
                 case ir.Select(condition, then, otherwise):
                     yield Operation("guard", condition, site, selects)
                     if node.lazy and condition.dtype == ir.BOOL:

@@ -37,9 +37,9 @@ class Races:
     def __init__(self, kernel: Kernel, warps_in_step: bool) -> None:
         self.kernel, self.warps_in_step = kernel, warps_in_step
         opaque = {s for s, call in kernel.survey.unknown_calls if call.name != "call_pure_extern"}
-        opaque.update(kernel.effects.unread)
+        opaque.update(kernel.effects.unread, kernel.effects.calling({calls.ORDERING}))
         of_warps = set(filter(is_warp_barrier, kernel.sites))
-        self.warps_in_step |= bool(of_warps)
+        self.warps_in_step |= bool(of_warps or kernel.effects.calling({calls.EXCHANGE}))
         written = {site for site in kernel.sites if calls.is_barrier(site.stmt)} - of_warps
         self.barriers = [site for site in kernel.sites if site in opaque or site in written]
         self._last_barriers = last_barriers(kernel, set(self.barriers))
@@ -59,6 +59,8 @@ class Races:
     def _could_meet(self, store: Access, other: Access) -> bool:
         launches = [next((x for x in a.site.loops if x.thread), None) for a in (store, other)]
         if launches[0] is None or launches[0] is not launches[1]:
+            return False
+        if all(access.site.operation.startswith("atomic") for access in (store, other)):
             return False
         return all(
             any(map(is_gpu_thread, access.site.loops))

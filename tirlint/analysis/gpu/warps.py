@@ -34,6 +34,8 @@ LEAST_WASTE = 4
 LEAST_SELECTED_WASTE = 2
 """What is reported to someone who asks for the rule by name."""
 
+_SPREAD_UNSEEN = frozenset({"tvm_load_matrix_sync", "tvm_store_matrix_sync", "mma_store"})
+
 _LONG_ROW = 1024
 """Stands for a row length that the text does not give."""
 
@@ -250,10 +252,18 @@ def slowdowns(kernel: Kernel) -> dict[Access, float]:
     return found
 
 
+def _is_placed(kernel: Kernel, site: Site) -> bool:
+    """Whether the text says which thread takes which element."""
+    if not any(map(is_gpu_thread, site.loops)):
+        return False
+    # An intrinsic's pointer has the strides of a cache that is yet to shrink.
+    return not (name := site.operation) or not (kernel.will_be_compacted or name in _SPREAD_UNSEEN)
+
+
 def by_storage(kernel: Kernel, memory: Memory) -> dict[ir.Buffer, list[Access]]:
     """The accesses that threads make to memory of this scope."""
     return {
-        storage: [access for access in accesses if any(map(is_gpu_thread, access.site.loops))]
+        storage: [access for access in accesses if _is_placed(kernel, access.site)]
         for storage, accesses in kernel.storages.items()
         if memory_of(storage) is memory
     }

@@ -1,0 +1,84 @@
+"""The device intrinsics by which threads combine their values: atomics and all-reduce."""
+
+from __future__ import annotations
+
+import re
+
+from tirlint import ir
+from tirlint.elaboration.intrinsic_operands import Operands, Unmodelled, known, pointed
+from tirlint.ir import Expr, Op, build, calls, intrinsics
+from tirlint.ir.intrinsics import width
+
+_OPERATORS = {
+    "add": Op.ADD, "sum": Op.ADD, "max": Op.MAX, "min": Op.MIN, "or": Op.BITOR, "bitor": Op.BITOR,
+    "bitand": Op.BITAND, "bitxor": Op.BITXOR, "maxnan": Op.MAX, "minnan": Op.MIN,
+}  # fmt: skip
+_ATOMIC = re.compile(r"atomic_(add|max|min|or|load|store)(?:x([24]))?(?:_ret)?_elem_op")
+_ALL_REDUCE = re.compile(r"tl::AllReduce<tl::(\w+?)Op(\w*), (\d+), \d+, (\d+)(.*)>::run(_batch)?")
+_BATCH = re.compile(r", (\d+), \d+$")
+
+
+def reduction(on: Operands, name: str, args: tuple[Expr, ...]) -> tuple[ir.Body, Expr] | None:
+    """The statements that the call stands for, and its value after them."""
+    result = ir.Call(calls.VALUE, (), on.call.dtype)
+    if atomic := _ATOMIC.fullmatch(name):
+        return _atomic(on, atomic[1], int(atomic[2] or 1), args), result
+    if name == "tvm_thread_allreduce":
+        return _thread_allreduce(on, args), result
+    if template := _ALL_REDUCE.fullmatch(name):
+        return _all_reduce(on, template, args)
+    return None
+
+
+def _atomic(on: Operands, kind: str, lanes: int, args: tuple[Expr, ...]) -> ir.Body:
+    if len(args) < 1 + (kind != "load"):
+        raise Unmodelled
+    at = known(intrinsics.element(args[0]) or intrinsics.address(args[0]))
+    if kind == "load":
+        return (ir.Evaluate(ir.Call(calls.ORDERING, (on.read(at, width(at.dtype)),), ir.INT32)),)
+    value = args[1]
+    if value.dtype == ir.HANDLE:
+        source = pointed(value)
+        value = on.read(source, lanes * width(source.dtype))
+    bits = value.dtype.lanes * width(at.dtype.element)
+    if kind == "store":
+        return (on.write(at, bits, value, through=calls.ORDERING),)
+    old = on.read(at, bits)
+    return (on.write(at, bits, build.binary(_OPERATORS[kind], old, build.cast(value, old.dtype))),)
+
+
+def _thread_allreduce(on: Operands, args: tuple[Expr, ...]) -> ir.Body:
+    """`(n, *values, condition, *results, *threads)`. TVM lowers it with the barriers it needs."""
+    count = known(build.int_value(args[0]) if args else None)
+    values, results = args[1 : count + 1], args[count + 2 : 2 * count + 2]
+    if count < 1 or len(results) != count:
+        raise Unmodelled
+    stores = []
+    for value, result in zip(values, results, strict=True):
+        if not isinstance(result, ir.Load):
+            raise Unmodelled
+        combined = ir.Call(calls.ORDERING, (value,), result.dtype)
+        stores.append(ir.Store(result.buffer, result.indices, combined, span=on.call.span))
+    return tuple(stores)
+
+
+def _all_reduce(
+    on: Operands, template: re.Match[str], args: tuple[Expr, ...]
+) -> tuple[ir.Body, Expr]:
+    """Warps shuffle. Several of them meet in the workspace, between barriers of their own."""
+    if (template[1] + template[2]).lower() not in _OPERATORS or not 1 <= len(args) <= 2:
+        raise Unmodelled
+    value, *workspace = args
+    if template[6]:
+        at = pointed(value)
+        bits = int(known(_BATCH.search(template[5]))[1]) * width(at.dtype)
+        value = on.read(at, bits)
+    steps: list[ir.Stmt] = []
+    if workspace:
+        cell, size = on.somewhere(pointed(workspace[0])), width(value.dtype)
+        steps.append(on.write(cell, size, value, through=calls.ORDERING))
+        value = ir.Call(calls.ORDERING, (on.read(cell, size),), value.dtype)
+    if template[6]:
+        steps.append(on.write(at, bits, value, through=calls.EXCHANGE))
+        value = build.const(0)
+    return tuple(steps), ir.Call(calls.EXCHANGE, (value,), on.call.dtype)
