@@ -79,7 +79,7 @@ def diagnostic(rule: Rule, finding: Finding, kernel: Kernel) -> Diagnostic:
         finding.severity,
         kernel.function.name,
         finding.message,
-        finding.help,
+        rule.help_for(finding, kernel),
         fixable=callable(fix),
         replacement=str(fix) if isinstance(fix, Declined) else finding.replacement,
         waste=finding.waste,

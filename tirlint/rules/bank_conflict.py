@@ -1,9 +1,12 @@
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
+from tirlint import ir
 from tirlint.analysis.cost.counts import executions
 from tirlint.analysis.gpu import warps
 from tirlint.analysis.gpu.warps import BANK_BYTES, WarpAccess, Warps
@@ -45,24 +48,49 @@ def bank_conflict(kernel: Kernel) -> Iterator[Finding]:
 
     Call `storage_align` on the block that fills the tile.
 
+    ## In TileLang
+
+    Swizzle the tile with `T.annotate_layout` and `tilelang.layout.make_swizzled_layout`, or pad
+    the last axis of its `T.alloc_shared`.
+
     ## Limits
 
     The figure is the best of three sampled warps: a note from 4 ways (2 under `--thorough`), and a
     warning from 8. A block-form buffer that already has an alignment annotation is not judged
-    until it is lowered.
+    until it is lowered, nor is a TileLang tile that has `T.annotate_layout` or that `T.gemm` reads.
+    `ldmatrix` and `stmatrix` go 8 rows at a time. How wmma, wgmma and TMA spread their accesses
+    is the hardware's choice, and is not judged.
     """
     if not kernel.binds_threads:
         return
     sampler = Warps(kernel, lambda request: request.ways, warps.least_waste(kernel))
     for storage, accesses in warps.by_storage(kernel, Memory.SHARED).items():
         shape = warps.shared_shape(kernel, storage) if accesses else None
-        if shape is not None and (finding := _Tile(sampler, accesses, shape).finding()):
-            yield finding
+        if shape is not None:
+            for name, own in _by_tile(kernel, storage, accesses).items():
+                if finding := _Tile(sampler, name, own, shape).finding():
+                    yield finding
+
+
+def _by_tile(kernel: Kernel, storage: ir.Buffer, accesses: list[Access]) -> dict[str, list[Access]]:
+    """TileLang merges the tiles into one allocation, with a pointer that keeps each one's name.
+
+    The printer calls a buffer over the pointer `tile` by a name such as `tile_1`.
+    """
+    views = (view for view in kernel.declarations if view.base is storage and kernel.is_tilelang)
+    pointers = {view.name for view in views if view.shape is None}
+    tiles = defaultdict(list)
+    for access in accesses:
+        names = access.buffer.name, re.sub(r"_\d+$", "", access.buffer.name)
+        tiles[next((name for name in names if name in pointers), storage.name)].append(access)
+    return tiles
 
 
 class _Tile:
-    def __init__(self, sampler: Warps, accesses: list[Access], shape: tuple[Expr, ...]) -> None:
-        self.sampler, self.accesses, self.shape = sampler, accesses, shape
+    def __init__(
+        self, sampler: Warps, name: str, accesses: list[Access], shape: tuple[Expr, ...]
+    ) -> None:
+        self.sampler, self.name, self.accesses, self.shape = sampler, name, accesses, shape
         self.kernel, self.storage = sampler.kernel, accesses[0].storage
         asked = ((access, sampler.request(access, self.index(access))) for access in accesses)
         self.requests = {access: request for access, request in asked if request}
@@ -99,8 +127,8 @@ class _Tile:
             access.node.span,
             f"{request.ways}-way bank conflict: a warp's "
             f"{'store to' if access.is_store else 'load from'} "
-            f"`{self.storage.name}` takes {request.ways} turns where one would do",
-            f"call `storage_align` on the block that writes `{self.storage.name}`",
+            f"`{self.name}` takes {request.ways} turns where one would do",
+            f"call `storage_align` on the block that writes `{self.name}`",
             Severity.WARNING if request.ways >= WARNING_FROM else Severity.NOTE,
             waste=waste,
             replacement=f"rows of {pitch + padding} elements in place of {pitch}",

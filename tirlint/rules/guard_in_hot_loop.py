@@ -54,6 +54,11 @@ def guard_in_hot_loop(kernel: Kernel) -> Iterator[Finding]:
     For the first step, `sch.decompose_reduction(block, loop)`. For padding, keep the pad stage
     with `compute_at` where it was inlined, or cut the borders off with `sch.loop_partition`.
 
+    ## In TileLang
+
+    Set the sums up before the loop with `T.clear` or `T.fill`, and give the borders a loop of
+    their own or let `T.copy` fill them with zeros.
+
     ## Limits
 
     A loop is cut only at fixed points, so the borders of a tiled image keep their tests.

@@ -32,6 +32,11 @@ def index_overflow(kernel: Kernel) -> Iterator[Finding]:
 
     Give the shapes as `T.int64`, so that loops and indexes are 64-bit too.
 
+    ## In TileLang
+
+    Compute the index from `T.int64` values, or set `tl.config_index_bitwidth` to 64 in
+    `pass_configs`.
+
     ## Limits
 
     Arithmetic on data wraps, and is no finding. An overflow that needs a particular value of a

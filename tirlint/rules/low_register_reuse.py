@@ -44,6 +44,11 @@ def low_register_reuse(kernel: Kernel) -> Iterator[Finding]:
     Tile two output axes inside the reduction, `unroll` one and `vectorize` the other, and keep
     the tile in a local `cache_write`. `tirlint optimize` does this.
 
+    ## In TileLang
+
+    Keep a tile of sums in a `T.alloc_fragment` or `T.alloc_local`, and use `T.gemm` where it
+    applies.
+
     ## Limits
 
     It is a warning only for a vectorized loop on a processor that was named, by `--target` or by

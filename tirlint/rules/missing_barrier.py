@@ -45,13 +45,17 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
     synchronize, the threads of a warp are taken to keep in step. Threads often write equal values,
     so two writes are compared only where one stores a literal and the other loaded data. A write
     that races with a read is reported even if it happens to store what the cell already held.
+
+    TileLang is judged only in its finished device code. An unknown call, an mbarrier, a named
+    barrier or an all-reduce across warps counts as a barrier, and two atomics do not race. An
+    asynchronous copy counts where it is issued, so a read before its wait is not found.
     """
+    if kernel.is_tilelang and "calling_conv" not in dict(kernel.function.attributes):
+        return  # TileLang places the barriers just before it sets that.
     shared = [storage for storage in kernel.storages if is_shared(storage)]
-    written = any(calls.is_barrier(site.stmt) for site in kernel.sites)
+    written = kernel.is_tilelang or any(calls.is_barrier(site.stmt) for site in kernel.sites)
     if not shared or (kernel.is_block_form and not written):
         return
-    if kernel.is_tilelang and "calling_conv" not in dict(kernel.function.attributes):
-        return  # TileLang places every barrier that is needed, just before it sets that.
     text = kernel.unit.text if kernel.unit else ""
     races = Races(kernel, warps_in_step="volatile" in text or "warp_shuffle" in text)
     for storage in shared:

@@ -57,6 +57,11 @@ def non_divisible_tile(kernel: Kernel) -> Iterator[Finding]:
     Split by a factor that divides the axis, or cut the tail off first with
     `sch.loop_partition(loop, factors=[96, None])`.
 
+    ## In TileLang
+
+    Choose a block size or a number of threads that divides the axis, or give the tail a loop of
+    its own.
+
     ## Limits
 
     A thread loop is never split. Where whole blocks are full and no barrier is in the way, one

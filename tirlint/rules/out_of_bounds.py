@@ -35,6 +35,10 @@ def out_of_bounds(kernel: Kernel) -> Iterator[Finding]:
 
     Restore the guard (`T.where`), split by a factor that divides, or pad the buffer.
 
+    ## In TileLang
+
+    Guard the access with an `if`, or make the buffer larger: TileLang guards only global memory.
+
     ## Limits
 
     Only what is certain is reported. A view is bounded by its storage, and a vector's lanes may

@@ -39,7 +39,7 @@ def overlapping_tile(kernel: Kernel) -> Iterator[Finding]:
     No primitive separates the axes. Apply this fix and go on scheduling the result, or let
     `tirlint fix --dma SCOPE=FUNCTION` replace the copy with a call.
     """
-    for site in kernel.sites:
+    for site in () if kernel.is_tilelang else kernel.sites:  # TileLang tensorizes no block.
         block = site.stmt
         if isinstance(block, ir.Block) and _copies(block):
             halos = [halo for axis in block.axes if (halo := _halo(axis, site))]

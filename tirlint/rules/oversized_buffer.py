@@ -13,6 +13,7 @@ from tirlint.analysis.memory.occupancy import Occupancy, Window, occupancy
 from tirlint.analysis.memory.patterns import image
 from tirlint.arith import sets
 from tirlint.ir import build
+from tirlint.ir.intrinsics import width
 from tirlint.ir.loops import extent_of
 from tirlint.rewrite.storage.compact import compact, obstacle, parallel_loops
 from tirlint.rules.registry import Finding, Picture, rule
@@ -55,6 +56,11 @@ def oversized_buffer(kernel: Kernel) -> Iterator[Finding]:
     Cache a stage that gathers just the taps: `reindex_cache_read`, or a `te.compute` indexed by
     tap. For cells that are never live together, `compute_at` the loop that uses them, and split
     the axes before fusing them so that TVM can bound the region.
+
+    ## In TileLang
+
+    Give its `T.alloc_shared`, `T.alloc_fragment` or `T.alloc_local` the shape that one step uses,
+    and copy only that.
 
     ## Limits
 
@@ -107,6 +113,8 @@ def _finding(kernel: Kernel, storage: ir.Buffer) -> Finding | None:
 
 def _is_mostly_idle(kernel: Kernel, used: Occupancy) -> bool:
     size, windows = declared_size(kernel, used.storage), used.windows
+    if kernel.polyhedra.cell_bits(used.storage) != width(used.storage.dtype):
+        return False  # A pool of bytes, whose size is not in the cells that were counted.
     shape = kernel.storages[used.storage][0].buffer.shape or ()
     sizes = [evaluated(kernel, [n]).estimate for n in shape] if len(windows) > 1 else [size]
     if used.moves:
@@ -145,8 +153,8 @@ def _picture(used: Occupancy) -> Picture | None:
     written, read = (cells.reset_tuple_id() for cells in used.sample)
     if len(cell) == 1 and (window := used.windows[0]):
         offset = build.sub(cell[0], written.dim_min_val(0).to_python())
-        width = _row_length(window)
-        plane = [build.floordiv(offset, width), build.floormod(offset, width)]
+        row = _row_length(window)
+        plane = [build.floordiv(offset, row), build.floormod(offset, row)]
     rows = drawn({".": image(written, cell, plane), "#": image(read, cell, plane)})
     legend = (("#", "read"), (".", "written, never read"))
     caption = f"the cells of `{used.storage.name}`"

@@ -39,6 +39,10 @@ def padded_tile(kernel: Kernel) -> Iterator[Finding]:
 
     Choose a smaller tile along the padded axis before `pad_einsum`.
 
+    ## In TileLang
+
+    Choose a smaller block size along the padded axis.
+
     ## Limits
 
     A note from a quarter, and a warning from a half. A convolution's own border, which has a

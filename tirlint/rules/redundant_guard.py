@@ -45,6 +45,10 @@ def redundant_guard(kernel: Kernel) -> Iterator[Finding]:
 
     Each `split` adds a guard of its own. Split once, with all the factors.
 
+    ## In TileLang
+
+    Remove the test. TileLang adds the guards that global accesses need.
+
     ## Limits
 
     Tests of loaded data are left alone. A test with a quotient in it is not compared with its

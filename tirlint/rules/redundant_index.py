@@ -43,14 +43,19 @@ def redundant_index(kernel: Kernel) -> Iterator[Finding]:
     Split along the buffer's own axes instead of fusing first, or flatten the buffer with
     `transform_layout`.
 
+    ## In TileLang
+
+    Loop over the axes themselves, as in `for i, j in T.Parallel(m, n)`, instead of dividing a
+    fused index.
+
     ## Limits
 
-    These are notes: anything inside a block, since TVM simplifies again when it lowers; shifts
-    in guards; and an index whose div/mods the kernel needs anyway. A saving that comes only from
-    sharing one quotient between `//` and `%` is a note too. That, and the indexes inside the
-    blocks of a GPU schedule, which are many and slow to simplify, are looked at only under
-    `--thorough`. An expression past the simplifier's size cap is left alone, and the report is
-    incomplete.
+    These are notes: anything inside a block, since TVM simplifies again when it lowers, or in a
+    dump of TileLang's; shifts in guards; an index whose div/mods the kernel needs anyway; and a
+    saving that comes only from sharing one quotient between `//` and `%`. That, and the indexes
+    inside the blocks of a GPU schedule, which are many and slow to simplify, are looked at only
+    under `--thorough`. An expression past the simplifier's size cap is left alone, and the report
+    is incomplete.
     """
     search = IndexSearch(kernel, share=False)
     scheduled_for_gpu = kernel.is_block_form and kernel.binds_threads
@@ -85,9 +90,11 @@ def _finding(kernel: Kernel, cause: Cause, *, shared: bool) -> Finding:
         left = cause.before - cause.saved or "none"
         message += f"; it and {others} more take {cause.before} between them, and need {left}"
     in_block = index.site.block is not None or isinstance(index.site.stmt, ir.Block)
+    is_dump = kernel.unit is not None and not kernel.unit.python
     caveats = {
         "by sharing a quotient between `//` and `%`": shared,
         "TVM simplifies again when it lowers": in_block,
+        "in code that TileLang generated": kernel.is_tilelang and is_dump,
         "the kernel needs them elsewhere": not cause.saved,
         "only shifts are saved": _is_only_shifts(cause),
     }

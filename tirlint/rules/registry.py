@@ -67,6 +67,12 @@ class Rule:
     def summary(self) -> str:
         return self.page.partition("\n")[0]
 
+    def help_for(self, finding: Finding, kernel: Kernel) -> str:
+        """TileLang has no schedule, so there the advice is the page's `## In TileLang`."""
+        section = self.page.partition("## In TileLang\n\n")[2] if kernel.is_tilelang else ""
+        advice = " ".join(section.partition("\n\n")[0].split()).removesuffix(".")
+        return advice[:1].lower() + advice[1:] or finding.help
+
 
 _RULES: dict[str, Rule] = {}
 

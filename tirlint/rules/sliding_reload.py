@@ -47,6 +47,10 @@ def sliding_reload(kernel: Kernel) -> Iterator[Finding]:
 
     Call `rolling_buffer` on the producer's block.
 
+    ## In TileLang
+
+    Keep the tile from one step to the next, and `T.copy` only its new part.
+
     ## Limits
 
     Folding scalars pays where loads are dear. On a CPU it stops vectorization and is slower, so

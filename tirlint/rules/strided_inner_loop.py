@@ -38,6 +38,10 @@ def strided_inner_loop(kernel: Kernel) -> Iterator[Finding]:
 
     `reorder` the loops so that the buffers' last axis is innermost.
 
+    ## In TileLang
+
+    Order the loops so that the buffers' last axis is innermost.
+
     ## Limits
 
     In block form it is a note, since such a nest is usually still to be scheduled. A transpose,

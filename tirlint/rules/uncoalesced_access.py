@@ -50,6 +50,11 @@ def uncoalesced_access(kernel: Kernel) -> Iterator[Finding]:
     Bind `threadIdx.x` to the buffer's last axis, or stage the tile through shared memory with
     `cache_read` or `cache_write`.
 
+    ## In TileLang
+
+    Let the first thread index, or the last axis of `T.Parallel`, run along the buffer's last axis,
+    or `T.copy` the tile through a `T.alloc_shared`.
+
     ## Limits
 
     The figure is the best of three sampled warps, with aligned rows. It is a warning from 8 times

@@ -57,6 +57,10 @@ def zero_multiply(kernel: Kernel) -> Iterator[Finding]:
     Pass `dilation=` to the convolution instead of dilating its filter. Write a transposed
     convolution as one small convolution for each phase of the output.
 
+    ## In TileLang
+
+    Loop over the real taps and multiply their index by the dilation, instead of storing the zeros.
+
     ## Limits
 
     For floats the fix takes a product with a hole as 0, as a native dilated convolution does, and

@@ -216,8 +216,17 @@ def global_index(access: Access) -> Expr | None:
     return access.flat_index
 
 
+def _laid_out(kernel: Kernel) -> set[ir.Buffer]:
+    """The storages to which TileLang will give a layout of its own choice, or of the user's."""
+    scopes = (site.stmt for site in kernel.sites if isinstance(site.stmt, ir.Scope))
+    operands = (x for scope in scopes if scope.kind == "operation" for x in scope.operands)
+    return {buffer.storage for buffer in trees.buffers(*operands)}
+
+
 def shared_shape(kernel: Kernel, storage: ir.Buffer) -> tuple[Expr, ...] | None:
-    """The shape that a tile has once lowered; None if an annotation has yet to pad its rows."""
+    """The shape that a tile has once lowered; None if it has yet to be padded or swizzled."""
+    if kernel.is_tilelang and storage in _laid_out(kernel):
+        return None
     blocks = (access.site.block for access in kernel.storages[storage])
     if any(block and "buffer_dim_align" in block.attributes for block in blocks):
         return None

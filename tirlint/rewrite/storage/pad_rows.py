@@ -24,6 +24,8 @@ from tirlint.transform.reshape import Renaming, has_plain_views, readdressed, re
 
 
 def obstacle(kernel: Kernel, storage: ir.Buffer) -> Declined | None:
+    if kernel.is_tilelang:
+        return Declined("TileLang lays out its tiles from their allocations in the source")
     if not kernel.effects.is_private(storage):
         return Declined(f"`{storage.name}` may be used by code that is not in view")
     if not has_plain_views(kernel, storage):
