@@ -24,7 +24,7 @@ def random_kernel(seed: int) -> str:
         random.choice([compute_at, bind])(random, program)
     dialect = random.choice(["block", "flat", "flat", "c-like"])
     for _ in range(random.choice([0, 0, 1, 1, 2])):
-        random.choice(NEAR_MISSES + (FLAT_MISSES if dialect == "flat" else ()))(random, program)
+        random.choice(NEAR_MISSES + OWN_MISSES[dialect])(random, program)
     old = dialect == "c-like"
     form = Form(
         dialect,
@@ -295,7 +295,7 @@ def hold_a_load(random: Random, program):
 def jump(random: Random, program):
     if loops := [loop for loop in every(Loop, program.body) if loop.kind == "serial"]:
         loop, word = random.choice(loops), random.choice(["break", "continue"])
-        leave = Branch(f"{loop.var} == {random.randint(0, 3)}", [nests.Verbatim(word, word)])
+        leave = Branch(f"{loop.var} == {random.randint(0, 3)}", [nests.Verbatim(word, "break")])
         loop.body.insert(random.randint(0, len(loop.body)), leave)
 
 
@@ -303,4 +303,4 @@ NEAR_MISSES = (
     nudge_a_number, nudge_a_number, change_an_operator, store_beside, store_between, store_between,
     load_as_well, guard, guard_a_loop, drop_a_statement,
 )  # fmt: skip
-FLAT_MISSES = (hold_a_load, jump)
+OWN_MISSES = {"block": (), "flat": (hold_a_load, jump), "c-like": (jump,)}

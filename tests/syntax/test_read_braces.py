@@ -45,6 +45,7 @@ def statements(text: str, dialect: str) -> str:
         ('tvm_call_packed("f", tvm_address_of(A[0]), A)', "tvm_call_packed('f', address_of(A[0]):handle, &A):int32"),
         ("in[0] = update[0]\nfree[0] = let[0]", "in[0] = update[0]; free[0] = let[0]"),
         ("B[0] = reduce(combiner=comm_reducer(result=[(x + y)], lhs=[x], rhs=[y], identity_element=[0f]), source=[A[k]], axis=[iter_var(k, range(min=0, ext=4))], where=(bool)1, value_index=0)", None),
+        ("for (i, 0, 4) {\n if ((n < i)) { B[i] = 0 break }\n break;\n}", "serial i 0..4 {if lt(n, i) {B[i] = 0; break()}; break()}"),
         ("spin (i, 0, 4) {\n B[i] = 0\n}\nB[0] = 1", "UNREAD; B[0] = 1"),
         ("if (n ~ 1) {\n 0\n} else {\n 1\n}\nB[0] = 1 2 x\nB[1] = 1", "UNREAD; UNREAD; B[1] = 1"),
     ],
