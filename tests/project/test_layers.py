@@ -38,6 +38,7 @@ HOMES = {
     "lark": "syntax/",
     "click": "cli/",
     "tvm": "tvm/",
+    "tilelang": "tilelang/",
 }
 PACKAGE = ROOT / "tirlint"
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))

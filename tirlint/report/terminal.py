@@ -35,15 +35,20 @@ def trimmed(line: str, start: int, end: int, width: int) -> tuple[str, int, int]
     return line, start, max(min(end, len(line)), start + 1)
 
 
+def excerpt(source: SourceFile, finding: Diagnostic, width: int) -> tuple[str, int, int]:
+    """The finding's first line, `trimmed`."""
+    line = printable(source.lines.text(finding.line)).rstrip()
+    end = finding.end_column - 1 if finding.end_line == finding.line else len(line)
+    return trimmed(line, finding.column - 1, end, width)
+
+
 def _full(source: SourceFile, finding: Diagnostic, width: int) -> Iterator[Text]:
     style, pad = _STYLES[finding.severity], " " * len(str(finding.line))
     title = f"{finding.severity}[{finding.code} {finding.rule}]"
     yield Text.assemble((title, style), (f": {printable(finding.message)}", "bold"))
     place = f"{source.path}:{finding.line}:{finding.column}, in {finding.function}"
     yield Text.assemble((f"{pad}--> ", _MARGIN), printable(place))
-    line = printable(source.lines.text(finding.line)).rstrip()
-    end = finding.end_column - 1 if finding.end_line == finding.line else len(line)
-    line, start, end = trimmed(line, finding.column - 1, end, width - len(pad) - 3)
+    line, start, end = excerpt(source, finding, width - len(pad) - 3)
     yield Text(f"{pad} |", _MARGIN)
     yield Text.assemble((f"{finding.line} | ", _MARGIN), line)
     yield Text.assemble((f"{pad} | ", _MARGIN), " " * start, ("^" * (end - start), style))
