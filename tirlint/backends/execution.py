@@ -38,6 +38,7 @@ class FaultKind(StrEnum):
     DIVISION_BY_ZERO = "division-by-zero"
     RACE = "race"
     DIVERGENT_BARRIER = "divergent-barrier"
+    MISALIGNED = "misaligned-address"
     ASSERTION = "assertion"
     CRASH = "crash"
     TIMEOUT = "timeout"

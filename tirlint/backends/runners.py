@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Protocol, cast
 
 from tirlint import ir
+from tirlint.backends.device.primitives import first_intrinsic
 from tirlint.backends.emitter.code import Source
 from tirlint.backends.execution import Binding, FaultKind, Outcome, bind
 from tirlint.backends.lowering import Lowered, lower
@@ -76,7 +77,7 @@ def emit(function: ir.Function, backend: str, target: str | None = None) -> Sour
 
 def run(binding: Binding, backend: str = "auto", options: RunOptions | None = None) -> Outcome:
     options = options or RunOptions()
-    if backend == INTERPRETER:
+    if backend == INTERPRETER or (backend == "auto" and first_intrinsic(binding.function)):
         from tirlint.backends import interpreter
 
         return interpreter.run(binding, seconds=options.deadline)

@@ -16,9 +16,9 @@ import numpy as np
 from tirlint import ir
 from tirlint.backends.execution import Array, Binding, Outcome, as_numbers, numpy_type
 from tirlint.backends.interpreter.code import literal
+from tirlint.backends.interpreter.device import Device
 from tirlint.backends.interpreter.faults import Faulted, Returned, Undefined
 from tirlint.backends.interpreter.memory import Layout, Storage
-from tirlint.backends.interpreter.threads import Threads
 from tirlint.backends.lowering.lockstep import with_lanes_in_lockstep
 from tirlint.errors import TirlintError
 from tirlint.limits import allow_deep_trees
@@ -63,7 +63,7 @@ def last_store(
 
 def _prepare(
     binding: Binding, seconds: float, infer_barriers: bool | None
-) -> tuple[Threads, dict[ir.Buffer, list[Any]]]:
+) -> tuple[Device, dict[ir.Buffer, list[Any]]]:
     allow_deep_trees()
     if (elements := sum(array.size for array in binding.arrays.values())) > MAX_ELEMENTS:
         raise TirlintError(
@@ -72,19 +72,19 @@ def _prepare(
         )
     if infer_barriers is None and binding.function.fragment:
         infer_barriers = True
-    compiler = Threads(with_lanes_in_lockstep(binding.function), seconds, infer_barriers)
+    compiler = Device(with_lanes_in_lockstep(binding.function), seconds, infer_barriers)
     for var, value in binding.symbols.items():
         compiler.variables[var] = [compiler.operators.number(value, var.dtype)]
     return compiler, {buffer: _pass_in(compiler, binding, buffer) for buffer in binding.arrays}
 
 
-def _execute(compiler: Threads) -> None:
+def _execute(compiler: Device) -> None:
     compiler.body(compiler.function.body)
     with np.errstate(all="ignore"), suppress(Returned):
         compiler.code.compiled()()
 
 
-def _pass_in(compiler: Threads, binding: Binding, buffer: ir.Buffer) -> list[Any]:
+def _pass_in(compiler: Device, binding: Binding, buffer: ir.Buffer) -> list[Any]:
     cell = compiler.cell_type(buffer)
     flat = as_numbers(binding.arrays[buffer].reshape(-1).view(numpy_type(cell)), cell)
     allocated = buffer in binding.signature.results and buffer not in binding.given

@@ -38,6 +38,10 @@ class ExpressionCompiler(ABC):
     @abstractmethod
     def call(self, call: ir.Call, indexing: bool) -> Lanes: ...
 
+    @abstractmethod
+    def begin_access(self, at: Location) -> None:
+        """Check what holds for all lanes of an access, given the first."""
+
     def index(self, expr: ir.Expr) -> Lane:
         return self.value(expr, indexing=True)[0]
 
@@ -183,7 +187,10 @@ class ExpressionCompiler(ABC):
             subscripts = [index[lane % len(index)] for index in indices]
             with self.code.suite(f"if {mask[lane % len(mask)].code}") if mask else nullcontext():
                 memory = self.memories[buffer.storage]
-                use(lane, self.accesses.locate(access, memory, layout, subscripts))
+                at = self.accesses.locate(access, memory, layout, subscripts)
+                if lane == 0:
+                    self.begin_access(at)
+                use(lane, at)
 
     def _load(self, load: ir.Load) -> Lanes:
         lanes: Lanes = []

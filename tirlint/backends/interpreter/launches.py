@@ -98,9 +98,15 @@ def _copies(root: ir.For, threads: Tags, on_host: set[ir.Buffer]) -> dict[ir.Buf
 def _owners(storage: ir.Buffer, threads: Tags, around: Tags) -> Tags:
     """The threads that each have a copy of a storage allocated inside the loops `around`."""
     if storage.scope.startswith("wmma"):
-        raise TirlintError(f"cannot run tensor-core code: `{storage.name}` is a fragment")
+        raise TirlintError(
+            f"cannot run an access to `{storage.name}`: only wmma intrinsics can use it"
+        )
     if storage.scope in ("global", ""):
         shared = not storage.scalar and all(map(is_virtual, around))
+    elif storage.scope.startswith("warp"):
+        return tuple(
+            t for t in threads if t != "threadIdx.x" and (t in around or not is_virtual(t))
+        )
     else:
-        shared = storage.scope.startswith(("shared", "warp"))
+        shared = storage.scope.startswith("shared")
     return tuple(tag for tag in threads if not shared or (is_virtual(tag) and tag in around))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from tirlint import ir
+from tirlint.analysis.signature import results
 from tirlint.backends.execution import FaultKind
 from tirlint.backends.interpreter import scalars
 from tirlint.backends.interpreter.code import Lane, listed, literal
@@ -40,16 +42,18 @@ def shared_cells(
 
 
 def cell_types(function: ir.Function) -> dict[ir.Buffer, ir.DType]:
-    """For each storage whose views differ in type, the unsigned type that they are all made of."""
+    """For each storage: the type of its views or, if they differ, one that they are all made of."""
     views: dict[ir.Buffer, set[ir.DType]] = {}
-    for node in trees.walk(function):
-        if isinstance(node, ir.Load | ir.Store):
-            storage = node.buffer.storage
-            views.setdefault(storage, {storage.dtype.element}).add(node.buffer.dtype.element)
+    given = results(function) | {d.buffer for d in trees.find(ir.Declare, function) if d.contents}
+    for node in trees.accesses(function):
+        storage = node.buffer.storage
+        types = views.setdefault(storage, set())
+        types.add(node.buffer.dtype.element)
+        if storage.origin is not ir.Origin.ALLOCATED or storage in given:
+            types.add(storage.dtype.element)
     return {
-        storage: ir.DType("uint", 8 * min(dtype.bytes for dtype in types))
+        storage: ir.DType("uint", 8 * min(x.bytes for x in types)) if len(types) > 1 else min(types)
         for storage, types in views.items()
-        if len(types) > 1
     }
 
 
@@ -85,8 +89,10 @@ class Location:
 
 
 def _outside(access: Access, indices: tuple[int, ...], shape: tuple[int, ...]) -> None:
-    name = access.buffer.storage.name
-    message = f"{element(access, indices)} is outside `{name}`, of shape {list(shape)}"
+    storage, viewed = access.buffer.storage, access.buffer.dtype.element
+    message = f"{element(access, indices)} is outside `{storage.name}`, of shape {list(shape)}"
+    if viewed.bytes != storage.dtype.element.bytes:
+        message += f" in {storage.dtype} and viewed as {viewed}"
     raise Faulted(FaultKind.OUT_OF_BOUNDS, message, access)
 
 
@@ -94,8 +100,22 @@ class AccessCompiler:
     def __init__(self, operators: Operators, clock: Clock) -> None:
         self._operators = operators
         self._code = operators.code
-        self._read = clock.read
-        self._write = clock.write
+        self._read = self._code.refer(clock.read)
+        self._write = self._code.refer(clock.write)
+
+    @contextmanager
+    def noting(self, *, write: str, read: str | None = None) -> Iterator[None]:
+        """Other functions put accesses in the history, or none puts a write there."""
+        usual = self._read, self._write
+        self._read, self._write = read or self._read, write
+        yield
+        self._read, self._write = usual
+
+    def rescaled(self, count: Lane, old: ir.DType, new: ir.DType) -> Lane:
+        """How many of `new` fit in `count` of `old`."""
+        exact, unit = self._operators.exact, math.gcd(old.bytes, new.bytes)
+        units = exact(Op.MUL, count, literal(old.bytes // unit))
+        return units if new.bytes == unit else exact(Op.FLOORDIV, units, literal(new.bytes // unit))
 
     def locate(
         self, access: Access, memory: Storage, layout: Layout, indices: Sequence[Lane]
@@ -116,9 +136,9 @@ class AccessCompiler:
             for expr, index, extent in zip(access.indices, indices, layout.shape, strict=True):
                 if expr.dtype.lanes == 1:
                     self._bound(access, indices, index, extent, layout.shape)
-        owned = literal(buffer.storage.dtype.bytes // memory.cell.bytes)
+        owned = self.rescaled(memory.size, memory.cell, buffer.storage.dtype)
         room = exact(Op.SUB, memory.size, literal(count - 1)) if count > 1 else memory.size
-        self._bound(access, indices, first, room, [exact(Op.FLOORDIV, memory.size, owned)])
+        self._bound(access, indices, first, room, [owned])
         cells = [exact(Op.ADD, first, literal(cell)) for cell in range(count)]
         return Location(access, memory, indices, cells)
 
@@ -139,7 +159,7 @@ class AccessCompiler:
             if not memory.defined:
                 code.line(f"if {value} is None: {value} = {code.call(Undefined, *where)}")
             if memory.history:
-                code.line(code.call(self._read, memory.history, cell.code, *where))
+                code.line(f"{self._read}({', '.join([memory.history, cell.code, *where])})")
             lanes.append(self._operators.any_value(value, memory.cell, not memory.defined))
         return self.reinterpret(lanes, memory.cell, at.access.buffer.dtype.element)
 
@@ -149,10 +169,10 @@ class AccessCompiler:
         lanes = self.reinterpret(lanes, at.access.buffer.dtype.element, memory.cell)
         for cell, lane in zip(at.cells, lanes, strict=True):
             target = f"{memory.cells}[{cell.code}]"
-            if memory.history:
+            if memory.history and self._write:
                 lane = code.named(lane)
                 change = memory.history, cell.code, target, lane.code
-                code.line(code.call(self._write, *change, *where))
+                code.line(f"{self._write}({', '.join([*change, *where])})")
             code.line(f"{target} = {lane.code}")
             if memory.writers:
                 code.line(f"{memory.writers}[{cell.code}] = {code.refer(at.access)}")

@@ -7,6 +7,7 @@ last wrote it and one that read it. Two accesses race if nothing orders their ep
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar
@@ -16,6 +17,7 @@ from tirlint.backends.execution import FaultKind
 from tirlint.backends.interpreter.faults import Faulted, Undefined, element
 
 Item = TypeVar("Item")
+Access = ir.Load | ir.Store
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,7 @@ class AccessHistory:
 
     writer: dict[int, int] = field(default_factory=dict)
     reader: dict[int, int] = field(default_factory=dict)
+    updater: dict[int, int] = field(default_factory=dict)  # By an atomic operation.
 
 
 @dataclass(slots=True)
@@ -37,13 +40,18 @@ class _Fork:
 
 OTHER_THREAD = "another thread, with no barrier between"
 
+_IN_FLIGHT = -1  # In place of the writer's epoch, until it has waited for its copy.
+_UNAWAITED = "a copy that may still be in flight: it needs a wait and, across threads, a barrier"
+
 
 class Clock:
     def __init__(self) -> None:
         self.now = 0
-        self.warp = 0
+        self.thread = 0  # The running one's number in its block.
         self.barrier: float = math.inf  # The first epoch since the running block's last barrier.
-        self.warp_synced: dict[int, int] = {}  # Epochs that their own warp has waited for.
+        # Since that barrier, where only some threads have met:
+        self.owners: dict[int, int] = {}  # The thread of each epoch that ended so.
+        self.awaited: dict[int, int] = {}  # By thread: its last epoch that the running one follows.
         self._next = 1
         self._forks: list[_Fork] = []
 
@@ -67,7 +75,14 @@ class Clock:
         if epoch == self.now:
             return None
         if epoch >= self.barrier:
-            return None if self.warp_synced.get(epoch) == self.warp else OTHER_THREAD
+            owner = self.owners.get(epoch, -1)
+            return (
+                None
+                if owner == self.thread or epoch <= self.awaited.get(owner, 0)
+                else OTHER_THREAD
+            )
+        if epoch == _IN_FLIGHT:
+            return _UNAWAITED
         for fork in self._forks:
             if fork.first <= epoch < fork.current:
                 return fork.other
@@ -77,14 +92,34 @@ class Clock:
         writer, reader = history.writer.get(cell), history.reader.get(cell)
         if writer and (other := self._concurrent(writer)):
             _race(load, indices, f"read here and written by {other}")
+        if history.updater:
+            self._after_updates(history, cell, load, indices, "read")
         if not (reader and self._concurrent(reader)):
             history.reader[cell] = self.now
+
+    def update(self, history: AccessHistory, cell: int, load: ir.Load, *indices: int) -> None:
+        """An atomic operation, which races only with accesses that are not."""
+        for epochs, how in ((history.writer, "written"), (history.reader, "used")):
+            if (epoch := epochs.get(cell)) and (other := self._concurrent(epoch)):
+                _race(load, indices, f"updated atomically here and {how} by {other}")
+        if not ((updater := history.updater.get(cell)) and self._concurrent(updater)):
+            history.updater[cell] = self.now
+
+    def _after_updates(
+        self, history: AccessHistory, cell: int, access: Access, indices: tuple[int, ...], how: str
+    ) -> None:
+        if (updater := history.updater.get(cell)) and (other := self._concurrent(updater)):
+            _race(access, indices, f"{how} here and updated atomically by {other}")
 
     def write(
         self, history: AccessHistory, cell: int, old: Any, new: Any, store: ir.Store, *indices: int
     ) -> None:
         """Storing the value that a cell has is harmless, and TVM's overlapping tiles do it."""
         writer, reader = history.writer.get(cell), history.reader.get(cell)
+        if history.updater:
+            self._after_updates(history, cell, store, indices, "written")
+        if writer == _IN_FLIGHT:
+            _race(store, indices, f"written here and by {_UNAWAITED}")
         if writer and (other := self._concurrent(writer)):
             if _differ(old, new):
                 _race(store, indices, f"written here and, with another value, by {other}")
@@ -98,11 +133,40 @@ class Clock:
         history.writer[cell] = self.now
 
 
+class CopyGroups:
+    """One thread's asynchronous copies.
+
+    A copy writes its value at once. No access may come before the wait, so none can tell.
+    """
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._open: list[tuple[AccessHistory, int]] = []
+        self._committed: deque[list[tuple[AccessHistory, int]]] = deque()
+
+    def issue(
+        self, history: AccessHistory, cell: int, old: Any, new: Any, store: ir.Store, *indices: int
+    ) -> None:
+        if history.writer.get(cell) != _IN_FLIGHT or _differ(old, new):
+            self._clock.write(history, cell, old, new, store, *indices)
+        history.writer[cell] = _IN_FLIGHT
+        self._open.append((history, cell))
+
+    def commit(self) -> None:
+        self._committed.append(self._open)
+        self._open = []
+
+    def wait(self, in_flight: int) -> None:
+        while len(self._committed) > max(in_flight, 0):
+            for history, cell in self._committed.popleft():
+                history.writer[cell] = self._clock.now
+
+
 def _differ(old: Any, new: Any) -> bool:
     if type(old) is Undefined or type(new) is Undefined:
         return type(old) is not type(new)
     return bool(old != new and (old == old or new == new))
 
 
-def _race(access: ir.Load | ir.Store, indices: tuple[int, ...], how: str) -> NoReturn:
+def _race(access: Access, indices: tuple[int, ...], how: str) -> NoReturn:
     raise Faulted(FaultKind.RACE, f"{element(access, indices)} is {how}", access)

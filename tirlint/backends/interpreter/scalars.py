@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tirlint import ir
+from tirlint.backends.device import primitives
 from tirlint.backends.interpreter.faults import Undefined
 from tirlint.errors import TirlintError
 from tirlint.ir import calls
@@ -130,7 +131,9 @@ _NUMPY: dict[str, Operation] = {
     "ldexp": lambda x, n: x * np.exp2(n),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    primitives.FMAX: np.fmax, primitives.FMIN: np.fmin,
 }  # fmt: skip
+_NUMPY |= {name: _NUMPY[name.removeprefix("__")] for name in primitives.APPROXIMATE}
 
 FUNCTIONS: dict[str, Operation] = {
     **{name: _through_numpy(function) for name, function in _NUMPY.items()},
@@ -142,6 +145,7 @@ FUNCTIONS: dict[str, Operation] = {
 """Calls that work lane by lane. Their results have yet to be rounded or wrapped."""
 
 ARITY = {**calls.MATH_ARITY, "bitwise_not": 1, "q_multiply_shift": 4}
+ARITY |= {**dict.fromkeys(primitives.APPROXIMATE, 1), primitives.FMAX: 2, primitives.FMIN: 2}
 
 
 def function_for(name: str, dtype: ir.DType) -> Operation:

@@ -7,24 +7,31 @@ in program order. The threads at the earliest place go on first, which reunites 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import product
+from itertools import groupby, product
 from math import inf, prod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tirlint import ir
 from tirlint.backends.execution import FaultKind
 from tirlint.backends.interpreter.faults import Faulted, Returned, Undefined
 from tirlint.backends.interpreter.races import Clock
-
-WARP_SIZE = 32
+from tirlint.ir.intrinsics import WARP_SIZE
 
 Place: TypeAlias = tuple[int, ...]
 Offers: TypeAlias = dict[int, Any]
 """By thread number: what each brings to a meeting, or takes from it."""
 Meeting: TypeAlias = Callable[["ThreadBlock", Any, Offers], Offers]
 Thread: TypeAlias = Generator[tuple[Place, Meeting, ir.Node | None, Any], Any, None]
+
+
+class _Arrival(NamedTuple):
+    thread: int
+    awaited: dict[int, int]
+    epoch: int
+    waits: bool
+    node: ir.Node | None
 
 
 class ThreadBlock:
@@ -35,6 +42,8 @@ class ThreadBlock:
         self._extents = extents
         self._real = real
         self._epochs: list[int] = []
+        self._awaited: list[dict[int, int]] = []  # Each thread's `Clock.awaited`.
+        self._arrivals: dict[int, list[_Arrival]] = {}  # At each named barrier that is not full.
 
     def run(self, start: Callable[..., Thread]) -> None:
         clock = self._clock
@@ -43,7 +52,8 @@ class ThreadBlock:
         replies = self.catch_up(None, dict.fromkeys(range(len(threads))))
         while True:
             for number in sorted(replies):
-                clock.now, clock.warp = self._epochs[number], self._warp(number)
+                clock.now, clock.thread = self._epochs[number], number
+                clock.awaited = self._awaited[number]
                 try:
                     place, meeting, node, offer = threads[number].send(replies[number])
                 except (StopIteration, Returned):
@@ -56,6 +66,10 @@ class ThreadBlock:
             meeting, node, offers = waiting.pop(min(waiting))
             replies = meeting(self, node, offers)
         clock.barrier = inf
+        for name, arrivals in self._arrivals.items():
+            if node := next((arrival.node for arrival in arrivals if arrival.waits), None):
+                message = f"only {len(arrivals)} threads reach barrier {name}, which waits for more"
+                raise Faulted(FaultKind.DIVERGENT_BARRIER, message, node)
 
     def _warp(self, number: int) -> int:
         """The number of the first thread in the warp."""
@@ -65,7 +79,8 @@ class ThreadBlock:
         """A barrier that is not printed, and so cannot diverge."""
         epochs = self._clock.epochs(prod(self._extents))
         self._epochs, self._clock.barrier = list(epochs), epochs.start
-        self._clock.warp_synced.clear()
+        self._awaited = [{}] * len(epochs)
+        self._clock.owners.clear()
         return offers
 
     def barrier(self, node: ir.Call, offers: Offers) -> Offers:
@@ -75,11 +90,77 @@ class ThreadBlock:
             raise Faulted(FaultKind.DIVERGENT_BARRIER, message, node)
         return self.catch_up(None, offers)
 
+    def count(self, node: ir.Call, offers: Offers) -> Offers:
+        """A barrier, to which each thread offers a test."""
+        self.barrier(node, offers)
+        return dict.fromkeys(offers, sum(bool(holds) for (holds,) in offers.values()))
+
+    def _arrive(self, number: int, waits: bool = True, node: ir.Node | None = None) -> _Arrival:
+        """End the thread's epoch."""
+        epoch, self._epochs[number] = self._epochs[number], self._clock.epochs(1).start
+        self._clock.owners[epoch] = number
+        return _Arrival(number, self._awaited[number], epoch, waits, node)
+
+    def _release(self, arrivals: Sequence[_Arrival]) -> None:
+        """Those that waited now follow all that any of them had done or followed."""
+        awaited: dict[int, int] = {}
+        for known in {id(arrival.awaited): arrival.awaited for arrival in arrivals}.values():
+            awaited |= {n: epoch for n, epoch in known.items() if epoch > awaited.get(n, 0)}
+        awaited |= {x.thread: max(x.epoch, awaited.get(x.thread, 0)) for x in arrivals}
+        for arrival in arrivals:
+            if arrival.waits:
+                self._awaited[arrival.thread] = awaited
+
+    def named_barrier(self, node: ir.Call, offers: Offers) -> Offers:
+        """Threads meet by the barrier's number, wherever they are in the text."""
+        replies: Offers = {}
+        for number, (name, count, waits) in sorted(offers.items()):
+            arrivals = self._arrivals.setdefault(name, [])
+            arrivals.append(self._arrive(number, waits, node))
+            if not waits:
+                replies[number] = None
+            if len(arrivals) >= (count or self._real):
+                self._release(self._arrivals.pop(name))
+                replies |= {arrival.thread: None for arrival in arrivals if arrival.waits}
+        return replies
+
+    def _by_warp(self, numbers: Iterable[int]) -> Iterator[list[int]]:
+        return (list(lanes) for _, lanes in groupby(sorted(numbers), self._warp))
+
     def warp_barrier(self, node: ir.Node, offers: Offers) -> Offers:
-        for number, epoch in zip(offers, self._clock.epochs(len(offers)), strict=True):
-            self._clock.warp_synced[self._epochs[number]] = self._warp(number)
-            self._epochs[number] = epoch
+        for lanes in self._by_warp(offers):
+            self._release([self._arrive(number) for number in lanes])
         return offers
+
+    def _whole_warps(self, node: ir.Node, offers: Offers) -> list[list[int]]:
+        warps = list(self._by_warp(offers))
+        if (arrived := min(map(len, warps))) < WARP_SIZE:
+            message = (
+                f"only {arrived} of a warp's {WARP_SIZE} lanes reach this call, which needs all"
+            )
+            raise Faulted(FaultKind.DIVERGENT_BARRIER, message, node)
+        return warps
+
+    def converge(self, node: ir.Call, offers: Offers) -> Offers:
+        self._whole_warps(node, offers)
+        return self.warp_barrier(node, offers)
+
+    def trade(
+        self, node: ir.Call, offers: Offers, *, deal: Callable[[list[Any]], Any], syncs: bool
+    ) -> Offers:
+        """`deal` gives what each lane of a warp takes, from what they all bring."""
+        replies: Offers = {}
+        for lanes in self._whole_warps(node, offers):
+            replies.update(zip(lanes, deal([offers[number] for number in lanes]), strict=True))
+        return self.warp_barrier(node, replies) if syncs else replies
+
+    def ballot(self, node: ir.Call, offers: Offers) -> Offers:
+        """Each thread offers the call's mask and its test."""
+        replies: Offers = {}
+        for lanes in self._by_warp(offers):
+            bits = sum(1 << n - self._warp(n) for n in lanes if offers[n][1])
+            replies |= {number: bits & offers[number][0] for number in lanes}
+        return replies
 
     def active_mask(self, node: ir.Call, offers: Offers) -> Offers:
         masks = Counter[int]()

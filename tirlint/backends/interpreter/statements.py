@@ -72,10 +72,8 @@ class Statements(ExpressionCompiler):
                 self._declare(statement)
             case ir.Block():
                 self.block(statement)
-            case ir.Scope(body=body):
-                self.scopes.append(statement)
-                self.body(body)
-                self.scopes.pop()
+            case ir.Scope():
+                self.scope(statement)
             case ir.Evaluate(value):
                 if not isinstance(value, ir.Text | ir.Pointer):
                     self.value(value)
@@ -92,6 +90,11 @@ class Statements(ExpressionCompiler):
             case ir.Unread(text, reason):
                 first_line = text.strip().partition("\n")[0][:60]
                 raise TirlintError(f"cannot run `{first_line}`: {reason}")
+
+    def scope(self, scope: ir.Scope) -> None:
+        self.scopes.append(scope)
+        self.body(scope.body)
+        self.scopes.pop()
 
     # Loops
 
@@ -222,8 +225,7 @@ class Statements(ExpressionCompiler):
                 exact(Op.MUL, *pair) for pair in zip(layout.shape, layout.strides, strict=True)
             ]
             size = reduce(partial(exact, Op.MAX), spans)
-        cells = literal(storage.dtype.bytes // self.cell_type(storage).bytes)
-        return self.code.named(exact(Op.MUL, size, cells))
+        return self.code.named(self.accesses.rescaled(size, storage.dtype, self.cell_type(storage)))
 
     def allocate(self, storage: ir.Buffer, size: Lane) -> None:
         cells = self.code.assign(self.code.call(unwritten, size.code))

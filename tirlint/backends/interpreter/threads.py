@@ -40,28 +40,28 @@ class Threads(Statements):
         self._on_host = storages_outside(function.body, is_thread_loop)
         self._infer_barriers = infer_barriers
         self._volatile = _volatile_storages(function)
-        self._launch: LaunchGrid | None = None
+        self.launch: LaunchGrid | None = None
         self._ids: dict[str, Lane] = {}
         self._extents: dict[str, Lane] = {}
         self._bound: Tags = ()  # The tags of the enclosing loops.
         self._block_memory = ""
         self._waits = 0  # How many inferred barriers have been written.
-        self._taking_turns = False
+        self.taking_turns = False
 
     @property
     def on_gpu(self) -> bool:
-        return self._launch is not None
+        return self.launch is not None
 
     def loop(self, loop: ir.For) -> None:
         if not is_thread_loop(loop):
             super().loop(loop)
-        elif self._launch is None:
+        elif self.launch is None:
             self._start(loop, plan_launch(loop, self._on_host, self._infer_barriers))
         else:
             self._bind_thread(loop)
 
     def is_unordered(self, loop: ir.For) -> bool:
-        return self._launch is None and super().is_unordered(loop)
+        return self.launch is None and super().is_unordered(loop)
 
     # Launching
 
@@ -72,12 +72,12 @@ class Threads(Statements):
             tag: Lane(code.fresh(), 0, max(extent.high - 1, 0))
             for tag, extent in self._extents.items()
         }
-        around, self.iterations, self._launch = self.iterations, [], launch
+        around, self.iterations, self.launch = self.iterations, [], launch
         with self.watching(root), self._for_each(launch.blocks, "a thread of another block"):
             self.check_time(root)
             self._block_memory = code.assign("{}")
             ids = [self._ids[tag].code for tag in launch.threads]
-            thread, waits = code.function(partial(self._thread, root, launch), *ids)
+            thread, waits = code.function(partial(self.thread, root, launch), *ids)
             if waits:
                 extents = [self._extents[tag] for tag in launch.threads]
                 real = [self._extents[t].code for t in launch.threads if not is_virtual(t)]
@@ -88,7 +88,7 @@ class Threads(Statements):
                 with self._for_each(launch.threads, OTHER_THREAD):
                     code.line(f"try: {start}({', '.join(ids)})")
                     code.line(f"except {code.refer(Returned)}: pass")
-        self.iterations, self._launch = around, None
+        self.iterations, self.launch = around, None
 
     def _extent(self, loops: list[ir.For], launch: LaunchGrid) -> Lane:
         extents = [expanded(build.sub(loop.stop, loop.start), launch.lets) for loop in loops]
@@ -105,7 +105,7 @@ class Threads(Statements):
         with self.code.suite(f"for ({ids}) in {self.unordered(points, other)}"):
             yield
 
-    def _thread(self, root: ir.For, launch: LaunchGrid) -> None:
+    def thread(self, root: ir.For, launch: LaunchGrid) -> None:
         for storage in launch.copies:
             if storage in self.memories:
                 self.allocate(storage, self.memories[storage].size)
@@ -124,11 +124,11 @@ class Threads(Statements):
         self._bound = around
 
     def allocate(self, storage: ir.Buffer, size: Lane) -> None:
-        if self._launch is None or self._launch.is_private(storage):
+        if self.launch is None or self.launch.is_private(storage):
             super().allocate(storage, size)
             return
         code = self.code
-        key = str(next(self.sites)), listed([self._ids[t] for t in self._launch.copies[storage]])
+        key = str(next(self.sites)), listed([self._ids[t] for t in self.launch.copies[storage]])
         cells, history = code.fresh(), code.fresh()
         code.line(f"{cells}, {history} = {code.call(shared_cells, self._block_memory, *key)}")
         self.memories[storage] = Storage(cells, size, self.cell_type(storage), history)
@@ -140,7 +140,7 @@ class Threads(Statements):
         place = f"({''.join(self.iterations)}{next(self.sites)},)"
         return f"(yield {place}, {self.code.refer(meeting)}, {self.code.refer(node)}, {offer})"
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         self._waits += 1
         self.code.line(self.meet(ThreadBlock.catch_up))
 
@@ -150,14 +150,16 @@ class Threads(Statements):
             waits = self._waits
             self.statement(statement)
             only_nests = isinstance(statement, ir.Scope) or _always_runs(statement)
-            if self._launch and self._waits > waits and not only_nests:
-                self._catch_up()
+            if self.launch and self._waits > waits and not only_nests:
+                self.catch_up()
 
     def store(self, store: ir.Store) -> None:
-        launch, storage = self._launch, store.buffer.storage
+        launch, storage = self.launch, store.buffer.storage
         if launch is None or launch.is_private(storage):
             super().store(store)
-        elif storage in self._volatile:  # Old reductions count on a warp's moving in step.
+        elif (
+            storage in self._volatile and not self.taking_turns
+        ):  # Old reductions count on a warp's moving in step.
             lanes = self.named(store.value)
             self.code.line(self.meet(ThreadBlock.warp_barrier))
             self.write(store, lanes)
@@ -168,44 +170,44 @@ class Threads(Statements):
             idle = [self._ids[tag] for tag in launch.threads if tag not in busy]
             idle = [lane for lane in idle if launch.block_form and lane.high > 0]
             shared = storage in launch.copies and launch.infers_barriers
-            if (shared or idle) and not self._taking_turns:
-                self._catch_up()
+            if (shared or idle) and not self.taking_turns:
+                self.catch_up()
             with ExitStack() as guard:
                 if idle:
                     guard.enter_context(self.code.suite(f"if not any(({listed(idle)}))"))
                 super().store(store)
 
     def block(self, block: ir.Block) -> None:
-        if self._launch is None or block not in self._launch.reductions or self._taking_turns:
+        if self.launch is None or block not in self.launch.reductions or self.taking_turns:
             super().block(block)
             return
-        self._catch_up()
+        self.catch_up()
         watched = {s: self.memories[s] for s in trees.stored(block) if s in self.memories}
         self.memories.update({s: replace(memory, history=None) for s, memory in watched.items()})
-        self._taking_turns = True
+        self.taking_turns = True
         super().block(block)
-        self._taking_turns = False
+        self.taking_turns = False
         self.memories.update(watched)
 
     def call(self, call: ir.Call, indexing: bool) -> Lanes:
         code = self.code
         match call.name, call.args:
-            case "tvm_storage_sync", _ if self._launch is None:
+            case "tvm_storage_sync", _ if self.launch is None:
                 pass
             case "tvm_storage_sync", [ir.Text("warp"), *_]:
                 code.line(self.meet(ThreadBlock.warp_barrier))
-            case "tvm_storage_sync", [ir.Text("global"), *_]:
+            case "tvm_storage_sync", [ir.Text("global" | "cluster"), *_]:
                 raise TirlintError("cannot run a barrier across blocks")
             case "tvm_storage_sync", _:
                 code.line(self.meet(ThreadBlock.barrier, call))
-            case "tvm_warp_activemask", _ if self._launch:
+            case "tvm_warp_activemask", _ if self.launch:
                 return [Lane(code.assign(self.meet(ThreadBlock.active_mask)), 0, 2**32 - 1)]
-            case name, [mask, value, operand, width, *_] if name in calls.WARP and self._launch:
+            case name, [mask, value, operand, width, *_] if name in calls.WARP and self.launch:
                 operands = listed([self.index(x) for x in (mask, operand, width)])
                 offer = f"(({listed(self.value(value))}), {operands})"
-                return self._receive(self.meet(ThreadBlock.shuffle, call, offer), value.dtype)
-            case "tvm_thread_allreduce", [ir.Const(int(count)), *_] if self._launch:
-                self._all_reduce(call, count, self._launch)
+                return self.receive(self.meet(ThreadBlock.shuffle, call, offer), value.dtype)
+            case "tvm_thread_allreduce", [ir.Const(int(count)), *_] if self.launch:
+                self._all_reduce(call, count, self.launch)
             case _:
                 return super().call(call, indexing)
         return [literal(0)]
@@ -234,7 +236,7 @@ class Threads(Statements):
             total = self.operators.any_value(f"{totals}[{n}]", cell.dtype, doubtful=True)
             self.write(ir.Store(cell.buffer, cell.indices, cell, span=cell.span), [total])
 
-    def _receive(self, reply: str, dtype: ir.DType) -> Lanes:
+    def receive(self, reply: str, dtype: ir.DType) -> Lanes:
         names = [self.code.fresh() for _ in range(dtype.lanes)]
         lanes = [self.operators.any_value(name, dtype, doubtful=True) for name in names]
         self.code.line(f"{listed(lanes)}= {reply}")

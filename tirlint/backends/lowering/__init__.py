@@ -13,7 +13,7 @@ from tirlint.backends.lowering.caches import with_private_caches
 from tirlint.backends.lowering.memory import Flattener, Shapes
 from tirlint.backends.lowering.threads import with_launches
 from tirlint.backends.preparation import prepared
-from tirlint.backends.support import cannot_run, require_support
+from tirlint.backends.support import cannot_run, require_compilable
 from tirlint.ir import trees
 from tirlint.limits import allow_deep_trees
 
@@ -40,7 +40,7 @@ def lower(function: ir.Function, shapes: Shapes | None = None) -> Lowered:
     """`shapes` gives those that the text does not print. Without it they are inferred at need."""
     allow_deep_trees()
     function = prepared(function)
-    require_support(function)
+    require_compilable(function)
     takes, assumptions = signature(function), list(function.assumptions)
     if shapes is None:
         shapes = _needed_shapes(function, takes.symbols)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from tirlint import ir
+from tirlint.backends.device.primitives import is_intrinsic
 from tirlint.backends.lowering.blocks import without_blocks
 from tirlint.backends.lowering.bodies import extent, load, store
 from tirlint.ir import Op, build, trees
@@ -29,6 +30,8 @@ def in_lockstep(loop: ir.For) -> ir.Body | None:
     """Serial loops with the loop's meaning, or None if running it in order has that meaning."""
     lanes = build.int_value(extent(loop)) or 0
     if loop.kind is not ir.LoopKind.VECTORIZED or lanes < 2 or loop.step is not None:
+        return None
+    if any(type(node) is ir.Scope and is_intrinsic(node) for node in trees.walk(loop)):
         return None
     body = without_blocks(loop.body)
     if not all(map(_can_be_widened, trees.walk(*body))):

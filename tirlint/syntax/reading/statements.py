@@ -222,6 +222,8 @@ class StatementReader:
         )
         if key == "reduce_scope":  # Its node is the reducer that `tvm_thread_allreduce` applies.
             mentions = (*trees.find(ir.Text, *operands[:1]), *mentions)
+        elif key == "async_wait_inflight_count":
+            mentions = (*trees.find(ir.Text, *operands[1:]), *mentions)
         body = self.body(covered)
         if key == "buffer_bind_scope":  # It gives a tensor's memory a second name, for opaque code.
             body = (ir.Evaluate(ir.Call(key, mentions, ir.INT32)), *body)

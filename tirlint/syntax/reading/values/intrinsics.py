@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tirlint import ir
-from tirlint.ir import Op, build, calls
+from tirlint.ir import Op, build, calls, shuffles
 from tirlint.syntax.dialects import Dialect, Family
 from tirlint.syntax.parsing.nodes import Arguments, NotUnderstood, Term, without_suffix
 from tirlint.syntax.reading.context import Context
@@ -53,6 +53,16 @@ _LIKE_THE_FIRST = calls.MATH | {
 _GIVES_AN_INDEX = re.compile(
     r"(cluster|cta|warpgroup|warp|thread|lane)_id(_in_\w+)?|get_(block|thread)_binding"
 )
+_DEVICE_ARITHMETIC = re.compile(
+    r"(abs|add|sub|mul|fma|max|min)2|(max|min)2?_nan|ieee_\w+|warp_reduce_\w+|pow_of_int"
+    r"|__(cos|exp|exp10|ldg|log|log10|log2|sin|tan)"
+)
+_DEVICE_TYPES = {
+    **dict.fromkeys(("activemask", "ballot", "ballot_sync"), "uint64"),
+    **dict.fromkeys(("ldg32", "lds32"), "uint32"),
+    **dict.fromkeys(("ldg64", "lds64"), "uint32x2"),
+    **dict.fromkeys(("ldg128", "lds128"), "uint32x4"),
+}
 _HALIDE_MATH = re.compile(r"(\w+)_f(16|32|64)")
 _GONE_IN_0_24 = re.compile(r"(?m)^[^#\n]*\.(?:(?:block|allocate|realize|LetStmt)\(|Buffer\[)")
 _NEW_IN_0_24 = re.compile(r"s_tir|sblock|tirx")
@@ -334,6 +344,12 @@ def _generic(call: CallSite) -> ir.Expr:
         source = args[0]
     elif name.startswith("tvm_warp_shuffle") and len(args) > 1:
         source = args[1]
+    elif shuffle := shuffles.decoded(name, args, tuple(call.keywords)):
+        return _typed_like(call, args, shuffle.value)
+    elif _DEVICE_ARITHMETIC.fullmatch(name) and args and dtype is None:
+        return _typed_like(call, args, args[0])
+    elif name in _DEVICE_TYPES:
+        dtype = dtype or ir.dtype_named(_DEVICE_TYPES[name])
     elif name in _GIVE_HANDLES:
         dtype = dtype or ir.HANDLE
     elif _GIVES_AN_INDEX.fullmatch(name):
@@ -353,6 +369,11 @@ def _generic(call: CallSite) -> ir.Expr:
     if source is not None and name != "abs":
         call.context.inference.expect(source, dtype)
     return ir.Call(name, args, dtype, tuple(call.keywords), span=call.span)
+
+
+def _typed_like(call: CallSite, args: tuple[ir.Expr, ...], source: ir.Expr) -> ir.Expr:
+    result = ir.Call(call.name, args, source.dtype, tuple(call.keywords), span=call.span)
+    return call.inherit(result, source)
 
 
 def _untyped(call: CallSite, args: tuple[ir.Expr, ...], default: ir.DType) -> ir.Expr:

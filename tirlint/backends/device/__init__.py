@@ -1,0 +1,1 @@
+"""Device intrinsics up to sm_80, as the interpreter runs them."""

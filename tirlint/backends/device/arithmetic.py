@@ -1,0 +1,91 @@
+"""The device's own names for arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+from tirlint import ir
+from tirlint.backends.device.primitives import FMAX, FMIN
+from tirlint.backends.device.sites import CallSite, assign, bits_at, elements, primitive, viewed
+from tirlint.ir import Op, build, calls, intrinsics
+
+Operation = Callable[..., ir.Expr]
+
+_LONGEST_POWER = 64
+
+
+def _math(name: str, *operands: ir.Expr) -> ir.Expr:
+    return primitive(name, *operands, dtype=operands[0].dtype)
+
+
+def _extreme(op: Op, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    if not a.dtype.is_float:
+        return build.binary(op, a, b)
+    return _math(FMAX if op is Op.MAX else FMIN, a, b)
+
+
+def _extreme_or_nan(op: Op, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """Only 16-bit floats have an instruction that keeps NaN."""
+    if not a.dtype.is_float or a.dtype.bits != 16:
+        return _extreme(op, a, b)
+    x, y = ir.Var("x", a.dtype), ir.Var("y", b.dtype)
+    either = build.any_of(
+        primitive("isnan", z, dtype=ir.BOOL.with_lanes(a.dtype.lanes)) for z in (x, y)
+    )
+    chosen = ir.Select(either, build.const(math.nan, a.dtype), _extreme(op, x, y), a.dtype, False)
+    return ir.LetIn(x, a, ir.LetIn(y, b, chosen, a.dtype), a.dtype)
+
+
+def _reciprocal(x: ir.Expr) -> ir.Expr:
+    return build.binary(Op.DIV, build.const(1, x.dtype), x)
+
+
+COMBINERS: dict[str, Operation] = {
+    "sum": build.add, "add": build.add,
+    "max": partial(_extreme, Op.MAX), "min": partial(_extreme, Op.MIN),
+    "maxnan": partial(_extreme_or_nan, Op.MAX), "minnan": partial(_extreme_or_nan, Op.MIN),
+    "bitand": partial(build.binary, Op.BITAND), "bitor": partial(build.binary, Op.BITOR),
+    "bitxor": partial(build.binary, Op.BITXOR), "or": partial(build.binary, Op.BITOR),
+}  # fmt: skip
+"""Of reductions, scans and atomics."""
+
+_OPERATIONS: dict[tuple[str, int], Operation] = {
+    ("add2", 2): build.add, ("sub2", 2): build.sub, ("mul2", 2): build.mul,
+    ("fma2", 3): partial(_math, "fma"), ("abs2", 1): partial(_math, "fabs"),
+    ("max2", 2): COMBINERS["max"], ("min2", 2): COMBINERS["min"],
+    ("max_nan", 2): COMBINERS["maxnan"], ("min_nan", 2): COMBINERS["minnan"],
+    ("max2_nan", 2): COMBINERS["maxnan"], ("min2_nan", 2): COMBINERS["minnan"],
+    ("ieee_add", 2): build.add, ("ieee_sub", 2): build.sub, ("ieee_mul", 2): build.mul,
+    ("ieee_fdiv", 2): partial(build.binary, Op.DIV), ("ieee_frcp", 1): _reciprocal,
+    ("ieee_fmaf", 3): partial(_math, "fma"), ("ieee_fsqrt", 1): partial(_math, "sqrt"),
+    ("ieee_frsqrt", 1): partial(_math, "rsqrt"),
+}  # fmt: skip
+"""By name and number of operands."""
+
+
+def operation(site: CallSite) -> ir.Expr | None:
+    call = site.call
+    operands = [arg for arg in call.args if intrinsics.text_of(arg) != "rn"]  # To nearest.
+    if known := _OPERATIONS.get((call.name, len(operands))):
+        return known(*operands) if all(x.dtype == call.dtype for x in operands) else None
+    match calls.callee(call), [arg for arg in call.args if type(arg) is not ir.Text]:
+        case "pow_of_int", [base, ir.Const(int(power))] if 0 < power <= _LONGEST_POWER:
+            x = ir.Var("base", base.dtype)
+            return ir.LetIn(x, base, reduce(build.mul, list[ir.Expr]([x] * power)), base.dtype)
+        case "dp4a" | "__dp4a", [a, b, start] if a.dtype.bytes == b.dtype.bytes == 4:
+            return _dot(a, b, start)
+        case "DP4A", [_, _, _] as pointers:
+            left, right, sums = map(intrinsics.address, pointers)
+            if left and right and sums and sums.dtype == ir.INT32:
+                a, b = (viewed(bits_at(at, 32), ir.DType("int", 8)) for at in (left, right))
+                return site.emit(assign(elements(sums), _dot(a, b, elements(sums))))
+    return None
+
+
+def _dot(a: ir.Expr, b: ir.Expr, start: ir.Expr) -> ir.Expr:
+    wide = ir.INT32.with_lanes(4)
+    x, y = (build.cast(viewed(z, ir.DType(z.dtype.kind, 8)), wide) for z in (a, b))
+    products = primitive("vector_reduce_add", build.mul(x, y), dtype=ir.INT32)
+    return build.add(build.cast(start, ir.INT32), products)

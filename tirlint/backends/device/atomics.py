@@ -1,0 +1,42 @@
+"""Atomic updates. Those that order other accesses, as a lock does, are not modelled."""
+
+from __future__ import annotations
+
+import re
+
+from tirlint import ir
+from tirlint.backends.device.arithmetic import COMBINERS
+from tirlint.backends.device.primitives import ATOMIC
+from tirlint.backends.device.sites import NOTHING, CallSite, assign, elements
+from tirlint.ir import build, calls, intrinsics
+
+_TILELANG = re.compile(r"atomic_(add|max|min|or)(?:x([24]))?(_ret)?_elem_op")
+_CUDA = re.compile(r"(?:cuda\.)?atomic_?(add|max|min|or)()()", re.IGNORECASE)
+_RELAXED = 0
+
+
+def update(site: CallSite) -> ir.Expr | None:
+    call = site.call
+    named = _TILELANG.fullmatch(call.name) or _CUDA.fullmatch(calls.callee(call))
+    operands = [arg for arg in call.args if type(arg) is not ir.Text]
+    if not named or call.keywords or len(operands) not in (2, 3):
+        return None
+    pointer, value, *order = operands
+    gives_old = bool(named[3]) or named.re is _CUDA
+    if gives_old and any(build.int_value(x) != _RELAXED for x in order):
+        return None
+    if not (at := intrinsics.address(pointer)):
+        return None
+    cells = elements(at, int(named[2] or at.dtype.lanes))
+    if value.dtype == ir.HANDLE:
+        if not (source := intrinsics.address(value)):
+            return None
+        value = elements(source, cells.dtype.lanes)
+    if value.dtype.lanes not in (1, cells.dtype.lanes):
+        return None
+    converted = build.cast(value, cells.dtype.with_lanes(value.dtype.lanes))
+    operand = site.register(build.broadcast(converted, cells.dtype.lanes))
+    old = site.register(operand)
+    new = COMBINERS[named[1].lower()](old, operand)
+    site.emit(assign(old, cells), assign(cells, new), kind=ATOMIC)
+    return old if gives_old else NOTHING

@@ -1,0 +1,125 @@
+"""Device intrinsics up to sm_80, spelled out as ordinary TIR around a few `primitives`.
+
+So their accesses get every check, and count towards a function's signature. A call that no
+spelling knows stays as it is, and is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tirlint import ir
+from tirlint.backends.device import arithmetic, atomics, copies, matrices, reductions, warps
+from tirlint.backends.device.fragments import Fragments
+from tirlint.backends.device.sites import NOTHING, CallSite, Spelling
+from tirlint.backends.support import cannot_run
+from tirlint.ir import Op, build, calls, intrinsics, trees
+from tirlint.ir.expressions import operands
+from tirlint.ir.threads import has_default_scope
+
+_SPELLINGS: tuple[Spelling, ...] = (
+    arithmetic.operation, atomics.update, copies.asynchronous, copies.wide_access,
+    matrices.accumulator, matrices.matrix_load, matrices.product,
+    reductions.all_reduce, reductions.scan, reductions.warp_reduce, warps.barrier, warps.exchange,
+)  # fmt: skip
+
+
+def with_intrinsics_spelled_out(function: ir.Function) -> ir.Function:
+    """Itself if it has none."""
+    function = _with_handles_allocated(function)
+    acting = list(calls.acting(function))
+    if not acting:
+        return function
+    if any(map(intrinsics.async_copy, acting)):
+        function = trees.transform(function, copies.with_groups)
+    return trees.with_fields(function, body=_Speller(function).body(function.body, {}))
+
+
+def _with_handles_allocated(function: ir.Function) -> ir.Function:
+    """TVM 0.25 declares a handle to on-chip memory, then views of it, one as large as it all."""
+    declarations = list(trees.find(ir.Declare, function))
+    allocations = {}
+    for declare in declarations:
+        storage = declare.buffer
+        if type(declare.pointer) is ir.Var and not has_default_scope(storage):
+            sizes = [
+                count * view.dtype.bytes // storage.dtype.bytes
+                for view in (other.buffer for other in declarations)
+                if view.storage is storage and view.shape
+                if (count := build.int_value(build.product(view.shape)))
+            ]
+            if sizes:
+                shape = storage.shape if len(sizes) == 1 else (build.const(max(sizes)),)
+                allocations[storage] = replace(storage, origin=ir.Origin.ALLOCATED, shape=shape)
+
+    def allocated(node: ir.Node) -> ir.Node:
+        is_new = type(node) is ir.Declare and node.buffer in allocations
+        return replace(node, pointer=None) if is_new and type(node) is ir.Declare else node
+
+    if not allocations:
+        return function
+    return trees.rebind(trees.transform(function, allocated), allocations)
+
+
+class _Speller:
+    def __init__(self, function: ir.Function) -> None:
+        self._fragments = Fragments(function)
+        self._spellings = (*_SPELLINGS, self._fragments.spell)
+
+    def body(self, body: ir.Body, threads: Mapping[str, ir.For]) -> ir.Body:
+        return tuple(part for stmt in body for part in self._statement(stmt, threads))
+
+    def _statement(self, stmt: ir.Stmt, threads: Mapping[str, ir.For]) -> ir.Body:
+        if type(stmt) is ir.Declare:
+            return (self._fragments.declared(stmt),)
+        before: list[ir.Stmt] = []
+        own = [] if type(stmt) is ir.Scope else operands(stmt)
+        new: dict[ir.Node, ir.Node] = {
+            old: self._expression(old, threads, before) for old in own if calls.may_act(old)
+        }
+        if before and type(stmt) is ir.While:
+            raise cannot_run("an intrinsic in the condition of a loop", stmt)
+        stmt = trees.with_children(stmt, (new.get(x, x) for x in trees.children(stmt)))
+        if type(stmt) is ir.For and stmt.thread:
+            threads = {**threads, stmt.thread: stmt}
+        if before and type(stmt) is ir.Evaluate and not calls.may_act(stmt):
+            return tuple(before)
+        return *before, trees.with_bodies(stmt, lambda body: self.body(body, threads))
+
+    def _expression(
+        self, expr: ir.Expr, threads: Mapping[str, ir.For], before: list[ir.Stmt]
+    ) -> ir.Expr:
+        """Its value, once what this adds to `before` has run."""
+        moved: set[ir.Node] = set()  # The values of the calls that run early.
+
+        def spelled(node: ir.Node) -> ir.Node:
+            if moved and not moved.isdisjoint(trees.walk(*_conditional_parts(node))):
+                raise cannot_run("an intrinsic that only one side of a choice evaluates", node)
+            if type(node) is not ir.Call or node.name in calls.PURE:
+                return node
+            site, count = CallSite(node, threads, before), len(before)
+            for spelling in self._spellings:
+                if (value := spelling(site)) is not None:
+                    value = trees.transform(_as_called(value, node), site.placed)
+                    moved.update([value] if len(before) > count else [])
+                    return value
+            return node
+
+        return trees.transform(expr, spelled)
+
+
+def _as_called(value: ir.Expr, call: ir.Call) -> ir.Expr:
+    """With the type that the rest of the expression expects."""
+    if value is NOTHING or call.dtype in (ir.VOID, ir.HANDLE):
+        return value
+    return build.cast(value, call.dtype.with_lanes(value.dtype.lanes))
+
+
+def _conditional_parts(node: ir.Node) -> tuple[ir.Expr, ...]:
+    match node:
+        case ir.Select(_, then, otherwise):
+            return then, otherwise
+        case ir.Binary(Op.AND | Op.OR, _, right) | ir.LetIn(_, _, right):
+            return (right,)
+    return ()
