@@ -33,7 +33,7 @@ _SPELLINGS = {
     "ptx.cp_async.wait_group": "ptx_wait_group", "ptx.cp_async_commit_group": "ptx_commit_group",
     "ptx.cp_async_wait_group": "ptx_wait_group", "mma_store_legacy": "mma_store",
     "mma_fill_legacy": "mma_fill", "cuda.mma_fill_legacy": "mma_fill",
-    "cuda.mma_store_legacy": "mma_store",
+    "cuda.mma_store_legacy": "mma_store", "ptx.cp_async": "ptx_cp_async",
 }  # fmt: skip
 
 

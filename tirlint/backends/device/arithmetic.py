@@ -70,7 +70,7 @@ def operation(site: CallSite) -> ir.Expr | None:
     operands = [arg for arg in call.args if intrinsics.text_of(arg) != "rn"]  # To nearest.
     if known := _OPERATIONS.get((call.name, len(operands))):
         return known(*operands) if all(x.dtype == call.dtype for x in operands) else None
-    match calls.callee(call), [arg for arg in call.args if type(arg) is not ir.Text]:
+    match calls.callee(call), site.operands:
         case "pow_of_int", [base, ir.Const(int(power))] if 0 < power <= _LONGEST_POWER:
             x = ir.Var("base", base.dtype)
             return ir.LetIn(x, base, reduce(build.mul, list[ir.Expr]([x] * power)), base.dtype)

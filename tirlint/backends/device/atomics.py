@@ -18,10 +18,9 @@ _RELAXED = 0
 def update(site: CallSite) -> ir.Expr | None:
     call = site.call
     named = _TILELANG.fullmatch(call.name) or _CUDA.fullmatch(calls.callee(call))
-    operands = [arg for arg in call.args if type(arg) is not ir.Text]
-    if not named or call.keywords or len(operands) not in (2, 3):
+    if not named or call.keywords or len(site.operands) not in (2, 3):
         return None
-    pointer, value, *order = operands
+    pointer, value, *order = site.operands
     gives_old = bool(named[3]) or named.re is _CUDA
     if gives_old and any(build.int_value(x) != _RELAXED for x in order):
         return None

@@ -86,8 +86,7 @@ def product(site: CallSite) -> ir.Expr | None:
 
 def accumulator(site: CallSite) -> ir.Expr | None:
     """TVM's `mma_fill` and `mma_store`, on a tile of 16 by 16."""
-    name = intrinsics.name_of(site.call).removeprefix("cuda.").removesuffix("_legacy")
-    match name, [arg for arg in site.call.args if type(arg) is not ir.Text]:
+    match intrinsics.name_of(site.call), site.operands:
         case "mma_fill", [ir.Const(int(count)), data, offset] if 0 < count <= 64:
             if own := _share(site, data, offset, count):
                 cells = elements(own, count)

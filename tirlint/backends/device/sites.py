@@ -22,6 +22,11 @@ class CallSite:
     before: list[ir.Stmt]  # What runs before the statement that holds it.
     _lanes: ir.Var | None = field(default=None, init=False)
 
+    @property
+    def operands(self) -> list[ir.Expr]:
+        """The arguments but for those that name a type, a function or a mode."""
+        return [arg for arg in self.call.args if type(arg) is not ir.Text]
+
     def thread_x(self) -> ir.Expr:
         """Block form gives a warp's work with no loop over `threadIdx.x`, so `emit` adds one."""
         if loop := self.threads.get("threadIdx.x"):

@@ -8,15 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 
 from tirlint import ir
 from tirlint.backends.device import arithmetic, atomics, copies, matrices, reductions, warps
 from tirlint.backends.device.fragments import Fragments
-from tirlint.backends.device.sites import NOTHING, CallSite, Spelling
+from tirlint.backends.device.sites import NOTHING, CallSite, Spelling, assign
 from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, build, calls, intrinsics, trees
 from tirlint.ir.expressions import operands
 from tirlint.ir.threads import has_default_scope
+from tirlint.limits import allow_deep_trees
 
 _SPELLINGS: tuple[Spelling, ...] = (
     arithmetic.operation, atomics.update, copies.asynchronous, copies.wide_access,
@@ -31,6 +33,7 @@ def with_intrinsics_spelled_out(function: ir.Function) -> ir.Function:
     acting = list(calls.acting(function))
     if not acting:
         return function
+    allow_deep_trees()
     if any(map(intrinsics.async_copy, acting)):
         function = trees.transform(function, copies.with_groups)
     return trees.with_fields(function, body=_Speller(function).body(function.body, {}))
@@ -75,9 +78,7 @@ class _Speller:
             return (self._fragments.declared(stmt),)
         before: list[ir.Stmt] = []
         own = [] if type(stmt) is ir.Scope else operands(stmt)
-        new: dict[ir.Node, ir.Node] = {
-            old: self._expression(old, threads, before) for old in own if calls.may_act(old)
-        }
+        new: dict[ir.Node, ir.Node] = {old: self._expression(old, threads, before) for old in own}
         if before and type(stmt) is ir.While:
             raise cannot_run("an intrinsic in the condition of a loop", stmt)
         stmt = trees.with_children(stmt, (new.get(x, x) for x in trees.children(stmt)))
@@ -91,35 +92,31 @@ class _Speller:
         self, expr: ir.Expr, threads: Mapping[str, ir.For], before: list[ir.Stmt]
     ) -> ir.Expr:
         """Its value, once what this adds to `before` has run."""
-        moved: set[ir.Node] = set()  # The values of the calls that run early.
-
-        def spelled(node: ir.Node) -> ir.Node:
-            if moved and not moved.isdisjoint(trees.walk(*_conditional_parts(node))):
-                raise cannot_run("an intrinsic that only one side of a choice evaluates", node)
-            if type(node) is not ir.Call or node.name in calls.PURE:
-                return node
-            site, count = CallSite(node, threads, before), len(before)
+        if not calls.may_act(expr):
+            return expr
+        parts = operands(expr)
+        early: list[list[ir.Stmt]] = [[] for _ in parts]
+        values = [self._expression(x, threads, own) for x, own in zip(parts, early, strict=True)]
+        expr = trees.with_children(expr, values)
+        match expr:
+            case ir.Select(test, lazy=True) if any(early[1:]) and test.dtype.lanes == 1:
+                result = build.load(build.scratch("chosen", expr.dtype), [NOTHING])
+                arms = ((*early[n], assign(result, values[n])) for n in (1, 2))
+                before += *early[0], ir.Declare(result.buffer), ir.If(test, *arms)
+                return result
+            case ir.Binary(Op.AND | Op.OR) | ir.LetIn() if early[1]:
+                raise cannot_run("an intrinsic in this place: give it a statement of its own", expr)
+        before += chain.from_iterable(early)
+        if type(expr) is ir.Call:
+            site = CallSite(expr, threads, before)
             for spelling in self._spellings:
                 if (value := spelling(site)) is not None:
-                    value = trees.transform(_as_called(value, node), site.placed)
-                    moved.update([value] if len(before) > count else [])
-                    return value
-            return node
-
-        return trees.transform(expr, spelled)
+                    return trees.transform(_as_called(value, expr), site.placed)
+        return expr
 
 
 def _as_called(value: ir.Expr, call: ir.Call) -> ir.Expr:
     """With the type that the rest of the expression expects."""
-    if value is NOTHING or call.dtype in (ir.VOID, ir.HANDLE):
+    if call.dtype in (ir.VOID, ir.HANDLE):
         return value
     return build.cast(value, call.dtype.with_lanes(value.dtype.lanes))
-
-
-def _conditional_parts(node: ir.Node) -> tuple[ir.Expr, ...]:
-    match node:
-        case ir.Select(_, then, otherwise):
-            return then, otherwise
-        case ir.Binary(Op.AND | Op.OR, _, right) | ir.LetIn(_, _, right):
-            return (right,)
-    return ()
