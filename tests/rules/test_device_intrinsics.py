@@ -200,3 +200,13 @@ def test_four_bit_elements_are_packed(count, overruns):
             B[i] = T.Cast("uint8", nibbles[i])
     """
     assert bool(found(script(body, "uint8", A=16, B=64), "out-of-bounds")) == overruns
+
+
+def test_the_first_buffer_over_a_raw_pointer_does_not_bound_it():
+    body = f"""
+        pool = T.handle("uint8", "shared.dyn")
+        first = T.decl_buffer((512,), "float16", data=pool, scope="shared.dyn")
+        tx = T.launch_thread("threadIdx.x", 64)
+        T.ptx_cp_async({pointer("pool", "512 + tx * 8")}, {pointer("A.data", "tx * 8")}, 8)
+    """
+    assert not found(script(body, "float16", A=512), "out-of-bounds")

@@ -65,7 +65,7 @@ class Operands:
     def _flat(self, at: Address) -> ir.Buffer:
         """A name for all of the storage, in the address's type."""
         storage, key = at.buffer.storage, (at.buffer, at.dtype)
-        plain = storage.is_compact and len(storage.shape or ()) <= 1 and not storage.scalar
+        plain = storage.is_compact and len(storage.shape or ()) == 1 and not storage.open_ended
         if at.buffer is storage and plain and storage.dtype == at.dtype:
             return storage
         view = ir.Buffer(at.buffer.name, at.dtype, None, ir.Origin.VIEW, storage.scope, storage)
