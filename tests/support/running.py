@@ -25,6 +25,10 @@ def interpret(text, **values):
     return outcome.outputs
 
 
+def fault_of(text, **values):
+    return interpreter.run(bound(text, **values)).fault
+
+
 def verified(old_text, new_text, *, strict_float=False, backend="auto", **sizes):
     """The `Verification` of two texts of one function each."""
     settings = Settings(sizes=sizes, strict_float=strict_float)

@@ -1,7 +1,7 @@
 """Finds races while parallel iterations and threads run one after another.
 
 Each epoch, a piece of sequential work, gets the next number. Each cell remembers the epoch that
-last wrote it and one that read it. Two accesses race if nothing orders their epochs.
+last wrote it and up to two that read it. Two accesses race if nothing orders their epochs.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ Access = ir.Load | ir.Store
 
 @dataclass(frozen=True, slots=True)
 class AccessHistory:
-    """By cell, for one storage."""
+    """By cell, for one storage. Of accesses that nothing orders, the latest is kept at `~cell`."""
 
     writer: dict[int, int] = field(default_factory=dict)
     reader: dict[int, int] = field(default_factory=dict)
@@ -88,36 +88,37 @@ class Clock:
                 return fork.other
         return None
 
+    def _rival(self, epochs: dict[int, int], cell: int) -> str | None:
+        """Who else made one of these accesses, if nothing orders it with the present one."""
+        if (first := epochs.get(cell)) is None:
+            return None
+        return self._concurrent(first) or self._concurrent(epochs.get(~cell, first))
+
+    def _note(self, epochs: dict[int, int], cell: int) -> None:
+        first = epochs.get(cell)
+        epochs[~cell if first and self._concurrent(first) else cell] = self.now
+
     def read(self, history: AccessHistory, cell: int, load: ir.Load, *indices: int) -> None:
-        writer, reader = history.writer.get(cell), history.reader.get(cell)
-        if writer and (other := self._concurrent(writer)):
+        if (writer := history.writer.get(cell)) and (other := self._concurrent(writer)):
             _race(load, indices, f"read here and written by {other}")
-        if history.updater:
-            self._after_updates(history, cell, load, indices, "read")
-        if not (reader and self._concurrent(reader)):
-            history.reader[cell] = self.now
+        if history.updater and (other := self._rival(history.updater, cell)):
+            _race(load, indices, f"read here and updated atomically by {other}")
+        first = history.reader.get(cell)  # This is `_note`, without the cost of a call.
+        history.reader[~cell if first and self._concurrent(first) else cell] = self.now
 
     def update(self, history: AccessHistory, cell: int, load: ir.Load, *indices: int) -> None:
         """An atomic operation, which races only with accesses that are not."""
-        for epochs, how in ((history.writer, "written"), (history.reader, "used")):
-            if (epoch := epochs.get(cell)) and (other := self._concurrent(epoch)):
-                _race(load, indices, f"updated atomically here and {how} by {other}")
-        if not ((updater := history.updater.get(cell)) and self._concurrent(updater)):
-            history.updater[cell] = self.now
-
-    def _after_updates(
-        self, history: AccessHistory, cell: int, access: Access, indices: tuple[int, ...], how: str
-    ) -> None:
-        if (updater := history.updater.get(cell)) and (other := self._concurrent(updater)):
-            _race(access, indices, f"{how} here and updated atomically by {other}")
+        if other := self._rival(history.writer, cell) or self._rival(history.reader, cell):
+            _race(load, indices, f"updated atomically here and used by {other}")
+        self._note(history.updater, cell)
 
     def write(
         self, history: AccessHistory, cell: int, old: Any, new: Any, store: ir.Store, *indices: int
     ) -> None:
         """Storing the value that a cell has is harmless, and TVM's overlapping tiles do it."""
-        writer, reader = history.writer.get(cell), history.reader.get(cell)
-        if history.updater:
-            self._after_updates(history, cell, store, indices, "written")
+        writer = history.writer.get(cell)
+        if history.updater and (other := self._rival(history.updater, cell)):
+            _race(store, indices, f"written here and updated atomically by {other}")
         if writer == _IN_FLIGHT:
             _race(store, indices, f"written here and by {_UNAWAITED}")
         if writer and (other := self._concurrent(writer)):
@@ -125,10 +126,9 @@ class Clock:
                 _race(store, indices, f"written here and, with another value, by {other}")
             history.reader[cell] = writer  # It counts on this value as a reader would.
         elif not _differ(old, new):  # Others may read it, as after TVM's `total[0] = total[0]`.
-            if not (reader and self._concurrent(reader)):
-                history.reader[cell] = self.now
+            self._note(history.reader, cell)
             return
-        elif reader and (other := self._concurrent(reader)):
+        elif other := self._rival(history.reader, cell):
             _race(store, indices, f"written here and used by {other}")
         history.writer[cell] = self.now
 
