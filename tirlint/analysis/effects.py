@@ -24,7 +24,8 @@ class Effects:
     def unchecked(self) -> tuple[str, ...]:
         """The names of the calls whose effect is not modelled."""
         unknown = (call for _, call in self._kernel.survey.unknown_calls)
-        return tuple(sorted({calls.callee(c) for c in unknown if c.name not in calls.OPERANDS}))
+        harmless = calls.OPERANDS | calls.OF_A_CAPTURED_TYPE
+        return tuple(sorted({calls.callee(call) for call in unknown if call.name not in harmless}))
 
     @cached_property
     def _jumps(self) -> list[Site]:

@@ -44,9 +44,8 @@ class Kernel(Structure):
     @cached_property
     def is_tilelang(self) -> bool:
         """Whether it is TileLang's source, or a dump from any of its stages."""
-        blocks = (site.stmt for site in self.sites if isinstance(site.stmt, ir.Block))
-        return any(key.startswith("tl.") for key, _ in self.function.attributes) or any(
-            block.name == "tilelang_root" or '"tl.' in block.attributes for block in blocks
+        return self.function.tilelang or any(
+            k.startswith("tl.") for k, _ in self.function.attributes
         )
 
     @property

@@ -18,11 +18,37 @@ def executable(
     unit: syntax.Unit, settings: Settings, types: Mapping[str, ir.DType] | None = None
 ) -> ir.Function:
     """The function for a back end to run."""
-    return syntax.read(unit, types)
+    function = _specialized(unit, syntax.read(unit, types), settings, types)
+    return _untiled(function, asynchronous=False)
 
 
 def analysable(unit: syntax.Unit, settings: Settings) -> Kernel:
     """The kernel for rules and counts."""
-    written = Kernel(syntax.read(unit), unit, settings)
-    function = spelled_out(written)
-    return written if function is written.function else Kernel(function, unit, settings, written)
+    kernel = written = Kernel(syntax.read(unit), unit, settings)
+    function = _untiled(_specialized(unit, written.function, settings), asynchronous=True)
+    if function is not written.function:
+        kernel = Kernel(function, unit, settings, written)
+    function = spelled_out(kernel)
+    return kernel if function is kernel.function else Kernel(function, unit, settings, written)
+
+
+def _specialized(
+    unit: syntax.Unit,
+    written: ir.Function,
+    settings: Settings,
+    types: Mapping[str, ir.DType] | None = None,
+) -> ir.Function:
+    if not unit.is_traced:
+        return written
+    from tirlint.syntax.python.specializing import specialized
+
+    return specialized(unit, written, settings.sizes, types)
+
+
+def _untiled(function: ir.Function, *, asynchronous: bool) -> ir.Function:
+    if not function.tilelang:
+        return function
+    from tirlint.elaboration import guards, threads, tiles
+
+    function = tiles.with_loop_forms(threads.with_thread_loops(function), asynchronous=asynchronous)
+    return threads.with_work_shared(guards.with_guards(function))

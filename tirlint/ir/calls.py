@@ -61,6 +61,9 @@ OPERANDS = frozenset({
 })  # fmt: skip
 """They do nothing themselves, but hand memory to whatever takes their value."""
 
+OF_A_CAPTURED_TYPE = frozenset({"cast", "infinity", "max_value", "min_value"})
+"""They are calls only where Python supplies the type, and they have no effect."""
+
 _BY_NAME = ("call_", "tvm_call_")
 _HEAD = re.compile(r"(?:T\.)?([\w.]+)\(")
 

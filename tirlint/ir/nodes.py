@@ -374,7 +374,10 @@ class Block(Node):
 
 @node
 class Scope(Node):
-    """A labelled group that changes nothing: `produce P`, `consume P`, an attr, bare braces."""
+    """A labelled group that changes nothing: `produce P`, `consume P`, an attr, bare braces.
+
+    One of kind `operation` holds what the call that it is labelled with does.
+    """
 
     kind: str
     label: str
@@ -450,5 +453,6 @@ class Function(Node):
     returns: str = ""  # Source text of the result's type.
     verbatim: tuple[str, ...] = ()  # Source that says more than the tree does, such as `T.Kernel`.
     captured: tuple[str, ...] = ()  # The symbols whose values the Python around it supplies.
+    tilelang: bool = False  # TileLang has yet to guard its global accesses and place its barriers.
     ambiguities: tuple[Ambiguity, ...] = ()
     assumptions: tuple[str, ...] = ()  # What the reader had to assume, as sentences for the user.

@@ -100,7 +100,7 @@ def check_unit(unit: syntax.Unit, settings: Settings) -> Report:
         unread=tuple(Skipped(stmt.reason, stmt.span or Span(0, 0)) for stmt in unread),
         complete=analysis.complete,
         assumptions=kernel.function.assumptions,
-        unreadable=None if found else nothing_read(kernel.function),
+        unreadable=None if found or unit.python else nothing_read(kernel.function),
         unchecked=kernel.effects.unchecked,
     )
 

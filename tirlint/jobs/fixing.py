@@ -201,7 +201,7 @@ def fix_unit(unit: syntax.Unit, settings: Settings, only: Wanted | None = None) 
         tuple(dict.fromkeys(change for changes in fixer.declined.values() for change in changes)),
         tuple(dict.fromkeys([*relied_on, *fixer.assumptions])),
         complete=analysis.complete and len(fixer.seen) <= MAX_STEPS,
-        unreadable=None if fixer.applied else nothing_read(fixer.kernel.function),
+        unreadable=None if fixer.applied or unit.python else nothing_read(fixer.kernel.function),
     )
 
 

@@ -10,6 +10,7 @@ from tirlint.analysis.sites import Access
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import LANE, lane_of, within
 from tirlint.ir.intrinsics import capacity
+from tirlint.ir.threads import has_default_scope
 from tirlint.rules.registry import Finding, Severity, rule
 
 
@@ -46,11 +47,10 @@ def out_of_bounds(kernel: Kernel) -> Iterator[Finding]:
     fault that needs a particular value of a symbol: give one with `--size`. After text that was
     left out or not understood, it is a note.
     """
-    blocks = (site.stmt for site in kernel.sites if isinstance(site.stmt, ir.Block))
-    if any('"tl.' in block.attributes or block.name == "tilelang_root" for block in blocks):
-        return  # TileLang adds the guards when it lowers.
     for storage, accesses in kernel.storages.items():
         compact = storage.is_compact and not storage.opaque_layout
+        if kernel.function.tilelang and has_default_scope(storage):
+            continue  # TileLang guards global accesses as it lowers them.
         if storage.open_ended:
             accesses = [a for a in accesses if a.buffer is storage]
         if storage.shape is not None and compact and not storage.scalar:

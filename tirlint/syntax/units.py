@@ -33,10 +33,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from hashlib import blake2b
+from typing import NamedTuple
 
 from tirlint.source import Edit, Span, apply_edits
 from tirlint.syntax.dialects import Dialect
 from tirlint.syntax.paste import clean, uncoloured
+
+
+class Around(NamedTuple):
+    """The rest of the Python that a kernel stands in."""
+
+    before: str = ""
+    after: str = ""
+
+    def __repr__(self) -> str:
+        """Short, since results are remembered by it."""
+        return repr([blake2b(text.encode(errors="surrogatepass")).hexdigest() for text in self])
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +66,13 @@ class Unit:
     cut: bool = False  # The text round it shows that it is part of something larger.
     assumptions: tuple[str, ...] = ()  # Those made in choosing the dialect.
     shadowed: tuple[str, ...] = ()  # Python's built-in functions that its file binds anew.
+    tilelang: bool = False  # It is TileLang's source.
+    around: Around = field(default_factory=Around)
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether Python runs to make it, so that it is not just a printer's text."""
+        return self.python or self.tilelang
 
     @property
     def cleaned(self) -> str:

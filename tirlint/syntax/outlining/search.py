@@ -14,7 +14,8 @@ from tirlint.syntax.outlining.detection import brace_dialect, script_dialect
 from tirlint.syntax.outlining.extents import Row, rows
 from tirlint.syntax.outlining.shadowing import shadowed_builtins
 from tirlint.syntax.paste import LOG_PREFIX, Stripped, prefix_pattern
-from tirlint.syntax.units import Document, Unit
+from tirlint.syntax.python.program import parsed
+from tirlint.syntax.units import Around, Document, Unit
 
 _START = re.compile(
     rf"""(?P<decorator>@(?:(?P<alias>[\w.]{{1,80}})\.)?prim_func\b)
@@ -35,6 +36,8 @@ _IMPORT = re.compile(r"^[ \t]*(?:import [\w.]+|from (?!__future__)[\w.]+ import 
 _FENCED = re.compile(r"^```", re.MULTILINE)
 _RENAMED = re.compile(r"\bprim_func as (\w+)|^(\w+) = [\w.]+\.prim_func *$", re.MULTILINE)
 _ALIAS = re.compile(r"\b(?:tirx?|language) as (\w+)")
+_LAUNCH = re.compile(r"\bwith [\w.]+Kernel\(")
+_TILELANG = re.compile(r"\btilelang(?:\.\w+)?(?:\.| import )language\b")
 _SKIPPED = re.compile(r"buffer [\w$]+ = \{$|#\[metadata\]|def @.*\{$")
 _GLOBAL_SYMBOL = re.compile(r'"global_symbol": "([\w.]+)"')
 _UNLIKE_TIR = re.compile(r";[ \t]*$|\bint \w|\bprint\(|\bnp\.|\blambda\b", re.MULTILINE)
@@ -68,8 +71,11 @@ def outline(text: str, dialect: str | None = None, *, python_file: bool = False)
         found = _UnitSearch(source.text, python, python_file, chosen).all()
     except InputError as error:
         raise InputError(error.message, source.after_cuts(error.offset)) from None
+    if eager := _eager_kernels(source.text):
+        outside = [p for p in found if not any(k.start < p.end and p.start < k.end for k in eager)]
+        found = sorted([*outside, *eager], key=lambda place: place.start)
     units = []
-    shadowed = cache(shadowed_builtins)
+    shadowed, imports_tilelang = cache(shadowed_builtins), cache(_TILELANG.search)
     for place in found:
         body = source.text[place.start : place.end]
         start, end = source.before_cuts(place.start), source.after_cuts(place.end)
@@ -82,14 +88,40 @@ def outline(text: str, dialect: str | None = None, *, python_file: bool = False)
         if (detected.family is Family.SCRIPT) != place.script:
             raise InputError(f"this text is not in the `{detected}` dialect", start)
         symbol = None if place.name else _GLOBAL_SYMBOL.search(body)
+        tilelang = place.script and bool(_LAUNCH.search(body) or imports_tilelang(program))
         unit = Unit(
             place.name or (symbol[1] if symbol else "main"), text[start:end], detected, start,
             place.alias, place.prefix, by_hand, place.cut, assumptions,
-            shadowed(program) if by_hand else (),
+            shadowed(program) if by_hand else (), tilelang,
+            _around(text, start, end, whole=python) if by_hand or tilelang else Around(),
         )  # fmt: skip
         units.append(unit)
     said = dict.fromkeys(sentence for unit in units for sentence in unit.assumptions)
     return Document(text, str(units[0].dialect) if units else "", tuple(units), tuple(said))
+
+
+def _around(text: str, start: int, end: int, *, whole: bool) -> Around:
+    """A kernel among other text stands alone, unless its fenced block is Python too."""
+    fence = text.rfind("```", 0, start)
+    if whole:
+        return Around(text[:start], text[end:])
+    if fence >= 0 and text.count("```", 0, start) % 2:
+        return Around(text[text.find("\n", fence) + 1 : start], text[end:].partition("```")[0])
+    if _DEFINITION.search(text, 0, start) and parsed(text):  # A factory, pasted without imports.
+        return Around(text[:start], text[end:])
+    return Around("if True:\n" * text[start : start + 1].isspace())
+
+
+def _eager_kernels(text: str) -> list[_Found]:
+    """TileLang's kernels that have no `prim_func`. Each starts at its `def`."""
+    if "jit" not in text or "Kernel(" not in text or (program := parsed(text)) is None:
+        return []
+    alias = found[1] if (found := _ALIAS.search(text)) else "T"
+    places = ((kernel.name, program.span(kernel)) for kernel in program.eager_kernels())
+    return [
+        _Found(text.rfind("\n", 0, start) + 1, end, True, name, alias)
+        for name, (start, end) in places
+    ]
 
 
 def _fenced_program(text: str, place: _Found) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.errors import InputError
+from tirlint.ir.tiles import ROOT_BLOCK
 from tirlint.limits import allow_deep_trees
 from tirlint.syntax.dialects import Dialect, Family
 from tirlint.syntax.parsing.nodes import NotUnderstood
@@ -56,6 +57,7 @@ def read(unit: Unit, types: Mapping[str, ir.DType] | None = None) -> ir.Function
         fragment=function.fragment or unit.cut or missing_braces > 1,
         verbatim=tuple(context.verbatim),
         captured=tuple(context.undeclared) if unit.python else (),
+        tilelang=unit.tilelang or f'"{ROOT_BLOCK}"' in source.text,
         ambiguities=tuple(context.ambiguities),
         assumptions=tuple(context.assumptions),
     )

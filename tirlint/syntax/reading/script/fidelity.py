@@ -47,7 +47,7 @@ def keep_what_is_lost(context: Context, line: Line) -> None:
     term = line.term
     header = term.type == "worded" and term.text in ("for", "with")
     holds = term.parts and (header or term.type == "assign")
-    call = term.parts[0 if term.text == "with" else -1] if holds else term
+    call = term.parts[0 if term.text == "with" else -1].bare if holds else term
     if call.type != "call":
         return
     operation = context.operation(call) or call.text
@@ -69,6 +69,8 @@ def _is_held(context: Context, operation: str, arguments: Arguments) -> bool:
         return False
     if operation == "match_buffer" and arguments.need("param", 0).type != "index":
         held = 3, _OWNER[1]  # A parameter, rather than a window.
+    if operation in ("serial", "unroll") and arguments.positional[2:]:
+        return False  # TileLang's step. TVM's is a keyword.
     given = {keyword for keyword in arguments.keywords if arguments.get(keyword)}
     notes = context.source(arguments.keywords.get("annotations"))
     if held is _OWNER and "".join(notes.split()) == _DEFAULT_ANNOTATIONS:

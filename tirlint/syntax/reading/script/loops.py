@@ -23,6 +23,7 @@ _LOOPS = {
     "vectorized": LoopKind.VECTORIZED, "unroll": LoopKind.UNROLLED,
     "thread_binding": LoopKind.THREAD, "Pipelined": LoopKind.SERIAL, "Serial": LoopKind.SERIAL,
 }  # fmt: skip
+_STEPPED = ("range", "serial", "Serial", "unroll")
 _GRIDS = {"grid": LoopKind.SERIAL, "Parallel": LoopKind.PARALLEL}
 _REMAPPED = {"S": ir.AxisKind.SPATIAL, "R": ir.AxisKind.REDUCE}
 _BOUND_KEYWORDS = frozenset({"start", "stop", "step", "thread", "dtype"})
@@ -49,7 +50,7 @@ class ScriptLoops:
         if operation == "thread_binding":
             given = arguments.keywords.get("thread") or (arguments.positional or [call]).pop()
             thread = string_of(given)
-        if len(arguments.positional) > (3 if operation == "range" else 2):
+        if len(arguments.positional) > (3 if operation in _STEPPED else 2):
             raise NotUnderstood(f"`{call.text}` has too many arguments")
         start, stop = arguments.need("start", 0), arguments.get("stop", 1)
         bounds = self._reader.bounds(start if stop else None, stop or start)

@@ -240,7 +240,7 @@ class ScriptReader(StatementReader):
         return ir.If(condition, then, otherwise, span=span)
 
     def _assign(self, line: Line, rest: Cursor) -> Sequence[ir.Stmt]:
-        target, value = line.term.parts
+        target, value = line.term.parts[0], line.term.parts[1].bare
         context, operation = self.context, self.context.operation(value)
         if target.type == "index":
             buffer = self.values.access.buffer(target.parts[0])

@@ -109,6 +109,8 @@ class ExpressionReader:
             case "NAME":
                 name = self.context.operation(term) if self._script else term.text
                 return ir.BOOL if name == "boolean" else ir.dtype_named(name)
+            case "call" if len(term.parts) == 1 and self.context.operation(term) != "handle":
+                return self.dtype(term.parts[0])  # `T.int32()`
             case "attribute" if term.text == "ty":
                 return self.dtype(term.parts[0])
             case "index" if self.context.operation(term) == "let" and len(term.parts) == 2:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.ir import Op, build, calls, shuffles
+from tirlint.ir.tiles import ROOT_BLOCK
 from tirlint.syntax.dialects import Dialect, Family
 from tirlint.syntax.parsing.nodes import Arguments, NotUnderstood, Term, without_suffix
 from tirlint.syntax.reading.context import Context
@@ -67,6 +68,7 @@ _HALIDE_MATH = re.compile(r"(\w+)_f(16|32|64)")
 _GONE_IN_0_24 = re.compile(r"(?m)^[^#\n]*\.(?:(?:block|allocate|realize|LetStmt)\(|Buffer\[)")
 _NEW_IN_0_24 = re.compile(r"s_tir|sblock|tirx")
 _OLD_KEY = re.compile(r'(?m)^[^#\n]*"tir\.')
+_TILELANG = re.compile(ROOT_BLOCK)
 _UNFLATTENED = re.compile(r"\)(?:\.value\[\d+\])? =(?!=)")
 
 
@@ -94,7 +96,7 @@ def read_call(reader: ExpressionReader, term: Term, stated: ir.DType | None) -> 
     special = _SPECIAL.get(call.name)
     if context.family is Family.SCRIPT and call.name == "barrier" and term.parts[1:]:
         call.name, special = name, None  # It waits for some threads only.
-    interpreted = call.name in _LIKE_THE_FIRST or special not in (None, _opaque)
+    interpreted = call.name in _LIKE_THE_FIRST or special not in (None, _opaque, _reduce)
     if interpreted and call.keywords.keys() - _KEYWORDS:
         return _unknown(reader, term)
     if call.name == "round" and _rounds_away(context):
@@ -124,13 +126,9 @@ def _rounds_away(context: Context) -> bool:
 def _method(reader: ExpressionReader, term: Term) -> ir.Expr | None:
     """A call in TVMScript that is not reached through the alias."""
     owner, _, method = term.text.rpartition(".")
-    head, arguments = term.parts[0], Arguments(term)
+    head = term.parts[0]
     if method == "vload":
-        at = arguments.need("at", 0).items
-        load = reader.access.element(replace(head, text=owner), at, term.span)
-        if (dtype := arguments.get("dtype", 1)) and reader.dtype(dtype) != load.dtype:
-            raise NotUnderstood("`vload` changes the type")
-        return reader.access.with_mask(load, arguments.get("predicate"), term.span)
+        return _vload(reader, term, replace(head, text=owner))
     if method == "access_ptr":
         return reader.opaque(term, "access_ptr")
     converts = head.type == "attribute" and head.text == "astype" and len(term.parts) == 2
@@ -140,6 +138,19 @@ def _method(reader: ExpressionReader, term: Term) -> ir.Expr | None:
         called = reader.context.source(head)[:40]
         raise NotUnderstood(f"`{called}` is Python, and may stand for anything")
     return None
+
+
+def _vload(reader: ExpressionReader, term: Term, named: Term) -> ir.Expr:
+    """A type with more lanes than the element's takes those that follow it in the row."""
+    arguments = Arguments(term)
+    load = reader.access.element(named, arguments.need("begin", 0).items, term.span)
+    if (stated := arguments.get("dtype", 1)) and (dtype := reader.dtype(stated)) != load.dtype:
+        if dtype is None or dtype.element != load.dtype or not load.indices:
+            raise NotUnderstood("`vload` changes the type")
+        *row, first = load.indices
+        load = reader.access.load(load.buffer, (*row, build.ramp(first, 1, dtype.lanes)), term.span)
+        reader.context.keep(term)
+    return reader.access.with_mask(load, arguments.get("predicate"), term.span)
 
 
 def _typed(reader: ExpressionReader, term: Term, operand: Term, dtype: ir.DType) -> ir.Expr:
@@ -273,6 +284,18 @@ def _opaque(call: CallSite) -> ir.Expr:
     return call.reader.opaque(call.term, call.name, call.stated or ir.FLOAT32)
 
 
+def _reduce(call: CallSite) -> ir.Expr:
+    """TileLang's takes tiles, and TVM's a reducer."""
+    return _generic(call) if call.context.matches(_TILELANG) else _opaque(call)
+
+
+def _region(call: CallSite) -> ir.Expr:
+    """TileLang's `region(first element, access, *extents)`."""
+    first, *rest = call.positional or [call.need("buffer", 0)]
+    args = _argument(call, first), *call.reader.integers(rest)
+    return ir.Call("region", args, ir.HANDLE, span=call.span)
+
+
 def _brace_form(call: CallSite) -> Callable[[CallSite], ir.Expr] | None:
     context, name = call.context, call.name
     if vectors.SHORT_BROADCAST.fullmatch(name):
@@ -389,7 +412,7 @@ _SPECIAL: dict[str, Callable[[CallSite], ir.Expr]] = {
     **vectors.READERS, "let": _let, "load": _load,
     "min_value": _extreme, "max_value": _extreme, "infinity": _extreme,
     "masked_load": _masked_load, "get_active_lane_mask": _lane_mask,
-    "barrier": _barrier, "reduce": _opaque, "Reduce": _opaque,
+    "barrier": _barrier, "region": _region, "reduce": _reduce, "Reduce": _opaque,
     "IntImm": _immediate, "FloatImm": _immediate,
     "Any": lambda call: ir.Var("?", ir.INT32),
     "float": lambda call: _typed(call.reader, call.term, call.exactly(1)[0], ir.FLOAT32),
