@@ -154,3 +154,16 @@ def test_a_store_that_races_with_a_read_is_an_error_whatever_it_stores():
     changing, repeating = (exchange(f"S[tx] = {value}", SYNC, read) for value in ("tx + y", "tx"))
     assert "race" in str(verified(fenced, changing, backend="interp").failure)
     assert found(changing, "missing-barrier") and found(repeating, "missing-barrier")
+
+
+def test_a_race_after_a_loop_of_barriers_whose_bound_is_loaded():
+    body = """
+    S = T.alloc_buffer((64,), "int32", scope="shared")
+    tx = T.launch_thread("threadIdx.x", 64)
+    for k in range(A[0]):
+        T.tvm_storage_sync("shared")
+    S[tx] = A[tx]
+    B[tx] = S[%s]
+    """
+    assert found(script(body % "63 - tx", A=64, B=64), "missing-barrier")
+    assert not found(script(body % "tx", A=64, B=64), "missing-barrier")

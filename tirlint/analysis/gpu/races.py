@@ -77,7 +77,13 @@ class Races:
         polyhedra = self.kernel.polyhedra
         length = len(polyhedra.timestamp(self.kernel.sites[0]))
         timestamps = [sets.relation([], [], [build.const(START)] * length).range()]
-        timestamps += [polyhedra.at_site(s, polyhedra.timestamp(s)).range() for s in self.barriers]
+        for site in self.barriers:
+            domain = polyhedra.domain(site)
+            runs = list(domain.conditions)
+            for var in () if domain.exact else domain.dims:  # A loop to a loaded bound ends too.
+                least, most = var.dtype.limits
+                runs += [build.le(least, var), build.le(var, most)]
+            timestamps.append(sets.relation(domain.dims, runs, polyhedra.timestamp(site)).range())
         return reduce(sets.library.Set.union, timestamps)
 
     @memoized
