@@ -7,15 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from tirlint.jobs.checking import CHECK, Report
 from tirlint.jobs.expressions import simplify
 from tirlint.jobs.fixing import FIX
 from tirlint.jobs.gate.comparison import Comparison, compare
-from tirlint.jobs.gate.measures import MEASURE
+from tirlint.jobs.gate.measures import MEASURE, measure_at
 from tirlint.jobs.stats import STATS, FunctionStats
 from tirlint.settings import Settings, Thresholds
+from tirlint.syntax import outline
+from tirlint.workspace.documents import chosen_units
 
 __all__ = ["Options", "check", "diff", "fix", "optimize", "simplify", "stats"]
 
@@ -65,6 +68,7 @@ def stats(text: str, **options: Unpack[Options]) -> list[FunctionStats]:
 def diff(old: str, new: str, **options: Unpack[Options]) -> Comparison:
     """The two texts' functions, paired and judged: see `Comparison.regressed`."""
     settings = _settings(options)
-    return compare(
-        MEASURE.on_text(old, settings), MEASURE.on_text(new, settings), settings.thresholds
-    )
+    before, after = MEASURE.on_text(old, settings), MEASURE.on_text(new, settings)
+    units = chosen_units(outline(new, settings.dialect), settings)
+    recounts = [partial(measure_at, unit, settings) for unit in units]
+    return compare(before, after, settings.thresholds, recounts)

@@ -82,7 +82,7 @@ def test_a_stored_baseline_of_version_1_still_opens(folder):
     ("change", "message"),
     [
         (lambda text: text[:200], "base.json:"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "has version 2"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "has version 3"),
         (
             lambda text: text.replace('"unread": 0', '"unread": "x"'),
             "function 1 has no valid `unread`",

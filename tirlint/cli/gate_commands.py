@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
@@ -13,9 +15,11 @@ from tirlint.cli.messages import say, say_text
 from tirlint.cli.options import FILE, RULE_OPTIONS, no_cache, output_format, settings_options
 from tirlint.cli.running import finish, run_job
 from tirlint.errors import TirlintError
+from tirlint.jobs.batch import Done
 from tirlint.jobs.gate import baseline as stored
-from tirlint.jobs.gate.comparison import compare
-from tirlint.jobs.gate.measures import MEASURE, Measure
+from tirlint.jobs.gate.comparison import Recount, compare
+from tirlint.jobs.gate.measures import MEASURE, MEASURE_AS_VERSION_1, Measure, measure_at
+from tirlint.jobs.job import Job
 from tirlint.jobs.stats import STATS
 from tirlint.report import counts
 from tirlint.rules.wording import counted
@@ -46,30 +50,39 @@ def stats(file: str, output_format: str, cache: Cache | None, choices: Choices) 
     finish(counted_files.errors or ([] if functions else [f"{file}: no TIR found"]))
 
 
+class _Side(NamedTuple):
+    measures: list[Measure]
+    errors: list[str]
+    recounts: list[Recount]
+
+
 def _measured(
-    paths: Sequence[str], choices: Choices, cache: Cache | None
-) -> tuple[list[Measure], list[str]]:
+    job: Job[list[Measure]], paths: Sequence[str], choices: Choices, cache: Cache | None
+) -> _Side:
     """A lone file has no path, so that it pairs with a file of any name."""
-    batch = run_job(MEASURE, paths, choices, cache)
+    batch = run_job(job, paths, choices, cache)
     root = os.path.commonpath([os.path.abspath(path) for path in paths])
-    measures = [
-        replace(
-            measure, path=Path(os.path.relpath(done.source.path, root)).as_posix().removesuffix(".")
-        )
-        for done in batch.done
-        for measure in done.result
-    ]
-    if not measures and not batch.errors:
+    side = _Side([], batch.errors, [])
+    for done in batch.done:
+        path = Path(os.path.relpath(done.source.path, root)).as_posix().removesuffix(".")
+        for position, measure in enumerate(done.result):
+            side.measures.append(replace(measure, path=path))
+            side.recounts.append(partial(_recount, done, position))
+    if not side.measures and not side.errors:
         raise TirlintError(f"{', '.join(paths)}: no TIR found")
-    return measures, batch.errors
+    return side
 
 
-def _side(path: str, choices: Choices, cache: Cache | None) -> tuple[list[Measure], list[str]]:
-    if not path.endswith(".json"):
-        return _measured([path], choices, cache)
+def _recount(done: Done[list[Measure]], position: int, sizes: Mapping[str, int]) -> Measure:
+    with done.source.errors():
+        return measure_at(done.source.units(done.settings)[position], done.settings, sizes)
+
+
+def _baseline(path: str, choices: Choices) -> stored.Baseline:
     source, function = files.read(path), choices.settings(path).function
     with source.errors():
-        return [m for m in stored.loads(source.text) if function in (None, m.name)], []
+        version, measures = stored.loads(source.text)
+    return stored.Baseline(version, [m for m in measures if function in (None, m.name)])
 
 
 @click.command()
@@ -81,7 +94,7 @@ def baseline(paths: tuple[str, ...], output: str, cache: Cache | None, choices: 
     """Save the counts that `diff` compares with."""
     if not output.endswith(".json"):
         raise TirlintError(f"{output}: a baseline's name must end in .json")
-    measures, errors = _measured(paths, choices, cache)
+    measures, errors, _ = _measured(MEASURE, paths, choices, cache)
     if errors:
         finish([*errors, f"{output} was not written"])
     files.write(output, stored.dumps(measures))
@@ -105,10 +118,19 @@ def diff(
     **limits: float | None,
 ) -> None:
     """Fail if NEW is worse than OLD. Each is a file, a folder or a baseline."""
-    (before, old_errors), (after, new_errors) = (_side(p, choices, cache) for p in (old, new))
+    saved = {path: _baseline(path, choices) for path in (old, new) if path.endswith(".json")}
+    version_1 = any(each.version == 1 for each in saved.values())
+    job = MEASURE_AS_VERSION_1 if version_1 else MEASURE
+    before, after = (
+        _Side(saved[p].measures, [], []) if p in saved else _measured(job, [p], choices, cache)
+        for p in (old, new)
+    )
     given = {name: percent for name, percent in limits.items() if percent is not None}
-    comparison = compare(before, after, replace(choices.settings(new).thresholds, **given))
-    errors = old_errors + new_errors
+    thresholds = replace(choices.settings(new).thresholds, **given)
+    comparison = compare(
+        before.measures, after.measures, thresholds, after.recounts, version_1=version_1
+    )
+    errors = before.errors + after.errors
     if comparison.pairs or not errors:
         say_text(_DIFF_FORMATS[output_format](comparison))
     finish(errors, failed=comparison.regressed)

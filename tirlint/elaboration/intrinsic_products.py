@@ -26,13 +26,19 @@ def _accumulate(on: Operands, to: Address, old: ir.Load, depth: int, *factors: E
     return on.write(to, width(old.dtype), *operands, through=calls.PRODUCT)
 
 
+def _metadata(on: Operands, data: Expr, offset: Expr) -> ir.Load:
+    """A sparse `a` holds half of each row, and this says which half."""
+    return on.read(pointed(data, offset), 32)
+
+
 def _mma(on: Operands) -> ir.Body:
-    """A sparse `a` holds half of each row, and its metadata says which half."""
     call, sparsity, metadata = on.call, 1, []
     if call.name == "ptx_mma_sp":
-        *dense, data, index, _, saturate = call.args if len(call.args) >= 16 else known(None)
+        if len(call.args) != 16:
+            raise Unmodelled
+        *dense, data, index, _, saturate = call.args
         call, sparsity = replace(call, name="ptx_mma", args=(*dense, saturate)), 2
-        metadata = [on.read(pointed(data, index), 32)]
+        metadata = [_metadata(on, data, index)]
     mma = known(intrinsics.mma(call))
     (m, n, k), (a_type, b_type, c_type) = mma.shape, mma.types
     if mma.shape == _VOLTA and a_type.bits != 64:
@@ -131,20 +137,27 @@ def _in_tile(on: Operands, descriptor: Expr) -> Address:
 
 
 def _wgmma(on: Operands) -> ir.Body:
-    match on.call.name, on.call.args:
-        case "ptx_wgmma_ss", (named, _, _, ta, tb, tc, a, _, b, _, c, ci, _, _, _):
+    """`a` is in shared memory (`ss`) or in registers (`rs`), and may be sparse (`sp`)."""
+    match on.call.name.endswith("_ss"), on.call.args:
+        case True, (named, _, _, ta, tb, tc, a, _, *sparse, b, _, c, ci, _, _, _):
             a_at = _in_tile(on, a)
-        case "ptx_wgmma_rs", (named, _, ta, tb, tc, a, ai, b, _, c, ci, _, _, _):
+        case False, (named, _, ta, tb, tc, a, ai, *sparse, b, _, c, ci, _, _, _):
             a_at = pointed(a, ai)
         case _:
             raise Unmodelled
+    if len(sparse) != 3 * ("_sp_" in on.call.name):
+        raise Unmodelled
     m, n, k = known(intrinsics.shape_named(named))
+    depth = k // 2 if sparse else k
     a_type, b_type, c_type = (known(intrinsics.ptx_type(text)) for text in (ta, tb, tc))
     c_at = known(pointed(c, ci).retyped(c_type))
     old = _share(on, c_at, m * n, c_type, WARPGROUP_SIZE)
-    a = _share(on, a_at, m * k, a_type, WARPGROUP_SIZE)
-    b = _share(on, _in_tile(on, b), k * n, b_type, WARPGROUP_SIZE)
-    return on.together(WARPGROUP_SIZE, lambda _: _accumulate(on, c_at, old, k, a, b))
+    factors = [
+        _share(on, a_at, m * depth, a_type, WARPGROUP_SIZE),
+        _share(on, _in_tile(on, b), k * n, b_type, WARPGROUP_SIZE),
+        *([_metadata(on, *sparse[:2])] if sparse else ()),
+    ]
+    return on.together(WARPGROUP_SIZE, lambda _: _accumulate(on, c_at, old, depth, *factors))
 
 
 def dot_of_four(a: Expr, b: Expr, old: Expr) -> Expr:
@@ -163,6 +176,7 @@ PRODUCTS: dict[str, Callable[[Operands], ir.Body]] = {
     "ptx_mma": _mma, "ptx_mma_sp": _mma, "mma_fill": _mma_fill, "mma_store": _mma_store,
     "tvm_fill_fragment": _wmma, "tvm_load_matrix_sync": _wmma, "tvm_store_matrix_sync": _wmma,
     "tvm_mma_sync": _wmma, "ptx_wgmma_ss": _wgmma, "ptx_wgmma_rs": _wgmma,
+    "ptx_wgmma_sp_ss": _wgmma, "ptx_wgmma_sp_rs": _wgmma,
     "initialize_wgmma_descriptor": _describe, "increase_descriptor_offset": _describe,
     "dp4a": _dp4a, "DP4A": _dp4a,
 }  # fmt: skip

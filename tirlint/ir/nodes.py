@@ -454,5 +454,6 @@ class Function(Node):
     verbatim: tuple[str, ...] = ()  # Source that says more than the tree does, such as `T.Kernel`.
     captured: tuple[str, ...] = ()  # The symbols whose values the Python around it supplies.
     tilelang: bool = False  # TileLang has yet to guard its global accesses and place its barriers.
+    defaults: tuple[tuple[str, int], ...] = ()  # Python's numbers that were put in, by name.
     ambiguities: tuple[Ambiguity, ...] = ()
     assumptions: tuple[str, ...] = ()  # What the reader had to assume, as sentences for the user.

@@ -100,9 +100,15 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
         errors = f", with errors: {', '.join(measure.errors)}" if measure.errors else ""
         yield f"added: {_label(measure)}{errors}"
     yield from (f"removed: {_label(measure)}" for measure in comparison.removed)
+    yield from (f"{_title(pair)}: {pair.remark}" for pair in comparison.pairs if pair.remark)
     sizes = sorted({f"{k}={v}" for pair in comparison.pairs for k, v in pair.new.sizes.items()})
     if sizes:
         yield f"symbols were counted at {', '.join(sizes)}"
+    if comparison.version_1:
+        yield (
+            "the baseline has version 1, which sees no Python, tile operation or device intrinsic: "
+            "make it again with `tirlint baseline` to have them judged"
+        )
 
 
 def _verdict(comparison: Comparison) -> str:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from tirlint import ir
@@ -123,6 +123,12 @@ def _operation_charge(
 
 
 def charges(kernel: Kernel) -> Iterator[Charge]:
+    for charge in _charges_as_spelled(kernel):
+        on_tensor_cores = kernel.is_tilelang and charge.site.operation == "gemm"
+        yield replace(charge, cost=charge.cost / TENSOR_CORE_SPEEDUP) if on_tensor_cores else charge
+
+
+def _charges_as_spelled(kernel: Kernel) -> Iterator[Charge]:
     seen: set[object] = set()
     numbers = Numbering()
     for operation in operations(kernel):

@@ -219,7 +219,7 @@ def global_index(access: Access) -> Expr | None:
 def _laid_out(kernel: Kernel) -> set[ir.Buffer]:
     """The storages to which TileLang will give a layout of its own choice, or of the user's."""
     scopes = (site.stmt for site in kernel.sites if isinstance(site.stmt, ir.Scope))
-    operands = (x for scope in scopes if scope.kind == "operation" for x in scope.operands)
+    operands = (x for s in scopes if s.label in ("annotate_layout", "gemm") for x in s.operands)
     return {buffer.storage for buffer in trees.buffers(*operands)}
 
 

@@ -5,26 +5,32 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from tirlint.analysis.cost.estimate import PARTS
 from tirlint.errors import InputError, TirlintError
 from tirlint.jobs.gate.measures import Measure
 
 FORMAT = "tirlint-baseline"
-VERSION = 1
+VERSION = 2
 """Raise it when a field or a weight of the estimate changes, and migrate the older versions."""
 
 _TEXTS = ("path", "name", "signature")
 _NUMBERS = ("on_chip_bytes", "unread")
 _TABLES = ("sizes", "counts", "costs", "errors", "warnings")
+_ADDED_IN_2 = {"defaults": {}, "elaborated": False}
 _REMEDY = "make it again with `tirlint baseline`"
+
+
+class Baseline(NamedTuple):
+    version: int
+    measures: list[Measure]
 
 
 def dumps(measures: Iterable[Measure]) -> str:
     ordered = sorted(measures, key=lambda measure: (measure.path, measure.name))
     functions = [
-        {k: dict(sorted(v.items())) if k in _TABLES else v for k, v in asdict(measure).items()}
+        {k: dict(sorted(v.items())) if type(v) is dict else v for k, v in asdict(measure).items()}
         for measure in ordered
     ]
     return (
@@ -36,7 +42,7 @@ def _is_count(value: Any) -> bool:
     return type(value) is int and 0 <= value < 10**300
 
 
-def _measure(entry: Any, position: int) -> Measure:
+def _measure(entry: Any, position: int, version: int) -> Measure:
     def require(holds: bool, field: str) -> None:
         if not holds:
             raise TirlintError(
@@ -44,6 +50,10 @@ def _measure(entry: Any, position: int) -> Measure:
             )
 
     require(isinstance(entry, dict), "fields")
+    entry = entry | _ADDED_IN_2 if version == 1 else entry
+    require(type(entry.get("elaborated")) is bool, "`elaborated`")
+    defaults = entry.get("defaults")
+    require(isinstance(defaults, dict) and set(map(type, defaults.values())) <= {int}, "`defaults`")
     for field in _TEXTS:
         require(isinstance(entry.get(field), str), f"`{field}`")
     for field in _NUMBERS:
@@ -53,10 +63,12 @@ def _measure(entry: Any, position: int) -> Measure:
         require(isinstance(table, dict) and all(map(_is_count, table.values())), f"`{field}`")
     for field in ("counts", "costs"):
         require(entry[field].keys() == set(PARTS), f"`{field}`")
-    return Measure(**{field: entry[field] for field in (*_TEXTS, *_NUMBERS, *_TABLES)})
+    return Measure(
+        **{field: entry[field] for field in (*_TEXTS, *_NUMBERS, *_TABLES, *_ADDED_IN_2)}
+    )
 
 
-def loads(text: str) -> list[Measure]:
+def loads(text: str) -> Baseline:
     try:
         stored = json.loads(text.removeprefix("\ufeff"))
     except json.JSONDecodeError as error:
@@ -70,6 +82,7 @@ def loads(text: str) -> list[Measure]:
         raise TirlintError(
             f"the baseline has version {version}, but tirlint reads up to {VERSION}: upgrade it"
         )
-    if version != VERSION or not isinstance(functions, list):
+    if type(version) is not int or not 1 <= version <= VERSION or not isinstance(functions, list):
         raise TirlintError(f"damaged baseline: no valid `version` and `functions`; {_REMEDY}")
-    return [_measure(entry, position) for position, entry in enumerate(functions, 1)]
+    entries = enumerate(functions, 1)
+    return Baseline(version, [_measure(entry, position, version) for position, entry in entries])

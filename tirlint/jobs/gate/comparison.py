@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.errors import TirlintError
 from tirlint.jobs.gate.measures import Measure
 from tirlint.settings import Thresholds
@@ -20,11 +21,16 @@ PART_NAMES = {
 }
 
 
+Recount = Callable[[Mapping[str, int]], Measure]
+"""Measures one function again, at these sizes."""
+
+
 @dataclass(frozen=True, slots=True)
 class Pair:
     old: Measure
     new: Measure
     regressions: tuple[str, ...]  # Each as a sentence. None means that it passes.
+    remark: str = ""  # How the two were made comparable, or why they could not be.
 
     @property
     def changed(self) -> bool:
@@ -37,6 +43,7 @@ class Comparison:
     pairs: tuple[Pair, ...]  # Regressions first.
     added: tuple[Measure, ...]
     removed: tuple[Measure, ...]
+    version_1: bool = False  # One side is such a baseline, so the other is measured as written.
 
     @property
     def faulty_additions(self) -> list[Measure]:
@@ -53,7 +60,7 @@ def growth(old: int, new: int) -> str:
     return f"{new / old:,.1f}x" if new >= 3 * old else f"{(new - old) / old:+.1%}"
 
 
-def _regressions(old: Measure, new: Measure, limits: Thresholds) -> Iterator[str]:
+def _growths(old: Measure, new: Measure, limits: Thresholds) -> Iterator[str]:
     if not limits.allows_cost(old.cost, new.cost):
         part = max(new.costs, key=lambda part: new.costs[part] - old.costs[part])
         rules = [rule for rule, count in new.warnings.items() if count > old.warnings.get(rule, 0)]
@@ -67,6 +74,9 @@ def _regressions(old: Measure, new: Measure, limits: Thresholds) -> Iterator[str
             f"on-chip memory grew from {old.on_chip_bytes:,} to {new.on_chip_bytes:,} bytes "
             f"(the limit is {limits.on_chip:g}%)"
         )
+
+
+def _faults(old: Measure, new: Measure) -> Iterator[str]:
     if new.unread > old.unread:
         yield f"statements that could not be read grew from {old.unread} to {new.unread}"
     for rule, count in sorted(new.errors.items()):
@@ -74,14 +84,50 @@ def _regressions(old: Measure, new: Measure, limits: Thresholds) -> Iterator[str
             yield f"there is a new error: {rule}"
 
 
-def _judged(old: Measure, new: Measure, limits: Thresholds) -> Pair:
-    for name in old.sizes.keys() & new.sizes.keys():
-        if old.sizes[name] != new.sizes[name]:
+def _spelled(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sorted(sizes.items()))
+
+
+def _moved_sizes(old: Measure, new: Measure) -> dict[str, int]:
+    """The old values of the sizes that differ because a default came, went or changed."""
+    before, after = old.defaults | old.sizes, new.defaults | new.sizes
+    moved = {name: size for name, size in before.items() if after.get(name, size) != size}
+    for name, size in moved.items():
+        if name in new.sizes and (name in old.sizes or new.sizes[name] != DEFAULT_SIZE):
             raise TirlintError(
-                f"`{old.name}` was counted at {name}={old.sizes[name]} and now at "
-                f"{new.sizes[name]}: pass --size {name}={old.sizes[name]}, or make a new baseline"
+                f"`{old.name}` was counted at {name}={size} and now at "
+                f"{new.sizes[name]}: pass --size {name}={size}, or make a new baseline"
             )
-    return Pair(old, new, tuple(_regressions(old, new, limits)))
+    return moved
+
+
+def _judged(old: Measure, new: Measure, limits: Thresholds, recount: Recount | None) -> Pair:
+    """A default that shapes a parameter sets the problem, and a larger problem is no regression.
+
+    Any other, such as a tile's size, is part of the kernel and is judged with it.
+    """
+    moved = _moved_sizes(old, new)
+    tunable = moved.keys() & old.defaults.keys() & new.defaults.keys()
+    for name in tunable:
+        other = recount({name: moved[name]}) if recount else old
+        if other.signature == new.signature:
+            del moved[name]
+    if not moved:
+        return Pair(old, new, (*_growths(old, new, limits), *_faults(old, new)))
+    if recount is None:
+        remark = f"its cost is not compared, since only the old one is counted at {_spelled(moved)}"
+        return Pair(old, new, tuple(_faults(old, new)), remark)
+    again = recount(moved)
+    errors = dict(Counter(new.errors) | Counter(again.errors))
+    new = replace(again, path=new.path, errors=errors)
+    remark = f"both are counted at the old {_spelled(moved)}"
+    return Pair(old, new, (*_growths(old, new, limits), *_faults(old, new)), remark)
+
+
+def _judged_by_version_1(old: Measure, new: Measure, limits: Thresholds) -> Pair:
+    if old.elaborated != new.elaborated or new.unread < old.unread:
+        return Pair(old, new, (), "not judged, since the baseline could not see all of it")
+    return _judged(old, new, limits, None)
 
 
 _PAIRING: tuple[Callable[[Measure], object], ...] = (
@@ -94,7 +140,15 @@ _PAIRING: tuple[Callable[[Measure], object], ...] = (
 """The keys by which functions pair, surest first."""
 
 
-def compare(old: Sequence[Measure], new: Sequence[Measure], limits: Thresholds) -> Comparison:
+def compare(
+    old: Sequence[Measure],
+    new: Sequence[Measure],
+    limits: Thresholds,
+    recounts: Sequence[Recount] = (),
+    *,
+    version_1: bool = False,
+) -> Comparison:
+    """`recounts` has one for each new function, unless those come from a baseline."""
     left, right = dict(enumerate(old)), dict(enumerate(new))
     alone = ((lambda _: True),) if len(old) == len(new) == 1 else ()
     pairs = []
@@ -104,6 +158,10 @@ def compare(old: Sequence[Measure], new: Sequence[Measure], limits: Thresholds) 
             waiting[key(measure)].append(position)
         for position, measure in list(right.items()):
             if key(measure) and (partners := waiting[key(measure)]):
-                pairs.append(_judged(left.pop(partners.pop(0)), right.pop(position), limits))
+                sides = left.pop(partners.pop(0)), right.pop(position)
+                if version_1:
+                    pairs.append(_judged_by_version_1(*sides, limits))
+                else:
+                    pairs.append(_judged(*sides, limits, recounts[position] if recounts else None))
     pairs.sort(key=lambda p: (not p.regressions, p.old.cost - p.new.cost, p.new.path, p.new.name))
-    return Comparison(tuple(pairs), tuple(right.values()), tuple(left.values()))
+    return Comparison(tuple(pairs), tuple(right.values()), tuple(left.values()), version_1)

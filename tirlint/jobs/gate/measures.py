@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from tirlint import ir, syntax
 from tirlint.analysis.cost import estimate
 from tirlint.analysis.cost.counts import DEFAULT_SIZE
+from tirlint.analysis.kernel import Kernel
 from tirlint.elaboration import analysable
 from tirlint.ir import build
 from tirlint.jobs import selection
@@ -28,6 +30,8 @@ class Measure:
     unread: int
     errors: dict[str, int]  # Findings by rule.
     warnings: dict[str, int]
+    defaults: dict[str, int]  # The numbers that the Python around it supplied.
+    elaborated: bool  # Whether more went into it than a version-1 baseline could see.
 
     @property
     def cost(self) -> int:
@@ -46,26 +50,58 @@ def _signature(function: ir.Function) -> str:
     return ", ".join(map(spelled, function.params))
 
 
-def _measure_unit(unit: syntax.Unit, settings: Settings) -> list[Measure]:
-    kernel = analysable(unit, settings)
+def _measure(kernel: Kernel) -> Measure:
     found = {severity: Counter[str]() for severity in Severity}
     for rule, finding in selection.all_findings(kernel):
         found[finding.severity][rule.name] += 1
-    symbols = [symbol.name for symbol in kernel.symbols if symbol.dtype.is_integer]
+    given = kernel.settings.sizes
+    names = [symbol.name for symbol in kernel.symbols if symbol.dtype.is_integer]
+    names += given if kernel.unit and kernel.unit.python else ()  # They may have been put in.
     counts, costs = estimate.totals(kernel)
-    measure = Measure(
+    return Measure(
         path="",
         name=kernel.function.name,
         signature=_signature(kernel.function),
-        sizes={name: settings.sizes.get(name, DEFAULT_SIZE) for name in symbols},
+        sizes={name: given.get(name, DEFAULT_SIZE) for name in names},
         counts=counts,
         costs=costs,
         on_chip_bytes=estimate.on_chip_bytes(kernel),
         unread=len(kernel.effects.unread),
         errors=dict(found[Severity.ERROR]),
         warnings=dict(found[Severity.WARNING]),
+        defaults=dict(kernel.function.defaults),
+        elaborated=kernel is not kernel.as_written or kernel.is_tilelang,
     )
-    return [measure]
+
+
+def measure_at(unit: syntax.Unit, settings: Settings, sizes: Mapping[str, int]) -> Measure:
+    return _measure(analysable(unit, replace(settings, sizes={**settings.sizes, **sizes})))
+
+
+def _measure_unit(unit: syntax.Unit, settings: Settings) -> list[Measure]:
+    return [measure_at(unit, settings, {})]
+
+
+class _BeforeTileLang(Kernel):
+    """Version 1 took TileLang's text as TVM's, whose tiles are compacted."""
+
+    is_tilelang = False
+
+
+def _measure_as_version_1(unit: syntax.Unit, settings: Settings) -> list[Measure]:
+    """As written, and with only those errors that both that release and this one can see."""
+    kernel = analysable(unit, settings)
+    now = _measure(kernel)
+    if not now.elaborated:
+        return [now]
+    if unit.python and "prim_func" not in unit.text:  # An eager kernel, which it did not find.
+        return [replace(now, errors={})]
+    then = _measure(_BeforeTileLang(kernel.as_written.function, unit, settings))
+    errors = Counter(then.errors) & Counter(now.errors)
+    if kernel.is_tilelang and not unit.python and kernel.is_block_form:
+        del errors["out-of-bounds"]  # It judged no access of such a dump.
+    return [replace(then, errors=dict(errors))]
 
 
 MEASURE = Job("measure", _measure_unit, too_slow, concatenated)
+MEASURE_AS_VERSION_1 = Job("measure as written", _measure_as_version_1, too_slow, concatenated)

@@ -1,0 +1,41 @@
+"""What a version-1 baseline could not see is no regression against it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support.commands import tirlint
+
+KERNELS = Path(__file__).parents[1] / "fixtures" / "gate"
+VERSION_1 = KERNELS.with_name("gate_v1.json")  # Made by the release that wrote that version.
+
+
+@pytest.fixture
+def kernels(folder):
+    return Path(shutil.copytree(KERNELS, "kernels"))
+
+
+def change(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_unchanged_kernels_pass_although_more_is_seen_of_them(kernels):
+    assert "out-of-bounds" in tirlint("check", kernels, status=1).stdout
+    said = tirlint("diff", VERSION_1, kernels).stdout
+    assert "0 changed" in said and "version 1" in said
+
+
+def test_what_version_1_saw_is_still_judged(kernels):
+    change(kernels / "device.tir", "range(1)", "range(2)")
+    assert "the cost grew" in tirlint("diff", VERSION_1, kernels, status=1).stdout
+
+
+def test_a_new_baseline_sees_tensor_cores(kernels):
+    tirlint("baseline", kernels, "-o", "new.json")
+    assert json.loads(Path("new.json").read_text())["version"] == 2
+    tirlint("diff", VERSION_1, "new.json")
+    change(kernels / "device.tir", "range(64)", "range(128)")
+    tirlint("diff", VERSION_1, kernels)
+    assert "the cost grew" in tirlint("diff", "new.json", kernels, status=1).stdout
