@@ -40,6 +40,7 @@ class FunctionStats:
     unread: int
     unchecked: tuple[str, ...]  # The calls whose work is not known.
     conditions_counted: bool  # False if some could not be, and were taken as true.
+    assumptions: tuple[str, ...]  # Such as the sizes that the source gave.
 
 
 def _figure(count: Count) -> Figure:
@@ -84,6 +85,7 @@ def function_stats(kernel: Kernel) -> FunctionStats:
         unread=len(kernel.effects.unread),
         unchecked=kernel.effects.unchecked,
         conditions_counted=exact,
+        assumptions=kernel.function.assumptions,
     )
 
 

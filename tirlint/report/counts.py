@@ -54,6 +54,7 @@ def stats_as_text(functions: Sequence[FunctionStats]) -> str:
         ]
         if any(isinstance(b.loads, str) or isinstance(b.stores, str) for b in f.buffers.values()):
             lines.append(f"  The cost is with each symbol at {DEFAULT_SIZE}; --size sets them.")
+        lines += [f"  Assumed: {assumption}" for assumption in f.assumptions]
         if not f.conditions_counted:
             lines.append("  Not exact: conditions that cannot be counted were taken as true.")
         if f.unread:

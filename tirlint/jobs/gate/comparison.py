@@ -47,7 +47,7 @@ class Comparison:
 
     @property
     def faulty_additions(self) -> list[Measure]:
-        return [measure for measure in self.added if measure.errors]
+        return [m for m in self.added if m.errors and not (self.version_1 and m.elaborated)]
 
     @property
     def regressed(self) -> bool:

@@ -92,10 +92,9 @@ def _measure_as_version_1(unit: syntax.Unit, settings: Settings) -> list[Measure
     """As written, and with only those errors that both that release and this one can see."""
     kernel = analysable(unit, settings)
     now = _measure(kernel)
-    if not now.elaborated:
+    is_eager = unit.python and "prim_func" not in unit.text  # It did not find those at all.
+    if is_eager or not now.elaborated:
         return [now]
-    if unit.python and "prim_func" not in unit.text:  # An eager kernel, which it did not find.
-        return [replace(now, errors={})]
     then = _measure(_BeforeTileLang(kernel.as_written.function, unit, settings))
     errors = Counter(then.errors) & Counter(now.errors)
     if kernel.is_tilelang and not unit.python and kernel.is_block_form:

@@ -60,6 +60,7 @@ def specialized(
     return replace(
         function, span=written.span, options=written.options, verbatim=(),
         captured=tuple(map(out.restored, function.captured)), assumptions=tuple(assumptions),
+        defaults=tuple((k, int(v)) for k, v in out.used.items() if isinstance(v, int)),
     )  # fmt: skip
 
 
