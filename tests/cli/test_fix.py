@@ -161,6 +161,13 @@ def test_a_file_that_would_not_keep_its_bytes_is_left_and_blocks_nothing():
     assert Path("kernels.py").read_bytes() == old
 
 
+def test_a_dialect_of_braces_is_not_held_against_python():
+    Path("tirlint.toml").write_text('dialect = "halide"')
+    Path("kernels.py").write_text(PROGRAM + WASTEFUL, "utf-8")
+    tirlint("fix", "kernels.py")
+    assert Path("kernels.py").read_text("utf-8") == PROGRAM + LEAN
+
+
 def test_curly_quotes_in_pythons_strings_are_text():
     said = "    T.func_attr({'note': 'don\u2019t', \"mark\": \"\u201c\"})\n    for o"
     Path("kernels.py").write_text(PROGRAM + WASTEFUL.replace("    for o", said), "utf-8")

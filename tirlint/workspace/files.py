@@ -18,6 +18,7 @@ from tirlint.errors import InputError, TirlintError
 from tirlint.limits import MAX_BYTES
 from tirlint.settings import Settings
 from tirlint.source import Lines, Span
+from tirlint.syntax.dialects import Family, dialect_named
 from tirlint.workspace.documents import chosen_units, listed, require_tir
 
 STANDARD_INPUT = STANDARD_OUTPUT = "-"
@@ -67,7 +68,10 @@ class SourceFile:
         if self.is_python and not any(word in self.text for word in _SIGNS_OF_A_KERNEL):
             return syntax.Document(self.text, "", ())
         with self.errors():
-            document = syntax.outline(self.text, settings.dialect, python_file=self.is_python)
+            dialect = settings.dialect
+            if self.is_python and dialect and dialect_named(dialect).family is not Family.SCRIPT:
+                dialect = None  # It was chosen for the dumps beside this file.
+            document = syntax.outline(self.text, dialect, python_file=self.is_python)
             return document if self.is_python else require_tir(document)
 
     def units(self, settings: Settings) -> list[syntax.Unit]:
