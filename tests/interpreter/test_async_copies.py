@@ -115,6 +115,20 @@ def test_a_vector_is_aligned_where_it_is_one_cuda_instruction(attributes, statem
     assert (fault and fault.kind) == ("misaligned-address" if faults else None)
 
 
+def test_a_handle_is_as_large_as_its_allocation():
+    def text(index):
+        return kernel(
+            'merged = T.handle("uint8", "shared.dyn")',
+            'words = T.decl_buffer((8,), "int32", data=merged, scope="shared.dyn")',
+            'whole = T.alloc_buffer((128,), "uint8", data=merged, scope="shared.dyn")',
+            f"words[{index}] = A[tx]",
+            f"B[tx] = words[{index}]",
+        )
+
+    assert interpret(text("tx"), A=A)["B"].tolist() == A[:32].tolist()
+    assert fault_of(text("tx + 1"), A=A).kind == "out-of-bounds"
+
+
 def test_views_of_merged_shared_memory_share_its_bytes():
     text = kernel(
         'merged = T.alloc_buffer((256,), "uint8", scope="shared.dyn")',

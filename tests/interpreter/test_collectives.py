@@ -37,6 +37,8 @@ def each_warp(values):
         ("T.shfl_sync(A[tx], 5)", each_warp(WARPS[:, 5])),
         ("T.shfl_sync(T.uint32(4294967295), A[tx], 1, 16)", WARPS[:, LANE & 16 | 1]),
         ("T.cuda.__shfl_down_sync(T.cuda.__activemask(), A[tx], 1, 32)", WARPS[:, np.minimum(LANE + 1, 31)]),
+        ('T.call_pure_extern("int32", "__shfl_xor_sync", T.uint32(4294967295), A[tx], 1, 32)', WARPS[:, LANE ^ 1]),
+        ("T.any_of(T.address_of(A[tx // 2 * 2]), 2)", np.repeat(A.reshape(64, 2).any(1), 2)),
         ("T.warp_reduce_max(A[tx])", each_warp(WARPS.max(1))),
         ("T.any_sync(A[tx] > 47)", each_warp((WARPS > 47).any(1))),
         ("T.all_sync(T.uint32(4294967295), A[tx] < 48)", each_warp((WARPS < 48).all(1))),
@@ -49,6 +51,25 @@ def each_warp(values):
 )  # fmt: skip
 def test_values(value, expected):
     assert results(f"B[tx] = {value}") == np.ravel(expected).tolist()
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        ('T.call_pure_extern("float16", "hexp", A[tx])', "float16"),
+        ('T.call_pure_extern("float32", "__expf", A[tx])', "float32"),
+        ("T.__exp(A[tx])", "float32"),
+    ],
+)
+def test_cuda_s_names_for_a_function(value, dtype):
+    values = (A / 16).astype(dtype)
+    got = interpret(kernel(f"B[tx] = {value}", dtype=dtype), A=values)["B"]
+    assert (got == np.exp(values.astype(float)).astype(dtype)).all()
+
+
+def test_a_device_assertion_faults():
+    assert fault_of(kernel("T.device_assert(A[tx] < 40)"), A=A).kind == "assertion"
+    assert fault_of(kernel("T.device_assert(A[tx] < 50)"), A=A) is None
 
 
 def all_reduce(op, threads, scale, dtype="int32", workspace="S[0]"):

@@ -122,6 +122,13 @@ def test_tf32_drops_the_last_13_bits():
     ).all()
 
 
+def test_a_conversion_to_tf32_rounds_and_a_copy_does_not():
+    tf32, a = ((2,), "custom[tfloat32]"), np.array([1 + 2**-11, 1 + 2**-12], "float32")
+    body = 'for i in range(2):\n    C[i] = T.Cast("custom[tfloat32]", A[i])\n    D[i] = B[i]'
+    got = interpret(kernel(body, A=((2,), "float32"), B=tf32, C=tf32, D=tf32), A=a, B=a)
+    assert (got["C"].tolist(), got["D"].tolist()) == ([1 + 2**-10, 1], a.tolist())
+
+
 @pytest.mark.parametrize(("saturate", "expected"), [(True, 2**31 - 1), (False, 15 - 2**31)])
 def test_integer_sums_wrap_or_saturate(saturate, expected):
     a, b, c = (

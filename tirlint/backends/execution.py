@@ -126,6 +126,8 @@ def numpy_type(dtype: ir.DType) -> np.dtype[Any]:
         return np.dtype(f"{dtype.kind}{max(8, 1 << (dtype.bits - 1).bit_length())}")
     if dtype.kind == "bool" or (dtype.kind == "float" and dtype.bits in (16, 32, 64)):
         return np.dtype(str(dtype.element))
+    if dtype.element == ir.TF32:
+        return np.dtype("float32")
     if (dtype.kind, dtype.bits) == ("bfloat", 16):
         return np.dtype("uint16")
     raise TirlintError(f"cannot run a kernel that holds {dtype.element} values")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.analysis.memory.transfers import spelled_out
+from tirlint.backends.device.primitives import APPROXIMATE
 from tirlint.ir import build, calls, trees
 
 EXTERN_CALLS = frozenset({"call_extern", "call_pure_extern"})
@@ -32,14 +33,19 @@ def _ordinary(node: ir.Node) -> trees.Replacement:
             if name in ("memcpy", "memmove", "memset"):
                 return _bytewise(name, target, source, count, node) or node
         case ir.Call(name, (_, *operands), dtype) if name in EXTERN_CALLS and dtype.is_float:
-            for stem in (text_of(node), text_of(node).removesuffix("f")):
-                if stem in calls.MATH:
+            for stem in _stems(text_of(node)):
+                if stem in calls.MATH | APPROXIMATE:
                     return replace(node, name=stem, args=tuple(operands))
         case ir.Call(name, (x, y, left, right, q, shifts_left, _)) if name == _PER_AXIS:
             # The plain call shifts right by `q`, and left by a positive `shift`.
             shift = build.mul(left, build.cast(shifts_left, left.dtype))
             return replace(node, name="q_multiply_shift", args=(x, y, build.add(q, right), shift))
     return node
+
+
+def _stems(name: str) -> tuple[str, ...]:
+    """C adds an `f` for floats, and CUDA an `h` for halves."""
+    return name, name.removesuffix("f"), "fabs" if name == "__habs" else name.removeprefix("h")
 
 
 def _bytewise(

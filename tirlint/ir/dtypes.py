@@ -6,7 +6,7 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-__all__ = ["BOOL", "FLOAT32", "HANDLE", "INT32", "INT64", "VOID", "DType", "dtype_named"]
+__all__ = ["BOOL", "FLOAT32", "HANDLE", "INT32", "INT64", "TF32", "VOID", "DType", "dtype_named"]
 
 
 class DType(NamedTuple):
@@ -67,11 +67,13 @@ BOOL = DType("bool", 1)
 INT32 = DType("int", 32)
 INT64 = DType("int", 64)
 FLOAT32 = DType("float", 32)
+TF32 = DType("custom[tfloat32]", 32)  # TileLang's: a float32 that conversions round to 11 digits.
 HANDLE = DType("handle", 64)
 VOID = DType("void", 0)
 
 _NAME = re.compile(
-    r"(?:(u?int|b?float)(\d{1,3})(_e\dm\d[a-wyz\d]*)?|(bool|handle|void))(?:x(\d{1,4}))?"
+    r"(?:(u?int|b?float)(\d{1,3})(_e\dm\d[a-wyz\d]*)?|(bool|handle|void|custom\[tfloat32\]))"
+    r"(?:x(\d{1,4}))?"
 )
 
 
@@ -83,7 +85,7 @@ def dtype_named(name: str) -> DType | None:
         return None
     kind, bits, layout, unsized, lanes = match.groups()
     if unsized:
-        element = {"bool": BOOL, "handle": HANDLE, "void": VOID}[unsized]
+        element = {"bool": BOOL, "handle": HANDLE, "void": VOID, TF32.kind: TF32}[unsized]
     elif (kind, bits) == ("uint", "1"):
         element = BOOL
     else:

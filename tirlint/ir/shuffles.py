@@ -12,7 +12,7 @@ from tirlint.ir.intrinsics import WARP_SIZE
 
 FULL_MASK = build.const(2**WARP_SIZE - 1, ir.DType("uint", 32))
 
-_NAME = re.compile(r"(?:cuda\.__)?shfl(_down|_up|_xor|)(_sync)?")
+_NAME = re.compile(r"(?:cuda\.__|__)?shfl(_down|_up|_xor|)(_sync)?")
 
 
 class WarpShuffle(NamedTuple):

@@ -13,7 +13,7 @@ from tirlint.ir import Op, build, calls, intrinsics
 
 Operation = Callable[..., ir.Expr]
 
-_LONGEST_POWER = 64
+_LONGEST = 64  # Of a chain of operators that one call becomes.
 
 
 def _math(name: str, *operands: ir.Expr) -> ir.Expr:
@@ -60,7 +60,7 @@ _OPERATIONS: dict[tuple[str, int], Operation] = {
     ("ieee_add", 2): build.add, ("ieee_sub", 2): build.sub, ("ieee_mul", 2): build.mul,
     ("ieee_fdiv", 2): partial(build.binary, Op.DIV), ("ieee_frcp", 1): _reciprocal,
     ("ieee_fmaf", 3): partial(_math, "fma"), ("ieee_fsqrt", 1): partial(_math, "sqrt"),
-    ("ieee_frsqrt", 1): partial(_math, "rsqrt"),
+    ("ieee_frsqrt", 1): partial(_math, "rsqrt"), ("fmul", 2): build.mul,
 }  # fmt: skip
 """By name and number of operands."""
 
@@ -71,9 +71,15 @@ def operation(site: CallSite) -> ir.Expr | None:
     if known := _OPERATIONS.get((call.name, len(operands))):
         return known(*operands) if all(x.dtype == call.dtype for x in operands) else None
     match calls.callee(call), site.operands:
-        case "pow_of_int", [base, ir.Const(int(power))] if 0 < power <= _LONGEST_POWER:
+        case "pow_of_int", [base, ir.Const(int(power))] if 0 < power <= _LONGEST:
             x = ir.Var("base", base.dtype)
             return ir.LetIn(x, base, reduce(build.mul, list[ir.Expr]([x] * power)), base.dtype)
+        case "__popc" | "__popcll", [bits] if bits.dtype.is_integer:
+            return _math("popcount", bits)
+        case "any_of" | "all_of" as name, [start, ir.Const(int(count))] if count <= _LONGEST:
+            if at := intrinsics.address(start):
+                tests = (build.cast(elements(at.moved(n)), ir.BOOL) for n in range(count))
+                return build.any_of(tests) if name == "any_of" else build.all_of(tests)
         case "dp4a" | "__dp4a", [a, b, start] if a.dtype.bytes == b.dtype.bytes == 4:
             return _dot(a, b, start)
         case "DP4A", [_, _, _] as pointers:

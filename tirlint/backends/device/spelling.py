@@ -20,10 +20,24 @@ from tirlint.ir.expressions import operands
 from tirlint.ir.threads import has_default_scope
 from tirlint.limits import allow_deep_trees
 
+_HINTS = frozenset({"no_set_max_nreg", "prefetch_l1", "prefetch_l2", "prefetchu_l1"})
+
+
+def _remark(site: CallSite) -> ir.Expr | None:
+    match site.call.name, site.operands:
+        case "device_assert" | "device_assert_with_msg", [test]:
+            site.before.append(ir.Assert(build.cast(test, ir.BOOL), span=site.call.span))
+            return NOTHING
+        case name, _ if name in _HINTS:
+            return NOTHING
+    return None
+
+
 _SPELLINGS: tuple[Spelling, ...] = (
     arithmetic.operation, atomics.update, copies.asynchronous, copies.wide_access,
     matrices.accumulator, matrices.matrix_load, matrices.product,
     reductions.all_reduce, reductions.scan, reductions.warp_reduce, warps.barrier, warps.exchange,
+    _remark,
 )  # fmt: skip
 
 
@@ -42,27 +56,23 @@ def with_intrinsics_spelled_out(function: ir.Function) -> ir.Function:
 def _with_handles_allocated(function: ir.Function) -> ir.Function:
     """TVM 0.25 declares a handle to on-chip memory, then views of it, one as large as it all."""
     declarations = list(trees.find(ir.Declare, function))
-    allocations = {}
-    for declare in declarations:
+    handles = [x for x in declarations if type(x.pointer) is ir.Var]
+    bound = {let.var for let in trees.find(ir.Let, function)} if handles else set()
+    owners: dict[ir.Node, ir.Declare] = {}
+    allocations: dict[ir.Buffer, ir.Buffer] = {}
+    for declare in handles:
         storage = declare.buffer
-        if type(declare.pointer) is ir.Var and not has_default_scope(storage):
-            sizes = [
-                count * view.dtype.bytes // storage.dtype.bytes
-                for view in (other.buffer for other in declarations)
-                if view.storage is storage and view.shape
-                if (count := build.int_value(build.product(view.shape)))
-            ]
-            if sizes:
-                shape = storage.shape if len(sizes) == 1 else (build.const(max(sizes)),)
-                allocations[storage] = replace(storage, origin=ir.Origin.ALLOCATED, shape=shape)
-
-    def allocated(node: ir.Node) -> ir.Node:
-        is_new = type(node) is ir.Declare and node.buffer in allocations
-        return replace(node, pointer=None) if is_new and type(node) is ir.Declare else node
-
-    if not allocations:
-        return function
-    return trees.rebind(trees.transform(function, allocated), allocations)
+        sizes = [
+            count * view.dtype.bytes // storage.dtype.bytes
+            for view in (other.buffer for other in declarations)
+            if view.storage is storage and view.shape
+            if (count := build.int_value(build.product(view.shape)))
+        ]
+        if sizes and declare.pointer not in bound and not has_default_scope(storage):
+            shape = storage.shape if len(sizes) == 1 else (build.const(max(sizes)),)
+            allocations[storage] = replace(storage, origin=ir.Origin.ALLOCATED, shape=shape)
+            owners[declare] = replace(declare, pointer=None)
+    return trees.rebind(trees.substitute(function, owners), allocations)
 
 
 class _Speller:
@@ -84,7 +94,7 @@ class _Speller:
         stmt = trees.with_children(stmt, (new.get(x, x) for x in trees.children(stmt)))
         if type(stmt) is ir.For and stmt.thread:
             threads = {**threads, stmt.thread: stmt}
-        if before and type(stmt) is ir.Evaluate and not calls.may_act(stmt):
+        if type(stmt) is ir.Evaluate and type(stmt.value) is ir.Const and before:
             return tuple(before)
         return *before, trees.with_bodies(stmt, lambda body: self.body(body, threads))
 

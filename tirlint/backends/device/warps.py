@@ -5,8 +5,8 @@ from __future__ import annotations
 from tirlint import ir
 from tirlint.backends.device import primitives
 from tirlint.backends.device.sites import CallSite, primitive
-from tirlint.ir import build, shuffles
-from tirlint.ir.intrinsics import WARP_SIZE
+from tirlint.ir import build, calls, shuffles
+from tirlint.ir.intrinsics import WARP_SIZE, WARPGROUP_SIZE
 
 _MASK = shuffles.FULL_MASK.dtype
 
@@ -23,22 +23,26 @@ def shuffled(
 
 
 def exchange(site: CallSite) -> ir.Expr | None:
-    call = site.call
-    if shuffle := shuffles.decoded(call.name, call.args, call.keywords):
+    call, name = site.call, calls.callee(site.call)
+    if shuffle := shuffles.decoded(name, site.operands, call.keywords):
         return shuffled(*shuffle)
     if call.keywords:
         return None
-    match call.name.removeprefix("cuda.__"), call.args:
+    match name.removeprefix("cuda.").removeprefix("__"), site.operands:
         case "activemask", []:
             return primitive("tvm_warp_activemask", dtype=_MASK)
         case "get_lane_idx", [] if "threadIdx.x" in site.threads:
             return site.lane()
         case "get_warp_idx" | "get_warp_idx_sync", [] if "threadIdx.x" in site.threads:
             return build.floordiv(site.thread(), WARP_SIZE)
-        case "ballot" | "ballot_sync" | "any_sync" | "all_sync" as name, [test]:
-            return _vote(name, shuffles.FULL_MASK, test)
-        case "ballot_sync" | "any_sync" | "all_sync" as name, [mask, test] if mask.dtype == _MASK:
-            return _vote(name, mask, test)
+        case "get_warp_group_idx", [] if "threadIdx.x" in site.threads:
+            return build.floordiv(site.thread(), WARPGROUP_SIZE)
+        case "tvm_thread_invariant", [value]:
+            return value
+        case "ballot" | "ballot_sync" | "any_sync" | "all_sync" as vote, [test]:
+            return _vote(vote, shuffles.FULL_MASK, test)
+        case "ballot_sync" | "any_sync" | "all_sync" as vote, [mask, test] if mask.dtype == _MASK:
+            return _vote(vote, mask, test)
     return None
 
 
@@ -54,8 +58,10 @@ def named_barrier(number: ir.Expr | int, threads: ir.Expr | int, waits: bool = T
 
 
 def barrier(site: CallSite) -> ir.Expr | None:
-    match site.call.name, () if site.call.keywords else site.call.args:
-        case "sync_warp", _:
+    if site.call.keywords:
+        return None
+    match site.call.name, site.call.args:
+        case "sync_warp" | "cuda.warp_sync", _:
             return primitive("tvm_storage_sync", ir.Text("warp"), dtype=site.call.dtype)
         case ("tvm_storage_sync", [ir.Text("shared" | "shared.dyn"), number, *threads]) | (
             "sync_threads",

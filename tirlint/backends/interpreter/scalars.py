@@ -59,6 +59,15 @@ def _to_bfloat16(value: float) -> float:
     return math.copysign(rounded if rounded < 2.0**128 else math.inf, value)
 
 
+def _to_tf32(value: float) -> float:
+    """As CUTLASS converts: a tie goes away from zero."""
+    if not math.isfinite(value):
+        return value
+    step = 2.0 ** (max(math.frexp(value)[1], -125) - 11)
+    rounded = math.floor(abs(value) / step + 0.5) * step
+    return math.copysign(rounded if rounded < 2.0**128 else math.inf, value)
+
+
 def rounding(dtype: ir.DType) -> Operation:
     """A double has over twice the digits of each narrower type, so `+ - * /` round correctly."""
     match dtype.kind, dtype.bits:
@@ -70,6 +79,8 @@ def rounding(dtype: ir.DType) -> Operation:
             return propagating(_to_float16)
         case "bfloat", 16:
             return propagating(_to_bfloat16)
+        case ir.TF32.kind, _:
+            return propagating(_to_tf32)
     raise TirlintError(f"cannot run a kernel that holds {dtype.element} values")
 
 
@@ -159,7 +170,7 @@ def function_for(name: str, dtype: ir.DType) -> Operation:
 _FORMATS = {
     "int8": "b", "int16": "h", "int32": "i", "int64": "q", "bool": "?",
     "uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q",
-    "float16": "e", "float32": "f", "float64": "d", "bfloat16": "H",
+    "float16": "e", "float32": "f", "float64": "d", "bfloat16": "H", str(ir.TF32): "f",
 }  # fmt: skip
 
 

@@ -59,7 +59,7 @@ class Product(NamedTuple):
 
     def _computed(self, values: Sequence[Sequence[Any]], places: Sequence[Array]) -> Array:
         a, b, c = (np.array(held, float)[at] for held, at in zip(values, places, strict=True))
-        if self.factor == ir.FLOAT32:  # As tf32, which ignores the last 13 bits.
+        if self.factor in (ir.FLOAT32, ir.TF32):  # As tf32, which ignores the last 13 bits.
             a, b = (
                 (x.astype("float32").view("int32") & -(1 << 13)).view("float32") for x in (a, b)
             )
