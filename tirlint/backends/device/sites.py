@@ -80,6 +80,11 @@ def _extent(loop: ir.For) -> ir.Expr:
     return build.cast(build.sub(loop.stop, loop.start), ir.INT32)
 
 
+def are_numbers(*exprs: ir.Expr) -> bool:
+    """Whether each could be a count, a mask or a test."""
+    return all(x.dtype == ir.BOOL or (x.dtype.is_integer and x.dtype.lanes == 1) for x in exprs)
+
+
 def primitive(name: str, *args: ir.Expr | int, dtype: ir.DType = ir.VOID) -> ir.Call:
     return ir.Call(name, tuple(build.const(x) if isinstance(x, int) else x for x in args), dtype)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tirlint import ir
 from tirlint.backends.device import primitives
-from tirlint.backends.device.sites import CallSite, primitive
+from tirlint.backends.device.sites import CallSite, are_numbers, primitive
 from tirlint.ir import build, calls, shuffles
 from tirlint.ir.intrinsics import WARP_SIZE, WARPGROUP_SIZE
 
@@ -25,8 +25,9 @@ def shuffled(
 def exchange(site: CallSite) -> ir.Expr | None:
     call, name = site.call, calls.callee(site.call)
     if shuffle := shuffles.decoded(name, site.operands, call.keywords):
-        return shuffled(*shuffle)
-    if call.keywords:
+        is_plain = are_numbers(shuffle.operand, shuffle.width, shuffle.mask)
+        return shuffled(*shuffle) if is_plain else None
+    if call.keywords or not are_numbers(*site.operands):
         return None
     match name.removeprefix("cuda.").removeprefix("__"), site.operands:
         case "activemask", []:
@@ -58,7 +59,8 @@ def named_barrier(number: ir.Expr | int, threads: ir.Expr | int, waits: bool = T
 
 
 def barrier(site: CallSite) -> ir.Expr | None:
-    if site.call.keywords:
+    in_order = site.call.keywords in ((), ("arrive_count",), ("barrier_id", "arrive_count"))
+    if not in_order or not are_numbers(*site.operands):
         return None
     match site.call.name, site.call.args:
         case "sync_warp" | "cuda.warp_sync", _:
@@ -66,7 +68,7 @@ def barrier(site: CallSite) -> ir.Expr | None:
         case ("tvm_storage_sync", [ir.Text("shared" | "shared.dyn"), number, *threads]) | (
             "sync_threads",
             [number, *threads],
-        ) if len(threads) < 2:
+        ) if len(threads) < 2 and len(site.call.keywords) <= 2 * len(threads):
             return site.emit(named_barrier(number, threads[0] if threads else 0))
         case "named_barrier_arrive", [number, count]:
             return site.emit(named_barrier(number, count, waits=False))
