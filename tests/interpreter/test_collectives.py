@@ -119,7 +119,10 @@ def sync(number, threads):
     return f'T.tvm_storage_sync("shared", {number}, {threads})'
 
 
-@pytest.mark.parametrize("arrive", ["T.named_barrier_arrive(3, 128)", sync(3, 128)])
+@pytest.mark.parametrize(
+    "arrive",
+    ["T.named_barrier_arrive(3, 128)", "T.sync_threads(3, arrive_count=128)", sync(3, 128)],
+)
 def test_threads_meet_at_a_named_barrier_from_different_places(arrive):
     assert results(*handed_over(arrive, sync(3, 128)))[:64] == A[64:].tolist()
 
@@ -180,6 +183,15 @@ def test_an_index_from_an_atomic_depends_on_data():
     assert verified(text, text).proved == ()
 
 
-def test_an_atomic_that_orders_other_accesses_is_refused():
-    with pytest.raises(TirlintError, match="atomic_add_ret_elem_op"):
-        runners.runnable(bound(kernel(f"B[tx] = {atomic('add_ret', 'A[0]', '1, 4')}")).function)
+@pytest.mark.parametrize(
+    "value",
+    [
+        atomic("add_ret", "A[0]", "1, 4"),  # It orders other accesses.
+        "T.shfl_xor(A[tx], T.float32(1))",
+        "T.ieee_fdiv(tx, tx)",
+        "T.dp4a(A[tx], 1, T.float32(1))",
+    ],
+)
+def test_other_forms_are_refused(value):
+    with pytest.raises(TirlintError, match=value[2 : value.index("(")]):
+        runners.runnable(bound(kernel(f"B[tx] = {value}")).function)

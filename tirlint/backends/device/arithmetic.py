@@ -8,7 +8,15 @@ from functools import partial, reduce
 
 from tirlint import ir
 from tirlint.backends.device.primitives import FMAX, FMIN
-from tirlint.backends.device.sites import CallSite, assign, bits_at, elements, primitive, viewed
+from tirlint.backends.device.sites import (
+    CallSite,
+    are_numbers,
+    assign,
+    bits_at,
+    elements,
+    primitive,
+    viewed,
+)
 from tirlint.ir import Op, build, calls, intrinsics
 
 Operation = Callable[..., ir.Expr]
@@ -69,7 +77,8 @@ def operation(site: CallSite) -> ir.Expr | None:
     call = site.call
     operands = [arg for arg in call.args if intrinsics.text_of(arg) != "rn"]  # To nearest.
     if known := _OPERATIONS.get((call.name, len(operands))):
-        return known(*operands) if all(x.dtype == call.dtype for x in operands) else None
+        fits = call.dtype.is_float and all(x.dtype == call.dtype for x in operands)
+        return known(*operands) if fits else None
     match calls.callee(call), site.operands:
         case "pow_of_int", [base, ir.Const(int(power))] if 0 < power <= _LONGEST:
             x = ir.Var("base", base.dtype)
@@ -81,7 +90,8 @@ def operation(site: CallSite) -> ir.Expr | None:
                 tests = (build.cast(elements(at.moved(n)), ir.BOOL) for n in range(count))
                 return build.any_of(tests) if name == "any_of" else build.all_of(tests)
         case "dp4a" | "__dp4a", [a, b, start] if a.dtype.bytes == b.dtype.bytes == 4:
-            return _dot(a, b, start)
+            are_bytes = a.dtype.is_integer and b.dtype.is_integer
+            return _dot(a, b, start) if are_bytes and are_numbers(start) else None
         case "DP4A", [_, _, _] as pointers:
             left, right, sums = map(intrinsics.address, pointers)
             if left and right and sums and sums.dtype == ir.INT32:

@@ -6,7 +6,15 @@ import re
 
 from tirlint import ir
 from tirlint.backends.device import primitives
-from tirlint.backends.device.sites import NOTHING, CallSite, assign_bits, bits_at, primitive, viewed
+from tirlint.backends.device.sites import (
+    NOTHING,
+    CallSite,
+    are_numbers,
+    assign_bits,
+    bits_at,
+    primitive,
+    viewed,
+)
 from tirlint.backends.support import cannot_run
 from tirlint.ir import build, intrinsics
 from tirlint.ir.threads import is_shared
@@ -18,12 +26,15 @@ _IN_FLIGHT = re.compile(r'async_wait_inflight_count(?:": (\d+)[,}])?')
 def asynchronous(site: CallSite) -> ir.Expr | None:
     call = site.call
     if (copy := intrinsics.async_copy(call)) and is_shared(copy.target.buffer.storage):
+        if copy.predicate and not are_numbers(copy.predicate):
+            return None
         value = _or_zeros(copy.predicate, bits_at(copy.source, copy.bits))
         return site.emit(assign_bits(copy.target, value), kind=primitives.ASYNCHRONOUS)
     match intrinsics.name_of(call), call.args:
         case "ptx_commit_group", []:
             return site.emit(ir.Evaluate(primitive(primitives.COMMIT)))
-        case "ptx_wait_group", [count]:  # TileLang waits for all, unless the count is a literal.
+        case "ptx_wait_group", [count] if are_numbers(count):
+            # TileLang waits for all, unless the count is a literal.
             count = count if type(count) is ir.Const else NOTHING
             return site.emit(ir.Evaluate(primitive(primitives.WAIT, count)))
     return None
@@ -49,6 +60,8 @@ def wide_access(site: CallSite) -> ir.Expr | None:
         return call.args[0]
     named = _WIDE_ACCESS.fullmatch(call.name)
     if not named or not call.args or not (at := intrinsics.address(call.args[0])):
+        return None
+    if not are_numbers(*call.args[1 if named[1] == "ld" else 2 :]):
         return None
     bits = int(named[2])
     match named[1], call.args[1:]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.backends.device.arithmetic import COMBINERS, Operation
-from tirlint.backends.device.sites import NOTHING, CallSite, assign, elements, serial
+from tirlint.backends.device.sites import NOTHING, CallSite, are_numbers, assign, elements, serial
 from tirlint.backends.device.warps import named_barrier, shuffled
 from tirlint.ir import Op, build, calls, intrinsics
 from tirlint.ir.build import add, floordiv, floormod, lt, mul, sub
@@ -112,6 +112,8 @@ def scan(site: CallSite) -> ir.Expr | None:
     source, target = map(intrinsics.address, site.call.args[1:3])
     warps = int(named["threads"]) // WARP_SIZE
     if not source or not target or source.dtype != target.dtype or not warps:
+        return None
+    if not are_numbers(*site.call.args[3:]):
         return None
     warp = floordiv(sub(site.thread_x(), int(named["first"] or 0)), WARP_SIZE)
     line = _line_scan(site, named["op"].lower(), named["reverse"] == "true", source.dtype)

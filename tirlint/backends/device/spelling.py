@@ -13,7 +13,7 @@ from itertools import chain
 from tirlint import ir
 from tirlint.backends.device import arithmetic, atomics, copies, matrices, reductions, warps
 from tirlint.backends.device.fragments import Fragments
-from tirlint.backends.device.sites import NOTHING, CallSite, Spelling, assign
+from tirlint.backends.device.sites import NOTHING, CallSite, Spelling, are_numbers, assign
 from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, build, calls, intrinsics, trees
 from tirlint.ir.expressions import operands
@@ -25,7 +25,7 @@ _HINTS = frozenset({"no_set_max_nreg", "prefetch_l1", "prefetch_l2", "prefetchu_
 
 def _remark(site: CallSite) -> ir.Expr | None:
     match site.call.name, site.operands:
-        case "device_assert" | "device_assert_with_msg", [test]:
+        case "device_assert" | "device_assert_with_msg", [test] if are_numbers(test):
             site.before.append(ir.Assert(build.cast(test, ir.BOOL), span=site.call.span))
             return NOTHING
         case name, _ if name in _HINTS:
