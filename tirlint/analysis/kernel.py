@@ -8,6 +8,7 @@ from tirlint import ir, syntax
 from tirlint.analysis.effects import Effects
 from tirlint.analysis.polyhedra import Polyhedra
 from tirlint.analysis.structure import Structure
+from tirlint.ir import trees
 from tirlint.settings import Settings
 from tirlint.targets import Target, TargetAttribute
 
@@ -47,6 +48,11 @@ class Kernel(Structure):
         return self.function.tilelang or any(
             k.startswith("tl.") for k, _ in self.function.attributes
         )
+
+    def lacks_sizes(self, *exprs: ir.Expr) -> bool:
+        """Whether they use a number of Python's that nobody gave. It may be 1, so none is typical."""
+        unsized = set(self.function.captured).difference(self.settings.sizes)
+        return bool(unsized) and any(var.name in unsized for var in trees.variables(*exprs))
 
     @property
     def will_be_compacted(self) -> bool:

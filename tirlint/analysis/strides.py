@@ -36,6 +36,8 @@ def typical_stride(kernel: Kernel, access: Access, loop: ir.For) -> int | None:
     flat = kernel.expand(flat)
     further = trees.substitute(flat, {loop.var: build.add(loop.var, 1)})
     step = Facts().simplify(build.sub(further, flat))
+    if kernel.lacks_sizes(step):
+        return None
     low, high = interval(step, dict.fromkeys(kernel.symbols, (DEFAULT_SIZE, DEFAULT_SIZE)))
     return abs(low) if low == high else Facts().constant(step)
 

@@ -7,10 +7,14 @@ unknown effect. Findings, counts and runs are about the elaborated tree.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tirlint import ir, syntax
 from tirlint.analysis.kernel import Kernel
 from tirlint.elaboration.intrinsics import spelled_out
+from tirlint.ir import trees
+from tirlint.ir.threads import is_gpu_thread
+from tirlint.ir.tiles import FRAGMENT, REDUCER
 from tirlint.settings import Settings
 
 
@@ -19,7 +23,7 @@ def executable(
 ) -> ir.Function:
     """The function for a back end to run."""
     function = _specialized(unit, syntax.read(unit, types), settings, types)
-    return _untiled(function, asynchronous=False)
+    return _with_fragments_shared(_untiled(function, asynchronous=False))
 
 
 def analysable(unit: syntax.Unit, settings: Settings) -> Kernel:
@@ -43,6 +47,14 @@ def _specialized(
     from tirlint.syntax.python.specializing import specialized
 
     return specialized(unit, written, settings.sizes, types)
+
+
+def _with_fragments_shared(function: ir.Function) -> ir.Function:
+    """A fragment is one tile for all of a block's threads, which to a back end is shared memory."""
+    if not function.tilelang or not any(map(is_gpu_thread, trees.find(ir.For, function))):
+        return function
+    tiles = [buffer for buffer in trees.buffers(function) if buffer.scope in (FRAGMENT, REDUCER)]
+    return trees.rebind(function, {tile: replace(tile, scope="shared.dyn") for tile in tiles})
 
 
 def _untiled(function: ir.Function, *, asynchronous: bool) -> ir.Function:

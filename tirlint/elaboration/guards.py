@@ -12,6 +12,7 @@ from tirlint import ir
 from tirlint.analysis.sites import Access
 from tirlint.analysis.structure import Structure
 from tirlint.arith import Facts, sets
+from tirlint.elaboration.tiles import placed
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import reads_memory, within
 from tirlint.ir.threads import has_default_scope
@@ -70,7 +71,7 @@ class _Guards:
         moved = trees.with_children(
             moved, (trees.substitute(part, self.new) for part in trees.children(moved))
         )
-        inside = trees.clone(trees.substitute(build.all_of(tests), self.new))
+        inside = placed(trees.substitute(build.all_of(tests), self.new), node.span)
         if isinstance(moved, ir.Store):
             self.new[node] = _under(inside, moved)
         elif node not in self.addressed:

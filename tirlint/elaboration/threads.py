@@ -16,7 +16,7 @@ from tirlint.analysis.structure import Structure
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import own_expressions
 from tirlint.ir.threads import AXES, is_gpu_thread, is_local
-from tirlint.ir.tiles import FRAGMENT, ROOT_BLOCK, TILE_OPERATIONS, is_tile_operation
+from tirlint.ir.tiles import FRAGMENT, REDUCER, ROOT_BLOCK, TILE_OPERATIONS, is_tile_operation
 
 BY_LAYOUT = "thread_layout"
 """Whether this thread has this iteration: a call of unknown value, for where that matters."""
@@ -62,7 +62,7 @@ def with_work_shared(function: ir.Function) -> ir.Function:
 
 def _is_private(storage: ir.Buffer) -> bool:
     """Whether each thread has its own."""
-    return is_local(storage) and storage.scope not in (FRAGMENT, "local.reducer")
+    return is_local(storage) and storage.scope not in (FRAGMENT, REDUCER)
 
 
 class _Launch:

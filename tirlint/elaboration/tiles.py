@@ -16,6 +16,8 @@ from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.expressions import within
 from tirlint.ir.threads import is_local, is_shared
 from tirlint.ir.tiles import ASYNCHRONOUS, TILE_OPERATIONS, Tile, arguments_of, tile_of
+from tirlint.ir.trees import Tree
+from tirlint.source import Span
 
 Arguments = Mapping[str, Expr]
 Indexes = Sequence[Expr]
@@ -58,9 +60,8 @@ def with_loop_forms(function: ir.Function, *, asynchronous: bool) -> ir.Function
         except _Unfit:
             return node
         operands = tuple(ir.Pointer(buffer) for buffer in trees.buffers(call))
-        body = trees.transform(trees.clone(body), partial(_placed, node))
         label = "gemm" if "gemm" in call.name else call.name
-        return ir.Scope("operation", label, body, operands, span=node.span)
+        return ir.Scope("operation", label, placed(body, node.span), operands, span=node.span)
 
     return trees.transform(function, expanded)
 
@@ -71,8 +72,10 @@ def _reaches_elsewhere(name: str, value: Expr) -> bool:
     return name in _ELSEWHERE and build.int_value(value) != 0
 
 
-def _placed(statement: ir.Node, node: ir.Node) -> ir.Node:
-    return node if type(node) is ir.Var else replace(node, span=statement.span)
+def placed(tree: Tree, span: Span | None) -> Tree:
+    """A copy, all of which stands for the text at `span`."""
+    copy = trees.clone(tree)
+    return trees.transform(copy, lambda x: x if type(x) is ir.Var else replace(x, span=span))
 
 
 def _form(name: str) -> Callable[[Arguments], ir.Body]:

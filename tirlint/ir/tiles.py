@@ -8,13 +8,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tirlint import ir
-from tirlint.ir import Expr, build
+from tirlint.ir import Expr, build, trees
 
 ROOT_BLOCK = "tilelang_root"
 """The block that holds the body of a `T.Kernel`, until TileLang has lowered it."""
 
-FRAGMENT = "local.fragment"
-"""The scope of a tile that is spread over the registers of a block's threads."""
+FRAGMENT, REDUCER = "local.fragment", "local.reducer"
+"""The scopes of a tile that is spread over a block's threads, and of one that each adds to."""
 
 REDUCTIONS = ("sum", "abssum", "max", "absmax", "min", "bitand", "bitor", "bitxor")
 ASYNCHRONOUS = frozenset({"async_copy", "tma_copy", "wgmma_gemm", "tcgen05_gemm"})
@@ -74,3 +74,8 @@ def arguments_of(call: ir.Call) -> dict[str, Expr]:
 def is_tile_operation(node: ir.Node) -> bool:
     """Whether it is one in its loop form."""
     return type(node) is ir.Scope and node.kind == "operation" and node.label in TILE_OPERATIONS
+
+
+def has_root_block(launch: ir.Node) -> bool:
+    """Whether TileLang will add the barriers that it needs to any that it has."""
+    return any(block.name == ROOT_BLOCK for block in trees.find(ir.Block, launch))

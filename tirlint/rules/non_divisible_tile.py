@@ -73,13 +73,15 @@ def non_divisible_tile(kernel: Kernel) -> Iterator[Finding]:
     for tail in found:
         by_tile[trees.key(tail.tile)].append(tail)
     for group in by_tile.values():
-        if live := list(filter(_is_avoidable, group)):
+        if live := [tail for tail in group if _is_avoidable(kernel, tail)]:
             shown = max(live, key=lambda t: (_costs_vectors(kernel, t), t.has_offset))
             yield _finding(kernel, shown, group, found)
 
 
-def _is_avoidable(tail: Tail) -> bool:
+def _is_avoidable(kernel: Kernel, tail: Tail) -> bool:
     """The last tile of a GPU kernel needs its guard, even when it stands alone."""
+    if kernel.function.tilelang and _sizes(tail)[1] is None:
+        return False  # TileLang guards each axis whose size it does not know, whatever the tile.
     facts = tail.choice.facts
     alone = tail.choice.site.on_gpu and facts.prove(build.negate(tail.is_full())).proved
     return not alone and outcome(tail.test, facts) is None

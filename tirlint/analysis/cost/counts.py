@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from math import prod
 from weakref import WeakKeyDictionary
 
@@ -130,6 +131,11 @@ def _at_default(expr: Expr) -> int:
     return max(interval(expr, box)[1], 0)
 
 
+@cache
+def _trips(loop: str) -> ir.Var:
+    return ir.Var(f"{loop}_trips", ir.INT32)
+
+
 class _Nest:
     """The loops and conditions around one statement."""
 
@@ -140,7 +146,7 @@ class _Nest:
         for loop in site.loops:
             start, stop = self.resolved(loop.start), self.resolved(loop.stop)
             if not (self.is_known(start) and self.is_known(stop)):
-                self.exact, start, stop = False, build.const(0), build.const(DEFAULT_SIZE)
+                self.exact, start, stop = False, build.const(0), self.unknown_trips(loop)
             elif loop.step or loop.var in self.aliases or self.dims_in(start) or self.dims_in(stop):
                 bounds = loop_conditions(loop)
                 conditions = [*conditions, *(bounds or ())]
@@ -152,6 +158,11 @@ class _Nest:
         parts = [self.resolved(part) for whole in conditions for part in build.conjuncts(whole)]
         self.conditions = [part for part in parts if self.is_known(part)]
         self.exact &= len(self.conditions) == len(parts)
+
+    def unknown_trips(self, loop: ir.For) -> Expr:
+        """In source, where Python hides many bounds, a count names them rather than guess."""
+        traced = self.kernel.unit is not None and self.kernel.unit.is_traced
+        return _trips(loop.var.name) if traced else build.const(DEFAULT_SIZE)
 
     def resolved(self, expr: Expr) -> Expr:
         return with_sizes(self.kernel, trees.substitute(self.kernel.expand(expr), self.aliases))

@@ -145,6 +145,10 @@ class Warps:
         if any(map(reads_memory, parts)) or self.kernel.uses_data(*parts):
             return
         offset = build.total(build.mul(term, sign) for term, sign in terms)
+        extents = (self.kernel.expand(loop.stop) for loop in site.loops if is_gpu_thread(loop))
+        guessed = not access.buffer.typed and self.kernel.unit and self.kernel.unit.is_traced
+        if guessed or self.kernel.lacks_sizes(offset, *extents):
+            return
         for share in _SAMPLES:
             points, count = self._warp(site, share)
             active = evaluate_all(build.all_of(tests), points, count)

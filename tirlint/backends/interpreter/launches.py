@@ -10,6 +10,7 @@ from tirlint import ir
 from tirlint.backends.reducers import is_spelled_out
 from tirlint.errors import TirlintError
 from tirlint.ir import calls, trees
+from tirlint.ir.tiles import has_root_block
 
 Tags: TypeAlias = tuple[str, ...]
 
@@ -66,6 +67,7 @@ def plan_launch(root: ir.For, on_host: set[ir.Buffer], infer_barriers: bool | No
     if infer_barriers is None:
         infer_barriers = block_form
     infers = (has_blocks or infer_barriers) and not any(map(calls.is_barrier, nodes))
+    infers |= has_root_block(root)
     return LaunchGrid(
         loops, blocks, threads, lets, copies, frozenset(reductions), block_form, infers
     )

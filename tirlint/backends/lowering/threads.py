@@ -22,6 +22,7 @@ from tirlint.ir.threads import (
     is_shared,
     memory_of,
 )
+from tirlint.ir.tiles import has_root_block
 
 
 def with_launches(body: ir.Body, fragment: bool) -> ir.Body:
@@ -66,6 +67,7 @@ class _Hoister:
         self.private: set[ir.Buffer] = set()
         early = fragment or not all(loop.launched for loop in self.loops)
         self.needs_barriers = early and not any(map(calls.is_barrier, trees.walk(kernel)))
+        self.needs_barriers |= has_root_block(kernel)
         self.independent: dict[ir.Node, ir.For] = {}
 
     def _axis(self, tag: str) -> ir.For:

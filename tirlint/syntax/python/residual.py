@@ -35,6 +35,7 @@ class Residual:
         self.used: dict[str, Value] = {}  # The file's defaults and constants that were read.
         self.shown: dict[str, str] = {}  # Each identifier -> the name that the user knows it by.
         self.declarations: list[ast.stmt] = []  # Of the symbols whose type is stated.
+        self.dynamic: set[str] = set()  # Those of them that are TIR's variables, and not Python's.
         self.origins: dict[ast.AST, Span] = {}
         self.origin = Span(0, 0)  # Of the statement being traced.
         self.body: list[ast.stmt] | None = None  # None outside the kernel.
@@ -87,6 +88,11 @@ class Residual:
             self._anonymous.remove(identifier)
             self.shown[identifier] = name
         return value
+
+    @property
+    def supplied(self) -> set[str]:
+        """The identifiers of the symbols that stand for values of Python's."""
+        return {ast.unparse(symbol.node) for symbol in self._symbols.values()} - self.dynamic
 
     def restored(self, text: str) -> str:
         """A message, with the user's names."""

@@ -56,18 +56,20 @@ def specialized(
     function = read(plain, types)
     spans = dict(_origins(out, residual, printed, printed.module.body[0], out.origin))
     function = _named(out, _placed(out, function, spans, unit))
-    assumptions = [*_used(out, unit), *map(out.restored, function.assumptions)]
+    assumptions = [*_sizes(out, function), *map(out.restored, function.assumptions)]
     return replace(
         function, span=written.span, options=written.options, verbatim=(),
-        captured=tuple(map(out.restored, function.captured)), assumptions=tuple(assumptions),
+        assumptions=tuple(assumptions),
         defaults=tuple((k, int(v)) for k, v in out.used.items() if isinstance(v, int)),
     )  # fmt: skip
 
 
-def _used(out: Residual, unit: Unit) -> Iterator[str]:
+def _sizes(out: Residual, function: ir.Function) -> Iterator[str]:
     if out.used:
         listed = ", ".join(f"{name}={str(value)[:40]}" for name, value in out.used.items())
-        yield f"`{unit.name}` is read with the source's {listed}. `--size` overrides a number."
+        yield f"`{function.name}` is read with the source's {listed}: `--size` overrides a number."
+    if unsized := [name for name in function.captured if name.isidentifier()]:
+        yield f"`{function.name}` has no value for {', '.join(unsized)}: `--size` gives one."
 
 
 def _origins(
@@ -126,4 +128,6 @@ def _named(out: Residual, function: ir.Function) -> ir.Function:
             name += f"_{uses[name]}" * (uses[name] > 1)
         if name != each.name:
             renamed[each] = replace(each, name=name)
-    return trees.rebind(function, renamed)
+    supplied = out.supplied
+    captured = tuple(renamed.get(var, var).name for var in free if var.name in supplied)
+    return replace(trees.rebind(function, renamed), captured=captured)

@@ -403,8 +403,7 @@ class TileLang(TvmScript):
         """`T.const` is a number by the time that the kernel is built. The others stay variables."""
         if maker == "const" and name in self.out.sizes:
             return self.out.sizes[name]
-        symbol = self.symbol(name, named.get("dtype", (*rest, "int32")[0]))
-        return Supplied(symbol.node) if maker == "const" else symbol
+        return self.symbol(name, named.get("dtype", (*rest, "int32")[0]), dynamic=maker != "const")
 
     def _coordinates(self, at: ast.expr, index: Value, shape: list[Value]) -> list[Value]:
         coordinates = []

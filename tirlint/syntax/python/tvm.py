@@ -112,7 +112,7 @@ class TvmScript(Statements):
         if name == "const" and args and (dtype := named.get("dtype", args[-1])) is not args[0]:
             return out.intrinsic("Cast", dtype, args[0])
         if name in _SYMBOLS and out.body is None and args and isinstance(args[0], str):
-            return self.symbol(args[0], named.get("dtype", (*args, "int32")[1]))
+            return self.symbol(args[0], named.get("dtype", (*args, "int32")[1]), dynamic=True)
         if name == "buffer_store" and len(args) == 3 and isinstance(args[0], Code):
             indexes = tuple(args[2]) if isinstance(args[2], list) else args[2]
             return self.store(at, ast.Subscript(args[0].node, out.node(indexes)), args[1])
@@ -126,12 +126,14 @@ class TvmScript(Statements):
             return Variable(out.let("buffer", out.intrinsic(name, *args, **named), anonymous=True))
         return out.intrinsic(name, *args, **named)
 
-    def symbol(self, name: str, dtype: Value) -> Code:
-        """One that stays a variable of TIR's."""
-        node = self.out.symbol(name, ("variable", name)).node
+    def symbol(self, name: str, dtype: Value, *, dynamic: bool) -> Code:
+        """One whose type is stated. A `dynamic` one stays a variable of TIR's."""
+        symbol = self.out.symbol(name, ("variable", name))
         if isinstance(dtype, str) and (stated := type_named(dtype)):
-            self.out.declarations.append(ast.Assign([node], self.out.intrinsic(stated).node))
-        return Code(node)
+            self.out.declarations.append(ast.Assign([symbol.node], self.out.intrinsic(stated).node))
+        if dynamic:
+            self.out.dynamic.add(ast.unparse(symbol.node))
+        return Code(symbol.node) if dynamic else symbol
 
     def declared(self, name: str, args: list[Value], named: Keywords) -> Tensor:
         """A buffer is declared where it is made, since a helper may return it."""
