@@ -50,7 +50,7 @@ class Kernel(Structure):
         )
 
     def lacks_sizes(self, *exprs: ir.Expr) -> bool:
-        """Whether they use a number of Python's that nobody gave. It may be 1, so none is typical."""
+        """Whether they use a number of Python's that nobody gave, and of which none is typical."""
         unsized = set(self.function.captured).difference(self.settings.sizes)
         return bool(unsized) and any(var.name in unsized for var in trees.variables(*exprs))
 

@@ -22,7 +22,11 @@ BY_LAYOUT = "thread_layout"
 """Whether this thread has this iteration: a call of unknown value, for where that matters."""
 
 _LAUNCH_THREADS = re.compile(r'"tl\.launch_threads": \[(\d+), (\d+), (\d+)\]')
-_ALIKE = calls.PURE | calls.HINTS | calls.BARRIERS | calls.OPERANDS | TILE_OPERATIONS.keys()
+_ALIKE = {
+    *calls.PURE, *calls.HINTS, *calls.BARRIERS, *calls.OPERANDS, *calls.OF_A_CAPTURED_TYPE,
+    *TILE_OPERATIONS, "block_rank_in_cluster", "safe_value",
+}  # fmt: skip
+"""The calls that do the same whichever threads make them, and however many."""
 
 
 def with_thread_loops(function: ir.Function) -> ir.Function:
@@ -158,17 +162,15 @@ class _Launch:
 
     def _does_it(self, site: Site) -> Expr:
         """The test for the first of the threads that reach it."""
-        firsts = {
-            loop.var: build.const(site.facts.bounds(loop.var)[0], loop.var.dtype)
-            for loop in self.threads
-        }
+        threads = [loop.var for loop in site.loops if is_gpu_thread(loop)]
+        firsts = {var: build.const(site.facts.bounds(var)[0], var.dtype) for var in threads}
         tests = (part for guard in site.guards for part in build.conjuncts(guard.condition))
         reached = all(
             self.root.facts.prove(trees.substitute(self.kernel.expand(test), firsts)).proved
             for test in tests
             if self._differs(test)
         )
-        loops = (loop for loop in site.loops if loop not in self.threads)
+        loops = (loop for loop in site.loops if not is_gpu_thread(loop))
         escapes = any(
             _is_private(storage) and not any(work.contains(load.site) for work in self.shared)
             for storage in self._carried(site)

@@ -59,11 +59,18 @@ def with_loop_forms(function: ir.Function, *, asynchronous: bool) -> ir.Function
             body = _form(call.name)(given)
         except _Unfit:
             return node
+        if len(body) == 1 and not any(trees.find(ir.For, *body)) and _on_elements(call):
+            return placed(body[0], node.span)
         operands = tuple(ir.Pointer(buffer) for buffer in trees.buffers(call))
         label = "gemm" if "gemm" in call.name else call.name
         return ir.Scope("operation", label, placed(body, node.span), operands, span=node.span)
 
     return trees.transform(function, expanded)
+
+
+def _on_elements(call: ir.Call) -> bool:
+    """Then it is a plain statement, which each thread runs for itself."""
+    return all(tile.extents is None for tile in map(tile_of, call.args) if tile)
 
 
 def _reaches_elsewhere(name: str, value: Expr) -> bool:

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from keyword import iskeyword
 from operator import getitem
 from typing import NamedTuple
 
@@ -265,6 +266,11 @@ class Expressions:
     def subscript(self, at: ast.Subscript, owner: Value, index: Value) -> Value:
         if isinstance(owner, TypeName):
             owner = operation(owner)
+        if isinstance(owner, Operation) and owner.name == "ptx":  # An instruction, by its text.
+            known = isinstance(index, str)
+            return operation(f"ptx.{_as_name(index)}" if known else "ptx")
+        if called(owner).startswith(UNKNOWN_CALLS):
+            return self.out.intrinsic(called(owner), owner, index)
         if not isinstance(owner, Code):
             if is_known(index) or (isinstance(owner, dict) and index in list(owner)):
                 return computed(getitem, owner, index)
@@ -310,6 +316,8 @@ class Expressions:
                 raise Unevaluated(f"the arguments of `{ast.unparse(at.func)[:40]}` are not known")
             case _ if path in library.FUNCTIONS:
                 return library.call_function(self.operators, at, path, args, named)
+            case _ if library.MAKES_A_LAYOUT.fullmatch(path):
+                return self.out.result_of(at, args, named)
             case _ if path.rpartition(".")[2] in library.TYPE_MAKERS and len(args) == 1:
                 return library.made_type(args[0])
             case Operation(name=name) if self.out.body is None and name not in _MAKE_VALUES:
@@ -368,9 +376,16 @@ class Expressions:
         given = [callee, *args, *named.values()]
         if not self.may_emit:
             return self.out.result_of(at, given)
-        name = re.sub(r"\W+", "_", ast.unparse(at.func)[-60:]).strip("_")
-        name = f"_{name}" if name[:1].isdigit() or not name else name
-        return self.out.intrinsic(UNKNOWN_CALLS + name, *_handed_over(given))
+        name = UNKNOWN_CALLS + _as_name(ast.unparse(at.func)[-60:])
+        return self.out.intrinsic(name, *_handed_over(given))
+
+
+def _as_name(text: str) -> str:
+    """Words joined by dots, all of which Python takes for names."""
+    words = (
+        f"_{w}" if iskeyword(w) or w[0].isdigit() else w for w in re.findall(r"\w+", text, re.ASCII)
+    )
+    return ".".join(words) or "call"
 
 
 def _handed_over(values: Sequence[Value]) -> Iterator[Code]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+import re
 from collections.abc import Callable
 from functools import partial, reduce
 
@@ -62,6 +63,7 @@ _METHODS: dict[type, frozenset[str]] = {
 }
 CONSTANTS = {"math.pi": math.pi, "math.e": math.e, "math.inf": math.inf}
 FUNCTIONS = frozenset({*_ON_KNOWN, *_ON_ITEMS, *_IN_TIR, *_FOLDS, "isinstance", "print", "slice"})
+MAKES_A_LAYOUT = re.compile(r"(?:T|tilelang)\..*(?:Layout|Fragment|make_\w+_layout)")
 TYPE_MAKERS = frozenset({"DataType", "dtype"})
 
 

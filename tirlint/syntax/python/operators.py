@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -114,6 +115,8 @@ class Operators:
                 at = ast.Compare(at.left, [opposite()], at.comparators)
             return self.negated(at, self.compare(at, opposite(), left, right))
         if isinstance(op, ast.Is):
+            if isinstance(left, Tensor) and left.missing and right is None:
+                return left.missing
             undecided = isinstance(left, Supplied) or isinstance(right, Supplied)
             return self.out.result_of(at, left, right) if undecided else left is right
         if isinstance(op, ast.In) and is_known((left, keys := _keys(right))):
@@ -135,6 +138,10 @@ class Operators:
             items = (ast.Subscript(at, ast.Constant(place)) for place in range(len(then)))
             triples = zip(items, then, otherwise, strict=True)
             return kinds[0](self.merged(item, condition, a, b) for item, a, b in triples)
+        if kinds == (type(None), Tensor):
+            return replace(otherwise, missing=condition)
+        if kinds == (Tensor, type(None)):
+            return replace(then, missing=self.negated(at, condition))
         if Undecided in kinds or Method in kinds:
             return Undecided(ast.unparse(at))
         if Closure in kinds or Choice in kinds:

@@ -75,7 +75,9 @@ class Program:
                 called = {last_name(part.func) for part in own if isinstance(part, ast.Call)}
                 inner = (part for part in own if isinstance(part, ast.FunctionDef))
                 makes_one = any("prim_func" in decorators_of(part) for part in inner)
-                if not makes_one and called & {*_LAUNCHES, "const"}:
+                stated = (getattr(part, "annotation", None) for part in (*own, *node.args.args))
+                typed = any("T.Tensor" in ast.unparse(each) for each in stated if each)
+                if not makes_one and (typed or called & {*_LAUNCHES, "const"}):
                     yield node
 
 

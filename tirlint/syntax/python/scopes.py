@@ -158,10 +158,9 @@ class Surroundings:
     def lookup(self, name: str) -> Value:
         if (value := self._bound(name)) is not UNBOUND:
             return value
-        unit = self._evaluator.unit
-        if name in (unit.alias, "T"):
+        if name in (self._evaluator.unit.alias, "T"):
             return operation("")
-        if name in library.FUNCTIONS and name not in unit.shadowed:
+        if name in library.FUNCTIONS:
             return imported(self._out, name)
         return self._out.sizes.get(name, self._out.symbol(name, name))
 

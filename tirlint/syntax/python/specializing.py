@@ -16,7 +16,7 @@ from tirlint.syntax.python.program import Located, Program, parsed
 from tirlint.syntax.python.residual import MAX_STEPS, Residual
 from tirlint.syntax.python.scopes import Frame, Surroundings
 from tirlint.syntax.python.statements import UNREAD
-from tirlint.syntax.python.tilelang import TileLang
+from tirlint.syntax.python.tilelang.operations import TileLang
 from tirlint.syntax.python.tvm import TvmScript
 from tirlint.syntax.python.values import TooMuchPython, Unevaluated
 from tirlint.syntax.reading.functions import read

@@ -8,10 +8,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from operator import setitem
 
-from tirlint.syntax.python.expressions import UNKNOWN_CALLS, Expressions
-from tirlint.syntax.python.operators import computed
+from tirlint.syntax.python.assignments import Assignments
+from tirlint.syntax.python.expressions import UNKNOWN_CALLS
 from tirlint.syntax.python.program import bound_by, last_name
 from tirlint.syntax.python.scopes import UNBOUND, Frame, defaults_of, defined, imported_as
 from tirlint.syntax.python.values import (
@@ -26,7 +25,6 @@ from tirlint.syntax.python.values import (
     Unevaluated,
     Value,
     called,
-    is_known,
     is_name,
     is_pythons,
 )
@@ -47,15 +45,11 @@ class Exit:
     value: Value = None
 
 
-class Statements(Expressions):
+class Statements(Assignments):
     _depth = 0
     _in_python_loop = False
 
     # What differs between TVM's parser and TileLang's.
-
-    def bind(self, name: str, value: Value, frame: Frame) -> None:
-        """Assign to a name, in a kernel or a macro."""
-        raise NotImplementedError
 
     def annotated(self, statement: ast.AnnAssign, frame: Frame) -> None:
         raise NotImplementedError
@@ -93,84 +87,12 @@ class Statements(Expressions):
         starred = any(isinstance(part, ast.Starred) for part in ast.walk(target))
         if starred or (rank > 1 and isinstance(target, ast.Name)):
             indexes = tuple(Code(self.out.fresh("i", anonymous=True)) for _ in range(rank))
-            self._assign(target, indexes, frame, bound=False)
+            self.assign_as(target, indexes, frame, bound=False)
             target = self.out.node(indexes)
         else:
             target = self.names(target, frame)
         with self.out.inside(ast.For(target, call, [], [])):
             yield
-
-    # Names
-
-    def names(self, target: ast.expr, frame: Frame) -> ast.expr:
-        """New variables for the names that a statement of TVMScript's binds."""
-        if isinstance(target, ast.Tuple | ast.List):
-            return ast.Tuple([self.names(part, frame) for part in target.elts])
-        if not isinstance(target, ast.Name):
-            raise Unevaluated("a name was expected")
-        frame.values[target.id] = Code(fresh := self.out.fresh(target.id))
-        return fresh
-
-    def assign(self, target: ast.expr, value: Value, frame: Frame) -> None:
-        self._assign(target, value, frame, bound=frame.traced)
-
-    def _assign(self, target: ast.expr, value: Value, frame: Frame, *, bound: bool) -> None:
-        """A value is `bound` as TVMScript binds it, or else as Python does."""
-        match target:
-            case ast.Name(name) if bound:
-                self.bind(name, self.out.named(value, name), frame)
-            case ast.Name(name):
-                frame.values[name] = self.out.named(value, name)
-            case ast.Tuple() | ast.List() if type(value) is Code and bound:
-                self._unpack(target, value, frame)
-            case ast.Tuple(parts) | ast.List(parts):
-                values = self._matched(parts, target, value)
-                if bound and any(self._stores(part, frame) for part in parts):
-                    values = [self.held(each) for each in values]
-                for part, each in zip(parts, values, strict=True):
-                    inner = part.value if isinstance(part, ast.Starred) else part
-                    self._assign(inner, each, frame, bound=bound)
-            case ast.Subscript(owner, index):
-                container, key = self.evaluate(owner, frame), self.evaluate(index, frame)
-                if isinstance(container, Code):
-                    self.store(target, ast.Subscript(container.node, self.out.node(key)), value)
-                elif self.undecided or not is_known(key):
-                    raise Unevaluated("Python decides which items a list has")
-                else:
-                    computed(setitem, container, key, value)
-            case _:
-                raise Unevaluated(f"`{ast.unparse(target)[:40]}` cannot be assigned to")
-
-    def _matched(self, parts: Sequence[ast.expr], at: ast.expr, value: Value) -> list[Value]:
-        star = next((n for n, part in enumerate(parts) if isinstance(part, ast.Starred)), None)
-        if star is None:
-            return self.operators.items(at, value, len(parts))
-        items = self.operators.items(at, value)
-        end = len(items) - (len(parts) - star - 1)
-        return self.operators.items(at, [*items[:star], items[star:end], *items[end:]], len(parts))
-
-    def _unpack(self, target: ast.Tuple | ast.List, value: Code, frame: Frame) -> None:
-        if not called(value).startswith(UNKNOWN_CALLS):
-            self.out.emit(ast.Assign([self.names(target, frame)], value.node))
-            return
-        whole = Code(self.out.let("result", value))
-        for place, part in enumerate(target.elts):
-            self.assign(part, self.out.intrinsic(called(value), whole, place), frame)
-
-    def _stores(self, target: ast.expr, frame: Frame) -> bool:
-        known = frame.values.get(target.id) if isinstance(target, ast.Name) else None
-        return isinstance(target, ast.Subscript) or isinstance(known, Reference)
-
-    def held(self, value: Value, name: str = "held") -> Value:
-        """As it is now, whatever is stored later."""
-        lasting = is_pythons(value) or is_name(value) or not isinstance(value, Code)
-        return value if lasting else Code(self.out.let(name, value))
-
-    def store(self, at: ast.expr, element: ast.expr, value: Value) -> None:
-        if isinstance(element, ast.Subscript):
-            element = ast.Subscript(element.value, element.slice)
-            self.out.origins[element] = self.place(at)
-        self.out.emit(ast.Assign([element], self.out.node(value)))
 
     @contextmanager
     def scope(self, frame: Frame) -> Iterator[None]:
@@ -206,14 +128,19 @@ class Statements(Expressions):
             if isinstance(reason, Raised) and self.undecided:
                 raise
             del out.body[written:]
-            out.emit(ast.Expr(out.intrinsic(UNREAD, str(reason)).node))
-            for name in bound_by(statement, changes=True):
-                if not isinstance(frame.lookup(name), Code) or name in bound_by(statement):
-                    stays = isinstance(frame.values.get(name), Reference)
-                    frame.values[name] = frame.values[name] if stays else Undecided(name)
+            self.give_up(statement, str(reason), frame)
             return None
         finally:
             out.origin = outer
+
+    def give_up(self, statement: ast.stmt, reason: str, frame: Frame) -> None:
+        """It may have bound its names, and changed its lists, to anything."""
+        self.out.emit(ast.Expr(self.out.intrinsic(UNREAD, reason).node))
+        bound = set(bound_by(statement))
+        for name in bound_by(statement, changes=True):
+            known = frame.values.get(name) if name in bound else frame.lookup(name)
+            if not isinstance(known, Reference if name in bound else Code):
+                frame.values[name] = Undecided(name)
 
     def _statement(self, statement: ast.stmt, frame: Frame) -> Exit | None:
         out, evaluate = self.out, partial(self.evaluate, frame=frame)
@@ -224,7 +151,7 @@ class Statements(Expressions):
             case ast.Assign(targets, source):
                 value, bound = evaluate(source), frame.traced and last_name(source) != "meta_var"
                 for target in targets:
-                    self._assign(target, value, frame, bound=bound)
+                    self.assign_as(target, value, frame, bound=bound)
             case ast.AugAssign(target, op, source):
                 at = ast.copy_location(ast.BinOp(target, op, source), statement)
                 self.assign(target, evaluate(at), frame)
@@ -314,7 +241,7 @@ class Statements(Expressions):
                 self._nested(loop.body, frame)
             return None
         for item in self.operators.items(loop.iter, iterated):
-            self._assign(loop.target, item, frame, bound=False)
+            self.assign_as(loop.target, item, frame, bound=False)
             ended = self._iteration(loop.body, frame)
             if ended and not isinstance(ended.statement, ast.Continue):
                 return ended if isinstance(ended.statement, ast.Return) else None

@@ -70,6 +70,7 @@ class Tensor(Code):
     shape: Value = None  # None where its declaration does not say.
     dtype: Value = None
     scope: Value = None
+    missing: Supplied | None = None  # The condition on which Python gives None in its place.
 
 
 @dataclass(frozen=True, eq=False)

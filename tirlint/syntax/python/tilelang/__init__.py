@@ -1,0 +1,1 @@
+"""What TileLang's tracer makes of a function: its source forms, in those of its dumps."""
