@@ -134,8 +134,9 @@ def _describe(kernel: Kernel, tail: Tail) -> str:
     size, extent = _sizes(tail)
     if not (tail.has_offset or guards_all(kernel, tail.choice.site, tail.loops[-1])):
         return f"`{kernel.show(tail.test)}` fails only in the last tile"
-    if extent is None or is_product(tail.tile):
-        tiles = "the tiles" if is_product(tail.tile) else f"tiles of {size:,}"
+    unsized = is_product(tail.tile) or size >= ir.INT32.limits[1]  # Only its type bounds it.
+    if extent is None or unsized:
+        tiles = "the tiles" if unsized else f"tiles of {size:,}"
         return f"{tiles} need not divide `{kernel.show(tail.limit.bound)}`"
     if extent < size:
         return f"a tile of {size:,} covers only {counted(extent, 'element')}"

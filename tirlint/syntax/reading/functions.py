@@ -9,10 +9,12 @@ from tirlint import ir
 from tirlint.errors import InputError
 from tirlint.ir.tiles import ROOT_BLOCK
 from tirlint.limits import allow_deep_trees
+from tirlint.source import Span
 from tirlint.syntax.dialects import Dialect, Family
 from tirlint.syntax.parsing.nodes import NotUnderstood
 from tirlint.syntax.parsing.script import scan_expression, scan_script
 from tirlint.syntax.paste import Stripped
+from tirlint.syntax.python.program import parsed
 from tirlint.syntax.reading.context import Context
 from tirlint.syntax.reading.inference import Inference, Unknown
 from tirlint.syntax.reading.script.reader import ScriptReader
@@ -26,6 +28,17 @@ _MOST_READINGS = 4  # The second nearly always confirms the types that the first
 
 def read(unit: Unit, types: Mapping[str, ir.DType] | None = None) -> ir.Function:
     """`types` gives the element types of buffers that are printed with none."""
+    try:
+        return _read(unit, types)
+    except InputError as error:
+        if not unit.python or not parsed(unit.text.join(unit.around)):
+            raise
+        whole = Span(0, len(unit.text))  # Python that is valid is never refused.
+        body = (ir.Unread(unit.text, error.message, span=whole),)
+        return ir.Function(unit.name, (), body, fragment=True, tilelang=unit.tilelang, span=whole)
+
+
+def _read(unit: Unit, types: Mapping[str, ir.DType] | None) -> ir.Function:
     allow_deep_trees()
     source, missing_braces = Stripped(unit.text, unit.prefix), 0
     reader: type[StatementReader] = ScriptReader
