@@ -11,7 +11,7 @@ from tirlint.analysis.cost import estimate
 from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.elaboration import analysable
-from tirlint.ir import build
+from tirlint.ir import build, trees
 from tirlint.jobs import selection
 from tirlint.jobs.job import Job, concatenated, too_slow
 from tirlint.rules.registry import Severity
@@ -50,11 +50,19 @@ def _signature(function: ir.Function) -> str:
     return ", ".join(map(spelled, function.params))
 
 
-def _measure(kernel: Kernel) -> Measure:
+def _is_elaborated(kernel: Kernel) -> bool:
+    return kernel is not kernel.as_written or kernel.is_tilelang
+
+
+def _found(kernel: Kernel) -> dict[Severity, Counter[str]]:
     found = {severity: Counter[str]() for severity in Severity}
     for rule, finding in selection.all_findings(kernel):
         found[finding.severity][rule.name] += 1
-    given = kernel.settings.sizes
+    return found
+
+
+def _measure(kernel: Kernel) -> Measure:
+    found, given = _found(kernel), kernel.settings.sizes
     names = [symbol.name for symbol in kernel.symbols if symbol.dtype.is_integer]
     names += given if kernel.unit and kernel.unit.python else ()  # They may have been put in.
     counts, costs = estimate.totals(kernel)
@@ -70,7 +78,7 @@ def _measure(kernel: Kernel) -> Measure:
         errors=dict(found[Severity.ERROR]),
         warnings=dict(found[Severity.WARNING]),
         defaults=dict(kernel.function.defaults),
-        elaborated=kernel is not kernel.as_written or kernel.is_tilelang,
+        elaborated=_is_elaborated(kernel),
     )
 
 
@@ -88,18 +96,25 @@ class _BeforeTileLang(Kernel):
     is_tilelang = False
 
 
+def _as_version_1_read(node: ir.Node) -> ir.Node:
+    """It saw only which buffers a `T.reduce` mentions."""
+    if isinstance(node, ir.Call) and node.name == "reduce":
+        return replace(node, args=tuple(map(ir.Pointer, trees.buffers(node))), keywords=())
+    return node
+
+
 def _measure_as_version_1(unit: syntax.Unit, settings: Settings) -> list[Measure]:
     """As written, and with only those errors that both that release and this one can see."""
     kernel = analysable(unit, settings)
-    now = _measure(kernel)
     is_eager = unit.python and "prim_func" not in unit.text  # It did not find those at all.
-    if is_eager or not now.elaborated:
-        return [now]
-    then = _measure(_BeforeTileLang(kernel.as_written.function, unit, settings))
-    errors = Counter(then.errors) & Counter(now.errors)
+    if is_eager or not _is_elaborated(kernel):
+        return [_measure(kernel)]
+    written = trees.transform(kernel.as_written.function, _as_version_1_read)
+    measure = _measure(_BeforeTileLang(written, unit, settings))
+    errors = Counter(measure.errors)
     if kernel.is_tilelang and not unit.python and kernel.is_block_form:
         del errors["out-of-bounds"]  # It judged no access of such a dump.
-    return [replace(then, errors=dict(errors))]
+    return [replace(measure, errors=dict(errors and errors & _found(kernel)[Severity.ERROR]))]
 
 
 MEASURE = Job("measure", _measure_unit, too_slow, concatenated)
