@@ -210,3 +210,14 @@ def test_the_first_buffer_over_a_raw_pointer_does_not_bound_it():
         T.ptx_cp_async({pointer("pool", "512 + tx * 8")}, {pointer("A.data", "tx * 8")}, 8)
     """
     assert not found(script(body, "float16", A=512), "out-of-bounds")
+
+
+@pytest.mark.parametrize(("stages", "overruns"), [(1, True), (2, False)])
+def test_a_pipeline_may_allocate_more_than_the_buffer_that_is_printed_first(stages, overruns):
+    body = f"""
+        with T.sblock("tilelang_root"):
+            full = T.Buffer((1,), "uint64", scope="shared.barrier")
+            full_1 = T.sblock_alloc_buffer(({stages},), "uint64", data=full.data, scope="shared.barrier")
+            T.ptx_arrive_barrier(full_1[1])
+    """
+    assert bool(found(script(body, A=1), "out-of-bounds")) == overruns

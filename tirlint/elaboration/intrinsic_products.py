@@ -167,9 +167,10 @@ def dot_of_four(a: Expr, b: Expr, old: Expr) -> Expr:
 def _dp4a(on: Operands) -> ir.Body:
     """TileLang's, which takes the first of each four bytes, and adds to its third operand."""
     places = [known(intrinsics.element(x) or intrinsics.address(x)) for x in on.call.args]
-    if [width(at.dtype) for at in places] != [8, 8, 32]:
+    if len(places) != 3:
         raise Unmodelled
-    return (on.write(places[2], 32, dot_of_four(*(on.read(at, 32) for at in places))),)
+    a, b, old = (on.read(at, n * width(at.dtype)) for at, n in zip(places, (4, 4, 1), strict=True))
+    return (on.write(places[2], width(old.dtype), dot_of_four(a, b, old)),)
 
 
 PRODUCTS: dict[str, Callable[[Operands], ir.Body]] = {

@@ -23,6 +23,8 @@ def reduction(on: Operands, name: str, args: tuple[Expr, ...]) -> tuple[ir.Body,
     result = ir.Call(calls.VALUE, (), on.call.dtype)
     if atomic := _ATOMIC.fullmatch(name):
         return _atomic(on, atomic[1], int(atomic[2] or 1), args), result
+    if name in ("atomic_load", "atomic_store"):  # As the source spells them.
+        return _atomic(on, name.removeprefix("atomic_"), 1, args), result
     if name == "tvm_thread_allreduce":
         return _thread_allreduce(on, args), result
     if template := _ALL_REDUCE.fullmatch(name):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tirlint import ir
 from tirlint.analysis import witnesses
 from tirlint.analysis.cost.counts import with_sizes
+from tirlint.analysis.footprints import declared_size
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.ir import Expr, build, trees
@@ -51,12 +52,20 @@ def out_of_bounds(kernel: Kernel) -> Iterator[Finding]:
         compact = storage.is_compact and not storage.opaque_layout
         if kernel.function.tilelang and has_default_scope(storage):
             continue  # TileLang guards global accesses as it lowers them.
-        if storage.open_ended:
+        if storage.open_ended or _has_grown(kernel, storage):
             accesses = [a for a in accesses if a.buffer is storage]
         if storage.shape is not None and compact and not storage.scalar:
             found = (finding for access in accesses if (finding := _check(kernel, access)))
             if first := next(found, None):
                 yield first
+
+
+def _has_grown(kernel: Kernel, storage: ir.Buffer) -> bool:
+    """TileLang's pipeliner allocates more stages over a buffer, and still prints the old one."""
+    if not kernel.is_tilelang or storage.origin is not ir.Origin.EXTERNAL:
+        return False
+    views = (x for x in kernel.declarations if x.base is storage and x.dtype == storage.dtype)
+    return any(declared_size(kernel, view) > declared_size(kernel, storage) for view in views)
 
 
 def _limits(access: Access) -> Iterator[tuple[Expr, Expr, str]]:
