@@ -221,3 +221,18 @@ def test_a_pipeline_may_allocate_more_than_the_buffer_that_is_printed_first(stag
             T.ptx_arrive_barrier(full_1[1])
     """
     assert bool(found(script(body, A=1), "out-of-bounds")) == overruns
+
+
+def test_an_llvm_intrinsic_may_hide_products():
+    text = script('B[0] = T.call_llvm_pure_intrin("int32", "llvm.dot", A[0], A[1])', A=2, B=1)
+    assert not CHECK.on_text(text, Settings()).unchecked and not stats(text).exact
+
+
+def test_a_traced_kernel_that_names_no_threads_has_128():
+    body = """
+        for bx in T.thread_binding(1, thread="blockIdx.x"):
+            tx: T.int32 = T.launch_thread_idx(0)
+            with T.sblock("tilelang_root"):
+                A[tx] = A[tx] * 2
+    """
+    assert stats(script(body, A=128)).multiplies == 128

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from tirlint import ir, syntax
 from tirlint.analysis.kernel import Kernel
-from tirlint.elaboration.intrinsics import spelled_out
 from tirlint.ir import trees
 from tirlint.ir.threads import is_gpu_thread
 from tirlint.ir.tiles import FRAGMENT, REDUCER
@@ -32,6 +31,10 @@ def analysable(unit: syntax.Unit, settings: Settings) -> Kernel:
     function = _untiled(_specialized(unit, written.function, settings), asynchronous=True)
     if function is not written.function:
         kernel = Kernel(function, unit, settings, written)
+    if not kernel.survey.unknown_calls:
+        return kernel
+    from tirlint.elaboration.intrinsics import spelled_out
+
     function = spelled_out(kernel)
     return kernel if function is kernel.function else Kernel(function, unit, settings, written)
 

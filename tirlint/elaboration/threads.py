@@ -16,7 +16,14 @@ from tirlint.analysis.structure import Structure
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import own_expressions
 from tirlint.ir.threads import AXES, is_gpu_thread, is_local
-from tirlint.ir.tiles import FRAGMENT, REDUCER, ROOT_BLOCK, TILE_OPERATIONS, is_tile_operation
+from tirlint.ir.tiles import (
+    DEFAULT_THREADS,
+    FRAGMENT,
+    REDUCER,
+    ROOT_BLOCK,
+    TILE_OPERATIONS,
+    is_tile_operation,
+)
 
 BY_LAYOUT = "thread_layout"
 """Whether this thread has this iteration: a call of unknown value, for where that matters."""
@@ -34,13 +41,15 @@ def with_thread_loops(function: ir.Function) -> ir.Function:
 
     def bound(body: ir.Body) -> ir.Body:
         root = body[-1] if body else None
-        counts = _LAUNCH_THREADS.search(root.attributes) if isinstance(root, ir.Block) else None
-        for place in reversed(range(len(body)) if counts else ()):
+        if not isinstance(root, ir.Block) or root.name != ROOT_BLOCK:
+            return body
+        stated = _LAUNCH_THREADS.search(root.attributes)
+        counts = stated.groups() if stated else (DEFAULT_THREADS, 1, 1)
+        for place in reversed(range(len(body))):
             match body[place]:
                 case ir.Let(var, ir.Call("launch_thread_idx", (ir.Const(0 | 1 | 2 as axis),))):
-                    assert counts is not None
                     loop = ir.For(
-                        var, build.const(0), build.const(int(counts[int(axis) + 1])),
+                        var, build.const(0), build.const(int(counts[int(axis)])),
                         body[place + 1 :], ir.LoopKind.THREAD, f"threadIdx.{AXES[int(axis)]}",
                         span=body[place].span,
                     )  # fmt: skip

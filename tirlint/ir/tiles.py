@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tirlint import ir
 from tirlint.ir import Expr, build, trees
 
+DEFAULT_THREADS = 128
 ROOT_BLOCK = "tilelang_root"
 """The block that holds the body of a `T.Kernel`, until TileLang has lowered it."""
 

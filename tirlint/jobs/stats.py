@@ -17,6 +17,8 @@ from tirlint.settings import Settings
 Figure = int | str
 """A number, or a formula over the symbols that were given no size."""
 
+_LLVM = "call_llvm_pure_intrin"
+
 
 @dataclass(frozen=True, slots=True)
 class BufferStats:
@@ -74,6 +76,9 @@ def function_stats(kernel: Kernel) -> FunctionStats:
         while name in buffers:  # Sibling scopes can reuse a name.
             name += "'"
         buffers[name] = BufferStats(storage.scope, size, _figure(loads), _figure(stores))
+    unchecked = kernel.effects.unchecked
+    if kernel.effects.calling({_LLVM}):  # It touches no memory, but may be a dot product.
+        unchecked += (_LLVM,)
     return FunctionStats(
         kernel.function.name,
         _figure(counts["multiply"]),
@@ -81,9 +86,9 @@ def function_stats(kernel: Kernel) -> FunctionStats:
         _figure(counts["guard"]),
         buffers,
         cost=sum(estimate.totals(kernel)[1].values()),
-        exact=exact and not (kernel.effects.unread or kernel.effects.unchecked),
+        exact=exact and not (kernel.effects.unread or unchecked),
         unread=len(kernel.effects.unread),
-        unchecked=kernel.effects.unchecked,
+        unchecked=unchecked,
         conditions_counted=exact,
         assumptions=kernel.function.assumptions,
     )

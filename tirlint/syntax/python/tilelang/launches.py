@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from tirlint.ir.threads import AXES
-from tirlint.ir.tiles import ROOT_BLOCK
+from tirlint.ir.tiles import DEFAULT_THREADS, ROOT_BLOCK
 from tirlint.syntax.python.library import call_function
 from tirlint.syntax.python.program import last_name
 from tirlint.syntax.python.scopes import Frame
 from tirlint.syntax.python.tilelang.functions import Functions
 from tirlint.syntax.python.values import Code, Keywords, Operation, Unevaluated, Value
 
-DEFAULT_THREADS = WARP_GROUP = 128
+WARP_GROUP = 128
 
 ADVICE = re.compile(
     r"use_swizzle|import_source|print|ws_op|WS[A-Z].*|no_set_max_nreg|disable_warp_group_reg_alloc"
