@@ -264,7 +264,8 @@ def test_a_view_of_packed_values_is_refused():
         (("ROWS = 8", "ROWS", "2"), ("", "9", "2"), 1),
         (("STEP = 2", "8", "STEP"), ("STEP = 3", "8", "STEP"), 1),
         (("STEP = find()", "8", "STEP"), ("STEP = find()", "8", "STEP"), 0),
-        (("STEP = 2\nSTEP += 1", "8", "STEP"), ("", "8", "2"), 2),
+        (("STEP = 2\nSTEP += 1", "8", "STEP"), ("", "8", "3"), 0),
+        (("STEP = find()", "8", "STEP"), ("", "8", "2"), 2),
         (("STEP = find()", "8", "(STEP - STEP)"), ("", "8", "0"), 0),
     ],
 )
@@ -285,6 +286,22 @@ def scaled(assignments):
 
 @pytest.mark.parametrize(
     "assignments", ["SCALE = 0.{}", "SCALE = 1 / {}", "D = {}\nSCALE = D * 2", "SCALE, D = {}, 1"]
+)
+def test_a_constant_that_differs_is_a_difference(assignments):
+    old, new = (scaled(assignments.format(number)) for number in (2, 4))
+    assert not verified(old, new).same
+    assert verified(old, new, SCALE=3).same
+
+
+@pytest.mark.parametrize(
+    "assignments",
+    [
+        "SCALE = find({})",
+        "D = {}\nSCALE = find() / D",
+        "from tables.v{} import SCALE",
+        "def find():\n    return load(os.sep)[{}]\nSCALE = find()",
+        "SCALE = 1\nfor _ in range({}):\n    SCALE *= 2",
+    ],
 )
 def test_a_captured_number_that_the_files_assign_differently(assignments):
     old, new = (scaled(assignments.format(number)) for number in (2, 4))

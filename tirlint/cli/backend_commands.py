@@ -90,7 +90,7 @@ def run(
         settings.target, externs, timeout, checked=not unchecked, cache=cache
     )
     with source.errors(unit):
-        function = executable(unit, settings, given.types)
+        function = executable(unit, given.symbols, given.types)
         binding = bind(runners.runnable(function), given, partial=not inputs)
         for assumption in (*binding.function.assumptions, *binding.assumptions):
             _note(assumption)
@@ -117,13 +117,13 @@ def emit(file: str, backend: str, cache: Cache | None, choices: Choices) -> None
     """Print a kernel as one self-contained C or CUDA file."""
     source, settings = files.read(file), choices.settings(file)
     unit = source.only_unit(settings)
-    key = repr(("emit", unit, backend, target_named(settings.target)))
+    key = repr(("emit", unit, backend, settings.sizes, target_named(settings.target)))
     if not isinstance(text := cache and cache.get(key), str):
         from tirlint.backends import runners
         from tirlint.elaboration import executable
 
         with source.errors(unit):
-            text = runners.emit(executable(unit, settings), backend, settings.target).text
+            text = runners.emit(executable(unit, settings.sizes), backend, settings.target).text
         if cache:
             cache.put(key, text)
     files.write(files.STANDARD_OUTPUT, text)

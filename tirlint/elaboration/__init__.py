@@ -18,17 +18,17 @@ from tirlint.settings import Settings
 
 
 def executable(
-    unit: syntax.Unit, settings: Settings, types: Mapping[str, ir.DType] | None = None
+    unit: syntax.Unit, sizes: Mapping[str, float], types: Mapping[str, ir.DType] | None = None
 ) -> ir.Function:
     """The function for a back end to run."""
-    function = _specialized(unit, syntax.read(unit, types), settings, types)
+    function = _specialized(unit, syntax.read(unit, types), sizes, types)
     return _with_fragments_shared(_untiled(function, asynchronous=False))
 
 
 def analysable(unit: syntax.Unit, settings: Settings) -> Kernel:
     """The kernel for rules and counts."""
     kernel = written = Kernel(syntax.read(unit), unit, settings)
-    function = _untiled(_specialized(unit, written.function, settings), asynchronous=True)
+    function = _untiled(_specialized(unit, written.function, settings.sizes), asynchronous=True)
     if function is not written.function:
         kernel = Kernel(function, unit, settings, written)
     if not kernel.survey.unknown_calls:
@@ -42,14 +42,14 @@ def analysable(unit: syntax.Unit, settings: Settings) -> Kernel:
 def _specialized(
     unit: syntax.Unit,
     written: ir.Function,
-    settings: Settings,
+    sizes: Mapping[str, float],
     types: Mapping[str, ir.DType] | None = None,
 ) -> ir.Function:
     if not unit.is_traced:
         return written
     from tirlint.syntax.python.specializing import specialized
 
-    return specialized(unit, written, settings.sizes, types)
+    return specialized(unit, written, sizes, types)
 
 
 def _with_fragments_shared(function: ir.Function) -> ir.Function:

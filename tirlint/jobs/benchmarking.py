@@ -93,7 +93,6 @@ def bench(
         raise TirlintError("the interpreter's time says nothing of a kernel's: use --backend c")
     options, (old, *others) = options or runners.RunOptions(), versions
     pair = paired(old, versions[-1], inputs)
-    inputs = Inputs(inputs.arrays, {**pair.fixed, **inputs.symbols})
     if mismatch := pair.mismatch():
         raise TirlintError(f"the two versions cannot be compared: {mismatch}")
     backend = runners.chosen(backend, pair.old)

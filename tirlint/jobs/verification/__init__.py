@@ -58,10 +58,9 @@ def verify(
     running = runners.RunOptions(settings.target, tuple(externs), timeout, cache=cache)
     options = TrialOptions(backend, running, settings.strict_float, tolerance)
     test = DifferentialTest(old, new, pair, options)
-    symbols = {**pair.fixed, **given.symbols}
     if inputs:
-        return test.given(Inputs(inputs.arrays, symbols))
-    found = test.generated(symbols)
+        return test.given(given)
+    found = test.generated(given.symbols)
     if found.failure and pair.unknown:  # The values tried may be ones that Python never gives it.
         name = pair.unknown[0]
         raise TirlintError(

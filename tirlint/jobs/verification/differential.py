@@ -213,8 +213,7 @@ class DifferentialTest:
     def _found(self, failure: Failure | None) -> Verification:
         assumptions = [*self._assumptions]
         shared = set(self._pair.old.captured).intersection(self._pair.new.captured)
-        known = self._pair.fixed.keys() - self._pair.unknown
-        if names := sorted(shared - known):
+        if names := sorted(shared):
             assumptions.append(f"Python gives both versions the same `{'`, `'.join(names)}`")
         for name in {a.name: None for f in (self._pair.old, self._pair.new) for a in f.ambiguities}:
             assumptions.append(f"where two variables are printed as `{name}`, the inner is meant")

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from tirlint import ir, syntax
 from tirlint.analysis.signature import signature
-from tirlint.backends.execution import Binding, Inputs, Number, bind
+from tirlint.backends.execution import Binding, Inputs, bind
 from tirlint.backends.preparation import prepared
 from tirlint.backends.runners import runnable
+from tirlint.elaboration import executable
 from tirlint.errors import TirlintError
 from tirlint.ir import build
-from tirlint.jobs.verification.captures import assignments, constants
+from tirlint.jobs.verification.captures import assignments
 from tirlint.jobs.verification.returns import with_returns_stored
 from tirlint.source import Span
 from tirlint.workspace.files import SourceFile
@@ -27,18 +28,9 @@ class Version:
     file: SourceFile
     unit: syntax.Unit
 
-    def read(self, types: Mapping[str, ir.DType]) -> ir.Function:
+    def read(self, sizes: Mapping[str, float], types: Mapping[str, ir.DType]) -> ir.Function:
         with self.file.errors(self.unit):
-            return runnable(prepared(syntax.read(self.unit, types)))
-
-    def captured(self, function: ir.Function) -> dict[str, Number | None]:
-        """Each symbol that Python supplies, with its value if the file plainly shows it."""
-        known = constants(self.file.text) if function.captured else {}
-        return {
-            var.name: known.get(var.name)
-            for var in signature(function).symbols
-            if var.name in function.captured and var not in function.params
-        }
+            return runnable(prepared(executable(self.unit, sizes, types)))
 
     def place(self, span: Span | None) -> str:
         return self.file.place_in(self.unit, span)
@@ -50,10 +42,7 @@ class VersionPair:
     new: ir.Function
     buffers: Mapping[ir.Buffer, ir.Buffer]  # From OLD's to NEW's.
     symbols: Mapping[ir.Var, ir.Var]
-    # The captured numbers on which the two files do not agree. Those of OLD are in `fixed`.
-    fixed: Mapping[str, Number] = field(default_factory=dict)
-    fixed_in_new: Mapping[str, Number] = field(default_factory=dict)
-    unknown: tuple[str, ...] = ()  # Such numbers, where a file does not show the value.
+    unknown: tuple[str, ...] = ()  # What Python supplies to one version alone.
 
     def mismatch(self) -> str | None:
         """Why NEW cannot give OLD's results, whatever its body."""
@@ -87,7 +76,7 @@ class VersionPair:
         symbols = {new.name: old.symbols[var] for var, new in self.symbols.items()}
         counterparts = {buffer.name for buffer in self.buffers.values()}
         others = {name: array for name, array in extra.arrays.items() if name not in counterparts}
-        return Inputs({**others, **arrays}, {**extra.symbols, **symbols, **self.fixed_in_new})
+        return Inputs({**others, **arrays}, {**extra.symbols, **symbols})
 
     def blank(self, inputs: Inputs) -> Binding:
         """OLD, bound to zeros. A size that only NEW prints is taken from NEW."""
@@ -106,30 +95,24 @@ class VersionPair:
 
 def paired(old: Version, new: Version, given: Inputs) -> VersionPair:
     """A type that one text does not print comes from `given`, or else from the other text."""
-    types = given.types
-    first, second = old.read(types), new.read(types)
+    sizes, types = given.symbols, given.types
+    first, second = old.read(sizes, types), new.read(sizes, types)
     pair = _paired(first, second)
     untyped = [(a, b) for a, b in pair.buffers.items() if a.dtype != b.dtype]
     if for_old := {a.name: b.dtype for a, b in untyped if b.typed and not a.typed}:
-        first = old.read({**for_old, **types})
+        first = old.read(sizes, {**for_old, **types})
     if for_new := {b.name: a.dtype for a, b in untyped if not b.typed}:
-        second = new.read({**types, **for_new})
-    before, after = old.captured(first), new.captured(second)
-    apart = [
-        name
-        for name in {**before, **after}
-        if name not in given.symbols and before.get(name, ...) != after.get(name, ...)
-    ]
-    in_old, in_new = _values(first, before, apart), _values(second, after, apart)
-    for name in sorted(before.keys() & after.keys() - given.symbols.keys()):
-        alike = before[name] is not None and name not in apart
-        if not (alike or (name in in_old and name in in_new)):
-            _require_assigned_alike(name, old, new)
-    unknown = [
-        n for n in apart if (n in before and n not in in_old) or (n in after and n not in in_new)
-    ]
+        second = new.read(sizes, {**types, **for_new})
+    before, after = (_supplied(function) - given.symbols.keys() for function in (first, second))
+    for name in sorted(before & after):
+        _require_assigned_alike(name, old, new)
     pair = _paired(*with_returns_stored(first, second))
-    return replace(pair, fixed=in_new | in_old, fixed_in_new=in_new, unknown=tuple(unknown))
+    return replace(pair, unknown=tuple(sorted(before ^ after)))
+
+
+def _supplied(function: ir.Function) -> set[str]:
+    symbols = (var for var in signature(function).symbols if var not in function.params)
+    return {var.name for var in symbols if var.name in function.captured}
 
 
 def _require_assigned_alike(name: str, old: Version, new: Version) -> None:
@@ -140,18 +123,6 @@ def _require_assigned_alike(name: str, old: Version, new: Version) -> None:
             f"{new.file.path}: `{name}` is captured from Python, and {old.file.path} assigns it "
             f"differently, so the results are not checked: `--size {name}=N` gives both one value"
         )
-
-
-def _values(
-    function: ir.Function, captured: Mapping[str, Number | None], names: Sequence[str]
-) -> dict[str, Number]:
-    """Not a fraction, where the reader has taken the name for an integer."""
-    return {
-        var.name: value
-        for var in signature(function).symbols
-        if var.name in names and (value := captured.get(var.name)) is not None
-        if var.dtype.is_float or value % 1 == 0
-    }
 
 
 def _paired(old: ir.Function, new: ir.Function) -> VersionPair:

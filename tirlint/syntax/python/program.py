@@ -100,6 +100,14 @@ def decorators_of(node: ast.FunctionDef) -> set[str]:
     return set(map(last_name, node.decorator_list))
 
 
+def defaults_of(arguments: ast.arguments) -> dict[str, ast.expr | None]:
+    """Each named parameter, in order."""
+    positional = [*arguments.posonlyargs, *arguments.args]
+    missing = [None] * (len(positional) - len(arguments.defaults))
+    defaults = [*missing, *arguments.defaults, *arguments.kw_defaults]
+    return {p.arg: d for p, d in zip([*positional, *arguments.kwonlyargs], defaults, strict=True)}
+
+
 def bodies_of(statement: ast.AST) -> Iterator[list[ast.stmt]]:
     for _, field in ast.iter_fields(statement):
         for first in field[:1] if isinstance(field, list) else ():

@@ -30,7 +30,7 @@ _RESERVED = ("T", "range", "min", "max", "abs", "int", "float", "metadata", "met
 class Residual:
     """Each binding has its own identifier, so a macro's names cannot capture its caller's."""
 
-    def __init__(self, sizes: Mapping[str, int]) -> None:
+    def __init__(self, sizes: Mapping[str, float]) -> None:
         self.sizes = sizes  # The user's, which override the file's.
         self.used: dict[str, Value] = {}  # The file's defaults and constants that were read.
         self.shown: dict[str, str] = {}  # Each identifier -> the name that the user knows it by.
@@ -80,10 +80,19 @@ class Residual:
             return ast.dump(value.node)
         return repr(value) if isinstance(value, slice) else value
 
+    def overridden(self, value: Value, name: str) -> Value:
+        """The user's number for the name, if there is one, with the type of the file's."""
+        if name not in self.sizes or not (
+            value is None or isinstance(value, int | float | Supplied)
+        ):
+            return value
+        size = self.sizes[name]
+        return bool(size) if type(value) is bool else float(size) if type(value) is float else size
+
     def named(self, value: Value, name: str) -> Value:
         """`value`, as it is being assigned to `name`."""
         if isinstance(value, Supplied) and name in self.sizes:
-            return self.sizes[name]
+            return self.overridden(value, name)
         if is_name(value) and (identifier := ast.unparse(value.node)) in self._anonymous:
             self._anonymous.remove(identifier)
             self.shown[identifier] = name

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from tirlint.syntax.python import library
 from tirlint.syntax.python.operators import Operators
-from tirlint.syntax.python.program import Program, bodies_of, decorators_of
+from tirlint.syntax.python.program import Program, bodies_of, decorators_of, defaults_of
 from tirlint.syntax.python.residual import Residual, operation
 from tirlint.syntax.python.values import (
     Closure,
@@ -88,20 +88,12 @@ def defined(out: Residual, node: ast.FunctionDef, names: Names) -> Value:
     return out.symbol(node.name, node)
 
 
-def defaults_of(arguments: ast.arguments) -> dict[str, ast.expr | None]:
-    """Each named parameter, in order."""
-    positional = [*arguments.posonlyargs, *arguments.args]
-    missing = [None] * (len(positional) - len(arguments.defaults))
-    defaults = [*missing, *arguments.defaults, *arguments.kw_defaults]
-    return {p.arg: d for p, d in zip([*positional, *arguments.kwonlyargs], defaults, strict=True)}
-
-
 def parameter(evaluator: Evaluator, function: ast.FunctionDef, name: str, outer: Names) -> Value:
     """A factory's parameter: as the user sizes it, else its default, else a symbol."""
     out, default = evaluator.out, defaults_of(function.args).get(name)
     value = UNBOUND if default is None else _outside(evaluator, default, outer)
     if name in out.sizes:
-        return bool(out.sizes[name]) if isinstance(value, bool) else out.sizes[name]
+        return out.overridden(None if value is UNBOUND else value, name)
     placeholder = value is None and not _is_tested(name, function)  # As an autotuner's are.
     if value is UNBOUND or placeholder or isinstance(value, Supplied):
         return out.symbol(name, (function, name))
@@ -252,8 +244,8 @@ class Surroundings:
         except Unevaluated:
             return unknown
         value = frame.values.get(name, unknown)
-        if isinstance(value, int | float) and name in self._out.sizes:
-            return type(value)(self._out.sizes[name])
+        if name in self._out.sizes:
+            return self._out.overridden(value, name)
         literal = not any(isinstance(node, ast.Name) for node in ast.walk(source))
         if literal and isinstance(value, int | float | tuple | list):
             self._out.used[name] = value

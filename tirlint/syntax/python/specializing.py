@@ -26,7 +26,7 @@ from tirlint.syntax.units import Unit
 def specialized(
     unit: Unit,
     written: ir.Function,
-    sizes: Mapping[str, int],
+    sizes: Mapping[str, float],
     types: Mapping[str, ir.DType] | None = None,
 ) -> ir.Function:
     """`written`, which the unit reads as, with its Python evaluated. Spans still index the unit."""

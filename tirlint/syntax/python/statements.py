@@ -11,8 +11,8 @@ from itertools import groupby
 
 from tirlint.syntax.python.assignments import Assignments
 from tirlint.syntax.python.expressions import UNKNOWN_CALLS
-from tirlint.syntax.python.program import bound_by, last_name
-from tirlint.syntax.python.scopes import UNBOUND, Frame, defaults_of, defined, imported_as
+from tirlint.syntax.python.program import bound_by, defaults_of, last_name
+from tirlint.syntax.python.scopes import UNBOUND, Frame, defined, imported_as
 from tirlint.syntax.python.values import (
     Closure,
     Code,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 
-from tirlint.syntax.python.program import Program, bound_by, last_name
+from tirlint.syntax.python.program import Program, bound_by, defaults_of, last_name
 from tirlint.syntax.python.residual import Residual
-from tirlint.syntax.python.scopes import Frame, defaults_of, parameter
+from tirlint.syntax.python.scopes import Frame, parameter
 from tirlint.syntax.python.statements import Exit
 from tirlint.syntax.python.tvm import TvmScript
 from tirlint.syntax.python.values import (
