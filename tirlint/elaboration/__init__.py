@@ -63,7 +63,8 @@ def _with_fragments_shared(function: ir.Function) -> ir.Function:
 def _untiled(function: ir.Function, *, asynchronous: bool) -> ir.Function:
     if not function.tilelang:
         return function
-    from tirlint.elaboration import guards, threads, tiles
+    from tirlint.elaboration import guards, threads, tiles, vector_loops
 
+    function = vector_loops.with_reductions_serial(function)
     function = tiles.with_loop_forms(threads.with_thread_loops(function), asynchronous=asynchronous)
     return threads.with_work_shared(guards.with_guards(function))
