@@ -91,6 +91,18 @@ def test_all_reduce_of_floats_ignores_nan_in_a_maximum():
     assert (interpret(text, A=values)["B"] == np.nanmax(values)).all()
 
 
+def test_a_total_outlives_the_attribute_that_allocates_it():
+    reducer = "T.comm_reducer(lambda x, y: x + y, [0])"
+    lines = (
+        f'with T.attr({reducer}, "reduce_scope", T.reinterpret("handle", T.uint64(0))):',
+        '    total = T.alloc_buffer((1,), "int32", scope="local")',
+        "    total[0] = T.warp_reduce_sum(A[tx])",
+        'total = T.Buffer((1,), "int32", scope="local")',
+        "B[tx] = total[0]",
+    )
+    assert results(*lines) == each_warp(WARPS.sum(1)).tolist()
+
+
 def test_all_reduce_uses_its_workspace():
     assert fault_of(kernel(all_reduce("Sum", 128, 1, workspace="S[200]"))).kind == "out-of-bounds"
     assert fault_of(kernel(all_reduce("Sum", 128, 1), "S[tx] = 7")).kind == "race"

@@ -7,7 +7,6 @@ spelling knows stays as it is, and is refused.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import chain
 
 from tirlint import ir
@@ -17,7 +16,6 @@ from tirlint.backends.device.sites import NOTHING, CallSite, Spelling, are_numbe
 from tirlint.backends.support import cannot_run
 from tirlint.ir import Op, build, calls, intrinsics, trees
 from tirlint.ir.expressions import operands
-from tirlint.ir.threads import has_default_scope
 from tirlint.limits import allow_deep_trees
 
 _HINTS = frozenset({"no_set_max_nreg", "prefetch_l1", "prefetch_l2", "prefetchu_l1"})
@@ -43,7 +41,6 @@ _SPELLINGS: tuple[Spelling, ...] = (
 
 def with_intrinsics_spelled_out(function: ir.Function) -> ir.Function:
     """Itself if it has none."""
-    function = _with_handles_allocated(function)
     acting = list(calls.acting(function))
     if not acting:
         return function
@@ -51,28 +48,6 @@ def with_intrinsics_spelled_out(function: ir.Function) -> ir.Function:
     if any(map(intrinsics.async_copy, acting)):
         function = trees.transform(function, copies.with_groups)
     return trees.with_fields(function, body=_Speller(function).body(function.body, {}))
-
-
-def _with_handles_allocated(function: ir.Function) -> ir.Function:
-    """TVM 0.25 declares a handle to on-chip memory, then views of it, one as large as it all."""
-    declarations = list(trees.find(ir.Declare, function))
-    handles = [x for x in declarations if type(x.pointer) is ir.Var]
-    bound = {let.var for let in trees.find(ir.Let, function)} if handles else set()
-    owners: dict[ir.Node, ir.Declare] = {}
-    allocations: dict[ir.Buffer, ir.Buffer] = {}
-    for declare in handles:
-        storage = declare.buffer
-        sizes = [
-            count * view.dtype.bytes // storage.dtype.bytes
-            for view in (other.buffer for other in declarations)
-            if view.storage is storage and view.shape
-            if (count := build.int_value(build.product(view.shape)))
-        ]
-        if sizes and declare.pointer not in bound and not has_default_scope(storage):
-            shape = storage.shape if len(sizes) == 1 else (build.const(max(sizes)),)
-            allocations[storage] = replace(storage, origin=ir.Origin.ALLOCATED, shape=shape)
-            owners[declare] = replace(declare, pointer=None)
-    return trees.rebind(trees.substitute(function, owners), allocations)
 
 
 class _Speller:
