@@ -87,6 +87,7 @@ def test_tensor_cores_cost_less_than_the_same_products_without_them():
         (f"if T.tl_shuffle_elect(0):\n    T.tma_load(A, bars[0], {pointer('left', 0, 1024)}, 0, 0, 0)", (0, 1024)),
         (f"if T.tl_shuffle_elect(32):\n    T.tma_store(B, {pointer('left', 0, 256)}, 0, 0, 0, 0)", (512, 0)),
         (f"T.atomic_add_elem_op({pointer('left')}, regs[0])", (64, 64)),
+        (f'T.call_extern("int32", "tl::CumSum2D<64, 1, false, 0>::run", {pointer("left")}, {pointer("right")}, 4, 16, 32, 16)', (64, 64)),
     ],
 )  # fmt: skip
 def test_traffic_is_counted(call, traffic):
@@ -106,6 +107,7 @@ def test_traffic_is_counted(call, traffic):
         (lambda at: device_function(f"T.mbarrier_wait_parity(bars[{at}], 0)"), 1),
         (lambda at: device_function(f"regs[0] = T.shfl_xor_sync(1, regs[{at}], 1, 32)"), 7),
         (wmma, 16),
+        (lambda at: device_function(copy(f"tx * 8 + {at}")).replace("float16", "int4"), 7680),
     ],
 )  # fmt: skip
 def test_an_overrun_is_found_from_its_first_element(spelled, last):
@@ -174,6 +176,7 @@ def test_a_pool_of_bytes_is_not_taken_as_half_empty():
         ("T.tvm_thread_allreduce(T.uint32(1), sums[0], True, sums[1], tx)", ()),
         (f'T.call_extern("int32", "decode", {pointer("left")})', ("decode",)),
         (f"T.ptx_cp_async(T.elsewhere(), {pointer('A')}, 8)", ("elsewhere", "ptx_cp_async")),
+        ("sums[0] = T.fast_rcp(tx)", ("fast_rcp",)),
         (MMA.format(at=0).replace("m16n8k16", "m0"), ("ptx_mma",)),
         (WGMMA.replace("initialize_wgmma", "other"), ("other_descriptor", "ptx_wgmma_ss")),
     ],
@@ -236,3 +239,16 @@ def test_a_traced_kernel_that_names_no_threads_has_128():
                 A[tx] = A[tx] * 2
     """
     assert stats(script(body, A=128)).multiplies == 128
+
+
+def test_a_consumer_that_is_written_before_its_producer_does_not_race():
+    body = """
+        if tx < 32:
+            if bx == 0:
+                T.mbarrier_wait_parity(bars[0], 0)
+            out[tx] = left_1[tx]
+        else:
+            left_1[tx - 32] = regs[0]
+            T.ptx_arrive_barrier(bars[0])
+    """
+    assert not found(device_function(body), "missing-barrier")

@@ -1,4 +1,4 @@
-"""The device intrinsics by which threads combine their values: atomics and all-reduce."""
+"""The device intrinsics by which threads combine their values: atomics, all-reduce and scans."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ _OPERATORS = {
 }  # fmt: skip
 _ATOMIC = re.compile(r"atomic_(add|max|min|or|load|store)(?:x([24]))?(?:_ret)?_elem_op")
 _ALL_REDUCE = re.compile(r"tl::AllReduce<tl::(\w+?)Op(\w*), (\d+), \d+, (\d+)(.*)>::run(_batch)?")
+_SCAN = re.compile(r"tl::Cum(?:Sum|Max)[12]D<[\w, ]*, (\d+)>::run")
 _BATCH = re.compile(r", (\d+), \d+$")
 
 
@@ -29,6 +30,8 @@ def reduction(on: Operands, name: str, args: tuple[Expr, ...]) -> tuple[ir.Body,
         return _thread_allreduce(on, args), result
     if template := _ALL_REDUCE.fullmatch(name):
         return _all_reduce(on, template, args)
+    if template := _SCAN.fullmatch(name):
+        return _scan(on, int(template[1]), args), result
     return None
 
 
@@ -62,6 +65,25 @@ def _thread_allreduce(on: Operands, args: tuple[Expr, ...]) -> ir.Body:
         combined = ir.Call(calls.ORDERING, (value,), result.dtype)
         stores.append(ir.Store(result.buffer, result.indices, combined, span=on.call.span))
     return tuple(stores)
+
+
+def _scan(on: Operands, first_thread: int, args: tuple[Expr, ...]) -> ir.Body:
+    """Each thread's share is left out, and the first stands for them all."""
+    match args:
+        case start, to, ir.Const(int(length)):
+            rows = source_step = target_step = build.const(1)
+        case start, to, rows, ir.Const(int(length)), source_step, target_step:
+            if any(size.dtype != ir.INT32 for size in (rows, source_step, target_step)):
+                raise Unmodelled
+        case _:
+            raise Unmodelled
+    row = ir.Var("row", ir.INT32)
+    source = pointed(start).moved(build.mul(row, source_step))
+    target = pointed(to).moved(build.mul(row, target_step))
+    values = on.read(source, length * width(source.dtype))
+    sums = on.write(target, length * width(target.dtype), values, through=calls.ORDERING)
+    loop = ir.For(row, build.const(0), rows, (sums,))
+    return build.guarded(build.eq(on.thread(), first_thread), (loop,))
 
 
 def _all_reduce(

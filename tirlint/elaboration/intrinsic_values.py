@@ -89,9 +89,11 @@ def value_of(on: Operands, name: str, args: tuple[Expr, ...]) -> Expr:
             return build.cast(build.eq(place, 0), call.dtype)
         case "dp4a" | "__dp4a", (a, b, *old) if len(old) <= 1 and a.dtype.lanes == 4:
             return dot_of_four(a, b, old[0] if old else build.const(0, call.dtype))
-        case "fast_rcp" | "ieee_frcp", (value,):
+        case "fast_rcp" | "ieee_frcp", (value,) if value.dtype.is_float:
             return build.cast(build.binary(Op.DIV, 1, value), call.dtype)
-        case _, (left, right) if name in _OPERATORS:
+        case _, (left, right) if (
+            name in _OPERATORS and left.dtype.is_float and right.dtype.is_float
+        ):
             return build.cast(build.binary(_OPERATORS[name], left, right), call.dtype)
         case _ if len(numbers) == calls.MATH_ARITY.get(_FUNCTIONS.get(name, "")):
             return like(_FUNCTIONS[name])

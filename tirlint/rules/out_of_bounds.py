@@ -39,7 +39,7 @@ def out_of_bounds(kernel: Kernel) -> Iterator[Finding]:
 
     ## In TileLang
 
-    Guard the access with an `if`, or make the buffer larger: TileLang guards only global memory.
+    Guard the access with an `if`, or make the buffer larger, since TileLang does not guard it.
 
     ## Limits
 

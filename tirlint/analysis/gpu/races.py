@@ -37,7 +37,8 @@ class Races:
     def __init__(self, kernel: Kernel, warps_in_step: bool) -> None:
         self.kernel, self.warps_in_step = kernel, warps_in_step
         opaque = {s for s, call in kernel.survey.unknown_calls if call.name != "call_pure_extern"}
-        opaque.update(kernel.effects.unread, kernel.effects.calling({calls.ORDERING}))
+        self._orderings = kernel.effects.calling({calls.ORDERING})
+        opaque.update(kernel.effects.unread, self._orderings)
         of_warps = set(filter(is_warp_barrier, kernel.sites))
         self.warps_in_step |= bool(of_warps or kernel.effects.calling({calls.EXCHANGE}))
         written = {site for site in kernel.sites if calls.is_barrier(site.stmt)} - of_warps
@@ -62,6 +63,9 @@ class Races:
             return False
         if all(access.site.operation.startswith("atomic") for access in (store, other)):
             return False
+        arms = {guard.owner: guard.kind for guard in store.site.guards}
+        if self._orderings and any(arms.get(g.owner, g.kind) != g.kind for g in other.site.guards):
+            return False  # Specialized warps signal each other, whichever arm is written first.
         return all(
             any(map(is_gpu_thread, access.site.loops))
             and access.site not in self.barriers

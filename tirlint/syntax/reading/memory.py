@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tirlint import ir
 from tirlint.ir import build, trees
-from tirlint.ir.intrinsics import capacity
+from tirlint.ir.intrinsics import capacity, width
 from tirlint.source import Span
 from tirlint.syntax.parsing.nodes import NotUnderstood
 from tirlint.syntax.reading.context import Context
@@ -205,8 +205,8 @@ def _in_elements(size: ir.Expr | None, dtype: ir.DType | None) -> ir.Expr | None
     match size:
         case ir.Const(0):
             return size
-        case ir.Const(int(value)) if dtype and dtype.bits >= 8 and value % dtype.bytes == 0:
-            return ir.Const(value // dtype.bytes, size.dtype)
+        case ir.Const(int(value)) if dtype and dtype.bits > 1 and 8 * value % width(dtype) == 0:
+            return ir.Const(8 * value // width(dtype), size.dtype)
         case ir.Binary(ir.Op.MUL, count, ir.Const() as each) if part := _in_elements(each, dtype):
             return build.mul(count, part)
     return None
