@@ -252,3 +252,10 @@ def test_a_consumer_that_is_written_before_its_producer_does_not_race():
             T.ptx_arrive_barrier(bars[0])
     """
     assert not found(device_function(body), "missing-barrier")
+
+
+def test_the_page_names_unchecked_calls_as_text(folder):
+    Path("k.tir").write_text(device_function('T.call_extern("int32", "tl::Sort<int>", left)'))
+    tirlint("report", "k.tir", "-o", "page.html")
+    page = Path("page.html").read_text()
+    assert "not checked: `tl::Sort&lt;int&gt;`" in page and "<int>" not in page

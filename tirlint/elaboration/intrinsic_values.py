@@ -8,7 +8,6 @@ from tirlint import ir
 from tirlint.elaboration.intrinsic_copies import WIDE_LOADS, wide_load
 from tirlint.elaboration.intrinsic_operands import Operands, Unmodelled
 from tirlint.elaboration.intrinsic_products import dot_of_four
-from tirlint.elaboration.threads import BY_LAYOUT
 from tirlint.ir import Expr, Op, build, calls
 
 _HINTS = frozenset({
@@ -41,7 +40,6 @@ _VALUES = frozenset({
     "__ffs", "__fns", "__popc", "block_rank_in_cluster", "mvb_stage_index", "pack_b16", "pack_b8x4",
     "rng_rand", "rng_rand_float", "get_lane_idx", "get_warp_idx", "get_warp_idx_sync",
     "get_warp_group_idx", "llvm_lookup_intrinsic_id", "vectorcombine", "vectorhigh", "vectorlow",
-    BY_LAYOUT,
 })  # fmt: skip
 _OPERATORS = {
     "ieee_add": Op.ADD, "ieee_sub": Op.SUB, "ieee_mul": Op.MUL, "ieee_fdiv": Op.DIV, "fmul": Op.MUL,

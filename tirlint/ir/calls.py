@@ -75,7 +75,7 @@ def callee(call: Call) -> str:
         return first.value
     if isinstance(first, Text) and call.name == "opaque" and (head := _HEAD.match(first.value)):
         return head[1]
-    return call.name.removeprefix("python.")
+    return call.name
 
 
 def acting(*roots: Node) -> Iterator[Call]:

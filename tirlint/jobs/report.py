@@ -38,6 +38,7 @@ class FunctionReport:
     findings: tuple[Illustrated, ...]
     unread: int
     complete: bool
+    unchecked: tuple[str, ...] = ()
     first_line: int = 1  # In the file.
 
     @property
@@ -65,8 +66,8 @@ def _report_unit(unit: syntax.Unit, settings: Settings) -> list[FunctionReport]:
         for place, (shown, finding) in enumerate(sorted(found, key=lambda pair: rank(pair[0])))
     ]
     complete = analysis.complete
-    unread = len(kernel.effects.unread)
-    return [FunctionReport(unit.name, unit.text, dict(costs), tuple(illustrated), unread, complete)]
+    gaps = len(kernel.effects.unread), complete, kernel.effects.unchecked
+    return [FunctionReport(unit.name, unit.text, dict(costs), tuple(illustrated), *gaps)]
 
 
 def _abandoned(unit: syntax.Unit) -> list[FunctionReport]:

@@ -12,7 +12,7 @@ from textwrap import dedent
 
 from tirlint.jobs.checking import tally
 from tirlint.jobs.report import FunctionReport, Illustrated
-from tirlint.report.wording import printable
+from tirlint.report.wording import listed, printable
 from tirlint.rules.registry import Picture, Severity
 from tirlint.rules.wording import counted
 from tirlint.source import Lines
@@ -115,6 +115,7 @@ def _verdict(function: FunctionReport) -> str:
     serious = dict.fromkeys(f.rule for f in findings if f.severity is not Severity.NOTE)
     parts = [f"{tally(findings)}: {', '.join(serious)}".rstrip(": ")] if findings else []
     parts += [f"{counted(function.unread, 'statement')} not read"] if function.unread else []
+    parts += [_text(f"not checked: {listed(function.unchecked)}")] if function.unchecked else []
     return "; ".join(parts + ["incomplete"] * (not function.complete))
 
 
