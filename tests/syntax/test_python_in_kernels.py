@@ -1,6 +1,6 @@
 """What is made of the Python in and around a kernel. Nothing here imports the file."""
 
-from textwrap import dedent
+from textwrap import dedent, indent
 
 import numpy as np
 import pytest
@@ -29,6 +29,10 @@ ROW = np.arange(8, dtype="int32")
         ("N = len([i for i in range(10) if i % 3 == 0])", 4),
         ("N = 0b101 if 1 < 2 < 3 else 0", 5),
         ("def min(a, b):\n    return a + b\nN = min(1, 2)", 3),
+        ("KIND = T.float32\nN = 1 if KIND is T.float32 and KIND is not T.float16 else 2", 1),
+        ("steps = [lambda x, k=k: x + k for k in (1, 2)]\nN = steps[0](10)", 11),
+        ("SHAPE = [2, 3]\nSAME = SHAPE\ndef last(s):\n    return s[-1]\nN = last(SAME)", 3),
+        ("N = len({1, 1, 2})", 2),
         ("if unknown():\n    raise ValueError\nelse:\n    N = 4", 4),
     ],
 )  # fmt: skip
@@ -48,6 +52,13 @@ def test_a_constant_is_worked_out(around, value):
         "SIZES = [3]\nSIZES.append(4)\nN = SIZES[-1]",
         "SIZES = {'n': 3}\nSIZES['n'] = 4\nN = SIZES['n']",
         "@memoize\ndef size():\n    return 3\nN = size()",
+        "SIZES = [3]\nSAME = SIZES\nSAME += [4]\nN = SIZES[-1]",
+        "SIZES = [3]\ndef grow(s):\n    s[0] = 4\ngrow(SIZES)\nN = SIZES[0]",
+        "SIZES = [3, 4]\nrandom.shuffle(SIZES)\nN = SIZES[0]",
+        "ROWS = [[3]]\nfor row in ROWS:\n    row.append(4)\nN = ROWS[0][-1]",
+        "N = 3\n[N := i for i in range(9)]",
+        "each = (i for i in range(3))\nN = sum(each)",
+        "N = len(str([[[0] * 999] * 999] * 999))",
         "N = 10 ** 10 ** 10",
         "N = len('x' * 10 ** 12)",
         "def forever(n):\n    return forever(n)\nN = forever(1)",
@@ -89,6 +100,36 @@ def test_a_size_overrides_a_default_and_all_that_follows_from_it():
     (finding,) = checked(FACTORY, twice=1).findings
     assert finding.rule == "out-of-bounds" and "element 16" in finding.message
     assert FACTORY[slice(*finding.span)] == "A[o * tile + i + 1] = STEP"
+
+
+def test_a_size_is_for_the_parameter_and_not_for_what_it_is_rounded_to():
+    text = FACTORY.replace("    tiles =", "    n = (n + 15) // 16 * 16\n    tiles =")
+    assert counted(text, n=20).buffers["A"].stores == 32
+
+
+def test_a_method_does_not_see_its_classs_names():
+    method = indent(FACTORY[FACTORY.index("def make") :].replace("(n=16", "(self, n=16"), "    ")
+    text = f"{TVM}STEP = 2\nclass Maker:\n    STEP = 5\n{method}"
+    assert results(text)["A"][0] == 2
+
+
+def test_a_scalar_that_starts_from_a_symbol_can_change():
+    text = tvm_source("s = N\nfor i in range(8):\n    s = s + A[i]\nA[0] = s", "N = f()", A=(8,))
+    assert counted(text).buffers["A"].loads == 8
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        tvm_source("for i in range(4):\n    v = i + 0\n    bump(v)\n    if v < 4:\n        A[v % 4] = 1", A=(8,)),
+        tilelang_source("v = T.alloc_var('int32', 0)\nv = 1\nbump(v)\nif v < 4:\n    A[v % 4] = 1", A=(8,)),
+        tilelang_source("v = T.alloc_var('int32', 0)\nif v < 4:\n    bump(v)\n    if v < 4:\n        A[0] = 1", A=(8,)),
+        tilelang_source("a = T.alloc_var('int32', 0)\nb = T.alloc_var('int32', 9)\na = 1\n"
+                        "for i in range(3):\n    a, b = b, a\nif a < 4:\n    A[0] = 1", A=(8,)),
+    ],
+)  # fmt: skip
+def test_no_fix_trusts_a_scalar_that_python_may_change(text):
+    assert fixed(text, "all") == text
 
 
 def test_a_factory_may_run_after_a_constant_has_changed():
@@ -155,6 +196,7 @@ def test_helpers_macros_and_tvms_assignments(around, body, expected):
         "if FLAG:\n    x = A[9 - FLAG * 2]\nelse:\n    x = A[1]\nB[0] = x",
         "n = 1\nif FLAG:\n    n = 7\nB[0] = n",
         "B[0] = pick(A)",
+        "B[0] = 1\nFLAG and seven(B)",
         "B[0] = (last if FLAG else second)(A)",
         "t = T.alloc_local((1,), 'int32') if FLAG else None\nB[0] = 1\n"
         "if t is not None:\n    t[0] = 7\n    B[0] = t[0]",
@@ -164,6 +206,9 @@ def test_both_arms_of_a_branch_that_python_decides(body, flag):
     around = """
         from flags import FLAG
         last, second = lambda A: A[7], lambda A: A[1]
+        @T.macro
+        def seven(B):
+            B[0] = 7
         def pick(A):
             if FLAG:
                 return A[7]

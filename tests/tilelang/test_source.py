@@ -78,6 +78,7 @@ SUMS = TILE + "r = T.alloc_fragment((4,), 'int32')\nT.fill(r, 3)\n{}\nT.copy(r, 
         (TILE + "T.copy(t[1:3, 5], Out)", MATRIX[1:3, 5]),
         (TILE + "T.copy(M[2, 3], t)\nT.copy(t, Out)", np.pad(MATRIX[2:, 3:], ((0, 2), (0, 3)))),
         (TILE + "T.copy(t[2:6, 0], Out)", np.pad(MATRIX[2:, 0], (0, 2))),
+        (TILE + "T.copy(M[bx - 1, 0], t)\nT.copy(t, Out)", np.pad(MATRIX[3:], ((0, 3), (0, 0)))),
         (TILE + "T.clear(t[0:2, :])\nT.copy(t, Out)", MATRIX * [[0], [0], [1], [1]]),
         (TILE + "T.transpose(t, Out)", MATRIX.T),
         (TILE + "T.cumsum(t, dim=1)\nT.copy(t, Out)", MATRIX.cumsum(1)),
@@ -169,12 +170,26 @@ def test_a_warp_group():
     assert run(body, out=(1,), launch="1, threads=384") == [128]
 
 
-def test_work_that_depends_on_the_inferred_layout_is_not_judged():
-    body = """
-        s = T.alloc_shared((32,), "int32")
-        for i in T.Parallel(32):
-            s[T.get_thread_binding() - i] = 0
-    """
+def test_an_update_by_every_thread_is_a_race():
+    assert outcome_of(tilelang_source("A[0] += 1", A=(1,))).fault.kind == "race"
+
+
+def test_an_imported_macro_may_launch_a_kernel():
+    text = EAGER[: EAGER.index("    with")].replace(
+        "@tilelang.jit", "from lib import go\n@tilelang.jit"
+    )
+    assert checked(text + "    go(A, B)\n    return B\n").unchecked == ("python.go",)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = T.alloc_shared((32,), 'int32')\nfor i in T.Parallel(32):\n    s[T.get_thread_binding() - i] = 0",
+        "total = T.alloc_var('int32')\nfor i in T.Parallel(64):\n    total += i\n    A[0] = total",
+        "f = T.alloc_fragment((1,), 'int32')\nf[0] = T.get_thread_binding()",
+    ],
+)
+def test_work_that_depends_on_the_inferred_layout_is_not_judged(body):
     text = tilelang_source(body, A=(1,))
     report = checked(text)
     assert report.unchecked == ("thread_layout",) and not report.findings

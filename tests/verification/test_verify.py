@@ -301,6 +301,7 @@ def test_a_constant_that_differs_is_a_difference(assignments):
         "from tables.v{} import SCALE",
         "def find():\n    return load(os.sep)[{}]\nSCALE = find()",
         "SCALE = 1\nfor _ in range({}):\n    SCALE *= 2",
+        "SCALE = 1\ndef choose(x):\n    global SCALE\n    SCALE = x\nchoose({})",
     ],
 )
 def test_a_captured_number_that_the_files_assign_differently(assignments):
@@ -309,6 +310,18 @@ def test_a_captured_number_that_the_files_assign_differently(assignments):
         verified(old, new)
     assert verified(old, new, SCALE=3).same
     assert verified(old, old + "OTHER = 1\n").same
+
+
+def test_a_flag_is_tried_both_ways():
+    old, new = (scaled(f"WIDE = False\nSCALE = {number} if WIDE else 1") for number in (2, 3))
+    assert "with WIDE=True" in verified(old, new).failure.message
+    assert "likewise with WIDE=True" in verified(old, old).tested
+
+
+def test_what_python_works_out_in_two_ways_is_not_one_number():
+    old, new = (scaled("from m import n").replace("(SCALE)", f"(n ** {k})") for k in (2, 3))
+    with pytest.raises(TirlintError, match="may not have the same value"):
+        verified(old, new)
 
 
 @pytest.mark.parametrize("backend", ["interp", "c"])

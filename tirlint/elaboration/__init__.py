@@ -66,5 +66,6 @@ def _untiled(function: ir.Function, *, asynchronous: bool) -> ir.Function:
     from tirlint.elaboration import guards, threads, tiles, vector_loops
 
     function = vector_loops.with_reductions_serial(function)
-    function = tiles.with_loop_forms(threads.with_thread_loops(function), asynchronous=asynchronous)
+    function = guards.with_negative_indexes(threads.with_thread_loops(function))
+    function = tiles.with_loop_forms(function, asynchronous=asynchronous)
     return threads.with_work_shared(guards.with_guards(function))

@@ -21,6 +21,34 @@ SAFE_VALUE = "annotate_safe_value"
 """It takes buffers, each with what a load outside it gives."""
 
 
+def with_negative_indexes(function: ir.Function) -> ir.Function:
+    """Before tile operations are spelled out: it is a region's start that counts from the end."""
+    kernel = Structure(function)
+    new: dict[ir.Node, trees.Replacement] = {}
+    for access in kernel.accesses:  # Inner ones come first.
+        node, shape = access.node, access.buffer.shape or ()
+        if len(shape) == len(node.indices) and access.lanes == 1:
+            sizes = [
+                size if _is_negative(kernel, access, i) else 0
+                for i, size in zip(node.indices, shape, strict=True)
+            ]
+            if any(sizes):
+                moved = trees.substitute(node, new)
+                new[node] = replace(moved, indices=tuple(map(build.add, sizes, moved.indices)))
+    return trees.substitute(function, new)
+
+
+def _is_negative(kernel: Structure, access: Access, index: Expr) -> bool:
+    """Only a minus sign can make it so, and most indexes have none."""
+    if not index.dtype.is_index or kernel.rough_bounds(index)[0] >= 0:
+        return False
+    parts = trees.walk(kernel.expand(index))
+    signed = any(
+        getattr(x, "op", None) is ir.Op.SUB or (type(x) is ir.Const and x.value < 0) for x in parts
+    )
+    return signed and access.facts.bounds(index)[1] < 0
+
+
 def with_guards(function: ir.Function) -> ir.Function:
     guards = _Guards(Structure(function))
     for access in guards.kernel.accesses:  # Inner ones come first.
@@ -54,23 +82,18 @@ class _Guards:
 
     def lower(self, access: Access) -> None:
         node, shape = access.node, access.buffer.shape
-        if shape is None or len(shape) != len(node.indices) or access.lanes > 1:
+        if not has_default_scope(access.buffer) or access.lanes > 1:
             return
-        indices, tests = [], []
+        if shape is None or len(shape) != len(node.indices):
+            return
+        tests = []
         for index, size in zip(node.indices, shape, strict=True):
             low, high = self.kernel.rough_bounds(index)
-            plain = low >= 0 and high < self.kernel.rough_bounds(size)[0]
-            if not plain and index.dtype.is_index and access.facts.bounds(index)[1] < 0:
-                index = build.add(size, index)
-            if not plain and has_default_scope(access.buffer):
+            if low < 0 or high >= self.kernel.rough_bounds(size)[0]:
                 tests += [test for test in within(index, size) if not _holds(access.facts, test)]
-            indices.append(index)
-        if not tests and tuple(indices) == node.indices:
+        if not tests:
             return
-        moved = replace(node, indices=tuple(indices))
-        moved = trees.with_children(
-            moved, (trees.substitute(part, self.new) for part in trees.children(moved))
-        )
+        moved = trees.substitute(node, self.new)
         inside = placed(trees.substitute(build.all_of(tests), self.new), node.span)
         if isinstance(moved, ir.Store):
             self.new[node] = _under(inside, moved)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 
 from tirlint import ir
 from tirlint.analysis.sites import Site
@@ -83,6 +84,7 @@ class _Launch:
         self.kernel, self.root, self.sites = kernel, root, kernel.sites_in(root)
         self.threads = [loop for loop in root.loops if is_gpu_thread(loop)]
         self.shared = list(self._outermost_shared_work())
+        self.apart = [s for s in self.sites if not any(work.contains(s) for work in self.shared)]
         inner = [site.stmt for site in self.sites if isinstance(site.stmt, ir.For)]
         loops = (loop for loop in (*self.threads, *inner) if is_gpu_thread(loop))
         self.varying: set[ir.Var | ir.Buffer] = {
@@ -113,11 +115,10 @@ class _Launch:
     def _spread_differences(self) -> None:
         """Find all that may differ between threads. A test around shared work picks a group."""
         of_groups = {test for site in self.shared for test in self._tests(site)}
-        apart = [site for site in self.sites if not any(s.contains(site) for s in self.shared)]
         count = 0
         while count < len(self.varying):
             count = len(self.varying)
-            for site in apart:
+            for site in self.apart:
                 own, statement = own_expressions(site.stmt), site.stmt
                 if isinstance(statement, ir.Let | ir.For) and (self._differs(*own) or _acts(site)):
                     self.varying.add(statement.var)
@@ -125,8 +126,25 @@ class _Launch:
                     tests = (test for test in self._tests(site) if test not in of_groups)
                     if self._differs(*own, *tests) or _acts(site):
                         self.varying.add(statement.buffer.storage)
-        self._by_each = any(self._differs(*own_expressions(s.stmt)) for s in self.sites)
-        self._by_each |= any(map(_acts, apart))
+
+    @cached_property
+    def _by_each(self) -> bool:
+        """Whether it matters that there are several threads."""
+        if any(self._differs(*own_expressions(site.stmt)) for site in self.sites):
+            return True
+        return any(map(_acts, self.apart)) or any(map(self._keeps_state, self.shared))
+
+    def _keeps_state(self, work: Site) -> bool:
+        """Whether an iteration leaves a value in a register for its thread's next, or for later."""
+        return bool(self.varying) and any(
+            not any(other.contains(load.site) for other in self.shared)
+            or (work.contains(load.site) and load.number < first_store)
+            for storage in filter(_is_private, self._carried(work))
+            for first_store in [
+                min(s.number for s in self.kernel.stores_in(work) if s.storage is storage)
+            ]
+            for load in self.kernel.loads(storage)
+        )
 
     def changes(self) -> Iterator[tuple[ir.Node, trees.Replacement]]:
         new: dict[ir.Node, trees.Replacement] = {}
@@ -134,7 +152,7 @@ class _Launch:
             work = self._in_order(site)
             new[site.stmt] = build.guarded(self._does_it(site), (work,)) if self._by_each else work
         if self._by_each:
-            for site in self.sites:
+            for site in self.apart:
                 if self._stores_for_all(site):
                     new[site.stmt] = build.guarded(self._does_it(site), (site.stmt,))
             yield from new.items()
@@ -163,11 +181,12 @@ class _Launch:
         return trees.transform(site.stmt, serial) if self._carried(site) else site.stmt
 
     def _stores_for_all(self, site: Site) -> bool:
-        """Whether every thread would make the same store to memory that they share."""
-        if not isinstance(site.stmt, ir.Store) or _is_private(site.stmt.buffer.storage):
+        """Whether it stores to a fragment, or all threads store one value to the same place."""
+        if not isinstance(site.stmt, ir.Store) or _is_private(storage := site.stmt.buffer.storage):
             return False
-        apart = not any(work.contains(site) for work in self.shared)
-        return apart and not _acts(site) and not self._differs(site.stmt, *self._tests(site))
+        return is_local(storage) or not (
+            _acts(site) or self._differs(site.stmt, *self._tests(site))
+        )
 
     def _does_it(self, site: Site) -> Expr:
         """The test for the first of the threads that reach it."""
@@ -180,16 +199,18 @@ class _Launch:
             if self._differs(test)
         )
         loops = (loop for loop in site.loops if not is_gpu_thread(loop))
-        escapes = any(
-            _is_private(storage) and not any(work.contains(load.site) for work in self.shared)
-            for storage in self._carried(site)
-            for load in self.kernel.loads(storage)
-        )
-        if not reached or escapes or self._differs(site.stmt, *(loop.var for loop in loops)):
+        differs = self._differs(site.stmt, *(loop.var for loop in loops))
+        if isinstance(site.stmt, ir.Store):  # A fragment may have a copy for each thread.
+            differs |= _acts(site) or self._differs(*self._tests(site))
+        if not reached or differs or (site in self.shared and self._keeps_state(site)):
             return ir.Call(BY_LAYOUT, tuple(firsts), ir.BOOL, span=site.stmt.span)
         return build.all_of(build.eq(x, first) for x, first in firsts.items() if x in self.varying)
 
 
 def _acts(site: Site) -> bool:
-    """Whether it makes a call that counts for each thread that makes it."""
+    """Whether it counts for each thread that runs it: a call, or an update of memory they share."""
+    if isinstance(store := site.stmt, ir.Store) and not is_local(store.buffer):
+        cell = build.load(store.buffer, store.indices)
+        if any(trees.same(load.node, cell) for load in site.loads):
+            return True
     return any(call.name not in _ALIKE for call in trees.find(ir.Call, *own_expressions(site.stmt)))

@@ -28,7 +28,7 @@ _COMBINERS = {
     "sum": Op.ADD, "abssum": Op.ADD, "max": Op.MAX, "absmax": Op.MAX, "min": Op.MIN,
     "bitand": Op.BITAND, "bitor": Op.BITOR, "bitxor": Op.BITXOR,
 }  # fmt: skip
-_REDUCER = re.compile(r'(\w+)\.data: \{"op": "(\w+)"')  # In a dump's `reducer_info_v2`.
+_REDUCER = re.compile(r'(\w+)(?:\.data)?: \{"op": "(\w+)"')  # In a dump's `reducer_info_v2`.
 _ELSEWHERE = ("dst_block", "cluster_mask", "is_gather4", "is_scatter4", "use_2cta")
 """With one of these, an operation reaches other blocks' memory, or other rows than it names."""
 
@@ -52,11 +52,12 @@ def with_loop_forms(function: ir.Function, *, asynchronous: bool) -> ir.Function
             return node
         given = arguments_of(call)
         if "reducer" in call.name and (first := next(iter(trees.buffers(call)), None)):
-            given = {"op": ir.Text(reducers.get(first.name, "")), **given}
+            printed = re.sub(r"_\d+$", "", first.name)  # The attribute's `r` is the body's `r_1`.
+            given = {"op": ir.Text(reducers.get(first.name, reducers.get(printed, ""))), **given}
         if any(_reaches_elsewhere(name, value) for name, value in given.items()):
             return node
         try:
-            body = _form(call.name)(given)
+            body = _FORMS[call.name](given)
         except _Unfit:
             return node
         if len(body) == 1 and not any(trees.find(ir.For, *body)) and _on_elements(call):
@@ -83,21 +84,6 @@ def placed(tree: Tree, span: Span | None) -> Tree:
     """A copy, all of which stands for the text at `span`."""
     copy = trees.clone(tree)
     return trees.transform(copy, lambda x: x if type(x) is ir.Var else replace(x, span=span))
-
-
-def _form(name: str) -> Callable[[Arguments], ir.Body]:
-    if "gemm" in name:
-        return _gemm
-    if "reducer" in name:
-        return {"reducer_init": _start, "reducer_update": _contribute}.get(name, _finalize)
-    if name.startswith("reduce"):
-        return partial(_reduce, name.removeprefix("reduce_"))
-    if name.startswith("cum"):
-        return partial(_scan, _COMBINERS[name.removeprefix("cum")])
-    if name.startswith("atomic"):
-        return partial(_atomic, name[-3:])
-    forms = {"fill": _fill, "clear": _fill, "transpose": _transpose}
-    return _im2col if "im2col" in name else forms.get(name, _copy)
 
 
 # Operands
@@ -400,3 +386,16 @@ def _contribute(given: Arguments) -> ir.Body:
 def _finalize(given: Arguments) -> ir.Body:
     """A reducer is one tile here, so its threads' parts are joined already."""
     return _copy({"src": given["reducer"], "dst": given["dst"]}) if "dst" in given else ()
+
+
+_FORMS: dict[str, Callable[[Arguments], ir.Body]] = {
+    **dict.fromkeys(("copy", "async_copy", "tma_copy"), _copy),
+    **dict.fromkeys(("fill", "clear"), _fill),
+    **dict.fromkeys((name for name in TILE_OPERATIONS if "gemm" in name), _gemm),
+    **dict.fromkeys(("im2col", "c2d_im2col"), _im2col),
+    **dict.fromkeys(("finalize_reducer", "finalize_reducer_v2"), _finalize),
+    **{f"reduce_{kind}": partial(_reduce, kind) for kind in _COMBINERS},
+    **{name: partial(_atomic, name[-3:]) for name in TILE_OPERATIONS if name.startswith("atomic")},
+    "reduce": partial(_reduce, ""), "reducer_init": _start, "reducer_update": _contribute,
+    "cumsum": partial(_scan, Op.ADD), "cummax": partial(_scan, Op.MAX), "transpose": _transpose,
+}  # fmt: skip

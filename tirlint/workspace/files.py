@@ -23,7 +23,7 @@ from tirlint.workspace.documents import chosen_units, listed, require_tir
 
 STANDARD_INPUT = STANDARD_OUTPUT = "-"
 SUFFIXES = (".tir", ".stmt", ".py")
-_SIGNS_OF_A_KERNEL = ("prim_func", "script.tir", "Kernel(")
+_SIGNS_OF_A_KERNEL = ("prim_func", "script.tir", "Kernel(", "T.Tensor")
 _SKIPPED_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
 
 

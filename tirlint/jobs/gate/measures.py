@@ -77,7 +77,7 @@ def _measure(kernel: Kernel) -> Measure:
         unread=len(kernel.effects.unread),
         errors=dict(found[Severity.ERROR]),
         warnings=dict(found[Severity.WARNING]),
-        defaults=dict(kernel.function.defaults),
+        defaults={name: int(value) for name, value in kernel.function.defaults},
         elaborated=_is_elaborated(kernel),
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tirlint.backends import runners
@@ -10,7 +11,7 @@ from tirlint.backends.execution import Inputs
 from tirlint.errors import TirlintError
 from tirlint.jobs.verification.differential import DifferentialTest
 from tirlint.jobs.verification.findings import Failure, Verification
-from tirlint.jobs.verification.pairing import Version, paired
+from tirlint.jobs.verification.pairing import Version, VersionPair, paired
 from tirlint.jobs.verification.trials import TrialOptions
 from tirlint.settings import Settings
 from tirlint.workspace.cache import Cache
@@ -48,17 +49,34 @@ def verify(
     cache: Cache | None = None,
 ) -> Verification:
     """Raises `TirlintError` if either cannot be run, or if OLD faults on every input."""
-    given = inputs or Inputs()
-    given = Inputs(given.arrays, {**given.symbols, **settings.sizes})
-    pair = paired(old, new, given)
-    if mismatch := pair.mismatch():
-        return Verification(pair.old.name, Failure("different-signature", mismatch))
     if externs and backend == "auto":
         backend = "c"
     running = runners.RunOptions(settings.target, tuple(externs), timeout, cache=cache)
     options = TrialOptions(backend, running, settings.strict_float, tolerance)
+    arrays, symbols = (inputs.arrays, inputs.symbols) if inputs else ({}, {})
+    given = Inputs(arrays, {**symbols, **settings.sizes})
+    pair = paired(old, new, given)
+    found = _compared(old, new, pair, given, options, generates=inputs is None)
+    flags = {k: v for k, v in (*pair.new.defaults, *pair.old.defaults) if isinstance(v, bool)}
+    for name, default in flags.items() if inputs is None else ():
+        if found.same:
+            found = _with_flag(found, old, new, given, options, name, not default)
+    return found
+
+
+def _compared(
+    old: Version,
+    new: Version,
+    pair: VersionPair,
+    given: Inputs,
+    options: TrialOptions,
+    *,
+    generates: bool,
+) -> Verification:
+    if mismatch := pair.mismatch():
+        return Verification(pair.old.name, Failure("different-signature", mismatch))
     test = DifferentialTest(old, new, pair, options)
-    if inputs:
+    if not generates:
         return test.given(given)
     found = test.generated(given.symbols)
     if found.failure and pair.unknown:  # The values tried may be ones that Python never gives it.
@@ -68,6 +86,28 @@ def verify(
             f"in {old.file.path}: give `--size {name}=N`"
         )
     return found
+
+
+def _with_flag(
+    found: Verification,
+    old: Version,
+    new: Version,
+    given: Inputs,
+    options: TrialOptions,
+    name: str,
+    value: bool,
+) -> Verification:
+    """Also compare the kernels that Python makes with a flag of the source's the other way."""
+    setting, given = f"{name}={value}", Inputs(symbols={**given.symbols, name: value})
+    try:
+        other = _compared(old, new, paired(old, new, given), given, options, generates=True)
+    except TirlintError as error:
+        return replace(found, unchecked=(*found.unchecked, f"with {setting}: {error}"))
+    if other.failure:
+        message = f"with {setting}, {other.failure.message}"
+        return replace(other, failure=replace(other.failure, message=message))
+    tested = (*found.tested, f"likewise with {setting}")
+    return replace(found, trials=found.trials + other.trials, tested=tested)
 
 
 def require_same(

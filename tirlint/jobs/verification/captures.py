@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from tirlint.syntax.python.program import bound_by, decorators_of, defaults_of, parsed
+from tirlint.syntax.python.program import bound_by, changed_by, decorators_of, defaults_of, parsed
 
 
 def assignments(python: str, symbol: str) -> set[str]:
@@ -16,10 +16,23 @@ def assignments(python: str, symbol: str) -> set[str]:
     statements = list(_statements(program.module, kernels)) if program else []
     found: dict[ast.AST, None] = {}
     names = set(re.findall(r"\w+", symbol))  # It may be named for an expression.
-    while new := [s for s in statements if s not in found and names & {*bound_by(s, changes=True)}]:
+    while new := [s for s in statements if s not in found and names & _affected(s)]:
         found.update(dict.fromkeys(new))
         names.update(n.id for s in new for n in ast.walk(s) if isinstance(n, ast.Name))
+        names.update(*map(bound_by, new))
     return set(map(ast.dump, found))
+
+
+def _affected(statement: ast.AST) -> set[str]:
+    """The names that it binds or may change: a call may change all that it is given."""
+    nodes = list(ast.walk(statement))
+    names = {
+        name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names
+    }
+    names |= {name for node in nodes for name in changed_by(node)}
+    if isinstance(statement, ast.Expr):
+        names |= {node.id for node in nodes if isinstance(node, ast.Name)}
+    return names.union(bound_by(statement))
 
 
 def _statements(node: ast.AST, eager: set[ast.FunctionDef]) -> Iterator[ast.AST]:

@@ -140,7 +140,16 @@ def _paired(old: ir.Function, new: ir.Function) -> VersionPair:
     for x, y in (*places, *extents):
         if type(x) is ir.Var and type(y) is ir.Var and y not in scalars.values():
             scalars.setdefault(x, y)
-    return VersionPair(old, new, buffers, _matched(before.symbols, after.symbols, scalars))
+    # What Python supplies has a value of its own, so only its name or its place can pair it.
+    symbols = _matched(before.symbols, after.symbols, scalars)
+    symbols = {
+        x: y
+        for x, y in symbols.items()
+        if x.name == y.name
+        or x in scalars
+        or not (x.name in old.captured or y.name in new.captured)
+    }
+    return VersionPair(old, new, buffers, symbols)
 
 
 def _kind(param: ir.Buffer | ir.Var) -> str | None:

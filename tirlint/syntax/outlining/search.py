@@ -114,7 +114,8 @@ def _around(text: str, start: int, end: int, *, whole: bool) -> Around:
 
 def _eager_kernels(text: str) -> list[_Found]:
     """TileLang's kernels that have no `prim_func`. Each starts at its `def`."""
-    if "jit" not in text or "Kernel(" not in text or (program := parsed(text)) is None:
+    likely = "jit" in text and ("Kernel(" in text or "T.Tensor" in text)
+    if not likely or (program := parsed(text)) is None:
         return []
     alias = found[1] if (found := _ALIAS.search(text)) else "T"
     places = ((kernel.name, program.span(kernel)) for kernel in program.eager_kernels())

@@ -11,6 +11,8 @@ from tirlint.syntax.python.operators import computed
 from tirlint.syntax.python.scopes import Frame
 from tirlint.syntax.python.values import (
     Code,
+    Element,
+    Generated,
     Reference,
     Unevaluated,
     Value,
@@ -41,10 +43,12 @@ class Assignments(Expressions):
     def assign_as(self, target: ast.expr, value: Value, frame: Frame, *, bound: bool) -> None:
         """A value is `bound` as TVMScript binds it, or else as Python does."""
         match target:
+            case ast.Name(name) if isinstance(value, Generated):
+                raise Unevaluated(f"`{name}` holds a generator")
             case ast.Name(name) if bound:
-                self.bind(name, self.out.named(value, name), frame)
+                self.bind(name, self.out.named(value, name, again=frame.binds(name)), frame)
             case ast.Name(name):
-                frame.values[name] = self.out.named(value, name)
+                frame.values[name] = self.out.named(value, name, again=frame.binds(name))
             case ast.Tuple() | ast.List() if type(value) is Code and bound:
                 self._unpack(target, value, frame)
             case ast.Tuple(parts) | ast.List(parts):
@@ -64,6 +68,22 @@ class Assignments(Expressions):
                     computed(setitem, container, key, value)
             case _:
                 raise Unevaluated(f"`{ast.unparse(target)[:40]}` cannot be assigned to")
+
+    def update(self, statement: ast.AugAssign, frame: Frame) -> None:
+        """`target += value`, whose target is worked out once, and which extends a list in place."""
+        target, at = statement.target, ast.BinOp(statement.target, statement.op, statement.value)
+        old = self.evaluate(target, frame)
+        new = self.operators.binary(at, statement.op, old, self.evaluate(statement.value, frame))
+        if isinstance(new, Code):
+            self.out.origins.setdefault(new.node, self.place(statement))
+        if isinstance(old, list) and isinstance(new, list) and not self.undecided:
+            old[:] = new
+        elif isinstance(old, list):
+            raise Unevaluated("Python decides which items a list has")
+        elif isinstance(old, Element) and isinstance(target, ast.Subscript):
+            self.store(target, old.node, new)
+        else:
+            self.assign(target, new, frame)
 
     def _matched(self, parts: Sequence[ast.expr], at: ast.expr, value: Value) -> list[Value]:
         star = next((n for n, part in enumerate(parts) if isinstance(part, ast.Starred)), None)

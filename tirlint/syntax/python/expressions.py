@@ -15,14 +15,15 @@ from tirlint.ir import calls
 from tirlint.source import Span
 from tirlint.syntax.python import library
 from tirlint.syntax.python.operators import Operators, computed
-from tirlint.syntax.python.program import Program
+from tirlint.syntax.python.program import MUTATORS, Program
 from tirlint.syntax.python.residual import Residual, operation
-from tirlint.syntax.python.scopes import Frame, imported
+from tirlint.syntax.python.scopes import Frame, defined, imported
 from tirlint.syntax.python.values import (
     Choice,
     Closure,
     Code,
     Element,
+    Generated,
     Imported,
     Keywords,
     Method,
@@ -127,6 +128,8 @@ class Expressions:
                 return self._call(node, frame)
             case ast.Tuple(parts) | ast.List(parts) | ast.Set(parts):
                 items = self._spread(parts, frame)
+                if isinstance(node, ast.Set):
+                    return computed(dict.fromkeys, items)
                 if _is_counted(items):
                     return tuple(items) if isinstance(node, ast.Tuple) else items
                 if is_pythons([getattr(item, "value", item) for item in items]):
@@ -152,14 +155,15 @@ class Expressions:
             case ast.Dict(keys, values):
                 return computed(dict, list(self._entries(keys, values, frame)))
             case ast.ListComp(item, clauses) | ast.GeneratorExp(item, clauses):
-                return [self.evaluate(item, inner) for inner in self._generated(clauses, frame)]
+                items = [self.evaluate(item, inner) for inner in self._generated(clauses, frame)]
+                return items if isinstance(node, ast.ListComp) else Generated(items)
             case ast.DictComp(key, item, clauses):
                 pair = ast.Tuple([key, item])
                 return computed(
                     dict, [self.evaluate(pair, f) for f in self._generated(clauses, frame)]
                 )
             case ast.Lambda():
-                return Closure(node, frame)
+                return defined(self, node, frame)
             case ast.JoinedStr(parts):
                 pieces = [evaluate(part) for part in parts]
                 known = all(isinstance(piece, str | int | float) for piece in pieces)
@@ -218,11 +222,22 @@ class Expressions:
                 if bool(result) != both:
                     break
                 result = self.evaluate(part, frame)
-            elif is_pythons((result, following := self.evaluate(part, frame))):
+                continue
+            following = self._if_needed(at, result, both, partial(self.evaluate, part, frame))
+            if is_pythons((result, following)):
                 result = self.out.result_of(at, result, following)
             else:
                 result = self.out.intrinsic("And" if both else "Or", result, following)
         return result
+
+    def _if_needed(self, at: ast.expr, first: Code, both: bool, rest: Callable[[], Value]) -> Value:
+        """An operand that Python may skip adds its statements only if it does not."""
+        if not isinstance(first, Supplied):
+            return rest()
+        values = []
+        needed = first if both else self.operators.negated(at, first)
+        self.either(at, needed, lambda: values.append(rest()), lambda: None)
+        return values[0] if values else first
 
     def _conditional(
         self, at: ast.expr, test: Value, then: Callable[[], Value], other: Callable[[], Value]
@@ -325,13 +340,15 @@ class Expressions:
             case Operation():
                 return self.operate(at, callee.name, args, named)
             case TypeName():
+                if not callee.isidentifier():
+                    return self.out.intrinsic("Cast", callee, *args)
                 return self.out.intrinsic(callee, *args, **named)
             case Closure():
                 return self._helper(at, callee, args, named)
             case Choice(test, then, otherwise):
                 arms = (partial(self.call, at, arm, args, named) for arm in (then, otherwise))
                 return self.either(at, test, *arms)
-            case Method(_, "append" | "extend") if self.undecided:
+            case Method(_, method) if method in MUTATORS and self.undecided:
                 raise Unevaluated("Python decides which items a list has")
             case Method():
                 return library.call_method(self.operators, at, callee, args)
@@ -369,13 +386,15 @@ class Expressions:
             return owner.scope
         if isinstance(owner, Tensor) or (is_name(owner) and name in ("vload", "vstore")):
             return self.out.call(ast.Attribute(owner.node, name), args, named)
+        if name in MUTATORS and isinstance(owner, list | dict):
+            raise Unevaluated(f"`{name}` is not understood")
         return self.unknown_call(at, owner, args, named)
 
     def unknown_call(self, at: ast.Call, callee: Value, args: list[Value], named: Keywords) -> Code:
         """It may do anything with the TIR that it is given, and with what comes from outside."""
         given = [callee, *args, *named.values()]
-        if not self.may_emit:
-            return self.out.result_of(at, given)
+        if self.out.body is None or (is_pythons(given) and not self.may_emit):
+            return self.out.result_of(at, given, object())  # Each call may give another value.
         name = UNKNOWN_CALLS + _as_name(ast.unparse(at.func)[-60:])
         return self.out.intrinsic(name, *_handed_over(given))
 

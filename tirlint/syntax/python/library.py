@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from tirlint.syntax.python.operators import MAX_ITEMS, Operators, computed
+from tirlint.syntax.python.program import MUTATORS
 from tirlint.syntax.python.values import (
     Code,
     Keywords,
@@ -58,7 +59,7 @@ _FOLDS = {"sum": (ast.Add(), 0), "math.prod": (ast.Mult(), 1)}
 _METHODS: dict[type, frozenset[str]] = {
     str: frozenset({"endswith", "isdigit", "lower", "split", "startswith", "strip", "upper"}),
     int: frozenset({"bit_length"}),
-    list: frozenset({"append", "copy", "extend"}),
+    list: frozenset({"append", "copy", "extend", "insert", "pop", "reverse"}),
     dict: frozenset({"copy", "get", "items", "keys", "values"}),
 }
 CONSTANTS = {"math.pi": math.pi, "math.e": math.e, "math.inf": math.inf}
@@ -107,6 +108,8 @@ def call_method(operators: Operators, at: ast.expr, method: Method, args: list[V
     if method.name == "extend":
         args = [operators.items(at, arg) for arg in args]
     elif method.name != "append" and not is_known(args[:1]):
+        if method.name in MUTATORS:
+            raise Unevaluated("Python decides which items a list has")
         return operators.out.result_of(at, method.owner, args)
     result = computed(getattr(method.owner, method.name), *args)
     return list(result) if method.name in ("items", "keys", "values") else result

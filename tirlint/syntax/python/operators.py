@@ -15,8 +15,10 @@ from tirlint.syntax.python.values import (
     Closure,
     Code,
     Method,
+    Reference,
     Supplied,
     Tensor,
+    TypeName,
     Undecided,
     Unevaluated,
     Value,
@@ -64,6 +66,25 @@ def _is_scalar(value: Value) -> bool:
     return isinstance(value, int | float | Code) and not (type(value) is Tensor or is_region(value))
 
 
+def _is_truth(value: Value) -> bool:
+    """Python adds these as numbers, and TIR does not."""
+    node = getattr(value, "node", None)
+    return isinstance(node, ast.Compare) or isinstance(getattr(node, "op", None), ast.Not)
+
+
+def _is_formatting(op: ast.operator, left: Value) -> bool:
+    return isinstance(op, ast.Mod) and isinstance(left, str)
+
+
+def _is_huge(op: ast.operator, left: Value, right: Value) -> bool:
+    """Whether the result would be too large even to work out."""
+    if isinstance(op, ast.Mult) and isinstance(right, str | list | tuple):
+        left, right = right, left
+    repeats = isinstance(op, ast.Mult) and isinstance(left, str | list | tuple)
+    grows = repeats or isinstance(op, ast.Pow | ast.LShift)
+    return grows and isinstance(right, int) and right > MAX_ITEMS
+
+
 class Operators:
     """`at` is the expression being evaluated, which names any new symbol."""
 
@@ -82,14 +103,11 @@ class Operators:
 
     def binary(self, at: ast.expr, op: ast.operator, left: Value, right: Value) -> Value:
         if not isinstance(left, Code) and not isinstance(right, Code):
-            formats = isinstance(op, ast.Mod) and isinstance(left, str)
-            repeats = isinstance(op, ast.Mult) and not (_is_scalar(left) and _is_scalar(right))
-            counts = (left, right) if repeats else (right,) * isinstance(op, ast.Pow | ast.LShift)
-            if formats or any(isinstance(count, int) and count > MAX_ITEMS for count in counts):
+            if _is_formatting(op, left) or _is_huge(op, left, right):
                 return self.out.result_of(at, left, right)
             return computed(_BINARY[type(op)], left, right)
         pythons = is_pythons((left, right))
-        numeric = _is_scalar(left) and _is_scalar(right)
+        numeric = all(_is_scalar(x) and not (pythons and _is_truth(x)) for x in (left, right))
         inexact = isinstance(op, _NOT_IN_TIR) or float in (type(left), type(right))
         if isinstance(op, ast.MatMult) or (pythons and (inexact or not numeric)):
             return self.out.result_of(at, left, right)
@@ -117,8 +135,12 @@ class Operators:
         if isinstance(op, ast.Is):
             if isinstance(left, Tensor) and left.missing and right is None:
                 return left.missing
-            undecided = isinstance(left, Supplied) or isinstance(right, Supplied)
-            return self.out.result_of(at, left, right) if undecided else left is right
+            if isinstance(left, TypeName) and isinstance(right, TypeName):
+                return left == right
+            singleton = isinstance(left, bool | None) or isinstance(right, bool | None)
+            if singleton and not (isinstance(left, Supplied) or isinstance(right, Supplied)):
+                return left is right
+            return self.out.result_of(at, left, right)
         if isinstance(op, ast.In) and is_known((left, keys := _keys(right))):
             return computed(operator.contains, keys, left)
         if not isinstance(op, ast.In):
@@ -127,6 +149,8 @@ class Operators:
             if _is_scalar(left) and _is_scalar(right):
                 node = ast.Compare(self.out.node(left), [op], [self.out.node(right)])
                 return self._lifted(at, node, left, right)
+        if not is_pythons((left, right)):
+            raise Unevaluated(f"`{ast.unparse(at)[:40]}` is no comparison of TIR's")
         return self.out.result_of(at, left, right)
 
     def merged(self, at: ast.expr, condition: Supplied, then: Value, otherwise: Value) -> Value:
@@ -142,7 +166,7 @@ class Operators:
             return replace(otherwise, missing=condition)
         if kinds == (Tensor, type(None)):
             return replace(then, missing=self.negated(at, condition))
-        if Undecided in kinds or Method in kinds:
+        if {Undecided, Method, Reference}.intersection(kinds):
             return Undecided(ast.unparse(at))
         if Closure in kinds or Choice in kinds:
             return Choice(condition, then, otherwise)

@@ -15,7 +15,7 @@ Located = ast.stmt | ast.expr
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _LAUNCHES = ("Kernel", "ClusterKernel")
-_MUTATORS = frozenset({
+MUTATORS = frozenset({
     "append", "clear", "extend", "insert", "pop", "popitem", "remove", "reverse", "setdefault",
     "sort", "update",
 })  # fmt: skip
@@ -62,23 +62,31 @@ class Program:
 
     @cached_property
     def rebound_from_afar(self) -> frozenset[str]:
-        if "global" not in self.text and "nonlocal" not in self.text:
+        if not re.search("global |nonlocal |:=", self.text):
             return frozenset()
-        found = (n for n in ast.walk(self.module) if isinstance(n, ast.Global | ast.Nonlocal))
-        return frozenset(name for node in found for name in node.names)
+        nodes = list(ast.walk(self.module))
+        declared = (node.names for node in nodes if isinstance(node, ast.Global | ast.Nonlocal))
+        inline = (node.target.id for node in nodes if isinstance(node, ast.NamedExpr))
+        return frozenset(inline).union(*declared)
 
     def eager_kernels(self) -> Iterator[ast.FunctionDef]:
-        """The `@tilelang.jit` functions that are kernels themselves, and not factories."""
-        for node in ast.walk(self.module):
-            if isinstance(node, ast.FunctionDef) and "jit" in decorators_of(node):
-                own = [part for statement in node.body for part in _in_scope(statement)]
-                called = {last_name(part.func) for part in own if isinstance(part, ast.Call)}
-                inner = (part for part in own if isinstance(part, ast.FunctionDef))
-                makes_one = any("prim_func" in decorators_of(part) for part in inner)
-                stated = (getattr(part, "annotation", None) for part in (*own, *node.args.args))
-                typed = any("T.Tensor" in ast.unparse(each) for each in stated if each)
-                if not makes_one and (typed or called & {*_LAUNCHES, "const"}):
-                    yield node
+        functions = (node for node in ast.walk(self.module) if isinstance(node, ast.FunctionDef))
+        return filter(is_eager, functions)
+
+
+def is_eager(node: ast.FunctionDef) -> bool:
+    """Whether it is a `@tilelang.jit` function that is a kernel itself, and not a factory."""
+    if "jit" not in decorators_of(node):
+        return False
+    own = [part for statement in node.body for part in _in_scope(statement)]
+    if any(
+        isinstance(part, ast.FunctionDef) and "prim_func" in decorators_of(part) for part in own
+    ):
+        return False
+    called = {last_name(part.func) for part in own if isinstance(part, ast.Call)}
+    stated = (getattr(part, "annotation", None) for part in (*own, *node.args.args))
+    typed = any("T.Tensor" in ast.unparse(each) for each in stated if each)
+    return typed or not called.isdisjoint({*_LAUNCHES, "const"})
 
 
 @lru_cache(maxsize=4)
@@ -138,7 +146,20 @@ def bound_by(statement: ast.AST, *, changes: bool = False) -> Iterator[str]:
                 yield alias or path.partition(".")[0]
             case ast.MatchAs(name=str(name)) | ast.ExceptHandler(name=str(name)):
                 yield name
-            case ast.Subscript(owner, ctx=ast.Store() | ast.Del()) if changes:
-                yield from (part.id for part in ast.walk(owner) if isinstance(part, ast.Name))
-            case ast.Attribute(owner, method) if changes and method in _MUTATORS:
-                yield from (part.id for part in ast.walk(owner) if isinstance(part, ast.Name))
+            case _ if changes:
+                yield from changed_by(node)
+
+
+def changed_by(node: ast.AST) -> Iterator[str]:
+    """The names whose containers this one node changes in place."""
+    match node:
+        case ast.Subscript(owner, ctx=ast.Store() | ast.Del()):
+            pass
+        case ast.Attribute(owner, method) if method in MUTATORS:
+            pass
+        case _:
+            return
+    while isinstance(owner, ast.Subscript | ast.Attribute):
+        owner = owner.value
+    if isinstance(owner, ast.Name):
+        yield owner.id

@@ -19,9 +19,10 @@ from tirlint.syntax.python.values import (
     Unevaluated,
     Value,
     is_name,
+    parts_of,
 )
 
-MAX_STEPS = 500_000
+MAX_STEPS = 200_000
 """Nodes evaluated or written for one kernel."""
 
 _RESERVED = ("T", "range", "min", "max", "abs", "int", "float", "metadata", "meta", "true", "false")
@@ -70,29 +71,26 @@ class Residual:
         """A symbol for what Python makes of these, which is the same wherever it is asked for."""
         text = ast.unparse(at)
         shown = text if re.fullmatch(r"[\w.\[\]]+", text) else f"({text[:60]})"
-        return self.symbol(shown, (text, *map(self._identity, operands)), anonymous=True)
+        return self.symbol(shown, (text, *map(self._identity, parts_of(operands))), anonymous=True)
 
     def _identity(self, value: Value) -> Hashable:
-        self.spend()
-        if isinstance(value, tuple | list | dict):
-            return tuple(map(self._identity, value.items() if isinstance(value, dict) else value))
-        if isinstance(value, Supplied):
-            return ast.dump(value.node)
-        return repr(value) if isinstance(value, slice) else value
+        if isinstance(value, tuple | list | dict | slice):
+            return type(value).__name__, isinstance(value, slice) or len(value)
+        return ast.dump(value.node) if isinstance(value, Supplied) else value
 
     def overridden(self, value: Value, name: str) -> Value:
         """The user's number for the name, if there is one, with the type of the file's."""
-        if name not in self.sizes or not (
-            value is None or isinstance(value, int | float | Supplied)
-        ):
+        if name not in self.sizes or not isinstance(value, int | float | Supplied | None):
             return value
         size = self.sizes[name]
         return bool(size) if type(value) is bool else float(size) if type(value) is float else size
 
-    def named(self, value: Value, name: str) -> Value:
-        """`value`, as it is being assigned to `name`."""
+    def named(self, value: Value, name: str, *, again: bool = False) -> Value:
+        """`value`, as it is being assigned to `name`. The user's size is for the first time."""
         if isinstance(value, Supplied) and name in self.sizes:
-            return self.overridden(value, name)
+            if not again:
+                return self.overridden(value, name)
+            name += "_2"
         if is_name(value) and (identifier := ast.unparse(value.node)) in self._anonymous:
             self._anonymous.remove(identifier)
             self.shown[identifier] = name
@@ -110,7 +108,7 @@ class Residual:
     # Expressions
 
     def node(self, value: Value) -> ast.expr:
-        self.spend()
+        self.spend(1 if isinstance(value, Code) else sum(1 for _ in parts_of(value)))
         match value:
             case Code(node):
                 return node

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from tirlint.syntax.python import library
+from tirlint.syntax.python.escapes import may_change
 from tirlint.syntax.python.operators import Operators
-from tirlint.syntax.python.program import Program, bodies_of, decorators_of, defaults_of
+from tirlint.syntax.python.program import Program, bodies_of, defaults_of, last_name
 from tirlint.syntax.python.residual import Residual, operation
 from tirlint.syntax.python.values import (
     Closure,
@@ -22,6 +24,7 @@ from tirlint.syntax.python.values import (
     Unevaluated,
     Value,
     is_known,
+    parts_of,
     type_named,
 )
 from tirlint.syntax.units import Unit
@@ -41,6 +44,18 @@ class Frame:
     outer: Names
     traced: bool  # Its loops, tests and assignments are TIR's.
     values: dict[str, Value] = field(default_factory=dict)
+    function: ast.AST | None = None
+
+    def binds(self, name: str) -> bool:
+        arguments = getattr(self.function, "args", None)
+        return name in self.values or (arguments is not None and name in defaults_of(arguments))
+
+    def assigns_again(self, name: str) -> bool:
+        nodes = ast.walk(self.function) if self.function else ()
+        return (
+            sum(type(n) is ast.Name and n.id == name and type(n.ctx) is ast.Store for n in nodes)
+            > 1
+        )
 
     def lookup(self, name: str) -> Value:
         return self.values[name] if name in self.values else self.outer.lookup(name)
@@ -60,8 +75,6 @@ def imported(out: Residual, path: str) -> Value:
     if namespace := _NAMESPACE.match(path):
         name = re.sub(r"^(?:expr|op|tirx?)\.", "", path[namespace.end() :])
         return type_named(name) or operation(name)
-    if path.startswith("torch.") and (dtype := type_named(path.removeprefix("torch."))):
-        return dtype
     if path in library.CONSTANTS:
         return library.CONSTANTS[path]
     name = path.rpartition(".")[2]
@@ -80,12 +93,17 @@ def imported_as(
     return imported(out, entry.name if entry.asname else name)
 
 
-def defined(out: Residual, node: ast.FunctionDef, names: Names) -> Value:
-    """A decorator that is not known may make anything of the function."""
-    decorators = decorators_of(node)
-    if decorators <= _TRANSPARENT:
-        return Closure(node, names, not decorators.isdisjoint({"macro", "inline"}))
-    return out.symbol(node.name, node)
+def defined(evaluator: Evaluator, node: ast.FunctionDef | ast.Lambda, frame: Frame) -> Value:
+    """A function, with its defaults as they are now. A decorator may make anything of it."""
+    decorators = node.decorator_list if isinstance(node, ast.FunctionDef) else []
+    kinds = set(map(last_name, decorators))
+    if not kinds <= _TRANSPARENT or "hygienic" in "".join(map(ast.unparse, decorators)):
+        return evaluator.out.symbol(getattr(node, "name", ""), node)
+    given = defaults_of(node.args).items()
+    defaults = {name: evaluator.evaluate(value, frame) for name, value in given if value}
+    outside = frame.outer if not (frame.traced or frame.values) else None
+    names = outside.later if isinstance(outside, Surroundings) else frame
+    return Closure(node, names, not kinds.isdisjoint({"macro", "inline"}), defaults)
 
 
 def parameter(evaluator: Evaluator, function: ast.FunctionDef, name: str, outer: Names) -> Value:
@@ -97,9 +115,17 @@ def parameter(evaluator: Evaluator, function: ast.FunctionDef, name: str, outer:
     placeholder = value is None and not _is_tested(name, function)  # As an autotuner's are.
     if value is UNBOUND or placeholder or isinstance(value, Supplied):
         return out.symbol(name, (function, name))
+    if _is_changed(value, name, function, evaluator.program):
+        return out.symbol(name, (function, name))
     if is_known(value):
         out.used[name] = value
     return value
+
+
+def _is_changed(value: Value, name: str, scope: ast.AST, program: Program) -> bool:
+    containers = [part for part in parts_of(value) if isinstance(part, list | dict)]
+    nested = any(part is not value for part in containers)
+    return bool(containers) and may_change(name, scope, program.module, nested=nested)
 
 
 def _is_tested(name: str, function: ast.FunctionDef) -> bool:
@@ -120,7 +146,9 @@ def _is_tested(name: str, function: ast.FunctionDef) -> bool:
 def _outside(evaluator: Evaluator, node: ast.expr, names: Names) -> Value:
     with evaluator.out.into(None):
         try:
-            return evaluator.evaluate(node, Frame(names, traced=False))
+            value = evaluator.evaluate(node, Frame(names, traced=False))
+            evaluator.out.spend(sum(1 for _ in parts_of(value)))
+            return value
         except Unevaluated:
             return evaluator.out.symbol(ast.unparse(node)[:60], node, anonymous=True)
 
@@ -143,6 +171,14 @@ class Surroundings:
         self._evaluator, self._out, self._program = evaluator, evaluator.out, evaluator.program
         self._path, self._later = path, later
         self._known = {} if known is None else known
+        depths = (n + 1 for n, node in enumerate(path[:-1]) if isinstance(node, ast.FunctionDef))
+        self._depth = max(depths, default=0)  # Of the statements of the innermost scope.
+        scope = path[self._depth - 1] if self._depth else None
+        self._scope = scope if isinstance(scope, ast.FunctionDef) else self._program.module
+
+    @property
+    def later(self) -> Surroundings:
+        return self._at(*self._path, later=True)
 
     def _at(self, *path: ast.stmt, later: bool = False) -> Surroundings:
         return Surroundings(self._evaluator, path, self._known, later=later)
@@ -157,38 +193,48 @@ class Surroundings:
         return self._out.sizes.get(name, self._out.symbol(name, name))
 
     def _bound(self, name: str) -> Value:
-        path = self._path
-        depth = max(
-            (n + 1 for n, s in enumerate(path[:-1]) if type(s) is ast.FunctionDef), default=0
-        )
-        function = path[depth - 1] if depth else None
-        body = function.body if isinstance(function, ast.FunctionDef) else self._program.module.body
-        binders = self._program.binders(body).get(name, [])
-        unknown = binders and name in self._program.rebound_from_afar
-        after = [s for s in binders if s.lineno > path[depth].lineno] if self._later else []
-        if unknown or (after and len(binders) > 1):
-            return self._out.named(self._out.symbol(name, (function, name, None)), name)
-        if after:
-            return self._after([*path[:depth], after[0]], name)
-        if not isinstance(path[-2] if depth < len(path) - 1 else None, ast.ClassDef | None):
-            around = path[-2]  # A loop, or the statement itself, may have bound it again.
-            if not isinstance(around, ast.If) and around in self._binders_beside(path[:-1], name):
-                loops = isinstance(around, ast.For | ast.While)
-                if loops or not self._earlier(path, name):
-                    return self._out.named(self._out.symbol(name, (around, name)), name)
-        if earlier := self._earlier(path, name):
-            return self._after([*path[:-1], earlier], name)
-        if depth < len(path) - 1:
-            return self._at(*path[:-1], later=self._later)._bound(name)
-        if not isinstance(function, ast.FunctionDef):
-            return UNBOUND
-        arguments = (a.arg for a in ast.walk(function.args) if isinstance(a, ast.arg))
-        if name not in arguments:
-            return UNBOUND if binders else self._at(*path[:-1], later=True)._bound(name)
-        if (function, name) not in self._known:
-            outer = self._at(*path[:-1])
-            self._known[function, name] = parameter(self._evaluator, function, name, outer)
-        return self._known[function, name]
+        scope, outermost = self._scope, self._path[: self._depth]
+        binders = self._program.binders(scope.body).get(name, [])
+        after = [s for s in binders if self._later and s.lineno > self._path[self._depth].lineno]
+        if (binders and name in self._program.rebound_from_afar) or (after and binders[1:]):
+            return self._unknown(name, scope)
+        value = self._after([*outermost, after[0]], name) if after else self._before(name)
+        if value is not UNBOUND or isinstance(scope, ast.Module):
+            return value
+        if not self._is_parameter(name):
+            return UNBOUND if binders else self._at(*outermost, later=True)._bound(name)
+        if (scope, name) not in self._known:
+            self._known[scope, name] = parameter(self._evaluator, scope, name, self._at(*outermost))
+        return self._known[scope, name]
+
+    def _unknown(self, name: str, cause: ast.AST) -> Value:
+        return self._out.named(self._out.symbol(name, (cause, name, "unknown")), name)
+
+    def _is_parameter(self, name: str) -> bool:
+        nodes = ast.walk(self._scope.args) if isinstance(self._scope, ast.FunctionDef) else ()
+        return any(isinstance(node, ast.arg) and node.arg == name for node in nodes)
+
+    def _enclosing(self) -> Iterator[Sequence[ast.stmt]]:
+        """The path to this statement, then to each of its scope's that holds it."""
+        return (self._path[:end] for end in range(len(self._path), self._depth, -1))
+
+    def _before(self, name: str) -> Value:
+        """What the earlier statements of the scope leave in the name."""
+        for path in self._enclosing():
+            around = path[-2] if len(path) > self._depth + 1 else None
+            if isinstance(around, ast.ClassDef) and self._later:
+                continue  # A method does not see its class's names.
+            earlier = self._earlier(path, name)
+            if not isinstance(around, ast.If | ast.ClassDef | None):
+                unsettled = isinstance(around, ast.For | ast.While) or not earlier
+                if unsettled and around in self._binders_beside(path[:-1], name):
+                    return self._unknown(name, around)
+            if earlier:
+                return self._after([*path[:-1], earlier], name)
+        return UNBOUND
+
+    def _binds_again(self, name: str) -> bool:
+        return self._is_parameter(name) or any(self._earlier(p, name) for p in self._enclosing())
 
     def _binders_beside(self, path: Sequence[ast.stmt], name: str) -> list[ast.stmt]:
         """Those in the body that holds the last statement of `path`."""
@@ -206,8 +252,11 @@ class Surroundings:
         if key not in self._known:
             self._known[key] = Undecided(name)  # For as long as it depends on itself.
             with self._out.into(None):
-                value = self._at(*path)._binding(name)
-            self._known[key] = self._out.named(value, name)
+                there = self._at(*path)
+                value = there._binding(name)
+            if _is_changed(value, name, there._scope, self._program):
+                value = self._unknown(name, path[-1])
+            self._known[key] = self._out.named(value, name, again=there._is_parameter(name))
         return self._known[key]
 
     def _binding(self, name: str) -> Value:
@@ -217,7 +266,8 @@ class Surroundings:
             case ast.Import() | ast.ImportFrom():
                 return imported_as(out, statement, name, evaluator.unit.alias)
             case ast.FunctionDef():
-                return defined(out, statement, self._at(*self._path, later=True))
+                with suppress(Unevaluated):  # By a default, and then it is not known.
+                    return defined(evaluator, statement, Frame(self, traced=False))
             case ast.AnnAssign(value=None):
                 return self._bound(name)
             case ast.If():
@@ -236,7 +286,8 @@ class Surroundings:
     def _assigned(
         self, targets: Sequence[ast.expr], source: ast.expr, name: str, unknown: Supplied
     ) -> Value:
-        frame, value = Frame(self, traced=False), _outside(self._evaluator, source, self)
+        again, value = self._binds_again(name), _outside(self._evaluator, source, self)
+        frame = Frame(self, traced=False, function=self._scope)
         try:
             for target in targets:
                 if not isinstance(target, ast.Subscript | ast.Attribute):
@@ -244,9 +295,9 @@ class Surroundings:
         except Unevaluated:
             return unknown
         value = frame.values.get(name, unknown)
-        if name in self._out.sizes:
-            return self._out.overridden(value, name)
         literal = not any(isinstance(node, ast.Name) for node in ast.walk(source))
+        if name in self._out.sizes and (literal or not again):
+            return self._out.overridden(value, name)
         if literal and isinstance(value, int | float | tuple | list):
             self._out.used[name] = value
         return value

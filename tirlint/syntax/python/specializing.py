@@ -12,7 +12,7 @@ from tirlint.ir import trees
 from tirlint.limits import allow_deep_trees
 from tirlint.source import Span
 from tirlint.syntax.dialects import Dialect
-from tirlint.syntax.python.program import Located, Program, parsed
+from tirlint.syntax.python.program import Located, Program, is_eager, parsed
 from tirlint.syntax.python.residual import MAX_STEPS, Residual
 from tirlint.syntax.python.scopes import Frame, Surroundings
 from tirlint.syntax.python.statements import UNREAD
@@ -39,12 +39,11 @@ def specialized(
     out = Residual(sizes)
     tracer = (TileLang if unit.tilelang else TvmScript)(unit, program, path, out)
     out.origin = tracer.place(kernel)
-    eager = any(node is kernel for node in program.eager_kernels()) if unit.tilelang else False
     try:
-        names = Surroundings(tracer, path, later=eager)
-        residual = tracer.function(kernel, Frame(names, traced=True))
+        names = Surroundings(tracer, path, later=is_eager(kernel))
+        residual = tracer.function(kernel, Frame(names, traced=True, function=kernel))
         out.spend(sum(1 for _ in zip(range(MAX_STEPS), ast.walk(residual), strict=False)))
-    except Unevaluated:  # It is in the signature, which is then unread as written too.
+    except Unevaluated:  # In the signature.
         return written
     except TooMuchPython:
         said = f"`{unit.name}` is read as written: its Python takes over {MAX_STEPS:,} steps."
@@ -60,7 +59,7 @@ def specialized(
     return replace(
         function, span=written.span, options=written.options, verbatim=(),
         assumptions=tuple(assumptions),
-        defaults=tuple((k, int(v)) for k, v in out.used.items() if isinstance(v, int)),
+        defaults=tuple((k, v) for k, v in out.used.items() if isinstance(v, int)),
     )  # fmt: skip
 
 
@@ -119,11 +118,12 @@ def _named(out: Residual, function: ir.Function) -> ir.Function:
     bound = {node.var: None for node in trees.walk(function) if isinstance(node, trees.BINDERS)}
     layouts = [size for buffer in buffers for size in trees.layout(buffer)]
     free = [var for var in trees.variables(function, *layouts) if var not in bound]
+    by_name = {*free, *function.params}
     uses = Counter[str]()
     renamed: dict[ir.Var | ir.Buffer, ir.Var | ir.Buffer] = {}
     for each in dict.fromkeys([*function.params, *free, *bound, *buffers]):
         name = out.restored(each.name)
-        if each in free or each in function.params:
+        if each in by_name:
             uses[name] += 1
             name += f"_{uses[name]}" * (uses[name] > 1)
         if name != each.name:

@@ -12,7 +12,7 @@ from itertools import groupby
 from tirlint.syntax.python.assignments import Assignments
 from tirlint.syntax.python.expressions import UNKNOWN_CALLS
 from tirlint.syntax.python.program import bound_by, defaults_of, last_name
-from tirlint.syntax.python.scopes import UNBOUND, Frame, defined, imported_as
+from tirlint.syntax.python.scopes import Frame, defined, imported_as
 from tirlint.syntax.python.values import (
     Closure,
     Code,
@@ -28,6 +28,7 @@ from tirlint.syntax.python.values import (
     is_name,
     is_pythons,
 )
+from tirlint.syntax.reading.script.buffers import DECLARERS
 
 UNREAD = f"{UNKNOWN_CALLS}unread"
 """The call that stands for a statement that was not understood. It is given the reason."""
@@ -150,11 +151,11 @@ class Statements(Assignments):
                 self.discard(evaluate(source), frame)
             case ast.Assign(targets, source):
                 value, bound = evaluate(source), frame.traced and last_name(source) != "meta_var"
+                value = self.held(value) if bound and targets[1:] else value
                 for target in targets:
                     self.assign_as(target, value, frame, bound=bound)
-            case ast.AugAssign(target, op, source):
-                at = ast.copy_location(ast.BinOp(target, op, source), statement)
-                self.assign(target, evaluate(at), frame)
+            case ast.AugAssign():
+                self.update(statement, frame)
             case ast.AnnAssign() if frame.traced:
                 self.annotated(statement, frame)
             case ast.AnnAssign(target, _, ast.expr() as source):
@@ -187,7 +188,7 @@ class Statements(Assignments):
                     return Exit(statement)
                 out.emit(type(statement)())
             case ast.FunctionDef(name):
-                frame.values[name] = defined(out, statement, frame)
+                frame.values[name] = defined(self, statement, frame)
             case ast.Import() | ast.ImportFrom():
                 for name in bound_by(statement):
                     frame.values[name] = imported_as(out, statement, name, self.unit.alias)
@@ -283,7 +284,7 @@ class Statements(Assignments):
         for declares, statements in groupby(body, self.declares):
             group = list(statements)
             for statement in group if declares else [ast.If(condition.node, group, [])]:
-                if isinstance(statement, ast.Assign) and _reads_memory(statement):
+                if isinstance(statement, ast.Assign) and _may_fail(statement.value):
                     guarded = out.intrinsic("if_then_else", condition, Code(statement.value), 0)
                     statement.value = guarded.node
                 origin = out.origins.get(statement, out.origin)
@@ -335,7 +336,7 @@ class Statements(Assignments):
             raise Unevaluated(f"calls are nested more than {MAX_CALL_DEPTH} deep")
         if closure.is_macro and self.out.body is None:
             raise Unevaluated("a macro is called outside a kernel")
-        node, frame = closure.node, Frame(closure.names, closure.is_macro)
+        node, frame = closure.node, Frame(closure.names, closure.is_macro, function=closure.node)
         frame.values = self._parameters(closure, args, dict(named))
         for parameter in ast.walk(node.args) if closure.is_macro else ():
             if isinstance(parameter, ast.arg) and parameter.arg in frame.values:
@@ -351,29 +352,30 @@ class Statements(Assignments):
             self._depth, self._in_python_loop = self._depth - 1, looping
 
     def _parameters(self, closure: Closure, args: list[Value], named: Keywords) -> Keywords:
-        arguments, values = closure.node.args, {}
+        arguments, values = closure.node.args, dict(closure.defaults or {})
         count = len(arguments.posonlyargs) + len(arguments.args)
-        for place, (name, default) in enumerate(defaults_of(arguments).items()):
-            values[name] = (
-                args[place] if place < min(count, len(args)) else named.pop(name, UNBOUND)
-            )
-            if values[name] is UNBOUND and default is None:
-                raise Unevaluated(f"a call has no `{name}` argument")
-            if values[name] is UNBOUND and default is not None:
-                values[name] = self.evaluate(default, Frame(closure.names, traced=False))
+        names = defaults_of(arguments)
+        values |= zip(names, args[:count], strict=False)
+        values |= {name: named.pop(name) for name in names if name in named}
+        if missing := names.keys() - values.keys():
+            raise Unevaluated(f"a call has no `{min(missing)}` argument")
         if (args[count:] and not arguments.vararg) or (named and not arguments.kwarg):
             raise Unevaluated("a call has too many arguments")
         rest = ((arguments.vararg, tuple(args[count:])), (arguments.kwarg, named))
         return values | {parameter.arg: value for parameter, value in rest if parameter}
 
 
-def _reads_memory(let: ast.Assign) -> bool:
-    """Whether its value must not be worked out where the branch is not taken."""
-    name = called(Code(let.value))
-    declares = "alloc" in name or "buffer" in name.lower()
-    parts = ast.walk(let.value)
-    return not declares and any(
-        isinstance(part, ast.Subscript) or called(Code(part)).startswith(UNKNOWN_CALLS)
-        for part in parts
-        if isinstance(part, ast.expr)
+def _may_fail(value: ast.expr) -> bool:
+    """Whether a let's value must not be worked out where its branch is not taken."""
+    if called(Code(value)) in DECLARERS:
+        return False
+    return any(
+        isinstance(part, ast.Subscript)
+        or (isinstance(part, ast.BinOp) and _divides_by_a_variable(part))
+        or (isinstance(part, ast.Call) and called(Code(part)).startswith(UNKNOWN_CALLS))
+        for part in ast.walk(value)
     )
+
+
+def _divides_by_a_variable(node: ast.BinOp) -> bool:
+    return isinstance(node.op, ast.FloorDiv | ast.Mod) and not isinstance(node.right, ast.Constant)

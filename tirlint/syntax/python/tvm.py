@@ -20,6 +20,7 @@ from tirlint.syntax.python.values import (
     Unevaluated,
     Value,
     Variable,
+    by_name,
     called,
     is_region,
     type_named,
@@ -83,13 +84,17 @@ class TvmScript(Statements):
         return kind.name, list(given) if typed else [given], {}
 
     def bind(self, name: str, value: Value, frame: Frame) -> None:
-        known, node = frame.values.get(name), getattr(value, "node", None)
+        known, node = _local(frame, name), getattr(value, "node", None)
         method = last_name(node) if isinstance(node, ast.Call) and not called(value) else ""
         if isinstance(value, Tensor | Operation) or not isinstance(value, Code | int | float):
             frame.values[name] = value
         elif method in VIEW_METHODS or is_region(value):
             frame.values[name] = Tensor(self.out.let(name, value))
-        elif isinstance(value, Supplied) and not isinstance(known, Variable):
+        elif (
+            isinstance(value, Supplied)
+            and not isinstance(known, Variable)
+            and not frame.assigns_again(name)
+        ):
             frame.values[name] = value  # It may be a buffer or a list just as well as a number.
         elif isinstance(known, Variable):
             self.out.emit(ast.Assign([known.node], self.out.node(value)))
@@ -112,7 +117,9 @@ class TvmScript(Statements):
         if name == "const" and args and (dtype := named.get("dtype", args[-1])) is not args[0]:
             return out.intrinsic("Cast", dtype, args[0])
         if name in _SYMBOLS and out.body is None and args and isinstance(args[0], str):
-            return self.symbol(args[0], named.get("dtype", (*args, "int32")[1]), dynamic=True)
+            return self.symbol(
+                args[0], by_name(args, named, name=None, dtype="int32")["dtype"], dynamic=True
+            )
         if name == "buffer_store" and len(args) == 3 and isinstance(args[0], Code):
             indexes = tuple(args[2]) if isinstance(args[2], list) else args[2]
             return self.store(at, ast.Subscript(args[0].node, out.node(indexes)), args[1])
@@ -139,7 +146,7 @@ class TvmScript(Statements):
         """A buffer is declared where it is made, since a helper may return it."""
         call = self.out.intrinsic(name, *args, **named)
         identifier = self.out.let("buffer", call, anonymous=True)
-        return tensor(identifier, args[name == "match_buffer" :], named)
+        return tensor(identifier, args[1:] if name == "match_buffer" else args, named)
 
     def _spelled_out(self, value: Value) -> Value:
         """A function, such as a reducer's, as TVMScript's `lambda`."""
@@ -151,10 +158,17 @@ class TvmScript(Statements):
         return Code(ast.Lambda(arguments, self.out.node(result)))
 
 
+def _local(frame: Frame, name: str) -> Value:
+    """A macro defined inside the kernel assigns to the kernel's scalars."""
+    while name not in frame.values and isinstance(frame.outer, Frame):
+        frame = frame.outer
+    return frame.values.get(name)
+
+
 def tensor(node: ast.expr, args: list[Value], named: Keywords) -> Tensor:
     """From the arguments of its declaration, which start with a shape and a type."""
-    given = dict(zip(("shape", "dtype"), args, strict=False)) | named
-    shape, dtype = given.get("shape"), given.get("dtype", "float32")
+    given = by_name(args, named, shape=None, dtype="float32")
+    shape, dtype = given["shape"], given["dtype"]
     shape = (shape,) if isinstance(shape, int) or type(shape) is Code else shape
     if isinstance(shape, tuple | list) and any(isinstance(size, str) for size in shape):
         shape = None

@@ -6,7 +6,7 @@ Numbers, strings, None and containers stand for themselves. The rest are below.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeGuard
 
@@ -15,10 +15,14 @@ from tirlint import ir
 Value: TypeAlias = Any
 Keywords: TypeAlias = dict[str, Value]
 
+MAX_WEIGHT = 20_000
+"""The items and characters of one value of Python's, at any depth."""
+
+_DATA = (int, float, str, tuple, list, dict, slice)
 _TYPE_ALIASES = {
     "float": "float32", "double": "float64", "half": "float16", "boolean": "bool",
     "int": "int32", "uint": "uint32", "long": "int64", "short": "int16",
-    "tfloat32": "float32", "f16": "float16", "f32": "float32", "f64": "float64",
+    "tfloat32": ir.TF32.kind, "f16": "float16", "f32": "float32", "f64": "float64",
     "bf16": "bfloat16", "i8": "int8", "i16": "int16", "i32": "int32", "i64": "int64",
     "u8": "uint8", "u16": "uint16", "u32": "uint32", "u64": "uint64",
 }  # fmt: skip
@@ -101,6 +105,7 @@ class Closure:
     node: ast.FunctionDef | ast.Lambda
     names: Names
     is_macro: bool = False  # Its loops, tests and assignments are TIR's, as a kernel's are.
+    defaults: Keywords | None = None  # Those that were worked out where it was defined.
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +123,10 @@ class Method:
     name: str
 
 
+class Generated(list[Value]):
+    """A generator's items. It runs only when it is used, and only once, so no name may hold it."""
+
+
 class TypeName(str):
     """`T.float16`, which is equal to its name and can be called."""
 
@@ -129,28 +138,33 @@ def type_named(name: str) -> TypeName | None:
     return TypeName(name) if ir.dtype_named(name) not in (None, ir.HANDLE) else None
 
 
-def _holds_only(value: Value, allowed: Callable[[Value], bool]) -> bool:
-    if isinstance(value, dict):
-        return all(_holds_only(part, allowed) for part in (*value, *value.values()))
-    if isinstance(value, tuple | list):
-        return all(_holds_only(part, allowed) for part in value)
-    if isinstance(value, slice):
-        return _holds_only((value.start, value.stop, value.step), allowed)
-    return allowed(value)
-
-
-def _is_atom(value: Value) -> bool:
-    return value is None or isinstance(value, int | float | str)
+def parts_of(value: Value) -> Iterator[Value]:
+    """It, and all that it holds. A list may hold itself, or another a billion times."""
+    pending, weight = [value], 0
+    while pending:
+        yield (part := pending.pop())
+        if isinstance(part, slice):
+            pending += part.start, part.stop, part.step
+        elif isinstance(part, tuple | list | dict | str):
+            if (weight := weight + len(part)) > MAX_WEIGHT:
+                raise Unevaluated("a value of Python's is too large")
+            if not isinstance(part, str):
+                pending += [*part, *part.values()] if isinstance(part, dict) else part
 
 
 def is_known(value: Value) -> bool:
     """Whether it is plain data, to which Python's own operators can be applied."""
-    return _holds_only(value, _is_atom)
+    return all(part is None or isinstance(part, _DATA) for part in parts_of(value))
 
 
 def is_pythons(value: Value) -> bool:
     """Whether Python has its value before TVM sees it."""
-    return _holds_only(value, lambda part: isinstance(part, Supplied) or not isinstance(part, Code))
+    return all(isinstance(part, Supplied) or not isinstance(part, Code) for part in parts_of(value))
+
+
+def by_name(args: Sequence[Value], named: Keywords, /, **defaults: Value) -> Keywords:
+    """A call's arguments, given its leading parameters in order."""
+    return defaults | dict(zip(defaults, args, strict=False)) | named
 
 
 def is_name(value: Value) -> TypeGuard[Code]:

@@ -22,6 +22,7 @@ from tirlint.syntax.python.values import (
     TypeName,
     Unevaluated,
     Value,
+    by_name,
     called,
     indexes_of,
     is_name,
@@ -44,11 +45,14 @@ class _Arguments:
 
     def __init__(self, tracer: Functions, function: ast.FunctionDef, outer: Names) -> None:
         self._tracer, self._function, self._outer = tracer, function, outer
+        self._values: Keywords = {}
 
     def lookup(self, name: str) -> Value:
         if name not in defaults_of(self._function.args):
             return self._outer.lookup(name)
-        return parameter(self._tracer, self._function, name, self._outer)
+        if name not in self._values:
+            self._values[name] = parameter(self._tracer, self._function, name, self._outer)
+        return self._values[name]
 
 
 class Functions(TvmScript):
@@ -85,7 +89,9 @@ class Functions(TvmScript):
             for argument in arguments:
                 if argument.annotation and argument.arg not in declared:
                     self._declare(argument.arg, argument.annotation, frame)
-            self.run(node.body, frame)
+            if (ended := self.run(node.body, frame)) and isinstance(ended.value, tuple):
+                places = {ast.unparse(self.out.node(x)): n for n, x in enumerate(ended.value)}
+                self._outputs.sort(key=lambda output: places.get(output.arg, 0))
         return self.definition([*filter(None, self._inputs.values()), *self._outputs], body)
 
     def _is_tir_type(self, annotation: ast.expr, frame: Frame) -> bool:
@@ -107,22 +113,20 @@ class Functions(TvmScript):
         if not kind:
             return kind, args, named
         order = ("shape", "strides", "dtype") if kind == "StridedTensor" else ("shape", "dtype")
-        given = dict(zip(order, args, strict=False)) | named
+        given = by_name(args, named, **dict.fromkeys(order))
         return "Buffer", *self.described(given, SCOPES.get(kind, "global"))
 
     def described(self, given: Keywords, scope: str) -> tuple[list[Value], Keywords]:
-        if "shape" not in given:
+        if given.get("shape") is None:
             raise Unevaluated("a buffer has no shape")
-        shape, dtype = given["shape"], given.get("dtype", "float32")
+        shape, dtype = given["shape"], given.get("dtype") or "float32"
         one_size = isinstance(shape, int | Code) and not (
             is_name(shape) and type(shape) is Supplied
         )
         dtype = type_named(dtype) or dtype if isinstance(dtype, str) else dtype
         layout = {name: given[name] for name in ("data", "strides") if given.get(name) is not None}
-        return [(shape,) if one_size else shape, dtype], {
-            "scope": given.get("scope", scope),
-            **layout,
-        }
+        layout["scope"] = given.get("scope") or scope
+        return [(shape,) if one_size else shape, dtype], layout
 
     def give_up(self, statement: ast.stmt, reason: str, frame: Frame) -> None:
         """Outside its launches, plain Python in an eager kernel is like a factory's."""
@@ -131,10 +135,14 @@ class Functions(TvmScript):
             super().give_up(statement, reason, frame)
             return
         for name in bound_by(statement, changes=True):
-            frame.values[name] = self.out.named(self.out.symbol(name, (statement, name)), name)
+            frame.values[name] = self.out.named(
+                self.out.symbol(name, (statement, name), anonymous=True),
+                name,
+                again=frame.binds(name),
+            )
 
     def returned(self, ended: Exit) -> None:
-        """It names the results, which are parameters already."""
+        raise Unevaluated("Python decides whether the kernel ends here")
 
     # Names
 

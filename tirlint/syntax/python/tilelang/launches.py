@@ -15,7 +15,15 @@ from tirlint.syntax.python.library import call_function
 from tirlint.syntax.python.program import last_name
 from tirlint.syntax.python.scopes import Frame
 from tirlint.syntax.python.tilelang.functions import Functions
-from tirlint.syntax.python.values import Code, Keywords, Operation, Unevaluated, Value
+from tirlint.syntax.python.values import (
+    Code,
+    Keywords,
+    Operation,
+    Supplied,
+    Unevaluated,
+    Value,
+    by_name,
+)
 
 WARP_GROUP = 128
 
@@ -153,16 +161,22 @@ class Launches(Functions):
                 yield
 
     def stepped(self, at: ast.Call, name: str, args: list[Value], named: Keywords) -> Code:
-        given = dict(zip(("start", "stop", "step"), args, strict=False)) | named
-        start, stop, step = given.get("start", 0), given.get("stop"), given.get("step")
+        given = by_name(args, named, start=0, stop=None, step=None)
+        start, stop, step = given["start"], given["stop"], given["step"]
         start, stop = (0, start) if stop is None else (start, stop)
         if step is None or step == 1:
             return self.out.intrinsic(name.lower(), start, stop)
-        down = isinstance(step, int) and step < 0
-        length = self.operators.binary(at, ast.Sub(), *((start, stop) if down else (stop, start)))
-        count = call_function(
-            self.operators, at, "T.ceildiv", [length, -step if down else step], {}
-        )
+        binary = partial(self.operators.binary, at)
+        if isinstance(step, Supplied):  # It may be negative.
+            count = binary(
+                ast.Sub(), 0, binary(ast.FloorDiv(), binary(ast.Sub(), start, stop), step)
+            )
+        else:
+            down = isinstance(step, int) and step < 0
+            length = binary(ast.Sub(), start, stop) if down else binary(ast.Sub(), stop, start)
+            count = call_function(
+                self.operators, at, "T.ceildiv", [length, -step if down else step], {}
+            )
         return _Stepped(self.out.intrinsic(name.lower(), count).node, start, step)
 
     def coordinates(self, at: ast.expr, index: Value, shape: list[Value]) -> list[Value]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 import re
+from operator import getitem
 
 from tirlint.ir.tiles import TILE_OPERATIONS
 from tirlint.syntax.python.library import call_function
+from tirlint.syntax.python.operators import computed
 from tirlint.syntax.python.tilelang.functions import SCOPES
 from tirlint.syntax.python.tilelang.launches import ADVICE, Launches, Persistent
 from tirlint.syntax.python.tvm import tensor
@@ -17,6 +19,7 @@ from tirlint.syntax.python.values import (
     Tensor,
     Unevaluated,
     Value,
+    by_name,
     indexes_of,
     is_region,
 )
@@ -31,8 +34,11 @@ class TileLang(Launches):
         out = self.out
         if query := _LAUNCH_QUERY.fullmatch(name):
             values = self.of_the_launch(f"{query[1]}_{query[2]}")
-            axis = named.get("dim", (*args, 0)[0])
-            return values if query[3] else self.subscript(ast.Subscript(at, at), values, axis)
+            return (
+                values
+                if query[3]
+                else computed(getitem, values, by_name(args, named, dim=0)["dim"])
+            )
         match name, args:
             case _ if ADVICE.fullmatch(name):
                 return None
@@ -44,7 +50,8 @@ class TileLang(Launches):
                 )
             case _ if name in TILE_OPERATIONS:
                 regions = {keyword: self._region(value) for keyword, value in named.items()}
-                if args and (kind := self._reducers.get(getattr(args[0], "tensor", args[0]))):
+                first = getattr(args[0], "tensor", args[0]) if args else None
+                if isinstance(first, Tensor) and (kind := self._reducers.get(first)):
                     regions["op"] = kind
                 return out.intrinsic(name, *map(self._region, args), **regions)
             case _ if name in _STEPPED:
@@ -52,14 +59,18 @@ class TileLang(Launches):
             case "Pipelined" | "Vectorized", _:
                 stages = {"num_stages": named["num_stages"]} if "num_stages" in named else {}
                 bounds = [*args[:2], *(named[end] for end in ("start", "stop") if end in named)]
-                return out.intrinsic(name.replace("V", "v"), *bounds, **stages)
+                return out.intrinsic(
+                    name if name == "Pipelined" else "vectorized", *bounds, **stages
+                )
             case "Persistent", [[_, *_] as domain, wave, index, *rest]:
                 return Persistent(
-                    at, list(domain), wave, index, named.get("group_size", (*rest, 8)[0])
+                    at, list(domain), wave, index, by_name(rest, named, group_size=8)["group_size"]
                 )
             case "access_ptr", [place, *rest] if named.keys() <= {"access_type", "extent"}:
                 sizes = [named["extent"]] if "extent" in named else rest[1:]
-                return self._pointer(at, place, named.get("access_type", (*rest, "r")[0]), sizes)
+                return self._pointer(
+                    at, place, by_name(rest, named, access_type="r")["access_type"], sizes
+                )
             case "atomic_addx2" | "atomic_addx4", [place, value] if not named:
                 pointers = self._pointer(at, place, "rw", []), self._pointer(at, value, "r", [])
                 return out.intrinsic(f"{name}_elem_op", *pointers)
@@ -89,7 +100,9 @@ class TileLang(Launches):
         """`T.const` is a number by the time that the kernel is built. The others stay variables."""
         if maker == "const" and name in self.out.sizes:
             return self.out.sizes[name]
-        return self.symbol(name, named.get("dtype", (*rest, "int32")[0]), dynamic=maker != "const")
+        return self.symbol(
+            name, by_name(rest, named, dtype="int32")["dtype"], dynamic=maker != "const"
+        )
 
     def _pointer(self, at: ast.expr, place: Value, access: Value, sizes: list[Value]) -> Code:
         """To an element, or to the first of a buffer or of a region."""
@@ -104,7 +117,7 @@ class TileLang(Launches):
             place, sizes = Code(region.args[0]), sizes or [*map(Code, region.args[2:])]
         sizes = [*sizes[0]] if sizes and isinstance(sizes[0], tuple | list) else sizes
         extent = call_function(self.operators, at, "math.prod", [sizes], {})
-        return self.out.intrinsic("access_ptr", place, extent, _ACCESSES.get(access, access))
+        return self.out.intrinsic("access_ptr", place, extent, _ACCESSES.get(str(access), access))
 
     def _region(self, value: Value) -> Value:
         """Slices, as a dump prints them: the first element, and an extent for each dimension."""
@@ -131,7 +144,7 @@ class TileLang(Launches):
         """What the operation allocates or views, if it does."""
 
         def given(*order: str) -> Keywords:
-            return dict(zip(order, args, strict=False)) | named
+            return by_name(args, named, **dict.fromkeys(order))
 
         match name, args:
             case "empty", _:
@@ -140,7 +153,7 @@ class TileLang(Launches):
             case "alloc_var", _:
                 return self._variable(args, named)
             case "alloc_barrier" | "alloc_cluster_barrier", _:
-                counts = given("arrive_count").get("arrive_count", 1)
+                counts = given("arrive_count")["arrive_count"]
                 many = isinstance(counts, tuple | list)
                 length = self.out.result_of(ast.Name("barriers"), counts)
                 size = len(counts) if many else 1 if isinstance(counts, int) else length
@@ -161,7 +174,7 @@ class TileLang(Launches):
             case _ if name in SCOPES and name.startswith("alloc"):
                 stated = given("shape", "dtype", "op" if "reducer" in name else "scope")
                 made = self.declared("alloc_buffer", *self.described(stated, SCOPES[name]))
-                self._reducers |= {made: stated.get("op", "sum")} if "reducer" in name else {}
+                self._reducers |= {made: stated.get("op") or "sum"} if "reducer" in name else {}
                 return made
         return None
 
@@ -174,8 +187,8 @@ class TileLang(Launches):
     def _variable(self, args: list[Value], named: Keywords) -> Reference:
         """It starts from zero unless it is given a value."""
         values = [arg for arg in args[1:] if not isinstance(arg, str)]
-        first = named.get("init", (*values, 0)[0])
-        described = {"shape": (1,), "dtype": named.get("dtype", (*args, "float32")[0])}
+        first = by_name(values, named, init=None)["init"]
+        described = {"shape": (1,), "dtype": by_name(args, named, dtype=None)["dtype"]}
         cell = self.declared("alloc_buffer", *self.described(described, "local.var"))
         variable = Reference(ast.Subscript(cell.node, ast.Constant(0)), cell)
         self.store(ast.Name(""), variable.node, 0 if first is None else first)

@@ -28,6 +28,7 @@ from tirlint.syntax.reading.statements import AXIS_KINDS, Cursor, StatementReade
 
 _SYMBOLS = frozenset({"var", "Var", "size_var", "SizeVar", "buffer_var"})
 _THREAD_KEYS = ("thread_extent", "virtual_thread")
+_READ_ONLY = ("abs", "float", "int", "max", "min", "range")
 _BLOCK_ONLY = frozenset({"where", "init", "bind"})
 _DESCRIPTIONS = frozenset({"reads", "writes", "block_attr", "sblock_attr", "prefetch", "hint"})
 
@@ -38,6 +39,7 @@ class ScriptReader(StatementReader):
         self._buffers = buffers.ScriptBuffers(self)
         self._loops = ScriptLoops(self)
         self._mutable: set[Line] = set()
+        self._unread_scalars: set[Span] = set()  # The lines that declare them.
         self._attributes: list[Term] = []
         self._returns: Term | None = None
 
@@ -45,7 +47,8 @@ class ScriptReader(StatementReader):
         context, name = self.context, self.context.unit.name
         decorators = [part for line in lines if is_decorator(line) for part in line.term.parts]
         lines = [line for line in lines if not is_decorator(line)]
-        self._mutable = reassigned(lines, addresses="address_of" in context.text)
+        by_reference = context.unit.python or "address_of" in context.text
+        self._mutable = reassigned(lines, self._may_change if by_reference else None)
         span = Span(lines[0].term.start, lines[-1].end) if lines else None
         if not lines or (lines[0].term.type, lines[0].term.text) != ("worded", "def"):
             return ir.Function(name, (), self.body(lines), fragment=True, span=span)
@@ -66,6 +69,13 @@ class ScriptReader(StatementReader):
             options=keywords_of(context, decorators[0]) if decorators else (),
             returns=portable(context, returned) if returned and returned.text != "None" else "",
         )  # fmt: skip
+
+    def _may_change(self, call: Term) -> bool:
+        """TVM hands a macro its scalars themselves. In TileLang only a `T.alloc_var` can change."""
+        unit = self.context.unit
+        builtin = call.text in _READ_ONLY and call.text not in unit.shadowed
+        macro = unit.python and not (unit.tilelang or builtin or self.context.operation(call))
+        return macro or "address_of" in call.text
 
     def _parameters(self, header: Term) -> list[ir.Var | ir.Buffer]:
         context = self.context
@@ -150,11 +160,17 @@ class ScriptReader(StatementReader):
         inherited = any(binding and binding.undecided for binding in bindings.values())
         # What `meta_var` is given is evaluated at each use, so a load in it has no one value.
         lazy = any(context.operation(part) == "meta_var" for part in line.term.parts)
+        declares_a_scalar = any(term.text.endswith("alloc_var") for term in line.term.walk())
+        may_change = context.unit.python and (line in self._mutable or declares_a_scalar)
         for name in assigned_under(branches) if context.unit.python else ():
-            if not self._mutable_scalar(name):
+            if not (self._mutable_scalar(name) or self._is_unread_scalar(name)):
                 context.bind_undecided(name, line.span)
         for name in assigned_names(line.term):
-            if self._mutable_scalar(name):
+            if self._mutable_scalar(name) or self._is_unread_scalar(name):
+                continue
+            if may_change:
+                self._unread_scalars.add(line.span)
+                context.bind_undecided(name, line.span)
                 continue
             indexed = name in context.subscripted
             if (ambiguous or inherited) if indexed else lazy and (sources or inherited):
@@ -167,6 +183,11 @@ class ScriptReader(StatementReader):
             else:
                 buffer = context.new_buffer(name, None, None, ir.Origin.EXTERNAL)
                 context.bind(name, buffer, line.span)
+
+    def _is_unread_scalar(self, name: str) -> bool:
+        """Whether it may be a mutable scalar whose declaration was not understood."""
+        known = self.context.binding(name)
+        return known is not None and known.span in self._unread_scalars
 
     def _mutable_scalar(self, name: str) -> ir.Buffer | None:
         known = self.context.binding(name)
@@ -245,6 +266,8 @@ class ScriptReader(StatementReader):
         if target.type == "index":
             buffer = self.values.access.buffer(target.parts[0])
             return [self._store(line, buffer, self.values.access.indices(buffer, target.parts[1:]))]
+        if lost := next(filter(self._is_unread_scalar, assigned_names(line.term)), None):
+            raise NotUnderstood(f"Python decides what `{lost}` stands for")
         if value.type == "call" and (operation in AXIS_KINDS or operation == "axis.remap"):
             axes = self._loops.axes(line)  # A fragment that was cut from inside a block.
             return [ir.Let(axis.var, axis.value, span=line.span) for axis in axes]

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from tirlint.syntax.parsing.nodes import Line, Term
 
+Changer = Callable[[Term], bool]
+"""Whether a call may change the scalars that it is given by name."""
 
-def reassigned(lines: Sequence[Line], *, addresses: bool) -> set[Line]:
-    """The lines that bind a name which a later line may change. `addresses` may be taken."""
+
+def reassigned(lines: Sequence[Line], changes: Changer | None) -> set[Line]:
+    """The lines that bind a name which a later line may change."""
     found: set[Line] = set()
-    _search(lines, ChainMap(), found, addresses)
+    _search(lines, ChainMap(), found, changes)
     return found
 
 
 def _search(
-    lines: Sequence[Line], live: ChainMap[str, Line | None], found: set[Line], addresses: bool
+    lines: Sequence[Line],
+    live: ChainMap[str, Line | None],
+    found: set[Line],
+    changes: Changer | None,
 ) -> None:
     for line in lines:
         term = line.term
-        changed = _addressed(term) if addresses else []
+        changed = _handed_over(term, changes) if changes else []
         if term.type == "unread":
             changed += assigned_names(term)
         elif term.type == "annotated":
@@ -38,12 +44,22 @@ def _search(
             if term.text in ("for", "with") and len(term.parts) == 2:
                 targets = term.parts[term.text == "with"]
                 inner.update(dict.fromkeys(target.text for target in targets.items))
-            _search(line.body, inner, found, addresses)
+            _search(line.body, inner, found, changes)
 
 
-def _addressed(term: Term) -> list[str]:
-    calls = (part for part in term.walk() if part.type == "call" and "address_of" in part.text)
-    return [call.parts[-1].text for call in calls if call.parts[-1].type == "NAME"]
+def _handed_over(term: Term, changes: Changer) -> list[str]:
+    if term.type == "unread":
+        return [token.text for token in term.parts if token.type == "NAME"]
+    calls = (part for part in term.walk() if part.type == "call" and changes(part))
+    given = (part for call in calls for argument in call.parts[1:] for part in _leaves(argument))
+    return [part.text for part in given if part.type == "NAME"]
+
+
+def _leaves(term: Term) -> Iterator[Term]:
+    if term.type in ("keyword", "group", "tuple", "list"):
+        yield from (leaf for part in term.parts for leaf in _leaves(part))
+    else:
+        yield term
 
 
 def assigned_under(lines: Sequence[Line]) -> Iterator[str]:

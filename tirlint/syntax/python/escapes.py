@@ -1,0 +1,72 @@
+"""Whether a list or a dictionary may be changed in place, under any name."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from tirlint.syntax.python import library
+from tirlint.syntax.python.program import bound_by, changed_by, defaults_of
+
+
+def may_change(name: str, scope: ast.AST, module: ast.Module, *, nested: bool) -> bool:
+    """`scope` is the function or module that binds the name. If `nested`, its items can change."""
+    functions = {node.name: node for node in ast.walk(module) if isinstance(node, ast.FunctionDef)}
+    pending, seen = [(name, scope)], set()
+    while pending:
+        if (alias := pending.pop()) in seen:
+            continue
+        seen.add(alias)
+        name, scope = alias
+        for node in ast.walk(scope):
+            updated = isinstance(node, ast.AugAssign) and _holds(node.target, name, nested)
+            if updated or name in changed_by(node):
+                return True
+            for taker in _takers(node, name, nested, scope, functions):
+                if taker is None:
+                    return True
+                pending.append(taker)
+    return False
+
+
+def _holds(node: ast.AST | None, name: str, nested: bool) -> bool:
+    """Whether the value may be the object, one of its items, or a container with it in."""
+    match node:
+        case ast.Name():
+            return node.id == name
+        case ast.Subscript(owner) | ast.Starred(owner):
+            return nested and _holds(owner, name, nested)
+        case ast.Tuple() | ast.List() | ast.Dict() | ast.IfExp() | ast.BoolOp():
+            return any(_holds(part, name, nested) for part in ast.iter_child_nodes(node))
+    return False
+
+
+def _takers(
+    node: ast.AST, name: str, nested: bool, scope: ast.AST, functions: dict[str, ast.FunctionDef]
+) -> Iterator[tuple[str, ast.AST] | None]:
+    """The other names that the node gives it, with their scopes. None is code that is not seen."""
+    match node:
+        case ast.Assign(targets, value) if _holds(value, name, nested):
+            for target in targets:
+                unpacks = isinstance(target, ast.Tuple) and isinstance(value, ast.Name)
+                if nested or not unpacks:
+                    yield from ((alias, scope) for alias in bound_by(target))
+                if isinstance(target, ast.Attribute | ast.Subscript):
+                    yield None
+        case ast.For(target, items) if nested and _holds(items, name, nested):
+            yield from ((alias, scope) for alias in bound_by(target))
+        case ast.Call(func, args, keywords):
+            whole = [
+                arg for arg in (*args, *(k.value for k in keywords)) if _holds(arg, name, nested)
+            ]
+            called = ast.unparse(func) if whole else "len"
+            if called in functions:
+                names = defaults_of(functions[called].args)
+                given = [*zip(names, args, strict=False), *((k.arg, k.value) for k in keywords)]
+                for arg in whole:
+                    parameter = next((key for key, each in given if each is arg), None)
+                    yield (
+                        (parameter, functions[called]) if parameter in names and parameter else None
+                    )
+            elif called not in library.FUNCTIONS and not called.startswith(("T.", "tilelang.")):
+                yield None
