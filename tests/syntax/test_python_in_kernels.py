@@ -133,7 +133,7 @@ def test_no_fix_trusts_a_scalar_that_python_may_change(text):
 
 
 def test_a_factory_may_run_after_a_constant_has_changed():
-    assert "STEP" in " ".join(checked(FACTORY + "STEP = 3\n").assumptions[1:])
+    assert "no value for STEP" in checked(FACTORY + "STEP = 3\n").assumptions[0]
     assert "STEP=3" in checked(FACTORY.replace("STEP = 2", "") + "STEP = 3\n").assumptions[0]
 
 
@@ -218,6 +218,11 @@ def test_both_arms_of_a_branch_that_python_decides(body, flag):
     report = checked(text)
     assert not (report.unread or report.unchecked or report.findings)
     assert results(text, A=ROW, FLAG=flag)["B"][0] == (7 if flag else 1)
+
+
+def test_a_witness_gives_no_value_to_a_size_that_it_does_not_need():
+    (finding,) = checked(tvm_source("for b in range(N):\n    A[8] = b", "N = f()", A=(8,))).findings
+    assert finding.message.endswith("(size 8) at b = 0")
 
 
 def test_a_fault_in_a_macro_is_placed_at_its_call():

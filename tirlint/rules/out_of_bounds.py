@@ -99,7 +99,9 @@ def _check(kernel: Kernel, access: Access) -> Finding | None:
         element = None if point is None else witnesses.value_of(kernel, access.site, index, point)
         if point is not None and element is not None:
             caveat = witnesses.caveat(kernel, access.site)
-            where = witnesses.show_point(point, access.lanes) + caveat
+            needed = trees.variables(index, size)  # Python's other numbers may be anything.
+            shown = {x: at for x, at in point.items() if x in needed or not kernel.lacks_sizes(x)}
+            where = witnesses.show_point(shown, access.lanes) + caveat
             return Finding(
                 access.node.span,
                 f"{'writes' if access.is_store else 'reads'} element {element:,} of {what} (size "

@@ -64,11 +64,11 @@ def specialized(
 
 
 def _sizes(out: Residual, function: ir.Function) -> Iterator[str]:
-    if out.used:
-        listed = ", ".join(f"{name}={str(value)[:40]}" for name, value in out.used.items())
-        yield f"`{function.name}` is read with the source's {listed}: `--size` overrides a number."
-    if unsized := [name for name in function.captured if name.isidentifier()]:
-        yield f"`{function.name}` has no value for {', '.join(unsized)}: `--size` gives one."
+    listed = ", ".join(f"{name}={str(value)[:40]}" for name, value in out.used.items())
+    unsized = ", ".join(name for name in function.captured if name.isidentifier())
+    parts = [listed and f"the source's {listed}", unsized and f"no value for {unsized}"]
+    if said := ", and with ".join(filter(None, parts)):
+        yield f"`{function.name}` is read with {said}: `--size` sets a number."
 
 
 def _origins(
