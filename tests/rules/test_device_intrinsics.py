@@ -9,6 +9,7 @@ from support.device_code import device_function, pointer
 from support.kernels import found, script
 
 from tirlint.jobs.checking import CHECK
+from tirlint.jobs.convert import convert
 from tirlint.jobs.stats import STATS
 from tirlint.rules.registry import all_rules
 from tirlint.settings import Settings
@@ -126,6 +127,50 @@ def test_a_conflict_names_the_tile_and_tilelangs_remedy():
     (finding,) = found(device_function("out[tx] = right_1[tx % 32 * 64]"), "bank-conflict")
     assert "`right`" in finding.message and "T.annotate_layout" in finding.help
     assert "buf_dyn_shmem" not in str(finding) and "storage_align" not in str(finding)
+
+
+@pytest.mark.parametrize(
+    ("body", "rule", "words"),
+    [
+        ("out[tx] = right_1[tx + 1985]", "out-of-bounds", "element 2,048 of `right`"),
+        (copy("tx * 8 + 1544"), "out-of-bounds", "element 2,048 of `right`"),
+        ("right_1[tx] = regs[0]\nout[tx] = right_1[0]", "missing-barrier", "`right[0]`"),
+        (f"{copy()}\nout[tx] = right_1[9]", "missing-barrier", "`right[9]`"),
+    ],
+)
+def test_an_error_counts_elements_from_the_start_of_the_tile(body, rule, words):
+    (finding,) = found(device_function(body), rule)
+    assert words in finding.message and "buf_dyn_shmem" not in finding.message
+
+
+@pytest.mark.parametrize(("index", "overruns"), [(32, False), (33, True)])
+def test_a_handle_is_bounded_by_its_allocation(index, overruns):
+    body = f"""
+        pool = T.handle("uint8", "shared.dyn")
+        first = T.decl_buffer((8,), data=pool, scope="shared.dyn")
+        pool_1 = T.alloc_buffer((256,), "uint8", data=pool, scope="shared.dyn")
+        tx = T.launch_thread("threadIdx.x", 32)
+        first[tx + {index}] = A[tx]
+    """
+    text = script(body, A=32)
+    assert bool(found(text, "out-of-bounds")) == overruns
+    assert stats(text).buffers["pool"].elements == 256
+    assert "T.handle" not in convert(text)
+
+
+def test_a_total_that_is_named_anew_is_the_same_buffer():
+    text = device_function("""
+        with T.attr(T.comm_reducer(lambda x, y: x + y, [0]), "reduce_scope", 0):
+            total = T.alloc_buffer((1,), "float16", scope="shared")
+            if tx == 0:
+                total[0] = regs[0]
+        total = T.Buffer((1,), "float16", scope="shared")
+        out[tx] = total[0]
+    """)
+    total = stats(text).buffers["total"]
+    assert (total.stores, total.loads) == (1, 64)
+    assert found(text, "missing-barrier")
+    assert "total: T.Buffer" not in convert(text)
 
 
 def test_every_rule_that_advises_a_schedule_advises_tilelang_too():

@@ -5,6 +5,7 @@ import numpy as np
 from tirlint import syntax
 from tirlint.backends import interpreter
 from tirlint.backends.execution import Inputs, bind
+from tirlint.elaboration.storages import with_storages_found
 from tirlint.jobs.verification import verify, versions
 from tirlint.settings import Settings
 from tirlint.workspace.files import SourceFile
@@ -15,7 +16,7 @@ def bound(text, **values):
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     inputs = Inputs(arrays, {name: values[name] for name in values.keys() - arrays.keys()})
     (unit,) = syntax.outline(text).units
-    return bind(syntax.read(unit, inputs.types), inputs, partial=True)
+    return bind(with_storages_found(unit, syntax.read(unit, inputs.types)), inputs, partial=True)
 
 
 def interpret(text, **values):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 
 from tirlint import ir, syntax
@@ -53,6 +54,21 @@ class Kernel(Structure):
         """Whether they use a number of Python's that nobody gave, and of which none is typical."""
         unsized = set(self.function.captured).difference(self.settings.sizes)
         return bool(unsized) and any(var.name in unsized for var in trees.variables(*exprs))
+
+    def tile_of(self, buffer: ir.Buffer) -> ir.Buffer:
+        """TileLang merges the tiles into one allocation, with a pointer that keeps each one's name.
+
+        The printer calls a buffer over the pointer `tile` by a name such as `tile_1`. Any other
+        buffer's tile is its storage.
+        """
+        names = buffer.name, re.sub(r"_\d+$", "", buffer.name)
+        found = (self._tile_pointers.get((buffer.storage, name)) for name in names)
+        return next(filter(None, found), buffer.storage)
+
+    @cached_property
+    def _tile_pointers(self) -> dict[tuple[ir.Buffer, str], ir.Buffer]:
+        views = (x for x in self.declarations if x.base and x.shape is None and self.is_tilelang)
+        return {(view.storage, view.name): view for view in views}
 
     @property
     def will_be_compacted(self) -> bool:

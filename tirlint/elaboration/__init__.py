@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from tirlint import ir, syntax
 from tirlint.analysis.kernel import Kernel
+from tirlint.elaboration.storages import with_storages_found
 from tirlint.ir import trees
 from tirlint.ir.threads import is_gpu_thread
 from tirlint.ir.tiles import FRAGMENT, REDUCER
@@ -22,13 +23,15 @@ def executable(
 ) -> ir.Function:
     """The function for a back end to run."""
     function = _specialized(unit, syntax.read(unit, types), sizes, types)
-    return _with_fragments_shared(_untiled(function, asynchronous=False))
+    function = with_storages_found(unit, _untiled(function, asynchronous=False))
+    return _with_fragments_shared(function)
 
 
 def analysable(unit: syntax.Unit, settings: Settings) -> Kernel:
     """The kernel for rules and counts."""
     kernel = written = Kernel(syntax.read(unit), unit, settings)
     function = _untiled(_specialized(unit, written.function, settings.sizes), asynchronous=True)
+    function = with_storages_found(unit, function)
     if function is not written.function:
         kernel = Kernel(function, unit, settings, written)
     if not kernel.survey.unknown_calls:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from tirlint import ir, syntax
 from tirlint.analysis.extents import inferred_shapes
 from tirlint.analysis.signature import Signature, signature
+from tirlint.elaboration.storages import with_storages_found
 from tirlint.errors import InputError
 from tirlint.ir import build, trees
 from tirlint.settings import Settings
@@ -27,7 +28,7 @@ def convert(text: str, settings: Settings | None = None, *, python_file: bool = 
     functions, assumptions = [], list(document.assumptions)
     for unit in chosen_units(document, settings):
         try:
-            function = syntax.read(unit)
+            function = with_storages_found(unit, syntax.read(unit))
             _require_whole(function)
             if unit.dialect is not syntax.Dialect.TVMSCRIPT:
                 _require_current_calls(function)

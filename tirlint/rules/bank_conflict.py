@@ -1,12 +1,9 @@
 from __future__ import annotations
 
-import re
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
-from tirlint import ir
 from tirlint.analysis.cost.counts import executions
 from tirlint.analysis.gpu import warps
 from tirlint.analysis.gpu.warps import BANK_BYTES, WarpAccess, Warps
@@ -67,23 +64,10 @@ def bank_conflict(kernel: Kernel) -> Iterator[Finding]:
     for storage, accesses in warps.by_storage(kernel, Memory.SHARED).items():
         shape = warps.shared_shape(kernel, storage) if accesses else None
         if shape is not None:
-            for name, own in _by_tile(kernel, storage, accesses).items():
-                if finding := _Tile(sampler, name, own, shape).finding():
+            for tile in dict.fromkeys(kernel.tile_of(access.buffer) for access in accesses):
+                own = [access for access in accesses if kernel.tile_of(access.buffer) is tile]
+                if finding := _Tile(sampler, tile.name, own, shape).finding():
                     yield finding
-
-
-def _by_tile(kernel: Kernel, storage: ir.Buffer, accesses: list[Access]) -> dict[str, list[Access]]:
-    """TileLang merges the tiles into one allocation, with a pointer that keeps each one's name.
-
-    The printer calls a buffer over the pointer `tile` by a name such as `tile_1`.
-    """
-    views = (view for view in kernel.declarations if view.base is storage and kernel.is_tilelang)
-    pointers = {view.name for view in views if view.shape is None}
-    tiles = defaultdict(list)
-    for access in accesses:
-        names = access.buffer.name, re.sub(r"_\d+$", "", access.buffer.name)
-        tiles[next((name for name in names if name in pointers), storage.name)].append(access)
-    return tiles
 
 
 class _Tile:

@@ -8,7 +8,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.analysis.witnesses import caveat, show_point
 from tirlint.ir import build, calls
-from tirlint.ir.intrinsics import width
+from tirlint.ir.intrinsics import capacity, width
 from tirlint.ir.threads import is_block_index, is_shared
 from tirlint.rules.registry import Finding, Severity, rule
 
@@ -69,11 +69,16 @@ def _where(access: Access, point: dict[ir.Var, int]) -> str:
 
 
 def _finding(kernel: Kernel, race: Race, *, placed: bool) -> Finding:
-    storage, cell = race.store.storage, race.cell
+    buffer, storage, cell = race.store.buffer, race.store.storage, race.cell
+    name = buffer.name
     if not kernel.polyhedra.uses_subscripts(storage):
-        cell = (cell[0] * kernel.polyhedra.cell_bits(storage) // width(race.store.buffer.dtype),)
+        element = cell[0] * kernel.polyhedra.cell_bits(storage) // width(buffer.dtype)
+        if (tile := kernel.tile_of(buffer)) is not storage:
+            start = capacity(tile.offset or build.const(0), tile.dtype, buffer.dtype)
+            name, element = tile.name, element - (build.int_value(start) or 0)
+        cell = (element,)
     message = (
-        f"`{race.store.buffer.name}{list(cell)}` is written{_where(race.store, race.store_at)} and "
+        f"`{name}{list(cell)}` is written{_where(race.store, race.store_at)} and "
         f"{'again' if race.other.is_store else 'read'}{_where(race.other, race.other_at)}, "
         "with no barrier between"
     )

@@ -82,6 +82,16 @@ def _limits(access: Access) -> Iterator[tuple[Expr, Expr, str]]:
         yield flat, size, f"`{storage.name}`"
 
 
+def _in_tile(kernel: Kernel, access: Access, element: int) -> str | None:
+    """An element of TileLang's merged allocation, as one of the source's tile."""
+    tile = kernel.tile_of(access.buffer)
+    start = capacity(tile.offset or build.const(0), tile.dtype, access.buffer.dtype)
+    first = build.int_value(start)
+    if tile is access.storage or tile.opaque_layout or first is None:
+        return None
+    return f"{element - first:,} of `{tile.name}` (outside all of the block's tiles)"
+
+
 def _check(kernel: Kernel, access: Access) -> Finding | None:
     for index, size, what in _limits(access):
         low, high = kernel.rough_bounds(index)
@@ -102,10 +112,11 @@ def _check(kernel: Kernel, access: Access) -> Finding | None:
             needed = trees.variables(index, size)  # Python's other numbers may be anything.
             shown = {x: at for x, at in point.items() if x in needed or not kernel.lacks_sizes(x)}
             where = witnesses.show_point(shown, access.lanes) + caveat
+            place = f"{element:,} of {what} (size {kernel.show(with_sizes(kernel, size))})"
+            place = _in_tile(kernel, access, element) or place
             return Finding(
                 access.node.span,
-                f"{'writes' if access.is_store else 'reads'} element {element:,} of {what} (size "
-                f"{kernel.show(with_sizes(kernel, size))}){where}",
+                f"{'writes' if access.is_store else 'reads'} element {place}{where}",
                 help="guard it (`T.where`), split by a factor that divides, or pad the buffer",
                 severity=Severity.NOTE if caveat else Severity.ERROR,
             )
