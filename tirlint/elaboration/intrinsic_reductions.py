@@ -2,36 +2,25 @@
 
 from __future__ import annotations
 
-import re
-
 from tirlint import ir
 from tirlint.elaboration.intrinsic_operands import Operands, Unmodelled, known, pointed
-from tirlint.ir import Expr, Op, build, calls, intrinsics
+from tirlint.ir import Expr, build, calls, collectives, intrinsics
 from tirlint.ir.intrinsics import width
-
-_OPERATORS = {
-    "add": Op.ADD, "sum": Op.ADD, "max": Op.MAX, "min": Op.MIN, "or": Op.BITOR, "bitor": Op.BITOR,
-    "bitand": Op.BITAND, "bitxor": Op.BITXOR, "maxnan": Op.MAX, "minnan": Op.MIN,
-}  # fmt: skip
-_ATOMIC = re.compile(r"atomic_(add|max|min|or|load|store)(?:x([24]))?(?:_ret)?_elem_op")
-_ALL_REDUCE = re.compile(r"tl::AllReduce<tl::(\w+?)Op(\w*), (\d+), \d+, (\d+)(.*)>::run(_batch)?")
-_SCAN = re.compile(r"tl::Cum(?:Sum|Max)[12]D<[\w, ]*, (\d+)>::run")
-_BATCH = re.compile(r", (\d+), \d+$")
 
 
 def reduction(on: Operands, name: str, args: tuple[Expr, ...]) -> tuple[ir.Body, Expr] | None:
     """The statements that the call stands for, and its value after them."""
     result = ir.Call(calls.VALUE, (), on.call.dtype)
-    if atomic := _ATOMIC.fullmatch(name):
-        return _atomic(on, atomic[1], int(atomic[2] or 1), args), result
+    if atomic := collectives.atomic(name):
+        return _atomic(on, atomic.kind, atomic.lanes or 1, args), result
     if name in ("atomic_load", "atomic_store"):  # As the source spells them.
         return _atomic(on, name.removeprefix("atomic_"), 1, args), result
     if name == "tvm_thread_allreduce":
         return _thread_allreduce(on, args), result
-    if template := _ALL_REDUCE.fullmatch(name):
-        return _all_reduce(on, template, args)
-    if template := _SCAN.fullmatch(name):
-        return _scan(on, int(template[1]), args), result
+    if all_reduce := collectives.all_reduce(name):
+        return _all_reduce(on, all_reduce.batch, args)
+    if scan := collectives.scan(name):
+        return _scan(on, scan.first_thread, args), result
     return None
 
 
@@ -49,7 +38,8 @@ def _atomic(on: Operands, kind: str, lanes: int, args: tuple[Expr, ...]) -> ir.B
     if kind == "store":
         return (on.write(at, bits, value, through=calls.ORDERING),)
     old = on.read(at, bits)
-    return (on.write(at, bits, build.binary(_OPERATORS[kind], old, build.cast(value, old.dtype))),)
+    new = build.binary(collectives.OPERATORS[kind], old, build.cast(value, old.dtype))
+    return (on.write(at, bits, new),)
 
 
 def _thread_allreduce(on: Operands, args: tuple[Expr, ...]) -> ir.Body:
@@ -86,23 +76,21 @@ def _scan(on: Operands, first_thread: int, args: tuple[Expr, ...]) -> ir.Body:
     return build.guarded(build.eq(on.thread(), first_thread), (loop,))
 
 
-def _all_reduce(
-    on: Operands, template: re.Match[str], args: tuple[Expr, ...]
-) -> tuple[ir.Body, Expr]:
+def _all_reduce(on: Operands, batch: int, args: tuple[Expr, ...]) -> tuple[ir.Body, Expr]:
     """Warps shuffle. Several of them meet in the workspace, between barriers of their own."""
-    if (template[1] + template[2]).lower() not in _OPERATORS or not 1 <= len(args) <= 2:
+    if not 1 <= len(args) <= 2:
         raise Unmodelled
     value, *workspace = args
-    if template[6]:
+    if batch:
         at = pointed(value)
-        bits = int(known(_BATCH.search(template[5]))[1]) * width(at.dtype)
+        bits = batch * width(at.dtype)
         value = on.read(at, bits)
     steps: list[ir.Stmt] = []
     if workspace:
         cell, size = on.somewhere(pointed(workspace[0])), width(value.dtype)
         steps.append(on.write(cell, size, value, through=calls.ORDERING))
         value = ir.Call(calls.ORDERING, (on.read(cell, size),), value.dtype)
-    if template[6]:
+    if batch:
         steps.append(on.write(at, bits, value, through=calls.EXCHANGE))
         value = build.const(0)
     return tuple(steps), ir.Call(calls.EXCHANGE, (value,), on.call.dtype)

@@ -8,7 +8,8 @@ from tirlint import ir
 from tirlint.elaboration.intrinsic_copies import WIDE_LOADS, wide_load
 from tirlint.elaboration.intrinsic_operands import Operands, Unmodelled
 from tirlint.elaboration.intrinsic_products import dot_of_four
-from tirlint.ir import Expr, Op, build, calls
+from tirlint.ir import Expr, Op, build, calls, intrinsics
+from tirlint.ir.intrinsics import OPERATORS
 
 _HINTS = frozenset({
     "annotate_consumer_reg_alloc", "annotate_producer_reg_dealloc", "dec_max_nreg",
@@ -41,13 +42,8 @@ _VALUES = frozenset({
     "rng_rand", "rng_rand_float", "get_lane_idx", "get_warp_idx", "get_warp_idx_sync",
     "get_warp_group_idx", "llvm_lookup_intrinsic_id", "vectorcombine", "vectorhigh", "vectorlow",
 })  # fmt: skip
-_OPERATORS = {
-    "ieee_add": Op.ADD, "ieee_sub": Op.SUB, "ieee_mul": Op.MUL, "ieee_fdiv": Op.DIV, "fmul": Op.MUL,
-    "add2": Op.ADD, "sub2": Op.SUB, "mul2": Op.MUL, "max2": Op.MAX, "min2": Op.MIN,
-    "max_nan": Op.MAX, "min_nan": Op.MIN, "max2_nan": Op.MAX, "min2_nan": Op.MIN,
-}  # fmt: skip
 _FUNCTIONS = {
-    "ieee_fmaf": "fma", "fma2": "fma", "abs2": "abs", "ieee_fsqrt": "sqrt", "ieee_frsqrt": "rsqrt",
+    **intrinsics.FUNCTIONS,
     **{
         form.format(name): name
         for name in calls.MATH - {"isnan", "isinf", "isfinite"}
@@ -89,10 +85,8 @@ def value_of(on: Operands, name: str, args: tuple[Expr, ...]) -> Expr:
             return dot_of_four(a, b, old[0] if old else build.const(0, call.dtype))
         case "fast_rcp" | "ieee_frcp", (value,) if value.dtype.is_float:
             return build.cast(build.binary(Op.DIV, 1, value), call.dtype)
-        case _, (left, right) if (
-            name in _OPERATORS and left.dtype.is_float and right.dtype.is_float
-        ):
-            return build.cast(build.binary(_OPERATORS[name], left, right), call.dtype)
+        case _, (left, right) if name in OPERATORS and left.dtype.is_float and right.dtype.is_float:
+            return build.cast(build.binary(OPERATORS[name], left, right), call.dtype)
         case _ if len(numbers) == calls.MATH_ARITY.get(_FUNCTIONS.get(name, "")):
             return like(_FUNCTIONS[name])
     raise Unmodelled

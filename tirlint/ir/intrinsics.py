@@ -12,7 +12,7 @@ from math import gcd
 from typing import NamedTuple
 
 from tirlint import ir
-from tirlint.ir import Call, DType, Expr, build, trees
+from tirlint.ir import Call, DType, Expr, Op, build, trees
 
 WARP_SIZE = 32
 WARPGROUP_SIZE = 128
@@ -35,6 +35,16 @@ _SPELLINGS = {
     "mma_fill_legacy": "mma_fill", "cuda.mma_fill_legacy": "mma_fill",
     "cuda.mma_store_legacy": "mma_store", "ptx.cp_async": "ptx_cp_async",
 }  # fmt: skip
+
+OPERATORS = {
+    "ieee_add": Op.ADD, "ieee_sub": Op.SUB, "ieee_mul": Op.MUL, "ieee_fdiv": Op.DIV, "fmul": Op.MUL,
+    "add2": Op.ADD, "sub2": Op.SUB, "mul2": Op.MUL, "max2": Op.MAX, "min2": Op.MIN,
+    "max_nan": Op.MAX, "min_nan": Op.MIN, "max2_nan": Op.MAX, "min2_nan": Op.MIN,
+}  # fmt: skip
+FUNCTIONS = {
+    "ieee_fmaf": "fma", "fma2": "fma", "abs2": "fabs", "ieee_fsqrt": "sqrt", "ieee_frsqrt": "rsqrt",
+}  # fmt: skip
+"""With `OPERATORS`, TileLang's own names for arithmetic on floats."""
 
 
 def name_of(call: Call) -> str:

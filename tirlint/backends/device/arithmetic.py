@@ -17,7 +17,7 @@ from tirlint.backends.device.sites import (
     primitive,
     viewed,
 )
-from tirlint.ir import Op, build, calls, intrinsics
+from tirlint.ir import Op, build, calls, collectives, intrinsics
 
 Operation = Callable[..., ir.Expr]
 
@@ -50,26 +50,20 @@ def _reciprocal(x: ir.Expr) -> ir.Expr:
     return build.binary(Op.DIV, build.const(1, x.dtype), x)
 
 
-COMBINERS: dict[str, Operation] = {
-    "sum": build.add, "add": build.add,
-    "max": partial(_extreme, Op.MAX), "min": partial(_extreme, Op.MIN),
-    "maxnan": partial(_extreme_or_nan, Op.MAX), "minnan": partial(_extreme_or_nan, Op.MIN),
-    "bitand": partial(build.binary, Op.BITAND), "bitor": partial(build.binary, Op.BITOR),
-    "bitxor": partial(build.binary, Op.BITXOR), "or": partial(build.binary, Op.BITOR),
-}  # fmt: skip
+def _operator(name: str, op: Op) -> Operation:
+    if op not in (Op.MAX, Op.MIN):
+        return partial(build.binary, op)
+    return partial(_extreme_or_nan if name.endswith("nan") else _extreme, op)
+
+
+COMBINERS = {name: _operator(name, op) for name, op in collectives.OPERATORS.items()}
 """Of reductions, scans and atomics."""
 
 _OPERATIONS: dict[tuple[str, int], Operation] = {
-    ("add2", 2): build.add, ("sub2", 2): build.sub, ("mul2", 2): build.mul,
-    ("fma2", 3): partial(_math, "fma"), ("abs2", 1): partial(_math, "fabs"),
-    ("max2", 2): COMBINERS["max"], ("min2", 2): COMBINERS["min"],
-    ("max_nan", 2): COMBINERS["maxnan"], ("min_nan", 2): COMBINERS["minnan"],
-    ("max2_nan", 2): COMBINERS["maxnan"], ("min2_nan", 2): COMBINERS["minnan"],
-    ("ieee_add", 2): build.add, ("ieee_sub", 2): build.sub, ("ieee_mul", 2): build.mul,
-    ("ieee_fdiv", 2): partial(build.binary, Op.DIV), ("ieee_frcp", 1): _reciprocal,
-    ("ieee_fmaf", 3): partial(_math, "fma"), ("ieee_fsqrt", 1): partial(_math, "sqrt"),
-    ("ieee_frsqrt", 1): partial(_math, "rsqrt"), ("fmul", 2): build.mul,
-}  # fmt: skip
+    ("ieee_frcp", 1): _reciprocal,
+    **{(name, 2): _operator(name, op) for name, op in intrinsics.OPERATORS.items()},
+    **{(name, calls.MATH_ARITY[f]): partial(_math, f) for name, f in intrinsics.FUNCTIONS.items()},
+}
 """By name and number of operands."""
 
 

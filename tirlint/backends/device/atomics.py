@@ -8,25 +8,30 @@ from tirlint import ir
 from tirlint.backends.device.arithmetic import COMBINERS
 from tirlint.backends.device.primitives import ATOMIC
 from tirlint.backends.device.sites import NOTHING, CallSite, assign, elements
-from tirlint.ir import build, calls, intrinsics
+from tirlint.ir import build, calls, collectives, intrinsics
 
-_TILELANG = re.compile(r"atomic_(add|max|min|or)(?:x([24]))?(_ret)?_elem_op")
-_CUDA = re.compile(r"(?:cuda\.)?atomic_?(add|max|min|or)()()", re.IGNORECASE)
+_CUDA = re.compile(r"(?:cuda\.)?atomic_?(add|max|min|or)", re.IGNORECASE)
 _RELAXED = 0
 
 
 def update(site: CallSite) -> ir.Expr | None:
     call = site.call
-    named = _TILELANG.fullmatch(call.name) or _CUDA.fullmatch(calls.callee(call))
-    if not named or call.keywords or len(site.operands) not in (2, 3):
+    named = collectives.atomic(call.name)
+    if cuda := _CUDA.fullmatch(calls.callee(call)):
+        named = collectives.Atomic(cuda[1].lower(), None, gives_old=True)
+    if (
+        not named
+        or named.kind not in COMBINERS
+        or call.keywords
+        or len(site.operands) not in (2, 3)
+    ):
         return None
     pointer, value, *order = site.operands
-    gives_old = bool(named[3]) or named.re is _CUDA
-    if gives_old and any(build.int_value(x) != _RELAXED for x in order):
+    if named.gives_old and any(build.int_value(x) != _RELAXED for x in order):
         return None
     if not (at := intrinsics.address(pointer)):
         return None
-    cells = elements(at, int(named[2] or at.dtype.lanes))
+    cells = elements(at, named.lanes or at.dtype.lanes)
     if value.dtype == ir.HANDLE:
         if not (source := intrinsics.address(value)):
             return None
@@ -36,6 +41,6 @@ def update(site: CallSite) -> ir.Expr | None:
     converted = build.cast(value, cells.dtype.with_lanes(value.dtype.lanes))
     operand = site.register(build.broadcast(converted, cells.dtype.lanes))
     old = site.register(operand)
-    new = COMBINERS[named[1].lower()](old, operand)
+    new = COMBINERS[named.kind](old, operand)
     site.emit(assign(old, cells), assign(cells, new), kind=ATOMIC)
-    return old if gives_old else NOTHING
+    return old if named.gives_old else NOTHING

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -11,20 +10,9 @@ from tirlint import ir
 from tirlint.backends.device.arithmetic import COMBINERS, Operation
 from tirlint.backends.device.sites import NOTHING, CallSite, are_numbers, assign, elements, serial
 from tirlint.backends.device.warps import named_barrier, shuffled
-from tirlint.ir import Op, build, calls, intrinsics
+from tirlint.ir import Op, build, calls, collectives, intrinsics
 from tirlint.ir.build import add, floordiv, floormod, lt, mul, sub
 from tirlint.ir.intrinsics import WARP_SIZE, Address
-
-_ALL_REDUCE = re.compile(
-    r"tl::AllReduce<tl::(?P<op>[A-Za-z]+?)Op(?P<nan>Nan)?(?:_\w+x2)?, (?P<threads>\d{1,4}), "
-    r"(?P<scale>\d{1,4})(?:, (?P<first>\d+))?"
-    r"(?:, tl::(?:SyncThreadsBarrier|NamedBarrier<(?P<waiting>\d+)>))?"
-    r"(?:, (?P<batch>\d{1,3}), (?P<stride>\d+))?>::run(?P<batched>_batch)?"
-)
-_SCAN = re.compile(
-    r"tl::Cum(?P<op>Sum|Max)[12]D<(?P<threads>\d+)(?:, (?P<axis>[01]))?, (?P<reverse>true|false)"
-    r"(?:, (?P<first>\d+))?>::run"
-)
 
 
 def warp_reduce(site: CallSite) -> ir.Expr | None:
@@ -42,32 +30,26 @@ def _butterfly(cell: ir.Load, combine: Operation, threads: int, scale: int) -> I
 
 
 def all_reduce(site: CallSite) -> ir.Expr | None:
-    """It combines the threads whose numbers differ in the bits from `scale` up to `threads`."""
-    if not (named := _ALL_REDUCE.fullmatch(calls.callee(site.call))) or len(site.call.args) < 2:
+    if not (named := collectives.all_reduce(calls.callee(site.call))) or len(site.call.args) < 2:
         return None
     _, operand, *rest = site.call.args
-    combine = COMBINERS.get((named["op"] + (named["nan"] or "")).lower())
-    threads, scale = int(named["threads"]), int(named["scale"])
+    combine, threads, scale = COMBINERS[named.operator], named.threads, named.scale
     workspace = intrinsics.address(rest[0]) if rest else None
     across_warps = threads > max(scale, WARP_SIZE)
-    if (
-        not combine
-        or threads.bit_count() * scale.bit_count() != 1
-        or across_warps > bool(workspace)
-    ):
+    if threads.bit_count() * scale.bit_count() != 1 or across_warps > bool(workspace):
         return None
-    if not named["batched"]:
+    if not named.batch:
         cells = [site.register(operand)]
     elif at := intrinsics.address(operand):
-        cells = [_element(at.moved(n)) for n in range(int(named["batch"] or 1))]
+        cells = [_element(at.moved(n)) for n in range(named.batch)]
     else:
         return None
     body = [x for cell in cells for x in _butterfly(cell, combine, min(threads, WARP_SIZE), scale)]
     if workspace and across_warps:
         if workspace.dtype != cells[0].dtype:
             return None
-        thread, waiting = sub(site.thread_x(), int(named["first"] or 0)), int(named["waiting"] or 0)
-        slots = [workspace.moved(n * int(named["stride"] or 0)) for n in range(len(cells))]
+        thread, waiting = sub(site.thread_x(), named.first_thread), named.waiting
+        slots = [workspace.moved(n * named.stride) for n in range(len(cells))]
         pairs = list(zip(cells, slots, strict=True))
         body = [named_barrier(1, waiting), *body]
         body += [assign(_element(slot.moved(thread)), cell) for cell, slot in pairs]
@@ -75,7 +57,7 @@ def all_reduce(site: CallSite) -> ir.Expr | None:
         for cell, slot in pairs:
             body += _merged(cell, slot, combine, thread, threads, scale)
     site.emit(*body)
-    return NOTHING if named["batched"] else cells[0]
+    return NOTHING if named.batch else cells[0]
 
 
 def _element(at: Address) -> ir.Load:
@@ -107,28 +89,28 @@ class _Line(NamedTuple):
 
 def scan(site: CallSite) -> ir.Expr | None:
     """Each warp takes a line at a time."""
-    if not (named := _SCAN.fullmatch(calls.callee(site.call))) or len(site.call.args) < 4:
+    if not (named := collectives.scan(calls.callee(site.call))) or len(site.call.args) < 4:
         return None
     source, target = map(intrinsics.address, site.call.args[1:3])
-    warps = int(named["threads"]) // WARP_SIZE
+    warps = named.threads // WARP_SIZE
     if not source or not target or source.dtype != target.dtype or not warps:
         return None
     if not are_numbers(*site.call.args[3:]):
         return None
-    warp = floordiv(sub(site.thread_x(), int(named["first"] or 0)), WARP_SIZE)
-    line = _line_scan(site, named["op"].lower(), named["reverse"] == "true", source.dtype)
-    match named["axis"], site.call.args[3:]:
+    warp = floordiv(sub(site.thread_x(), named.first_thread), WARP_SIZE)
+    line = _line_scan(site, named.operator, named.reverse, source.dtype)
+    match named.axis, site.call.args[3:]:
         case None, [length]:
             return site.emit(ir.If(build.eq(warp, 0), line(_Line(source), _Line(target), length)))
-        case axis, [rows, columns, source_stride, target_stride] if axis:
-            count, length = (rows, columns) if axis == "1" else (columns, rows)
+        case axis, [rows, columns, source_stride, target_stride] if axis is not None:
+            count, length = (rows, columns) if axis else (columns, rows)
         case _:
             return None
 
     def some_lines(step: ir.Var) -> ir.Body:
         n = add(mul(step, warps), warp)
         read, written = (
-            _Line(at.moved(mul(n, stride))) if axis == "1" else _Line(at.moved(n), stride)
+            _Line(at.moved(mul(n, stride))) if axis else _Line(at.moved(n), stride)
             for at, stride in ((source, source_stride), (target, target_stride))
         )
         return (ir.If(lt(n, count), line(read, written, length)),)
