@@ -200,6 +200,28 @@ def test_what_parts_a_copy_from_another_warps_read(between, races):
     assert [f.severity for f in found(text, "missing-barrier")] == ["error"] * races
 
 
+@pytest.mark.parametrize(
+    ("body", "races"),
+    [
+        ("left_1[0] = out[bx]\nregs[0] = left_1[0]", False),
+        ("left_1[tx // 32] = sums[0]\nregs[0] = left_1[tx // 32]", False),
+        ("left_1[0] = out[tx]\nregs[0] = left_1[0]", True),
+        ("x: T.float16 = out[tx]\nleft_1[0] = x\nregs[0] = left_1[0]", True),
+        ("if tx == 0:\n    left_1[0] = out[bx]\nregs[0] = left_1[0]", True),
+        ("regs[0] = left_1[0]\nleft_1[0] = out[bx]", True),
+        ("for k in range(2):\n    left_1[0] = out[k]\n    regs[k] = left_1[0]", True),
+    ],
+)
+def test_a_thread_may_read_what_every_thread_has_stored_alike(body, races):
+    assert bool(found(device_function(body), "missing-barrier")) == races
+
+
+@pytest.mark.parametrize(("index", "severity"), [("tx * 4096", "note"), ("tx + 4090", "error")])
+def test_a_column_major_tensor_is_printed_with_the_size_of_a_column(index, severity):
+    (finding,) = found(device_function(f"out[{index}] = regs[0]"), "out-of-bounds")
+    assert finding.severity == severity
+
+
 def test_atomics_race_only_with_plain_accesses():
     add = f"T.atomic_add_elem_op({pointer('left')}, regs[0])"
     assert not found(device_function(add), "missing-barrier")

@@ -82,6 +82,13 @@ def _limits(access: Access) -> Iterator[tuple[Expr, Expr, str]]:
         yield flat, size, f"`{storage.name}`"
 
 
+def _may_be_one_column(kernel: Kernel, access: Access, low: float, high: float) -> bool:
+    """TileLang's device code prints a tensor's size as its first extent times its first stride."""
+    if not (kernel.is_tilelang and access.storage.open_ended and has_default_scope(access.storage)):
+        return False
+    return low >= 0 and high + 1 >= 2 * declared_size(kernel, access.storage)
+
+
 def _in_tile(kernel: Kernel, access: Access, element: int) -> str | None:
     """An element of TileLang's merged allocation, as one of the source's tile."""
     tile = kernel.tile_of(access.buffer)
@@ -109,6 +116,8 @@ def _check(kernel: Kernel, access: Access) -> Finding | None:
         element = None if point is None else witnesses.value_of(kernel, access.site, index, point)
         if point is not None and element is not None:
             caveat = witnesses.caveat(kernel, access.site)
+            if _may_be_one_column(kernel, access, low, high):
+                caveat = " (no fault if the tensor is column-major, and this size is one column's)"
             needed = trees.variables(index, size)  # Python's other numbers may be anything.
             shown = {x: at for x, at in point.items() if x in needed or not kernel.lacks_sizes(x)}
             where = witnesses.show_point(shown, access.lanes) + caveat

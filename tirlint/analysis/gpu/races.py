@@ -16,7 +16,7 @@ from tirlint.analysis.sites import Access
 from tirlint.analysis.structure import memoized
 from tirlint.analysis.witnesses import can_be_chosen, conditions_around, is_surely_reached
 from tirlint.arith import sets
-from tirlint.ir import Expr, build, calls
+from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import literal, unbroadcast
 from tirlint.ir.intrinsics import WARP_SIZE
 from tirlint.ir.threads import AXES, is_block_index, is_gpu_thread, tag_of
@@ -102,12 +102,15 @@ class Races:
         place = polyhedra.at(access, block).flat_range_product(polyhedra.cells(access))
         return epoch.flat_range_product(place)
 
+    def _thread(self, access: Access) -> sets.Map:
+        threads = self.kernel.polyhedra.threads(access.site)
+        return self.kernel.polyhedra.at(access, [t or build.const(0) for t in threads])
+
     def _executor(self, access: Access) -> sets.Map:
         """Instance -> its thread, or its warp if a warp's threads keep in step."""
         loops = sorted(filter(is_gpu_thread, access.site.distinct_loops), key=lambda x: x.thread)
         if not self.warps_in_step:
-            threads = self.kernel.polyhedra.threads(access.site)
-            return self.kernel.polyhedra.at(access, [t or build.const(0) for t in threads])
+            return self._thread(access)
         flat: ir.Expr = loops[-1].var if loops else build.const(0)
         for loop in reversed(loops[:-1]):
             if (extent := build.int_value(loop.stop)) is None:  # Any two may be in one warp.
@@ -121,6 +124,8 @@ class Races:
         if meet.is_empty():
             return None
         races = meet.subtract(self._executor(store).apply_range(self._executor(other).reverse()))
+        if not other.is_store and self._is_uniform(store):
+            races = races.subtract(self._repeated(store, other, meet))
         # With symbols it must happen at a size that tiles divide, and at one that they do not.
         firsts = [sets.sample(self._sized(races, size).lexmin()) for size in (DEFAULT_SIZE, 256)]
         if firsts[0] is None or firsts[1] is None:
@@ -133,6 +138,26 @@ class Races:
         touched = polyhedra.cells(store, copies=False).intersect_domain(there)
         cell = sets.sample(self._sized(touched, DEFAULT_SIZE))
         return Race(store, other, (cell or ())[count:], store_at, other_at)
+
+    def _is_uniform(self, store: Access) -> bool:
+        """Whether nothing in the text makes the value differ from one thread to the next."""
+        threads = {loop.var for loop in store.site.loops if is_gpu_thread(loop)}
+        pending, seen = [store.value], set[ir.Var]()
+        while pending:
+            if store.storage in {x.storage for x in trees.buffers(value := pending.pop())}:
+                return False
+            new = trees.variables(value).keys() - seen
+            seen |= new
+            pending += filter(None, map(self.kernel.value_of, new))
+        return threads.isdisjoint(seen)
+
+    def _repeated(self, store: Access, load: Access, meet: sets.Map) -> sets.Map:
+        """The pairs in which the reading thread has already made that store itself."""
+        polyhedra = self.kernel.polyhedra
+        first, second = (polyhedra.at(x, [*polyhedra.timestamp(x.site)]) for x in (store, load))
+        earlier = meet.intersect(first.lex_lt_map(second))
+        own = earlier.intersect(self._thread(store).apply_range(self._thread(load).reverse()))
+        return earlier.intersect_range(own.range())
 
     def _sized(self, relation: sets.Map, default: int) -> sets.Set:
         sizes = self.kernel.settings.sizes
