@@ -144,7 +144,8 @@ class Races:
         threads = {loop.var for loop in store.site.loops if is_gpu_thread(loop)}
         pending, seen = [store.value], set[ir.Var]()
         while pending:
-            if store.storage in {x.storage for x in trees.buffers(value := pending.pop())}:
+            value = pending.pop()
+            if any(buffer.storage is store.storage for buffer in trees.buffers(value)):
                 return False
             new = trees.variables(value).keys() - seen
             seen |= new
