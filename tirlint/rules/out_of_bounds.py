@@ -46,7 +46,8 @@ def out_of_bounds(kernel: Kernel) -> Iterator[Finding]:
     Only what is certain is reported. A view is bounded by its storage, and a vector's lanes may
     run on into the next row. An index or guard that depends on data is not judged, nor is a
     fault that needs a particular value of a symbol: give one with `--size`. After text that was
-    left out or not understood, it is a note.
+    left out or not understood, it is a note. So it is in TileLang's device code where a tensor is
+    used to twice its printed size or more, as a column-major one is.
     """
     for storage, accesses in kernel.storages.items():
         compact = storage.is_compact and not storage.opaque_layout
