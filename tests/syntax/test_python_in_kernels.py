@@ -220,6 +220,11 @@ def test_both_arms_of_a_branch_that_python_decides(body, flag):
     assert results(text, A=ROW, FLAG=flag)["B"][0] == (7 if flag else 1)
 
 
+def test_a_shift_in_a_loop_of_no_rounds():
+    text = tvm_source("for i in range(ROUNDS):\n    A[1 << i] = 1", "ROUNDS = 0", A=(8,))
+    assert not checked(text).findings and counted(text).buffers["A"].stores == 0
+
+
 def test_a_witness_gives_no_value_to_a_size_that_it_does_not_need():
     (finding,) = checked(tvm_source("for b in range(N):\n    A[8] = b", "N = f()", A=(8,))).findings
     assert finding.message.endswith("(size 8) at b = 0")

@@ -46,9 +46,7 @@ def of_node(expr: Expr, operands: Sequence[Interval]) -> Interval:
     """Any node but an operator, a ramp or a cast is taken to pick among its operands."""
     dtype = expr.dtype
     if type(expr) is ir.Binary:
-        if expr.op in (Op.SHL, Op.SHR) and not (
-            operands[1][0] >= 0 and operands[1][1] < dtype.bits
-        ):
+        if expr.op in (Op.SHL, Op.SHR) and not all(0 <= end < dtype.bits for end in operands[1]):
             return dtype.limits
         found = of_operator(expr.op, *operands) or dtype.limits
         return found if dtype.is_index and expr.op is not Op.SHL else _wrapped(found, dtype)

@@ -64,7 +64,8 @@ def _with_fragments_shared(function: ir.Function) -> ir.Function:
 
 
 def _untiled(function: ir.Function, *, asynchronous: bool) -> ir.Function:
-    if not function.tilelang:
+    untraced = any("Kernel(" in text for text in function.verbatim)  # Its threads are not known.
+    if not function.tilelang or untraced:
         return function
     from tirlint.elaboration import guards, threads, tiles, vector_loops
 

@@ -136,15 +136,14 @@ class _Launch:
 
     def _keeps_state(self, work: Site) -> bool:
         """Whether an iteration leaves a value in a register for its thread's next, or for later."""
-        return bool(self.varying) and any(
-            not any(other.contains(load.site) for other in self.shared)
-            or (work.contains(load.site) and load.number < first_store)
-            for storage in filter(_is_private, self._carried(work))
-            for first_store in [
-                min(s.number for s in self.kernel.stores_in(work) if s.storage is storage)
-            ]
-            for load in self.kernel.loads(storage)
-        )
+        for storage in filter(_is_private, self._carried(work)) if self.varying else ():
+            first = next(store for store in self.kernel.stores_in(work) if store.storage is storage)
+            for load in self.kernel.loads(storage):
+                if load.site in self.apart or (
+                    work.contains(load.site) and load.number < first.number
+                ):
+                    return True
+        return False
 
     def changes(self) -> Iterator[tuple[ir.Node, trees.Replacement]]:
         new: dict[ir.Node, trees.Replacement] = {}

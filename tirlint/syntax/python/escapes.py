@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from tirlint.syntax.python import library
 from tirlint.syntax.python.program import bound_by, changed_by, defaults_of
+
+_READERS = ("T.", "tilelang.")
 
 
 def may_change(name: str, scope: ast.AST, module: ast.Module, *, nested: bool) -> bool:
@@ -56,17 +59,11 @@ def _takers(
         case ast.For(target, items) if nested and _holds(items, name, nested):
             yield from ((alias, scope) for alias in bound_by(target))
         case ast.Call(func, args, keywords):
-            whole = [
-                arg for arg in (*args, *(k.value for k in keywords)) if _holds(arg, name, nested)
-            ]
-            called = ast.unparse(func) if whole else "len"
-            if called in functions:
-                names = defaults_of(functions[called].args)
-                given = [*zip(names, args, strict=False), *((k.arg, k.value) for k in keywords)]
-                for arg in whole:
-                    parameter = next((key for key, each in given if each is arg), None)
-                    yield (
-                        (parameter, functions[called]) if parameter in names and parameter else None
-                    )
-            elif called not in library.FUNCTIONS and not called.startswith(("T.", "tilelang.")):
-                yield None
+            function = functions.get(called := ast.unparse(func))
+            if function is None and (called in library.FUNCTIONS or called.startswith(_READERS)):
+                return
+            names = list(defaults_of(function.args)) if function else []
+            given = [*zip_longest(names[: len(args)], args), *((k.arg, k.value) for k in keywords)]
+            for parameter, argument in given:
+                if _holds(argument, name, nested):
+                    yield (parameter, function) if function and parameter in names else None

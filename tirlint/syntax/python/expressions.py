@@ -127,16 +127,7 @@ class Expressions:
             case ast.Call():
                 return self._call(node, frame)
             case ast.Tuple(parts) | ast.List(parts) | ast.Set(parts):
-                items = self._spread(parts, frame)
-                if isinstance(node, ast.Set):
-                    return computed(dict.fromkeys, items)
-                if _is_counted(items):
-                    return tuple(items) if isinstance(node, ast.Tuple) else items
-                if is_pythons([getattr(item, "value", item) for item in items]):
-                    return self.out.result_of(
-                        node, [getattr(item, "value", item) for item in items]
-                    )
-                raise Unevaluated(f"the items of `{ast.unparse(node)[:40]}` are not known")
+                return self._display(node, self._spread(parts, frame))
             case ast.Slice(start, stop, step):
                 return slice(*(end and evaluate(end) for end in (start, stop, step)))
             case ast.UnaryOp(sign, operand):
@@ -175,6 +166,16 @@ class Expressions:
                     evaluate(value) if plain else self.out.result_of(value, evaluate(value), node)
                 )
         raise Unevaluated(f"`{ast.unparse(node)[:40]}` is Python that is not understood")
+
+    def _display(self, node: ast.Tuple | ast.List | ast.Set, items: list[Value]) -> Value:
+        if not _is_counted(items):
+            parts = [item.value if isinstance(item, _Spread) else item for item in items]
+            if not is_pythons(parts):
+                raise Unevaluated(f"the items of `{ast.unparse(node)[:40]}` are not known")
+            return self.out.result_of(node, parts)
+        if isinstance(node, ast.Set):
+            return computed(dict.fromkeys, items)
+        return tuple(items) if isinstance(node, ast.Tuple) else items
 
     def _spread(self, nodes: Sequence[ast.expr], frame: Frame) -> list[Value]:
         values = []
