@@ -45,7 +45,7 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
     synchronize, the threads of a warp are taken to keep in step. Threads often write equal values,
     so two writes are compared only where one stores a literal and the other loaded data. A write
     that races with a read is reported even if it happens to store what the cell already held,
-    unless the reader has just made the same store, of a value that names no thread.
+    unless the reader has just made the same store, of a value that all threads share.
 
     TileLang is judged only in its finished device code. An unknown call, an mbarrier, a named
     barrier or an all-reduce across warps counts as a barrier, and two atomics do not race. An

@@ -17,9 +17,9 @@ from tirlint.analysis.structure import memoized
 from tirlint.analysis.witnesses import can_be_chosen, conditions_around, is_surely_reached
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.ir.expressions import literal, unbroadcast
+from tirlint.ir.expressions import literal, own_expressions, unbroadcast
 from tirlint.ir.intrinsics import WARP_SIZE
-from tirlint.ir.threads import AXES, is_block_index, is_gpu_thread, tag_of
+from tirlint.ir.threads import AXES, is_block_index, is_gpu_thread, is_local, tag_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,16 +141,24 @@ class Races:
 
     def _is_uniform(self, store: Access) -> bool:
         """Whether nothing in the text makes the value differ from one thread to the next."""
-        threads = {loop.var for loop in store.site.loops if is_gpu_thread(loop)}
-        pending, seen = [store.value], set[ir.Var]()
+        kernel = self.kernel
+        pending, seen = [store.value], set[ir.Var | ir.Buffer]()
         while pending:
             value = pending.pop()
-            if any(buffer.storage is store.storage for buffer in trees.buffers(value)):
+            storages = {buffer.storage for buffer in trees.buffers(value)}
+            if store.storage in storages or calls.may_act(value):
                 return False
-            new = trees.variables(value).keys() - seen
+            used: set[ir.Var | ir.Buffer] = {*trees.variables(value), *filter(is_local, storages)}
+            new = used - seen
             seen |= new
-            pending += filter(None, map(self.kernel.value_of, new))
-        return threads.isdisjoint(seen)
+            for source in new:
+                if isinstance(source, ir.Var):
+                    pending += filter(None, [kernel.value_of(source)])
+                    continue
+                for earlier in kernel.stores(source):  # What a register was given, and when.
+                    around = (earlier.site, *earlier.site.ancestors())
+                    pending += [expr for site in around for expr in own_expressions(site.stmt)]
+        return seen.isdisjoint(loop.var for loop in kernel.loops if is_gpu_thread(loop))
 
     def _repeated(self, store: Access, load: Access, meet: sets.Map) -> sets.Map:
         """The pairs in which the reading thread has already made that store itself."""
