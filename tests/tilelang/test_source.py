@@ -121,6 +121,16 @@ def test_a_product_counts_its_multiplies_and_a_copy_its_elements():
     assert (stats.buffers["A"].loads, stats.buffers["a"].stores) == (30 * 24, 32 * 24)
 
 
+def test_a_tile_that_is_mostly_tilelangs_padding():
+    body = """
+        a, c = T.alloc_shared((128, 32), "float16"), T.alloc_fragment((128, 128), "float32")
+        T.copy(A[0, 0], a)
+        T.gemm(a, a, c, transpose_B=True)
+    """
+    (finding,) = checked(tilelang_source(body, dtype="float16", A=(16, 32)), "padded-tile").findings
+    assert finding.message.startswith("88% of `a` is padding") and finding.line == 8
+
+
 def test_operands_that_do_not_fit_leave_an_unknown_call():
     text = tilelang_source("T.copy(A[0:2, 0:2], B[0:4])", A=(4, 4), B=(4,))
     assert checked(text).unchecked == ("copy",)

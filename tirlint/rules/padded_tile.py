@@ -53,8 +53,10 @@ def padded_tile(kernel: Kernel) -> Iterator[Finding]:
         stores = kernel.stores(storage)
         if storage.origin is ir.Origin.ALLOCATED and any(_edge_tests(kernel, s) for s in stores):
             cells = total(executions(kernel, store.site) * store.lanes for store in stores)
+            if not cells.value:
+                continue
             real = total(_real_cells(kernel, store) for store in stores)
-            known = cells.value and real.value is not None and real.exact
+            known = real.value is not None and real.exact
             if known and 1 - real.estimate / cells.estimate >= NOTE_FROM:
                 padded.append((real.estimate / cells.estimate, storage))
     for useful, storage in sorted(padded, key=lambda entry: entry[0]):

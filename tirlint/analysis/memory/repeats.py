@@ -82,6 +82,8 @@ def _can_be_listed(kernel: Kernel, stores: list[Access], loop: ir.For) -> bool:
         static = all(kernel.is_static(kernel.expand(expr)) for expr in control)
         if not static or any(x.step for x in store.site.loops):
             return False
+        if kernel.lacks_sizes(*map(kernel.expand, (*control, store.value))):
+            return False
     return True
 
 

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from tirlint.syntax.python import library
-from tirlint.syntax.python.program import bound_by, changed_by, defaults_of
+from tirlint.syntax.python.program import Program, bound_by, changed_by, defaults_of
 
 _READERS = ("T.", "tilelang.")
 
 
-def may_change(name: str, scope: ast.AST, module: ast.Module, *, nested: bool) -> bool:
+def may_change(name: str, scope: ast.AST, program: Program, *, nested: bool) -> bool:
     """`scope` is the function or module that binds the name. If `nested`, its items can change."""
-    functions = {node.name: node for node in ast.walk(module) if isinstance(node, ast.FunctionDef)}
+    functions = {node.name: node for node in program.functions}
     pending, seen = [(name, scope)], set()
     while pending:
         if (alias := pending.pop()) in seen:
@@ -59,6 +59,10 @@ def _takers(
         case ast.For(target, items) if nested and _holds(items, name, nested):
             yield from ((alias, scope) for alias in bound_by(target))
         case ast.Call(func, args, keywords):
+            if not any(
+                _holds(each, name, nested) for each in (*args, *(k.value for k in keywords))
+            ):
+                return
             function = functions.get(called := ast.unparse(func))
             if function is None and (called in library.FUNCTIONS or called.startswith(_READERS)):
                 return

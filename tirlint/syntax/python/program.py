@@ -69,9 +69,18 @@ class Program:
         inline = (node.target.id for node in nodes if isinstance(node, ast.NamedExpr))
         return frozenset(inline).union(*declared)
 
+    @cached_property
+    def functions(self) -> list[ast.FunctionDef]:
+        """At any depth. Expressions hold none, so they are not searched."""
+        found, pending = [], list(self.module.body)
+        while pending:
+            statement = pending.pop()
+            found += [statement] if isinstance(statement, ast.FunctionDef) else []
+            pending += (inner for body in bodies_of(statement) for inner in body)
+        return found
+
     def eager_kernels(self) -> Iterator[ast.FunctionDef]:
-        functions = (node for node in ast.walk(self.module) if isinstance(node, ast.FunctionDef))
-        return filter(is_eager, functions)
+        return filter(is_eager, self.functions)
 
 
 def is_eager(node: ast.FunctionDef) -> bool:

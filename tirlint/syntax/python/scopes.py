@@ -125,7 +125,7 @@ def parameter(evaluator: Evaluator, function: ast.FunctionDef, name: str, outer:
 def _is_changed(value: Value, name: str, scope: ast.AST, program: Program) -> bool:
     containers = [part for part in parts_of(value) if isinstance(part, list | dict)]
     nested = any(part is not value for part in containers)
-    return bool(containers) and may_change(name, scope, program.module, nested=nested)
+    return bool(containers) and may_change(name, scope, program, nested=nested)
 
 
 def _is_tested(name: str, function: ast.FunctionDef) -> bool:
