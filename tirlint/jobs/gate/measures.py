@@ -16,6 +16,7 @@ from tirlint.jobs import selection
 from tirlint.jobs.job import Job, concatenated, too_slow
 from tirlint.rules.registry import Severity
 from tirlint.settings import Settings
+from tirlint.syntax.reading.context import UNDECIDED
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,14 +104,26 @@ def _as_version_1_read(node: ir.Node) -> ir.Node:
     return node
 
 
+def _python_may_change_a_scalar(written: Kernel) -> bool:
+    """Version 1 took such a scalar for a constant, and so counted neither it nor its uses alike."""
+    unread = list(trees.find(ir.Unread, written.function))
+    if not (unread and written.unit and written.unit.python):
+        return False
+    undecided = any(statement.reason.startswith(UNDECIDED) for statement in unread)
+    return undecided or any(buffer.scalar for buffer in written.declarations)
+
+
 def _measure_as_version_1(unit: syntax.Unit, settings: Settings) -> list[Measure]:
     """As written, and with only those errors that both that release and this one can see."""
     kernel = analysable(unit, settings)
     is_eager = unit.python and "prim_func" not in unit.text  # It did not find those at all.
-    if is_eager or not _is_elaborated(kernel):
+    in_doubt = _python_may_change_a_scalar(kernel.as_written)
+    if is_eager or not (in_doubt or _is_elaborated(kernel)):
         return [_measure(kernel)]
     written = trees.transform(kernel.as_written.function, _as_version_1_read)
     measure = _measure(_BeforeTileLang(written, unit, settings))
+    if in_doubt:
+        return [replace(measure, errors={}, elaborated=True)]
     errors = Counter(measure.errors)
     if kernel.is_tilelang and not unit.python and kernel.is_block_form:
         del errors["out-of-bounds"]  # It judged no access of such a dump.

@@ -19,6 +19,9 @@ from tirlint.syntax.parsing.tokens import NESTED_TOO_DEEP
 from tirlint.syntax.reading.inference import Inference, Unknown
 from tirlint.syntax.units import Unit
 
+UNDECIDED = "Python decides what"
+"""How the reason starts, where a statement is unread for a name that it uses."""
+
 _USUAL_ALIASES = ("T", "tir", "tirx", "ty", "Tx", "tvm.tir", "tvm.tirx")
 
 
@@ -135,7 +138,7 @@ class Context:
                 return self.outer_buffers.get(name)
             return self.symbols.get(name) or self.outer_buffers.get(name)
         if live[-1].undecided:
-            raise NotUnderstood(f"Python decides what `{name}` stands for")
+            raise NotUnderstood(f"{UNDECIDED} `{name}` stands for")
         if len(live) == 1 or self.family is Family.SCRIPT:
             return live[-1].meaning
         # Outside Python's syntax, a buffer and a variable can share a name.

@@ -18,7 +18,7 @@ from tirlint.syntax.parsing.nodes import (
 )
 from tirlint.syntax.parsing.script import is_decorator
 from tirlint.syntax.reading.attributes import Attributes, keywords_of, portable
-from tirlint.syntax.reading.context import Context
+from tirlint.syntax.reading.context import UNDECIDED, Context
 from tirlint.syntax.reading.conversions import textless
 from tirlint.syntax.reading.script import buffers
 from tirlint.syntax.reading.script.fidelity import keep_what_is_lost
@@ -29,6 +29,7 @@ from tirlint.syntax.reading.statements import AXIS_KINDS, Cursor, StatementReade
 _SYMBOLS = frozenset({"var", "Var", "size_var", "SizeVar", "buffer_var"})
 _THREAD_KEYS = ("thread_extent", "virtual_thread")
 _READ_ONLY = ("abs", "float", "int", "max", "min", "range")
+_METHODS = frozenset({"access_ptr", "astype", "vload", "vstore", *buffers.VIEW_METHODS})
 _BLOCK_ONLY = frozenset({"where", "init", "bind"})
 _DESCRIPTIONS = frozenset({"reads", "writes", "block_attr", "sblock_attr", "prefetch", "hint"})
 
@@ -74,6 +75,7 @@ class ScriptReader(StatementReader):
         """TVM hands a macro its scalars themselves. In TileLang only a `T.alloc_var` can change."""
         unit = self.context.unit
         builtin = call.text in _READ_ONLY and call.text not in unit.shadowed
+        builtin |= call.text.rpartition(".")[2] in _METHODS
         macro = unit.python and not (unit.tilelang or builtin or self.context.operation(call))
         return macro or "address_of" in call.text
 
@@ -267,7 +269,7 @@ class ScriptReader(StatementReader):
             buffer = self.values.access.buffer(target.parts[0])
             return [self._store(line, buffer, self.values.access.indices(buffer, target.parts[1:]))]
         if lost := next(filter(self._is_unread_scalar, assigned_names(line.term)), None):
-            raise NotUnderstood(f"Python decides what `{lost}` stands for")
+            raise NotUnderstood(f"{UNDECIDED} `{lost}` stands for")
         if value.type == "call" and (operation in AXIS_KINDS or operation == "axis.remap"):
             axes = self._loops.axes(line)  # A fragment that was cut from inside a block.
             return [ir.Let(axis.var, axis.value, span=line.span) for axis in axes]
