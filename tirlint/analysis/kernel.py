@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any, TypeVar, cast
 
 from tirlint import ir, syntax
 from tirlint.analysis.effects import Effects
@@ -12,6 +14,8 @@ from tirlint.analysis.structure import Structure
 from tirlint.ir import trees
 from tirlint.settings import Settings
 from tirlint.targets import Target, TargetAttribute
+
+T = TypeVar("T")
 
 
 class Kernel(Structure):
@@ -26,11 +30,18 @@ class Kernel(Structure):
         self.unit = unit
         self.settings = settings or Settings()
         self._written = written
+        self._analyses: dict[object, Any] = {}
 
     @property
     def as_written(self) -> Kernel:
         """The kernel that a fix can edit: itself, unless it was elaborated."""
         return self._written or self
+
+    def shared(self, analysis: Callable[[Kernel], T]) -> T:
+        """One instance of an analysis, for all the rules that are views of it."""
+        if analysis not in self._analyses:
+            self._analyses[analysis] = analysis(self)
+        return cast(T, self._analyses[analysis])
 
     def rewritten(self, function: ir.Function) -> Kernel:
         return Kernel(function, self.unit, self.settings)

@@ -1,0 +1,80 @@
+"""A kernel with numbers for its symbolic sizes, so that a stride such as `i * n + j` is affine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from tirlint import ir
+from tirlint.analysis.cost.counts import DEFAULT_SIZE
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.witnesses import can_be_chosen
+from tirlint.ir import build, trees
+
+ROUND_SIZE = 15_360
+"""Nearly every tile divides it, as nearly none divides the default size."""
+
+
+class Sizing:
+    """Two samples of a kernel, whose nodes keep their spans. Get it by `kernel.shared(Sizing)`.
+
+    Only sizes get numbers: what a shape or a launch mentions, and no assertion constrains. A
+    stride, an offset or any other scalar stays a symbol.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel, given = kernel, kernel.settings.sizes
+        free = [x for x in kernel.symbols if x.dtype.is_index and x not in kernel.survey.binders]
+        self._given = {symbol: given[symbol.name] for symbol in free if symbol.name in given}
+        sizes = self._sizes() if free else {}
+        self.assumed = [
+            symbol
+            for symbol in free
+            if symbol in sizes and symbol not in self._given
+            and not kernel.lacks_sizes(symbol) and can_be_chosen(kernel, symbol)
+        ]  # fmt: skip
+
+    def _sizes(self) -> dict[ir.Var, None]:
+        function = self._kernel.function
+        buffers = [*trees.buffers(function), *(x for x in function.params if type(x) is ir.Buffer)]
+        launches = (loop.stop for loop in self._kernel.loops if loop.thread)
+        return trees.variables(*(size for x in buffers for size in x.shape or ()), *launches)
+
+    @cached_property
+    def typical(self) -> Kernel:
+        """All at the default size. It is the kernel itself, if that has no symbolic size."""
+        return self._with(dict.fromkeys(self.assumed, DEFAULT_SIZE))
+
+    @cached_property
+    def round(self) -> Kernel:
+        """With no tails, and no two sizes equal."""
+        values = {symbol: ROUND_SIZE * place for place, symbol in enumerate(self.assumed, 1)}
+        return self._with(values) if values else self.typical
+
+    def _with(self, values: Mapping[ir.Var, int]) -> Kernel:
+        if not (values := {**self._given, **values}):
+            return self._kernel
+        constants: dict[Any, Any] = {x: build.const(size, x.dtype) for x, size in values.items()}
+        function = self._kernel.function
+        function = replace(function, params=tuple(x for x in function.params if x not in values))
+        function = trees.transform(trees.rebind(function, constants), _folded)
+        layouts = {x: _with_folded_layout(x) for x in trees.buffers(function) if x.shape}
+        return self._kernel.rewritten(trees.rebind(function, layouts))
+
+
+def _folded(node: ir.Node) -> ir.Node:
+    match node:
+        case ir.Binary(op, ir.Const() as left, ir.Const() as right) if left.dtype.is_index:
+            return build.binary(op, left, right)
+        case ir.Cast(ir.Const() as value, dtype) if value.dtype.is_index and dtype.is_index:
+            return build.cast(value, dtype)
+    return node
+
+
+def _with_folded_layout(buffer: ir.Buffer) -> ir.Buffer:
+    def folded(exprs: tuple[ir.Expr, ...] | None) -> tuple[ir.Expr, ...] | None:
+        return exprs and tuple(trees.transform(expr, _folded) for expr in exprs)
+
+    return replace(buffer, shape=folded(buffer.shape), strides=folded(buffer.strides))
