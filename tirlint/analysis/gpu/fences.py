@@ -56,6 +56,14 @@ def is_warp_barrier(site: Site) -> bool:
     return False
 
 
+def is_block_barrier(site: Site) -> bool:
+    """Whether it waits for the whole block: it is not a warp's, and has no count of threads."""
+    match site.stmt:
+        case ir.Evaluate(ir.Call(name, args)) if name in calls.BARRIERS:
+            return len(args) < 3 and not is_warp_barrier(site)
+    return False
+
+
 def any_thread_can_run(kernel: Kernel, store: Site) -> bool:
     """Whether each thread of the block would see the same values in what the store loads."""
     launch = kernel.site(next(loop for loop in store.loops if loop.kind is ir.LoopKind.THREAD))

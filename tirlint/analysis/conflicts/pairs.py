@@ -1,0 +1,170 @@
+"""The instances of two accesses that meet at a cell, as integer sets. Use in `sets.attempt`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, reduce
+
+from tirlint import ir
+from tirlint.analysis.conflicts.forks import Axis, Fork, axis_of, is_of_launch, variables_at
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.polyhedra import Polyhedra
+from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.structure import memoized
+from tirlint.arith import Facts, sets
+from tirlint.ir import Expr, build, calls, trees
+from tirlint.ir.expressions import operands
+from tirlint.ir.threads import is_local
+
+
+class Pairs(Polyhedra):
+    """One run of a fork. What is the same for all its workers is a symbol here, if not affine."""
+
+    def __init__(self, kernel: Kernel, fork: Fork) -> None:
+        super().__init__(kernel, kernel.effects)
+        self.kernel, self.fork = kernel, fork
+        self.invariants: dict[object, ir.Var] = {}
+        self.uses_subscripts = kernel.polyhedra.uses_subscripts
+
+    def affine(self, expr: Expr, site: Site, facts: Facts | None = None) -> Expr | None:
+        if (plain := super().affine(expr, site, facts)) is not None:
+            return plain
+        return super().affine(self._named(self.kernel.expand(expr)), site, facts)
+
+    def _named(self, expr: Expr) -> Expr:
+        if isinstance(expr, ir.Var) and (value := self.kernel.value_of(expr)) is not None:
+            if not self.is_invariant(value):
+                return self._symbol(expr) if self.is_invariant(expr) else expr
+            return self._named(self.kernel.expand(value))
+        if isinstance(expr, ir.Load) or not sets.is_affine(expr) or self.kernel.uses_data(expr):
+            if isinstance(expr, ir.Binary | ir.Cast | ir.Not | ir.Select):
+                parts = trees.with_children(expr, map(self._named, operands(expr)))
+                if sets.is_affine(parts) or not self._can_be_named(expr):
+                    return parts
+            return self._symbol(expr) if self._can_be_named(expr) else expr
+        return expr
+
+    def _can_be_named(self, expr: Expr) -> bool:
+        return expr.dtype.is_integer and expr.dtype.lanes == 1 and self.is_invariant(expr)
+
+    def _symbol(self, expr: Expr) -> ir.Var:
+        return self.invariants.setdefault(trees.key(expr), ir.Var("invariant", expr.dtype))
+
+    def is_invariant(self, expr: Expr) -> bool:
+        """Whether it has one value, for all the workers and throughout the run."""
+        return not calls.may_act(expr) and all(
+            self._is_invariant_variable(node)
+            if isinstance(node, ir.Var)
+            else self.is_unchanged(node.buffer.storage)
+            for node in trees.walk(expr)
+            if isinstance(node, ir.Var | ir.Load)
+        )
+
+    @memoized
+    def _is_invariant_variable(self, var: ir.Var) -> bool:
+        site, value = self.kernel.survey.binders.get(var, (None, None))
+        if site and value is None and isinstance(site.stmt, ir.For):
+            return axis_of(site.stmt) in self.fork.held
+        if site is None or value is None:
+            return True
+        return self.fork.follows(site) or self.is_invariant(value)
+
+    @memoized
+    def is_unchanged(self, storage: ir.Buffer) -> bool:
+        """Whether all the workers see the same contents in it, throughout the run."""
+        kernel, region = self.kernel, self.fork.region
+        if is_local(storage) and region.on_gpu:
+            return False
+        for outer in region.ancestors():  # Other threads may be anywhere in their launch.
+            if isinstance(outer.stmt, ir.For) and is_of_launch(outer.stmt):
+                region = outer
+        return not any(kernel.effects.may_alias(storage, x) for x in kernel.written_in(region))
+
+    # Relations between instances
+
+    def on(self, access: Access, axes: Sequence[Axis]) -> sets.Map:
+        """Instance -> its place on the axes: any place, on one that no loop around it binds."""
+        return self.at(access, [*variables_at(access.site, tuple(axes))])
+
+    def agreeing(self, first: Access, second: Access, axes: Sequence[Axis]) -> sets.Map:
+        return self.on(first, axes).apply_range(self.on(second, axes).reverse())
+
+    @memoized
+    def _place(self, access: Access) -> sets.Map:
+        cell = self.cells(access, copies=is_local(access.storage))
+        return self.on(access, self.fork.held).flat_range_product(cell)
+
+    def meeting(self, first: Access, second: Access) -> sets.Map:
+        """Instance -> the instances of the second that touch its cell in the same run."""
+        return self._place(first).apply_range(self._place(second).reverse())
+
+    def by_two_workers(
+        self, first: Access, second: Access, pairs: sets.Map, axes: Sequence[Axis]
+    ) -> sets.Map:
+        """Those of the pairs whose workers can differ on the axes."""
+        if any(None in variables_at(access.site, tuple(axes)) for access in (first, second)):
+            return pairs
+        return pairs.subtract(self.agreeing(first, second, axes))
+
+    # Time
+
+    def time(self, site: Site) -> list[Expr]:
+        """Like `timestamp`, for workers that keep in step. It starts with the run."""
+        fork = self.fork
+        time: list[Expr] = [var or build.const(0) for var in variables_at(site, fork.held)]
+        for loop in site.distinct_loops:
+            if not is_of_launch(loop) and axis_of(loop) not in (*fork.axes, *fork.held):
+                backwards = (build.int_value(loop.step) or 1) < 0
+                time.append(build.const(self.kernel.site(loop).number))
+                time.append(build.sub(0, loop.var) if backwards else loop.var)
+        time.append(build.const(site.number))
+        return time + [build.const(0)] * (self._length - len(time))
+
+    @cached_property
+    def _length(self) -> int:
+        inside = self.kernel.sites_in(self.fork.region)
+        depth = max(sum(not is_of_launch(loop) for loop in site.loops) for site in inside)
+        return len(self.fork.held) + 2 * depth + 1
+
+    @memoized
+    def when(self, access: Access) -> sets.Map:
+        return self.at(access, [*self.time(access.site)])
+
+    def times_of(self, sites: Sequence[Site]) -> sets.Set:
+        """When any worker may run any of the statements."""
+        times = [sets.relation([], [build.FALSE], [build.const(0)] * self._length).range()]
+        for site in sites:
+            domain = self.domain(site)
+            runs = list(domain.conditions)
+            for var in () if domain.exact else domain.dims:  # A loop to a loaded bound ends too.
+                least, most = var.dtype.limits
+                runs += [build.le(least, var), build.le(var, most)]
+            times.append(sets.relation(domain.dims, runs, self.time(site)).range())
+        return reduce(sets.library.Set.union, times)
+
+
+class Epochs:
+    """Two moments have no barrier between them just when the last barrier before each is one."""
+
+    def __init__(self, pairs: Pairs, barriers: Sequence[Site]) -> None:
+        self._pairs, self._barriers = pairs, barriers
+
+    @cached_property
+    def _earlier(self) -> sets.Map:
+        """Time -> the earlier barriers, and a time before all."""
+        times = self._pairs.times_of(self._barriers)
+        start = sets.relation([], [], [build.const(-(2**63), ir.INT64)] * times.dim(sets.Dim.set))
+        return sets.Map.lex_gt(times.get_space()).intersect_range(times | start.range())
+
+    def at(self, when: sets.Map) -> sets.Map:
+        return when.apply_range(self._earlier).lexmax()
+
+    @memoized
+    def of(self, access: Access) -> sets.Map:
+        return self.at(self._pairs.when(access))
+
+    def unparted(self, first: Access, second: Access, pairs: sets.Map) -> sets.Map:
+        """Those of the pairs that have no barrier between them."""
+        if not self._barriers or pairs.is_empty():
+            return pairs
+        return pairs.intersect(self.of(first).apply_range(self.of(second).reverse()))

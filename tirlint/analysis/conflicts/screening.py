@@ -1,0 +1,274 @@
+"""Clears, without isl, the pairs of accesses in which the cell tells whose it is.
+
+If two workers touch one cell, their indexes are equal. An index is a sum of digits, so each digit
+that no others can make up for is equal too; and a number is equal if all its digits are. Where
+that reaches every axis of the fork, the two workers are one.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import gcd
+from typing import TypeAlias
+
+from tirlint import ir
+from tirlint.analysis.conflicts.forks import Axis, Fork, axis_of
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.structure import memoized
+from tirlint.arith.intervals import Interval, hull, of_operator
+from tirlint.ir import Expr, Op
+from tirlint.ir.expressions import LANE, lane_of
+from tirlint.ir.intrinsics import width
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Atom:
+    """A variable; or a function of `operands`; or, with neither, a value that is not followed."""
+
+    bounds: Interval
+    operands: tuple[_Sum, ...] = ()
+    op: Op | None = None
+    digit: tuple[int, int] | None = None  # `(low, high)` is `operand % high // low`; 0 is no `%`.
+    let: Site | None = None  # Where data is given this name.
+    is_symbol: bool = False
+
+
+_Terms: TypeAlias = frozenset[tuple[_Atom, int]]
+_Sum: TypeAlias = tuple[_Terms, int]
+_Equation: TypeAlias = tuple[_Terms, _Terms, int]
+"""The first worker's terms, plus the constant, are the second worker's terms."""
+
+_NO_TERMS: _Terms = frozenset()
+
+
+def _bounds(value: _Sum) -> Interval:
+    ends = [sorted(end * scale for end in atom.bounds) for atom, scale in value[0]]
+    return value[1] + sum(low for low, _ in ends), value[1] + sum(high for _, high in ends)
+
+
+def _plus(first: _Sum, second: _Sum, factor: int) -> _Sum:
+    terms = dict(first[0])
+    for atom, scale in second[0]:
+        terms[atom] = terms.get(atom, 0) + scale * factor
+    return frozenset(term for term in terms.items() if term[1]), first[1] + second[1] * factor
+
+
+def _alone(atom: _Atom) -> _Sum:
+    low, high = atom.bounds
+    return (_NO_TERMS, low) if low == high else (frozenset({(atom, 1)}), 0)
+
+
+class Screen:
+    """Get it by `kernel.shared(Screen)`."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._atoms: dict[object, _Atom] = {}
+
+    def suspects(
+        self, fork: Fork, accesses: Sequence[Access], *, in_range: bool = False
+    ) -> Iterator[tuple[Access, Access]]:
+        """Each store with each access that another worker may make to its cell, in one storage.
+
+        With `in_range`, different subscripts are taken for different cells without a proof.
+        """
+        first = accesses[0]
+        rank = len(first.node.indices)
+        by_subscripts = rank > 1 and (
+            all(a.buffer is first.buffer and len(a.node.indices) == rank for a in accesses)
+            and (in_range or self._kernel.polyhedra.uses_subscripts(first.storage))
+        )
+        alike: dict[tuple[_Sum, ...], list[Access]] = defaultdict(list)
+        for access in accesses:
+            alike[self._subscripts(access) if by_subscripts else self._flat(access)].append(access)
+        held, axes = ({*map(self._axis, axes)} for axes in (fork.held, fork.axes))
+        cleared: dict[tuple[_Equation, ...], bool] = {}
+        for here, group in alike.items():
+            stores = [access for access in group if access.is_store]
+            for there, others in alike.items() if stores else ():
+                same = tuple((a, b, m - n) for (a, m), (b, n) in zip(here, there, strict=True))
+                if same not in cleared:
+                    cleared[same] = _Deduction(held, fork).reaches(axes, same)
+                if not cleared[same]:
+                    yield from product(stores, others)
+
+    # Indexes as sums
+
+    @memoized
+    def _subscripts(self, access: Access) -> tuple[_Sum, ...]:
+        return tuple(self._index(index, access.lanes) for index in access.node.indices)
+
+    @memoized
+    def _flat(self, access: Access) -> tuple[_Sum, ...]:
+        if (index := access.flat_index) is None:
+            return (_alone(_Atom(ir.INT64.limits)),)
+        parts = width(access.buffer.dtype) // self._cell_bits(access.storage)
+        part = _alone(self._atom(("part", parts), _Atom((0, parts - 1))))
+        return (_plus(part, self._index(index, access.lanes), parts),)
+
+    @memoized
+    def _cell_bits(self, storage: ir.Buffer) -> int:
+        return self._kernel.polyhedra.cell_bits(storage)
+
+    def _index(self, index: Expr, lanes: int) -> _Sum:
+        if index.dtype.lanes > 1:
+            index = lane_of(self._kernel.expand(index), self._lane(lanes))
+        return self._sum(index)
+
+    @memoized
+    def _lane(self, lanes: int) -> ir.Var:
+        lane = ir.Var(LANE.name, LANE.dtype)
+        self._atoms[lane] = _Atom((0, lanes - 1))
+        return lane
+
+    def _atom(self, key: object, new: _Atom) -> _Atom:
+        return self._atoms.setdefault(key, new)
+
+    def _sum(self, expr: Expr) -> _Sum:
+        match expr:
+            case ir.Const(int(value)):
+                return _NO_TERMS, value
+            case ir.Var():
+                return self._variable(expr)
+            case ir.Binary(op, left, right, dtype) if dtype.is_index:
+                return self._binary(op, self._sum(left), self._sum(right), expr)
+            case ir.Cast(value, dtype) if dtype.is_index and value.dtype.is_index:
+                inner = self._sum(value)
+                if dtype.bits >= value.dtype.bits or dtype.holds(*_bounds(inner)):
+                    return inner
+        return _alone(_Atom(expr.dtype.limits if expr.dtype.is_integer else ir.INT64.limits))
+
+    @memoized
+    def _variable(self, var: ir.Var) -> _Sum:
+        survey = self._kernel.survey
+        if var in self._atoms:
+            return _alone(self._atoms[var])
+        if var in survey.transparent:
+            return self._sum(survey.transparent[var])
+        site, value = survey.binders.get(var, (None, None))
+        if site and value is None and isinstance(site.stmt, ir.For):
+            return _alone(self._axis(axis_of(site.stmt)))
+        return _alone(_Atom(var.dtype.limits, let=site, is_symbol=site is None))
+
+    @memoized
+    def _axis(self, axis: Axis) -> _Atom:
+        """Loops that never hold each other can share an atom, so that like nests look alike."""
+        bounds = self._kernel.rough_bounds
+        if isinstance(axis, str):
+            return _Atom(hull([bounds(x.var) for x in self._kernel.loops if x.thread == axis]))
+        own = bounds(axis.var)
+        rank = sum(bounds(outer.var) == own for outer in self._kernel.site(axis).loops)
+        return self._atom((own, rank), _Atom(own))
+
+    def _binary(self, op: Op, left: _Sum, right: _Sum, expr: Expr) -> _Sum:
+        by = None if right[0] else right[1]
+        if op in (Op.ADD, Op.SUB):
+            return _plus(left, right, 1 if op is Op.ADD else -1)
+        if op is Op.MUL and not left[0]:
+            left, by = right, left[1]
+        if by is not None:
+            if op is Op.MUL:
+                return _plus((_NO_TERMS, 0), left, by)
+            if op is Op.SHR and 0 <= by < expr.dtype.bits:
+                op, by = Op.FLOORDIV, 1 << by
+            elif op is Op.BITAND and by >= 0 and by & (by + 1) == 0:
+                op, by = Op.FLOORMOD, by + 1
+            floors = op not in ir.Division.TRUNCATING.value or _bounds(left)[0] >= 0
+            if op in ir.DIVMODS and by > 0 and floors:
+                return self._digit(left, *((by, 0) if op in ir.QUOTIENTS else (1, by)))
+        bounds = None if op in (Op.SHL, Op.SHR) else of_operator(op, _bounds(left), _bounds(right))
+        new = _Atom(bounds or expr.dtype.limits, (left, right), op)
+        return _alone(self._atom((op, left, right, expr.dtype), new))
+
+    def _digit(self, value: _Sum, low: int, high: int) -> _Sum:
+        match list(value[0]), value[1]:
+            case [(_Atom(operands=(whole,), digit=(below, above)), 1)], 0:
+                if above % (below * (high or low)) == 0:  # A digit of a digit is one of the whole.
+                    value, low, high = whole, below * low, below * high or above
+        least, most = _bounds(value)
+        if high and not 0 <= least <= most < high:
+            least, most = 0, high - 1
+        elif low == 1:
+            return value
+        new = _Atom((least // low, most // low), (value,), digit=(low, high))
+        return _alone(self._atom((value, low, high), new))
+
+
+class _Deduction:
+    """The atoms that have one value for two workers."""
+
+    def __init__(self, held: Iterable[_Atom], fork: Fork) -> None:
+        self._equal, self._fork = set(held), fork
+        self._sums: set[_Sum] = set()
+
+    def reaches(self, axes: set[_Atom], given: Sequence[_Equation]) -> bool:
+        """Whether the equations have no solution in which the two differ on one of the axes."""
+        equations, known = list(given), -1
+        while known < (known := len(self._equal) + len(equations)):
+            if not all(map(self._learn, equations)) or axes <= self._equal:
+                return True
+            whole = [value for value in self._whole_numbers() if value not in self._sums]
+            self._sums.update(whole)
+            equations += [(terms, terms, 0) for terms, _ in whole]
+        return False
+
+    def _is_equal(self, atom: _Atom) -> bool:
+        if atom in self._equal or atom.is_symbol or (atom.let and self._fork.follows(atom.let)):
+            return True
+        return bool(atom.operands) and all(map(self._is_equal_sum, atom.operands))
+
+    def _is_equal_sum(self, value: _Sum) -> bool:
+        return value in self._sums or all(self._is_equal(atom) for atom, _ in value[0])
+
+    def _learn(self, equation: _Equation) -> bool:
+        """False if it cannot hold."""
+        here, there, constant = equation
+        parts: list[tuple[int, int, int, _Atom | None]] = []  # Scale, least and most difference.
+        for atom, scale in here & there:
+            if not self._is_equal(atom):
+                reach = abs(scale) * (atom.bounds[1] - atom.bounds[0])
+                parts.append((abs(scale), -reach, reach, atom))
+        for terms, sign in ((here - there, 1), (there - here, -1)):
+            for atom, scale in terms:
+                low, high = sorted(end * scale * sign for end in atom.bounds)
+                parts.append((abs(scale), low, high, None))
+        parts.sort(key=lambda part: part[:3])
+        low = high = constant
+        for place, (scale, least, most, shared) in enumerate(parts):
+            step = gcd(*(part[0] for part in parts[place + 1 :]))
+            if not _has_multiple(low, high, gcd(step, scale)):
+                return False
+            moved = (low + scale, high + most), (low + least, high - scale)
+            if shared and not any(_has_multiple(*ends, step) for ends in moved):
+                self._equal.add(shared)
+            else:
+                low, high = low + least, high + most
+        return low <= 0 <= high
+
+    def _whole_numbers(self) -> Iterator[_Sum]:
+        """The sums of which every digit is equal, or a quotient and its remainder."""
+        digits, halves = defaultdict(list), defaultdict(set)
+        for atom in self._equal:
+            if atom.digit:
+                digits[atom.operands[0]].append(atom.digit)
+            elif atom.op in ir.DIVMODS and self._is_equal_sum(atom.operands[1]):
+                halves[atom.operands].add(atom.op)
+        for (value, _), ops in halves.items():
+            if any(ops.issuperset(division.value) for division in ir.Division):
+                yield value
+        for value, known in digits.items():
+            least, most = _bounds(value)
+            modulus = 1  # The two values are congruent by it; 0 if they are equal.
+            for low, high in sorted(known):
+                if modulus and modulus % low == 0 and high % modulus == 0:
+                    modulus = high
+            if not 0 < modulus <= most - least:
+                yield value
+
+
+def _has_multiple(low: int, high: int, step: int) -> bool:
+    return high // step * step >= low if step else low <= 0 <= high
