@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import product
+from itertools import product, takewhile
 from operator import eq
 
 from tirlint import ir
@@ -22,7 +22,8 @@ from tirlint.analysis.conflicts.forks import (
 from tirlint.analysis.conflicts.overwrites import of_one_value
 from tirlint.analysis.conflicts.pairs import Epochs, Pairs
 from tirlint.analysis.conflicts.screening import Screen
-from tirlint.analysis.dependence import carrying_no_value
+from tirlint.analysis.dependence import TwoIterations, carrying_no_value
+from tirlint.analysis.footprints import touched_cells
 from tirlint.analysis.gpu.fences import is_block_barrier, last_barriers
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import common_loops
@@ -30,7 +31,7 @@ from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
 from tirlint.arith.verdict import PROVED, Verdict, unknown
 from tirlint.ir import build, calls, trees
-from tirlint.ir.threads import Level, has_default_scope, is_shared, tag_of
+from tirlint.ir.threads import Level, has_default_scope, is_gpu_thread, is_shared, tag_of
 
 
 def race_free(kernel: Kernel) -> Verdict:
@@ -50,7 +51,8 @@ def _unmodelled(kernel: Kernel) -> Iterator[str]:
     if kernel.effects.unread:
         yield "some of the text was not read"
     for _, call in kernel.survey.unknown_calls:
-        yield f"the effect of `{calls.callee(call)}` is not known"
+        if call.name != "attribute":
+            yield f"the effect of `{calls.callee(call)}` is not known"
     if kernel.effects.calling({calls.ORDERING}):
         yield "its threads signal each other"
     if kernel.function.tilelang and kernel.binds_threads:
@@ -142,8 +144,34 @@ class _Proof:
         loops = [x for x in common_loops(accesses) if axis_of(x) in (*fork.held, *fork.axes)]
         if not set(fork.axes) <= set(map(axis_of, loops)):
             return False
+        if sets.attempt(partial(self._is_filled_first, accesses), optional=True):
+            return True
         kept = sets.attempt(partial(carrying_no_value, self.kernel, storage, loops))
         return kept is not None and len(kept) == len(loops)
+
+    def _is_filled_first(self, accesses: list[Access]) -> bool:
+        """Whether whole nests store all that is loaded, before any load: quicker than its flow."""
+        kernel, common = self.kernel, common_loops(accesses)
+        if not (loads := [access for access in accesses if not access.is_store]):
+            return True
+        filling = [
+            store
+            for store in accesses[: accesses.index(loads[0])]
+            if kernel.polyhedra.affine_access(store).exact
+            and all(x in common or x not in loads[0].site.loops for x in store.site.distinct_loops)
+        ]
+        threads = {x for a in accesses for x in a.site.distinct_loops if is_gpu_thread(x)}
+        if is_shared(loads[0].storage):
+            common = [loop for loop in common if loop not in threads]
+        elif not threads.issubset(common):
+            return False
+        if not filling:
+            return False
+        filled = touched_cells(kernel, filling, common)
+        return all(
+            touched_cells(kernel, [load], common).is_subset(filled)
+            for load in sets.with_fresh_budget(loads)
+        )
 
     def _are_ordered(self, storage: ir.Buffer, accesses: Sequence[Access]) -> Iterator[bool]:
         kernel, fork = self.kernel, self.fork
@@ -162,7 +190,20 @@ class _Proof:
         for store, other in suspects:
             fenced = self.last and self.last[store.site].isdisjoint(self.last[other.site])
             if not fenced and not (other.is_store and other.number < store.number):
-                yield bool(sets.attempt(partial(self._is_harmless, store, other)))
+                harmless = sets.attempt(partial(self._is_harmless, store, other))
+                yield harmless or self._never_meet(store, other)
+
+    def _never_meet(self, store: Access, other: Access) -> bool:
+        """By algebra, which takes symbolic strides: on each axis in turn, from the outermost."""
+        fork = self.fork
+        common = [x for x in store.site.distinct_loops if x in other.site.distinct_loops]
+        loops = takewhile(lambda x: axis_of(x) in (*fork.held, *fork.axes), common)
+        axes = [loop for loop in loops if axis_of(loop) in fork.axes]
+        return (
+            len(axes) == len(fork.axes)
+            and not self._totals([store, other])
+            and all(TwoIterations(self.kernel, loop).never_meet(store, other) for loop in axes)
+        )
 
     def _is_harmless(self, store: Access, other: Access) -> bool:
         pairs, fork = self.pairs, self.fork

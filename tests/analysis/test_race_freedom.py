@@ -1,0 +1,103 @@
+"""`race_free` proves ordinary schedules, and never one that the interpreter finds a race in."""
+
+import numpy as np
+import pytest
+from support.concurrent import concurrent_kernel, inputs
+from support.kernels import kernel_of, script
+from support.running import bound, interpret
+from support.soundness import chosen_seeds, noting
+
+from tirlint.analysis.conflicts.freedom import race_free
+from tirlint.backends import interpreter
+from tirlint.backends.execution import FaultKind
+
+GRID = """
+for bx in T.thread_binding(8, thread="blockIdx.x"):
+    for tx in T.thread_binding(32, thread="threadIdx.x"):
+"""
+STAGED = """
+S = T.sblock_alloc_buffer((256,), "int32", scope="shared")
+for bx in T.thread_binding(8, thread="blockIdx.x"):
+    for tx in T.thread_binding(32, thread="threadIdx.x"):
+        with T.sblock("in"):
+            S[bx * 32 + tx] = A[bx * 32 + tx]
+    for tx in T.thread_binding(32, thread="threadIdx.x"):
+        with T.sblock("out"):
+            B[bx * 32 + tx] = S[{}]
+"""
+TOTAL = (
+    GRID
+    + """
+        with T.sblock("sum"):
+            i = T.axis.spatial(8, bx)
+            k = T.axis.reduce(32, tx)
+            {}
+            B[i] = B[i] + A[i * 32 + k]
+"""
+)
+CACHED = """
+C = T.sblock_alloc_buffer((257,), "int32")
+for i in T.parallel(64):
+    for j in range({}):
+        with T.sblock("C"):
+            C[i * 4 + 4 - j] = A[j]
+    for j in range(4):
+        with T.sblock("B"):
+            B[i * 4 + j] = C[i * 4 + j + 1] + C[i * 4 + j]
+"""
+ROWS = "for i in T.parallel(m):\n    for j in range({}):\n        B[i * n + j] = B[i * n + j] + 1"
+
+FREE = [
+    "for i in T.parallel(2000000000):\n    B[i // 7 * 8 + i % 7] = A[0]",
+    "for i in T.parallel(3):\n    for j in range(4):\n        B[T.min(i * 4, 6) + j] = A[T.min(i * 4, 6) + j]",
+    "for i in T.vectorized(8):\n    B[i] = B[i + 1]",
+    "for i in T.parallel(8):\n    B[A[0] + i] = i",
+    GRID + "        B[bx] = A[bx]",
+    STAGED.format("bx * 32 + 31 - tx"),
+    TOTAL.format("with T.init(): B[i] = 0"),
+    CACHED.format(5),
+    "n = T.int32()\nm = T.int32()\n" + ROWS.format("n"),
+]
+NOT_FREE = [
+    "for i in T.parallel(8):\n    B[0] = A[i]",
+    "for i in T.parallel(8):\n    B[A[i]] = i",
+    "for i in T.parallel(8):\n    B[i] = T.call_extern('int32', 'f', i)",
+    "for i in T.vectorized(8):\n    B[i + 1] = B[i]",
+    "B[T.Broadcast(0, 4)] = A[0:4]",
+    GRID + "        B[bx] = A[tx]",
+    GRID + "        x: T.int32 = A[tx]\n        B[bx * 32 + x + tx] = tx",
+    GRID + "        if tx < 5:\n            T.tvm_storage_sync('shared')",
+    STAGED.format("tx"),
+    TOTAL.format(""),
+    CACHED.format(4),
+    "n = T.int32()\nm = T.int32()\n" + ROWS.format("n + 1"),
+    "n = T.int32()\nfor i in T.parallel(n):\n    B[i % 1000000] = i",
+]
+
+
+@pytest.mark.parametrize("body", FREE)
+def test_proved(body):
+    verdict = race_free(kernel_of(script(body, A=256, B=256)))
+    assert verdict.proved, verdict.reason
+
+
+@pytest.mark.parametrize("body", NOT_FREE)
+def test_not_proved(body):
+    verdict = race_free(kernel_of(script(body, A=256, B=256)))
+    assert not verdict.proved and verdict.reason
+
+
+def test_verdicts_agree_with_the_interpreter():
+    proved = faulty = 0
+    for seed in chosen_seeds(range(150)):
+        text = concurrent_kernel(seed)
+        with noting(seed, text):
+            verdict, run = race_free(kernel_of(text)), interpreter.run(bound(text, **inputs()))
+            if run.fault and run.fault.kind not in (FaultKind.RACE, FaultKind.DIVERGENT_BARRIER):
+                continue
+            proved, faulty = proved + verdict.proved, faulty + bool(run.fault)
+            if verdict.proved:
+                assert run.fault is None
+                serial = text.replace("T.parallel", "range").replace("T.vectorized", "range")
+                np.testing.assert_equal(run.outputs, interpret(serial, **inputs()))
+    assert min(proved, faulty) > 20
