@@ -57,6 +57,8 @@ FREE = [
     TOTAL.format("with T.init(): B[i] = 0"),
     CACHED.format(5),
     "n = T.int32()\nm = T.int32()\n" + ROWS.format("n"),
+    "n = T.int32()\nm = T.int32()\n" + GRID + "        for j, k in T.grid(m, (n + 31) // 32):\n"
+    "            if k * 32 + tx < n:\n                B[(bx * m + j) * n + k * 32 + tx] += 1",
 ]
 NOT_FREE = [
     "for i in T.parallel(8):\n    B[0] = A[i]",

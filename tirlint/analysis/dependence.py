@@ -19,7 +19,6 @@ from tirlint.analysis.survey import loop_facts
 from tirlint.arith import Facts, sets
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.ir.expressions import LANE, lane_of, reads_memory
 
 # The iterations of one loop. `Facts` tries algebra before isl, and so takes symbolic strides too.
 
@@ -35,32 +34,23 @@ def independent(kernel: Kernel, loop: ir.For, outside: Facts | None = None) -> V
     declared = (buffer for buffer, site in kernel.declarations.items() if region.contains(site))
     private = {buffer for buffer in declared if buffer.origin is ir.Origin.ALLOCATED}
     accesses = [access for access in kernel.accesses_in(region) if access.storage not in private]
-    iterations = TwoIterations(kernel, loop, outside)
-    for store, other in product(accesses, repeat=2):
-        if store.is_store and kernel.effects.may_conflict(store, other):
-            scalar = store.scalar_index is not None and other.scalar_index is not None
-            if not (scalar and iterations.never_meet(store, other)):
-                return unknown(f"two iterations may touch one cell of `{store.buffer.name}`")
-    return PROVED
+    one, another = _Iteration(kernel, region), _Iteration(kernel, region)
+    facts = (outside or region.facts).assuming(
+        build.ne(one.value(loop.var), another.value(loop.var))
+    )
 
-
-class TwoIterations:
-    """Any two, in one run of a loop."""
-
-    def __init__(self, kernel: Kernel, loop: ir.For, outside: Facts | None = None) -> None:
-        region = kernel.site(loop)
-        self._one, self._another = _Iteration(kernel, region), _Iteration(kernel, region)
-        differ = build.ne(self._one.value(loop.var), self._another.value(loop.var))
-        self._facts = (outside or region.facts).assuming(differ)
-
-    def never_meet(self, first: Access, second: Access) -> bool:
-        """Whether one's access is sure to be to another cell than the other's."""
-        alike = first.storage is second.storage and first.buffer.dtype == second.buffer.dtype
-        here, there = self._one.index(first), self._another.index(second)
+    def apart(store: Access, other: Access) -> bool:
+        alike = store.storage is other.storage and store.buffer.dtype == other.buffer.dtype
+        here, there = store.scalar_index, other.scalar_index
         if not alike or here is None or there is None:
             return False
-        both_run = self._another.running(second, self._one.running(first, self._facts))
-        return both_run.prove(build.ne(here, there)).proved
+        both_run = another.running(other, one.running(store, facts))
+        return both_run.prove(build.ne(one.value(here), another.value(there))).proved
+
+    for store, other in product(accesses, repeat=2):
+        if store.is_store and kernel.effects.may_conflict(store, other) and not apart(store, other):
+            return unknown(f"two iterations may touch one cell of `{store.buffer.name}`")
+    return PROVED
 
 
 class _Iteration:
@@ -68,7 +58,6 @@ class _Iteration:
 
     def __init__(self, kernel: Kernel, region: Site) -> None:
         self._kernel, self._region = kernel, region
-        self._lane = replace(LANE)
         self._names: dict[ir.Var, ir.Var] = {}
         for node in trees.walk(region.stmt):
             if isinstance(node, trees.BINDERS) and not self._is_invariant_let(node):
@@ -83,14 +72,8 @@ class _Iteration:
     def value(self, expr: Expr) -> Expr:
         return trees.substitute(self._kernel.expand(expr), self._names)
 
-    def index(self, access: Access) -> Expr | None:
-        """The flat index, in any one lane."""
-        index = access.flat_index and lane_of(self.value(access.flat_index), self._lane)
-        return None if index is None or reads_memory(index) else index
-
     def running(self, access: Access, facts: Facts) -> Facts:
         """The facts, and that this iteration reaches the access."""
-        facts = facts.with_range(self._lane, 0, access.lanes) if access.lanes > 1 else facts
         for loop in access.site.loops[len(self._region.loops) :]:
             var, step = self._names[loop.var], loop.step and self.value(loop.step)
             header = ir.For(var, self.value(loop.start), self.value(loop.stop), (), step=step)

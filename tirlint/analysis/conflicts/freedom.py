@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import product, takewhile
+from itertools import product
 from operator import eq
 
 from tirlint import ir
@@ -22,7 +22,7 @@ from tirlint.analysis.conflicts.forks import (
 from tirlint.analysis.conflicts.overwrites import of_one_value
 from tirlint.analysis.conflicts.pairs import Epochs, Pairs
 from tirlint.analysis.conflicts.screening import Screen
-from tirlint.analysis.dependence import TwoIterations, carrying_no_value
+from tirlint.analysis.dependence import carrying_no_value
 from tirlint.analysis.footprints import touched_cells
 from tirlint.analysis.gpu.fences import is_block_barrier, last_barriers
 from tirlint.analysis.kernel import Kernel
@@ -190,20 +190,7 @@ class _Proof:
         for store, other in suspects:
             fenced = self.last and self.last[store.site].isdisjoint(self.last[other.site])
             if not fenced and not (other.is_store and other.number < store.number):
-                harmless = sets.attempt(partial(self._is_harmless, store, other))
-                yield harmless or self._never_meet(store, other)
-
-    def _never_meet(self, store: Access, other: Access) -> bool:
-        """By algebra, which takes symbolic strides: on each axis in turn, from the outermost."""
-        fork = self.fork
-        common = [x for x in store.site.distinct_loops if x in other.site.distinct_loops]
-        loops = takewhile(lambda x: axis_of(x) in (*fork.held, *fork.axes), common)
-        axes = [loop for loop in loops if axis_of(loop) in fork.axes]
-        return (
-            len(axes) == len(fork.axes)
-            and not self._totals([store, other])
-            and all(TwoIterations(self.kernel, loop).never_meet(store, other) for loop in axes)
-        )
+                yield bool(sets.attempt(partial(self._is_harmless, store, other)))
 
     def _is_harmless(self, store: Access, other: Access) -> bool:
         pairs, fork = self.pairs, self.fork

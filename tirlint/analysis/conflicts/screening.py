@@ -16,6 +16,7 @@ from typing import TypeAlias
 
 from tirlint import ir
 from tirlint.analysis.conflicts.forks import Axis, Fork, axis_of
+from tirlint.analysis.conflicts.rows import recovered_subscripts
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.structure import memoized
@@ -82,9 +83,13 @@ class Screen:
             all(a.buffer is first.buffer and len(a.node.indices) == rank for a in accesses)
             and (in_range or self._kernel.polyhedra.uses_subscripts(first.storage))
         )
+        cells = [*map(self._subscripts if by_subscripts else self._flat, accesses)]
+        if any(atom.op is Op.MUL for cell in cells for terms, _ in cell for atom, _ in terms):
+            rows = recovered_subscripts(self._kernel, accesses, self._lane)
+            cells = [tuple(map(self._sum, cell)) for cell in rows] if rows else cells
         alike: dict[tuple[_Sum, ...], list[Access]] = defaultdict(list)
-        for access in accesses:
-            alike[self._subscripts(access) if by_subscripts else self._flat(access)].append(access)
+        for access, cell in zip(accesses, cells, strict=True):
+            alike[cell].append(access)
         held, axes = ({*map(self._axis, axes)} for axes in (fork.held, fork.axes))
         cleared: dict[tuple[_Equation, ...], bool] = {}
         for here, group in alike.items():
