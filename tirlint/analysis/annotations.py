@@ -21,6 +21,17 @@ def multiplies_buffers(stmt: ir.Stmt) -> bool:
     return bool(_VERSIONED.search(stmt.label if isinstance(stmt, ir.Scope) else _text(stmt)))
 
 
+def pipeline_stages(loop: ir.For) -> int:
+    """The `num_stages` of a `T.Pipelined` loop that TileLang has yet to plan; otherwise 1."""
+    stated = re.search(r"""["']num_stages\W+(\d+)\s*[,}]""", loop.annotations)
+    return max(int(stated[1]), 1) if stated and not lists_stages(loop) else 1
+
+
+def awaits_threads(stmt: ir.Stmt) -> bool:
+    """Whether MetaSchedule has yet to add the lanes of a warp, for this block to be tensorized."""
+    return "meta_schedule.auto_tensorize" in _text(stmt)
+
+
 def lists_stages(stmt: ir.Stmt) -> bool:
     """Whether it is a pipelined loop whose annotation has an entry for each of its statements."""
     return isinstance(stmt, ir.For) and bool(_STAGED.search(stmt.annotations))

@@ -13,7 +13,7 @@ from tirlint.analysis.polyhedra import Polyhedra
 from tirlint.analysis.structure import Structure
 from tirlint.ir import trees
 from tirlint.settings import Settings
-from tirlint.targets import Target, TargetAttribute
+from tirlint.targets import Gpu, Target, TargetAttribute, gpu_named
 
 T = TypeVar("T")
 
@@ -93,6 +93,11 @@ class Kernel(Structure):
     @cached_property
     def target(self) -> Target:
         return self.target_attribute.processor(self.settings.target)
+
+    @cached_property
+    def gpu(self) -> Gpu | None:
+        """The one that was asked for, or else that the function's attribute names."""
+        return gpu_named(self.settings.target) or self.target_attribute.gpu
 
     @cached_property
     def effects(self) -> Effects:

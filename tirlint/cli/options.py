@@ -12,7 +12,7 @@ import click
 from tirlint.errors import TirlintError
 from tirlint.rules.registry import all_rules, rules_named
 from tirlint.syntax.dialects import Dialect
-from tirlint.targets import TARGETS, target_named
+from tirlint.targets import TARGET_NAMES, target_named
 from tirlint.workspace import config, files
 from tirlint.workspace.cache import Cache
 
@@ -79,7 +79,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], Any], dict[str, Any]]] = {
     "target": (
         "--target",
         _target,
-        {"metavar": "NAME", "help": f"The processor: host, {', '.join(TARGETS)}."},
+        {"metavar": "NAME", "help": f"The processor: {TARGET_NAMES}."},
     ),
     "strict_float": (
         "--strict-float",

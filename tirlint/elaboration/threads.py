@@ -7,7 +7,6 @@ needs no thread loops. In any other, one thread stands for all in the shared wor
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -24,12 +23,12 @@ from tirlint.ir.tiles import (
     ROOT_BLOCK,
     TILE_OPERATIONS,
     is_tile_operation,
+    launch_threads,
 )
 
 BY_LAYOUT = "thread_layout"
 """Whether this thread has this iteration: a call of unknown value, for where that matters."""
 
-_LAUNCH_THREADS = re.compile(r'"tl\.launch_threads": \[(\d+), (\d+), (\d+)\]')
 _ALIKE = {
     *calls.PURE, *calls.HINTS, *calls.BARRIERS, *calls.OPERANDS, *calls.OF_A_CAPTURED_TYPE,
     *TILE_OPERATIONS, "block_rank_in_cluster", "safe_value",
@@ -44,13 +43,12 @@ def with_thread_loops(function: ir.Function) -> ir.Function:
         root = body[-1] if body else None
         if not isinstance(root, ir.Block) or root.name != ROOT_BLOCK:
             return body
-        stated = _LAUNCH_THREADS.search(root.attributes)
-        counts = stated.groups() if stated else (DEFAULT_THREADS, 1, 1)
+        counts = launch_threads(root) or (DEFAULT_THREADS, 1, 1)
         for place in reversed(range(len(body))):
             match body[place]:
                 case ir.Let(var, ir.Call("launch_thread_idx", (ir.Const(0 | 1 | 2 as axis),))):
                     loop = ir.For(
-                        var, build.const(0), build.const(int(counts[int(axis)])),
+                        var, build.const(0), build.const(counts[int(axis)]),
                         body[place + 1 :], ir.LoopKind.THREAD, f"threadIdx.{AXES[int(axis)]}",
                         span=body[place].span,
                     )  # fmt: skip

@@ -92,6 +92,11 @@ def is_dynamic_shared(buffer: ir.Buffer) -> bool:
     return buffer.scope == "shared.dyn"
 
 
+def is_data_tile(buffer: ir.Buffer) -> bool:
+    """Whether it is plain shared memory: not barriers, tensor memory or an accelerator's."""
+    return buffer.scope in ("shared", "shared.dyn")
+
+
 def is_local(buffer: ir.Buffer) -> bool:
     """Whether each thread has its own instance."""
     return memory_of(buffer) is Memory.LOCAL

@@ -5,6 +5,7 @@ As written, each is a call. Elaborated, it is a `Scope` of kind `operation` arou
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from tirlint import ir
@@ -13,6 +14,9 @@ from tirlint.ir import Expr, build, trees
 DEFAULT_THREADS = 128
 ROOT_BLOCK = "tilelang_root"
 """The block that holds the body of a `T.Kernel`, until TileLang has lowered it."""
+
+LAUNCH_THREADS = "tl.launch_threads"
+"""The attribute of that block which gives the number of threads along each axis."""
 
 FRAGMENT, REDUCER = "local.fragment", "local.reducer"
 """The scopes of a tile that is spread over a block's threads, and of one that each adds to."""
@@ -80,3 +84,8 @@ def is_tile_operation(node: ir.Node) -> bool:
 def has_root_block(launch: ir.Node) -> bool:
     """Whether TileLang will add the barriers that it needs to any that it has."""
     return any(block.name == ROOT_BLOCK for block in trees.find(ir.Block, launch))
+
+
+def launch_threads(block: ir.Block) -> tuple[int, ...] | None:
+    stated = re.search(rf"{LAUNCH_THREADS}\W+(\d+), (\d+), (\d+)\]", block.attributes)
+    return stated and tuple(map(int, stated.groups()))

@@ -142,7 +142,7 @@ def _finding(kernel: Kernel, loop: ir.For, sites: list[Site]) -> Finding | None:
         problem = f"{held} in `{store.storage.name}`, not in registers" if in_memory else held
     kinds = {x.kind for x in store.site.loops}
     vectorized = store.lanes * lanes > 1 or ir.LoopKind.VECTORIZED in kinds
-    named = kernel.settings.target is not None or target.name != "host"
+    named = kernel.settings.target == "host" or target.name != "host"
     if not (vectorized or named or kernel.settings.thorough):
         return None
     return Finding(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
 
@@ -36,8 +37,8 @@ class Usage:
 def by_launch(kernel: Kernel) -> dict[ir.Var | None, Usage]:
     """Each launch goes by the variable of its outermost thread loop."""
     usages: dict[ir.Var | None, Usage] = defaultdict(Usage)
-    for storage, site in _first_uses(kernel).items():
-        if not is_shared(storage) or storage.origin is not ir.Origin.ALLOCATED:
+    for storage, (site, *_) in uses_of_tiles(kernel).items():
+        if storage.origin is not ir.Origin.ALLOCATED:
             continue
         if is_accelerator_scope(storage) and not kernel.binds_threads:  # It is no GPU's memory.
             continue
@@ -45,7 +46,7 @@ def by_launch(kernel: Kernel) -> dict[ir.Var | None, Usage]:
         usage, size = usages[next(threads, None)], _bytes(kernel, storage)
         if size is None:
             shape = map(trees.key, storage.shape or ())
-            usage.unsized[(*shape, *_alignments(kernel, storage))] += 1
+            usage.unsized[(*shape, *row_alignments(kernel, storage))] += 1
         elif is_dynamic_shared(storage):
             usage.dynamic += size
         else:
@@ -53,16 +54,16 @@ def by_launch(kernel: Kernel) -> dict[ir.Var | None, Usage]:
     return usages
 
 
-def _first_uses(kernel: Kernel) -> dict[ir.Buffer, Site]:
-    """A tile that only intrinsics touch takes its room too."""
-    uses = {storage: accesses[0].site for storage, accesses in kernel.storages.items()}
-    for site in kernel.sites if kernel.survey.escaped - uses.keys() else ():
+def uses_of_tiles(kernel: Kernel) -> dict[ir.Buffer, list[Site]]:
+    """The statements that use each tile. One that only intrinsics touch takes its room too."""
+    uses = {x: [a.site for a in found] for x, found in kernel.storages.items() if is_shared(x)}
+    for site in kernel.sites if any(map(is_shared, kernel.survey.escaped)) else ():
         for pointer in trees.find(ir.Pointer, *own_expressions(site.stmt)):
-            uses.setdefault(pointer.buffer.storage, site)
-    return uses
+            uses.setdefault(pointer.buffer.storage, []).append(site)
+    return {storage: sites for storage, sites in uses.items() if is_shared(storage)}
 
 
-def _alignments(kernel: Kernel, storage: ir.Buffer) -> set[tuple[int, ...]]:
+def row_alignments(kernel: Kernel, storage: ir.Buffer) -> set[tuple[int, ...]]:
     """Each dimension whose stride is to be an offset past a multiple of a factor."""
     blocks = filter(None, (store.site.block for store in kernel.stores(storage)))
     found = (match for block in blocks for match in _ALIGNMENT.findall(block.attributes))
@@ -77,7 +78,13 @@ def _bytes(kernel: Kernel, storage: ir.Buffer) -> int | None:
     sizes = list(compacted or filter(None, declared))
     if not compacted and (storage.shape is None or None in declared):
         return None
-    for dimension, factor, offset in _alignments(kernel, storage):
+    return padded_bytes(kernel, storage, sizes) if storage.typed else prod(sizes) * _WIDEST_BYTES
+
+
+def padded_bytes(kernel: Kernel, storage: ir.Buffer, shape: Sequence[int]) -> int:
+    """With the padding that `storage_align` asks for."""
+    sizes = list(shape)
+    for dimension, factor, offset in row_alignments(kernel, storage):
         stride = prod(sizes[dimension + 1 :])
         sizes[dimension + 1 :] = [stride + (offset - stride) % max(factor, 1)]
-    return bytes_of(prod(sizes), storage.dtype) if storage.typed else prod(sizes) * _WIDEST_BYTES
+    return bytes_of(prod(sizes), storage.dtype)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from tirlint.ir.threads import AXES
-from tirlint.ir.tiles import DEFAULT_THREADS, ROOT_BLOCK
+from tirlint.ir.tiles import DEFAULT_THREADS, LAUNCH_THREADS, ROOT_BLOCK
 from tirlint.syntax.python.library import call_function
 from tirlint.syntax.python.program import last_name
 from tirlint.syntax.python.scopes import Frame
@@ -87,6 +87,9 @@ class Launches(Functions):
                     nest.enter_context(out.inside(ast.For(variable.node, bound.node, [], [])))
             block = ast.withitem(out.intrinsic("sblock", ROOT_BLOCK).node)
             nest.enter_context(out.inside(ast.With([block], [])))
+            if all(type(count) is int for count in threads):  # As TileLang's own tracer does.
+                notes = ast.Dict([ast.Constant(LAUNCH_THREADS)], [out.node(threads)])
+                out.emit(ast.Expr(out.intrinsic("sblock_attr", Code(notes)).node))
             if target:
                 alone = len(blocks) == 1 and isinstance(target, ast.Name)
                 self.assign_as(target, blocks[0] if alone else blocks, frame, bound=False)

@@ -1,0 +1,153 @@
+"""The wide accesses of GPU code, and the first iteration at which one is misaligned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import gcd
+
+from tirlint import ir
+from tirlint.analysis import witnesses
+from tirlint.analysis.footprints import has_plain_subscripts
+from tirlint.analysis.gpu.shared_demand import steps_of
+from tirlint.analysis.gpu.shared_memory import row_alignments
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access
+from tirlint.arith import Linear
+from tirlint.ir import Expr, build, trees
+from tirlint.ir.evaluate import Point
+from tirlint.ir.expressions import LANE, lane_of, within
+from tirlint.ir.intrinsics import width
+from tirlint.ir.loops import literal_extent
+from tirlint.ir.threads import has_default_scope, is_shared
+
+WIDEST_BITS, NARROWEST_BITS = 128, 32
+"""A wider vector is moved in parts of 16 bytes."""
+
+
+@dataclass(frozen=True, slots=True)
+class WideAccess:
+    access: Access
+    bits: int  # What its address must be a multiple of.
+    loop: ir.For | None  # The vectorized loop that is yet to make it wide.
+    excess: Linear  # The terms of its first lane's index that are no multiples of the width.
+    tests: tuple[Expr, ...]  # Where it runs, and has that index.
+
+    @property
+    def elements(self) -> int:
+        return self.bits // width(self.access.buffer.dtype)
+
+
+def doubtful_accesses(kernel: Kernel) -> Iterator[WideAccess]:
+    """Those to global and shared memory that are not plainly aligned, as their allocations are."""
+    for access in kernel.accesses:
+        loops, storage = access.site.loops, access.storage
+        last = loops[-1] if loops and access.lanes == 1 else None
+        loop = last if last and last.kind is ir.LoopKind.VECTORIZED else None
+        wide = (loop or access.lanes > 1) and access.site.on_gpu and access.node.mask is None
+        in_memory = access.buffer.typed and (has_default_scope(storage) or is_shared(storage))
+        if wide and in_memory and (found := _doubted(kernel, access, loop)):
+            yield found
+
+
+def _required_bits(access: Access, loop: ir.For | None) -> int | None:
+    lanes, element = literal_extent(loop) if loop else access.lanes, width(access.buffer.dtype)
+    bits = (lanes or 0) * element
+    if bits.bit_count() != 1 and not (access.site.operation and bits % WIDEST_BITS == 0):
+        return None
+    bits = min(bits, WIDEST_BITS)
+    return bits if bits >= NARROWEST_BITS and bits > element else None
+
+
+def _doubted(kernel: Kernel, access: Access, loop: ir.For | None) -> WideAccess | None:
+    if (bits := _required_bits(access, loop)) is None or (
+        loop and build.int_value(loop.start) != 0
+    ):
+        return None
+    index, tests = access.flat_index, [guard.condition for guard in access.guards]
+    if kernel.will_be_compacted and access.storage.origin is ir.Origin.ALLOCATED:
+        index = _in_padded_rows(kernel, access, bits, tests)
+    if index is None:
+        return None
+    lane, elements = loop.var if loop else LANE, bits // width(access.buffer.dtype)
+    index = lane_of(kernel.expand(index), LANE)
+    if _divisor(index, lane) % elements == 0:
+        return None
+    form = access.facts.with_range(LANE, 0, access.lanes).linear(index)
+    terms = tuple(term for term in form.split([lane])[1].terms if term[1] % elements)
+    if form.stride(lane) != 1 or not (terms or form.constant % elements):
+        return None
+    return WideAccess(access, bits, loop, Linear(terms, form.constant % elements), tuple(tests))
+
+
+def _divisor(expr: Expr, lane: ir.Var) -> int:
+    """A number that divides the first lane's value. Most indexes need no more algebra than this."""
+    match expr:
+        case ir.Const(int(value)):
+            return value
+        case ir.Cast(value):
+            return _divisor(value, lane)
+        case ir.Binary(ir.Op.MUL, left, right):
+            return _divisor(left, lane) * _divisor(right, lane)
+        case ir.Binary(ir.Op.ADD | ir.Op.SUB | ir.Op.FLOORMOD | ir.Op.TRUNCMOD, left, right):
+            return gcd(_divisor(left, lane), _divisor(right, lane))
+    return 0 if expr is lane else 1
+
+
+def _in_padded_rows(kernel: Kernel, access: Access, bits: int, tests: list[Expr]) -> Expr | None:
+    """The index in a cache's first plane, but for a multiple of the width. It adds to `tests`.
+
+    TVM has yet to shrink the cache, so only `storage_align` tells how far apart its rows will be.
+    """
+    storage, rank = access.storage, len(access.node.indices)
+    offsets = [
+        offset
+        for dimension, factor, offset in row_alignments(kernel, storage)
+        if dimension == rank - 2 and factor * width(storage.dtype) % bits == 0
+    ]
+    if len(offsets) != 1 or offsets[0] * width(storage.dtype) % bits == 0:
+        return None
+    if not has_plain_subscripts(storage, [access]):
+        return None
+    steps = {loop.var for loop in steps_of([use.site for use in kernel.storages[storage]])}
+    moving = [loop.var for loop in access.site.loops if loop.var not in steps]
+    places = [access.facts.linear(index).split(moving)[0] for index in access.node.indices]
+    if any(
+        place.variables.keys() & steps or any(by < 0 for _, by in place.terms) for place in places
+    ):
+        return None
+    *planes, row, column = (place.expr() for place in places)
+    tests += [build.eq(plane, 0) for plane in planes]
+    return build.add(build.mul(row, offsets[0]), column)
+
+
+def stays_whole(kernel: Kernel, wide: WideAccess) -> bool:
+    """A test that differs between lanes makes a loop serial, and TileLang adds such tests."""
+    if wide.loop is None:
+        return not kernel.function.tilelang or _is_inside(wide.access)
+    inside = list(trees.walk(wide.loop))
+    tests: list[Expr] = [x.condition for x in inside if type(x) is ir.If]
+    tests += [x.condition for x in inside if type(x) is ir.Select and x.lazy]
+    tests += [x.where for x in inside if type(x) is ir.Block and x.where]
+    varies = any(wide.loop.var in trees.variables(kernel.expand(test)) for test in tests)
+    return not (
+        varies or kernel.uses_data(*tests) or kernel.effects.is_opaque(kernel.site(wide.loop))
+    )
+
+
+def _is_inside(access: Access) -> bool:
+    limits = zip(access.node.indices, access.buffer.shape or (), strict=False)
+    tests = (test for index, size in limits for test in within(lane_of(index, LANE), size))
+    facts = access.site.facts.with_range(LANE, 0, access.lanes)
+    return bool(access.site.operation) or facts.prove(build.all_of(tests)).proved
+
+
+def first_misaligned(kernel: Kernel, wide: WideAccess) -> tuple[Point, int] | None:
+    """The iteration, and by how many bits the address then passes a multiple of the width."""
+    site, remainder = wide.access.site, build.floormod(wide.excess.expr(), wide.elements)
+    point = witnesses.first_fault(kernel, site, wide.tests, build.ne(remainder, 0), 1)
+    left = None if point is None else witnesses.value_of(kernel, site, remainder, point)
+    if point is None or left is None:
+        return None
+    shown = {var: at for var, at in point.items() if not wide.loop or var is not wide.loop.var}
+    return shown, left * width(wide.access.buffer.dtype)
