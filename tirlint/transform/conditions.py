@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.arith import Facts
-from tirlint.ir import Expr, Op, build, calls
+from tirlint.ir import Expr, Op, build, calls, trees
 from tirlint.ir.expressions import divides, reads_memory
 
 
@@ -55,3 +55,30 @@ def _reduced_pair(pair: ir.Binary, facts: Facts, wanted: Container[ir.Node]) -> 
         return build.binary(pair.op, left, right)
     changed = left is not pair.left or right is not pair.right
     return replace(pair, left=left, right=right) if changed else pair
+
+
+def without_tests(loop: ir.For, tests: Container[ir.Node]) -> ir.For:
+    """The loop with these conjuncts struck from the guards in it."""
+
+    def rest(condition: Expr) -> Expr | None:
+        if condition in tests:
+            return None
+        match condition:
+            case ir.Call("likely", (value,)):
+                inner = rest(value)
+                return inner and trees.with_children(condition, [inner])
+            case ir.Binary(Op.AND, left, right):
+                first, second = rest(left), rest(right)
+                both = first and second and trees.with_children(condition, [first, second])
+                return both or first or second
+        return condition
+
+    def struck(node: ir.Node) -> trees.Replacement:
+        if isinstance(node, ir.If):
+            condition = rest(node.condition)
+            return trees.with_fields(node, condition=condition) if condition else node.then
+        if isinstance(node, ir.Block) and node.where is not None:
+            return trees.with_fields(node, where=rest(node.where))
+        return node
+
+    return trees.transform(loop, struck)

@@ -55,7 +55,7 @@ def memory_level(storage: ir.Buffer) -> str:
     return "shared" if memory in (Memory.SHARED, Memory.OTHER) else "local"
 
 
-def _vector_share(kernel: Kernel, site: Site, dtype: ir.DType) -> float:
+def vector_share(kernel: Kernel, site: Site, dtype: ir.DType) -> float:
     """Instructions per execution: several for a wide vector, a fraction in a vectorized loop."""
     if site.on_gpu:
         return dtype.lanes
@@ -117,7 +117,7 @@ def _operation_charge(
         return None
     seen.add(identity)
     times = operation.count(kernel).estimate
-    share = dtype.lanes if part == "divmods" else _vector_share(kernel, site, dtype)
+    share = dtype.lanes if part == "divmods" else vector_share(kernel, site, dtype)
     scalars = dtype.lanes * (2 if operation.kind == "product" else 1)
     return Charge(part, site, times * scalars, times * weight * share)
 
@@ -142,7 +142,7 @@ def _charges_as_spelled(kernel: Kernel) -> Iterator[Charge]:
             seen.add(identity)
         dtype = access.buffer.dtype.with_lanes(access.buffer.dtype.lanes * access.lanes)
         gather = _is_gather(kernel, access)
-        share = access.lanes if gather else _vector_share(kernel, access.site, dtype)
+        share = access.lanes if gather else vector_share(kernel, access.site, dtype)
         share *= slowdowns.get(access, 1)
         times, level = executions(kernel, access).estimate, memory_level(access.storage)
         cost = times * share * TRAFFIC_WEIGHTS[level]

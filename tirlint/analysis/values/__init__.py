@@ -1,0 +1,1 @@
+"""Equal values: which work computes what is already there, and which values data can take."""

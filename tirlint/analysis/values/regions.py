@@ -1,0 +1,220 @@
+"""Whether running some statements a second time changes anything.
+
+Statements are *idempotent* if what they store does not depend on what their own last run left.
+Running them again then does nothing, for as long as nothing else writes what they touch.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from tirlint import ir
+from tirlint.analysis.dependence import conflicts
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.structure import MAX_EXPANDED_NODES, memoized
+from tirlint.arith import Facts, sets
+from tirlint.ir import Expr, Op, build, calls, trees
+from tirlint.ir.expressions import own_expressions, reads_memory, size_of
+from tirlint.ir.loops import is_sequential, loop_conditions
+from tirlint.ir.threads import is_gpu_thread, is_local
+
+FOLDS = frozenset({Op.MIN, Op.MAX, Op.AND, Op.OR, Op.BITAND, Op.BITOR})
+"""Taking in a sequence a second time leaves the result as it was, NaNs and signed zeros too."""
+
+
+def operand_of(store: Access, operators: Iterable[Op]) -> Expr | None:
+    """`x`, if the statement is `cell = op(cell, x)`, and `x` reads nothing of that storage."""
+    value, own = store.value, [x.node for x in store.site.loads if x.storage is store.storage]
+    if not (isinstance(value, ir.Binary) and value.op in operators and len(own) == 1):
+        return None
+    if own[0] not in (value.left, value.right) or not _same_cell(own[0], store.node):
+        return None
+    return value.right if own[0] is value.left else value.left
+
+
+def _same_cell(first: ir.Load | ir.Store, second: ir.Load | ir.Store) -> bool:
+    alike = first.buffer is second.buffer and len(first.indices) == len(second.indices)
+    return alike and all(map(trees.same, first.indices, second.indices))
+
+
+class Regions:
+    """Get it by `kernel.shared(Regions)`."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+
+    def resolved(self, expr: Expr) -> Expr:
+        """Expanded, and with the lets of data put in too. Their loads may be stale by now."""
+        expr = self._kernel.expand(expr)
+        values = {var: self._value(var) for var in trees.variables(expr)}
+        return trees.substitute(expr, {var: x for var, x in values.items() if x is not var})
+
+    @memoized
+    def _value(self, var: ir.Var) -> Expr:
+        if (bound := self._kernel.value_of(var)) is None:
+            return var
+        value = self.resolved(bound)
+        return value if size_of(value) <= MAX_EXPANDED_NODES else var
+
+    # Effects
+
+    @cached_property
+    def _acting(self) -> list[int]:
+        """The statements that do more than load and store, other than barriers."""
+        kernel, silent = self._kernel, calls.PURE | calls.HINTS | calls.BARRIERS
+        found = [site for site, name in kernel.survey.known_calls if name not in silent]
+        found += [site for site, _ in kernel.survey.unknown_calls]
+        for site in kernel.sites:
+            match site.stmt:
+                case ir.Unread() | ir.Jump() | ir.While() | ir.Assert():
+                    found.append(site)
+                case ir.Scope(label=label) if "async" in label or "atomic" in label:
+                    found.append(site)
+        if kernel.unit and "volatile" in kernel.unit.text:  # The tree does not say what is.
+            found += [x.site for x in kernel.accesses if not is_local(x.storage)]
+        return sorted(site.number for site in found)
+
+    def is_plain(self, first: Site, last: Site | None = None) -> bool:
+        """Whether the listed accesses are all that happens, from one statement to another's end.
+
+        A barrier that only some threads reach lets the others write meanwhile.
+        """
+        kernel, end = self._kernel, (last or first).last
+        if bisect_left(self._acting, first.number) < bisect_left(self._acting, end + 1):
+            return False
+        barriers = kernel.effects.calling(calls.BARRIERS) if first.guards else ()
+        if not any(first.number <= barrier.number <= end for barrier in barriers):
+            return True
+        return all(self.is_uniform(guard.condition, first) for guard in first.guards)
+
+    def is_uniform(self, expr: Expr, site: Site) -> bool:
+        """Whether the threads of a block see one value."""
+        value = self.resolved(expr)
+        used = trees.variables(value)
+        if self._kernel.uses_data(value) or any(map(is_local, trees.buffers(value))):
+            return False
+        loops = (loop for loop in site.loops if loop.var in used)
+        return not any(
+            is_gpu_thread(x) or not all(self.is_uniform(end, site) for end in own_expressions(x))
+            for x in loops
+        )
+
+    # Idempotence
+
+    def is_idempotent(self, accesses: Sequence[Access], place: Site) -> bool:
+        """Of plain statements that stand beside `place`, given by their accesses in order."""
+        stores = [access for access in accesses if access.is_store]
+        storages = dict.fromkeys(access.storage for access in accesses)
+        for written in dict.fromkeys(store.storage for store in stores):
+            aliases = (x for x in storages if self._kernel.effects.may_alias(x, written))
+            if any(other is not written for other in aliases):
+                return False
+            own = [access for access in accesses if access.storage is written]
+            if not self.is_self_contained(own, place):
+                return False
+        return True
+
+    def is_self_contained(self, accesses: Sequence[Access], place: Site) -> bool:
+        """Whether a second run leaves one storage as the first did, given the same inputs."""
+        stores = [access for access in accesses if access.is_store]
+        loads = [access for access in accesses if not access.is_store]
+        if len(loads) == len(stores) and _is_one_fold(stores):
+            return True
+        rest = [x for x in loads if not any(self._fills(store, x, place) for store in stores)]
+        if not rest:
+            return True
+        first = stores[0]
+        if any(x.site is first.site and _same_cell(x.node, first.node) for x in rest):
+            return False
+        return bool(sets.attempt(lambda: all(self._is_fed(x, stores, place) for x in rest)))
+
+    def _fills(self, store: Access, load: Access, place: Site) -> bool:
+        """Whether the store has always just written the load's cell, as the text shows."""
+        site, depth = store.site, len(store.site.loops)
+        if store.number > load.number or store.guards or load.site.loops[:depth] != site.loops:
+            return False
+        if store.buffer is not load.buffer or len(store.node.indices) != len(load.node.indices):
+            return False
+        cells = ([*map(self._kernel.expand, access.node.indices)] for access in (store, load))
+        pairs = zip(*cells, strict=True)
+        same = all(trees.same(a, b) and not reads_memory(a) for a, b in pairs)
+        return same and site.guards == load.site.guards[: len(site.guards)]
+
+    def _is_fed(self, load: Access, stores: Sequence[Access], place: Site) -> bool:
+        """Whether each cell that it loads is written earlier in the same run, or not at all."""
+        kernel, polyhedra = self._kernel, self._kernel.polyhedra
+        if None in polyhedra.affine_access(load).cell:
+            return False
+        threads = [loop.var for loop in place.distinct_loops]
+        run = [loop.var for loop in place.distinct_loops if not is_gpu_thread(loop)]
+        # Where it is not known which threads come here, only a thread's own stores are sure.
+        sure = run if polyhedra.domain(place).exact else threads
+
+        def within(store: Access, same: Sequence[ir.Var]) -> sets.Map:
+            here, there = (polyhedra.at(access, [*same]) for access in (load, store))
+            return conflicts(kernel, load, store) & here.apply_range(there.reverse())
+
+        exposed = polyhedra.instances(load)
+        for store in sets.with_fresh_budget(stores):
+            if self._is_exact(store, place) and store.site is not load.site:
+                earlier = polyhedra.schedule(load).lex_gt_map(polyhedra.schedule(store))
+                common = (x for x in store.site.distinct_loops if x in load.site.loops)
+                at_once = [x.var for x in common if not (is_sequential(x) or is_gpu_thread(x))]
+                fed = within(store, [*sure, *at_once]) & earlier
+                exposed = exposed.subtract(fed.domain()).coalesce()
+        return all(
+            exposed.is_disjoint(within(store, run).domain())
+            for store in sets.with_fresh_budget(stores)
+        )
+
+    def _is_exact(self, store: Access, place: Site) -> bool:
+        """Whether its cells are known in any run that `place` takes part in."""
+        polyhedra, site = self._kernel.polyhedra, store.site
+        bounds = [loop_conditions(loop) for loop in site.loops[len(place.loops) :]]
+        tests = [test for loop in bounds for test in loop or ()]
+        tests += [guard.condition for guard in site.guards[len(place.guards) :]]
+        nothing = Facts(self._kernel.function.division)
+        parts = (part for test in tests for part in build.conjuncts(test))
+        affine = all(polyhedra.affine(part, site, nothing) for part in parts)
+        known = None not in bounds and None not in polyhedra.affine_access(store).cell
+        return affine and known and not store.guards
+
+    # Other writers
+
+    def disturbs(self, writes: Iterable[Access], accesses: Sequence[Access]) -> bool:
+        """Whether any of the stores may write a cell that any of the accesses touches."""
+        may_alias = self._kernel.effects.may_alias
+        storages = dict.fromkeys(access.storage for access in accesses)
+        return any(
+            storage is not store.storage
+            or not all(self._are_apart(store, x) for x in accesses if x.storage is storage)
+            for store in writes
+            for storage in storages
+            if may_alias(storage, store.storage)
+        )
+
+    def _are_apart(self, first: Access, second: Access) -> bool:
+        here, there = self.reach(first), self.reach(second)
+        if here is None or there is None or first.buffer.dtype != second.buffer.dtype:
+            return False
+        return here[1] < there[0] or there[1] < here[0]
+
+    @memoized
+    def reach(self, access: Access) -> tuple[int, int] | None:
+        """The first and the last element that it may ever touch."""
+        index = access.flat_index
+        return None if index is None else self._kernel.rough_bounds(index)
+
+
+def _is_one_fold(stores: Sequence[Access]) -> bool:
+    """With a NaN, `max(cell, x)` differs from `max(x, cell)`, so they must not be mixed."""
+    forms = set()
+    for store in stores:
+        if (operand := operand_of(store, FOLDS)) is None:
+            return False
+        assert isinstance(store.value, ir.Binary)
+        forms.add((store.value.op, operand is store.value.left, store.buffer.dtype.element))
+    return len(forms) == 1

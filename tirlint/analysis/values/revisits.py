@@ -1,0 +1,73 @@
+"""Single stores that come back to a cell with an operand that it has had already."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access
+from tirlint.analysis.values.multiplicity import Evaluation, Multiplicity
+from tirlint.analysis.values.regions import FOLDS, Regions, operand_of
+from tirlint.ir import Op, build, trees
+from tirlint.ir.expressions import own_expressions, reads_memory
+
+
+@dataclass(frozen=True, slots=True)
+class Revisit:
+    store: Access
+    times: int  # For each cell and operand.
+    fold: Op | None  # None for a store that only overwrites.
+
+
+def revisits(kernel: Kernel) -> Iterator[Revisit]:
+    for store in kernel.accesses:
+        if store.is_store and store.site.loops and (found := _revisit(kernel, store)):
+            yield found
+
+
+def _revisit(kernel: Kernel, store: Access) -> Revisit | None:
+    regions, counter, site = kernel.shared(Regions), kernel.shared(Multiplicity), store.site
+    folds = store.is_update
+    operand = operand_of(store, FOLDS) if folds else store.value
+    if operand is None or not (folds or _has_remainder(kernel, store)):
+        return None
+    if any(guard.kind == "init" for guard in site.guards):
+        return None
+    exprs = [build.load(store.buffer, store.node.indices), operand]
+    tests = [regions.resolved(guard.condition) for guard in site.guards]
+    tests += [regions.resolved(end) for loop in site.loops for end in own_expressions(loop)]
+    exprs = [*map(regions.resolved, exprs), *filter(reads_memory, tests)]
+    sources = {buffer.storage for buffer in trees.buffers(*exprs[1:], *store.node.indices)}
+    loops = _quiet_loops(kernel, store, sources)
+    at = Evaluation(site, loops, *counter.parts(site, exprs))
+    clamped = any(node.op in (Op.MIN, Op.MAX) for node in trees.find(ir.Binary, *at.holes))
+    if not loops or clamped or counter.is_injective(at):
+        return None
+    if not regions.is_plain(kernel.site(loops[-1])):
+        return None
+    times = counter.equals(at, [at], {site: store.lanes})
+    fold = store.value.op if folds and isinstance(store.value, ir.Binary) else None
+    return Revisit(store, times, fold) if times > 1 else None
+
+
+def _has_remainder(kernel: Kernel, store: Access) -> bool:
+    """Without a remainder or a quotient, a store repeats only in loops that it does not use."""
+    indices = map(kernel.expand, store.node.indices)
+    return any(node.op in ir.DIVMODS for node in trees.find(ir.Binary, *indices))
+
+
+def _quiet_loops(kernel: Kernel, store: Access, sources: set[ir.Buffer]) -> list[ir.For]:
+    """From the innermost out, while nothing else writes what it reads or touches its cells."""
+    found: list[ir.For] = []
+    may_alias = kernel.effects.may_alias
+    for loop in reversed(store.site.loops):
+        for other in kernel.accesses_in(kernel.site(loop)):
+            starts = any(guard.kind == "init" for guard in other.site.guards)
+            touches = other.storage is store.storage and other.site is not store.site
+            writes = other.is_store and any(may_alias(other.storage, x) for x in sources)
+            if loop.thread or writes or (touches and not starts):
+                return found
+        found.append(loop)
+    return found

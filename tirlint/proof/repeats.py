@@ -1,0 +1,136 @@
+"""The claims that statements which no longer run would have changed nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.values.duplicates import Duplicate, accesses_of, bodies, repeats
+from tirlint.analysis.values.regions import Regions
+from tirlint.arith.verdict import PROVED, Verdict
+from tirlint.ir import build, trees
+from tirlint.ir.expressions import own_expressions, reads_memory
+from tirlint.ir.loops import is_sequential
+from tirlint.proof.frame import Cover
+from tirlint.transform.declined import require
+
+
+@dataclass(frozen=True, slots=True)
+class DropsDuplicates:
+    """In the old function each second run left memory as it found it, so all of them can go."""
+
+    duplicates: Sequence[Duplicate]
+
+    def cover(self, old: Kernel, new: Kernel) -> Cover:
+        dropped = (site for duplicate in self.duplicates for site in duplicate.again)
+        return Cover(removed={inner for site in dropped for inner in old.sites_in(site)})
+
+    def prove(self, old: Kernel, new: Kernel) -> Verdict:
+        places = {site: (id(body), at) for body in bodies(old) for at, site in enumerate(body)}
+        for duplicate in self.duplicates:
+            first, again = duplicate.first, duplicate.again
+            for run in (first, again):
+                body, start = places[first[0]][0], places[run[0]][1]
+                in_a_row = all(places[x] == (body, start + at) for at, x in enumerate(run))
+                require(in_a_row and first[-1].last < again[0].number, "the copies do not follow")
+            require(repeats(old, duplicate), "the second copy may change something")
+            require(not any(map(old.effects.may_synchronize, again)), "a barrier would be lost")
+            _require_unshared(old, accesses_of(old, first))
+        return PROVED
+
+
+def _require_unshared(kernel: Kernel, accesses: Sequence[Access]) -> None:
+    escaped = any(access.storage in kernel.survey.escaped for access in accesses)
+    require(not escaped, "the address of one of its buffers is handed on")
+
+
+@dataclass(frozen=True, slots=True)
+class Hoists:
+    """Some of a loop's statements run once, before it, if it runs at all. The others stay.
+
+    The first iteration did with them what is now done first, and each later one did nothing.
+    """
+
+    node: ir.For
+
+    def prove(self, old: Kernel, new: Kernel, found: trees.Replacement) -> Verdict:
+        assert isinstance(found, tuple)
+        require_movable(old, self.node)
+        loop, runs = self.node, build.lt(self.node.start, self.node.stop)
+        match found:
+            case (ir.If(test, then, ()),) if trees.same(test, runs):
+                found = then
+            case _:
+                require(old.site(loop).facts.prove(runs).proved, "the loop may not run at all")
+        left: ir.Body = ()
+        if found and isinstance(last := found[-1], ir.For) and last.var is loop.var:
+            require(trees.same(replace(last, body=()), replace(loop, body=())), "it would change")
+            found, left = found[:-1], last.body
+        moved, kept = self._parted(old, found, left)
+        require_hoistable(old, loop, moved, kept)
+        return PROVED
+
+    def _parted(self, old: Kernel, before: ir.Body, left: ir.Body) -> tuple[list[Site], list[Site]]:
+        """The old statements that stand before the loop, and those that are left in it."""
+        loop = self.node
+        moved: list[Site] = []
+        kept: list[Site] = []
+        for stmt in loop.body:
+            if len(kept) < len(left) and trees.same(stmt, left[len(kept)]):
+                kept.append(old.site(stmt))
+            else:
+                moved.append(old.site(stmt))
+        firsts = [trees.substitute(site.stmt, {loop.var: loop.start}) for site in moved]
+        same = len(firsts) == len(before) and all(map(trees.same, firsts, before))
+        require(same and len(kept) == len(left), "a statement would change")
+        return moved, kept
+
+
+def require_movable(kernel: Kernel, loop: ir.For) -> None:
+    site, ends = kernel.site(loop), own_expressions(loop)
+    require(is_sequential(loop), "the loop's iterations run at once")
+    require(loop.step is None and not any(map(reads_memory, ends)), "its bounds may change")
+    plain = kernel.shared(Regions).is_plain(site) and not kernel.effects.may_synchronize(site)
+    require(plain, "the loop holds a barrier, or effects other than stores")
+
+
+def require_hoistable(
+    kernel: Kernel, loop: ir.For, moved: Sequence[Site], kept: Sequence[Site]
+) -> None:
+    regions, accesses = kernel.shared(Regions), accesses_of(kernel, moved)
+    inside = [inner for site in moved for inner in kernel.sites_in(site)]
+    # An axis or a let that nothing uses may name the loop's variable.
+    used = [
+        x for site in inside if not _only_names(kernel, site) for x in own_expressions(site.stmt)
+    ]
+    used += [guard.condition for site in inside for guard in site.guards]
+    buffers = trees.buffers(*(site.stmt for site in moved))
+    used += [size for buffer in buffers for size in trees.layout(buffer)]
+    varies = loop.var in trees.variables(*map(kernel.expand, used))
+    require(bool(accesses) and not varies, "it depends on the loop's variable")
+    names = {*trees.variables(*(site.stmt for site in moved)), *buffers}
+    names.update(buffer.storage for buffer in buffers)
+    for stmt in (site.stmt for site in kept):
+        bound = stmt.var if isinstance(stmt, ir.Let) else getattr(stmt, "buffer", None)
+        require(isinstance(stmt, ir.Store) or bound not in names, "it uses a name of the loop's")
+    _require_unshared(kernel, accesses)
+    others, stores = accesses_of(kernel, kept), [x for x in accesses if x.is_store]
+    disturbed = regions.disturbs((x for x in others if x.is_store), accesses)
+    require(not disturbed, "the rest of the loop may write what it uses")
+    for store in stores:
+        earlier = [other for other in others if other.number < store.number]
+        require(not regions.disturbs([store], earlier), "the loop reads its cells before it runs")
+    require(regions.is_idempotent(accesses, moved[0]), "it may depend on its own last run")
+
+
+def _only_names(kernel: Kernel, site: Site) -> bool:
+    """Whether `expand` puts in all that the statement binds."""
+    match site.stmt:
+        case ir.Let(var):
+            return kernel.expand(var) is not var
+        case ir.Block(axes=axes):
+            return all(kernel.expand(axis.var) is not axis.var for axis in axes)
+    return False
