@@ -21,7 +21,8 @@ from tirlint.transform.declined import Declined
 
 CLAIMS = {
     "ChainOfProofs", "DropsIterations", "Equal", "KeepsOrder", "Recomputes", "Refills", "Renumbers",
-    "SameActions", "SameCells", "SameSources", "SameTrace", "SameValues",
+    "SameActions", "SameCells", "SameSources", "SameTrace", "SameValues", "DropsDuplicates", "Hoists",
+    "Narrows",
 }  # fmt: skip
 SETTINGS = (
     Settings(select=("all",)),
@@ -62,6 +63,25 @@ TILE = script(
     """,
     A=(32, 32),
     B=(32, 32),
+)
+REPEATS = script(
+    """
+    S = T.alloc_buffer((8,), "int32")
+    for i in range(8):
+        for j in range(8):
+            S[j] = A[j] + A[j + 8]
+        for j in range(8):
+            B[i * 8 + j] = S[j] * i
+        C[i] = A[i] - 1
+        C[i] = A[i] - 1
+    n: T.let[T.int32] = A[0] % 8 + 20
+    for k in range(64):
+        if k < n:
+            B[k] = B[k] + k
+    """,
+    A=16,
+    B=64,
+    C=8,
 )
 
 
@@ -105,7 +125,8 @@ def results(function, inputs):
 def test_no_corruption_that_changes_a_result_is_accepted(monkeypatch):
     seeds = chosen_seeds(range(60))
     tried, refused = Counter(), Counter()
-    for seed, text in [(0, HALO), (0, TILE), *((seed, random_kernel(seed)) for seed in seeds)]:
+    written = [(0, text) for text in (HALO, TILE, REPEATS)]
+    for seed, text in [*written, *((seed, random_kernel(seed)) for seed in seeds)]:
         for rewrites, old, new in proved_steps(text, monkeypatch):
             claim = claim_of(rewrites[0])
             if tried[claim] >= STEPS_A_CLAIM * len(seeds) / 60:

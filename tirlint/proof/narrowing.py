@@ -31,16 +31,17 @@ class Narrows:
         require(trees.same(expected, found), "a statement would change")
         require(loop.kind is ir.LoopKind.SERIAL and loop.step is None, "the loop is not plain")
         numbers = Numbers(old, loop)
-        tests = {trees.key(value): value for value in map(numbers.of, self.tests)}
+        tests = [numbers.of(test) for test in self.tests]
         for site in work_in(old, loop):
             parts = (part for guard in site.guards for part in build.conjuncts(guard.condition))
-            around = {trees.key(numbers.of(part)) for part in parts if part in self.tests}
-            require(around == tests.keys(), "some of the loop's work is not under the test")
+            around = build.all_of(numbers.of(part) for part in parts if part in self.tests)
+            passed = all(numbers.facts.assuming(around).prove(test).proved for test in tests)
+            require(passed, "some of the loop's work is not under the test")
         start, stop, first, end = map(
             numbers.bound, (loop.start, loop.stop, found.start, found.stop)
         )
         ran, runs = (
-            [*between(loop.var, start, stop), *tests.values()],
+            [*between(loop.var, start, stop), *tests],
             between(loop.var, first, end),
         )
         for known, goals in ((ran, runs), (runs, ran)):
@@ -53,6 +54,7 @@ class Narrows:
         ):
             require(numbers.facts.no_new_overflow(was, now).proved, "the new bound may overflow")
         require_safe_loads(old, loop, found.start, found.stop)
+        require_steady(old, loop, *(before_loop(old, loop, x) or x for x in self.tests))
         return PROVED
 
 
@@ -94,6 +96,13 @@ class Numbers:
             self._names[key] = var
             self.facts = self.facts.with_let(var, value) if reads_memory(value) else self.facts
         return self._names[key]
+
+
+def require_steady(kernel: Kernel, loop: ir.For, *limits: Expr) -> None:
+    """That the loop writes what they and its own bounds load under no other name either."""
+    sources = trees.buffers(loop.start, loop.stop, *limits)
+    written = any(kernel.effects.may_write(x.storage, kernel.site(loop)) for x in sources)
+    require(not written, "the bound may change in the loop, through a buffer that overlaps")
 
 
 def require_safe_loads(kernel: Kernel, loop: ir.For, *bounds: Expr) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 from dataclasses import dataclass, replace
 
 from tirlint import ir
@@ -37,14 +38,25 @@ class DropsDuplicates:
                 in_a_row = all(places[x] == (body, start + at) for at, x in enumerate(run))
                 require(in_a_row and first[-1].last < again[0].number, "the copies do not follow")
             require(repeats(old, duplicate), "the second copy may change something")
-            require(not any(map(old.effects.may_synchronize, again)), "a barrier would be lost")
-            _require_unshared(old, accesses_of(old, first))
+            require_droppable(old, duplicate)
         return PROVED
 
 
-def _require_unshared(kernel: Kernel, accesses: Sequence[Access]) -> None:
+def require_droppable(kernel: Kernel, duplicate: Duplicate) -> None:
+    first, again = duplicate.first, duplicate.again
+    require(not any(map(kernel.effects.may_synchronize, again)), "a barrier would be lost")
+    _require_distinct(kernel, accesses_of(kernel, first), first[0], again[-1])
+
+
+def _require_distinct(kernel: Kernel, accesses: Sequence[Access], first: Site, last: Site) -> None:
+    """That, from one statement to another's end, these storages go by no other name."""
     escaped = any(access.storage in kernel.survey.escaped for access in accesses)
     require(not escaped, "the address of one of its buffers is handed on")
+    others = (x for site in kernel.sites[first.number : last.last + 1] for x in site.accesses)
+    kinds = ({(x.storage, x.is_store): x for x in side}.values() for side in (accesses, others))
+    for one, other in product(*kinds):
+        overlap = one.storage is not other.storage and kernel.effects.may_conflict(one, other)
+        require(not overlap, "its buffers may overlap: the function does not say `noalias`")
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +128,7 @@ def require_hoistable(
     for stmt in (site.stmt for site in kept):
         bound = stmt.var if isinstance(stmt, ir.Let) else getattr(stmt, "buffer", None)
         require(isinstance(stmt, ir.Store) or bound not in names, "it uses a name of the loop's")
-    _require_unshared(kernel, accesses)
+    _require_distinct(kernel, accesses, kernel.site(loop), kernel.site(loop))
     others, stores = accesses_of(kernel, kept), [x for x in accesses if x.is_store]
     disturbed = regions.disturbs((x for x in others if x.is_store), accesses)
     require(not disturbed, "the rest of the loop may write what it uses")

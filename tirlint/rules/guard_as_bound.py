@@ -19,7 +19,7 @@ SHORT = 8
 """A compiler unrolls a loop with fewer iterations, which a moving bound would prevent."""
 
 TILE = 32
-"""A loop of at most this many, which is tested against a difference, is taken for a tile."""
+"""A loop this short is taken for a tile, and fewer idle steps after a constant for its tail."""
 
 IDLE_SHARE = 0.25
 """Where the idle iterations can be counted, they must be this share of all."""
@@ -57,7 +57,8 @@ def guard_as_bound(kernel: Kernel) -> Iterator[Finding]:
 
     ## Limits
 
-    A split's tail is for [`non-divisible-tile`](non-divisible-tile.md). There is no finding for a
+    A split's tail, or a constant bound that spares under 32 steps, is for
+    [`non-divisible-tile`](non-divisible-tile.md). There is no finding for a
     thread, parallel, vector or unrolled loop, a loop of fewer than 8 steps, a test with an `else`,
     a test that is known to pass three times in four, or a GPU loop that indexes registers, which
     must be unrolled.
@@ -75,16 +76,10 @@ def _is_worth_it(kernel: Kernel, loop: ir.For, bound: Bound) -> bool:
     site, extent = kernel.site(loop), constant_extent(kernel, loop)
     if extent is not None and (extent < SHORT or _indexes_registers(kernel, loop)):
         return False
-    if kernel.site(_owner(bound)).operation or _is_tail(kernel, loop, bound, extent):
+    if kernel.site(bound.owner).operation or _is_tail(kernel, loop, bound, extent):
         return False
     inside = kernel.sites[site.number + 1].facts
-    return outcome(kernel.expand(bound.test), inside) is None
-
-
-def _owner(bound: Bound) -> ir.Stmt:
-    owner = bound.guards[0].owner
-    assert isinstance(owner, ir.If | ir.Block)
-    return owner
+    return outcome(kernel.expand(bound.tests[0]), inside) is None
 
 
 def _indexes_registers(kernel: Kernel, loop: ir.For) -> bool:
@@ -98,18 +93,25 @@ def _is_tail(kernel: Kernel, loop: ir.For, bound: Bound, extent: int | None) -> 
     terms = linear_as_written(kernel.expand(bound.limit.expr(bound.dtype))).terms
     taken = [(atom, -scale) for atom, scale in terms if scale < 0]
     threads = {x.var for x in kernel.site(loop).loops if x.thread}
-    if extent is None:  # Its own length was rounded up, or the tile's is a symbol.
-        return any(not isinstance(atom, ir.Var) or bound.step > 1 for atom, _ in taken)
+    if extent is None:  # The tile's length, or its offset, is a symbol.
+        loops = {x.var for x in kernel.site(loop).loops}
+        sizes = (atom for atom, _ in taken if atom not in loops and kernel.is_static(atom))
+        return any(sizes) or (bool(taken) and bound.step > 1)
     strides = any(scale > 1 or atom in threads for atom, scale in taken)
     return strides or (bool(taken) and extent <= TILE)
 
 
 def _finding(kernel: Kernel, loop: ir.For, bounds: list[Bound]) -> Finding | None:
-    site, tests = kernel.site(_owner(bounds[0])), [bound.test for bound in bounds]
+    site, tests = kernel.site(bounds[0].owner), [bound.tests[0] for bound in bounds]
     reached, passed = executions(kernel, site), executions(kernel, site, tests)
     idle = reached.estimate - passed.estimate
-    if _is_countable(kernel, loop, bounds) and idle < IDLE_SHARE * reached.estimate:
-        return None
+    if _is_countable(kernel, loop, bounds):
+        runs = executions(kernel, kernel.site(loop)).estimate
+        steps = executions(kernel, kernel.sites[kernel.site(loop).number + 1]).estimate
+        share = idle / reached.estimate if reached.estimate else 0
+        is_tail = not any(bound.limit.terms for bound in bounds) and share * steps < TILE * runs
+        if share < IDLE_SHARE or is_tail:
+            return None
     message = (
         f"all the work of loop `{loop.var.name}` lies under `{kernel.show(build.all_of(tests))}`"
     )

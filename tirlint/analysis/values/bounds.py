@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
@@ -20,8 +20,8 @@ _MIRRORED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.GT: Op.LT, Op.GE: Op.LE, Op.EQ: Op.E
 class Bound:
     """The test is `step * i op limit`, with a positive step."""
 
-    guards: tuple[Guard, ...]  # Each has it as one of its conjuncts.
-    test: Expr  # As in the first of them.
+    owner: ir.If | ir.Block  # Of the first of the tests.
+    tests: tuple[Expr, ...]  # The conjuncts that say so: one stands around each statement.
     step: int
     op: Op
     limit: Linear  # In terms of what is in scope before the loop.
@@ -55,7 +55,7 @@ def before_loop(kernel: Kernel, loop: ir.For, expr: Expr) -> Expr | None:
     declared = (kernel.declarations.get(buffer) for buffer in sources)
     if any(site and region.contains(site) for site in declared) or calls.may_act(expr):
         return None
-    written = any(kernel.effects.may_write(buffer.storage, region) for buffer in sources)
+    written = sources and kernel.written_in(region) & {buffer.storage for buffer in sources}
     return None if written else trees.substitute(expr, values)
 
 
@@ -65,24 +65,26 @@ def bounds_of(kernel: Kernel, loop: ir.For) -> Iterator[Bound]:
     stores = kernel.stores_in(region)
     if not stores or len(stores[0].site.guards) > len(region.guards):
         work = work_in(kernel, loop)
-        first = _tests(kernel, loop, work[0]) if work else {}
-        others = [_tests(kernel, loop, site) for site in work[1:]] if first else []
-        for key, (guard, test, value) in first.items():
-            if all(key in tests for tests in others) and (solved := _solved(value, loop.var)):
-                guards = dict.fromkeys([guard, *(tests[key][0] for tests in others)])
-                yield Bound(tuple(guards), test, *solved)
+        first = _bounds_around(kernel, loop, work[0]) if work else {}
+        others = [_bounds_around(kernel, loop, site) for site in work[1:]] if first else []
+        for key, bound in first.items():
+            if all(key in around for around in others):
+                tests = dict.fromkeys(around[key].tests[0] for around in (first, *others))
+                yield replace(bound, tests=tuple(tests))
 
 
-def _tests(kernel: Kernel, loop: ir.For, site: Site) -> dict[object, tuple[Guard, Expr, Expr]]:
-    """Each conjunct around the statement, by its value in terms of the loop's variable."""
-    found: dict[object, tuple[Guard, Expr, Expr]] = {}
+def _bounds_around(kernel: Kernel, loop: ir.For, site: Site) -> dict[object, Bound]:
+    """By a key that is equal however the test is spelled."""
+    found: dict[object, Bound] = {}
     for guard in site.guards[len(kernel.site(loop).guards) :]:
-        alone = (
-            guard.kind == "then" and isinstance(guard.owner, ir.If) and not guard.owner.otherwise
-        )
-        for test in build.conjuncts(guard.condition) if alone or guard.kind == "where" else ():
-            if value := before_loop(kernel, loop, test):
-                found[trees.key(value)] = guard, test, value
+        match owner := guard.owner:
+            case ir.If(otherwise=()) | ir.Block() if guard.kind != "init":
+                for test in build.conjuncts(guard.condition):
+                    value = before_loop(kernel, loop, test)
+                    if value and (solved := _solved(value, loop.var)):
+                        step, op, limit, dtype = solved
+                        key = step, op, trees.key(limit.expr(dtype))
+                        found[key] = Bound(owner, (test,), *solved)
     return found
 
 
@@ -90,6 +92,8 @@ def _solved(test: Expr, var: ir.Var) -> tuple[int, Op, Linear, ir.DType] | None:
     if isinstance(test, ir.Not):
         test = build.negate(test.value)
     if not (isinstance(test, ir.Binary) and test.op in _MIRRORED and test.left.dtype.is_index):
+        return None
+    if not trees.mentions(test, [var]):
         return None
     whole = (x for x in trees.walk(test) if isinstance(x, ir.Load | ir.Select | ir.Cast | ir.Call))
     kept = {x: ir.Var("value", x.dtype) for x in whole if not trees.mentions(x, [var])}

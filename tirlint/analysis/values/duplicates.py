@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 
 from tirlint import ir
@@ -37,8 +38,10 @@ def bodies(kernel: Kernel) -> list[list[Site]]:
     """The statements that run one after another, less mere labels and lets of indexes."""
     found: dict[object, list[Site]] = defaultdict(list)
     for site in kernel.sites:
-        holder = next((outer for outer in site.ancestors() if not _is_label(outer.stmt)), None)
-        named = isinstance(site.stmt, ir.Let) and kernel.expand(site.stmt.var) is not site.stmt.var
+        holder = site.parent
+        while holder and _is_label(holder.stmt):
+            holder = holder.parent
+        named = isinstance(site.stmt, ir.Let) and site.stmt.var in kernel.survey.transparent
         if not (named or _is_label(site.stmt)):
             found[holder, site.guards].append(site)
     return list(found.values())
@@ -49,33 +52,32 @@ def _is_label(stmt: ir.Stmt) -> bool:
 
 
 def _in_body(kernel: Kernel, body: list[Site]) -> Iterator[Duplicate]:
-    looks = _looks(kernel, body)
+    @cache
+    def names(at: int) -> object:
+        return type(body[at].stmt), *[x.buffer.name for x in kernel.accesses_in(body[at])]
+
+    @cache
+    def look(at: int) -> object:
+        """Something that copies share, and that most other statements do not."""
+        accesses = kernel.accesses_in(body[at])
+        indices = (index for x in (*accesses[:1], *accesses[-1:]) for index in x.node.indices)
+        return names(at), *map(kernel.rough_bounds, indices)
+
+    starts = [at for at, site in enumerate(body) if _may_start(site)]
+    alike = Counter(map(names, starts))
     seen: dict[object, list[int]] = defaultdict(list)
     done = 0
-    for at, look in enumerate(looks):
-        starts = seen[look][-MOST_TRIED:] if at >= done and _may_start(body[at]) else []
-        seen[look].append(at)
+    for at in (at for at in starts if alike[names(at)] > 1):
+        earlier = seen[look(at)][-MOST_TRIED:] if at >= done else []
+        seen[look(at)].append(at)
         runs = (
             Duplicate(body[start : start + length], body[at : at + length])
-            for start in reversed(starts)
-            for length in _lengths(looks, start, at)
+            for start in reversed(earlier)
+            for length in _lengths(look, start, at, len(body))
         )
         if found := next((run for run in runs if repeats(kernel, run)), None):
             done = at + len(found.again)
             yield found
-
-
-def _looks(kernel: Kernel, body: list[Site]) -> list[object]:
-    """Something that copies share, and that most other statements do not."""
-    alike = defaultdict(list)
-    for at, site in enumerate(body):
-        alike[type(site.stmt), *(x.buffer.name for x in kernel.accesses_in(site))].append(at)
-    looks: list[object] = [*range(len(body))]
-    for names, places in alike.items():
-        for at in places if len(places) > 1 else ():
-            indices = (x for access in kernel.accesses_in(body[at]) for x in access.node.indices)
-            looks[at] = names, *map(kernel.rough_bounds, indices)
-    return looks
 
 
 def _may_start(site: Site) -> bool:
@@ -84,10 +86,10 @@ def _may_start(site: Site) -> bool:
     return not isinstance(site.stmt, ir.Evaluate)
 
 
-def _lengths(looks: list[object], start: int, at: int) -> list[int]:
+def _lengths(look: Callable[[int], object], start: int, at: int, end: int) -> list[int]:
     """The longest and the shortest for which the two runs look alike."""
-    most, room = 1, min(at - start, len(looks) - at)
-    while most < room and looks[start + most] == looks[at + most]:
+    most, room = 1, min(at - start, end - at)
+    while most < room and look(start + most) == look(at + most):
         most += 1
     return [n for n in range(most, 0, -1) if min(n - 1, most - n) < MOST_TRIED]
 

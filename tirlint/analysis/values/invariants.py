@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import gcd
 
@@ -13,16 +13,21 @@ from tirlint.analysis.loops import constant_extent
 from tirlint.analysis.sites import Access, Guard, Site, same_threads
 from tirlint.analysis.structure import memoized
 from tirlint.analysis.values.regions import Regions
-from tirlint.ir import Expr, Op, build, trees
+from tirlint.analysis.values.uses import Name, Uses
+from tirlint.ir import Op, build, trees
 from tirlint.ir.expressions import own_expressions
-from tirlint.ir.threads import Level, is_gpu_thread, is_local, is_private_to, tag_of
+from tirlint.ir.threads import (
+    Level,
+    Memory,
+    is_gpu_thread,
+    is_local,
+    is_private_to,
+    memory_of,
+    tag_of,
+)
 
-Uses = dict[ir.Var | ir.Buffer, int]
-"""What an expression reads, each with its *grain*: the steps for which the value stays the same.
-
-That is `c` for a variable that only stands in `i // c`, and 1 otherwise. What never changes has
-grain 0, so that `gcd` combines them.
-"""
+Grains = dict[Name, int]
+"""See `uses.Use`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,61 +42,53 @@ class Invariants:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._regions = kernel, kernel.shared(Regions)
 
+        self._uses = kernel.shared(Uses)
+
     def stages(self) -> Iterator[Stage]:
         """The outermost loop comes first."""
-        suspects: set[ir.For] = set()
-        for accesses in self._kernel.storages.values():
-            suspects.update(self._unused_loops([x for x in accesses if x.is_store]))
-        for loop in sorted(suspects, key=lambda loop: self._kernel.site(loop).number):
-            yield from self._stages_in(loop)
+        for loop in self._kernel.loops:
+            if self._is_suspect(loop):
+                yield from self._stages_in(loop)
 
-    def _unused_loops(self, stores: list[Access]) -> Iterator[ir.For]:
-        """The loops in which, at first sight, none of the stores to one storage changes."""
-        unused: dict[ir.For, bool] = {}
-        for store in stores:
-            site = store.site
-            still = [x for x in site.distinct_loops if unused.get(x, True) and self._may_repeat(x)]
-            for expr in own_expressions(site.stmt):
-                still = still and [x for x in still if self._uses(expr).get(x.var) != 1]
-            unused.update({loop: loop in still for loop in site.loops})
-        return (loop for loop, is_unused in unused.items() if is_unused)
+    def _is_suspect(self, loop: ir.For) -> bool:
+        """Whether some storage's stores show, at first sight, no change from step to step."""
+        kernel, region = self._kernel, self._kernel.site(loop)
+        if loop.thread and loop.thread in (outer.thread for outer in region.loops):
+            return False
+        changing: set[ir.Buffer] = set()
+        reads: dict[ir.Buffer, set[ir.Buffer]] = defaultdict(set)
+        for store in kernel.stores_in(region):
+            if (storage := store.storage) in changing:
+                continue
+            if loop.thread and _is_own(kernel, storage, loop):
+                changing.add(storage)
+                continue
+            loaded = {x.storage for x in store.site.accesses[:-1]}
+            if is_gpu_thread(loop):
+                loaded = set(filter(is_local, loaded))
+            names = [x.var for x in store.site.loops if x.thread == loop.thread]
+            exprs = *store.node.indices, store.value
+            uses = (self._uses.use_of(var, exprs) for var in (names if loop.thread else [loop.var]))
+            if not changing.isdisjoint(loaded) or any(use.grain == 1 for use in uses):
+                changing.add(storage)
+            reads[storage] |= loaded
+        still = (x for x, read in reads.items() if x not in changing and changing.isdisjoint(read))
+        return any(still) and self._may_repeat(loop)
 
     @memoized
     def _may_repeat(self, loop: ir.For) -> bool:
         extent = constant_extent(self._kernel, loop)
         return tag_of(loop).level is not Level.VIRTUAL and (extent is None or extent > 1)
 
-    @memoized
-    def _uses(self, expr: Expr) -> Uses:
-        found: Uses = {}
-        stack: list[tuple[ir.Node, int]] = [(expr, 1)]
-        while stack:
-            node, grain = stack.pop()
-            if type(node) is ir.Var:
-                value = self._kernel.survey.transparent.get(node)
-                for name, inner in ({node: 1} if value is None else self._uses(value)).items():
-                    alone = value is None or type(value) is ir.Var
-                    found[name] = gcd(found.get(name, 0), inner * (grain if alone else 1))
-            elif type(node) is ir.Binary:
-                by = build.int_value(node.right) if node.op in ir.QUOTIENTS else None
-                stack += (node.left, by if by and type(node.left) is ir.Var else 1), (node.right, 1)
-            elif type(node) is not ir.Const:
-                below = trees.children(node)
-                if type(node) is ir.Load:
-                    found[node.buffer.storage] = 1
-                    below += trees.layout(node.buffer) if node.buffer.base else ()
-                stack += [(child, 1) for child in below]
-        return found
-
-    def _inputs(self, store: Access, region: Site, ignored: Sequence[Guard]) -> Uses:
+    def _inputs(self, store: Access, region: Site, ignored: Sequence[Guard]) -> Grains:
         """All in the loop that decides whether it runs, where it stores and what."""
-        site, found = store.site, Uses()
+        site, found = store.site, Grains()
         exprs = [*own_expressions(site.stmt), *trees.layout(store.buffer)]
         exprs += [x for loop in site.loops[len(region.loops) + 1 :] for x in own_expressions(loop)]
         exprs += [x.condition for x in site.guards[len(region.guards) :] if x not in ignored]
         aliases, binders = same_threads(site), self._kernel.survey.binders
         while exprs:
-            for name, grain in self._uses(exprs.pop()).items():
+            for name, (grain, _, _) in self._uses.of(exprs.pop()).items():
                 if isinstance(name, ir.Var):
                     binder, value = binders.get(name, (site, None))
                     if value is not None and region.contains(binder) and name not in found:
@@ -136,7 +133,7 @@ class Invariants:
             and self._kernel.is_static(self._kernel.expand(test))
         ]
 
-    def _grains(self, loop: ir.For, inputs: dict[Access, Uses]) -> dict[ir.Buffer, int]:
+    def _grains(self, loop: ir.For, inputs: dict[Access, Grains]) -> dict[ir.Buffer, int]:
         """For each storage that the loop writes."""
         kernel, grains = self._kernel, defaultdict[ir.Buffer, int](int)
         aligned = loop.step is None and build.int_value(loop.start) == 0 and not loop.thread
@@ -144,13 +141,14 @@ class Invariants:
             own = uses.get(loop.var, 0)
             grains[store.storage] = gcd(grains[store.storage], own if aligned else min(own, 1))
 
+        # Threads that advance in step all see one value in the memory that they share.
+        sources = [x for x in grains if is_local(x) or not is_gpu_thread(loop)]
+        flows = {(x, store.storage) for store, uses in inputs.items() for x in sources if x in uses}
+
         def spread() -> None:
-            before = None
-            while before != grains:
-                before = dict(grains)
-                for store, uses in inputs.items():
-                    read = (grains[x] for x in before if self._passes_on(x, uses, loop))
-                    grains[store.storage] = gcd(grains[store.storage], *read)
+            while stale := [(a, b) for a, b in flows if gcd(grains[a], grains[b]) != grains[b]]:
+                for source, reader in stale:
+                    grains[reader] = gcd(grains[source], grains[reader])
 
         spread()
         for storage in list(grains):
@@ -158,13 +156,6 @@ class Invariants:
                 grains[storage] = 1
                 spread()
         return grains
-
-    def _passes_on(self, written: ir.Buffer, uses: Iterable[object], loop: ir.For) -> bool:
-        """Whether a change in it shows. Threads that advance in step see one shared value."""
-        if is_gpu_thread(loop) and not is_local(written):
-            return False
-        may_alias = self._kernel.effects.may_alias
-        return any(isinstance(name, ir.Buffer) and may_alias(name, written) for name in uses)
 
     def _is_self_contained(self, storage: ir.Buffer, region: Site) -> bool:
         """The loads after its last store are its consumers, and have no part in that."""
@@ -177,4 +168,5 @@ class Invariants:
 def _is_own(kernel: Kernel, storage: ir.Buffer, loop: ir.For) -> bool:
     declared = kernel.declarations.get(storage)
     inside = declared is not None and loop in declared.loops and not is_gpu_thread(loop)
-    return inside or is_private_to(storage, loop) or storage.scope.startswith(("w", "m"))
+    of_a_warp = memory_of(storage) not in (Memory.GLOBAL, Memory.SHARED)
+    return inside or of_a_warp or is_private_to(storage, loop)

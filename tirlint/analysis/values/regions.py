@@ -2,12 +2,13 @@
 
 Statements are *idempotent* if what they store does not depend on what their own last run left.
 Running them again then does nothing, for as long as nothing else writes what they touch.
+Two parameters are taken not to overlap: a proof must see to that.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 
 from tirlint import ir
@@ -25,12 +26,16 @@ FOLDS = frozenset({Op.MIN, Op.MAX, Op.AND, Op.OR, Op.BITAND, Op.BITOR})
 """Taking in a sequence a second time leaves the result as it was, NaNs and signed zeros too."""
 
 
-def operand_of(store: Access, operators: Iterable[Op]) -> Expr | None:
+def operand_of(store: Access, operators: Container[Op]) -> Expr | None:
     """`x`, if the statement is `cell = op(cell, x)`, and `x` reads nothing of that storage."""
-    value, own = store.value, [x.node for x in store.site.loads if x.storage is store.storage]
-    if not (isinstance(value, ir.Binary) and value.op in operators and len(own) == 1):
+    if not (isinstance(value := store.value, ir.Binary) and value.op in operators):
         return None
-    if own[0] not in (value.left, value.right) or not _same_cell(own[0], store.node):
+    own = [load.node for load in store.site.loads if load.storage is store.storage]
+    if (
+        len(own) != 1
+        or own[0] not in (value.left, value.right)
+        or not _same_cell(own[0], store.node)
+    ):
         return None
     return value.right if own[0] is value.left else value.left
 
@@ -106,16 +111,9 @@ class Regions:
 
     def is_idempotent(self, accesses: Sequence[Access], place: Site) -> bool:
         """Of plain statements that stand beside `place`, given by their accesses in order."""
-        stores = [access for access in accesses if access.is_store]
-        storages = dict.fromkeys(access.storage for access in accesses)
-        for written in dict.fromkeys(store.storage for store in stores):
-            aliases = (x for x in storages if self._kernel.effects.may_alias(x, written))
-            if any(other is not written for other in aliases):
-                return False
-            own = [access for access in accesses if access.storage is written]
-            if not self.is_self_contained(own, place):
-                return False
-        return True
+        written = dict.fromkeys(access.storage for access in accesses if access.is_store)
+        owns = ([x for x in accesses if x.storage is storage] for storage in written)
+        return all(self.is_self_contained(own, place) for own in owns)
 
     def is_self_contained(self, accesses: Sequence[Access], place: Site) -> bool:
         """Whether a second run leaves one storage as the first did, given the same inputs."""
@@ -186,14 +184,13 @@ class Regions:
 
     def disturbs(self, writes: Iterable[Access], accesses: Sequence[Access]) -> bool:
         """Whether any of the stores may write a cell that any of the accesses touches."""
-        may_alias = self._kernel.effects.may_alias
-        storages = dict.fromkeys(access.storage for access in accesses)
-        return any(
-            storage is not store.storage
-            or not all(self._are_apart(store, x) for x in accesses if x.storage is storage)
+        storages = {access.storage for access in accesses}
+        return not all(
+            self._are_apart(store, access)
             for store in writes
-            for storage in storages
-            if may_alias(storage, store.storage)
+            if store.storage in storages
+            for access in accesses
+            if access.storage is store.storage
         )
 
     def _are_apart(self, first: Access, second: Access) -> bool:

@@ -10,6 +10,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.analysis.values.multiplicity import Evaluation, Multiplicity
 from tirlint.analysis.values.regions import FOLDS, Regions, operand_of
+from tirlint.analysis.values.uses import Uses
 from tirlint.ir import Op, build, trees
 from tirlint.ir.expressions import own_expressions, reads_memory
 
@@ -29,13 +30,12 @@ def revisits(kernel: Kernel) -> Iterator[Revisit]:
 
 def _revisit(kernel: Kernel, store: Access) -> Revisit | None:
     regions, counter, site = kernel.shared(Regions), kernel.shared(Multiplicity), store.site
-    folds = store.is_update
-    operand = operand_of(store, FOLDS) if folds else store.value
-    if operand is None or not (folds or _has_remainder(kernel, store)):
+    operand = operand_of(store, FOLDS)
+    if not (folds := operand is not None) and (store.is_update or not _drops_digits(kernel, store)):
         return None
     if any(guard.kind == "init" for guard in site.guards):
         return None
-    exprs = [build.load(store.buffer, store.node.indices), operand]
+    exprs = [build.load(store.buffer, store.node.indices), operand or store.value]
     tests = [regions.resolved(guard.condition) for guard in site.guards]
     tests += [regions.resolved(end) for loop in site.loops for end in own_expressions(loop)]
     exprs = [*map(regions.resolved, exprs), *filter(reads_memory, tests)]
@@ -52,21 +52,21 @@ def _revisit(kernel: Kernel, store: Access) -> Revisit | None:
     return Revisit(store, times, fold) if times > 1 else None
 
 
-def _has_remainder(kernel: Kernel, store: Access) -> bool:
-    """Without a remainder or a quotient, a store repeats only in loops that it does not use."""
-    indices = map(kernel.expand, store.node.indices)
-    return any(node.op in ir.DIVMODS for node in trees.find(ir.Binary, *indices))
+def _drops_digits(kernel: Kernel, store: Access) -> bool:
+    """Whether a loop's variable stands only in quotients, or only in remainders."""
+    exprs, use_of = (*store.node.indices, store.value), kernel.shared(Uses).use_of
+    uses = (use_of(loop.var, exprs) for loop in store.site.loops if not loop.thread)
+    return any(use.grain and not (use.high and use.low) for use in uses)
 
 
 def _quiet_loops(kernel: Kernel, store: Access, sources: set[ir.Buffer]) -> list[ir.For]:
     """From the innermost out, while nothing else writes what it reads or touches its cells."""
     found: list[ir.For] = []
-    may_alias = kernel.effects.may_alias
     for loop in reversed(store.site.loops):
         for other in kernel.accesses_in(kernel.site(loop)):
             starts = any(guard.kind == "init" for guard in other.site.guards)
             touches = other.storage is store.storage and other.site is not store.site
-            writes = other.is_store and any(may_alias(other.storage, x) for x in sources)
+            writes = other.is_store and other.storage in sources
             if loop.thread or writes or (touches and not starts):
                 return found
         found.append(loop)

@@ -8,13 +8,16 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.values.duplicates import Duplicate
 from tirlint.proof.driver import Rewrite
-from tirlint.proof.repeats import DropsDuplicates
+from tirlint.proof.repeats import DropsDuplicates, require_droppable
 from tirlint.transform.declined import Declined
 
 
 def obstacle(kernel: Kernel, duplicates: Sequence[Duplicate]) -> Declined | None:
-    if any(kernel.effects.may_synchronize(site) for x in duplicates for site in x.again):
-        return Declined("a barrier would be lost")
+    try:
+        for duplicate in duplicates:
+            require_droppable(kernel, duplicate)
+    except Declined as declined:
+        return declined
     return None
 
 

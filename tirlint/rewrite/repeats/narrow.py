@@ -16,7 +16,7 @@ from tirlint.analysis.values.regions import Regions
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.threads import is_shared
 from tirlint.proof.driver import Rewrite
-from tirlint.proof.narrowing import Narrows, Numbers, require_safe_loads
+from tirlint.proof.narrowing import Narrows, Numbers, require_safe_loads, require_steady
 from tirlint.transform.conditions import without_tests
 from tirlint.transform.declined import Declined, require
 
@@ -30,6 +30,7 @@ def obstacle(kernel: Kernel, loop: ir.For, bounds: Sequence[Bound]) -> Declined 
             alike = all(kernel.shared(Regions).is_uniform(limit, site) for limit in limits)
             require(alike, "TVM may put a barrier in the loop, which threads would leave apart")
         require_safe_loads(kernel, loop, *limits)
+        require_steady(kernel, loop, *limits)
         narrowed(kernel, loop, bounds)
     except Declined as declined:
         return declined
@@ -37,19 +38,12 @@ def obstacle(kernel: Kernel, loop: ir.For, bounds: Sequence[Bound]) -> Declined 
 
 
 def narrow(kernel: Kernel, loop: ir.For, bounds: Sequence[Bound]) -> Rewrite:
-    tests = {test for bound in bounds for test in _copies(kernel, loop, bound)}
+    tests = {test for bound in bounds for test in bound.tests}
     start, stop = narrowed(kernel, loop, bounds)
     new = replace(without_tests(loop, tests), start=start, stop=stop)
     return Rewrite(
         {loop: new}, [Narrows(loop, tests)], f"made a test the bound of `{loop.var.name}`"
     )
-
-
-def _copies(kernel: Kernel, loop: ir.For, bound: Bound) -> list[Expr]:
-    wanted = before_loop(kernel, loop, bound.test)
-    parts = (part for guard in bound.guards for part in build.conjuncts(guard.condition))
-    values = ((part, before_loop(kernel, loop, part)) for part in parts)
-    return [part for part, value in values if value and wanted and trees.same(value, wanted)]
 
 
 def narrowed(kernel: Kernel, loop: ir.For, bounds: Sequence[Bound]) -> tuple[Expr, Expr]:
