@@ -74,9 +74,9 @@ REPEATS = script(
             B[i * 8 + j] = S[j] * i
         C[i] = A[i] - 1
         C[i] = A[i] - 1
-    n: T.let[T.int32] = A[0] % 8 + 20
+    n: T.let[T.int32] = A[0] % 8
     for k in range(64):
-        if k < n:
+        if n <= k:
             B[k] = B[k] + k
     """,
     A=16,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import product
 from dataclasses import dataclass, replace
+from itertools import product
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Guard, Site
+from tirlint.analysis.sites import Site
 from tirlint.analysis.values.regions import Regions
 from tirlint.arith import Linear, linear_as_written
 from tirlint.ir import Expr, Op, build, calls, trees

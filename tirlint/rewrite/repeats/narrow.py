@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.values.bounds import Bound, before_loop
+from tirlint.analysis.values.bounds import Bound
 from tirlint.analysis.values.regions import Regions
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.threads import is_shared
