@@ -74,9 +74,8 @@ REPEATS = script(
             B[i * 8 + j] = S[j] * i
         C[i] = A[i] - 1
         C[i] = A[i] - 1
-    n: T.let[T.int32] = A[0] % 8
     for k in range(64):
-        if n <= k:
+        if A[1] % 8 <= k and k < A[0] % 8 + 20:
             B[k] = B[k] + k
     """,
     A=16,
