@@ -10,6 +10,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.survey import loop_facts
 from tirlint.arith import Facts
+from tirlint.ir import trees
 from tirlint.ir.loops import extent_of, is_sequential, literal_extent
 from tirlint.ir.threads import is_private_to, is_shared
 
@@ -43,6 +44,15 @@ def guards_all(kernel: Kernel, guard: Site, loop: ir.For) -> bool:
     inside = kernel.sites_in(kernel.site(loop))
     work = (site for site in inside if isinstance(site.stmt, ir.Store | ir.Evaluate | ir.Unread))
     return all(map(guard.contains, work))
+
+
+def stays_vectorized(kernel: Kernel, loop: ir.For) -> bool:
+    """TVM makes a vectorized loop serial if a test in it may differ between lanes."""
+    inside = list(trees.walk(loop))
+    tests = [x.condition for x in inside if type(x) is ir.If or (type(x) is ir.Select and x.lazy)]
+    tests += [x.where for x in inside if type(x) is ir.Block and x.where]
+    varies = loop.var in trees.variables(*map(kernel.expand, tests)) or kernel.uses_data(*tests)
+    return not (varies or kernel.effects.is_opaque(kernel.site(loop)))
 
 
 class Sharing(Enum):

@@ -18,7 +18,7 @@ ROUND_SIZE = 15_360
 
 
 class Sizing:
-    """Two samples of a kernel, whose nodes keep their spans. Get it by `kernel.shared(Sizing)`.
+    """Samples of a kernel, whose nodes keep their spans. Get it by `kernel.shared(Sizing)`.
 
     Only sizes get numbers: what a shape or a launch mentions, and no assertion constrains. A
     stride, an offset or any other scalar stays a symbol.
@@ -51,6 +51,12 @@ class Sizing:
     def round(self) -> Kernel:
         """With no tails, and no two sizes equal."""
         values = {symbol: ROUND_SIZE * place for place, symbol in enumerate(self.assumed, 1)}
+        return self._with(values) if values else self.typical
+
+    @cached_property
+    def small(self) -> Kernel:
+        """With sizes below any tile's, and in the other order."""
+        values = {symbol: size for size, symbol in enumerate(reversed(self.assumed), 2)}
         return self._with(values) if values else self.typical
 
     def _with(self, values: Mapping[ir.Var, int]) -> Kernel:

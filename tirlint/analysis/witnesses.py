@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import DEFAULT_SIZE, with_sizes
@@ -42,17 +42,20 @@ def can_be_chosen(kernel: Kernel, *exprs: Expr) -> bool:
     return symbols.isdisjoint([*kernel.survey.binders, *trees.variables(*promises)])
 
 
-def conditions_around(site: Site, target: ir.Node) -> list[Expr] | None:
+def conditions_around(
+    site: Site, target: ir.Node, unguarding: Container[ir.Node] = ()
+) -> list[Expr] | None:
     """The selects, mask and `T.where` that decide if `target` matters; None under an unknown call.
 
-    An eager select counts too: lowering makes it lazy where it guards a load.
+    An eager select counts too: lowering makes it lazy where it guards a load. Those that
+    are `unguarding` do not.
     """
 
     def search(node: ir.Node, conditions: list[Expr]) -> Iterator[list[Expr]]:
         if node is target:
             mask = node.mask if isinstance(node, ir.Load | ir.Store) else None
             yield conditions + ([] if mask is None else [mask])
-        elif isinstance(node, ir.Select):
+        elif isinstance(node, ir.Select) and node not in unguarding:
             yield from search(node.condition, conditions)
             yield from search(node.then, [*conditions, node.condition])
             yield from search(node.otherwise, [*conditions, build.negate(node.condition)])

@@ -4,14 +4,18 @@ from collections.abc import Iterator
 
 from tirlint import ir
 from tirlint.analysis import witnesses
-from tirlint.analysis.cost.counts import with_sizes
+from tirlint.analysis.cost.counts import executions, with_sizes
 from tirlint.analysis.footprints import declared_size
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.selects import unguarding
 from tirlint.analysis.sites import Access
+from tirlint.analysis.sizing import Sizing
+from tirlint.arith import sets
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import LANE, lane_of, within
 from tirlint.ir.intrinsics import capacity
 from tirlint.ir.threads import has_default_scope
+from tirlint.rules.any_size import at_any_size
 from tirlint.rules.registry import Finding, Severity, rule
 
 
@@ -21,6 +25,9 @@ def out_of_bounds(kernel: Kernel) -> Iterator[Finding]:
 
     Usually a split that does not divide has lost its guard, or a statement was moved out from
     under it. The finding gives the first iteration that goes wrong, and the element.
+
+    Only `if_then_else` is sure to guard a load. `Select` does not guard one inside a nested
+    `if_then_else` or `Select`, nor any once it is a vector. Halide's `select` never does.
 
     ## Example
 
@@ -47,7 +54,8 @@ def out_of_bounds(kernel: Kernel) -> Iterator[Finding]:
     run on into the next row. An index or guard that depends on data is not judged, nor is a
     fault that needs a particular value of a symbol: give one with `--size`. After text that was
     left out or not understood, it is a note. So it is in TileLang's device code where a tensor is
-    used to twice its printed size or more, as a column-major one is.
+    used to twice its printed size or more, as a column-major one is. A flat size that may
+    have wrapped around 2^32 in printing is no limit.
     """
     for storage, accesses in kernel.storages.items():
         compact = storage.is_compact and not storage.opaque_layout
@@ -56,9 +64,21 @@ def out_of_bounds(kernel: Kernel) -> Iterator[Finding]:
         if storage.open_ended or _has_grown(kernel, storage):
             accesses = [a for a in accesses if a.buffer is storage]
         if storage.shape is not None and compact and not storage.scalar:
-            found = (finding for access in accesses if (finding := _check(kernel, access)))
+            wrapped = _may_have_wrapped(kernel, storage)
+            found = (finding for a in accesses if (finding := _check(kernel, a, wrapped)))
             if first := next(found, None):
                 yield first
+
+
+def _may_have_wrapped(kernel: Kernel, storage: ir.Buffer) -> bool:
+    """Flattening multiplies a tensor's extents in int32, even where it widens the indexes."""
+    match storage.shape:
+        case (ir.Const(size, ir.INT32),) if storage.origin is not ir.Origin.ALLOCATED:
+            indexes = (a.flat_index for a in kernel.storages[storage])
+            wide = (x for x in indexes if x is not None and x.dtype.bits == 64)
+            far = (kernel.rough_bounds(index)[1] >= 2**31 for index in wide)
+            return size <= 0 or (storage.open_ended and any(far))
+    return False
 
 
 def _has_grown(kernel: Kernel, storage: ir.Buffer) -> bool:
@@ -100,19 +120,22 @@ def _in_tile(kernel: Kernel, access: Access, element: int) -> str | None:
     return f"{element - first:,} of `{tile.name}` (outside all of the block's tiles)"
 
 
-def _check(kernel: Kernel, access: Access) -> Finding | None:
+def _check(
+    kernel: Kernel, access: Access, wrapped: bool, *, sampling: bool = True
+) -> Finding | None:
     for index, size, what in _limits(access):
         low, high = kernel.rough_bounds(index)
-        if low >= 0 and high < kernel.rough_bounds(size)[0]:
+        if low >= 0 and (wrapped or high < kernel.rough_bounds(size)[0]):
             continue
         if any(trees.find(ir.Load, index)) or not index.dtype.is_index:
             continue
         inside = build.all_of(within(index, size))
-        conditions = witnesses.conditions_around(access.site, access.node)
+        eager = unguarding(kernel, access)
+        conditions = witnesses.conditions_around(access.site, access.node, eager)
         if conditions is None or access.facts.prove(inside).proved:
             continue
         index = lane_of(kernel.expand(index), LANE)
-        outside = build.any_of([build.lt(index, 0), build.le(size, index)])
+        outside = build.any_of([build.lt(index, 0), *[build.le(size, index)] * (not wrapped)])
         point = witnesses.first_fault(kernel, access.site, conditions, outside, access.lanes)
         element = None if point is None else witnesses.value_of(kernel, access.site, index, point)
         if point is not None and element is not None:
@@ -124,10 +147,40 @@ def _check(kernel: Kernel, access: Access) -> Finding | None:
             where = witnesses.show_point(shown, access.lanes) + caveat
             place = f"{element:,} of {what} (size {kernel.show(with_sizes(kernel, size))})"
             place = _in_tile(kernel, access, element) or place
+            advice = "guard it (`T.where`), split by a factor that divides, or pad the buffer"
+            if eager:
+                where += ", since the `select` around it evaluates both arms"
+                advice = "use `if_then_else` for each test that guards the load, or clamp the index"
             return Finding(
                 access.node.span,
                 f"{'writes' if access.is_store else 'reads'} element {place}{where}",
-                help="guard it (`T.where`), split by a factor that divides, or pad the buffer",
+                help=advice,
                 severity=Severity.NOTE if caveat else Severity.ERROR,
             )
+        strided = sampling and _has_symbolic_strides(kernel, access, index, size)
+        if strided and (finding := _at_every_size(kernel, access)):
+            return finding
     return None
+
+
+def _has_symbolic_strides(kernel: Kernel, access: Access, index: Expr, size: Expr) -> bool:
+    """And whether the buffer grows with each symbol, so that no other size could make it fit."""
+    ends = (end for loop in access.site.loops for end in (loop.start, loop.stop))
+    guards = (guard.condition for guard in access.site.guards + access.guards)
+    parts = [index, size, *map(kernel.expand, (*ends, *guards))]
+    sizes = trees.variables(*(access.storage.shape or ()))
+    bounds = (x.stop for x in access.site.loops if x.var in trees.variables(index))
+    reaching = trees.variables(index, *map(kernel.expand, bounds)).keys() & kernel.symbols
+    return bool(sizes) and reaching <= sizes.keys() and not all(map(sets.is_affine, parts))
+
+
+def _at_every_size(kernel: Kernel, access: Access) -> Finding | None:
+    def find(sized: Kernel) -> Iterator[Finding]:
+        if finding := _check(sized, sized.accesses[access.number], False, sampling=False):
+            yield finding
+
+    if (finding := next(at_any_size(kernel, find), None)) is None:
+        return None
+    small = kernel.shared(Sizing).small
+    idle = executions(small, small.accesses[access.number]).value == 0
+    return finding if idle or any(find(small)) else None

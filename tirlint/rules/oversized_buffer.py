@@ -11,12 +11,14 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.drawing import MAX_DRAWN, drawn
 from tirlint.analysis.memory.occupancy import Occupancy, Window, occupancy
 from tirlint.analysis.memory.patterns import image
+from tirlint.analysis.memory.temporaries import least_traffic, read_once
 from tirlint.arith import sets
 from tirlint.ir import build
 from tirlint.ir.intrinsics import width
 from tirlint.ir.loops import extent_of
+from tirlint.ir.threads import has_default_scope
 from tirlint.rewrite.storage.compact import compact, obstacle, parallel_loops
-from tirlint.rules.registry import Finding, Picture, rule
+from tirlint.rules.registry import Finding, Picture, Severity, rule
 
 READ_SHARE = 0.7
 """More than this part of what is written is read where only a border or a tail is left over."""
@@ -27,6 +29,9 @@ LIVE_SHARE = 0.5
 MIN_UNTOUCHED = 256
 """Fewer elements than this past the last one used may be rounding up."""
 
+MOST_TRAFFIC = 0.7
+"""A temporary as large as the input that is reduced through it makes two thirds of the traffic."""
+
 
 @rule("TIR301", "oversized-buffer")
 def oversized_buffer(kernel: Kernel) -> Iterator[Finding]:
@@ -35,6 +40,10 @@ def oversized_buffer(kernel: Kernel) -> Iterator[Finding]:
     TVM caches the bounding box of what a tile reads. Under a dilated or strided window most of
     that box is holes, each of which costs a load and on-chip space. The fix packs the cells that
     are read, and shortens the loops that fill them.
+
+    A global temporary that one stage writes in full and another reads once, such as dequantized
+    weights before a matrix-vector product, is reported too, with no fix. It is a note, unless it
+    makes over 70% of the memory traffic.
 
     ## Example
 
@@ -55,7 +64,8 @@ def oversized_buffer(kernel: Kernel) -> Iterator[Finding]:
 
     Cache a stage that gathers just the taps: `reindex_cache_read`, or a `te.compute` indexed by
     tap. For cells that are never live together, `compute_at` the loop that uses them, and split
-    the axes before fusing them so that TVM can bound the region.
+    the axes before fusing them so that TVM can bound the region. `compute_inline` the producer
+    of a temporary that is read once.
 
     ## In TileLang
 
@@ -71,6 +81,23 @@ def oversized_buffer(kernel: Kernel) -> Iterator[Finding]:
         work = partial(_finding, kernel, storage)
         if _is_candidate(kernel, storage) and (finding := sets.attempt(work)):
             yield finding
+    yield from _read_once(kernel)
+
+
+def _read_once(kernel: Kernel) -> Iterator[Finding]:
+    """One finding for a function: that of its largest such temporary."""
+    traffic = partial(least_traffic, kernel)
+    if (storage := max(read_once(kernel), key=traffic, default=None)) is None:
+        return
+    share = traffic(storage) / sum(map(traffic, filter(has_default_scope, kernel.storages)))
+    yield Finding(
+        kernel.declarations[storage].stmt.span,
+        f"`{storage.name}` takes {evaluated(kernel, storage.shape or ())} cells of global memory "
+        f"for values that are each read once, which is {share:.0%} of the memory traffic",
+        help="`compute_inline` its producer, or `compute_at` the loop that reads it",
+        severity=Severity.WARNING if share > MOST_TRAFFIC else Severity.NOTE,
+        waste=2 * declared_size(kernel, storage),
+    )
 
 
 def _is_candidate(kernel: Kernel, storage: ir.Buffer) -> bool:

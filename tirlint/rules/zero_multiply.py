@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import mean
 
@@ -22,7 +23,9 @@ from tirlint.arith import sets
 from tirlint.ir import build
 from tirlint.ir.expressions import bare
 from tirlint.rewrite.restriction.taps import obstacle, skip_holes
+from tirlint.rules.any_size import at_any_size
 from tirlint.rules.registry import Finding, Picture, rule
+from tirlint.transform.declined import Declined
 
 SAMPLES = 12
 """How many unrolled copies of one product are looked at."""
@@ -66,11 +69,28 @@ def zero_multiply(kernel: Kernel) -> Iterator[Finding]:
     For floats the fix takes a product with a hole as 0, as a native dilated convolution does, and
     says so. With `--strict-float` it applies only where the other factor is an integer and the
     sum starts at +0.0. Products with a dense tensor's padding or with a mask are not reported,
-    and stay: there a NaN reaches the result.
+    and stay: there a NaN reaches the result. Where the strides of flattened buffers are symbolic,
+    the numbers are those of one size, and there is no fix: fix it before it is lowered.
     """
     flow = ZeroFlow(kernel)
+    if not (products := flow.products()):
+        return
+    found = list(_findings(kernel, flow, products))
+    yield from found
+    strided = (kernel.polyhedra.affine_access(store) for store in flow.stages())
+    if not found and kernel.symbols and any(None in store.cell for store in strided):
+        for finding in at_any_size(kernel, _at_one_size):
+            yield replace(finding, fix=Declined("the strides of its buffers are symbolic"))
+
+
+def _at_one_size(kernel: Kernel) -> Iterator[Finding]:
+    flow = ZeroFlow(kernel)
+    return _findings(kernel, flow, flow.products())
+
+
+def _findings(kernel: Kernel, flow: ZeroFlow, every: list[SparseProduct]) -> Iterator[Finding]:
     causes: dict[object, list[SparseProduct]] = defaultdict(list)
-    for product in flow.products():
+    for product in every:
         sources = (bare(factor) for factor in product.suspects)
         storages = frozenset(s.buffer.storage for s in sources if isinstance(s, ir.Load))
         causes[product.site.loops, storages].append(product)

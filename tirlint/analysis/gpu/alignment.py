@@ -12,9 +12,10 @@ from tirlint.analysis.footprints import has_plain_subscripts
 from tirlint.analysis.gpu.shared_demand import steps_of
 from tirlint.analysis.gpu.shared_memory import row_alignments
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.loops import stays_vectorized
 from tirlint.analysis.sites import Access
 from tirlint.arith import Linear
-from tirlint.ir import Expr, build, trees
+from tirlint.ir import Expr, build
 from tirlint.ir.evaluate import Point
 from tirlint.ir.expressions import LANE, lane_of, within
 from tirlint.ir.intrinsics import width
@@ -122,17 +123,10 @@ def _in_padded_rows(kernel: Kernel, access: Access, bits: int, tests: list[Expr]
 
 
 def stays_whole(kernel: Kernel, wide: WideAccess) -> bool:
-    """A test that differs between lanes makes a loop serial, and TileLang adds such tests."""
-    if wide.loop is None:
-        return not kernel.function.tilelang or _is_inside(wide.access)
-    inside = list(trees.walk(wide.loop))
-    tests: list[Expr] = [x.condition for x in inside if type(x) is ir.If]
-    tests += [x.condition for x in inside if type(x) is ir.Select and x.lazy]
-    tests += [x.where for x in inside if type(x) is ir.Block and x.where]
-    varies = any(wide.loop.var in trees.variables(kernel.expand(test)) for test in tests)
-    return not (
-        varies or kernel.uses_data(*tests) or kernel.effects.is_opaque(kernel.site(wide.loop))
-    )
+    """TileLang tests each lane of a vector that may leave its buffer."""
+    if wide.loop:
+        return stays_vectorized(kernel, wide.loop)
+    return not kernel.function.tilelang or _is_inside(wide.access)
 
 
 def _is_inside(access: Access) -> bool:

@@ -63,19 +63,33 @@ def _oriented(select: ir.Select) -> tuple[list[Expr], Expr, Expr]:
     return tests_for(select, then=True), select.then, select.otherwise
 
 
-def _arms(expr: Expr) -> Iterator[Expr]:
+def _named(kernel: Kernel, expr: Expr) -> Expr:
+    """Without casts, and with a let's value in place of its name."""
+    while type(node := bare(expr)) is ir.Var and node in kernel.survey.binders:
+        let = kernel.survey.binders[node][0].stmt
+        if type(let) is not ir.Let or let.var is not node:
+            break
+        expr = let.value
+    return node
+
+
+def _arms(kernel: Kernel, expr: Expr) -> Iterator[Expr]:
     """The selects in a value that is only chosen and copied, and the values that they choose."""
-    stack = [expr]
+    stack, seen = [expr], set()
     while stack:
-        yield (node := bare(stack.pop()))
-        if type(node) is ir.Select:
+        yield (node := _named(kernel, stack.pop()))
+        if type(node) is ir.Select and node not in seen:
+            seen.add(node)
             stack += [node.otherwise, node.then]
 
 
-def _products(value: Expr) -> Iterator[Expr]:
-    stack = [value]
+def _products(kernel: Kernel, value: Expr) -> Iterator[Expr]:
+    stack, seen = [value], set()
     while stack:
-        node = bare(stack.pop())
+        node = _named(kernel, stack.pop())
+        if node in seen:
+            continue
+        seen.add(node)
         if type(node) is ir.Binary and node.op is Op.MUL:
             yield node
         elif type(node) is ir.Binary:
@@ -105,15 +119,19 @@ class ZeroFlow:
         return [
             SparseProduct(access.site, product, suspects)
             for access, value in self._stores
-            for product in _products(value)
+            for product in _products(self._kernel, value)
             if (suspects := tuple(filter(self.may_have_holes, factors(product))))
         ]
+
+    def stages(self) -> list[Access]:
+        """The stores to the buffers that may have holes."""
+        return [access for access, _ in self._stores if access.storage in self._carriers]
 
     def may_have_holes(self, value: Expr) -> bool:
         return any(
             (type(node) is ir.Load and node.buffer.storage in self._carriers)
             or (type(node) is ir.Select and self._stride_tests(node))
-            for node in _arms(value)
+            for node in _arms(self._kernel, value)
         )
 
     def _uses(self, expr: Expr, ops: frozenset[Op]) -> bool:
@@ -131,7 +149,8 @@ class ZeroFlow:
         """The tests like `i % 4 == 0` that choose between a value like `W[i // 4]` and zero."""
         tests, real, other = _oriented(select)
         periodic = list(filter(self._is_periodic, tests)) if is_zero(other) else []
-        return periodic if periodic and self._uses(real, ir.QUOTIENTS | {Op.SHR}) else []
+        spread = periodic and self._uses(_named(self._kernel, real), ir.QUOTIENTS | {Op.SHR})
+        return periodic if spread else []
 
     def _is_fill(self, zeroing: Access) -> bool:
         """Whether the store of zero makes the gaps in what one other store spreads out."""
@@ -175,14 +194,25 @@ class ZeroFlow:
         return Zeros(iterations, sets.library.Set.empty(iterations.get_space()))
 
     def _of(self, expr: Expr, site: Site) -> Zeros:
-        node, unknown = bare(expr), self._unknown(site)
+        node, unknown = _named(self._kernel, expr), self._unknown(site)
         if is_zero(node):
             return Zeros(unknown.holes, unknown.holes)
         if isinstance(node, ir.Select):
             return self._of_select(node, site)
         if isinstance(node, ir.Load) and node.buffer.storage in self._carriers:
-            return self._of_load(self._kernel.access(node)) or unknown
+            load = self._kernel.access(node)
+            found = self._of_load(load)
+            return self._seen_from(site, found, load.site) if found else unknown
         return unknown
+
+    def _seen_from(self, site: Site, zeros: Zeros, let: Site) -> Zeros:
+        """The zeros of a let, as iterations of a statement in its scope."""
+        if let is site:
+            return zeros
+        polyhedra = self._kernel.polyhedra
+        source = polyhedra.at_site(site, polyhedra.domain(let).dims)
+        real, holes = (source.intersect_range(x).domain() for x in (zeros.real, zeros.holes))
+        return Zeros(real, holes, zeros.stages)
 
     def _of_select(self, select: ir.Select, site: Site) -> Zeros:
         polyhedra = self._kernel.polyhedra
