@@ -92,12 +92,15 @@ def first_fault(
     symbols = [var for var in named if var not in dims]
 
     def search() -> Point | None:
-        faults = sets.points(dims, [*runs, wrong])
-        if faults.is_empty() or not sets.points(dims, runs).params().is_subset(faults.params()):
-            return None
+        # One size first: most suspects are cleared there, at far less cost than for all sizes.
         typical = [build.eq(symbol, DEFAULT_SIZE) for symbol in symbols]
         first = sets.sample(sets.points([*symbols, *dims], [*runs, wrong, *typical]).lexmin())
-        return None if first is None else dict(zip([*symbols, *dims], first, strict=True))
+        if first is None:
+            return None
+        always = (
+            sets.points(dims, runs).params().is_subset(sets.points(dims, [*runs, wrong]).params())
+        )
+        return dict(zip([*symbols, *dims], first, strict=True)) if always else None
 
     return sets.attempt(search)
 
