@@ -1,5 +1,6 @@
 """Short ways to write a kernel and to ask what a rule makes of it."""
 
+import re
 from textwrap import dedent, indent
 
 from tirlint import syntax
@@ -54,3 +55,8 @@ def refusal(kernel, rewrite):
 def reasons(text, rule):
     """Why `fix --select RULE` declines."""
     return " ".join(change.summary for change in fix_text(text, Settings(select=(rule,))).declined)
+
+
+def variants(text):
+    """A fault and its repair, from a text in which `<<fault|repair>>` marks where they differ."""
+    return [re.sub(r"<<(.*?)\|(.*?)>>", rf"\{side}", text, flags=re.S) for side in (1, 2)]

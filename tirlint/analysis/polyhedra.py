@@ -79,9 +79,12 @@ class Polyhedra:
 
     @memoized
     def domain(self, site: Site) -> IterationDomain:
+        return self._domain(site, [guard.condition for guard in site.guards])
+
+    def _domain(self, site: Site, guards: list[Expr]) -> IterationDomain:
         bounds = [loop_conditions(loop) for loop in site.loops]
         conditions = [condition for loop in bounds for condition in loop or ()]
-        conditions += [guard.condition for guard in site.guards]
+        conditions += guards
         known = None not in bounds and self._effects.runs_as_written(site)
         sizes = tuple(build.le(0, size) for size in size_symbols(self._kernel.function))
         dims = tuple(loop.var for loop in site.distinct_loops)
@@ -99,8 +102,18 @@ class Polyhedra:
 
     @memoized
     def affine_access(self, access: Access) -> AffineAccess:
+        own = [guard.condition for guard in access.guards]
+        return self._affine_access(access, self.domain(access.site), own, access.facts)
+
+    def under(self, access: Access, guards: list[Expr]) -> AffineAccess:
+        """The access as it would be with these guards in place of its own."""
+        nothing = Facts(self._kernel.function.division)
+        return self._affine_access(access, self._domain(access.site, guards), [], nothing)
+
+    def _affine_access(
+        self, access: Access, outer: IterationDomain, own: list[Expr], facts: Facts
+    ) -> AffineAccess:
         site, expand = access.site, self._kernel.expand
-        outer = self.domain(site)
         dims, bounds = list(outer.dims), list(outer.conditions)
 
         def counter(name: str, extent: int) -> Expr:
@@ -117,11 +130,11 @@ class Polyhedra:
             parts = width(access.buffer.dtype) // self.cell_bits(access.storage)
             flat = build.flat_index(access.buffer, indices)
             cell = [flat and build.add(build.mul(flat, parts), counter("part", parts))]
-        guards = [lane_of(expand(guard.condition), lane) for guard in access.guards]
+        guards = [lane_of(expand(guard), lane) for guard in own]
         return AffineAccess(
             self._narrowed(IterationDomain(tuple(dims), tuple(bounds), outer.exact), guards, site),
             self._allocation(access),
-            tuple(index and self.affine(index, site, access.facts) for index in cell),
+            tuple(index and self.affine(index, site, facts) for index in cell),
         )
 
     def cell_bits(self, storage: ir.Buffer) -> int:
@@ -224,8 +237,10 @@ class Polyhedra:
         forms = [access.facts.linear(index) for index in self.affine_access(access).cell if index]
         return [(form.gcd, form.constant) for form in forms]
 
-    def _may_meet(self, first: Access, second: Access) -> bool:
+    def may_meet(self, first: Access, second: Access) -> bool:
         """Unrolled accesses mostly differ by a constant, and then need no sets to tell apart."""
+        if None in self.affine_access(first).cell + self.affine_access(second).cell:
+            return True
         pairs = zip(self._residues(first), self._residues(second), strict=True)
         return all((a - b) % gcd(m, n) == 0 if m or n else a == b for (m, a), (n, b) in pairs)
 
@@ -246,7 +261,7 @@ class Polyhedra:
         if not all(self.affine_access(store).exact for store in stores):
             return None
         if len(stores) > 1:
-            stores = [store for store in stores if self._may_meet(load, store)]
+            stores = [store for store in stores if self.may_meet(load, store)]
         writes = sets.last_writes(
             self.cells(load),
             [self.cells(store) for store in stores],

@@ -307,6 +307,24 @@ def sample(points: Set) -> tuple[int, ...] | None:
     return tuple(point.get_coordinate_val(Dim.set, at).to_python() for at in dims)
 
 
+def parameters(points: Set, symbols: Iterable[Var]) -> list[Var]:
+    """The symbols that the set is expressed in."""
+    names = points.get_var_names(Dim.param)
+    return [symbol for symbol in symbols if parameter_name(symbol) in names]
+
+
+def first(points: Set, symbols: Sequence[Var]) -> tuple[int, ...] | None:
+    """Some values of the symbols, then the least point that they leave. None if it is empty."""
+    if (point := points.sample_point()).is_void():
+        return None
+    names = points.get_var_names(Dim.param)
+    values = {name: point.get_coordinate_val(Dim.param, at) for at, name in enumerate(names)}
+    for at, value in enumerate(values.values()):
+        points = points.fix_val(Dim.param, at, value)
+    least = sample(points.lexmin()) or ()
+    return *(values[parameter_name(symbol)].to_python() for symbol in symbols), *least
+
+
 def union(maps: Iterable[Map | UnionMap]) -> UnionMap:
     """One relation from several, whose spaces may differ."""
     return reduce(lambda all_, one: all_.union(one), maps, UnionMap("{ }"))

@@ -15,7 +15,7 @@ from tirlint.ir.intrinsics import WARP_SIZE, Address, width
 _MATRIX_ROWS, _ROW_BITS, _REGISTER_BITS = 8, 128, 32
 
 
-def _where(condition: Expr | None, value: Expr) -> Expr:
+def or_zeros(condition: Expr | None, value: Expr) -> Expr:
     """Zeros where the condition fails."""
     if condition is None:
         return value
@@ -25,7 +25,7 @@ def _where(condition: Expr | None, value: Expr) -> Expr:
 
 def _async_copy(on: Operands) -> ir.Body:
     copy = known(intrinsics.async_copy(on.call))
-    value = _where(copy.predicate, on.read(copy.source, copy.bits))
+    value = or_zeros(copy.predicate, on.read(copy.source, copy.bits))
     return (on.write(copy.target, copy.bits, value),)
 
 
@@ -39,7 +39,7 @@ def _matrix_load(on: Operands) -> ir.Body:
     load = known(intrinsics.matrix_load(on.call))
 
     def part(lane: Expr) -> ir.Stmt:
-        row = _where(_gives_a_row(lane, load.matrices), on.read(load.row, _ROW_BITS))
+        row = or_zeros(_gives_a_row(lane, load.matrices), on.read(load.row, _ROW_BITS))
         bits = load.matrices * _REGISTER_BITS
         return on.write(load.registers, bits, row, through=calls.EXCHANGE)
 
@@ -115,7 +115,7 @@ def wide_load(on: Operands) -> Expr:
     match on.call.args:
         case source, *rest if len(rest) <= 1:
             value = on.read(_place(source), int(on.call.name[3:]))
-            return ir.Call(calls.VALUE, (_where(next(iter(rest), None), value),), on.call.dtype)
+            return ir.Call(calls.VALUE, (or_zeros(next(iter(rest), None), value),), on.call.dtype)
     raise Unmodelled
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tirlint import ir
+from tirlint.elaboration.intrinsic_copies import or_zeros
 from tirlint.elaboration.intrinsic_operands import Operands, Unmodelled, known, pointed
 from tirlint.ir import Expr, build, calls, intrinsics, trees
 from tirlint.ir.intrinsics import WARP_SIZE, WARPGROUP_SIZE, Address, Fragment, Shape, width
@@ -21,7 +22,7 @@ def _share(on: Operands, at: Address, elements: int, dtype: ir.DType, threads: i
     return on.read(at, elements * width(dtype) // threads)
 
 
-def _accumulate(on: Operands, to: Address, old: ir.Load, depth: int, *factors: Expr) -> ir.Store:
+def _accumulate(on: Operands, to: Address, old: Expr, depth: int, *factors: Expr) -> ir.Store:
     operands = old, *factors, build.const(depth)
     return on.write(to, width(old.dtype), *operands, through=calls.PRODUCT)
 
@@ -139,9 +140,9 @@ def _in_tile(on: Operands, descriptor: Expr) -> Address:
 def _wgmma(on: Operands) -> ir.Body:
     """`a` is in shared memory (`ss`) or in registers (`rs`), and may be sparse (`sp`)."""
     match on.call.name.endswith("_ss"), on.call.args:
-        case True, (named, _, _, ta, tb, tc, a, _, *sparse, b, _, c, ci, _, _, _):
+        case True, (named, _, _, ta, tb, tc, a, _, *sparse, b, _, c, ci, keeps, _, _):
             a_at = _in_tile(on, a)
-        case False, (named, _, ta, tb, tc, a, ai, *sparse, b, _, c, ci, _, _, _):
+        case False, (named, _, ta, tb, tc, a, ai, *sparse, b, _, c, ci, keeps, _, _):
             a_at = pointed(a, ai)
         case _:
             raise Unmodelled
@@ -151,7 +152,7 @@ def _wgmma(on: Operands) -> ir.Body:
     depth = k // 2 if sparse else k
     a_type, b_type, c_type = (known(intrinsics.ptx_type(text)) for text in (ta, tb, tc))
     c_at = known(pointed(c, ci).retyped(c_type))
-    old = _share(on, c_at, m * n, c_type, WARPGROUP_SIZE)
+    old = or_zeros(trees.clone(keeps), _share(on, c_at, m * n, c_type, WARPGROUP_SIZE))
     factors = [
         _share(on, a_at, m * depth, a_type, WARPGROUP_SIZE),
         _share(on, _in_tile(on, b), k * n, b_type, WARPGROUP_SIZE),

@@ -11,14 +11,17 @@ from tirlint.analysis.sizing import Sizing
 from tirlint.rules.registry import Finder, Finding
 
 
-def at_any_size(kernel: Kernel, find: Finder) -> Iterator[Finding]:
-    """What is found in one place both at a size that tiles divide and at one that they do not."""
+def at_any_size(kernel: Kernel, find: Finder, *, tails: bool = False) -> Iterator[Finding]:
+    """What is found in one place both at a size that tiles divide and at one that they do not.
+
+    A fault that lies in the `tails` is looked for only at the latter.
+    """
     sizing = kernel.shared(Sizing)
     found = list(find(sizing.typical))
     if not (found and sizing.assumed):
         yield from found
         return
-    again = {finding.span for finding in find(sizing.round)}
+    again = {finding.span for finding in (found if tails else find(sizing.round))}
     sizes = " = ".join(symbol.name for symbol in sizing.assumed)
     for finding in found:
         if finding.span in again:

@@ -1,0 +1,143 @@
+"""Outputs that a kernel sets out to write whole, and of which some cells get no store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+
+from tirlint import ir
+from tirlint.analysis.dataflow.boxes import Boxes, joined
+from tirlint.analysis.dataflow.flows import Flows
+from tirlint.analysis.dataflow.storages import Storages
+from tirlint.analysis.dataflow.uses import Uses
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access
+from tirlint.arith import sets
+from tirlint.arith.facts import linear_as_written
+from tirlint.arith.intervals import interval
+from tirlint.ir import Expr, build, trees
+from tirlint.ir.expressions import LANE, lane_of
+from tirlint.ir.threads import is_block_index
+
+
+@dataclass(frozen=True, slots=True)
+class UnwrittenOutput:
+    store: Access
+    cell: tuple[int, ...]  # The first that no store reaches.
+    intent: str  # What shows that all of it was meant.
+
+
+def suspects(kernel: Kernel) -> Iterator[list[Access]]:
+    """The stores to each output that they do not seem to fill exactly."""
+    storages, boxes = kernel.shared(Storages), kernel.shared(Boxes)
+    for storage in filter(storages.is_argument, kernel.storages):
+        stores = [store for store in kernel.stores(storage) if not store.is_update]
+        if not stores or storage.shape is None or storage.opaque_layout:
+            continue
+        if any(not _is_own(load) for load in kernel.loads(storage)):
+            continue
+        whole, filled = boxes.whole(storage), list(filter(None, map(boxes.of, stores)))
+        if whole and filled and not joined(filled).covers(whole) and storages.is_seen(storage):
+            yield stores
+
+
+def _is_own(load: Access) -> bool:
+    """Whether it belongs to an update of its storage."""
+    return isinstance(stmt := load.site.stmt, ir.Store) and stmt.buffer.storage is load.storage
+
+
+def unwritten_outputs(kernel: Kernel) -> Iterator[UnwrittenOutput]:
+    for stores in suspects(kernel):
+        intents = ((s, _declared(kernel, s) or _tiled(kernel, s)) for s in reversed(stores))
+        found = next(((store, intent) for store, intent in intents if intent), None)
+        if found and (cell := sets.attempt(partial(_first_unwritten, kernel, found[0]))):
+            yield UnwrittenOutput(found[0], cell, found[1])
+
+
+def _declared(kernel: Kernel, store: Access) -> str:
+    """Block form: each subscript is an axis, whose range is that of its dimension."""
+    block, shape = store.site.block, store.storage.shape or ()
+    if block is None or store.buffer is not store.storage or len(shape) != len(store.node.indices):
+        return ""
+    stops = {x.var: x.stop for x in block.axes if build.int_value(x.start) == 0}
+    for index, size in zip(store.node.indices, shape, strict=True):
+        stop = stops.pop(index, None) if type(index) is ir.Var else None
+        if build.int_value(size) != 1 and not (stop and store.facts.equal(stop, size).proved):
+            return ""
+    return f"block `{block.name}` declares all of it" * bool(block.axes)
+
+
+@dataclass(frozen=True, slots=True)
+class _Digit:
+    """A term of an index: `count` steps of `stride`, in a dimension or a row of `room` cells."""
+
+    atom: Expr
+    stride: int
+    count: int
+    run: int  # How far the smaller terms reach.
+    room: int
+
+
+def _digits(kernel: Kernel, access: Access) -> Iterator[_Digit]:
+    """Of each subscript that starts at zero and only counts up."""
+    boxes, shape = kernel.shared(Boxes), access.buffer.shape or ()
+    ranges = boxes.ranges(access.site.loops) | {LANE: (0, access.lanes - 1)}
+    sizes = (
+        shape if len(shape) == len(access.node.indices) else [build.product(shape)] * bool(shape)
+    )
+    for index, size in zip(access.node.indices, sizes, strict=False):
+        form = linear_as_written(lane_of(kernel.expand(index), LANE))
+        terms = [(scale, atom, interval(atom, ranges)) for atom, scale in form.terms]
+        if form.constant or any(scale < 0 or ends[0] for scale, _, ends in terms):
+            continue
+        terms.sort(key=lambda term: (term[0], term[2][1]))
+        rooms = [*(scale for scale, _, _ in terms[1:]), interval(size, ranges)[1]]
+        run = 1
+        for (scale, atom, (_, last)), room in zip(terms, rooms, strict=False):
+            yield _Digit(atom, scale, last + 1, run, room)
+            run += scale * last
+
+
+def _tiled(kernel: Kernel, store: Access) -> str:
+    """Tiles stop short, of an input as much as of the output, or they leave gaps between them."""
+    if not all(map(kernel.is_static, map(kernel.expand, store.node.indices))):
+        return ""
+    blocks = {loop.var for loop in store.site.loops if is_block_index(loop)}
+    for digit in _digits(kernel, store):
+        stride, left = digit.stride, digit.room - digit.stride * digit.count
+        gaps = digit.run < stride
+        if digit.run == 1 or gaps == (left > 0):
+            continue
+        read = list(_input_digits(kernel, store))
+        alike = [x for x in read if trees.same(x.atom, digit.atom)]
+        short = any(x.room * stride == digit.room * x.stride for x in alike)
+        name = kernel.show(digit.atom)
+        if gaps:
+            shaped = len(store.node.indices) > 1 or kernel.function.tilelang
+            if (shaped and short) or any(x.run >= x.stride == stride for x in alike):
+                return f"each step of `{name}` moves by {stride:,} but writes {digit.run:,}"
+        elif short and (left < stride or digit.atom in blocks):
+            return f"`{name}` covers {digit.count:,} x {stride:,} of {digit.room:,}"
+    return ""
+
+
+def _input_digits(kernel: Kernel, store: Access) -> Iterator[_Digit]:
+    sources = kernel.shared(Uses).upstream(store)
+    for storage in filter(Storages.is_argument, sources - {store.storage}):
+        for load in kernel.loads(storage):
+            yield from _digits(kernel, load)
+
+
+def _first_unwritten(kernel: Kernel, shown: Access) -> tuple[int, ...] | None:
+    """An `if` may leave cells out on purpose, so only a block's own predicate counts."""
+    flows, storage = kernel.shared(Flows), shown.storage
+    stores = kernel.stores(storage)
+    cell = [ir.Var("c", ir.INT64) for _ in kernel.polyhedra.affine_access(shown).cell]
+    bounds = [kernel.polyhedra.affine(x, shown.site) for x in flows.bounds(storage, [*cell])]
+    if not bounds or None in bounds:
+        return None
+    whole = sets.points(cell, filter(None, bounds), "cell")
+    written = (flows.unguarded_cells(store, keep="where").range() for store in stores)
+    missing = reduce(sets.Set.subtract, written, whole)
+    return sets.first(missing, ()) if whole.params().is_subset(missing.params()) else None
