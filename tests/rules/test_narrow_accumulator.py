@@ -142,6 +142,27 @@ def test_a_sum_that_fits_or_stays_modular_is_no_finding(name):
     assert not found(kernel(body, narrow=narrow), RULE)
 
 
+def mean(count, term="A[k]"):
+    body = f"""
+        B[0] = T.float16(0)
+        for k in range({count}):
+            B[0] = B[0] + {term}
+        B[1] = B[0] / T.float16({count})
+    """
+    return script(body, "float16", A=4096, W=4096, B=2)
+
+
+@pytest.mark.parametrize("count", [2048, 4096])
+def test_a_mean_of_halves_is_reported_if_it_is_wrong_for_ones(count):
+    result = interpret(mean(count), A=np.ones(4096, "float16"))["B"][1]
+    assert len(found(mean(count), RULE)) == (result != 1) == (count > 2048)
+
+
+def test_a_dot_product_of_halves_is_no_finding_but_a_norm_is():
+    assert not found(mean(4096, "A[k] * W[k]"), RULE)
+    assert found(mean(4096, "A[k] * A[k]"), RULE)
+
+
 def test_a_short_sum_of_16_bit_inputs_is_a_note():
     text = kernel(written(f"({A0} + {A1} + {W0}) // N(3)"), "uint16", "uint16")
     assert [finding.severity for finding in found(text, RULE)] == ["note"]

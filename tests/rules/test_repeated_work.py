@@ -183,6 +183,10 @@ UNFIXED = {
                     S[vi] = -5
                 S[vi] = T.max(S[vi], A[vi, vk // 4])
     """,
+    "a minimum that is written out": """
+        for i in range(16):
+            S[i] = T.min(T.min(T.min(X[i], A[0, i]), X[i]), A[0, i])
+    """,
     "a copy over a remainder": """
         for k in range(256):
             S[k % 16] = X[k % 16]
@@ -308,6 +312,42 @@ def test_a_fold_keeps_its_nans_and_signed_zeros(update):
         s, x = (np.float32(choose([np.nan, 0.0, -0.0, 1, -1], k=size)) for size in (16, 256))
         was, now = (interpret(version, S=s.copy(), X=x)["S"] for version in (text, new))
         assert was.tobytes() == now.tobytes()
+
+
+def test_symbolic_strides_need_no_sets():
+    body = """
+        for r in range(4):
+            for i, j in T.grid(n, n):
+                S[i * n + j] = 0
+            for y, k, x in T.grid(n, 3, n):
+                S[y * n + x] = S[y * n + x] + A[y * n + k]
+    """
+    text = script(body, A=128, S=128).replace("def main(", "def main(n: T.int32, ")
+    new = fixed(text, RULE)
+    assert "range(4)" not in new
+    assert_same_results(text, new, n=5)
+    assert not found(text.replace("T.grid(n, n)", "T.grid(n, n - 1)"), RULE)
+
+
+def test_a_hoisted_allocation_is_freed_after_the_loop():
+    text = """produce f {
+ for (x, 0, 16) {
+  allocate table[int32 * 64]
+  produce table {
+   for (i, 0, 64) {
+    table[i] = a[i]*3
+   }
+  }
+  consume table {
+   f[x] = table[x]
+  }
+  free table
+ }
+}
+"""
+    new = fixed(text, RULE)
+    assert new.startswith("produce f {\n allocate") and new.endswith(" }\n free table\n}\n")
+    assert_same_results(text, new)
 
 
 def test_the_driver_refuses_to_drop_or_hoist_a_sum():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -45,6 +45,9 @@ class DropsDuplicates:
 def require_droppable(kernel: Kernel, duplicate: Duplicate) -> None:
     first, again = duplicate.first, duplicate.again
     require(not any(map(kernel.effects.may_synchronize, again)), "a barrier would be lost")
+    end = max(site.scope_end for site in again)
+    freed = _freed(*(site.stmt for site in kernel.sites[again[-1].last + 1 : end + 1]))
+    require(not freed & _allocated(site.stmt for site in again), "a buffer would be freed twice")
     _require_distinct(kernel, accesses_of(kernel, first), first[0], again[-1])
 
 
@@ -78,19 +81,24 @@ class Hoists:
             case _:
                 require(old.site(loop).facts.prove(runs).proved, "the loop may not run at all")
         left: ir.Body = ()
+        if frees := releases(loop, found):
+            require(all(map(trees.same, frees, found[-len(frees) :])), "a `free` would be lost")
+            found = found[: -len(frees)]
         if found and isinstance(last := found[-1], ir.For) and last.var is loop.var:
             require(trees.same(replace(last, body=()), replace(loop, body=())), "it would change")
             found, left = found[:-1], last.body
-        moved, kept = self._parted(old, found, left)
+        moved, kept = self._parted(old, found, left, frees)
         require_hoistable(old, loop, moved, kept)
         return PROVED
 
-    def _parted(self, old: Kernel, before: ir.Body, left: ir.Body) -> tuple[list[Site], list[Site]]:
+    def _parted(
+        self, old: Kernel, before: ir.Body, left: ir.Body, frees: ir.Body
+    ) -> tuple[list[Site], list[Site]]:
         """The old statements that stand before the loop, and those that are left in it."""
         loop = self.node
         moved: list[Site] = []
         kept: list[Site] = []
-        for stmt in loop.body:
+        for stmt in (stmt for stmt in loop.body if stmt not in frees):
             if len(kept) < len(left) and trees.same(stmt, left[len(kept)]):
                 kept.append(old.site(stmt))
             else:
@@ -99,6 +107,22 @@ class Hoists:
         same = len(firsts) == len(before) and all(map(trees.same, firsts, before))
         require(same and len(kept) == len(left), "a statement would change")
         return moved, kept
+
+
+def releases(loop: ir.For, moved: ir.Body) -> ir.Body:
+    """The loop's statements that free what the moved ones allocate. They go after it."""
+    names = _allocated(moved)
+    return tuple(x for x in loop.body if isinstance(x, ir.Evaluate) and _freed(x) & names)
+
+
+def _allocated(statements: Iterable[ir.Stmt]) -> set[str]:
+    return {stmt.buffer.name for stmt in statements if isinstance(stmt, ir.Declare)}
+
+
+def _freed(*statements: ir.Stmt) -> set[str]:
+    """Halide's `free` is kept as its text."""
+    frees = (call for call in trees.find(ir.Call, *statements) if call.name == "free")
+    return {text.value.split()[-1] for text in trees.find(ir.Text, *frees)}
 
 
 def require_movable(kernel: Kernel, loop: ir.For) -> None:
@@ -128,6 +152,8 @@ def require_hoistable(
     for stmt in (site.stmt for site in kept):
         bound = stmt.var if isinstance(stmt, ir.Let) else getattr(stmt, "buffer", None)
         require(isinstance(stmt, ir.Store) or bound not in names, "it uses a name of the loop's")
+    freed = _freed(*(site.stmt for site in kept))
+    require(freed.isdisjoint(x.name for x in buffers), "the loop frees what it uses")
     _require_distinct(kernel, accesses, kernel.site(loop), kernel.site(loop))
     others, stores = accesses_of(kernel, kept), [x for x in accesses if x.is_store]
     disturbed = regions.disturbs((x for x in others if x.is_store), accesses)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.values.accumulations import stalls
 from tirlint.analysis.values.sums import Overflow, overflows
 from tirlint.ir import Op
 from tirlint.rules.registry import Finding, Severity, rule
@@ -49,8 +50,10 @@ def narrow_accumulator(kernel: Kernel) -> Iterator[Finding]:
     another. Up to four terms of 16-bit inputs are a note, since such data seldom fills its type.
     Symbolic sizes count as 250.
 
-    Sums of `float16` or `bfloat16` are not judged. Any such sum overflows on extreme inputs, so a
-    range tells nothing, and libraries choose them on purpose, trading accuracy for speed.
+    A float does not wrap, but it stalls: ones add up to no more than 2,048 in `float16`, and 256
+    in `bfloat16`. So a mean, a norm or a softmax is reported if one thread adds more terms than
+    that in a row. Other sums of 16-bit floats are not. Any of them overflows on extreme inputs, and
+    a matrix product's type is chosen on purpose, for speed.
     """
     told: set[object] = set()
     for found in overflows(kernel):
@@ -59,6 +62,14 @@ def narrow_accumulator(kernel: Kernel) -> Iterator[Finding]:
         if told.isdisjoint([place, found.use.span]):
             yield _finding(found)
         told.update(filter(None, [place, found.use.span]))
+    for stall in stalls(kernel):
+        dtype = stall.store.buffer.dtype.element
+        yield Finding(
+            stall.store.node.span,
+            f"a sum of {stall.terms:,} terms in {dtype} stops growing at {stall.limit:,} if they "
+            "are all 1, so the quotient that is taken with it is wrong",
+            "cast each term to float32 before adding",
+        )
 
 
 def _finding(found: Overflow) -> Finding:
@@ -71,7 +82,7 @@ def _finding(found: Overflow) -> Finding:
     wide = any(x.dtype.bits == 16 for x in found.inputs) and made.dtype.bits == 16
     return Finding(
         made.node.span,
-        f"a {made.dtype} sum of {made.terms:,} terms reaches {found.total:,}"
+        f"a sum of {made.terms:,} terms in {made.dtype} reaches {found.total:,}"
         f"{f' if {values}' if values else ''}, so it wraps before it is {then}",
         "cast each term to a wider type, such as int32, before adding",
         Severity.NOTE if wide and made.terms <= FEW_TERMS else Severity.WARNING,

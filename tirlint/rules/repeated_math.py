@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tirlint import ir
+from tirlint.analysis.cost.counts import DEFAULT_SIZE, executions
 from tirlint.analysis.cost.estimate import FUNCTION_WEIGHT, vector_share
 from tirlint.analysis.cost.operations import data_operations
 from tirlint.analysis.kernel import Kernel
@@ -15,7 +16,7 @@ LEAST_SHARE = 0.2
 """Of the kernel's estimated cost, that the repeats must have."""
 
 LEAST_ON_A_GPU = 1 / 3
-"""There a call costs about as much as the load that would replace it. Below this it is a note."""
+"""There a call costs about as much as a load from global memory, so dlight inlines `exp`."""
 
 
 @rule("TIR504", "repeated-math")
@@ -24,7 +25,8 @@ def repeated_math(kernel: Kernel) -> Iterator[Finding]:
 
     Inlining does this: two nests take the same `exp`, or a producer lands under a stencil, an
     upsampling, or a loop of its consumer that it does not depend on. It is a warning if the
-    repeats are a fifth of the estimated cost; on a GPU that is a note, and a third is a warning.
+    repeats are a fifth of the estimated cost. TVM's GPU schedules choose this to save memory
+    traffic, so there a fifth is a note, and a third a warning.
 
     ## Example
 
@@ -61,7 +63,7 @@ def repeated_math(kernel: Kernel) -> Iterator[Finding]:
         waste = sum(waste for waste, _ in cause)
         worst = max(cause, key=lambda pair: (pair[1].uses[0].call not in inner, pair[0]))[1]
         if (share := kernel.shared(Costs).share(waste)) >= LEAST_SHARE:
-            yield _finding(worst, waste, share)
+            yield _finding(kernel, worst, waste, share)
 
 
 def _waste(kernel: Kernel, found: Recomputation) -> float:
@@ -72,14 +74,17 @@ def _waste(kernel: Kernel, found: Recomputation) -> float:
     return found.calls * (1 - 1 / found.times) * weight * scale
 
 
-def _finding(found: Recomputation, waste: float, share: float) -> Finding:
+def _finding(kernel: Kernel, found: Recomputation, waste: float, share: float) -> Finding:
     last, places = found.uses[-1], len(found.uses)
     where = f", in {places} places" if places > 1 else ""
+    counts = (executions(kernel, use.site) for use in found.uses)
+    sizes = f" (with sizes at {DEFAULT_SIZE})" * any(x.value is None for x in counts)
+    is_cheap = last.site.on_gpu and not kernel.is_tilelang and share < LEAST_ON_A_GPU
     return Finding(
         last.call.span or last.site.stmt.span,
         f"`{last.call.name}` is called {found.times:,} times for each distinct argument{where}; "
-        f"the repeats are {share:.0%} of the cost",
+        f"the repeats are {share:.0%} of the cost{sizes}",
         "keep its values in a buffer: `compute_at` the stage, in place of `compute_inline`",
-        Severity.NOTE if last.site.on_gpu and share < LEAST_ON_A_GPU else Severity.WARNING,
+        Severity.NOTE if is_cheap else Severity.WARNING,
         waste,
     )

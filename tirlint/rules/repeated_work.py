@@ -146,7 +146,7 @@ def _invariant(kernel: Kernel, stage: Stage) -> Finding | None:
     if stage.grain:
         repeat = f"in {stage.grain:,} steps of {name} in a row"
     else:
-        count = "" if loaded or loop.step else f"{steps} "
+        count = "" if loaded or loop.step or steps.value is None else f"{steps} "
         repeat = f"in all {count}{'threads' if loop.thread else 'steps'} of {name}"
     advice = f"compute it once, outside {name}: `compute_at` an outer loop, or at the root"
     return Finding(

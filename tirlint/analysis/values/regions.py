@@ -34,13 +34,13 @@ def operand_of(store: Access, operators: Container[Op]) -> Expr | None:
     if (
         len(own) != 1
         or own[0] not in (value.left, value.right)
-        or not _same_cell(own[0], store.node)
+        or not same_cell(own[0], store.node)
     ):
         return None
     return value.right if own[0] is value.left else value.left
 
 
-def _same_cell(first: ir.Load | ir.Store, second: ir.Load | ir.Store) -> bool:
+def same_cell(first: ir.Load | ir.Store, second: ir.Load | ir.Store) -> bool:
     alike = first.buffer is second.buffer and len(first.indices) == len(second.indices)
     return alike and all(map(trees.same, first.indices, second.indices))
 
@@ -121,25 +121,43 @@ class Regions:
         loads = [access for access in accesses if not access.is_store]
         if len(loads) == len(stores) and _is_one_fold(stores):
             return True
-        rest = [x for x in loads if not any(self._fills(store, x, place) for store in stores)]
+        rest = [x for x in loads if not any(self._fills(store, x) for store in stores)]
         if not rest:
             return True
         first = stores[0]
-        if any(x.site is first.site and _same_cell(x.node, first.node) for x in rest):
+        if any(x.site is first.site and same_cell(x.node, first.node) for x in rest):
             return False
         return bool(sets.attempt(lambda: all(self._is_fed(x, stores, place) for x in rest)))
 
-    def _fills(self, store: Access, load: Access, place: Site) -> bool:
-        """Whether the store has always just written the load's cell, as the text shows."""
-        site, depth = store.site, len(store.site.loops)
-        if store.number > load.number or store.guards or load.site.loops[:depth] != site.loops:
+    def _fills(self, store: Access, load: Access) -> bool:
+        """Whether the store has always written the load's cell, as the text shows.
+
+        It may stand in an earlier nest, if the load's has loops with the same ranges.
+        """
+        if store.number > load.number or store.guards or store.buffer is not load.buffer:
             return False
-        if store.buffer is not load.buffer or len(store.node.indices) != len(load.node.indices):
+        expand, site, other = self._kernel.expand, store.site, load.site
+        own = [loop for loop in site.loops if loop not in other.loops]
+        cells = [expand(build.load(x.buffer, x.node.indices)) for x in (store, load)]
+        pairs = dict(zip(trees.walk(cells[0]), trees.walk(cells[1]), strict=False))
+        twins = {loop.var: loop for loop in other.loops if loop not in site.loops}
+        names = {loop.var: twin.var for loop in own for twin in twins.values()
+                 if pairs.get(loop.var) is twin.var and loop.thread == twin.thread}  # fmt: skip
+
+        def same(mine: Expr, theirs: Expr) -> bool:
+            mine = trees.substitute(expand(mine), names)
+            return not reads_memory(mine) and trees.same(mine, expand(theirs))
+
+        def all_same(mine: Sequence[Expr], theirs: Sequence[Expr]) -> bool:
+            return len(mine) == len(theirs) and all(map(same, mine, theirs))
+
+        if len(names) < len(own) or not all_same(store.node.indices, load.node.indices):
             return False
-        cells = ([*map(self._kernel.expand, access.node.indices)] for access in (store, load))
-        pairs = zip(*cells, strict=True)
-        same = all(trees.same(a, b) and not reads_memory(a) for a, b in pairs)
-        return same and site.guards == load.site.guards[: len(site.guards)]
+        ranges = (map(own_expressions, (loop, twins[names[loop.var]])) for loop in own)
+        return all(all_same(*pair) for pair in ranges) and all(
+            guard in other.guards or any(same(guard.condition, x.condition) for x in other.guards)
+            for guard in site.guards
+        )
 
     def _is_fed(self, load: Access, stores: Sequence[Access], place: Site) -> bool:
         """Whether each cell that it loads is written earlier in the same run, or not at all."""

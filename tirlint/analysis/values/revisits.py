@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,9 +10,9 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.analysis.values.multiplicity import Evaluation, Multiplicity
-from tirlint.analysis.values.regions import FOLDS, Regions, operand_of
+from tirlint.analysis.values.regions import FOLDS, Regions, operand_of, same_cell
 from tirlint.analysis.values.uses import Uses
-from tirlint.ir import Op, build, trees
+from tirlint.ir import Op, build, calls, trees
 from tirlint.ir.expressions import own_expressions, reads_memory
 
 
@@ -24,8 +25,20 @@ class Revisit:
 
 def revisits(kernel: Kernel) -> Iterator[Revisit]:
     for store in kernel.accesses:
-        if store.is_store and store.site.loops and (found := _revisit(kernel, store)):
+        if store.is_store and (found := _written_out(kernel, store) or _revisit(kernel, store)):
             yield found
+
+
+def _written_out(kernel: Kernel, store: Access) -> Revisit | None:
+    """One chain of `max`, say, as unrolling leaves it."""
+    if not (isinstance(value := store.value, ir.Binary) and value.op in FOLDS):
+        return None
+    loads = [x for x in trees.joined_by(value, value.op) if reads_memory(x)]
+    others = [x for x in loads if not (isinstance(x, ir.Load) and same_cell(x, store.node))]
+    if len(others) < 2 or calls.may_act(value):
+        return None
+    times = min(Counter(trees.key(kernel.expand(x)) for x in others).values())
+    return Revisit(store, times, value.op) if times > 1 else None
 
 
 def _revisit(kernel: Kernel, store: Access) -> Revisit | None:

@@ -14,11 +14,11 @@ from itertools import islice, product
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Guard, Site
-from tirlint.analysis.values.multiplicity import Evaluation, Multiplicity
+from tirlint.analysis.values.accumulations import added_terms, additions
+from tirlint.analysis.values.regions import same_cell
 from tirlint.arith.intervals import Interval, hull, of_node, of_operator, product_of
-from tirlint.ir import Expr, Op, build, trees
-from tirlint.ir.expressions import addends, divides, is_zero, literal, operands
-from tirlint.ir.threads import is_private_to
+from tirlint.ir import Expr, Op, trees
+from tirlint.ir.expressions import literal, operands
 
 MOST_INPUTS = 8
 
@@ -83,17 +83,11 @@ def _may_have_sums(kernel: Kernel) -> bool:
 
 
 def _is_input(kernel: Kernel, storage: ir.Buffer) -> bool:
-    return storage.origin is not ir.Origin.ALLOCATED and not kernel.stores(storage)
+    return storage.origin is not ir.Origin.ALLOCATED and not kernel.storages[storage][0].is_store
 
 
 def _unknown(dtype: ir.DType) -> Value:
     return Value((-HUGE, HUGE) if dtype.is_float else dtype.limits, loaded=True)
-
-
-def _uncast(expr: Expr) -> Expr:
-    while isinstance(expr, ir.Cast) and expr.value.dtype.is_integer:
-        expr = expr.value
-    return expr
 
 
 class _Contents:
@@ -146,15 +140,11 @@ class _Run:
 
     def _store(self, site: Site) -> None:
         store, dtype = site.store, site.store.buffer.dtype
-        terms = list(addends(_uncast(store.value))) if dtype.is_integer else []
-        own = [term for term, sign in terms if sign > 0 and self._is_cell(term, store)]
-        if len(own) == 1 and sum(x.storage is store.storage for x in site.loads) == 1:
-            self._accumulate(store, [(x, sign) for x, sign in terms if x is not own[0]])
+        if dtype.is_integer and (terms := added_terms(store)):
+            self._accumulate(store, terms)
             return
         value, old = self._value(store.value, dtype.bits), self._memory.get(store.storage)
-        if store.is_update and any(
-            self._is_cell(x, store) for x in trees.find(ir.Load, store.value)
-        ):
+        if any(same_cell(load.node, store.node) for load in site.loads):
             carried = site.loops and old and site.loops[-1] not in old.start.site.loops
             stays = {x.var for x in site.loops[-1:]}.isdisjoint(self._variables(store))
             value = _unknown(dtype) if carried and stays else value
@@ -165,11 +155,6 @@ class _Run:
 
     def _variables(self, store: Access) -> dict[ir.Var, None]:
         return trees.variables(*map(self._kernel.expand, store.node.indices))
-
-    def _is_cell(self, term: Expr, store: Access) -> bool:
-        load = _uncast(term)
-        alike = isinstance(load, ir.Load) and load.buffer is store.buffer
-        return alike and isinstance(load, ir.Load) and self._cell(load) == self._cell(store.node)
 
     def _accumulate(self, store: Access, terms: list[tuple[Expr, int]]) -> None:
         assert isinstance(store.node, ir.Store)
@@ -182,7 +167,7 @@ class _Run:
             contents.sums[cell] = _unknown(dtype)
             return
         if store not in self._counts:
-            self._counts[store] = self._count(store, contents.start)
+            self._counts[store] = additions(self._kernel, store)
         times = self._counts[store]
         parts = [before.ends, *(product_of(x.ends, (sign * times,) * 2) for x, sign in values)]
         ends = sum(low for low, _ in parts), sum(high for _, high in parts)
@@ -195,26 +180,6 @@ class _Run:
         """Whether it is a test of data that this input does not settle."""
         static = self._kernel.is_static(self._kernel.expand(guard.condition))
         return not static and self._tests.get(guard.owner, (0, 1)) == (0, 1)
-
-    def _count(self, store: Access, start: Access) -> int:
-        """How often it adds to one cell, before anything sets that cell anew."""
-        kernel, site = self._kernel, store.site
-        declared = kernel.declarations.get(store.storage)
-        resets = [
-            other.site
-            for other in kernel.stores(store.storage)
-            if not other.is_update and not any(_is_first_step(x, site) for x in other.site.guards)
-        ]
-        around = {loop for other in (*resets, *filter(None, [declared])) for loop in other.loops}
-        loops = [x for x in site.loops if x not in around and not is_private_to(store.storage, x)]
-        counter, cell = kernel.shared(Multiplicity), build.load(store.buffer, store.node.indices)
-        # All of an input's cells hold one value, so an index that is loaded does not move.
-        indices = [kernel.expand(index) for index in cell.indices]
-        parts = (x for x in trees.walk(*indices) if isinstance(x, Expr) and self._is_data(x))
-        still = {x: build.const(0, x.dtype) for x in parts}
-        cell = replace(cell, indices=tuple(trees.substitute(x, still) for x in indices))
-        at = Evaluation(site, loops, *counter.parts(site, [cell]))
-        return counter.equals(at, [at], {site: store.lanes}) if loops else 1
 
     def _is_data(self, node: ir.Node) -> bool:
         return isinstance(node, ir.Load) or (
@@ -281,10 +246,10 @@ class _Run:
         declared = self._kernel.declarations.get(storage)
         if declared and isinstance(declared.stmt, ir.Declare) and declared.stmt.contents:
             return Value(hull([self._value(x).ends for x in declared.stmt.contents]))
-        if storage in self._highs and (dtype.is_integer or dtype.kind == "bool"):
+        contents = self._memory.get(storage)
+        if not contents and storage in self._highs and (dtype.is_integer or dtype.kind == "bool"):
             self._inputs[storage] = extreme = dtype.limits[self._highs[storage]]
             return Value((extreme, extreme), loaded=True)
-        contents = self._memory.get(storage)
         if contents is None or contents.start.buffer.dtype.element != dtype.element:
             return _unknown(dtype)
         contents.is_read = True
@@ -353,11 +318,3 @@ class _Run:
         if node.op is Op.ADD and is_narrow(dtype) and left.loaded and right.loaded:
             made = Sum(node, dtype, sum(x.sum.terms if x.sum else 1 for x in (left, right)))
         return Value(ends, loaded, made)
-
-
-def _is_first_step(guard: Guard, update: Site) -> bool:
-    """Whether a store under it starts the sum once, and not in each step of the loops around it."""
-    tests = list(build.conjuncts(guard.condition))
-    equations = all(isinstance(x, ir.Binary) and x.op is Op.EQ and is_zero(x.right) for x in tests)
-    own = guard not in update.guards and guard.kind == "then"
-    return guard.kind == "init" or (own and equations and not divides(*tests))

@@ -16,7 +16,7 @@ from tirlint.analysis.sites import Site
 from tirlint.analysis.values.invariants import Stage
 from tirlint.ir import build, trees
 from tirlint.proof.driver import Rewrite
-from tirlint.proof.repeats import Hoists, require_hoistable, require_movable
+from tirlint.proof.repeats import Hoists, releases, require_hoistable, require_movable
 from tirlint.transform.declined import Declined, require
 
 
@@ -51,7 +51,8 @@ def _parted(kernel: Kernel, stage: Stage) -> tuple[list[Site], list[Site]]:
         if goes:
             buffers = trees.buffers(stmt)
             needed.update(trees.variables(stmt), buffers, (x.storage for x in buffers))
-    return moved, kept
+    frees = releases(stage.loop, tuple(site.stmt for site in moved))
+    return moved, [site for site in kept if site.stmt not in frees]
 
 
 def hoist(kernel: Kernel, stage: Stage) -> Rewrite:
@@ -59,6 +60,7 @@ def hoist(kernel: Kernel, stage: Stage) -> Rewrite:
     body = trees.substitute(tuple(site.stmt for site in moved), {loop.var: loop.start})
     if kept:
         body += (replace(loop, body=tuple(site.stmt for site in kept)),)
+    body += releases(loop, body)
     runs = build.lt(loop.start, loop.stop)
     if not kernel.site(loop).facts.prove(runs).proved:
         body = (ir.If(trees.clone(runs), body),)
