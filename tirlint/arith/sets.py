@@ -314,14 +314,14 @@ def parameters(points: Set, symbols: Iterable[Var]) -> list[Var]:
 
 
 def first(points: Set, symbols: Sequence[Var]) -> tuple[int, ...] | None:
-    """Some values of the symbols, then the least point that they leave. None if it is empty."""
+    """Some values of the symbols, and the least point at them, if it has one. None if empty."""
     if (point := points.sample_point()).is_void():
         return None
     names = points.get_var_names(Dim.param)
     values = {name: point.get_coordinate_val(Dim.param, at) for at, name in enumerate(names)}
     for at, value in enumerate(values.values()):
         points = points.fix_val(Dim.param, at, value)
-    least = sample(points.lexmin()) or ()
+    least = sample(points.lexmin() if points.is_bounded() else points) or ()
     return *(values[parameter_name(symbol)].to_python() for symbol in symbols), *least
 
 

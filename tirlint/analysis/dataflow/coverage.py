@@ -17,7 +17,8 @@ from tirlint.arith import sets
 from tirlint.arith.facts import linear_as_written
 from tirlint.arith.intervals import interval
 from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import LANE, lane_of
+from tirlint.ir.expressions import LANE, all_within, lane_of
+from tirlint.ir.intrinsics import width
 from tirlint.ir.threads import is_block_index
 
 
@@ -131,13 +132,20 @@ def _input_digits(kernel: Kernel, store: Access) -> Iterator[_Digit]:
 
 def _first_unwritten(kernel: Kernel, shown: Access) -> tuple[int, ...] | None:
     """An `if` may leave cells out on purpose, so only a block's own predicate counts."""
-    flows, storage = kernel.shared(Flows), shown.storage
-    stores = kernel.stores(storage)
-    cell = [ir.Var("c", ir.INT64) for _ in kernel.polyhedra.affine_access(shown).cell]
-    bounds = [kernel.polyhedra.affine(x, shown.site) for x in flows.bounds(storage, [*cell])]
-    if not bounds or None in bounds:
+    flows, polyhedra, storage = kernel.shared(Flows), kernel.polyhedra, shown.storage
+    shape = storage.shape or ()
+    element = [ir.Var("index", ir.INT64) for _ in shape]
+    cell: list[Expr | None] = [*element]
+    if not polyhedra.uses_subscripts(storage):
+        flat = build.flat_index(storage, element)
+        cell = [flat and build.mul(flat, width(storage.dtype) // polyhedra.cell_bits(storage))]
+    elif shown.buffer is not storage:
         return None
-    whole = sets.points(cell, filter(None, bounds), "cell")
-    written = (flows.unguarded_cells(store, keep="where").range() for store in stores)
-    missing = reduce(sets.Set.subtract, written, whole)
+    bounds = [polyhedra.affine(test, shown.site) for test in all_within(element, shape)]
+    cell = [index and polyhedra.affine(index, shown.site) for index in cell]
+    if None in bounds or None in cell:
+        return None
+    whole = sets.relation(element, filter(None, bounds), cell, image_name="cell")
+    written = (flows.unguarded_cells(x, keep="where").range() for x in kernel.stores(storage))
+    missing = reduce(sets.Map.subtract_range, written, whole).domain()
     return sets.first(missing, ()) if whole.params().is_subset(missing.params()) else None

@@ -109,26 +109,17 @@ class Flows:
         chosen = sets.points(dims, filter(None, tests), f"A{access.number}")
         return chosen.intersect(self.instances(access))
 
-    def bounds(self, storage: ir.Buffer, cell: list[Expr]) -> list[Expr]:
-        """The tests that a cell lies in the storage. There are none if its size is not known."""
-        if self._polyhedra.uses_subscripts(storage):
-            shape = self._kernel.storages[storage][0].buffer.shape
-            return all_within(cell, shape) if shape else []
-        if storage.shape is None or not storage.is_compact:
-            return []
-        size = build.product(build.cast(size, ir.INT64) for size in storage.shape)
-        bits = build.mul(size, width(storage.dtype))
-        return within(cell[0], build.floordiv(bits, self._polyhedra.cell_bits(storage)))
-
     def in_bounds(self, access: Access) -> sets.Set:
         """The instances, less those that are known to leave the storage."""
-        cell = self._polyhedra.affine_access(access).cell
-        swizzled = any(map(_is_swizzle, divisions(*filter(None, cell))))
-        tests = (
-            []
-            if None in cell or swizzled
-            else self.bounds(access.storage, list(filter(None, cell)))
-        )
+        storage, cell = access.storage, [*filter(None, self._polyhedra.affine_access(access).cell)]
+        tests: list[Expr] = []
+        if self.is_placed(access) and not self._is_tangled(access) and storage.shape is not None:
+            if self._polyhedra.uses_subscripts(storage):
+                tests = all_within(cell, access.buffer.shape) if access.buffer.shape else []
+            elif storage.is_compact:
+                size = build.product(build.cast(size, ir.INT64) for size in storage.shape)
+                bits = build.mul(size, width(storage.dtype))
+                tests = within(cell[0], build.floordiv(bits, self._polyhedra.cell_bits(storage)))
         inside = self.where(access, tests)
         return self.instances(access) if inside is None else inside
 
@@ -190,7 +181,7 @@ class Flows:
         """
         every = self.in_bounds(load)
         if any(map(self._is_tangled, (load, *stores))):
-            ends = every.lexmin(), every.lexmax()
+            ends = (every.lexmin(), every.lexmax()) if every.is_bounded() else ()
             if all(self._unwritten(load, stores, end).is_empty() for end in ends):
                 return sets.Set.empty(every.get_space())
         return self._unwritten(load, stores, every)
