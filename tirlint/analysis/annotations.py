@@ -14,6 +14,20 @@ from tirlint.source import Span
 _STRING_OR_NAME = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?<![\w.])([^\W\d]\w*)""")
 _VERSIONED = re.compile("software_pipeline|double_buffer|num_stages")
 _STAGED = re.compile(r'software_pipeline|tl_pipeline_(order|stage)|"(order|stage|group|sync)"')
+_THREADS = re.compile(r'\{"tirlint\.threads": (\d+)\}')
+
+LANES_IN_ORDER = '{"tirlint.lanes_in_order": True}'
+"""Elaboration leaves it on a `T.vectorized` loop that TileLang will run serially."""
+
+
+def shared_by(threads: int) -> str:
+    """Elaboration leaves it on a `T.Parallel` loop that holds a barrier."""
+    return f'{{"tirlint.threads": {threads}}}'
+
+
+def threads_sharing(loop: ir.For) -> int | None:
+    found = _THREADS.fullmatch(loop.annotations)
+    return int(found[1]) if found else None
 
 
 def multiplies_buffers(stmt: ir.Stmt) -> bool:

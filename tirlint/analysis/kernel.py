@@ -61,6 +61,11 @@ class Kernel(Structure):
             k.startswith("tl.") for k, _ in self.function.attributes
         )
 
+    @property
+    def is_device_function(self) -> bool:
+        """Whether it is finished device code, which the host launches."""
+        return dict(self.function.attributes).get("calling_conv") == "2"
+
     def lacks_sizes(self, *exprs: ir.Expr) -> bool:
         """Whether they use a number of Python's that nobody gave, and of which none is typical."""
         unsized = set(self.function.captured).difference(self.settings.sizes)

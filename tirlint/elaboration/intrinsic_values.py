@@ -60,7 +60,8 @@ def value_of(on: Operands, name: str, args: tuple[Expr, ...]) -> Expr:
     def like(model: str) -> Expr:
         # A pointer to a barrier, or to what is prefetched, is no more than its operands.
         operands = (_addressed(arg) for arg in numbers)
-        return ir.Call(model, tuple(operands), call.dtype, span=call.span)
+        label = [ir.Text(name)] if model in ("hint", calls.ORDERING) else []
+        return ir.Call(model, (*label, *operands), call.dtype, span=call.span)
 
     if name in _HINTS:
         return like("hint")

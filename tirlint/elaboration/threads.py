@@ -8,9 +8,12 @@ needs no thread loops. In any other, one thread stands for all in the shared wor
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
+from math import prod
 
 from tirlint import ir
+from tirlint.analysis.annotations import shared_by
 from tirlint.analysis.sites import Site
 from tirlint.analysis.structure import Structure
 from tirlint.ir import Expr, build, calls, trees
@@ -146,7 +149,7 @@ class _Launch:
     def changes(self) -> Iterator[tuple[ir.Node, trees.Replacement]]:
         new: dict[ir.Node, trees.Replacement] = {}
         for site in self.shared:
-            work = self._in_order(site)
+            work = self._counted(self._in_order(site))
             new[site.stmt] = build.guarded(self._does_it(site), (work,)) if self._by_each else work
         if self._by_each:
             for site in self.apart:
@@ -176,6 +179,14 @@ class _Launch:
             return trees.with_fields(node, kind=ir.LoopKind.SERIAL) if parallel else node
 
         return trees.transform(site.stmt, serial) if self._carried(site) else site.stmt
+
+    def _counted(self, work: ir.Stmt) -> ir.Stmt:
+        """Whether all reach a barrier in the work depends on how many threads share it."""
+        counts = [build.int_value(loop.stop) for loop in self.threads]
+        if not isinstance(work, ir.For) or None in counts or not counts:
+            return work
+        waits = any(map(calls.is_barrier, trees.walk(work)))
+        return replace(work, annotations=shared_by(prod(filter(None, counts)))) if waits else work
 
     def _stores_for_all(self, site: Site) -> bool:
         """Whether it stores to a fragment, or all threads store one value to the same place."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tirlint import ir
+from tirlint.analysis.annotations import LANES_IN_ORDER
 from tirlint.ir import trees
 
 
 def with_reductions_serial(function: ir.Function) -> ir.Function:
     def change(node: ir.Node) -> ir.Node:
         if type(node) is ir.For and node.kind is ir.LoopKind.VECTORIZED and _reduces(node):
-            return replace(node, kind=ir.LoopKind.SERIAL)
+            return replace(node, kind=ir.LoopKind.SERIAL, annotations=LANES_IN_ORDER)
         return node
 
     return trees.transform(function, change)

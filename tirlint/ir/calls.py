@@ -27,6 +27,14 @@ PURE = MATH | {
 }  # fmt: skip
 """The result depends on the arguments' values alone."""
 
+VECTORIZABLE = frozenset({
+    "abs", "bitwise_not", "call_llvm_pure_intrin", "ceil", "cos", "cosh", "erf", "exp", "exp10",
+    "exp2", "fabs", "floor", "fma", "likely", "log", "log10", "log1p", "log2", "popcount", "pow",
+    "q_multiply_shift", "reinterpret", "round", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "tan",
+    "tanh", "trunc",
+})  # fmt: skip
+"""Any other call on a lane's value makes TVM run the statement lane by lane."""
+
 HINTS = frozenset({"assume", "free", "hint", "prefetch", "reuse"})
 """No effect on what is computed."""
 
@@ -45,7 +53,10 @@ EXCHANGE: Final = "<exchange>"
 """A value made from the arguments of a warp's threads, which reach it together."""
 
 ORDERING: Final = "<ordering>"
-"""It may order the accesses of any threads, but is not sure to be a barrier for them all."""
+"""It may order the accesses of any threads, but is not sure to be a barrier for them all.
+
+If it stands for a wait or a signal, the intrinsic's name comes first, as it does in a `hint`.
+"""
 
 PRODUCT: Final = "<product>"
 """`(sums, *factors, n)`: one instruction adds `n` products to each lane of `sums`."""

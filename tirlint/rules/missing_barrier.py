@@ -3,12 +3,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tirlint import ir
-from tirlint.analysis.gpu.races import Race, Races
+from tirlint.analysis.conflicts.certainty import Conflict
+from tirlint.analysis.conflicts.copies import early_reads
+from tirlint.analysis.conflicts.ordering import barriers_are_placed
+from tirlint.analysis.conflicts.races import missing_barriers
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.analysis.witnesses import caveat, show_point
 from tirlint.ir import build, calls
-from tirlint.ir.intrinsics import capacity, width
 from tirlint.ir.threads import is_block_index, is_shared
 from tirlint.rules.registry import Finding, Severity, rule
 
@@ -20,6 +22,10 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
     The barrier most often lost is the one on a loop's back edge: the next iteration overwrites
     what a slower thread has yet to read. Views of different widths on one allocation are
     compared by their bytes. The finding gives the two threads and the element.
+
+    A barrier with a count orders two accesses only if both threads wait at one. An asynchronous
+    copy lands at any time up to the wait that covers its group, so a read needs that wait first,
+    and then a barrier if another thread made the copy.
 
     ## Example
 
@@ -40,28 +46,30 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
 
     ## Limits
 
-    TVM places barriers late. So in a kernel with no barrier at all this is a note, and block form
-    gets a note only if it has barriers of its own. Where memory is `volatile` or warps shuffle or
-    synchronize, the threads of a warp are taken to keep in step. Threads often write equal values,
-    so two writes are compared only where one stores a literal and the other loaded data. A write
-    that races with a read is reported even if it happens to store what the cell already held,
-    unless the reader has just made the same store, of a value that all threads share.
+    TVM places barriers late. So in a kernel with no barrier at all this is a note, unless it is a
+    finished device function, and block form gets a note only if it has barriers of its own. Where
+    memory is `volatile` or warps shuffle or synchronize, the threads of a warp are taken to keep
+    in step. Two writes are reported only if their values come from different inputs. A write that
+    races with a read is reported even if it happens to store what the cell already held, unless
+    the reader has just made the same store.
 
-    TileLang is judged only in its finished device code. An unknown call, an mbarrier, a named
-    barrier or an all-reduce across warps counts as a barrier, and two atomics do not race. An
-    asynchronous copy counts where it is issued, so a read before its wait is not found.
+    TileLang's barriers are judged only in its finished device code. An unknown call, an mbarrier,
+    a named barrier or an all-reduce across warps counts as a barrier, and two atomics do not race.
+    Copies that an mbarrier completes, such as TMA's, count where they are issued.
     """
-    if kernel.is_tilelang and "calling_conv" not in dict(kernel.function.attributes):
-        return  # TileLang places the barriers just before it sets that.
-    shared = [storage for storage in kernel.storages if is_shared(storage)]
-    written = kernel.is_tilelang or any(calls.is_barrier(site.stmt) for site in kernel.sites)
-    if not shared or (kernel.is_block_form and not written):
+    if not any(map(is_shared, kernel.storages)):
         return
-    text = kernel.unit.text if kernel.unit else ""
-    races = Races(kernel, warps_in_step="volatile" in text or "warp_shuffle" in text)
-    for storage in shared:
-        if race := next(races.find(storage), None):
-            yield _finding(kernel, race, placed=written and not kernel.is_block_form)
+    placed, racy = barriers_are_placed(kernel), set()
+    early = kernel.is_tilelang or (
+        kernel.is_block_form and not kernel.effects.calling(calls.BARRIERS)
+    )
+    for race in missing_barriers(kernel) if placed or not early else ():
+        if placed or not race.is_update:  # No barrier mends that: it is a data race.
+            racy |= {race.store.storage} if placed else set()
+            yield _missing_barrier(kernel, race, placed=placed)
+    for read in early_reads(kernel):
+        if read.store.storage not in racy:
+            yield _missing_wait(kernel, read)
 
 
 def _where(access: Access, point: dict[ir.Var, int]) -> str:
@@ -69,17 +77,9 @@ def _where(access: Access, point: dict[ir.Var, int]) -> str:
     return show_point({var: value for var, value in point.items() if var in loops})
 
 
-def _finding(kernel: Kernel, race: Race, *, placed: bool) -> Finding:
-    buffer, storage, cell = race.store.buffer, race.store.storage, race.cell
-    name = buffer.name
-    if not kernel.polyhedra.uses_subscripts(storage):
-        element = cell[0] * kernel.polyhedra.cell_bits(storage) // width(buffer.dtype)
-        if (tile := kernel.tile_of(buffer)) is not storage:
-            start = capacity(tile.offset or build.const(0), tile.dtype, buffer.dtype)
-            name, element = tile.name, element - (build.int_value(start) or 0)
-        cell = (element,)
+def _missing_barrier(kernel: Kernel, race: Conflict, *, placed: bool) -> Finding:
     message = (
-        f"`{name}{list(cell)}` is written{_where(race.store, race.store_at)} and "
+        f"{race.element(kernel)} is written{_where(race.store, race.store_at)} and "
         f"{'again' if race.other.is_store else 'read'}{_where(race.other, race.other_at)}, "
         "with no barrier between"
     )
@@ -90,7 +90,17 @@ def _finding(kernel: Kernel, race: Race, *, placed: bool) -> Finding:
     return Finding(
         race.store.node.span,
         message + doubt,
-        help=f'put `tvm_storage_sync("{storage.scope}")` between this store and the '
+        help=f'put `tvm_storage_sync("{race.store.storage.scope}")` between this store and the '
         f"{'store to' if race.other.is_store else 'read'} `{kernel.show(other)}`",
         severity=Severity.NOTE if doubt else Severity.ERROR,
+    )
+
+
+def _missing_wait(kernel: Kernel, read: Conflict) -> Finding:
+    return Finding(
+        read.store.node.span,
+        f"{read.element(kernel)} is copied to{_where(read.store, read.store_at)} and read"
+        f"{_where(read.other, read.other_at)}, while the copy may still be in flight",
+        help="before the read, wait until this copy's group has landed, and then for a barrier",
+        severity=Severity.ERROR,
     )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, StrEnum, auto
 from typing import TypeAlias
 
 from tirlint import ir
+from tirlint.analysis.annotations import LANES_IN_ORDER
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.ir import trees
@@ -24,6 +26,9 @@ from tirlint.ir.threads import (
 
 Axis: TypeAlias = ir.For | str
 """A loop, or the tag of all the loops that bind one thread."""
+
+
+_CACHE_NAME = re.compile(r"[._](local|shared|warp|wmma|global)|^(red_buf|(normal_)?reduce_temp)")
 
 
 class Worker(StrEnum):
@@ -79,7 +84,7 @@ def _forks_at(kernel: Kernel, loop: ir.For) -> Iterator[Fork]:
     around = site.distinct_loops
     if is_of_launch(loop):
         if not any(map(is_of_launch, around)):
-            yield from _forks_of_launch(kernel, site)
+            yield from (fork for fork in _forks_of_launch(kernel, site) if fork.axes)
     elif _repeats(kernel, loop) and (worker := _worker_of(loop)):
         # Threads do not wait for each other at the end of a loop over virtual threads.
         held = [x for x in around if not (loop.thread and is_gpu_thread(x))]
@@ -90,25 +95,29 @@ def _forks_at(kernel: Kernel, loop: ir.For) -> Iterator[Fork]:
 def _worker_of(loop: ir.For) -> Worker | None:
     if tag_of(loop).level is Level.VIRTUAL:
         return Worker.VIRTUAL_THREAD
-    return {ir.LoopKind.PARALLEL: Worker.ITERATION, ir.LoopKind.VECTORIZED: Worker.LANE}.get(
-        loop.kind
-    )
+    if loop.kind is ir.LoopKind.VECTORIZED or loop.annotations == LANES_IN_ORDER:
+        return Worker.LANE
+    return Worker.ITERATION if loop.kind is ir.LoopKind.PARALLEL else None
 
 
 def _repeats(kernel: Kernel, loop: ir.For) -> bool:
     return loop.step is not None or kernel.rough_bounds(extent_of(loop))[1] > 1
 
 
-def _forks_of_launch(kernel: Kernel, root: Site) -> Iterator[Fork]:
+def launches(kernel: Kernel) -> Iterator[Fork]:
+    """The threads of each launch, even where there is only one."""
+    for site in map(kernel.site, filter(is_of_launch, kernel.loops)):
+        if not any(map(is_of_launch, site.loops)):
+            yield _forks_of_launch(kernel, site)[1]
+
+
+def _forks_of_launch(kernel: Kernel, root: Site) -> tuple[Fork, Fork]:
     loops = (site.stmt for site in kernel.sites_in(root) if isinstance(site.stmt, ir.For))
     bound = [loop for loop in loops if is_of_launch(loop) and _repeats(kernel, loop)]
     blocks = tuple(sorted({loop.thread for loop in bound if is_block_index(loop)}))
     threads = tuple(sorted({loop.thread for loop in bound if is_gpu_thread(loop)}))
     held = tuple(map(axis_of, root.distinct_loops))
-    if blocks:
-        yield Fork(Worker.BLOCK, root, blocks, held)
-    if threads:
-        yield Fork(Worker.THREAD, root, threads, (*held, *blocks))
+    return Fork(Worker.BLOCK, root, blocks, held), Fork(Worker.THREAD, root, threads, held + blocks)
 
 
 class Sharing(Enum):
@@ -127,13 +136,25 @@ def sharing(kernel: Kernel, fork: Fork, storage: ir.Buffer) -> Sharing:
     inside = declared is not None and fork.region.contains(declared)
     if declared and inside and None not in variables_at(declared, fork.axes):
         return Sharing.OWN
+    if _may_be_declared_unseen(kernel, fork, storage):
+        return Sharing.UNCLEAR
     if fork.worker in (Worker.BLOCK, Worker.THREAD):
+        inside |= declared is not None and kernel.is_device_function
         if is_local(storage) or is_shared(storage):
             return Sharing.OWN_ONCE_LOWERED
         return Sharing.COMMON if has_default_scope(storage) and not inside else Sharing.UNCLEAR
     if declared and kernel.will_be_compacted and _will_move_into(kernel, fork.region, storage):
         return Sharing.OWN_ONCE_LOWERED
     return Sharing.COMMON
+
+
+def _may_be_declared_unseen(kernel: Kernel, fork: Fork, storage: ir.Buffer) -> bool:
+    """Whether it is named or used like a cache, in a fragment that leaves out the allocations."""
+    if storage.origin is not ir.Origin.EXTERNAL or not kernel.function.fragment:
+        return False
+    if kernel.will_be_compacted and _will_move_into(kernel, fork.region, storage):
+        return any(storage not in kernel.written_in(load.site) for load in kernel.loads(storage))
+    return has_default_scope(storage) and bool(_CACHE_NAME.search(storage.name))
 
 
 def _will_move_into(kernel: Kernel, region: Site, storage: ir.Buffer) -> bool:

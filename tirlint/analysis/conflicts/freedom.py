@@ -9,7 +9,7 @@ from itertools import product
 from operator import eq
 
 from tirlint import ir
-from tirlint.analysis.conflicts.divergence import is_reached_by_all
+from tirlint.analysis.conflicts.divergence import divergent_barriers, is_reached_by_all
 from tirlint.analysis.conflicts.forks import (
     Fork,
     Sharing,
@@ -19,8 +19,11 @@ from tirlint.analysis.conflicts.forks import (
     reducing_threads,
     sharing,
 )
-from tirlint.analysis.conflicts.overwrites import of_one_value
+from tirlint.analysis.conflicts.lanes import lane_dependences, reordered
+from tirlint.analysis.conflicts.ordering import barriers_are_placed
+from tirlint.analysis.conflicts.overwrites import Overwrites
 from tirlint.analysis.conflicts.pairs import Epochs, Pairs
+from tirlint.analysis.conflicts.races import data_races, missing_barriers
 from tirlint.analysis.conflicts.screening import Screen
 from tirlint.analysis.dependence import carrying_no_value
 from tirlint.analysis.footprints import touched_cells
@@ -29,7 +32,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import common_loops
 from tirlint.analysis.sites import Access, Site
 from tirlint.arith import sets
-from tirlint.arith.verdict import PROVED, Verdict, unknown
+from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import build, calls, trees
 from tirlint.ir.threads import Level, has_default_scope, is_gpu_thread, is_shared, tag_of
 
@@ -44,7 +47,19 @@ def race_free(kernel: Kernel) -> Verdict:
     for fork in () if reason else kernel.shared(forks):
         if reason := next(_Proof(kernel, fork).obstacles(), None):
             break
-    return unknown(reason) if reason else PROVED
+    return next(_refutations(kernel), unknown(reason)) if reason else PROVED
+
+
+def _refutations(kernel: Kernel) -> Iterator[Verdict]:
+    searches = [data_races, missing_barriers] if barriers_are_placed(kernel) else [data_races]
+    if not kernel.function.tilelang:
+        searches.append(lane_dependences)
+    for conflict in (found for search in searches for found in search(kernel)):
+        reason = f"two {conflict.fork.worker}s use {conflict.element(kernel)} at once"
+        yield refuted(reason, conflict.store_at)
+    for divergence in divergent_barriers(kernel):
+        if not divergence.needs_data:
+            yield refuted("some threads miss a barrier", divergence.missing)
 
 
 def _unmodelled(kernel: Kernel) -> Iterator[str]:
@@ -208,16 +223,5 @@ class _Proof:
         meeting = self.epochs.unparted(store, other, meeting)
         if meeting.is_empty():
             return True
-        return other.is_store and meeting.is_subset(of_one_value(pairs, store, other, meeting))
-
-
-def reordered(pairs: Pairs, store: Access, other: Access, meeting: sets.Map) -> sets.Map:
-    """Those of the meetings whose order differs between running the lanes in turn and in step."""
-    before = pairs.on(store, pairs.fork.axes).lex_lt_map(pairs.on(other, pairs.fork.axes))
-    here, there = pairs.when(store), pairs.when(other)
-    if other.is_store:  # A vector store's own lanes have no order.
-        return meeting.subtract(before & here.lex_lt_map(there)).subtract(
-            here.lex_gt_map(there).subtract(before)
-        )
-    earlier = here.lex_lt_map(there)
-    return meeting & (before.subtract(earlier) | earlier.subtract(before))
+        equal = Overwrites(pairs).equal(store, other) if other.is_store else None
+        return equal is not None and meeting.is_subset(equal)

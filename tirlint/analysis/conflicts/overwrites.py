@@ -3,25 +3,120 @@
 from __future__ import annotations
 
 from tirlint import ir
-from tirlint.analysis.conflicts.forks import Worker
+from tirlint.analysis.conflicts.forks import Axis, Sharing, Worker, axis_of, sharing
 from tirlint.analysis.conflicts.pairs import Pairs
-from tirlint.analysis.sites import Access
+from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.structure import memoized
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls
-from tirlint.ir.expressions import label_of, lane_of, operands
+from tirlint.ir.expressions import bare, is_arithmetic, label_of, lane_of, literal, operands
 from tirlint.ir.threads import is_shared
 
+MAX_HOPS = 5
+"""A value is followed back through so many buffers."""
 
-def of_one_value(pairs: Pairs, first: Access, second: Access, meeting: sets.Map) -> sets.Map:
-    """Those of the meetings in which both apply one formula to the same numbers and cells."""
-    match = _Match(pairs, first, second)
-    if first.buffer.dtype != second.buffer.dtype or not match.alike(first.value, second.value):
-        return meeting.subtract(meeting)
-    here, there = pairs.at(first, [*match.here]), pairs.at(second, [*match.there])
-    if match.reads_changing_cells:
-        here = here.flat_range_product(pairs.when(first))
-        there = there.flat_range_product(pairs.when(second))
-    return meeting.intersect(here.apply_range(there.reverse()))
+
+class Overwrites:
+    def __init__(self, pairs: Pairs) -> None:
+        self._pairs, self._kernel = pairs, pairs.kernel
+
+    def equal(self, first: Access, second: Access) -> sets.Map | None:
+        """The pairs that apply one formula to the same numbers and cells. None if it is not one."""
+        pairs = self._pairs
+        match = _Match(pairs, first, second)
+        if first.buffer.dtype != second.buffer.dtype or not match.alike(first.value, second.value):
+            return None
+        here, there = pairs.at(first, [*match.here]), pairs.at(second, [*match.there])
+        if match.reads_changing_cells:
+            here = here.flat_range_product(pairs.when(first))
+            there = there.flat_range_product(pairs.when(second))
+        return here.apply_range(there.reverse())
+
+    def may_differ(self, first: Access, second: Access) -> bool:
+        """Whether `differing` can find anything that is seen afterwards."""
+        if first.storage.origin is ir.Origin.ALLOCATED and not self._kernel.loads(first.storage):
+            return False
+        if first is second:
+            return not first.is_update and bool(self._varying_axes(first))
+        return self._have_other_sources(first, second)
+
+    def differing(self, first: Access, second: Access) -> sets.Map:
+        """Of their meetings, those in which the values differ for ordinary inputs."""
+        pairs = self._pairs
+        meeting = pairs.meeting(first, second)
+        if first is not second:
+            return meeting if self._have_other_sources(first, second) else meeting.subtract(meeting)
+        if not (axes := self._varying_axes(first)):
+            return meeting.subtract(meeting)
+        if (equal := self.equal(first, first)) is not None:
+            return meeting.subtract(equal)
+        # Tiles that overlap compute the same values, by ways that are not followed here.
+        placed = self._axes_in(first.site, *first.node.indices)
+        at_once = pairs.when(first).apply_range(pairs.when(first).reverse())
+        return pairs.by_two_workers(first, first, meeting & at_once, [*(axes - placed)])
+
+    def _have_other_sources(self, first: Access, second: Access) -> bool:
+        """Whether each stores a literal or copies a cell, and not from where the other does."""
+        match bare(first.value), bare(second.value):
+            case ir.Const(one), ir.Const(other):
+                return one != other
+            case ir.Const(), ir.Load(source):
+                return source.storage is not first.storage
+            case ir.Load(one), ir.Load(other) if one.storage is not other.storage:
+                return all(self._pairs.is_unchanged(x.storage) for x in (one, other))
+        return False
+
+    def _varying_axes(self, store: Access) -> set[Axis]:
+        return self._sources(store.site, store.value, frozenset({store.storage})) or set()
+
+    def _sources(self, site: Site, value: Expr, through: frozenset[ir.Buffer]) -> set[Axis] | None:
+        """The axes that the value is sure to vary on. None if threads may have pooled it."""
+        kernel, found = self._kernel, set[Axis]()
+        if any(call.name != calls.VALUE for call in calls.acting(value)):
+            return None
+        match value:
+            case ir.Load(buffer, indices) if self._pairs.is_unchanged(buffer.storage):
+                return self._axes_in(site, *indices)
+            case ir.Load(buffer, indices) if buffer.storage not in through:
+                if sharing(kernel, self._pairs.fork, buffer.storage) is Sharing.COMMON:
+                    return set()
+                return self._held_in((buffer.storage, through | {buffer.storage}))
+            case ir.Load():
+                return set()
+            case ir.Var() if (named := kernel.value_of(value)) and kernel.is_data(value):
+                return self._sources(kernel.survey.binders[value][0], named, through)
+            case ir.Select(_, then, otherwise):
+                parts = [arm for arm in (then, otherwise) if not literal(arm)]
+            case _ if is_arithmetic(value) and not kernel.uses_data(value):
+                return self._axes_in(site, value) if value.dtype.is_index else set()
+            case _:
+                parts = operands(value)
+        for part in parts:
+            if (axes := self._sources(site, part, through)) is None:
+                return None
+            found |= axes
+        return found
+
+    @memoized
+    def _held_in(self, place: tuple[ir.Buffer, frozenset[ir.Buffer]]) -> set[Axis] | None:
+        """The same, of whatever a worker's own storage holds. It may be used for several things."""
+        storage, through = place
+        if len(through) > MAX_HOPS or self._kernel.effects.may_touch_unseen(storage):
+            return None
+        filled, updated = [], set[Axis]()
+        for store in self._kernel.stores(storage):
+            if (axes := self._sources(store.site, store.value, through)) is None:
+                return None
+            if store.is_update:
+                updated |= axes
+            elif not literal(bare(store.value)):
+                filled.append(axes)
+        return set.intersection(*filled) if filled else updated
+
+    def _axes_in(self, site: Site, *indices: Expr) -> set[Axis]:
+        scalars = (lane_of(self._kernel.expand(index), build.const(0)) for index in indices)
+        used = {var for index in scalars for var in site.facts.linear(index).variables}
+        return {axis_of(x) for x in site.loops if x.var in used} & set(self._pairs.fork.axes)
 
 
 class _Match:

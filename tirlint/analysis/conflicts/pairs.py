@@ -80,6 +80,11 @@ class Pairs(Polyhedra):
                 region = outer
         return not any(kernel.effects.may_alias(storage, x) for x in kernel.written_in(region))
 
+    @memoized
+    def bound_to(self, axis: Axis) -> list[ir.For]:
+        inside = (site.stmt for site in self.kernel.sites_in(self.fork.region))
+        return [loop for loop in inside if isinstance(loop, ir.For) and axis_of(loop) == axis]
+
     # Relations between instances
 
     def on(self, access: Access, axes: Sequence[Axis]) -> sets.Map:
@@ -108,7 +113,7 @@ class Pairs(Polyhedra):
 
     # Time
 
-    def time(self, site: Site) -> list[Expr]:
+    def time(self, site: Site, *, ending: bool = False) -> list[Expr]:
         """Like `timestamp`, for workers that keep in step. It starts with the run."""
         fork = self.fork
         time: list[Expr] = [var or build.const(0) for var in variables_at(site, fork.held)]
@@ -117,20 +122,20 @@ class Pairs(Polyhedra):
                 backwards = (build.int_value(loop.step) or 1) < 0
                 time.append(build.const(self.kernel.site(loop).number))
                 time.append(build.sub(0, loop.var) if backwards else loop.var)
-        time.append(build.const(site.number))
+        time += [build.const(x) for x in ((site.last, 2**31 - 1) if ending else (site.number,))]
         return time + [build.const(0)] * (self._length - len(time))
 
     @cached_property
     def _length(self) -> int:
         inside = self.kernel.sites_in(self.fork.region)
         depth = max(sum(not is_of_launch(loop) for loop in site.loops) for site in inside)
-        return len(self.fork.held) + 2 * depth + 1
+        return len(self.fork.held) + 2 * depth + 2
 
     @memoized
     def when(self, access: Access) -> sets.Map:
         return self.at(access, [*self.time(access.site)])
 
-    def times_of(self, sites: Sequence[Site]) -> sets.Set:
+    def times_of(self, sites: Sequence[Site], *, ending: bool = False) -> sets.Set:
         """When any worker may run any of the statements."""
         times = [sets.relation([], [build.FALSE], [build.const(0)] * self._length).range()]
         for site in sites:
@@ -139,7 +144,7 @@ class Pairs(Polyhedra):
             for var in () if domain.exact else domain.dims:  # A loop to a loaded bound ends too.
                 least, most = var.dtype.limits
                 runs += [build.le(least, var), build.le(var, most)]
-            times.append(sets.relation(domain.dims, runs, self.time(site)).range())
+            times.append(sets.relation(domain.dims, runs, self.time(site, ending=ending)).range())
         return reduce(sets.library.Set.union, times)
 
 

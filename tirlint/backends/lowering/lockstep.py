@@ -9,16 +9,8 @@ from tirlint import ir
 from tirlint.backends.device.primitives import is_intrinsic
 from tirlint.backends.lowering.blocks import without_blocks
 from tirlint.backends.lowering.bodies import extent, load, store
-from tirlint.ir import Op, build, trees
+from tirlint.ir import Op, build, calls, trees
 from tirlint.ir.expressions import operands
-
-_VECTOR_CALLS = frozenset({
-    "abs", "bitwise_not", "call_llvm_pure_intrin", "ceil", "cos", "cosh", "erf", "exp", "exp10",
-    "exp2", "fabs", "floor", "fma", "likely", "log", "log10", "log1p", "log2", "popcount", "pow",
-    "q_multiply_shift", "reinterpret", "round", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "tan",
-    "tanh", "trunc",
-})  # fmt: skip
-"""Any other call on a lane's value makes TVM run the statement lane by lane."""
 
 
 @lru_cache(maxsize=16)
@@ -130,7 +122,7 @@ class _Lanes:
     def _is_scalar_only(self, node: ir.Node) -> bool:
         if type(node) is ir.Select:
             return node.lazy and self._varies(node.condition)
-        return type(node) is ir.Call and node.name not in _VECTOR_CALLS and self._varies(node)
+        return type(node) is ir.Call and node.name not in calls.VECTORIZABLE and self._varies(node)
 
     def _saved(self, value: ir.Expr) -> tuple[ir.Body, ir.Expr]:
         """Statements that keep each lane's value, and the expression that reads it back."""
