@@ -101,7 +101,7 @@ class _Queue:
     def _landed(self, copy: Access) -> sets.Map:
         """Instance -> the time of the wait that covers it, if there is one."""
         pairs = self._pairs
-        start = pairs.when(copy).range().identity()
+        start = pairs.times_of([copy.site]).identity()
         group, covering = start, start.subtract(start)
         for count in range(max(filter(None, self._waits), default=0) + 1):
             group = group.apply_range(self._next_commit).lexmin()
@@ -112,7 +112,7 @@ class _Queue:
     @memoized
     def _in_flight(self, copy: Access) -> tuple[sets.Map, sets.Map]:
         """Its time -> the later times until its wait; and those until the barrier after that."""
-        after = self._later.intersect_domain(self._pairs.when(copy).range())
+        after = self._later.intersect_domain(self._pairs.times_of([copy.site]))
         landed = self._landed(copy)
         own = after.subtract(landed.apply_range(self._later))
         if not barriers_are_placed(self._pairs.kernel):
@@ -125,20 +125,17 @@ class _Queue:
     def _ordering(self) -> Ordering:
         return Ordering(self._pairs)
 
-    @memoized
-    def _exposed(self, sites: tuple[Access, Site]) -> bool:
-        """Whether the statement ever runs while the copy may be in flight."""
-        return not self._in_flight(sites[0])[1].range().is_disjoint(self._pairs.times_of(sites[1:]))
-
     def early_read(self, copy: Access, load: Access) -> Conflict | None:
         pairs = self._pairs
-        if not self._exposed((copy, load.site)) or not is_exact(pairs, copy, load):
+        if (times := pairs.times_to_meet(copy, load)).is_empty():
             return None
-        if (meeting := pairs.meeting(copy, load)).is_empty():
+        if times.is_disjoint(self._in_flight(copy)[1]) or not is_exact(pairs, copy, load):
             return None
+        meeting = pairs.meeting(copy, load)
         own, others = (
-            meeting & pairs.when(copy).apply_range(times).apply_range(pairs.when(load).reverse())
-            for times in self._in_flight(copy)
+            meeting
+            & pairs.when(copy).apply_range(times & open_).apply_range(pairs.when(load).reverse())
+            for open_ in self._in_flight(copy)
         )
         if not others.is_empty():
             others = pairs.by_two_workers(copy, load, others, pairs.fork.axes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 from tirlint import ir
 from tirlint.analysis.conflicts.forks import Axis, Fork, axis_of, is_of_launch, variables_at
@@ -12,8 +12,10 @@ from tirlint.analysis.polyhedra import Polyhedra
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.structure import memoized
 from tirlint.arith import Facts, sets
+from tirlint.arith.facts import linear_as_written
+from tirlint.arith.intervals import interval
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.ir.expressions import operands
+from tirlint.ir.expressions import between, operands
 from tirlint.ir.threads import is_local
 
 
@@ -125,6 +127,31 @@ class Pairs(Polyhedra):
         time += [build.const(x) for x in ((site.last, 2**31 - 1) if ending else (site.number,))]
         return time + [build.const(0)] * (self._length - len(time))
 
+    def times_to_meet(self, first: Access, second: Access) -> sets.Map:
+        """Time -> the times when they might meet. It spares isl the workers' swizzles."""
+        return self._slab(first).apply_range(self._slab(second).reverse())
+
+    @memoized
+    def _slab(self, access: Access) -> sets.Map:
+        """Time -> a box around the cells that all the workers touch then."""
+        affine, time = self.affine_access(access), self.time(access.site)
+        dims = list(trees.variables(*time))
+        others = set(affine.domain.dims).difference(dims)
+        conditions = [x for x in affine.domain.conditions if not trees.mentions(x, others)]
+        ranges = {}
+        for var in others:
+            ends = [x for x in affine.domain.conditions if list(trees.variables(x)) == [var]]
+            ranges[var] = Facts().assuming(build.all_of(ends)).bounds(var)
+        cell = [ir.Var("cell", ir.INT64) for _ in affine.cell]
+        for place, index in zip(cell, affine.cell, strict=True):
+            if index is not None:
+                moving, rest = linear_as_written(index).split(others)
+                box = {x: self.kernel.rough_bounds(x) for x in moving.variables} | ranges
+                low, high = moving.bounds(partial(interval, box=box))
+                conditions += between(build.sub(place, rest.expr(ir.INT64)), low, high + 1)
+        both = sets.relation([*dims, *cell], conditions, [*time]).reverse()
+        return both.apply_range(sets.relation([*dims, *cell], (), [*cell]))
+
     @cached_property
     def _length(self) -> int:
         inside = self.kernel.sites_in(self.fork.region)
@@ -161,15 +188,23 @@ class Epochs:
         start = sets.relation([], [], [build.const(-(2**63), ir.INT64)] * times.dim(sets.Dim.set))
         return sets.Map.lex_gt(times.get_space()).intersect_range(times | start.range())
 
-    def at(self, when: sets.Map) -> sets.Map:
-        return when.apply_range(self._earlier).lexmax()
-
     @memoized
-    def of(self, access: Access) -> sets.Map:
-        return self.at(self._pairs.when(access))
+    def _of(self, site: Site) -> sets.Map:
+        """Each time at which the statement runs -> the last barrier."""
+        return self._earlier.intersect_domain(self._pairs.times_of([site])).lexmax()
+
+    def may_meet(self, first: Access, second: Access) -> bool:
+        """Whether their times and boxes alone allow a meeting with no barrier between."""
+        times = self._pairs.times_to_meet(first, second)
+        if not self._barriers or times.is_empty():
+            return not times.is_empty()
+        return not times.is_disjoint(
+            self._of(first.site).apply_range(self._of(second.site).reverse())
+        )
 
     def unparted(self, first: Access, second: Access, pairs: sets.Map) -> sets.Map:
         """Those of the pairs that have no barrier between them."""
         if not self._barriers or pairs.is_empty():
             return pairs
-        return pairs.intersect(self.of(first).apply_range(self.of(second).reverse()))
+        here, there = (self._pairs.when(x).apply_range(self._of(x.site)) for x in (first, second))
+        return pairs.intersect(here.apply_range(there.reverse()))

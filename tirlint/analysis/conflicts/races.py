@@ -123,13 +123,14 @@ class Races:
 
     def _witness(self, store: Access, other: Access) -> Conflict | None:
         pairs, fork = self._pairs, self._fork
-        meeting = pairs.meeting(store, other)
+        if self._ordering.barriers and not self._ordering.epochs.may_meet(store, other):
+            return None
+        meeting = self._ordering.unordered(store, other, pairs.meeting(store, other))
         if fork.worker is Worker.THREAD:
             common = (loop for loop in store.site.distinct_loops if loop in other.site.loops)
             if virtual := [loop.thread for loop in common if tag_of(loop).level is Level.VIRTUAL]:
                 meeting &= pairs.agreeing(store, other, virtual)
-        races = pairs.by_two_workers(store, other, meeting, fork.axes)
-        if races.is_empty() or (races := self._ordering.unordered(store, other, races)).is_empty():
+        if (races := pairs.by_two_workers(store, other, meeting, fork.axes)).is_empty():
             return None
         if (
             fork.worker is Worker.THREAD
@@ -148,9 +149,7 @@ class Races:
         """The pairs in which the reader has made that store itself, perhaps of the same value."""
         pairs = self._pairs
         earlier = meeting & pairs.when(store).lex_lt_map(pairs.when(load))
-        own = self._ordering.epochs.unparted(
-            store, load, earlier & pairs.agreeing(store, load, self._fork.axes)
-        )
+        own = earlier & pairs.agreeing(store, load, self._fork.axes)
         if own.is_empty():
             return own
         differing = self._overwrites.differing(store, store).apply_range(own)

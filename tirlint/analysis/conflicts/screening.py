@@ -40,10 +40,11 @@ class _Atom:
 
 _Terms: TypeAlias = frozenset[tuple[_Atom, int]]
 _Sum: TypeAlias = tuple[_Terms, int]
-_Equation: TypeAlias = tuple[_Terms, _Terms, int]
-"""The first worker's terms, plus the constant, are the second worker's terms."""
+_Equation: TypeAlias = tuple[_Terms, _Terms, int, int]
+"""The first worker's terms plus a constant are the second's, up to multiples of a modulus or 0."""
 
 _NO_TERMS: _Terms = frozenset()
+_ANY = 1 << 200  # More than any product of indexes.
 
 
 def _bounds(value: _Sum) -> Interval:
@@ -95,7 +96,7 @@ class Screen:
         for here, group in alike.items():
             stores = [access for access in group if access.is_store]
             for there, others in alike.items() if stores else ():
-                same = tuple((a, b, m - n) for (a, m), (b, n) in zip(here, there, strict=True))
+                same = tuple((a, b, m - n, 0) for (a, m), (b, n) in zip(here, there, strict=True))
                 if same not in cleared:
                     cleared[same] = _Deduction(held, fork).reaches(axes, same)
                 if not cleared[same]:
@@ -212,13 +213,13 @@ class _Deduction:
 
     def reaches(self, axes: set[_Atom], given: Sequence[_Equation]) -> bool:
         """Whether the equations have no solution in which the two differ on one of the axes."""
-        equations, known = list(given), -1
+        equations, known = dict.fromkeys(given), -1
         while known < (known := len(self._equal) + len(equations)):
             if not all(map(self._learn, equations)) or axes <= self._equal:
                 return True
-            whole = [value for value in self._whole_numbers() if value not in self._sums]
-            self._sums.update(whole)
-            equations += [(terms, terms, 0) for terms, _ in whole]
+            for value, modulus in list(self._congruences()):
+                equations[value[0], value[0], 0, modulus] = None
+                self._sums.update([] if modulus else [value])
         return False
 
     def _is_equal(self, atom: _Atom) -> bool:
@@ -231,7 +232,7 @@ class _Deduction:
 
     def _learn(self, equation: _Equation) -> bool:
         """False if it cannot hold."""
-        here, there, constant = equation
+        here, there, constant, modulus = equation
         parts: list[tuple[int, int, int, _Atom | None]] = []  # Scale, least and most difference.
         for atom, scale in here & there:
             if not self._is_equal(atom):
@@ -241,6 +242,8 @@ class _Deduction:
             for atom, scale in terms:
                 low, high = sorted(end * scale * sign for end in atom.bounds)
                 parts.append((abs(scale), low, high, None))
+        if modulus:
+            parts.append((modulus, -_ANY, _ANY, None))
         parts.sort(key=lambda part: part[:3])
         low = high = constant
         for place, (scale, least, most, shared) in enumerate(parts):
@@ -254,25 +257,27 @@ class _Deduction:
                 low, high = low + least, high + most
         return low <= 0 <= high
 
-    def _whole_numbers(self) -> Iterator[_Sum]:
-        """The sums of which every digit is equal, or a quotient and its remainder."""
+    def _congruences(self) -> Iterator[tuple[_Sum, int]]:
+        """The sums inside equal atoms, each with the modulus by which it must be equal too."""
         digits, halves = defaultdict(list), defaultdict(set)
         for atom in self._equal:
             if atom.digit:
                 digits[atom.operands[0]].append(atom.digit)
             elif atom.op in ir.DIVMODS and self._is_equal_sum(atom.operands[1]):
                 halves[atom.operands].add(atom.op)
+            elif atom.op is Op.BITXOR and any(map(self._is_equal_sum, atom.operands)):
+                yield from ((operand, 0) for operand in atom.operands)
         for (value, _), ops in halves.items():
             if any(ops.issuperset(division.value) for division in ir.Division):
-                yield value
+                yield value, 0
         for value, known in digits.items():
             least, most = _bounds(value)
             modulus = 1  # The two values are congruent by it; 0 if they are equal.
             for low, high in sorted(known):
                 if modulus and modulus % low == 0 and high % modulus == 0:
                     modulus = high
-            if not 0 < modulus <= most - least:
-                yield value
+            if modulus != 1:
+                yield value, modulus if modulus <= most - least else 0
 
 
 def _has_multiple(low: int, high: int, step: int) -> bool:
