@@ -210,6 +210,7 @@ class _Deduction:
     def __init__(self, held: Iterable[_Atom], fork: Fork) -> None:
         self._equal, self._fork = set(held), fork
         self._sums: set[_Sum] = set()
+        self._digits: dict[_Sum, list[tuple[int, int]]] = defaultdict(list)
 
     def reaches(self, axes: set[_Atom], given: Sequence[_Equation]) -> bool:
         """Whether the equations have no solution in which the two differ on one of the axes."""
@@ -225,7 +226,21 @@ class _Deduction:
     def _is_equal(self, atom: _Atom) -> bool:
         if atom in self._equal or atom.is_symbol or (atom.let and self._fork.follows(atom.let)):
             return True
+        if atom.digit and self._is_covered(atom.operands[0], *atom.digit):
+            return True
         return bool(atom.operands) and all(map(self._is_equal_sum, atom.operands))
+
+    def _is_covered(self, value: _Sum, low: int, high: int) -> bool:
+        reach = self._reach(value, low)
+        return reach == 0 or (high > 0 and reach % high == 0)
+
+    def _reach(self, value: _Sum, start: int) -> int:
+        """The greatest `m` for which `value % m // start` is equal; 0 if that needs no `%`."""
+        reach = start
+        for low, high in sorted(self._digits[value]):
+            if reach and reach % low == 0 and high % reach == 0:
+                reach = high
+        return reach
 
     def _is_equal_sum(self, value: _Sum) -> bool:
         return value in self._sums or all(self._is_equal(atom) for atom, _ in value[0])
@@ -253,29 +268,25 @@ class _Deduction:
             moved = (low + scale, high + most), (low + least, high - scale)
             if shared and not any(_has_multiple(*ends, step) for ends in moved):
                 self._equal.add(shared)
+                if shared.digit:
+                    self._digits[shared.operands[0]].append(shared.digit)
             else:
                 low, high = low + least, high + most
         return low <= 0 <= high
 
     def _congruences(self) -> Iterator[tuple[_Sum, int]]:
         """The sums inside equal atoms, each with the modulus by which it must be equal too."""
-        digits, halves = defaultdict(list), defaultdict(set)
+        halves = defaultdict(set)
         for atom in self._equal:
-            if atom.digit:
-                digits[atom.operands[0]].append(atom.digit)
-            elif atom.op in ir.DIVMODS and self._is_equal_sum(atom.operands[1]):
+            if atom.op in ir.DIVMODS and self._is_equal_sum(atom.operands[1]):
                 halves[atom.operands].add(atom.op)
             elif atom.op is Op.BITXOR and any(map(self._is_equal_sum, atom.operands)):
                 yield from ((operand, 0) for operand in atom.operands)
         for (value, _), ops in halves.items():
             if any(ops.issuperset(division.value) for division in ir.Division):
                 yield value, 0
-        for value, known in digits.items():
-            least, most = _bounds(value)
-            modulus = 1  # The two values are congruent by it; 0 if they are equal.
-            for low, high in sorted(known):
-                if modulus and modulus % low == 0 and high % modulus == 0:
-                    modulus = high
+        for value in list(self._digits):
+            modulus, (least, most) = self._reach(value, 1), _bounds(value)
             if modulus != 1:
                 yield value, modulus if modulus <= most - least else 0
 
