@@ -90,12 +90,8 @@ class _Queue:
         )
 
     @cached_property
-    def _later(self) -> sets.Map:
-        return sets.Map.lex_lt(self._pairs.times_of([]).get_space())
-
-    @cached_property
     def _next_commit(self) -> sets.Map:
-        return self._later.intersect_range(self._pairs.times_of(self._commits, ending=True))
+        return self._pairs.later.intersect_range(self._pairs.times_of(self._commits, ending=True))
 
     @memoized
     def _landed(self, copy: Access) -> sets.Map:
@@ -106,20 +102,20 @@ class _Queue:
         for count in range(max(filter(None, self._waits), default=0) + 1):
             group = group.apply_range(self._next_commit).lexmin()
             waits = pairs.times_of(self._waits.get(count, []))
-            covering |= group.apply_range(self._later).intersect_range(waits)
+            covering |= group.apply_range(self._pairs.later).intersect_range(waits)
         return covering.lexmin().coalesce()
 
     @memoized
     def _in_flight(self, copy: Access) -> tuple[sets.Map, sets.Map]:
         """Its time -> the later times until its wait; and those until the barrier after that."""
-        after = self._later.intersect_domain(self._pairs.times_of([copy.site]))
+        after = self._pairs.later.intersect_domain(self._pairs.times_of([copy.site]))
         landed = self._landed(copy)
-        own = after.subtract(landed.apply_range(self._later))
+        own = after.subtract(landed.apply_range(self._pairs.later))
         if not barriers_are_placed(self._pairs.kernel):
             return own, own
         barriers = self._pairs.times_of(self._ordering.all_barriers)
-        seen = landed.apply_range(self._later).intersect_range(barriers).lexmin()
-        return own, after.subtract(seen.apply_range(self._later))
+        seen = landed.apply_range(self._pairs.later).intersect_range(barriers).lexmin()
+        return own, after.subtract(seen.apply_range(self._pairs.later))
 
     @cached_property
     def _ordering(self) -> Ordering:

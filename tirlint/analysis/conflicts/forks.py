@@ -149,9 +149,11 @@ def sharing(kernel: Kernel, fork: Fork, storage: ir.Buffer) -> Sharing:
 
 
 def _may_be_declared_unseen(kernel: Kernel, fork: Fork, storage: ir.Buffer) -> bool:
-    """Whether it is named or used like a cache, in a fragment that leaves out the allocations."""
-    if storage.origin is not ir.Origin.EXTERNAL or not kernel.function.fragment:
+    """Whether unread text may declare it, or a fragment names or uses it like a cache."""
+    if storage.origin is not ir.Origin.EXTERNAL:
         return False
+    if not kernel.function.fragment:
+        return bool(kernel.effects.unread)
     if kernel.will_be_compacted and _will_move_into(kernel, fork.region, storage):
         return any(storage not in kernel.written_in(load.site) for load in kernel.loads(storage))
     return has_default_scope(storage) and bool(_CACHE_NAME.search(storage.name))

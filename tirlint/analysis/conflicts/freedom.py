@@ -27,7 +27,7 @@ from tirlint.analysis.conflicts.races import data_races, missing_barriers
 from tirlint.analysis.conflicts.screening import Screen
 from tirlint.analysis.dependence import carrying_no_value
 from tirlint.analysis.footprints import touched_cells
-from tirlint.analysis.gpu.fences import is_block_barrier, last_barriers
+from tirlint.analysis.gpu.fences import is_block_barrier
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import common_loops
 from tirlint.analysis.sites import Access, Site
@@ -109,7 +109,6 @@ class _Proof:
         if fork.worker is Worker.THREAD:
             self.barriers = list(filter(is_block_barrier, self.sites))
         self.epochs = Epochs(self.pairs, self.barriers)
-        self.last = last_barriers(kernel, set(self.barriers)) if self.barriers else None
 
     def obstacles(self) -> Iterator[str]:
         kernel, fork = self.kernel, self.fork
@@ -203,7 +202,7 @@ class _Proof:
         for total, other in product(self._totals(accesses), accesses):
             suspects += [(total, other), (other, total)] if other.is_store else [(total, other)]
         for store, other in suspects:
-            fenced = self.last and self.last[store.site].isdisjoint(self.last[other.site])
+            fenced = self.epochs.are_parted(store.site, other.site)
             if not fenced and not (other.is_store and other.number < store.number):
                 yield bool(sets.attempt(partial(self._is_harmless, store, other)))
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property, reduce
+from functools import reduce
 from math import prod
 
 from tirlint import ir
 from tirlint.analysis.conflicts.forks import Worker, variables_at
 from tirlint.analysis.conflicts.pairs import Epochs, Pairs
-from tirlint.analysis.gpu.fences import is_block_barrier, is_warp_barrier, last_barriers
+from tirlint.analysis.gpu.fences import is_block_barrier, is_warp_barrier
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Guard, Site
 from tirlint.arith import sets
@@ -81,15 +81,12 @@ class Ordering:
                 return None not in threads and arrive == count and self._pairs.domain(site).exact
         return False
 
-    @cached_property
-    def last_barriers(self) -> dict[Site, frozenset[int]]:
-        return last_barriers(self._kernel, set(self.barriers))
-
     def may_part(self, first: Site, second: Site) -> bool:
         """Whether the text alone shows something that may order them, in every pair of runs."""
-        if first in self.barriers or second in self.barriers:
+        runs = self._kernel.effects.runs_as_written
+        if any(site in self.barriers or not runs(site) for site in (first, second)):
             return True
-        if self.barriers and self.last_barriers[first].isdisjoint(self.last_barriers[second]):
+        if self.epochs.are_parted(first, second):
             return True
         if self._signals and self._have_other_roles(first, second):
             return True
@@ -129,7 +126,7 @@ class Ordering:
         ))  # fmt: skip
         sides = (first, meeting.domain_map()), (second, meeting.range_map())
         here, there = (side.apply_range(pairs.when(access)) for access, side in sides)
-        later = sets.Map.lex_lt(passed.range().get_space())
+        later = pairs.later
         between = (here.apply_range(later) & there.apply_range(later.reverse())) | (
             there.apply_range(later) & here.apply_range(later.reverse())
         )

@@ -7,6 +7,7 @@ from functools import cached_property, partial, reduce
 
 from tirlint import ir
 from tirlint.analysis.conflicts.forks import Axis, Fork, axis_of, is_of_launch, variables_at
+from tirlint.analysis.gpu.fences import last_barriers
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.polyhedra import Polyhedra
 from tirlint.analysis.sites import Access, Site
@@ -29,8 +30,6 @@ class Pairs(Polyhedra):
         self.uses_subscripts = kernel.polyhedra.uses_subscripts
 
     def affine(self, expr: Expr, site: Site, facts: Facts | None = None) -> Expr | None:
-        if (plain := super().affine(expr, site, facts)) is not None:
-            return plain
         return super().affine(self._named(self.kernel.expand(expr)), site, facts)
 
     def _named(self, expr: Expr) -> Expr:
@@ -158,6 +157,14 @@ class Pairs(Polyhedra):
         depth = max(sum(not is_of_launch(loop) for loop in site.loops) for site in inside)
         return len(self.fork.held) + 2 * depth + 2
 
+    @cached_property
+    def later(self) -> sets.Map:
+        """Time -> the later times of the same run."""
+        later = sets.Map.lex_lt(self.times_of([]).get_space())
+        for place in range(len(self.fork.held)):
+            later = later.equate(sets.Dim.in_, place, sets.Dim.out, place)
+        return later
+
     @memoized
     def when(self, access: Access) -> sets.Map:
         return self.at(access, [*self.time(access.site)])
@@ -182,16 +189,21 @@ class Epochs:
         self._pairs, self._barriers = pairs, barriers
 
     @cached_property
-    def _earlier(self) -> sets.Map:
-        """Time -> the earlier barriers, and a time before all."""
-        times = self._pairs.times_of(self._barriers)
-        start = sets.relation([], [], [build.const(-(2**63), ir.INT64)] * times.dim(sets.Dim.set))
-        return sets.Map.lex_gt(times.get_space()).intersect_range(times | start.range())
+    def _last(self) -> dict[Site, frozenset[int]]:
+        return last_barriers(self._pairs.kernel, set(self._barriers))
+
+    def are_parted(self, first: Site, second: Site) -> bool:
+        """Whether the text alone shows a barrier between any two runs of them."""
+        return bool(self._barriers) and self._last[first].isdisjoint(self._last[second])
 
     @memoized
     def _of(self, site: Site) -> sets.Map:
-        """Each time at which the statement runs -> the last barrier."""
-        return self._earlier.intersect_domain(self._pairs.times_of([site])).lexmax()
+        """Each time at which the statement runs -> the last barrier, or a time before all."""
+        times = self._pairs.times_of([x for x in self._barriers if x.number in self._last[site]])
+        start = sets.relation([], [], [build.const(-(2**63), ir.INT64)] * times.dim(sets.Dim.set))
+        now = self._pairs.times_of([site])
+        in_run = self._pairs.later.reverse().intersect_domain(now).intersect_range(times)
+        return (in_run | sets.Map.from_domain_and_range(now, start.range())).lexmax()
 
     def may_meet(self, first: Access, second: Access) -> bool:
         """Whether their times and boxes alone allow a meeting with no barrier between."""

@@ -76,7 +76,8 @@ class Screen:
     ) -> Iterator[tuple[Access, Access]]:
         """Each store with each access that another worker may make to its cell, in one storage.
 
-        With `in_range`, different subscripts are taken for different cells without a proof.
+        With `in_range`, different subscripts are taken for different cells without a proof, and
+        symbolic strides are left to a kernel with numbers for them.
         """
         first = accesses[0]
         rank = len(first.node.indices)
@@ -85,7 +86,8 @@ class Screen:
             and (in_range or self._kernel.polyhedra.uses_subscripts(first.storage))
         )
         cells = [*map(self._subscripts if by_subscripts else self._flat, accesses)]
-        if any(atom.op is Op.MUL for cell in cells for terms, _ in cell for atom, _ in terms):
+        atoms = (atom for cell in cells for terms, _ in cell for atom, _ in terms)
+        if not in_range and any(atom.op is Op.MUL for atom in atoms):
             rows = recovered_subscripts(self._kernel, accesses, self._lane)
             cells = [tuple(map(self._sum, cell)) for cell in rows] if rows else cells
         alike: dict[tuple[_Sum, ...], list[Access]] = defaultdict(list)
