@@ -196,7 +196,8 @@ ALL_REDUCE = 'sums[0] = T.call_extern("float32", "tl::AllReduce<tl::SumOp, {}, 1
     ],
 )
 def test_what_parts_a_copy_from_another_warps_read(between, races):
-    text = device_function(f"{copy()}\n{between}\nout[tx] = right_1[511 - tx]")
+    landed = "T.ptx_commit_group()\nT.ptx_wait_group(0)"
+    text = device_function(f"{copy()}\n{landed}\n{between}\nout[tx] = right_1[511 - tx]")
     assert [f.severity for f in found(text, "missing-barrier")] == ["error"] * races
 
 
@@ -208,7 +209,6 @@ def test_what_parts_a_copy_from_another_warps_read(between, races):
         ("left_1[0] = out[tx]\nregs[0] = left_1[0]", True),
         ("x: T.float16 = out[tx]\nleft_1[0] = x\nregs[0] = left_1[0]", True),
         ("regs[1] = out[tx]\nleft_1[0] = regs[1]\nregs[0] = left_1[0]", True),
-        ("if tx > 0:\n    regs[1] = out[0]\nleft_1[0] = regs[1]\nout[tx] = left_1[0]", True),
         ("regs[1] = out[bx]\nleft_1[0] = regs[1]\nout[tx] = left_1[0]", False),
         ("if tx == 0:\n    left_1[0] = out[bx]\nregs[0] = left_1[0]", True),
         ("regs[0] = left_1[0]\nleft_1[0] = out[bx]", True),

@@ -1,5 +1,6 @@
 """Small random kernels whose workers may or may not get in each other's way."""
 
+import re
 from random import Random
 from textwrap import indent
 
@@ -9,9 +10,12 @@ from support.kernels import script
 SIZE = 96
 
 
-def concurrent_kernel(seed):
+def concurrent_kernel(seed, *, changing=False):
+    """With `changing`, no store leaves its cell as it was, or hides what that held."""
     random = Random(seed)
     body = [_on_cpu, _on_cpu, _on_gpu, _on_gpu, _in_blocks][seed % 5](random)
+    if changing:
+        body = re.sub(r"([BCS]\[(?!n)[^]]*\]) = (.*)", r"\1 = \1 * 3 + \2", body)
     return script(body, A=SIZE, B=SIZE, C=SIZE)
 
 

@@ -28,7 +28,7 @@ class Effects:
         return tuple(sorted({calls.callee(call) for call in unknown if call.name not in harmless}))
 
     @cached_property
-    def _jumps(self) -> list[Site]:
+    def jumps(self) -> list[Site]:
         return [site for site in self._kernel.sites if isinstance(site.stmt, ir.Jump)]
 
     @cached_property
@@ -53,7 +53,7 @@ class Effects:
 
     def may_jump(self, region: Site) -> bool:
         """Whether the statement holds a `break`, a `continue` or a `return`."""
-        return any(map(region.contains, self._jumps))
+        return any(map(region.contains, self.jumps))
 
     def runs_as_written(self, site: Site) -> bool:
         """Whether the loops and guards around the statement alone decide when it runs."""
@@ -62,7 +62,7 @@ class Effects:
             return False
         loops = [outer for outer in enclosing if isinstance(outer.stmt, ir.For)]
         reach = loops[-1].last if loops else site.number - 1
-        return not any(jump.number <= reach for jump in self._jumps)
+        return not any(jump.number <= reach for jump in self.jumps)
 
     def may_alias(self, first: ir.Buffer, second: ir.Buffer) -> bool:
         """Parameters are taken to be distinct unless a header could say so and does not."""

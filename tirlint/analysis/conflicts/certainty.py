@@ -11,13 +11,12 @@ from tirlint.analysis.conflicts.pairs import Pairs
 from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.patterns import without_symbols
-from tirlint.analysis.sites import Access, Site
+from tirlint.analysis.sites import Access
 from tirlint.analysis.witnesses import can_be_chosen, conditions_around
-from tirlint.arith import Facts, sets
+from tirlint.arith import sets
 from tirlint.ir import Expr, Op, build, calls, trees
-from tirlint.ir.expressions import bare, literal, propositions, unbroadcast, within
+from tirlint.ir.expressions import bare, propositions, unbroadcast, within
 from tirlint.ir.intrinsics import capacity, width
-from tirlint.ir.loops import loop_conditions
 
 LARGE_SIZE = 1 << 20
 """A fault must show at this value of the symbols too: tiles divide it, and offsets outgrow them."""
@@ -79,48 +78,35 @@ def is_exact(pairs: Pairs, store: Access, other: Access) -> bool:
 
 
 def _runs_for_some_data(pairs: Pairs, access: Access) -> bool:
-    tests = unknown_tests(pairs, access.site, [guard.condition for guard in access.guards])
-    return tests is not None and all(
-        pairs.is_invariant(test) or all(is_up_to_data(pairs, p) for p in propositions(test))
-        for test in tests
-    )
+    tests = pairs.unknown_tests(access.site)
+    if tests is None or any(pairs.affine(x.condition, access.site) is None for x in access.guards):
+        return False
+    parts = (part for test in tests if not pairs.is_invariant(test) for part in propositions(test))
+    return all(inputs_of(pairs, part) and _is_mask_or_threshold(pairs, part) for part in parts)
 
 
-def unknown_tests(pairs: Pairs, site: Site, more: list[Expr]) -> list[Expr] | None:
-    """The guards that are not affine. None if more than guards is unknown."""
-    nothing = Facts(pairs.kernel.function.division)
-    bounds = [loop_conditions(loop) for loop in site.loops]
-    affine = (pairs.affine(test, site, nothing) for tests in bounds for test in tests or ())
-    if None in bounds or None in affine or not pairs.kernel.effects.runs_as_written(site):
-        return None
-    guards = [*(guard.condition for guard in site.guards), *more]
-    parts = (part for guard in guards for part in build.conjuncts(guard))
-    return [part for part in parts if pairs.affine(part, site, nothing) is None]
+def inputs_of(pairs: Pairs, test: Expr) -> list[ir.Load]:
+    """The loads of unchanging memory in the test and its lets. None count if it makes a call."""
+    kernel = pairs.kernel
+    named = [kernel.value_of(var) for var in trees.variables(kernel.expand(test))]
+    parts = [kernel.expand(test), *filter(None, named)]
+    loads = () if calls.may_act(*parts) else trees.find(ir.Load, *parts)
+    return [load for load in loads if pairs.is_unchanged(load.buffer.storage)]
 
 
-def is_up_to_data(pairs: Pairs, test: Expr) -> bool:
-    """Whether it tests a mask or a threshold, which ordinary inputs pass for some cells only.
-
-    A test of loaded indexes is left out: it may be meant to pick one worker.
-    """
+def _is_mask_or_threshold(pairs: Pairs, test: Expr) -> bool:
+    """Ordinary inputs pass those for many cells. A test of loaded indexes may pick one worker."""
 
     def plain(expr: Expr) -> Expr:
-        while type(expr := bare(expr)) is ir.Var and (value := pairs.kernel.value_of(expr)):
-            expr = value
-        return expr
+        expr = bare(expr)
+        named = pairs.kernel.value_of(expr) if isinstance(expr, ir.Var) else None
+        return plain(named) if named else expr
 
-    def is_input(expr: Expr) -> bool:
-        loads = [plain(x) for x in trees.walk(expr) if isinstance(x, ir.Load | ir.Var)]
-        given = [x for x in loads if isinstance(x, ir.Load)]
-        return not calls.may_act(expr) and any(pairs.is_unchanged(x.buffer.storage) for x in given)
-
-    match test := plain(test):
+    match plain(test):
         case ir.Binary(op, left, right) if op in ir.COMPARISONS:
-            if left.dtype.is_float and op is not Op.EQ:
-                return is_input(test)
-            sides = (plain(left), right), (plain(right), left)
-            return any(type(x) is ir.Load and is_input(x) and literal(y) for x, y in sides)
-    return type(test) is ir.Load and is_input(test)
+            kinds = {type(plain(left)), type(plain(right))}
+            return kinds == {ir.Load, ir.Const} or (left.dtype.is_float and op is not Op.EQ)
+    return type(plain(test)) is ir.Load
 
 
 def first_conflict(pairs: Pairs, store: Access, other: Access, found: sets.Map) -> Conflict | None:

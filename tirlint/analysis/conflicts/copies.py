@@ -93,16 +93,20 @@ class _Queue:
     def _next_commit(self) -> sets.Map:
         return self._pairs.later.intersect_range(self._pairs.times_of(self._commits, ending=True))
 
+    def _waiting(self, count: int) -> sets.Set:
+        return self._pairs.times_of(self._waits.get(count, []))
+
     @memoized
     def _landed(self, copy: Access) -> sets.Map:
-        """Instance -> the time of the wait that covers it, if there is one."""
+        """Its time -> that of the wait that covers it, if there is one."""
         pairs = self._pairs
         start = pairs.times_of([copy.site]).identity()
-        group, covering = start, start.subtract(start)
-        for count in range(max(filter(None, self._waits), default=0) + 1):
+        # TileLang's wait for no groups takes in the copies that were never committed.
+        covering = start.apply_range(pairs.later).intersect_range(self._waiting(0))
+        group = start.apply_range(self._next_commit).lexmin()
+        for count in range(1, max(filter(None, self._waits), default=0) + 1):
             group = group.apply_range(self._next_commit).lexmin()
-            waits = pairs.times_of(self._waits.get(count, []))
-            covering |= group.apply_range(self._pairs.later).intersect_range(waits)
+            covering |= group.apply_range(pairs.later).intersect_range(self._waiting(count))
         return covering.lexmin().coalesce()
 
     @memoized

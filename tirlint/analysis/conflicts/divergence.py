@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from math import prod
 
 from tirlint import ir
 from tirlint.analysis.annotations import threads_sharing
-from tirlint.analysis.conflicts.certainty import first_point, is_up_to_data
+from tirlint.analysis.conflicts.certainty import first_point, inputs_of
 from tirlint.analysis.conflicts.forks import Worker, axis_of, forks, variables_at
 from tirlint.analysis.conflicts.ordering import barriers_are_placed
 from tirlint.analysis.conflicts.pairs import Pairs
@@ -18,11 +19,11 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.patterns import without_symbols
 from tirlint.analysis.sites import Site
 from tirlint.analysis.witnesses import can_be_chosen
-from tirlint.arith import Facts, sets
+from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.ir.expressions import own_expressions, propositions
+from tirlint.ir.expressions import between, own_expressions
 from tirlint.ir.intrinsics import WARP_SIZE
-from tirlint.ir.loops import extent_of, literal_extent, loop_conditions
+from tirlint.ir.loops import extent_of, literal_extent
 from tirlint.ir.threads import is_gpu_thread
 
 
@@ -101,76 +102,48 @@ def _is_mended(kernel: Kernel, site: Site, barriers: list[Site]) -> bool:
 
 def _divergence(pairs: Pairs, site: Site) -> Divergence | None:
     kernel, axes = pairs.kernel, pairs.fork.axes
-    threads = list(filter(None, variables_at(site, axes)))
-    tests = _tests_to_reach(kernel, site)
-    if tests is None or len(threads) < len(axes):
+    threads, loose = list(filter(None, variables_at(site, axes))), pairs.unknown_tests(site)
+    known, block = list(pairs.domain(site).conditions), _block(pairs)
+    if loose is None or block is None or len(threads) < len(axes):
         return None
-    nothing = Facts(kernel.function.division)
-    affine = {test: pairs.affine(test, site, nothing) for test in tests}
-    known = list(filter(None, affine.values()))
-    loose = [test for test in tests if not affine[test] and not pairs.is_invariant(test)]
-    if not can_be_chosen(kernel, *known):
-        return None
-    if not all(is_up_to_data(pairs, part) for test in loose for part in propositions(test)):
+    loose = [test for test in loose if not pairs.is_invariant(test)]
+    inputs = [inputs_of(pairs, test) for test in loose]
+    if not all(inputs) or not can_be_chosen(kernel, *known):
         return None
     # Threads go round a loop together, whatever value each starts from.
     loops = [loop for loop in site.distinct_loops if loop.var not in threads]
-    rounds = [
-        pairs.affine(build.sub(loop.var, loop.start), site) if not loop.thread else loop.var
-        for loop in loops
-    ]
+    starts = [pairs.affine(loop.start, site) for loop in loops]
+    known += [build.eq(loop.var, 0) for loop, start in zip(loops, starts, strict=True) if not start]
     dims = [*(loop.var for loop in loops), *threads]
-    if None in rounds:
-        return None
-    arrivals = sets.relation(dims, known, rounds).reverse()
-    arrivals = arrivals.apply_range(sets.relation(dims, known, threads))
-    widest = [max(pairs.bound_to(axis), key=lambda x: literal_extent(x) or 0) for axis in axes]
-    bounds = [
-        pairs.affine(x, kernel.site(loop)) for loop in widest for x in loop_conditions(loop) or ()
-    ]
-    if None in bounds:
-        return None
-    block = sets.points([loop.var for loop in widest], filter(None, bounds))
+    when = sets.relation(dims, known, [*map(build.sub, dims, (start or 0 for start in starts))])
+    who = sets.relation(dims, known, [*threads])
+    arrivals = when.reverse().apply_range(who)
     absent = sets.Map.from_domain_and_range(arrivals.domain(), block).subtract(arrivals)
-    needs_data = None
-    if absent.is_empty() and loose:
-        needs_data, absent = loose[0], _with_other_input(pairs, site, loose[0], dims, rounds, known)
+    if needs_data := absent.is_empty():
+        indices = (pairs.affine(i, site) for load in chain(*inputs) for i in load.indices)
+        cells = sets.relation(dims, known, [*filter(None, indices)])
+        others = when.apply_range(when.reverse()).subtract(cells.apply_range(cells.reverse()))
     else:
-        absent = arrivals.flat_range_product(absent)
-    if _will_count_threads(kernel, arrivals):
+        others = when.apply_range(absent)
+    others = others.apply_range(who) if needs_data else others
+    if others.is_empty() or (not needs_data and _will_count_threads(kernel, arrivals)):
         return None
-    if (point := first_point(pairs, absent.wrap().flatten())) is None:
+    if (point := first_point(pairs, others.wrap().flatten())) is None:
         return None
-    when = dict(zip(dims, point[: len(loops)], strict=False))
-    waiting, missing = point[len(loops) : len(dims)], point[len(dims) :]
-    return Divergence(
-        site,
-        {**when, **dict(zip(threads, waiting, strict=True))},
-        dict(zip(threads, missing, strict=True)),
-        needs_data,
-    )
+    waiting = dict(zip(dims, point, strict=False))
+    missing = dict(zip(threads, point[len(dims) :], strict=True))
+    return Divergence(site, waiting, missing, loose[0] if needs_data else None)
 
 
-def _with_other_input(
-    pairs: Pairs,
-    site: Site,
-    test: Expr,
-    dims: list[ir.Var],
-    rounds: list[Expr | None],
-    known: list[Expr],
-) -> sets.Map:
-    """Round -> two threads for which the test loads different cells."""
-    kernel, threads = pairs.kernel, dims[len(rounds) :]
-    named = [kernel.value_of(var) for var in trees.variables(test) if kernel.is_data(var)]
-    loads = trees.find(ir.Load, test, *filter(None, named))
-    indices = [i for x in loads if pairs.is_unchanged(x.buffer.storage) for i in x.indices]
-    cells = list(filter(None, (pairs.affine(index, site) for index in indices)))
-    when = sets.relation(dims, known, rounds)
-    who = sets.relation(dims, known, threads)
-    what = when.flat_range_product(sets.relation(dims, known, cells))
-    two = when.apply_range(when.reverse()).subtract(what.apply_range(what.reverse()))
-    both = two.domain_map().apply_range(who).flat_range_product(two.range_map().apply_range(who))
-    return two.domain_map().apply_range(when).reverse().apply_range(both)
+def _block(pairs: Pairs) -> sets.Set | None:
+    """The threads of a block: as many on each axis as its widest loop binds."""
+    widest = [max(pairs.bound_to(x), key=lambda x: literal_extent(x) or 0) for x in pairs.fork.axes]
+    bounds = [
+        pairs.affine(test, pairs.kernel.site(loop))
+        for loop in widest
+        for test in between(loop.var, loop.start, loop.stop)
+    ]
+    return None if None in bounds else sets.points([x.var for x in widest], filter(None, bounds))
 
 
 def _will_count_threads(kernel: Kernel, arrivals: sets.Map) -> bool:
@@ -179,53 +152,3 @@ def _will_count_threads(kernel: Kernel, arrivals: sets.Map) -> bool:
         return False
     threads = without_symbols(arrivals.range())
     return threads.is_bounded() and threads.count_val().to_python() % WARP_SIZE == 0
-
-
-def _tests_to_reach(kernel: Kernel, site: Site) -> list[Expr] | None:
-    """Its loops and guards, and that no earlier jump was taken. None if there is more to it."""
-    if any(isinstance(outer.stmt, ir.While) for outer in site.ancestors()):
-        return None
-    bounds = [loop_conditions(loop) for loop in site.loops]
-    if None in bounds:
-        return None
-    tests = [test for loop in bounds for test in loop or ()]
-    tests += [part for guard in site.guards for part in build.conjuncts(guard.condition)]
-    for jump in (other for other in kernel.sites if isinstance(other.stmt, ir.Jump)):
-        assert isinstance(jump.stmt, ir.Jump)
-        left = next((x for x in jump.ancestors() if isinstance(x.stmt, ir.For | ir.While)), None)
-        if jump.stmt.kind != "return" and not (left and left.contains(site)):
-            continue
-        repeats = any(not loop.thread and loop in site.loops for loop in jump.loops)
-        if jump.number > site.number and (jump.stmt.kind == "continue" or not repeats):
-            continue
-        if (escape := _escape(kernel, jump, site)) is None:
-            return None
-        tests += build.conjuncts(build.negate(escape))
-    return tests
-
-
-def _escape(kernel: Kernel, jump: Site, site: Site) -> Expr | None:
-    """The test that a thread has taken the jump by the time it would reach the statement."""
-    assert isinstance(jump.stmt, ir.Jump)
-    if jump.loops != site.loops[: len(jump.loops)] or not all(
-        x.contains(site) for x in jump.ancestors() if isinstance(x.stmt, ir.While)
-    ):
-        return None
-    test = kernel.expand(build.all_of(g.condition for g in jump.guards if g not in site.guards))
-    lasting = [x for x in jump.loops if not x.thread and trees.mentions(test, {x.var})]
-    if jump.stmt.kind == "continue" or (not lasting and jump.number < site.number):
-        return test
-    loop = jump.loops[-1]
-    if loop.thread or loop.step or not set(lasting) <= {loop}:
-        return None
-    if jump.stmt.kind == "return" and sum(not x.thread for x in jump.loops) > 1:
-        return None
-    # A test that stays true once it is true holds now if it has held in any round.
-    before, after = (trees.substitute(test, {loop.var: build.add(loop.var, n)}) for n in (-1, 1))
-    if not kernel.site(loop).facts.assuming(test).prove(after).proved:
-        return None
-    return (
-        test
-        if jump.number < site.number
-        else build.all_of([build.lt(loop.start, loop.var), before])
-    )

@@ -83,8 +83,7 @@ class Ordering:
 
     def may_part(self, first: Site, second: Site) -> bool:
         """Whether the text alone shows something that may order them, in every pair of runs."""
-        runs = self._kernel.effects.runs_as_written
-        if any(site in self.barriers or not runs(site) for site in (first, second)):
+        if first in self.barriers or second in self.barriers:
             return True
         if self.epochs.are_parted(first, second):
             return True

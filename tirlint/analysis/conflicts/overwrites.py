@@ -15,6 +15,8 @@ from tirlint.ir.threads import is_shared
 MAX_HOPS = 5
 """A value is followed back through so many buffers."""
 
+Constants = tuple[int | None, ...]
+
 
 class Overwrites:
     def __init__(self, pairs: Pairs) -> None:
@@ -46,14 +48,12 @@ class Overwrites:
         meeting = pairs.meeting(first, second)
         if first is not second:
             return meeting if self._have_other_sources(first, second) else meeting.subtract(meeting)
-        if not (axes := self._varying_axes(first)):
-            return meeting.subtract(meeting)
         if (equal := self.equal(first, first)) is not None:
             return meeting.subtract(equal)
         # Tiles that overlap compute the same values, by ways that are not followed here.
-        placed = self._axes_in(first.site, *first.node.indices)
+        axes = self._varying_axes(first) - self._axes_in(first.site, *first.node.indices)
         at_once = pairs.when(first).apply_range(pairs.when(first).reverse())
-        return pairs.by_two_workers(first, first, meeting & at_once, [*(axes - placed)])
+        return pairs.by_two_workers(first, first, meeting & at_once, [*axes])
 
     def _have_other_sources(self, first: Access, second: Access) -> bool:
         """Whether each stores a literal or copies a cell, and not from where the other does."""
@@ -80,7 +80,7 @@ class Overwrites:
             case ir.Load(buffer, indices) if buffer.storage not in through:
                 if sharing(kernel, self._pairs.fork, buffer.storage) is Sharing.COMMON:
                     return set()
-                return self._held_in((buffer.storage, through | {buffer.storage}))
+                return self._held_in((buffer, _constants(indices), through | {buffer.storage}))
             case ir.Load():
                 return set()
             case ir.Var() if (named := kernel.value_of(value)) and kernel.is_data(value):
@@ -98,13 +98,19 @@ class Overwrites:
         return found
 
     @memoized
-    def _held_in(self, place: tuple[ir.Buffer, frozenset[ir.Buffer]]) -> set[Axis] | None:
+    def _held_in(
+        self, place: tuple[ir.Buffer, Constants, frozenset[ir.Buffer]]
+    ) -> set[Axis] | None:
         """The same, of whatever a worker's own storage holds. It may be used for several things."""
-        storage, through = place
+        buffer, cell, through = place
+        storage = buffer.storage
         if len(through) > MAX_HOPS or self._kernel.effects.may_touch_unseen(storage):
             return None
         filled, updated = [], set[Axis]()
         for store in self._kernel.stores(storage):
+            subscripts = zip(cell, _constants(store.node.indices), strict=False)
+            if store.buffer is buffer and any(None not in x and x[0] != x[1] for x in subscripts):
+                continue
             if (axes := self._sources(store.site, store.value, through)) is None:
                 return None
             if store.is_update:
@@ -117,6 +123,10 @@ class Overwrites:
         scalars = (lane_of(self._kernel.expand(index), build.const(0)) for index in indices)
         used = {var for index in scalars for var in site.facts.linear(index).variables}
         return {axis_of(x) for x in site.loops if x.var in used} & set(self._pairs.fork.axes)
+
+
+def _constants(indices: tuple[Expr, ...]) -> Constants:
+    return tuple(map(build.int_value, indices))
 
 
 class _Match:

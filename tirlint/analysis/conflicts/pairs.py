@@ -7,9 +7,10 @@ from functools import cached_property, partial, reduce
 
 from tirlint import ir
 from tirlint.analysis.conflicts.forks import Axis, Fork, axis_of, is_of_launch, variables_at
+from tirlint.analysis.conflicts.jumps import tests_to_reach
 from tirlint.analysis.gpu.fences import last_barriers
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.polyhedra import Polyhedra
+from tirlint.analysis.polyhedra import IterationDomain, Polyhedra
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.structure import memoized
 from tirlint.arith import Facts, sets
@@ -31,6 +32,29 @@ class Pairs(Polyhedra):
 
     def affine(self, expr: Expr, site: Site, facts: Facts | None = None) -> Expr | None:
         return super().affine(self._named(self.kernel.expand(expr)), site, facts)
+
+    @memoized
+    def domain(self, site: Site) -> IterationDomain:
+        """It takes jumps into account, where their tests tell which iterations they skip."""
+        plain = self.written_domain(site)
+        if self.kernel.effects.runs_as_written(site) or not (tests := self._tests(site)):
+            return plain
+        known = tuple(filter(None, tests.values()))
+        return IterationDomain(plain.dims, plain.conditions + known, len(known) == len(tests))
+
+    @memoized
+    def written_domain(self, site: Site) -> IterationDomain:
+        return self._domain(site, [guard.condition for guard in site.guards])
+
+    @memoized
+    def _tests(self, site: Site) -> dict[Expr, Expr | None] | None:
+        nothing, tests = Facts(self.kernel.function.division), tests_to_reach(self.kernel, site)
+        return None if tests is None else {x: self.affine(x, site, nothing) for x in tests}
+
+    def unknown_tests(self, site: Site) -> list[Expr] | None:
+        """What its domain leaves out. None if that is more than tests."""
+        tests = self._tests(site)
+        return None if tests is None else [test for test in tests if tests[test] is None]
 
     def _named(self, expr: Expr) -> Expr:
         if isinstance(expr, ir.Var) and (value := self.kernel.value_of(expr)) is not None:
@@ -65,7 +89,8 @@ class Pairs(Polyhedra):
     def _is_invariant_variable(self, var: ir.Var) -> bool:
         site, value = self.kernel.survey.binders.get(var, (None, None))
         if site and value is None and isinstance(site.stmt, ir.For):
-            return axis_of(site.stmt) in self.fork.held
+            low, high = self.kernel.rough_bounds(var)
+            return axis_of(site.stmt) in self.fork.held or low == high
         if site is None or value is None:
             return True
         return self.fork.follows(site) or self.is_invariant(value)
@@ -79,7 +104,7 @@ class Pairs(Polyhedra):
         for outer in region.ancestors():  # Other threads may be anywhere in their launch.
             if isinstance(outer.stmt, ir.For) and is_of_launch(outer.stmt):
                 region = outer
-        return not any(kernel.effects.may_alias(storage, x) for x in kernel.written_in(region))
+        return storage not in kernel.written_in(region)
 
     @memoized
     def bound_to(self, axis: Axis) -> list[ir.For]:
@@ -173,7 +198,7 @@ class Pairs(Polyhedra):
         """When any worker may run any of the statements."""
         times = [sets.relation([], [build.FALSE], [build.const(0)] * self._length).range()]
         for site in sites:
-            domain = self.domain(site)
+            domain = self.written_domain(site)
             runs = list(domain.conditions)
             for var in () if domain.exact else domain.dims:  # A loop to a loaded bound ends too.
                 least, most = var.dtype.limits

@@ -141,7 +141,7 @@ class Races:
             races = races.subtract(warp)
         if other.is_store:
             races &= self._overwrites.differing(store, other)
-        elif not updates(store, other):
+        elif not any(updates(store, load) for load in store.site.loads):
             races = races.subtract(self._repeated(store, other, meeting))
         return first_conflict(pairs, store, other, races)
 
