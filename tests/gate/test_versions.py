@@ -55,3 +55,17 @@ def test_a_scalar_that_version_1_took_for_a_constant_is_no_regression(folder):
     Path("old.json").write_text(json.dumps(stored))
     change(Path("kernel.py"), "note()", "note(v)")  # That version counted the two alike.
     assert "not judged" in tirlint("diff", "old.json", "kernel.py").stdout
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_rule_that_the_baseline_lacks_is_no_regression(folder, version):
+    Path("kernel.py").write_text(tvm_source("for i in T.parallel(8):\n    A[i] += 1", A=(8,)))
+    tirlint("baseline", "kernel.py", "-o", "new.json")
+    stored = json.loads(Path("new.json").read_text())
+    stored["rules"].remove("data-race")
+    Path("old.json").write_text(json.dumps(stored | {"version": version}))
+    change(Path("kernel.py"), "A[i] += 1", "A[0] += 1")
+    assert (
+        "findings of data-race were not judged" in tirlint("diff", "old.json", "kernel.py").stdout
+    )
+    assert "new error: data-race" in tirlint("diff", "new.json", "kernel.py", status=1).stdout

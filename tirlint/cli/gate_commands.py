@@ -81,8 +81,8 @@ def _recount(done: Done[list[Measure]], position: int, sizes: Mapping[str, int])
 def _baseline(path: str, choices: Choices) -> stored.Baseline:
     source, function = files.read(path), choices.settings(path).function
     with source.errors():
-        version, measures = stored.loads(source.text)
-    return stored.Baseline(version, [m for m in measures if function in (None, m.name)])
+        saved = stored.loads(source.text)
+    return saved._replace(measures=[m for m in saved.measures if function in (None, m.name)])
 
 
 @click.command()
@@ -127,8 +127,14 @@ def diff(
     )
     given = {name: percent for name, percent in limits.items() if percent is not None}
     thresholds = replace(choices.settings(new).thresholds, **given)
+    rules = [each.rules for each in saved.values()]
     comparison = compare(
-        before.measures, after.measures, thresholds, after.recounts, version_1=version_1
+        before.measures,
+        after.measures,
+        thresholds,
+        after.recounts,
+        version_1=version_1,
+        rules=rules,
     )
     errors = before.errors + after.errors
     if comparison.pairs or not errors:

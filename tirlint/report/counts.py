@@ -96,6 +96,9 @@ def _shown(comparison: Comparison) -> list[Pair]:
     return [p for at, p in enumerate(changed) if p.regressions or at < _TABLES_SHOWN]
 
 
+_SIZES_SHOWN = 20
+
+
 def _remarks(comparison: Comparison) -> Iterator[str]:
     for measure in comparison.added:
         errors = f", with errors: {', '.join(measure.errors)}" if measure.errors else ""
@@ -104,7 +107,13 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
     yield from (f"{_title(pair)}: {pair.remark}" for pair in comparison.pairs if pair.remark)
     sizes = sorted({f"{k}={v}" for pair in comparison.pairs for k, v in pair.new.sizes.items()})
     if sizes:
-        yield f"symbols were counted at {', '.join(sizes)}"
+        more = f" and {len(sizes) - _SIZES_SHOWN:,} more" * (len(sizes) > _SIZES_SHOWN)
+        yield f"symbols were counted at {', '.join(sizes[:_SIZES_SHOWN])}{more}"
+    if comparison.unjudged_rules:
+        yield (
+            f"findings of {', '.join(comparison.unjudged_rules)} were not judged, since a "
+            "baseline's release lacked that rule: make it again with `tirlint baseline`"
+        )
     if comparison.version_1:
         yield (
             "the baseline has version 1, which sees no Python, tile operation or device intrinsic: "

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tirlint.analysis.cost.estimate import PARTS
 from tirlint.errors import InputError, TirlintError
 from tirlint.jobs.gate.measures import Measure
+from tirlint.rules.registry import all_rules
 
 FORMAT = "tirlint-baseline"
 VERSION = 2
@@ -19,12 +20,19 @@ _TEXTS = ("path", "name", "signature")
 _NUMBERS = ("on_chip_bytes", "unread")
 _TABLES = ("sizes", "counts", "costs", "errors", "warnings")
 _ADDED_IN_2 = {"defaults": {}, "elaborated": False}
+_RULES_OF_1 = (
+    "redundant-index", "redundant-guard", "zero-multiply", "oversized-buffer", "sliding-reload",
+    "non-divisible-tile", "overlapping-tile", "padded-tile", "guard-in-hot-loop",
+    "strided-inner-loop", "low-register-reuse", "uncoalesced-access", "bank-conflict",
+    "out-of-bounds", "index-overflow", "missing-barrier", "ambiguous-name",
+)  # fmt: skip
 _REMEDY = "make it again with `tirlint baseline`"
 
 
 class Baseline(NamedTuple):
     version: int
     measures: list[Measure]
+    rules: frozenset[str]  # Those that its release had.
 
 
 def dumps(measures: Iterable[Measure]) -> str:
@@ -33,9 +41,9 @@ def dumps(measures: Iterable[Measure]) -> str:
         {k: dict(sorted(v.items())) if type(v) is dict else v for k, v in asdict(measure).items()}
         for measure in ordered
     ]
-    return (
-        json.dumps({"format": FORMAT, "version": VERSION, "functions": functions}, indent=2) + "\n"
-    )
+    rules = [rule.name for rule in all_rules()]
+    stored = {"format": FORMAT, "version": VERSION, "rules": rules, "functions": functions}
+    return json.dumps(stored, indent=2) + "\n"
 
 
 def _is_count(value: Any) -> bool:
@@ -84,5 +92,8 @@ def loads(text: str) -> Baseline:
         )
     if type(version) is not int or not 1 <= version <= VERSION or not isinstance(functions, list):
         raise TirlintError(f"damaged baseline: no valid `version` and `functions`; {_REMEDY}")
-    entries = enumerate(functions, 1)
-    return Baseline(version, [_measure(entry, position, version) for position, entry in entries])
+    rules = [*_RULES_OF_1] if version == 1 else stored.get("rules")
+    if not isinstance(rules, list) or not all(isinstance(name, str) for name in rules):
+        raise TirlintError(f"damaged baseline: no valid `rules`; {_REMEDY}")
+    measures = [_measure(entry, position, version) for position, entry in enumerate(functions, 1)]
+    return Baseline(version, measures, frozenset(rules))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.errors import TirlintError
 from tirlint.jobs.gate.measures import Measure
+from tirlint.rules.registry import all_rules
 from tirlint.settings import Thresholds
 
 PART_NAMES = {
@@ -44,6 +46,7 @@ class Comparison:
     added: tuple[Measure, ...]
     removed: tuple[Measure, ...]
     version_1: bool = False  # One side is such a baseline, so the other is measured as written.
+    unjudged_rules: tuple[str, ...] = ()  # They found something, but a baseline lacks them.
 
     @property
     def faulty_additions(self) -> list[Measure]:
@@ -140,6 +143,10 @@ _PAIRING: tuple[Callable[[Measure], object], ...] = (
 """The keys by which functions pair, surest first."""
 
 
+def _recount_without(recount: Recount, rules: Set[str], sizes: Mapping[str, int]) -> Measure:
+    return recount(sizes).without(rules)
+
+
 def compare(
     old: Sequence[Measure],
     new: Sequence[Measure],
@@ -147,9 +154,17 @@ def compare(
     recounts: Sequence[Recount] = (),
     *,
     version_1: bool = False,
+    rules: Sequence[Set[str]] = (),
 ) -> Comparison:
-    """`recounts` has one for each new function, unless those come from a baseline."""
-    left, right = dict(enumerate(old)), dict(enumerate(new))
+    """`recounts` has one for each new function, unless those come from a baseline.
+
+    `rules` has those of each side that is a baseline. Only a rule that both sides know is judged.
+    """
+    fired = {rule for measure in (*old, *new) for rule in (*measure.errors, *measure.warnings)}
+    every = fired.union(rule.name for rule in all_rules())
+    unknown = every - every.intersection(*rules)
+    left, right = (dict(enumerate(m.without(unknown) for m in side)) for side in (old, new))
+    recounts = [partial(_recount_without, recount, unknown) for recount in recounts]
     alone = ((lambda _: True),) if len(old) == len(new) == 1 else ()
     pairs = []
     for key in (*_PAIRING, *alone):
@@ -164,4 +179,5 @@ def compare(
                 else:
                     pairs.append(_judged(*sides, limits, recounts[position] if recounts else None))
     pairs.sort(key=lambda p: (not p.regressions, p.old.cost - p.new.cost, p.new.path, p.new.name))
-    return Comparison(tuple(pairs), tuple(right.values()), tuple(left.values()), version_1)
+    added, removed = tuple(right.values()), tuple(left.values())
+    return Comparison(tuple(pairs), added, removed, version_1, tuple(sorted(fired & unknown)))

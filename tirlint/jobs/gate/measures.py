@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 
 from tirlint import ir, syntax
@@ -37,6 +37,13 @@ class Measure:
     @property
     def cost(self) -> int:
         return sum(self.costs.values())
+
+    def without(self, rules: Container[str]) -> Measure:
+        errors, warnings = (
+            {rule: count for rule, count in found.items() if rule not in rules}
+            for found in (self.errors, self.warnings)
+        )
+        return replace(self, errors=errors, warnings=warnings)
 
 
 def _signature(function: ir.Function) -> str:
