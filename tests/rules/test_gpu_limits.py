@@ -161,6 +161,28 @@ def test_ramps(text, expected):
     assert severities(text, "misaligned-vector") == expected
 
 
+@pytest.mark.parametrize(
+    ("pointer", "excess"),
+    [
+        ("T.address_of(A[1])", 4),
+        ("T.address_of(A[tx * 4 + 4])", None),
+        ("T.address_of(A[tx * 8 - 1])", 12),
+        ("T.handle_add_byte_offset(A.data, 8)", 8),
+        ("T.handle_add_byte_offset(A.data, 32)", None),
+        ("T.handle_add_byte_offset(T.address_of(A[1]), 12)", None),
+        ("T.handle_add_byte_offset(A.data, n)", None),
+    ],
+)
+def test_a_view_of_a_vector_type(pointer, excess):
+    body = f"""p: T.handle("float32x4", "global") = {pointer}
+V = T.decl_buffer((32,), "float32x4", data=p)
+B[tx * 4:tx * 4 + 4] = V[tx]"""
+    findings = found(launched(body, CUDA), "misaligned-vector")
+    assert [(x.severity, x.message.split()[6]) for x in findings] == [
+        ("error", str(excess))
+    ] * bool(excess)
+
+
 def test_the_interpreter_faults_at_the_witness():
     text = moved("tx * 6", "tx * 4")
     [finding] = found(text, "misaligned-vector")

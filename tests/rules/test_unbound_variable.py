@@ -11,6 +11,13 @@ def main(a: T.handle, k: T.int32):
         A[i] = k * s
 """
 
+DEVICE = """@T.prim_func
+def main(A: T.handle("int32", "global")):
+    size = T.int32()
+    A_1 = T.decl_buffer((size,), "int32", data=A)
+    A_1[0] = {}
+"""
+
 PRIMFN = """primfn(A_1: handle) -> ()
   attr = {{"global_symbol": "main"}}
   buffers = {{A: Buffer(A_2: Pointer(int32), int32, [n: int32], [stride: int32], type="auto")}}
@@ -56,7 +63,15 @@ def printed(body):
             "n",
             "no parameter",
         ),
+        (
+            printed(
+                'for i in range(8):\n    C = T.alloc_buffer((8,), "int32")\n    C[i] = 0\nB[0] = C[0]'
+            ),
+            "C",
+            "its allocation",
+        ),
         (SYMBOLIC.format("m"), "m", "no parameter"),
+        (DEVICE.format("size"), "size", "no parameter"),
         (PRIMFN.format("j: int32"), "j", "no parameter"),
         (C_LIKE.format("x.outer"), "x.outer", "scope of the loop"),
         (C_LIKE.format("threadIdx.x"), "threadIdx.x", "no parameter"),
@@ -74,6 +89,7 @@ def test_a_use_with_no_binding(text, name, problem):
     "text",
     [
         SYMBOLIC.format("n"),
+        DEVICE.format("0"),
         PRIMFN.format("n"),
         C_LIKE.format("n"),
         HALIDE.format("f.extent.0 + f.min.0"),
@@ -85,3 +101,9 @@ def test_a_use_with_no_binding(text, name, problem):
 )
 def test_what_is_bound_or_may_be(text):
     assert not found(text, "unbound-variable")
+
+
+def test_text_with_no_header_may_start_inside_a_loop():
+    loop, use = "for (x.outer, 0, 4) {\n  A[x.outer] = 0\n}\n", "A[x.outer] = 1\n"
+    assert [x.severity for x in found(loop + use, "unbound-variable")] == ["warning"]
+    assert not found(use + loop, "unbound-variable")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from math import gcd
 
 from tirlint import ir
 from tirlint.ir import Expr, Op, build, trees
@@ -129,6 +130,20 @@ def addends(expr: Expr) -> Iterator[Term]:
             stack += [(term.right, sign if term.op is Op.ADD else -sign), (term.left, sign)]
         else:
             yield term, sign
+
+
+def divisor_of(expr: Expr, zero: ir.Var | None = None) -> int:
+    """A number that plainly divides the value, given that the variable is zero."""
+    match expr:
+        case ir.Const(int(value)):
+            return value
+        case ir.Cast(value):
+            return divisor_of(value, zero)
+        case ir.Binary(Op.MUL, left, right):
+            return divisor_of(left, zero) * divisor_of(right, zero)
+        case ir.Binary(Op.ADD | Op.SUB | Op.FLOORMOD | Op.TRUNCMOD, left, right):
+            return gcd(divisor_of(left, zero), divisor_of(right, zero))
+    return 0 if expr is zero else 1
 
 
 def own_expressions(stmt: ir.Stmt) -> list[Expr]:

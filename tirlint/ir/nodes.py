@@ -76,11 +76,17 @@ class Buffer:
     scalar: bool = False  # A mutable scalar: shape (), and printed with no subscript.
     open_ended: bool = False  # Declared over a raw pointer, so the memory may go on past it.
     opaque_layout: bool = False  # Indices do not map to memory as described above.
-    alignment: Keywords = ()  # `align` and `offset_factor`, which its accesses do not depend on.
+    alignment: Keywords = ()  # `align`, `offset_factor` and `skew`, which no index depends on.
 
     @property
     def storage(self) -> Buffer:
         return self.base or self
+
+    @property
+    def skew(self) -> int | None:
+        """For an opaque view, how many bytes past a multiple of 16 it starts, if that is known."""
+        stated = dict(self.alignment).get("skew")
+        return None if stated is None else int(stated)
 
     @property
     def is_compact(self) -> bool:

@@ -21,9 +21,9 @@ def misaligned_vector(kernel: Kernel) -> Iterator[Finding]:
     CUDA moves 4, 8 or 16 bytes at once only from an address that is a multiple of that size, and
     otherwise stops the kernel with "misaligned address".
 
-    - It is an error where the access is certain: in `cp.async`, `ldmatrix` and the like, in a
-      vector of TileLang's, and in a vector store of TVM's, also one that `vectorize` will make.
-      That store is a warning if nothing says that the target is CUDA.
+    - It is an error where the access is certain: in `cp.async`, `ldmatrix` and the like, and in a
+      vector of TileLang's. So it is in TVM for a view of a vector type, and for a vector store,
+      also one that `vectorize` will make; but a warning if nothing says that the target is CUDA.
     - It is a warning where the compiler falls back on narrower accesses: in TileLang's
       `T.vectorized`, and in a vector load of TVM's, which only early releases left whole. In
       TVMScript such a load is a note if some of its rows are aligned.
@@ -81,11 +81,13 @@ def misaligned_vector(kernel: Kernel) -> Iterator[Finding]:
 
 
 def _outcome(kernel: Kernel, wide: WideAccess) -> tuple[Severity, str]:
-    if kernel.is_tilelang and wide.loop:
+    if wide.access.site.operation.endswith("matrix_sync"):
+        return Severity.WARNING, ", but wmma needs each row of a matrix aligned"
+    if kernel.is_tilelang and wide.loop and not wide.access.site.operation:
         return Severity.WARNING, ", so TileLang narrows it"
     if kernel.is_tilelang or wide.access.site.operation:
         return Severity.ERROR, ""
-    if wide.access.is_store:
+    if wide.access.is_store or wide.access.buffer.dtype.lanes > 1:
         return (Severity.ERROR, "") if kernel.gpu else (Severity.WARNING, ", which faults on CUDA")
     if not kernel.is_tvmscript:
         return Severity.WARNING, ", which faults on CUDA unless TVM splits it"

@@ -6,6 +6,7 @@ from tirlint import ir
 from tirlint.analysis import witnesses
 from tirlint.analysis.cost.counts import executions, with_sizes
 from tirlint.analysis.footprints import declared_size
+from tirlint.analysis.gpu.launches import is_device_function
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.selects import unguarding
 from tirlint.analysis.sites import Access
@@ -64,20 +65,25 @@ def out_of_bounds(kernel: Kernel) -> Iterator[Finding]:
         if storage.open_ended or _has_grown(kernel, storage):
             accesses = [a for a in accesses if a.buffer is storage]
         if storage.shape is not None and compact and not storage.scalar:
-            wrapped = _may_have_wrapped(kernel, storage)
-            found = (finding for a in accesses if (finding := _check(kernel, a, wrapped)))
+            endless = _size_is_lost(kernel, storage)
+            found = (finding for a in accesses if (finding := _check(kernel, a, endless)))
             if first := next(found, None):
                 yield first
 
 
-def _may_have_wrapped(kernel: Kernel, storage: ir.Buffer) -> bool:
-    """Flattening multiplies a tensor's extents in int32, even where it widens the indexes."""
+def _size_is_lost(kernel: Kernel, storage: ir.Buffer) -> bool:
+    """Flattening multiplies a tensor's extents in int32, even where it widens the indexes.
+
+    And a device function may give a size by a name that stayed behind in its host.
+    """
     match storage.shape:
         case (ir.Const(size, ir.INT32),) if storage.origin is not ir.Origin.ALLOCATED:
             indexes = (a.flat_index for a in kernel.storages[storage])
             wide = (x for x in indexes if x is not None and x.dtype.bits == 64)
             far = (kernel.rough_bounds(index)[1] >= 2**31 for index in wide)
             return size <= 0 or (storage.open_ended and any(far))
+        case (ir.Var() as name,) if storage.open_ended and is_device_function(kernel):
+            return name not in kernel.survey.binders and name not in kernel.function.params
     return False
 
 
@@ -121,21 +127,21 @@ def _in_tile(kernel: Kernel, access: Access, element: int) -> str | None:
 
 
 def _check(
-    kernel: Kernel, access: Access, wrapped: bool, *, sampling: bool = True
+    kernel: Kernel, access: Access, endless: bool, *, sampling: bool = True
 ) -> Finding | None:
     for index, size, what in _limits(access):
         low, high = kernel.rough_bounds(index)
-        if low >= 0 and (wrapped or high < kernel.rough_bounds(size)[0]):
+        if low >= 0 and (endless or high < kernel.rough_bounds(size)[0]):
             continue
         if any(trees.find(ir.Load, index)) or not index.dtype.is_index:
             continue
-        inside = build.all_of(within(index, size))
+        inside = build.le(0, index) if endless else build.all_of(within(index, size))
         eager = unguarding(kernel, access)
         conditions = witnesses.conditions_around(access.site, access.node, eager)
         if conditions is None or access.facts.prove(inside).proved:
             continue
         index = lane_of(kernel.expand(index), LANE)
-        outside = build.any_of([build.lt(index, 0), *[build.le(size, index)] * (not wrapped)])
+        outside = build.any_of([build.lt(index, 0), *[build.le(size, index)] * (not endless)])
         point = witnesses.first_fault(kernel, access.site, conditions, outside, access.lanes)
         element = None if point is None else witnesses.value_of(kernel, access.site, index, point)
         if point is not None and element is not None:

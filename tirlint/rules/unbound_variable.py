@@ -25,10 +25,10 @@ _MATCHED = re.compile(r"\b(?:strides=[(\[][^)\]]*|elem_offset=\w+)")
 def unbound_variable(kernel: Kernel) -> Iterator[Finding]:
     """A function uses a variable that nothing binds.
 
-    A schedule step or a pass removed a loop or a let, or moved a statement out of it, and left its
-    variable behind. Or a size is in no parameter's shape. TVM's printer declares such a variable at
-    the top of the function, and the build fails with "variables are used, but are not passed in as
-    API arguments".
+    A schedule step or a pass removed a loop or a let, or moved a statement out of one or away from
+    its allocation, and left a name behind. Or a size is in no parameter's shape. TVM's printer
+    declares such a variable at the top of the function, and the build fails with "variables are
+    used, but are not passed in as API arguments".
 
     ## Example
 
@@ -53,15 +53,43 @@ def unbound_variable(kernel: Kernel) -> Iterator[Finding]:
 
     ## Limits
 
-    Fragments and functions with unread text are not judged, nor are the names that Python
-    supplies, pointers, or what `T.reads` and `T.writes` mention. C-like and Halide text print no
-    shapes, so there a name counts only if it is a loop's or a let's.
+    Fragments, and functions with unread text or no parameters, are not judged. Nor are the names
+    that Python supplies, pointers, or what `T.reads` and `T.writes` mention. C-like and Halide
+    text print no shapes, so there a name counts only if it is a loop's or a let's. In C-like text
+    with no header, a use after the end of such a loop is a warning.
     """
-    function, unit = kernel.function, kernel.unit
-    if function.fragment or not function.params or unit is None or kernel.effects.unread:
-        return
+    macro = kernel.is_tvmscript and not kernel.function.params  # As TileLang's passes print one.
+    if not (kernel.function.fragment or macro or kernel.unit is None or kernel.effects.unread):
+        yield from _variables(kernel)
+        yield from _allocations(kernel)
+
+
+def _finding(kernel: Kernel, site: Site, name: str, problem: str) -> Finding:
+    return Finding(
+        _first_mention(kernel, site, name),
+        f"`{name}` is used{problem}",
+        help="pass a size as a parameter; for any other name, find the schedule step or the pass "
+        "that left it behind (`tirlint blame`)",
+        severity=Severity.ERROR if kernel.function.params else Severity.WARNING,
+    )
+
+
+def _allocations(kernel: Kernel) -> Iterator[Finding]:
+    """TileLang's printer, and TVM's around an attribute, lose track of where a buffer lives."""
+    outside = [x for x in kernel.storages if x.origin is ir.Origin.EXTERNAL]
+    for storage in outside if not kernel.is_tilelang else ():
+        use = kernel.storages[storage][0].site
+        for buffer, site in () if storage in kernel.declarations else kernel.declarations.items():
+            around = (x for x in site.ancestors() if isinstance(x.stmt, ir.For | ir.If))
+            alike = buffer.name == storage.name and buffer.origin is ir.Origin.ALLOCATED
+            if alike and any(outer.last < use.number for outer in around):
+                yield _finding(kernel, use, storage.name, " outside the scope of its allocation")
+                break
+
+
+def _variables(kernel: Kernel) -> Iterator[Finding]:
     free = {x for x in kernel.symbols if x not in kernel.survey.binders and x.dtype != ir.HANDLE}
-    if not (free := free - _bound_by_a_call(function)):
+    if not (free := free - _bound_by_a_call(kernel.function)):
         return
     namesakes = {var.name: site for var, (site, _) in kernel.survey.binders.items()}
     free = {var for var in free if _needs_a_binding(kernel, var.name, namesakes.get(var.name))}
@@ -72,27 +100,23 @@ def unbound_variable(kernel: Kernel) -> Iterator[Finding]:
             if binder := namesakes.get(var.name):
                 kind = "loop" if isinstance(binder.stmt, ir.For) else "statement"
                 problem = f" outside the scope of the {kind} that binds it"
-            yield Finding(
-                _first_mention(kernel, site, var.name),
-                f"`{var.name}` is used{problem}",
-                help="pass a size as a parameter; for a loop's or a let's variable, find the "
-                "schedule step or the pass that left it behind (`tirlint blame`)",
-                severity=Severity.ERROR,
-            )
+            # With no header, the text may start inside the loop that binds an earlier use.
+            if kernel.function.params or (binder and binder.number < site.number):
+                yield _finding(kernel, site, var.name, problem)
 
 
 def _bound_by_a_call(function: ir.Function) -> set[ir.Var | ir.Buffer]:
     buffers = (param for param in function.params if isinstance(param, ir.Buffer))
-    sizes = (size for buffer in buffers for size in trees.layout(buffer))
+    sizes = (size for buffer in buffers if not buffer.open_ended for size in trees.layout(buffer))
     return {*function.params, *trees.variables(*sizes)}
 
 
 def _needs_a_binding(kernel: Kernel, name: str, namesake: Site | None) -> bool:
     assert kernel.unit is not None
     if kernel.unit.dialect.family in (Family.CLIKE, Family.HALIDE):
-        return bool(namesake or _MADE_BY_LOWERING.fullmatch(name))
+        return bool((namesake and kernel.function.params) or _MADE_BY_LOWERING.fullmatch(name))
     shapes = (x.shape for x in kernel.function.params if isinstance(x, ir.Buffer))
-    if name in kernel.function.captured or (None in shapes and not namesake):
+    if name in kernel.function.captured or (kernel.unit.python and None in shapes):
         return False
     if namesake and kernel.function.tilelang and _comes_into_scope(kernel, name, namesake):
         return False
@@ -110,7 +134,9 @@ def _comes_into_scope(kernel: Kernel, name: str, binder: Site) -> bool:
 
 
 def _used_by(stmt: ir.Stmt) -> dict[ir.Var, None]:
-    return trees.variables(*([stmt] if type(stmt) is ir.Declare else own_expressions(stmt)))
+    """No code computes a view's shape, and TVM leaves the host's variables in a device's."""
+    allocates = type(stmt) is ir.Declare and stmt.buffer.origin is ir.Origin.ALLOCATED
+    return trees.variables(*([stmt] if allocates else own_expressions(stmt)))
 
 
 def _first_mention(kernel: Kernel, site: Site, name: str) -> Span | None:

@@ -72,7 +72,7 @@ def zero_multiply(kernel: Kernel) -> Iterator[Finding]:
     and stay: there a NaN reaches the result. Where the strides of flattened buffers are symbolic,
     the numbers are those of one size, and there is no fix: fix it before it is lowered.
     """
-    flow = ZeroFlow(kernel)
+    flow = ZeroFlow(kernel, all_written=True)
     if not (products := flow.products()):
         return
     found = list(_findings(kernel, flow, products))
@@ -84,7 +84,7 @@ def zero_multiply(kernel: Kernel) -> Iterator[Finding]:
 
 
 def _at_one_size(kernel: Kernel) -> Iterator[Finding]:
-    flow = ZeroFlow(kernel)
+    flow = ZeroFlow(kernel, all_written=True)
     return _findings(kernel, flow, flow.products())
 
 

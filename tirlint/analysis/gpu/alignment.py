@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd
 
 from tirlint import ir
@@ -17,7 +17,7 @@ from tirlint.analysis.sites import Access
 from tirlint.arith import Linear
 from tirlint.ir import Expr, build
 from tirlint.ir.evaluate import Point
-from tirlint.ir.expressions import LANE, lane_of, within
+from tirlint.ir.expressions import LANE, divisor_of, lane_of, within
 from tirlint.ir.intrinsics import width
 from tirlint.ir.loops import literal_extent
 from tirlint.ir.threads import has_default_scope, is_shared
@@ -31,12 +31,8 @@ class WideAccess:
     access: Access
     bits: int  # What its address must be a multiple of.
     loop: ir.For | None  # The vectorized loop that is yet to make it wide.
-    excess: Linear  # The terms of its first lane's index that are no multiples of the width.
-    tests: tuple[Expr, ...]  # Where it runs, and has that index.
-
-    @property
-    def elements(self) -> int:
-        return self.bits // width(self.access.buffer.dtype)
+    excess: Linear  # The terms of its first lane's address, in bits, that are no such multiples.
+    tests: tuple[Expr, ...]  # Where it runs, and has that address.
 
 
 def doubtful_accesses(kernel: Kernel) -> Iterator[WideAccess]:
@@ -45,19 +41,21 @@ def doubtful_accesses(kernel: Kernel) -> Iterator[WideAccess]:
         loops, storage = access.site.loops, access.storage
         last = loops[-1] if loops and access.lanes == 1 else None
         loop = last if last and last.kind is ir.LoopKind.VECTORIZED else None
-        wide = (loop or access.lanes > 1) and access.site.on_gpu and access.node.mask is None
+        wide = (loop or access.lanes > 1 or access.buffer.skew) and access.node.mask is None
         in_memory = access.buffer.typed and (has_default_scope(storage) or is_shared(storage))
-        if wide and in_memory and (found := _doubted(kernel, access, loop)):
+        if wide and in_memory and access.site.on_gpu and (found := _doubted(kernel, access, loop)):
             yield found
 
 
 def _required_bits(access: Access, loop: ir.For | None) -> int | None:
     lanes, element = literal_extent(loop) if loop else access.lanes, width(access.buffer.dtype)
     bits = (lanes or 0) * element
+    if access.site.operation == "mma_store":  # TVM writes it out as a loop over elements.
+        return None
     if bits.bit_count() != 1 and not (access.site.operation and bits % WIDEST_BITS == 0):
         return None
     bits = min(bits, WIDEST_BITS)
-    return bits if bits >= NARROWEST_BITS and bits > element else None
+    return bits if bits >= NARROWEST_BITS and bits > access.buffer.dtype.bits else None
 
 
 def _doubted(kernel: Kernel, access: Access, loop: ir.For | None) -> WideAccess | None:
@@ -65,34 +63,30 @@ def _doubted(kernel: Kernel, access: Access, loop: ir.For | None) -> WideAccess 
         loop and build.int_value(loop.start) != 0
     ):
         return None
-    index, tests = access.flat_index, [guard.condition for guard in access.guards]
+    buffer, tests = access.buffer, [guard.condition for guard in access.guards]
+    placed = buffer if buffer.skew is None else replace(buffer, opaque_layout=False)
+    index, element, skew = (
+        build.flat_index(placed, access.node.indices),
+        width(buffer.dtype),
+        buffer.skew,
+    )
     if kernel.will_be_compacted and access.storage.origin is ir.Origin.ALLOCATED:
         index = _in_padded_rows(kernel, access, bits, tests)
     if index is None:
         return None
-    lane, elements = loop.var if loop else LANE, bits // width(access.buffer.dtype)
+    lane, start = loop.var if loop else LANE, 8 * skew if skew else 0
     index = lane_of(kernel.expand(index), LANE)
-    if _divisor(index, lane) % elements == 0:
+    if gcd(divisor_of(index, lane) * element, start) % bits == 0:
         return None
     form = access.facts.with_range(LANE, 0, access.lanes).linear(index)
-    terms = tuple(term for term in form.split([lane])[1].terms if term[1] % elements)
-    if form.stride(lane) != 1 or not (terms or form.constant % elements):
-        return None
-    return WideAccess(access, bits, loop, Linear(terms, form.constant % elements), tuple(tests))
-
-
-def _divisor(expr: Expr, lane: ir.Var) -> int:
-    """A number that divides the first lane's value. Most indexes need no more algebra than this."""
-    match expr:
-        case ir.Const(int(value)):
-            return value
-        case ir.Cast(value):
-            return _divisor(value, lane)
-        case ir.Binary(ir.Op.MUL, left, right):
-            return _divisor(left, lane) * _divisor(right, lane)
-        case ir.Binary(ir.Op.ADD | ir.Op.SUB | ir.Op.FLOORMOD | ir.Op.TRUNCMOD, left, right):
-            return gcd(_divisor(left, lane), _divisor(right, lane))
-    return 0 if expr is lane else 1
+    terms = tuple((x, by * element) for x, by in form.split([lane])[1].terms if by * element % bits)
+    excess = Linear(terms, (start + form.constant * element) % bits)
+    adjacent = form.stride(lane) == 1 or bits <= element
+    return (
+        WideAccess(access, bits, loop, excess, tuple(tests))
+        if adjacent and excess != Linear()
+        else None
+    )
 
 
 def _in_padded_rows(kernel: Kernel, access: Access, bits: int, tests: list[Expr]) -> Expr | None:
@@ -138,10 +132,10 @@ def _is_inside(access: Access) -> bool:
 
 def first_misaligned(kernel: Kernel, wide: WideAccess) -> tuple[Point, int] | None:
     """The iteration, and by how many bits the address then passes a multiple of the width."""
-    site, remainder = wide.access.site, build.floormod(wide.excess.expr(), wide.elements)
+    site, remainder = wide.access.site, build.floormod(wide.excess.expr(ir.INT64), wide.bits)
     point = witnesses.first_fault(kernel, site, wide.tests, build.ne(remainder, 0), 1)
     left = None if point is None else witnesses.value_of(kernel, site, remainder, point)
     if point is None or left is None:
         return None
     shown = {var: at for var, at in point.items() if not wide.loop or var is not wide.loop.var}
-    return shown, left * width(wide.access.buffer.dtype)
+    return shown, left

@@ -99,8 +99,9 @@ def _products(kernel: Kernel, value: Expr) -> Iterator[Expr]:
 
 
 class ZeroFlow:
-    def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
+    def __init__(self, kernel: Kernel, *, all_written: bool = False) -> None:
+        """With `all_written`, which no proof may assume, no load sees an unwritten cell."""
+        self._kernel, self._all_written = kernel, all_written
         self._stored: dict[Access, Zeros] = {}
         self._stores = [(a, a.node.value) for a in kernel.accesses if type(a.node) is ir.Store]
         self._fills = {a for a, value in self._stores if is_zero(value) and self._is_fill(a)}
@@ -250,8 +251,13 @@ class ZeroFlow:
         return Zeros(found.real, found.holes, (store,))
 
     def _of_load(self, load: Access) -> Zeros | None:
-        kernel, flow = self._kernel, self._kernel.polyhedra.flow(load)
-        if flow is None or load.node.mask or _reinterprets(kernel, load.storage):
+        kernel, stores = self._kernel, self._kernel.stores(load.storage)
+        if load.node.mask or _reinterprets(kernel, load.storage):
+            return None
+        one_stage = len(stores) == 1 and not load.guards and kernel.effects.is_private(load.storage)
+        if self._all_written and one_stage and (found := self._in_place(stores[0], load)):
+            return found  # Dataflow through a tile's fused loops may be beyond the budget.
+        if (flow := kernel.polyhedra.flow(load)) is None:
             return None
         alone = len(flow.sources) == 1 and flow.unwritten.is_empty() and not load.guards
         if alone and (found := self._in_place(flow.sources[0][0], load)):

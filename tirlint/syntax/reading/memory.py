@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from tirlint import ir
 from tirlint.ir import build, trees
-from tirlint.ir.intrinsics import capacity, width
+from tirlint.ir.expressions import addends, divisor_of
+from tirlint.ir.intrinsics import address, capacity, width
 from tirlint.source import Span
 from tirlint.syntax.parsing.nodes import NotUnderstood
 from tirlint.syntax.reading.context import Context
@@ -56,12 +57,15 @@ class MemoryViews:
         *,
         moved_by: ir.Expr | None = None,
         opaque: bool = False,
+        skew: int | None = None,
     ) -> ir.Buffer:
         """A buffer `offset` elements past `source.data`, once that is moved by so many bytes."""
         start = self._data_offsets.get(source, build.const(0))
         if start is not None and moved_by is not None:
             start = build.add(start, moved_by)
         elements = _in_elements(start, dtype)
+        if elements is None and not opaque and offset is None and strides is None:
+            skew = _skew(start or moved_by or build.const(0), 1, 0 if start else source.skew)
         if elements is not None and offset is not None:
             elements = offset if build.int_value(elements) == 0 else build.add(elements, offset)
         opaque |= elements is None or any(trees.find(ir.Call, elements))
@@ -72,15 +76,21 @@ class MemoryViews:
         view = self._context.new_buffer(
             name, dtype, shape, ir.Origin.VIEW, source.scope,
             base=source.storage, strides=strides, offset=elements, opaque_layout=opaque,
+            alignment=() if skew is None else (("skew", str(skew)),),
         )  # fmt: skip
         self._data_offsets[view] = start
         return view
 
     def somewhere_in(
-        self, name: str, source: ir.Buffer, dtype: ir.DType | None, shape: Sizes | None
+        self,
+        name: str,
+        source: ir.Buffer,
+        dtype: ir.DType | None,
+        shape: Sizes | None,
+        skew: int | None = None,
     ) -> ir.Buffer:
         """A buffer known only to lie in the same storage as `source`."""
-        view = self.view(name, source, dtype, shape, opaque=True)
+        view = self.view(name, source, dtype, shape, opaque=True, skew=skew)
         self._data_offsets[view] = None
         return view
 
@@ -113,7 +123,15 @@ class MemoryViews:
                 owners += [arg.buffer for arg in call.args if type(arg) is ir.Load]
         if type(pointer) is ir.Select and len({owner.storage for owner in owners}) > 1:
             raise NotUnderstood(f"`{name}` may lie in one of several buffers")
-        return self.somewhere_in(name, owners[0], dtype, shape) if owners else None
+        skew, at = None, address(pointer)
+        if (
+            at
+            and at.buffer.typed
+            and width(at.dtype) % 8 == 0
+            and not (offset or strides or opaque)
+        ):
+            skew = _skew(moved, 1, _skew(at.offset, width(at.dtype) // 8, 0))
+        return self.somewhere_in(name, owners[0], dtype, shape, skew) if owners else None
 
     def window(
         self, name: str, region: ir.Region, dtype: ir.DType | None, shape: Sizes | None
@@ -198,6 +216,15 @@ class MemoryViews:
         if self._context.matches(_PRODUCE) or any(index.dtype.lanes > 1 for index in indices):
             return self.as_type(buffer, buffer.dtype.element, ())
         return buffer
+
+
+def _skew(count: ir.Expr, size: int, start: int | None) -> int | None:
+    """Where `count` steps of `size` bytes lead modulo 16, if that is plainly one place."""
+    for term, sign in addends(count):
+        if start is None or (type(term) is not ir.Const and divisor_of(term) * size % 16):
+            return None
+        start += sign * divisor_of(term) * size
+    return None if start is None else start % 16
 
 
 def _in_elements(size: ir.Expr | None, dtype: ir.DType | None) -> ir.Expr | None:
