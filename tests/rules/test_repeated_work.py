@@ -135,6 +135,14 @@ UNFIXED = {
                 S[j] = A[f // 16, j] * 2
             X[f] = S[f % 16]
     """,
+    "a stage under the inner digit of a fused loop": """
+        for f in T.parallel(256):
+            P = T.alloc_buffer((1,), "int32")
+            P[0] = 0
+            for k in range(16):
+                P[0] = P[0] + A[f // 2 % 16, k]
+            X[f] = P[0]
+    """,
     "a stage under a split's tail": """
         for i in range(16):
             if i * 2 + 1 < 29:

@@ -33,9 +33,9 @@ def repeated_work(kernel: Kernel) -> Iterator[Finding]:
     """A store or a nest runs again on the same cells with the same values.
 
     It stands twice in one body; or it lies under a loop that it does not depend on, or depends on
-    only by `i // c`; or all the threads of a block fill a whole tile that they share; or a `max`,
-    `min`, `and` or `or` takes each of its operands twice or more. Often it is the trace of a
-    worse fault: the copies were meant to differ.
+    only by `i // c` or `i % c`; or all the threads of a block fill a whole tile that they share; or
+    a `max`, `min`, `and` or `or` takes each of its operands twice or more. Often it is the trace
+    of a worse fault: the copies were meant to differ.
 
     It is a warning if the repeats are a tenth of the estimated cost, or if a statement that writes
     global memory stands twice, and else a note. Where they keep a buffer small, or spare the
@@ -135,7 +135,7 @@ def _invariant(kernel: Kernel, stage: Stage) -> Finding | None:
     steps = evaluated(kernel, [extent_of(loop)])
     loaded = reads_memory(extent_of(loop)) or kernel.uses_data(kernel.expand(extent_of(loop)))
     times = min(DEFAULT_SIZE if loaded else steps.estimate, stage.grain or float("inf"))
-    if times < 2:
+    if (times := times / (stage.period or 1)) < 2:
         return None
     lets = (x for x in kernel.sites_in(region) if alone)
     waste, share = _weighed(kernel, [*(store.site for store in stores), *lets], 1 - 1 / times)
@@ -143,7 +143,9 @@ def _invariant(kernel: Kernel, stage: Stage) -> Finding | None:
     if (stage.interleaved or loop.thread or cached) and share < TRADED_FOR_SPACE:
         return None
     name = f"`{loop.thread or loop.var.name}`"
-    if stage.grain:
+    if stage.period:
+        repeat = f"again after every {stage.period:,} steps of {name}"
+    elif stage.grain:
         repeat = f"in {stage.grain:,} steps of {name} in a row"
     else:
         count = "" if loaded or loop.step or steps.value is None else f"{steps} "

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from math import gcd
+from dataclasses import dataclass, replace
+from math import gcd, lcm
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
@@ -13,7 +13,7 @@ from tirlint.analysis.loops import constant_extent
 from tirlint.analysis.sites import Access, Guard, Site, same_threads
 from tirlint.analysis.structure import memoized
 from tirlint.analysis.values.regions import Regions
-from tirlint.analysis.values.uses import Name, Uses
+from tirlint.analysis.values.uses import UNUSED, Name, Use, Uses
 from tirlint.ir import Op, build, trees
 from tirlint.ir.expressions import own_expressions
 from tirlint.ir.threads import (
@@ -26,8 +26,7 @@ from tirlint.ir.threads import (
     tag_of,
 )
 
-Grains = dict[Name, int]
-"""See `uses.Use`."""
+Inputs = dict[Name, Use]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +34,8 @@ class Stage:
     loop: ir.For
     stores: Sequence[Access]
     grain: int  # 0 if no iteration differs. Otherwise that many in a row are alike.
-    interleaved: bool  # An inner loop takes turns between it and what reads it.
+    interleaved: bool  # Other values come between its repeats, so keeping it would take space.
+    period: int = 0  # Unless it is 0, only the iterations that lie this far apart are alike.
 
 
 class Invariants:
@@ -69,7 +69,7 @@ class Invariants:
             names = [x.var for x in store.site.loops if x.thread == loop.thread]
             exprs = *store.node.indices, store.value
             uses = (self._uses.use_of(var, exprs) for var in (names if loop.thread else [loop.var]))
-            if not changing.isdisjoint(loaded) or any(use.grain == 1 for use in uses):
+            if not changing.isdisjoint(loaded) or any(x.grain == 1 and not x.period for x in uses):
                 changing.add(storage)
             reads[storage] |= loaded
         still = (x for x, read in reads.items() if x not in changing and changing.isdisjoint(read))
@@ -80,21 +80,21 @@ class Invariants:
         extent = constant_extent(self._kernel, loop)
         return tag_of(loop).level is not Level.VIRTUAL and (extent is None or extent > 1)
 
-    def _inputs(self, store: Access, region: Site, ignored: Sequence[Guard]) -> Grains:
+    def _inputs(self, store: Access, region: Site, ignored: Sequence[Guard]) -> Inputs:
         """All in the loop that decides whether it runs, where it stores and what."""
-        site, found = store.site, Grains()
+        site, found = store.site, Inputs()
         exprs = [*own_expressions(site.stmt), *trees.layout(store.buffer)]
         exprs += [x for loop in site.loops[len(region.loops) + 1 :] for x in own_expressions(loop)]
         exprs += [x.condition for x in site.guards[len(region.guards) :] if x not in ignored]
         aliases, binders = same_threads(site), self._kernel.survey.binders
         while exprs:
-            for name, (grain, _, _) in self._uses.of(exprs.pop()).items():
+            for name, use in self._uses.of(exprs.pop()).items():
                 if isinstance(name, ir.Var):
                     binder, value = binders.get(name, (site, None))
                     if value is not None and region.contains(binder) and name not in found:
                         exprs.append(value)
                     name = aliases.get(name, name)
-                found[name] = gcd(found.get(name, 0), grain)
+                found[name] = found.get(name, UNUSED) | use
         return found
 
     def _stages_in(self, loop: ir.For) -> Iterator[Stage]:
@@ -103,7 +103,26 @@ class Invariants:
             return
         stores, tails = kernel.stores_in(region), self._tail_guards(region)
         inputs = {store: self._inputs(store, region, tails) for store in stores}
-        grains = self._grains(loop, inputs)
+        uses = {store: found.get(loop.var, UNUSED) for store, found in inputs.items()}
+        aligned = loop.step is None and build.int_value(loop.start) == 0 and not loop.thread
+        own = {store: use.grain if aligned else min(use.grain, 1) for store, use in uses.items()}
+        found = list(self._stages(loop, inputs, self._grains(loop, inputs, own), tails))
+        yield from found
+        periods = {x: use.period for x, use in uses.items() if use.period and aligned}
+        if not found and max(periods.values(), default=1) > 1:
+            grains = self._grains(loop, inputs, {x: int(x not in periods) for x in stores})
+            for stage in self._stages(loop, inputs, grains, tails):
+                period = lcm(*(periods[store] for store in stage.stores))
+                yield replace(stage, interleaved=True, period=period)
+
+    def _stages(
+        self,
+        loop: ir.For,
+        inputs: dict[Access, Inputs],
+        grains: dict[ir.Buffer, int],
+        tails: list[Guard],
+    ) -> Iterator[Stage]:
+        kernel, region, stores = self._kernel, self._kernel.site(loop), list(inputs)
         if tails and 1 not in grains.values():
             return
         for grain in sorted(set(grains.values()) - {1}):
@@ -133,14 +152,13 @@ class Invariants:
             and self._kernel.is_static(self._kernel.expand(test))
         ]
 
-    def _grains(self, loop: ir.For, inputs: dict[Access, Grains]) -> dict[ir.Buffer, int]:
-        """For each storage that the loop writes."""
+    def _grains(
+        self, loop: ir.For, inputs: dict[Access, Inputs], own: dict[Access, int]
+    ) -> dict[ir.Buffer, int]:
+        """For each storage that the loop writes, from those of the stores' own expressions."""
         kernel, grains = self._kernel, defaultdict[ir.Buffer, int](int)
-        aligned = loop.step is None and build.int_value(loop.start) == 0 and not loop.thread
-        for store, uses in inputs.items():
-            own = uses.get(loop.var, 0)
-            grains[store.storage] = gcd(grains[store.storage], own if aligned else min(own, 1))
-
+        for store, grain in own.items():
+            grains[store.storage] = gcd(grains[store.storage], grain)
         # Threads that advance in step all see one value in the memory that they share.
         sources = [x for x in grains if is_local(x) or not is_gpu_thread(loop)]
         flows = {(x, store.storage) for store, uses in inputs.items() for x in sources if x in uses}

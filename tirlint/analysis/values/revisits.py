@@ -69,7 +69,7 @@ def _drops_digits(kernel: Kernel, store: Access) -> bool:
     """Whether a loop's variable stands only in quotients, or only in remainders."""
     exprs, use_of = (*store.node.indices, store.value), kernel.shared(Uses).use_of
     uses = (use_of(loop.var, exprs) for loop in store.site.loops if not loop.thread)
-    return any(use.grain and not (use.high and use.low) for use in uses)
+    return any(use.grain and (use.period or not use.low) for use in uses)
 
 
 def _quiet_loops(kernel: Kernel, store: Access, sources: set[ir.Buffer]) -> list[ir.For]:

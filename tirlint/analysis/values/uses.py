@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import gcd
+from math import gcd, lcm
 from typing import NamedTuple
 
 from tirlint import ir
@@ -12,22 +12,23 @@ from tirlint.ir import Expr, build, trees
 
 Name = ir.Var | ir.Buffer
 
+_POLYNOMIAL = (ir.Op.ADD, ir.Op.SUB, ir.Op.MUL)
+
 
 class Use(NamedTuple):
-    """`grain` is the steps of a variable for which the value stays the same.
+    """How a value moves with a variable."""
 
-    That is `c` if it stands only in `i // c`, and else 1. What is not used at all has grain 0.
-    """
-
-    grain: int
-    high: bool  # It stands somewhere outside all remainders, which drop its high digits.
-    low: bool  # It stands somewhere outside all quotients, which drop its low digits.
+    grain: int  # The steps for which it stays the same: `c` for `i // c`, and 0 if it is unused.
+    period: int  # The steps after which it comes back: `c` for `i % c`, and 0 if it never does.
+    low: bool  # Whether the variable stands somewhere outside all quotients.
 
     def __or__(self, other: Use) -> Use:
-        return Use(gcd(self.grain, other.grain), self.high or other.high, self.low or other.low)
+        return Use(
+            gcd(self.grain, other.grain), lcm(self.period, other.period), self.low or other.low
+        )
 
 
-UNUSED, WHOLE = Use(0, False, False), Use(1, True, True)
+UNUSED, WHOLE = Use(0, 1, False), Use(1, 0, True)
 
 
 class Uses:
@@ -43,12 +44,10 @@ class Uses:
         while stack:
             node, use = stack.pop()
             if type(node) is ir.Binary:
-                if node.op in ir.QUOTIENTS:
-                    by = build.int_value(node.right) if type(node.left) is ir.Var else None
-                    stack += (node.left, Use(by or 1, use.high, False)), (node.right, WHOLE)
-                elif node.op in ir.REMAINDERS:
-                    stack += (node.left, Use(1, False, use.low)), (node.right, WHOLE)
+                if node.op in ir.DIVMODS:
+                    stack += (node.left, _of_dividend(node, use)), (node.right, WHOLE)
                 else:
+                    use = use if node.op in _POLYNOMIAL else use._replace(period=0)
                     stack += (node.left, use), (node.right, use)
             elif type(node) is ir.Var:
                 value = self._values.get(node)
@@ -57,15 +56,15 @@ class Uses:
                 elif type(value) is ir.Var:
                     stack.append((value, use))
                 else:
-                    for name, (grain, high, low) in self.of(value).items():
-                        inner = Use(grain, high and use.high, low and use.low)
+                    for name, (grain, period, low) in self.of(value).items():
+                        inner = Use(grain, period, low and use.low)
                         found[name] = found[name] | inner if name in found else inner
             elif type(node) is not ir.Const:
                 below = trees.children(node)
                 if type(node) is ir.Load:
                     found[node.buffer.storage] = WHOLE
                     below += trees.layout(node.buffer) if node.buffer.base else ()
-                stack += [(child, use) for child in below]
+                stack += [(child, use._replace(period=0)) for child in below]
         return found
 
     def use_of(self, var: ir.Var, exprs: tuple[Expr, ...]) -> Use:
@@ -74,3 +73,10 @@ class Uses:
             if (use := use | self.of(expr).get(var, UNUSED)) == WHOLE:
                 break
         return use
+
+
+def _of_dividend(division: ir.Binary, use: Use) -> Use:
+    by = abs(build.int_value(division.right) or 0)
+    if division.op in ir.REMAINDERS:
+        return Use(1, by, use.low)
+    return Use(by if by and type(division.left) is ir.Var else 1, use.period * by, False)

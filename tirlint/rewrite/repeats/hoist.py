@@ -23,7 +23,7 @@ from tirlint.transform.declined import Declined, require
 def obstacle(kernel: Kernel, stage: Stage) -> Declined | None:
     loop, inside = stage.loop, kernel.sites_in(kernel.site(stage.loop))
     try:
-        require(not stage.grain, "the loop would have to be split")
+        require(not (stage.grain or stage.period), "the loop would have to be split")
         require_movable(kernel, loop)
         pipelined = any(multiplies_buffers(site.stmt) for site in inside)
         require(not (loop.annotations or pipelined), "the loop's annotations would be outdated")
