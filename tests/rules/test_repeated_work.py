@@ -244,6 +244,12 @@ QUIET = {
                 X[i] = S[i]
                 S[i + 1] = A[0, i]
     """,
+    "lanes that hand a value on at each step": """
+        for i in T.vectorized(4):
+            for r in range(8):
+                X[i] = S[i]
+                S[i + 1] = X[i]
+    """,
     "an input that changes in between": """
         for i in range(16):
             S[i] = X[i]

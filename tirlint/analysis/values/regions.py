@@ -164,10 +164,11 @@ class Regions:
         kernel, polyhedra = self._kernel, self._kernel.polyhedra
         if None in polyhedra.affine_access(load).cell:
             return False
-        threads = [loop.var for loop in place.distinct_loops]
-        run = [loop.var for loop in place.distinct_loops if not is_gpu_thread(loop)]
-        # Where it is not known which threads come here, only a thread's own stores are sure.
-        sure = run if polyhedra.domain(place).exact else threads
+        # Threads and lanes take part in one run together. Only a thread's own stores are sure if
+        # it is not known which come here, and only a lane's, since lanes may also run in turn.
+        loops, exact = place.distinct_loops, polyhedra.domain(place).exact
+        sure = [loop.var for loop in loops if not (exact and is_gpu_thread(loop))]
+        run = [x.var for x in loops if not (is_gpu_thread(x) or x.kind is ir.LoopKind.VECTORIZED)]
 
         def within(store: Access, same: Sequence[ir.Var]) -> sets.Map:
             here, there = (polyhedra.at(access, [*same]) for access in (load, store))
