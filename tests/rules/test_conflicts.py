@@ -220,7 +220,15 @@ def test_barriers_that_all_threads_reach_are_quiet(body):
     assert reported(on_gpu(body, blocks=2)) == []
 
 
-@pytest.mark.parametrize("head", ["if A[tx] > 0:", "for k in range(A[tx]):"])
+@pytest.mark.parametrize(
+    "head",
+    [
+        "if A[tx] > 0:",
+        "for k in range(A[tx]):",
+        "R[0] = A[tx]\nif R[0] != -1:",
+        "S[tx] = A[tx]\nif S[tx] > 0:",
+    ],
+)
 def test_a_barrier_that_depends_on_each_threads_input_is_a_warning(head):
     assert reported(on_gpu(f"{head}\n    SYNC")) == [("divergent-barrier", "warning")]
 
@@ -251,6 +259,22 @@ def test_a_barrier_with_a_count_orders_only_those_who_wait(reader, races):
             B[tx] = S[15 - tx % 16]
     """)
     assert reported(text) == [("missing-barrier", "error")] * races
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "R[0] = 0\nwhile R[0] < 2:\n    R[0] += 1",
+        "for k in range(2):\n  if A[k] > 0:",
+        "for k in range(2):\n  for j in range(A[k] % 2 + 1):",
+        "R[0] = tx\nfor k in range(2):\n  if R[0] < 32:",
+    ],
+)
+def test_control_that_data_decides_hides_no_missing_barrier(head):
+    body = f"{head}\n    S[tx] = B[tx]\n    SYNC\n    B[tx] = S[31 - tx] + 1\n"
+    assert reported(on_gpu(body)) == [("missing-barrier", "error")]
+    assert fault_of(on_gpu(body), **inputs()).kind is FaultKind.RACE
+    assert reported(on_gpu(body + "    SYNC")) == []
 
 
 def test_a_finished_device_function_needs_its_barriers():

@@ -7,6 +7,7 @@ from tirlint.analysis.conflicts.certainty import Conflict
 from tirlint.analysis.conflicts.copies import early_reads
 from tirlint.analysis.conflicts.ordering import barriers_are_placed
 from tirlint.analysis.conflicts.races import missing_barriers
+from tirlint.analysis.conflicts.rounds import with_rounds_counted
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.analysis.witnesses import caveat, show_point
@@ -51,7 +52,8 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
     memory is `volatile` or warps shuffle or synchronize, the threads of a warp are taken to keep
     in step. Two writes are reported only if their values come from different inputs. A write that
     races with a read is reported even if it happens to store what the cell already held, unless
-    the reader has just made the same store.
+    the reader has just made the same store. A `while` loop whose test is the same for all threads
+    is taken to go round twice, and a test of the input to pass.
 
     TileLang's barriers are judged only in its finished device code. An unknown call, an mbarrier,
     a named barrier or an all-reduce across warps counts as a barrier, and two atomics do not race.
@@ -63,10 +65,11 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
     early = kernel.is_tilelang or (
         kernel.is_block_form and not kernel.effects.calling(calls.BARRIERS)
     )
-    for race in missing_barriers(kernel) if placed or not early else ():
+    counted = with_rounds_counted(kernel) if placed else kernel
+    for race in missing_barriers(counted) if placed or not early else ():
         if placed or not race.is_update:  # No barrier mends that: it is a data race.
             racy |= {race.store.storage} if placed else set()
-            yield _missing_barrier(kernel, race, placed=placed)
+            yield _missing_barrier(counted, race, placed=placed)
     for read in early_reads(kernel):
         if read.store.storage not in racy:
             yield _missing_wait(kernel, read)

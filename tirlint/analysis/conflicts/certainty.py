@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from math import prod
 
 from tirlint import ir
-from tirlint.analysis.conflicts.forks import Fork
+from tirlint.analysis.conflicts.forks import Fork, Worker, variables_at
 from tirlint.analysis.conflicts.pairs import Pairs
 from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.patterns import without_symbols
-from tirlint.analysis.sites import Access
+from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.witnesses import can_be_chosen, conditions_around
 from tirlint.arith import sets
 from tirlint.ir import Expr, Op, build, calls, trees
 from tirlint.ir.expressions import bare, propositions, unbroadcast, within
 from tirlint.ir.intrinsics import capacity, width
+from tirlint.ir.threads import is_local, is_shared
 
 LARGE_SIZE = 1 << 20
 """A fault must show at this value of the symbols too: tiles divide it, and offsets outgrow them."""
@@ -59,17 +60,16 @@ def updates(store: Access, load: Access) -> bool:
 
 
 def is_exact(pairs: Pairs, store: Access, other: Access) -> bool:
-    """Whether each of their instances runs: for all data or, if they update a cell, for some."""
+    """Whether each of their instances runs, for all inputs or for ordinary ones."""
     accesses = [pairs.affine_access(access) for access in (store, other)]
-    if any(None in affine.cell for affine in accesses):
-        return False
     for access, affine in zip((store, other), accesses, strict=True):
         around = conditions_around(access.site, access.node)
-        own = around is not None and len(around) == len(access.guards)
-        runs = affine.domain.exact or (updates(store, other) and _runs_for_some_data(pairs, access))
-        used = *affine.domain.conditions, *filter(None, affine.cell)
-        if not (own and runs and can_be_chosen(pairs.kernel, *used)):
+        if None in affine.cell or around is None or len(around) != len(access.guards):
             return False
+        if not can_be_chosen(pairs.kernel, *affine.domain.conditions, *filter(None, affine.cell)):
+            return False
+    if not all(x.domain.exact for x in accesses) and not _run_for_some_input(pairs, store, other):
+        return False
     # What is loaded, such as the ends of two segments, may be so related that they never meet.
     loaded = set(pairs.invariants.values())
     here, there = (loaded.intersection(trees.variables(*filter(None, x.cell))) for x in accesses)
@@ -77,21 +77,57 @@ def is_exact(pairs: Pairs, store: Access, other: Access) -> bool:
     return here == there and (first <= second or second <= first)
 
 
-def _runs_for_some_data(pairs: Pairs, access: Access) -> bool:
-    tests = pairs.unknown_tests(access.site)
-    if tests is None or any(pairs.affine(x.condition, access.site) is None for x in access.guards):
+def _run_for_some_input(pairs: Pairs, store: Access, other: Access) -> bool:
+    first, second = (pairs.unknown_tests(access.site) for access in (store, other))
+    if first is None or second is None:
         return False
-    parts = (part for test in tests if not pairs.is_invariant(test) for part in propositions(test))
-    return all(inputs_of(pairs, part) and _is_mask_or_threshold(pairs, part) for part in parts)
+    if any(pairs.affine(g.condition, x.site) is None for x in (store, other) for g in x.guards):
+        return False
+    keys = sorted(({*map(trees.key, tests)} for tests in (first, second)), key=len)
+    by_threads = pairs.fork.worker is Worker.THREAD
+    # Elsewhere a mask may be a colouring, which keeps the workers apart.
+    masks_meet = updates(store, other) or (by_threads and is_shared(store.storage))
+
+    def can_pass(test: Expr, site: Site) -> bool:
+        if pairs.is_invariant(test):
+            return True
+        if not (loads := inputs_of(pairs, test, site)):
+            return False
+        if not all(pairs.is_unchanged(load.buffer.storage) for load in loads):
+            return False
+        used = trees.variables(*map(pairs.kernel.expand, (test, *loads)))
+        if by_threads and used.keys().isdisjoint(variables_at(site, pairs.fork.axes)):
+            return True
+        return masks_meet and not other.is_store and _is_mask_or_threshold(pairs, test)
+
+    return keys[0] <= keys[1] and all(
+        can_pass(part, access.site)
+        for access, tests in ((store, first), (other, second))
+        for test in tests
+        for part in propositions(test)
+    )
 
 
-def inputs_of(pairs: Pairs, test: Expr) -> list[ir.Load]:
-    """The loads of unchanging memory in the test and its lets. None count if it makes a call."""
-    kernel = pairs.kernel
-    named = [kernel.value_of(var) for var in trees.variables(kernel.expand(test))]
-    parts = [kernel.expand(test), *filter(None, named)]
-    loads = () if calls.may_act(*parts) else trees.find(ir.Load, *parts)
-    return [load for load in loads if pairs.is_unchanged(load.buffer.storage)]
+def inputs_of(pairs: Pairs, test: Expr, site: Site) -> list[ir.Load]:
+    """What the test loads, also by way of lets and registers. None if it rests on anything else."""
+    found, pending, seen = [], [(test, site)], set[ir.Node]()
+    while pending:
+        expr, site = pending.pop()
+        if calls.may_act(expr):
+            return []
+        for node in trees.walk(expr):
+            if isinstance(node, ir.Var) and node not in seen:
+                seen.add(node)
+                binder, value = pairs.kernel.survey.binders.get(node, (None, None))
+                pending += [(value, binder)] if binder and value else []
+            elif isinstance(node, ir.Load) and not is_local(node.buffer.storage):
+                found.append(node)
+            elif isinstance(node, ir.Load) and node not in seen:
+                seen.add(node)
+                if (held := pairs.only_store(node, site)) is None:
+                    return []
+                pending.append((held.value, held.site))
+    return found
 
 
 def _is_mask_or_threshold(pairs: Pairs, test: Expr) -> bool:

@@ -107,7 +107,7 @@ def _divergence(pairs: Pairs, site: Site) -> Divergence | None:
     if loose is None or block is None or len(threads) < len(axes):
         return None
     loose = [test for test in loose if not pairs.is_invariant(test)]
-    inputs = [inputs_of(pairs, test) for test in loose]
+    inputs = [inputs_of(pairs, test, site) for test in loose]
     if not all(inputs) or not can_be_chosen(kernel, *known):
         return None
     # Threads go round a loop together, whatever value each starts from.

@@ -8,7 +8,7 @@ from tirlint.analysis.conflicts.pairs import Pairs
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.structure import memoized
 from tirlint.arith import sets
-from tirlint.ir import Expr, build, calls
+from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import bare, is_arithmetic, label_of, lane_of, literal, operands
 from tirlint.ir.threads import is_shared
 
@@ -56,12 +56,14 @@ class Overwrites:
         return pairs.by_two_workers(first, first, meeting & at_once, [*axes])
 
     def _have_other_sources(self, first: Access, second: Access) -> bool:
-        """Whether each stores a literal or copies a cell, and not from where the other does."""
+        """Whether they store two literals, a literal and data, or cells of two inputs."""
         match bare(first.value), bare(second.value):
             case ir.Const(one), ir.Const(other):
                 return one != other
-            case ir.Const(), ir.Load(source):
-                return source.storage is not first.storage
+            case ir.Const(), value:
+                sources = {buffer.storage for buffer in trees.buffers(value)}
+                padded = any(trees.find(ir.Select, value))
+                return bool(sources) and first.storage not in sources and not padded
             case ir.Load(one), ir.Load(other) if one.storage is not other.storage:
                 return all(self._pairs.is_unchanged(x.storage) for x in (one, other))
         return False

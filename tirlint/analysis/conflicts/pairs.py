@@ -31,7 +31,7 @@ class Pairs(Polyhedra):
         self.uses_subscripts = kernel.polyhedra.uses_subscripts
 
     def affine(self, expr: Expr, site: Site, facts: Facts | None = None) -> Expr | None:
-        return super().affine(self._named(self.kernel.expand(expr)), site, facts)
+        return super().affine(self._named(self.kernel.expand(expr), site), site, facts)
 
     @memoized
     def domain(self, site: Site) -> IterationDomain:
@@ -56,18 +56,32 @@ class Pairs(Polyhedra):
         tests = self._tests(site)
         return None if tests is None else [test for test in tests if tests[test] is None]
 
-    def _named(self, expr: Expr) -> Expr:
+    def _named(self, expr: Expr, site: Site) -> Expr:
         if isinstance(expr, ir.Var) and (value := self.kernel.value_of(expr)) is not None:
             if not self.is_invariant(value):
                 return self._symbol(expr) if self.is_invariant(expr) else expr
-            return self._named(self.kernel.expand(value))
+            return self._named(self.kernel.expand(value), site)
+        if isinstance(expr, ir.Load) and (held := self.only_store(expr, site)):
+            return self._named(self.kernel.expand(held.value), held.site)
         if isinstance(expr, ir.Load) or not sets.is_affine(expr) or self.kernel.uses_data(expr):
             if isinstance(expr, ir.Binary | ir.Cast | ir.Not | ir.Select):
-                parts = trees.with_children(expr, map(self._named, operands(expr)))
+                parts = trees.with_children(expr, (self._named(x, site) for x in operands(expr)))
                 if sets.is_affine(parts) or not self._can_be_named(expr):
                     return parts
             return self._symbol(expr) if self._can_be_named(expr) else expr
         return expr
+
+    def only_store(self, load: ir.Load, site: Site) -> Access | None:
+        """The store that a register's load sees, if there is no other and it is on the way here."""
+        kernel, storage = self.kernel, load.buffer.storage
+        if not (site.on_gpu and is_local(storage)) or storage in kernel.survey.escaped:
+            return None
+        match kernel.stores(storage):
+            case [store] if store.site.reaches(site) and not (store.guards or store.is_update):
+                cells = [[*map(build.int_value, x.indices)] for x in (store.node, load)]
+                alike = store.buffer is load.buffer and store.value.dtype == load.dtype
+                return store if alike and cells[0] == cells[1] and None not in cells[0] else None
+        return None
 
     def _can_be_named(self, expr: Expr) -> bool:
         return expr.dtype.is_integer and expr.dtype.lanes == 1 and self.is_invariant(expr)
