@@ -39,7 +39,7 @@ def _index(random, extents):
     for digit, extent in reversed(digits):
         if random.random() > 0.08:
             terms.append(f"{digit} * {scale}")
-        scale *= extent - (random.random() < 0.08)
+        scale *= extent - (random.random() < 0.15)
     index = " + ".join(terms) or "0"
     return random.choice(
         [index] * 8 + [f"{index} + 1", f"{scale + 20} - ({index})", f"({index}) % 7",
@@ -60,6 +60,10 @@ def _statements(random, extents, buffers, *, barriers=False, wrap=lambda line: l
         if random.random() < 0.2:
             test = f"{random.choice(list(extents))} {random.choice(['<', '==', '>='])} 1"
             line = f"if {test}:\n{indent(line, '    ')}"
+        elif random.random() < 0.3:
+            tail = " + ".join(re.findall(r"[a-z]+ \* \d+", target)[: random.randint(1, 2)]) or "0"
+            tail = random.choice([tail, f"({tail}) // 2"])
+            line = f"if {tail} {random.choice(['<', '<='])} {random.randint(1, 7)}:\n{indent(line, '    ')}"
         lines.append(line)
         if barriers and random.random() < 0.6:
             test = random.choice([""] * 9 + [f"if {name} < 1: " for name in extents])

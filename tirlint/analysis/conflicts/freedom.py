@@ -198,7 +198,7 @@ class _Proof:
             yield from self._are_apart(accesses)
 
     def _are_apart(self, accesses: Sequence[Access]) -> Iterator[bool]:
-        suspects = list(self.screen.suspects(self.fork, accesses))
+        suspects = self.screen.suspects(self.fork, accesses)
         for total, other in product(self._totals(accesses), accesses):
             suspects += [(total, other), (other, total)] if other.is_store else [(total, other)]
         for store, other in suspects:

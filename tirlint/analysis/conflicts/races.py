@@ -58,7 +58,7 @@ def data_race_searches(kernel: Kernel) -> list[tuple[Fork, list[Access]]]:
                     own = [access for access in site.accesses if access.storage is storage]
                     searches.append((fork.within(site), own))
     screen = kernel.shared(Screen)
-    return [search for search in searches if any(screen.suspects(*search, in_range=True))]
+    return [search for search in searches if screen.suspects(*search, in_range=True)]
 
 
 def data_races(kernel: Kernel) -> Iterator[Conflict]:

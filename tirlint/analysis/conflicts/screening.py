@@ -8,8 +8,9 @@ that reaches every axis of the fork, the two workers are one.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from math import gcd
 from typing import TypeAlias
@@ -21,7 +22,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.structure import memoized
 from tirlint.arith.intervals import Interval, hull, of_operator
-from tirlint.ir import Expr, Op
+from tirlint.ir import Expr, Op, build
 from tirlint.ir.expressions import LANE, lane_of
 from tirlint.ir.intrinsics import width
 
@@ -43,7 +44,12 @@ _Sum: TypeAlias = tuple[_Terms, int]
 _Equation: TypeAlias = tuple[_Terms, _Terms, int, int]
 """The first worker's terms plus a constant are the second's, up to multiples of a modulus or 0."""
 
+_Limits: TypeAlias = frozenset[tuple[_Atom, int]]
+"""The greatest value that the guards allow each of these atoms."""
+_Cell: TypeAlias = tuple[tuple[_Sum, ...], _Limits]
+
 _NO_TERMS: _Terms = frozenset()
+_NO_LIMITS: _Limits = frozenset()
 _ANY = 1 << 200  # More than any product of indexes.
 
 
@@ -64,6 +70,24 @@ def _alone(atom: _Atom) -> _Sum:
     return (_NO_TERMS, low) if low == high else (frozenset({(atom, 1)}), 0)
 
 
+def _undivided(value: _Sum) -> _Sum:
+    """It is negative where the sum is: `a + x // d < 0` is `a * d + x < 0`."""
+    for atom, scale in value[0]:
+        if scale == 1 and atom.digit and not atom.digit[1]:
+            rest = value[0] - {(atom, 1)}, value[1]
+            return _undivided(_plus(atom.operands[0], rest, atom.digit[0]))
+    return value
+
+
+def _gathered(index: _Sum, part: _Terms, whole: _Atom) -> _Sum:
+    """With a multiple of `whole` in place of that multiple of its terms, if it has them."""
+    atom, scale = next(iter(part))
+    factor = dict(index[0]).get(atom, 0) // scale
+    if not factor or not index[0] >= {(atom, scale * factor) for atom, scale in part}:
+        return index
+    return _plus(_plus(index, (part, 0), -factor), (frozenset({(whole, 1)}), 0), factor)
+
+
 class Screen:
     """Get it by `kernel.shared(Screen)`."""
 
@@ -73,7 +97,7 @@ class Screen:
 
     def suspects(
         self, fork: Fork, accesses: Sequence[Access], *, in_range: bool = False
-    ) -> Iterator[tuple[Access, Access]]:
+    ) -> list[tuple[Access, Access]]:
         """Each store with each access that another worker may make to its cell, in one storage.
 
         With `in_range`, different subscripts are taken for different cells without a proof, and
@@ -90,19 +114,47 @@ class Screen:
         if not in_range and any(atom.op is Op.MUL for atom in atoms):
             rows = recovered_subscripts(self._kernel, accesses, self._lane)
             cells = [tuple(map(self._sum, cell)) for cell in rows] if rows else cells
-        alike: dict[tuple[_Sum, ...], list[Access]] = defaultdict(list)
-        for access, cell in zip(accesses, cells, strict=True):
+        plain = {access: (cell, _NO_LIMITS) for access, cell in zip(accesses, cells, strict=True)}
+        doubts = list(self._doubts(fork, plain))
+        if doubts and any(access.site.guards for access in accesses):
+            guarded = {access: self._with_tails(access, plain[access][0]) for access in accesses}
+            left = set(self._doubts(fork, guarded))
+            doubts = [pair for pair in doubts if pair in left]
+        return doubts
+
+    def _doubts(self, fork: Fork, cells: Mapping[Access, _Cell]) -> Iterator[tuple[Access, Access]]:
+        alike: dict[_Cell, list[Access]] = defaultdict(list)
+        for access, cell in cells.items():
             alike[cell].append(access)
         held, axes = ({*map(self._axis, axes)} for axes in (fork.held, fork.axes))
-        cleared: dict[tuple[_Equation, ...], bool] = {}
-        for here, group in alike.items():
+
+        @cache
+        def is_clear(same: tuple[_Equation, ...], *limits: _Limits) -> bool:
+            return _Deduction(held, fork, *map(dict, limits)).reaches(axes, same)
+
+        for (here, mine), group in alike.items():
             stores = [access for access in group if access.is_store]
-            for there, others in alike.items() if stores else ():
+            for (there, theirs), others in alike.items() if stores else ():
                 same = tuple((a, b, m - n, 0) for (a, m), (b, n) in zip(here, there, strict=True))
-                if same not in cleared:
-                    cleared[same] = _Deduction(held, fork).reaches(axes, same)
-                if not cleared[same]:
+                if not is_clear(same, mine, theirs):
                     yield from product(stores, others)
+
+    def _with_tails(self, access: Access, cell: tuple[_Sum, ...]) -> _Cell:
+        """Where a guard such as `i * 8 + j < 49` bounds some terms, they become one digit."""
+        limits: dict[_Atom, int] = {}
+        for test in (x for guard in access.site.guards for x in build.conjuncts(guard.condition)):
+            if not (isinstance(test, ir.Binary) and test.op in (Op.LT, Op.LE)):
+                continue
+            if not test.left.dtype.is_index or test.left.dtype.lanes > 1:
+                continue
+            excess = _plus(self._sum(test.left), self._sum(test.right), -1)
+            terms, constant = _undivided((excess[0], excess[1] - (test.op is Op.LE)))
+            if unit := gcd(*(scale for _, scale in terms)):
+                part = frozenset((atom, scale // unit) for atom, scale in terms), 0
+                whole = self._atom(part, _Atom(_bounds(part), (part,), digit=(1, 0)))
+                limits[whole] = min((-constant - 1) // unit, limits.get(whole, _ANY))
+                cell = tuple(_gathered(index, part[0], whole) for index in cell)
+        return cell, frozenset(limits.items())
 
     # Indexes as sums
 
@@ -209,8 +261,8 @@ class Screen:
 class _Deduction:
     """The atoms that have one value for two workers."""
 
-    def __init__(self, held: Iterable[_Atom], fork: Fork) -> None:
-        self._equal, self._fork = set(held), fork
+    def __init__(self, held: Iterable[_Atom], fork: Fork, *limits: dict[_Atom, int]) -> None:
+        self._equal, self._fork, self._limits = set(held), fork, limits
         self._sums: set[_Sum] = set()
         self._digits: dict[_Sum, list[tuple[int, int]]] = defaultdict(list)
 
@@ -247,17 +299,22 @@ class _Deduction:
     def _is_equal_sum(self, value: _Sum) -> bool:
         return value in self._sums or all(self._is_equal(atom) for atom, _ in value[0])
 
+    def _ends(self, atom: _Atom, worker: int) -> Interval:
+        low, high = atom.bounds
+        return low, max(low, min(high, self._limits[worker].get(atom, high)))
+
     def _learn(self, equation: _Equation) -> bool:
         """False if it cannot hold."""
         here, there, constant, modulus = equation
         parts: list[tuple[int, int, int, _Atom | None]] = []  # Scale, least and most difference.
         for atom, scale in here & there:
             if not self._is_equal(atom):
-                reach = abs(scale) * (atom.bounds[1] - atom.bounds[0])
-                parts.append((abs(scale), -reach, reach, atom))
-        for terms, sign in ((here - there, 1), (there - here, -1)):
+                (least, mine), (_, theirs) = self._ends(atom, 0), self._ends(atom, 1)
+                low, high = sorted(((least - theirs) * scale, (mine - least) * scale))
+                parts.append((abs(scale), low, high, atom))
+        for worker, (terms, sign) in enumerate(((here - there, 1), (there - here, -1))):
             for atom, scale in terms:
-                low, high = sorted(end * scale * sign for end in atom.bounds)
+                low, high = sorted(end * scale * sign for end in self._ends(atom, worker))
                 parts.append((abs(scale), low, high, None))
         if modulus:
             parts.append((modulus, -_ANY, _ANY, None))
@@ -267,8 +324,9 @@ class _Deduction:
             step = gcd(*(part[0] for part in parts[place + 1 :]))
             if not _has_multiple(low, high, gcd(step, scale)):
                 return False
-            moved = (low + scale, high + most), (low + least, high - scale)
-            if shared and not any(_has_multiple(*ends, step) for ends in moved):
+            up = most > 0 and _has_multiple(low + scale, high + most, step)
+            down = least < 0 and _has_multiple(low + least, high - scale, step)
+            if shared and not (up or down):
                 self._equal.add(shared)
                 if shared.digit:
                     self._digits[shared.operands[0]].append(shared.digit)
