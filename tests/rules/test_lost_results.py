@@ -128,6 +128,18 @@ def test_the_lost_input_changes_no_result(name):
     assert matters(right) and not matters(wrong)
 
 
+def test_a_sum_is_lost_although_its_input_has_another_use():
+    body = """
+for o in range(4):
+    B[<<0|o>>] = T.float32(0)
+    for k in range(4):
+        B[<<0|o>>] = B[<<0|o>>] + X[o * 4 + k]
+for j in range(16):
+    C[0, j] = X[j] / B[0]
+"""
+    assert [len(found(kernel(text), "lost-store")) for text in variants(body)] == [1, 0]
+
+
 MEANT = {
     "a border over a copy": "for j in range(16):\n    B[j] = X[j]\nB[0] = T.float32(0)",
     "a patch over a copy": "for j in range(16):\n    B[j] = X[j]\nfor j in range(4):\n    B[j] = A[0, j]",

@@ -14,7 +14,8 @@ def lost_store(kernel: Kernel) -> Iterator[Finding]:
 
     Typical causes are a sum that is cleared inside its own loop, `=` where `+=` was meant, and
     two stages of a pipeline, or two tiles of merged memory, that share a slot. The finding gives
-    the first store that is lost, and an input cell that is loaded but affects nothing.
+    the first store that is lost, and an input cell that is loaded but affects nothing. A sum that
+    starts again in its own loop is reported even if its input has another use.
 
     ## Example
 
@@ -49,10 +50,11 @@ def lost_store(kernel: Kernel) -> Iterator[Finding]:
 
 def _find(kernel: Kernel) -> Iterator[Finding]:
     for lost in lost_stores(kernel):
-        store = lost.store
+        store, effect = lost.store, "the sum keeps only its last part"
+        if lost.input:
+            effect = f"{lost.input.element} is loaded but reaches no result"
         yield Finding(
             lost.overwriter.node.span,
-            f"overwrites, unread, what was stored to {store.element}{store.place}, "
-            f"so {lost.input.element} is loaded but reaches no result",
+            f"overwrites, unread, what was stored to {store.element}{store.place}, so {effect}",
             help="start a sum outside all of its loops, and give each stage a slot of its own",
         )

@@ -81,16 +81,17 @@ class _Digit:
 
 
 def _digits(kernel: Kernel, access: Access) -> Iterator[_Digit]:
-    """Of each subscript that starts at zero and only counts up."""
-    boxes, shape = kernel.shared(Boxes), access.buffer.shape or ()
+    """Of each subscript that only counts up. A store's must start at zero."""
+    boxes, shape, indices = kernel.shared(Boxes), access.buffer.shape, access.node.indices
     ranges = boxes.ranges(access.site.loops) | {LANE: (0, access.lanes - 1)}
-    sizes = (
-        shape if len(shape) == len(access.node.indices) else [build.product(shape)] * bool(shape)
-    )
-    for index, size in zip(access.node.indices, sizes, strict=False):
+    if shape is None or len(shape) != len(indices):
+        shape = (build.product(access.storage.shape or (0,)),)
+    for index, size in zip(indices, shape, strict=False):
         form = linear_as_written(lane_of(kernel.expand(index), LANE))
         terms = [(scale, atom, interval(atom, ranges)) for atom, scale in form.terms]
-        if form.constant or any(scale < 0 or ends[0] for scale, _, ends in terms):
+        if any(scale < 0 or low for scale, _, (low, _) in terms):
+            continue
+        if form.constant and access.is_store:
             continue
         terms.sort(key=lambda term: (term[0], term[2][1]))
         rooms = [*(scale for scale, _, _ in terms[1:]), interval(size, ranges)[1]]
@@ -111,14 +112,14 @@ def _tiled(kernel: Kernel, store: Access) -> str:
         if digit.run == 1 or gaps == (left > 0):
             continue
         read = list(_input_digits(kernel, store))
-        alike = [x for x in read if trees.same(x.atom, digit.atom)]
+        alike = [x for x in read if x.room and trees.same(x.atom, digit.atom)]
         short = any(x.room * stride == digit.room * x.stride for x in alike)
-        name = kernel.show(digit.atom)
+        name, ragged, launched = kernel.show(digit.atom), left < stride, digit.atom in blocks
         if gaps:
             shaped = len(store.node.indices) > 1 or kernel.function.tilelang
             if (shaped and short) or any(x.run >= x.stride == stride for x in alike):
                 return f"each step of `{name}` moves by {stride:,} but writes {digit.run:,}"
-        elif short and (left < stride or digit.atom in blocks):
+        elif (short and (ragged or launched)) or (ragged and launched and not alike):
             return f"`{name}` covers {digit.count:,} x {stride:,} of {digit.room:,}"
     return ""
 

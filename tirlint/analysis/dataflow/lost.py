@@ -30,7 +30,7 @@ Inside = dict[ir.For, list[Access]]
 class LostStore:
     store: Instance
     overwriter: Access
-    input: Instance  # A load of a cell that reaches no result.
+    input: Instance | None  # A load of a cell that reaches no result, by this way or another.
 
 
 def suspects(kernel: Kernel) -> Iterator[list[Overwrite]]:
@@ -156,11 +156,24 @@ class _Deadness:
         for site in sets.with_fresh_budget(reversed(self._kernel.store_sites())):
             self._spread(site.store)
         store, overwriter, lost = first
-        for load in sets.with_fresh_budget(list(self._dead)):
-            if not load.is_store and (unused := self._unused_input(load)):
-                shown = first_of(self._kernel, store, lost)
-                return LostStore(shown, overwriter, unused) if shown else None
+        loads = sets.with_fresh_budget([access for access in self._dead if not access.is_store])
+        unused = next(filter(None, map(self._unused_input, loads)), None)
+        shown = first_of(self._kernel, store, lost)
+        if shown and (unused or self._restarts(store, overwriter)):
+            return LostStore(shown, overwriter, unused)
         return None
+
+    def _restarts(self, store: Access, start: Access) -> bool:
+        """Whether a sum starts again in each iteration of a loop that steps through its input."""
+        kernel, boxes = self._kernel, self._kernel.shared(Boxes)
+        if start.number > store.number or not self._uses.carried(store):
+            return False
+        common = (x for x in store.site.loops if x in start.site.loops and is_sequential(x))
+        free = (x for x in common if not self._storages.picks_copy(x, store.storage))
+        steps = [x.var for x in free if x.var not in boxes.variables(store)][-1:]
+        inputs = filter(self._storages.is_argument, self._uses.upstream(store) - {store.storage})
+        loads = (load for storage in inputs for load in kernel.loads(storage))
+        return any(var in boxes.variables(load) for load in loads for var in steps)
 
     def _overwritten(self, store: Access, overwriter: Access) -> sets.Set | None:
         """The instances that no load could see, even without its guards, in a cell that is used."""

@@ -78,7 +78,15 @@ class Uses:
             elif type(node) is not ir.Const:
                 if type(node) is ir.Load:
                     yield replace(use, load=self._kernel.access(node))
+                    if use.mixing is Mixing.THREADS:
+                        stack += ((value, use) for value in self._put_down(node))
                 stack += _sure_operands(node, use)
+
+    def _put_down(self, load: ir.Load) -> list[Expr]:
+        """What one intrinsic, such as an all-reduce, stored in its workspace to load it again."""
+        stores = self._kernel.stores(load.buffer.storage)
+        number = self._kernel.access(load).number
+        return [x.value for x in stores if x.number == number - 1 and x.node.span == load.span]
 
     @memoized
     def carried(self, store: Access) -> Access | None:
