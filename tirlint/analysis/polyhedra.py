@@ -276,7 +276,10 @@ class Polyhedra:
 def _subscripts_are_in_range(access: Access) -> bool:
     """Whether different subscripts are sure to be different cells."""
     buffer = access.buffer
-    if not buffer.is_compact or buffer.shape is None:
+    if buffer.offset is not None or buffer.shape is None:
+        return False
+    strides = zip(buffer.strides or (), build.row_major(buffer.shape), strict=False)
+    if not all(trees.same(given, build.cast(x, given.dtype)) for given, x in strides):
         return False
     pairs = list(zip(access.node.indices, buffer.shape, strict=True))[1:]
     inside = (build.all_of(within(index, size)) for index, size in pairs)

@@ -47,6 +47,6 @@ def _find(kernel: Kernel) -> Iterator[Finding]:
     for output in unwritten_outputs(kernel):
         yield Finding(
             output.store.node.span,
-            f"nothing stores to `{output.store.storage.name}{list(output.cell)}`: {output.intent}",
+            f"nothing stores to `{output.store.buffer.name}{list(output.cell)}`: {output.intent}",
             help="round the number of tiles up, and let the loops cover each tile",
         )

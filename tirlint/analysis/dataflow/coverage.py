@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
+from itertools import islice
 
 from tirlint import ir
 from tirlint.analysis.dataflow.boxes import Boxes, joined
@@ -13,7 +14,7 @@ from tirlint.analysis.dataflow.storages import Storages
 from tirlint.analysis.dataflow.uses import Uses
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
-from tirlint.arith import sets
+from tirlint.arith import Facts, sets
 from tirlint.arith.facts import linear_as_written
 from tirlint.arith.intervals import interval
 from tirlint.ir import Expr, build, trees
@@ -48,31 +49,40 @@ def _is_own(load: Access) -> bool:
     return isinstance(stmt := load.site.stmt, ir.Store) and stmt.buffer.storage is load.storage
 
 
+@dataclass(frozen=True, slots=True)
+class _Intent:
+    """A sign that all of an output was meant, and the elements that it points to, if any."""
+
+    sign: str
+    elements: tuple[tuple[int, ...], ...] = ()
+
+
 def unwritten_outputs(kernel: Kernel) -> Iterator[UnwrittenOutput]:
     for stores in suspects(kernel):
         intents = ((s, _declared(kernel, s) or _tiled(kernel, s)) for s in reversed(stores))
-        found = next(((store, intent) for store, intent in intents if intent), None)
-        if found and (cell := sets.attempt(partial(_first_unwritten, kernel, found[0]))):
-            yield UnwrittenOutput(found[0], cell, found[1])
+        for store, intent in islice(((s, x) for s, x in intents if x), 1):
+            if cell := sets.attempt(partial(_first_unwritten, kernel, store, intent)):
+                yield UnwrittenOutput(store, cell, intent.sign)
 
 
-def _declared(kernel: Kernel, store: Access) -> str:
+def _declared(kernel: Kernel, store: Access) -> _Intent | None:
     """Block form: each subscript is an axis, whose range is that of its dimension."""
     block, shape = store.site.block, store.storage.shape or ()
     if block is None or store.buffer is not store.storage or len(shape) != len(store.node.indices):
-        return ""
+        return None
     stops = {x.var: x.stop for x in block.axes if build.int_value(x.start) == 0}
     for index, size in zip(store.node.indices, shape, strict=True):
         stop = stops.pop(index, None) if type(index) is ir.Var else None
         if build.int_value(size) != 1 and not (stop and store.facts.equal(stop, size).proved):
-            return ""
-    return f"block `{block.name}` declares all of it" * bool(block.axes)
+            return None
+    return _Intent(f"block `{block.name}` declares all of it") if block.axes else None
 
 
 @dataclass(frozen=True, slots=True)
 class _Digit:
     """A term of an index: `count` steps of `stride`, in a dimension or a row of `room` cells."""
 
+    axis: int
     atom: Expr
     stride: int
     count: int
@@ -86,7 +96,7 @@ def _digits(kernel: Kernel, access: Access) -> Iterator[_Digit]:
     ranges = boxes.ranges(access.site.loops) | {LANE: (0, access.lanes - 1)}
     if shape is None or len(shape) != len(indices):
         shape = (build.product(access.storage.shape or (0,)),)
-    for index, size in zip(indices, shape, strict=False):
+    for axis, (index, size) in enumerate(zip(indices, shape, strict=False)):
         form = linear_as_written(lane_of(kernel.expand(index), LANE))
         terms = [(scale, atom, interval(atom, ranges)) for atom, scale in form.terms]
         if any(scale < 0 or low for scale, _, (low, _) in terms):
@@ -97,14 +107,14 @@ def _digits(kernel: Kernel, access: Access) -> Iterator[_Digit]:
         rooms = [*(scale for scale, _, _ in terms[1:]), interval(size, ranges)[1]]
         run = 1
         for (scale, atom, (_, last)), room in zip(terms, rooms, strict=False):
-            yield _Digit(atom, scale, last + 1, run, room)
+            yield _Digit(axis, atom, scale, last + 1, run, room)
             run += scale * last
 
 
-def _tiled(kernel: Kernel, store: Access) -> str:
+def _tiled(kernel: Kernel, store: Access) -> _Intent | None:
     """Tiles stop short, of an input as much as of the output, or they leave gaps between them."""
     if not all(map(kernel.is_static, map(kernel.expand, store.node.indices))):
-        return ""
+        return None
     blocks = {loop.var for loop in store.site.loops if is_block_index(loop)}
     for digit in _digits(kernel, store):
         stride, left = digit.stride, digit.room - digit.stride * digit.count
@@ -118,10 +128,18 @@ def _tiled(kernel: Kernel, store: Access) -> str:
         if gaps:
             shaped = len(store.node.indices) > 1 or kernel.function.tilelang
             if (shaped and short) or any(x.run >= x.stride == stride for x in alike):
-                return f"each step of `{name}` moves by {stride:,} but writes {digit.run:,}"
+                sign = f"each step of `{name}` moves by {stride:,} but writes {digit.run:,}"
+                return _Intent(sign, _elements(store, digit, digit.run, stride - 1))
         elif (short and (ragged or launched)) or (ragged and launched and not alike):
-            return f"`{name}` covers {digit.count:,} x {stride:,} of {digit.room:,}"
-    return ""
+            sign = f"`{name}` covers {digit.count:,} x {stride:,} of {digit.room:,}"
+            return _Intent(sign, _elements(store, digit, digit.room - left, digit.room - 1))
+    return None
+
+
+def _elements(store: Access, digit: _Digit, *places: int) -> tuple[tuple[int, ...], ...]:
+    """The subscripts of these places along the digit's dimension, with zero in the others."""
+    axes = range(len(store.node.indices))
+    return tuple(tuple(place * (axis == digit.axis) for axis in axes) for place in places)
 
 
 def _input_digits(kernel: Kernel, store: Access) -> Iterator[_Digit]:
@@ -131,22 +149,27 @@ def _input_digits(kernel: Kernel, store: Access) -> Iterator[_Digit]:
             yield from _digits(kernel, load)
 
 
-def _first_unwritten(kernel: Kernel, shown: Access) -> tuple[int, ...] | None:
+def _first_unwritten(kernel: Kernel, shown: Access, intent: _Intent) -> tuple[int, ...] | None:
     """An `if` may leave cells out on purpose, so only a block's own predicate counts."""
-    flows, polyhedra, storage = kernel.shared(Flows), kernel.polyhedra, shown.storage
-    shape = storage.shape or ()
+    flows, polyhedra, buffer = kernel.shared(Flows), kernel.polyhedra, shown.buffer
+    shape = buffer.shape or ()
+    if len(shape) != len(shown.node.indices):
+        shape = (build.product(shape),)
     element = [ir.Var("index", ir.INT64) for _ in shape]
     cell: list[Expr | None] = [*element]
-    if not polyhedra.uses_subscripts(storage):
-        flat = build.flat_index(storage, element)
-        cell = [flat and build.mul(flat, width(storage.dtype) // polyhedra.cell_bits(storage))]
-    elif shown.buffer is not storage:
-        return None
-    bounds = [polyhedra.affine(test, shown.site) for test in all_within(element, shape)]
-    cell = [index and polyhedra.affine(index, shown.site) for index in cell]
+    if not polyhedra.uses_subscripts(shown.storage):
+        flat = build.flat_index(buffer, element)
+        cell = [flat and build.mul(flat, width(buffer.dtype) // polyhedra.cell_bits(shown.storage))]
+    tests = all_within(element, shape)
+    if intent.elements:
+        tests.append(build.any_of(build.all_of(map(build.eq, element, x)) for x in intent.elements))
+    nothing = Facts(kernel.function.division)
+    bounds = [polyhedra.affine(test, shown.site, nothing) for test in tests]
+    cell = [index and polyhedra.affine(index, shown.site, nothing) for index in cell]
     if None in bounds or None in cell:
         return None
-    whole = sets.relation(element, filter(None, bounds), cell, image_name="cell")
-    written = (flows.unguarded_cells(x, keep="where").range() for x in kernel.stores(storage))
-    missing = reduce(sets.Map.subtract_range, written, whole).domain()
-    return sets.first(missing, ()) if whole.params().is_subset(missing.params()) else None
+    whole = missing = sets.relation(element, filter(None, bounds), cell, image_name="cell")
+    for store in kernel.stores(shown.storage):
+        written = flows.unguarded_cells(store, keep="where").intersect_range(missing.range())
+        missing = missing.subtract_range(written.range())
+    return sets.first(missing.domain(), ()) if whole.params().is_subset(missing.params()) else None
