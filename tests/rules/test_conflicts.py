@@ -5,6 +5,7 @@ from textwrap import dedent, indent
 import numpy as np
 import pytest
 from support.concurrent import concurrent_kernel, inputs
+from support.device_code import device_function, pointer
 from support.kernels import found, script
 from support.running import bound, fault_of, interpret
 from support.soundness import chosen_seeds, noting
@@ -66,6 +67,10 @@ RACES = [
     on_cpu("for i in T.parallel(8):\n    if A[i] > 0:\n        B[0] += 1"),
     on_cpu("for r in range(2):\n    for i in T.parallel(8):\n        B[A[r] % 8] += C[i]"),
     on_cpu(SCRATCH.format("i")),
+    on_cpu(
+        "for i in T.parallel(8):\n    if B[i] < B[i + 8]:\n        C[0] = B[i]\n        B[i + 8] = C[0]"
+    ),
+    on_cpu("for i in T.parallel(40):\n    if A[i] > 0:\n        C[0] = T.max(C[0], A[i])"),
     on_gpu("B[bx] += A[tx]"),
     on_gpu("if tx == 0:\n    B[0] += A[bx]", blocks=2),
     on_gpu("B[tx] = A[tx]\nC[tx] = B[31 - tx]"),
@@ -99,6 +104,11 @@ NO_RACES = [
     ),
     in_tilelang("for i, j in T.Parallel(64, 64):\n    T.atomic_add(B[i, 0], A[i, j])", blocks=2),
     in_tilelang("for i, j in T.Parallel(64, 64):\n    F[i, 0] += A[i, j]"),
+    in_tilelang(
+        "for i in T.Parallel(128):\n    x = B[255 - bx * 128 - i, 0]\n    T.sync_grid()\n"
+        "    B[bx * 128 + i, 0] = x",
+        blocks=2,
+    ),
     in_tilelang("T.copy(A[0, 0], S)\nB[tx, 0] = S[tx % 64, 1]"),
 ]
 
@@ -325,6 +335,25 @@ def test_waits_in_tvms_scopes_and_tilelangs_source(count):
     """)
     source = in_tilelang(f"T.async_copy(A[0, 0], S)\nT.ptx_wait_group({count})\nT.copy(S, B[0, 0])")
     assert reported(scopes) == reported(source) == [("missing-barrier", "error")] * count
+
+
+TMA = """
+for k in range(4):
+    if tx == 0:
+        T.ptx_arrive_barrier_expect_tx(bars[k % 2], 256)
+        T.tma_load({}, {}, bars[k % 2], 256, 0)
+    T.mbarrier_wait_parity(bars[k % 2], k // 2)
+    out[k * 64 + tx] = left_1[k * 128 + tx]
+""".format(pointer("left", "k * 128", 128), pointer("A", "k * 128", 128))
+
+
+@pytest.mark.parametrize(
+    ("change", "rule"),
+    [(("2], 256)", "2], 512)"), "divergent-barrier"), (("k // 2)", "0)"), "missing-barrier")],
+)
+def test_an_mbarrier_needs_its_bytes_and_its_parity(change, rule):
+    assert reported(device_function(TMA)) == []
+    assert reported(device_function(TMA.replace(*change))) == [(rule, "error")]
 
 
 def test_every_error_in_a_random_kernel_shows_in_the_interpreter():

@@ -86,7 +86,7 @@ def _tma_load(on: Operands) -> ir.Body:
             target, source, bits = pointed(shared), pointed(start), 8 * size
         case _:
             raise Unmodelled
-    signal = ir.Call(calls.ORDERING, (barrier, *rest), ir.INT32)
+    signal = ir.Call(calls.ORDERING, (ir.Text(on.call.name), barrier, *rest), ir.INT32)
     return on.write(target, bits, on.read(source, bits)), ir.Evaluate(signal)
 
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tirlint.analysis.conflicts.divergence import divergent_barriers
+from tirlint.analysis.conflicts.mbarriers import byte_mismatches
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.witnesses import caveat, show_point
 from tirlint.rules.registry import Finding, Severity, rule
@@ -15,6 +16,8 @@ def divergent_barrier(kernel: Kernel) -> Iterator[Finding]:
     The kernel may hang, or the barrier may pair with a later one and order nothing. The barrier
     stands under a test on the thread, in a loop that some threads go round more often, or after a
     `return`, `break` or `continue` that only some take. The finding gives a thread of each kind.
+
+    An mbarrier hangs in the same way if it expects other than the bytes that its TMA copies bring.
 
     ## Example
 
@@ -59,4 +62,12 @@ def divergent_barrier(kernel: Kernel) -> Iterator[Finding]:
             message + doubt,
             help="move the barrier to where every thread reaches it, and guard only the accesses",
             severity=Severity.NOTE if doubt else severity,
+        )
+    for mismatch in byte_mismatches(kernel):
+        yield Finding(
+            mismatch.site.stmt.span,
+            f"a block's mbarriers expect {mismatch.expected:,} bytes, and its copies bring "
+            f"{mismatch.copied:,}, so a wait never ends or ends too soon",
+            help="announce just the bytes of the tiles that are copied in each phase",
+            severity=Severity.ERROR,
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tirlint import ir
 from tirlint.analysis.conflicts.certainty import Conflict
 from tirlint.analysis.conflicts.copies import early_reads
+from tirlint.analysis.conflicts.mbarriers import stale_waits
 from tirlint.analysis.conflicts.ordering import barriers_are_placed
 from tirlint.analysis.conflicts.races import missing_barriers
 from tirlint.analysis.conflicts.rounds import with_rounds_counted
@@ -26,7 +27,8 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
 
     A barrier with a count orders two accesses only if both threads wait at one. An asynchronous
     copy lands at any time up to the wait that covers its group, so a read needs that wait first,
-    and then a barrier if another thread made the copy.
+    and then a barrier if another thread made the copy. A wait on an mbarrier orders nothing
+    if it is for the same parity in every phase.
 
     ## Example
 
@@ -73,6 +75,14 @@ def missing_barrier(kernel: Kernel) -> Iterator[Finding]:
     for read in early_reads(kernel):
         if read.store.storage not in racy:
             yield _missing_wait(kernel, read)
+    for stale in stale_waits(kernel):
+        yield Finding(
+            stale.site.stmt.span,
+            f"each wait on `{stale.barrier.buffer.name}[{stale.element}]` is for the same parity, "
+            "so only the first waits for its phase",
+            help="flip the parity each time the barrier is used again, as in `k // stages % 2`",
+            severity=Severity.ERROR,
+        )
 
 
 def _where(access: Access, point: dict[ir.Var, int]) -> str:

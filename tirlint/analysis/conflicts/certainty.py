@@ -15,7 +15,7 @@ from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.witnesses import can_be_chosen, conditions_around
 from tirlint.arith import sets
 from tirlint.ir import Expr, Op, build, calls, trees
-from tirlint.ir.expressions import bare, propositions, unbroadcast, within
+from tirlint.ir.expressions import bare, literal, propositions, unbroadcast, within
 from tirlint.ir.intrinsics import capacity, width
 from tirlint.ir.threads import is_local, is_shared
 
@@ -87,16 +87,18 @@ def _run_for_some_input(pairs: Pairs, store: Access, other: Access) -> bool:
     by_threads = pairs.fork.worker is Worker.THREAD
     # Elsewhere a mask may be a colouring, which keeps the workers apart.
     masks_meet = updates(store, other) or (by_threads and is_shared(store.storage))
+    masks_meet |= all(map(pairs.is_invariant, store.node.indices)) and not literal(store.value)
 
     def can_pass(test: Expr, site: Site) -> bool:
         if pairs.is_invariant(test):
             return True
         if not (loads := inputs_of(pairs, test, site)):
             return False
-        if not all(pairs.is_unchanged(load.buffer.storage) for load in loads):
+        given = all(pairs.is_unchanged(load.buffer.storage) for load in loads)
+        if not given and any(load.buffer.storage.origin is ir.Origin.ALLOCATED for load in loads):
             return False
         used = trees.variables(*map(pairs.kernel.expand, (test, *loads)))
-        if by_threads and used.keys().isdisjoint(variables_at(site, pairs.fork.axes)):
+        if given and by_threads and used.keys().isdisjoint(variables_at(site, pairs.fork.axes)):
             return True
         return masks_meet and not other.is_store and _is_mask_or_threshold(pairs, test)
 
@@ -140,8 +142,12 @@ def _is_mask_or_threshold(pairs: Pairs, test: Expr) -> bool:
 
     match plain(test):
         case ir.Binary(op, left, right) if op in ir.COMPARISONS:
-            kinds = {type(plain(left)), type(plain(right))}
-            return kinds == {ir.Load, ir.Const} or (left.dtype.is_float and op is not Op.EQ)
+            sides = plain(left), plain(right)
+            masks = {*map(type, sides)} == {ir.Load, ir.Const}
+            if op is Op.EQ:
+                return masks and sides[0].dtype.bits <= 8
+            sorts = {getattr(side, "buffer", side) for side in sides}
+            return masks or left.dtype.is_float or len(sorts) == 1
     return type(plain(test)) is ir.Load
 
 
@@ -159,17 +165,17 @@ def first_conflict(pairs: Pairs, store: Access, other: Access, found: sets.Map) 
     other_at = dict(zip(pairs.dims(other), first[count:], strict=True))
     pinned = [build.eq(var, value) for var, value in store_at.items()]
     there = sets.points(list(store_at), pinned, f"A{store.number}")
-    cell = sets.sample(_sized(pairs, touched.intersect_domain(there).range(), DEFAULT_SIZE))
+    cell = sets.sample(sized(pairs, touched.intersect_domain(there).range(), DEFAULT_SIZE))
     return Conflict(pairs.fork, store, other, cell or (), store_at, other_at)
 
 
 def first_point(pairs: Pairs, points: sets.Set) -> tuple[int, ...] | None:
-    if _sized(pairs, points, LARGE_SIZE).is_empty():
+    if sized(pairs, points, LARGE_SIZE).is_empty():
         return None
-    return sets.sample(_sized(pairs, points, DEFAULT_SIZE).lexmin())
+    return sets.sample(sized(pairs, points, DEFAULT_SIZE).lexmin())
 
 
-def _sized(pairs: Pairs, points: sets.Set, size: int) -> sets.Set:
+def sized(pairs: Pairs, points: sets.Set, size: int) -> sets.Set:
     """Loaded numbers rise in the order of their use, so that a segment is not empty."""
     given = pairs.kernel.settings.sizes
     symbols = (symbol for symbol in pairs.kernel.symbols if symbol.dtype.is_integer)

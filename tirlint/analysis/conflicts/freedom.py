@@ -70,7 +70,8 @@ def _unmodelled(kernel: Kernel) -> Iterator[str]:
             yield f"the effect of `{calls.callee(call)}` is not known"
     if kernel.effects.calling({calls.ORDERING}):
         yield "its threads signal each other"
-    if kernel.function.tilelang and kernel.binds_threads:
+    dealt = kernel.is_tilelang and any(x.kind is ir.LoopKind.PARALLEL for x in kernel.loops)
+    if (dealt or kernel.function.tilelang) and kernel.binds_threads:
         yield "TileLang has yet to share the work among the threads"
     virtual: dict[tuple[ir.For | None, str], ir.For] = {}
     for site in kernel.sites:

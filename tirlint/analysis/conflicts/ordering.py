@@ -58,7 +58,7 @@ class Ordering:
             self.barriers = [s for s in sites if s in unknown or s in signals] + sure
             self._signals = any(s in signals or not is_block_barrier(s) for s in self.barriers)
         elif self._fork.worker is Worker.BLOCK:
-            self.barriers = [s for s in sites if (s in signals or s in waits) and _of_grid(s)]
+            self.barriers = [s for s in sites if (s in signals or s in waits) and of_grid(s)]
             self._locks += [s for s in sites if s in unknown or (s in signals and is_atomic(s))]
             self._signals = bool(self.barriers)
         else:
@@ -143,7 +143,7 @@ class Ordering:
         return here.apply_range(there.reverse())
 
 
-def _of_grid(site: Site) -> bool:
+def of_grid(site: Site) -> bool:
     names = [text.value for text in trees.find(ir.Text, *own_expressions(site.stmt))]
     return any(name == "global" or any(word in name for word in _ACROSS_BLOCKS) for name in names)
 

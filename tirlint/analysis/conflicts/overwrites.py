@@ -81,7 +81,8 @@ class Overwrites:
                 return self._axes_in(site, *indices)
             case ir.Load(buffer, indices) if buffer.storage not in through:
                 if sharing(kernel, self._pairs.fork, buffer.storage) is Sharing.COMMON:
-                    return set()
+                    given = buffer.storage.origin is not ir.Origin.ALLOCATED
+                    return self._axes_in(site, *indices) if given else set()
                 return self._held_in((buffer, _constants(indices), through | {buffer.storage}))
             case ir.Load():
                 return set()

@@ -158,7 +158,8 @@ class Pairs(Polyhedra):
         fork = self.fork
         time: list[Expr] = [var or build.const(0) for var in variables_at(site, fork.held)]
         for loop in site.distinct_loops:
-            if not is_of_launch(loop) and axis_of(loop) not in (*fork.axes, *fork.held):
+            dealt = loop.kind is ir.LoopKind.PARALLEL and self.kernel.is_tilelang
+            if not (dealt or is_of_launch(loop) or axis_of(loop) in (*fork.axes, *fork.held)):
                 backwards = (build.int_value(loop.step) or 1) < 0
                 time.append(build.const(self.kernel.site(loop).number))
                 time.append(build.sub(0, loop.var) if backwards else loop.var)
