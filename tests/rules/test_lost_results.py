@@ -167,6 +167,14 @@ for i in range(8):
     for j in range(i + 1):
         C[i, j] = L[j]
 """,
+    "only the place of a maximum is kept": """
+most = T.alloc_buffer((1,))
+for i, k in T.grid(8, 16):
+    if k == 0:
+        most[0] = T.float32(-1)
+    B[i] = T.Select(most[0] < A[i, k], T.Cast("float32", k), B[i])
+    most[0] = T.max(most[0], A[i, k])
+""",
     "the last match wins": """
 for j in range(16):
     if X[j] > T.float32(0):
@@ -238,6 +246,15 @@ for o in range(3):
     B[o * 5:o * 5 + 5] = X[o * 5:o * 5 + 5]
 <<|B[15] = X[15]>>
 """,
+    "a bound cuts the launch short": """
+tx = T.launch_thread("threadIdx.x", 16)
+v = T.alloc_buffer((1,), scope="local")
+v[0] = T.float32(2)
+if tx < 10:
+    v[0] = X[tx]
+if tx < <<10|16>>:
+    B[tx] = v[0]
+""",
     "too few blocks": """
 bx = T.launch_thread("blockIdx.x", <<2|4>>)
 tx = T.launch_thread("threadIdx.x", 4)
@@ -260,6 +277,14 @@ def test_the_unwritten_cell_keeps_its_value(name):
     "body",
     [
         "for j in range(8):\n    B[j] = X[j]",
+        'tx = T.launch_thread("threadIdx.x", 16)\nif tx < 8:\n    B[tx] = X[tx]',
+        """
+for i, j in T.grid(8, 16):
+    with T.sblock("padded layout"):
+        vi, vj = T.axis.remap("SS", [i, j])
+        T.where(i * 16 + j < 120)
+        C[vi, vj] = A[vi, vj]
+""",
         "for j in range(8):\n    B[j * 2] = X[j]",
         "for o, j in T.grid(2, 6):\n    B[o * 6 + j + 2] = X[o * 6 + j + 2]",
         "for o, j in T.grid(2, 4):\n    C[0, o * 4 + j] = A[o * 4 + j, 0]",

@@ -96,6 +96,14 @@ for k in range(14):
         L[k + 2] = A[0, k + 2]
     B[k] = L[k] + L[k + 2]
 """),
+    "guards that differ before the last step": ("s[0]", """
+for i in range(16):
+    s = T.alloc_buffer((1,))
+    if i < <<9|10>>:
+        s[0] = A[0, i]
+    if i < 10:
+        B[i] = s[0]
+"""),
     "scan from the wrong end": ("S[14]", """
 S = T.alloc_buffer((16,))
 S[15] = A[0, 15]

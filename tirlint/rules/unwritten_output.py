@@ -36,8 +36,9 @@ def unwritten_output(kernel: Kernel) -> Iterator[Finding]:
     ## Limits
 
     Only an argument that is set, and read by nothing but its own updates, is judged. It counts as
-    meant whole if a block's axes span it, or if its tiles start at zero and fall short of an input
-    by as much. So slices, scatters, and cells that an `if` leaves out are not reported.
+    meant whole if a block's axes span it, if its tiles start at zero and fall short of an input
+    by as much, or if a launch spans it and the threads that a bound stops had a value for it.
+    So slices, scatters, triangles and masks are not reported.
     """
     if any(suspects(kernel)):
         yield from at_any_size(kernel, _find)

@@ -18,6 +18,7 @@ from tirlint.analysis.sites import Access
 from tirlint.analysis.structure import memoized
 from tirlint.arith.intervals import Interval, hull, interval
 from tirlint.ir import Expr, Op, build, trees
+from tirlint.ir.expressions import divisions
 from tirlint.ir.intrinsics import width
 
 Ranges = dict[ir.Var, Interval]
@@ -115,6 +116,15 @@ class Boxes:
 
     def is_static(self, access: Access) -> bool:
         return self._subscripts(access).is_static
+
+    def is_rough(self, access: Access) -> bool:
+        """Whether it wraps round or has a tail, so that some iteration may differ from the ends."""
+        written = self._subscripts(access)
+        wraps = written.divides and any(x.op in ir.REMAINDERS for x in divisions(*written.indices))
+        return wraps or any(getattr(test, "op", None) is not Op.EQ for test in written.tests)
+
+    def tests(self, access: Access) -> Sequence[Expr]:
+        return self._subscripts(access).tests
 
     def runs_once(self, access: Access, loop: ir.For) -> bool:
         """Whether a guard, such as that of `T.init`, seems to pick one iteration of the loop."""

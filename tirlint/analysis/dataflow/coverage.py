@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 
 from tirlint import ir
 from tirlint.analysis.dataflow.boxes import Boxes, joined
@@ -17,10 +17,10 @@ from tirlint.analysis.sites import Access
 from tirlint.arith import Facts, sets
 from tirlint.arith.facts import linear_as_written
 from tirlint.arith.intervals import interval
-from tirlint.ir import Expr, build, trees
+from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.expressions import LANE, all_within, lane_of
 from tirlint.ir.intrinsics import width
-from tirlint.ir.threads import is_block_index
+from tirlint.ir.threads import is_block_index, is_local
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +55,13 @@ class _Intent:
 
     sign: str
     elements: tuple[tuple[int, ...], ...] = ()
+    guarded: bool = False  # It is a guard that leaves them out.
 
 
 def unwritten_outputs(kernel: Kernel) -> Iterator[UnwrittenOutput]:
     for stores in suspects(kernel):
-        intents = ((s, _declared(kernel, s) or _tiled(kernel, s)) for s in reversed(stores))
+        signs = (_declared, _tiled, _cut_short)
+        intents = ((s, sign(kernel, s)) for s in reversed(stores) for sign in signs)
         for store, intent in islice(((s, x) for s, x in intents if x), 1):
             if cell := sets.attempt(partial(_first_unwritten, kernel, store, intent)):
                 yield UnwrittenOutput(store, cell, intent.sign)
@@ -75,6 +77,11 @@ def _declared(kernel: Kernel, store: Access) -> _Intent | None:
         stop = stops.pop(index, None) if type(index) is ir.Var else None
         if build.int_value(size) != 1 and not (stop and store.facts.equal(stop, size).proved):
             return None
+    axes = [trees.variables(kernel.expand(index)).keys() for index in store.node.indices]
+    for test in build.conjuncts(kernel.expand(block.where)) if block.where else ():
+        is_tail = type(test) is ir.Binary and test.op is Op.LT and type(test.right) is ir.Const
+        if not (is_tail and any(trees.variables(test).keys() <= own for own in axes)):
+            return None  # It tells a layout's padding from its data.
     return _Intent(f"block `{block.name}` declares all of it") if block.axes else None
 
 
@@ -129,17 +136,46 @@ def _tiled(kernel: Kernel, store: Access) -> _Intent | None:
             shaped = len(store.node.indices) > 1 or kernel.function.tilelang
             if (shaped and short) or any(x.run >= x.stride == stride for x in alike):
                 sign = f"each step of `{name}` moves by {stride:,} but writes {digit.run:,}"
-                return _Intent(sign, _elements(store, digit, digit.run, stride - 1))
+                return _Intent(sign, _elements(store, digit.axis, digit.run, stride - 1))
         elif (short and (ragged or launched)) or (ragged and launched and not alike):
             sign = f"`{name}` covers {digit.count:,} x {stride:,} of {digit.room:,}"
-            return _Intent(sign, _elements(store, digit, digit.room - left, digit.room - 1))
+            return _Intent(sign, _elements(store, digit.axis, digit.room - left, digit.room - 1))
     return None
 
 
-def _elements(store: Access, digit: _Digit, *places: int) -> tuple[tuple[int, ...], ...]:
-    """The subscripts of these places along the digit's dimension, with zero in the others."""
+def _cut_short(kernel: Kernel, store: Access) -> _Intent | None:
+    """A launch spans a dimension and each thread has a value, but a bound stops the store."""
+    boxes, shape = kernel.shared(Boxes), store.buffer.shape or ()
+    indices, ranges = [*map(kernel.expand, store.node.indices)], boxes.ranges(store.site.loops)
+    launch = {loop.var for loop in store.site.loops if loop.thread}
+    if len(shape) != len(indices) or len(kernel.stores(store.storage)) > 1:
+        return None
+    for test, (axis, index) in product(boxes.tests(store), enumerate(indices)):
+        match test:
+            case ir.Binary(Op.LT, value, ir.Const(int(bound))) if trees.same(value, index):
+                size = interval(shape[axis], ranges)[1]
+                spans = bound < size <= interval(index, ranges)[1] + 1
+                if spans and trees.mentions(index, launch) and _has_default(kernel, store, test):
+                    sign = f"the launch spans {size:,}, but `{kernel.show(test)}` cuts it short"
+                    return _Intent(sign, _elements(store, axis, bound), guarded=True)
+    return None
+
+
+def _has_default(kernel: Kernel, store: Access, test: Expr) -> bool:
+    """Whether a register has a value that it keeps only where the test fails."""
+    boxes, uses = kernel.shared(Boxes), kernel.shared(Uses)
+    for storage in filter(is_local, uses.upstream(store)):
+        sets_it = [x for x in kernel.stores(storage) if not x.is_update]
+        tested = [any(trees.same(test, x) for x in boxes.tests(each)) for each in sets_it]
+        if tested == [False, True] and len(kernel.storages[storage]) == 3:
+            return True
+    return False
+
+
+def _elements(store: Access, along: int, *places: int) -> tuple[tuple[int, ...], ...]:
+    """The subscripts of these places along one dimension, with zero in the others."""
     axes = range(len(store.node.indices))
-    return tuple(tuple(place * (axis == digit.axis) for axis in axes) for place in places)
+    return tuple(tuple(place * (axis == along) for axis in axes) for place in places)
 
 
 def _input_digits(kernel: Kernel, store: Access) -> Iterator[_Digit]:
@@ -150,7 +186,7 @@ def _input_digits(kernel: Kernel, store: Access) -> Iterator[_Digit]:
 
 
 def _first_unwritten(kernel: Kernel, shown: Access, intent: _Intent) -> tuple[int, ...] | None:
-    """An `if` may leave cells out on purpose, so only a block's own predicate counts."""
+    """An `if` may leave cells out on purpose, so as a rule only a block's predicate counts."""
     flows, polyhedra, buffer = kernel.shared(Flows), kernel.polyhedra, shown.buffer
     shape = buffer.shape or ()
     if len(shape) != len(shown.node.indices):
@@ -170,6 +206,6 @@ def _first_unwritten(kernel: Kernel, shown: Access, intent: _Intent) -> tuple[in
         return None
     whole = missing = sets.relation(element, filter(None, bounds), cell, image_name="cell")
     for store in kernel.stores(shown.storage):
-        written = flows.unguarded_cells(store, keep="where").intersect_range(missing.range())
-        missing = missing.subtract_range(written.range())
+        cells = flows.cells(store) if intent.guarded else flows.unguarded_cells(store, keep="where")
+        missing = missing.subtract_range(cells.intersect_range(missing.range()).range())
     return sets.first(missing.domain(), ()) if whole.params().is_subset(missing.params()) else None

@@ -168,9 +168,17 @@ class _Deadness:
         kernel, boxes = self._kernel, self._kernel.shared(Boxes)
         if start.number > store.number or not self._uses.carried(store):
             return False
-        common = (x for x in store.site.loops if x in start.site.loops and is_sequential(x))
-        free = (x for x in common if not self._storages.picks_copy(x, store.storage))
-        steps = [x.var for x in free if x.var not in boxes.variables(store)][-1:]
+        totals = set(map(self._uses.carried, kernel.stores(store.storage)))
+        readers = [load for load in kernel.loads(store.storage) if load not in totals]
+        if not (readers or self._storages.is_result(store.storage)):
+            return False
+        steps = [
+            loop.var
+            for loop in store.site.loops
+            if loop in start.site.loops and is_sequential(loop)
+            and loop.var not in boxes.variables(store) and not boxes.runs_once(start, loop)
+            and not any(loop in reader.site.loops for reader in readers)
+        ]  # fmt: skip
         inputs = filter(self._storages.is_argument, self._uses.upstream(store) - {store.storage})
         loads = (load for storage in inputs for load in kernel.loads(storage))
         return any(var in boxes.variables(load) for load in loads for var in steps)

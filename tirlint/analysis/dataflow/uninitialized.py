@@ -21,6 +21,9 @@ from tirlint.ir.threads import is_block_index
 MAX_UNROLLED = 32
 """Of more loads than this in one loop, only those at the ends are screened."""
 
+MAX_ROUGH = 8
+"""The accesses to one storage that get exact sets on mere doubt, at a few milliseconds each."""
+
 
 @dataclass(frozen=True, slots=True)
 class UninitializedRead:
@@ -34,6 +37,9 @@ def suspects(kernel: Kernel) -> Iterator[list[Access]]:
     storages, uses = kernel.shared(Storages), kernel.shared(Uses)
     for storage in filter(storages.starts_undefined, kernel.storages):
         loads, stores = kernel.loads(storage), kernel.stores(storage)
+        if _is_worth_sets(kernel, storage) and storages.is_seen(storage):
+            yield loads
+            continue
         if updates := {store.site for store in stores if store.is_update}:
             # If all that leaves the storage was set, then so was all that a sum builds on.
             leaving = [load for load in loads if load.site not in updates]
@@ -43,6 +49,14 @@ def suspects(kernel: Kernel) -> Iterator[list[Access]]:
         setting = [store for store in stores if uses.carried(store) is None]
         if storages.is_seen(storage) and (found := list(_uncovered(kernel, loads, setting))):
             yield found
+
+
+def _is_worth_sets(kernel: Kernel, storage: ir.Buffer) -> bool:
+    """Boxes say little of a ring or a tail. With few accesses and no threads, sets are cheap."""
+    accesses, boxes = kernel.storages[storage], kernel.shared(Boxes)
+    if kernel.binds_threads or len(accesses) > MAX_ROUGH or not kernel.loads(storage):
+        return False
+    return all(map(boxes.is_static, accesses)) and any(map(boxes.is_rough, kernel.stores(storage)))
 
 
 def _uncovered(kernel: Kernel, loads: list[Access], stores: list[Access]) -> Iterator[Access]:
