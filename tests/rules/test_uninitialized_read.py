@@ -247,6 +247,35 @@ def test_a_read_that_data_may_skip_is_a_warning():
     assert [finding.severity for finding in found(kernel(body), RULE)] == ["warning"]
 
 
+def test_an_output_is_doubted_only_if_some_of_its_sums_are_started():
+    body = """
+for j in range(<<8|16>>):
+    B[j] = T.float32(0)
+for j, k in T.grid(16, 8):
+    B[j] = B[j] + A[k, j]
+"""
+    wrong, right = map(kernel, variants(body))
+    (finding,) = found(wrong, RULE)
+    assert finding.severity == "warning" and "`B[8]`" in finding.message
+    assert not found(right, RULE)
+    assert not found(kernel("for j, k in T.grid(16, 8):\n    B[j] = B[j] + A[k, j]"), RULE)
+
+
+def test_a_wgmma_may_ignore_its_accumulator():
+    body = """
+tx = T.launch_thread("threadIdx.x", 128)
+S = T.alloc_buffer((1024,), "float16", scope="shared.dyn")
+d = T.alloc_buffer((1,), "uint64", scope="local.descriptor.wgmma")
+c = T.alloc_buffer((4,), scope="local")
+S[tx * 8:tx * 8 + 8] = T.Broadcast(T.float16(1), 8)
+T.initialize_wgmma_descriptor(d[0], T.tvm_access_ptr(T.type_annotation("float16"), S.data, 0, 1024, 1), 1, 1, 64)
+for k in range(2):
+    T.ptx_wgmma_ss("m64n8k16", T.bool(True), T.bool(True), "fp16", "fp16", "fp32", d.data, 0, d.data, 0, c.data, 0, <<1|T.Select(0 < k, 1, 0)>>, 1, 1)
+C[tx // 16, tx % 16] = c[0]
+"""
+    assert [len(found(kernel(text), RULE)) for text in variants(body)] == [1, 0]
+
+
 def test_symbolic_strides():
     text = """
 @T.prim_func(s_tir=True)

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tirlint.analysis import witnesses
+from tirlint.analysis.dataflow.storages import Storages
 from tirlint.analysis.dataflow.uninitialized import suspects, uninitialized_reads
 from tirlint.analysis.kernel import Kernel
 from tirlint.rules.any_size import at_any_size
@@ -43,11 +44,12 @@ def uninitialized_read(kernel: Kernel) -> Iterator[Finding]:
 
     ## Limits
 
-    Only the function's own allocations are judged, and none whose address goes to an unknown
-    call. Padding that is dropped before a result is no fault. A store whose guard or index
+    An argument may have been set by the caller, so it gets only a warning, where the function
+    starts some of its sums but not all. Memory whose address goes to an unknown call is not
+    judged, and padding that is dropped before a result is no fault. A store whose guard or index
     depends on data counts as having written all that it could. Where data decides whether the
-    read runs, it is a warning, and is given only if every run of it would be wrong. A quick
-    screen looks at each buffer's first and last use, so a fault only between them may be missed.
+    read runs, it is a warning, and is given only if every run of it would be wrong. A quick screen
+    looks at each buffer's first and last use, so a fault only between them may be missed.
     """
     if any(suspects(kernel)):
         yield from at_any_size(kernel, _find)
@@ -58,6 +60,8 @@ def _find(kernel: Kernel) -> Iterator[Finding]:
         witness, arrival = read.witness, read.arrival
         state = "has only been added to" if read.updated else "nothing has written"
         doubt = "" if arrival.certain else ", if the data lets these statements run"
+        if Storages.is_argument(witness.access.storage):
+            doubt += ", unless the caller set it, although other cells are set here"
         caveat = witnesses.caveat(kernel, witness.access.site, arrival.result.site)
         yield Finding(
             witness.access.node.span,

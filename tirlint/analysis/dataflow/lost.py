@@ -11,6 +11,7 @@ from tirlint.analysis.dataflow.boxes import Box, Boxes
 from tirlint.analysis.dataflow.flows import Flows
 from tirlint.analysis.dataflow.instances import Instance, first_of
 from tirlint.analysis.dataflow.storages import Storages
+from tirlint.analysis.dataflow.uninitialized import uninitialized_reads
 from tirlint.analysis.dataflow.uses import Uses
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
@@ -130,10 +131,13 @@ def _tile(kernel: Kernel, access: Access) -> object:
 
 
 def lost_stores(kernel: Kernel) -> Iterator[LostStore]:
-    """At most one for each storage."""
+    """At most one for each storage, and none of a value that is undefined anyway."""
     for pairs in suspects(kernel):
         if found := sets.attempt(partial(_Deadness(kernel).find, pairs)):
-            yield found
+            sources = kernel.shared(Uses).upstream(found.store.access)
+            unset = (read.witness.access.storage for read in uninitialized_reads(kernel))
+            if sources.isdisjoint(unset):
+                yield found
 
 
 class _Deadness:

@@ -16,6 +16,7 @@ from tirlint.analysis.dataflow.uses import Uses
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.arith import sets
+from tirlint.ir.expressions import bare, literal
 from tirlint.ir.threads import is_block_index
 
 MAX_UNROLLED = 32
@@ -35,7 +36,9 @@ class UninitializedRead:
 def suspects(kernel: Kernel) -> Iterator[list[Access]]:
     """For each storage, the loads whose boxes the stores do not seem to fill."""
     storages, uses = kernel.shared(Storages), kernel.shared(Uses)
-    for storage in filter(storages.starts_undefined, kernel.storages):
+    for storage in kernel.storages:
+        if not (storages.starts_undefined(storage) or _is_started(kernel, storage)):
+            continue
         loads, stores = kernel.loads(storage), kernel.stores(storage)
         if _is_worth_sets(kernel, storage) and storages.is_seen(storage):
             yield loads
@@ -49,6 +52,15 @@ def suspects(kernel: Kernel) -> Iterator[list[Access]]:
         setting = [store for store in stores if uses.carried(store) is None]
         if storages.is_seen(storage) and (found := list(_uncovered(kernel, loads, setting))):
             yield found
+
+
+def _is_started(kernel: Kernel, storage: ir.Buffer) -> bool:
+    """Whether it is an output whose sums the function starts, so that the caller will not have."""
+    uses, (first, *rest) = kernel.shared(Uses), kernel.storages[storage]
+    if not (Storages.is_argument(storage) and first.is_store and literal(bare(first.value))):
+        return False
+    loads = [access for access in rest if not access.is_store]
+    return bool(loads) and loads[0] in map(uses.carried, kernel.stores(storage))
 
 
 def _is_worth_sets(kernel: Kernel, storage: ir.Buffer) -> bool:
