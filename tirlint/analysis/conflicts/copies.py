@@ -19,6 +19,7 @@ from tirlint.analysis.conflicts.divergence import is_reached_by_all
 from tirlint.analysis.conflicts.forks import launches
 from tirlint.analysis.conflicts.ordering import Ordering, barriers_are_placed, unknown_effects
 from tirlint.analysis.conflicts.pairs import Pairs
+from tirlint.analysis.conflicts.screening import Screen
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.structure import memoized
@@ -127,6 +128,8 @@ class _Queue:
 
     def early_read(self, copy: Access, load: Access) -> Conflict | None:
         pairs = self._pairs
+        if not pairs.kernel.shared(Screen).may_overlap(copy, load):
+            return None
         if (times := pairs.times_to_meet(copy, load)).is_empty():
             return None
         if times.is_disjoint(self._in_flight(copy)[1]) or not is_exact(pairs, copy, load):

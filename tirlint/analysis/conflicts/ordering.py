@@ -11,6 +11,7 @@ from tirlint.analysis.conflicts.pairs import Epochs, Pairs
 from tirlint.analysis.gpu.fences import is_block_barrier, is_warp_barrier
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Guard, Site
+from tirlint.analysis.structure import memoized
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import own_expressions
@@ -65,7 +66,15 @@ class Ordering:
             self.barriers = waits
             self._locks += [site for site in sites if site in unknown or site in signals]
             self._signals = False
-        self.epochs = Epochs(pairs, self.barriers)
+
+    def epochs(self, first: Site, second: Site) -> Epochs:
+        """A barrier with a count is a whole one for statements that lie under all its guards."""
+        both = set(first.guards).intersection(second.guards)
+        return self._epochs(tuple(site for site in self._partial if both.issuperset(site.guards)))
+
+    @memoized
+    def _epochs(self, partial: tuple[Site, ...]) -> Epochs:
+        return Epochs(self._pairs, [*self.barriers, *partial])
 
     @property
     def all_barriers(self) -> list[Site]:
@@ -85,7 +94,7 @@ class Ordering:
         """Whether the text alone shows something that may order them, in every pair of runs."""
         if first in self.barriers or second in self.barriers:
             return True
-        if self.epochs.are_parted(first, second):
+        if self.epochs(first, second).are_parted(first, second):
             return True
         if self._signals and self._have_other_roles(first, second):
             return True
@@ -110,7 +119,7 @@ class Ordering:
         return {guard for guard in site.guards if trees.mentions(expand(guard.condition), workers)}
 
     def unordered(self, first: Access, second: Access, meeting: sets.Map) -> sets.Map:
-        meeting = self.epochs.unparted(first, second, meeting)
+        meeting = self.epochs(first.site, second.site).unparted(first, second, meeting)
         if self._partial and not meeting.is_empty():
             meeting = meeting.subtract(self._passed_by_both(first, second, meeting))
         return meeting

@@ -123,7 +123,8 @@ class Races:
 
     def _witness(self, store: Access, other: Access) -> Conflict | None:
         pairs, fork = self._pairs, self._fork
-        if self._ordering.barriers and not self._ordering.epochs.may_meet(store, other):
+        epochs = self._ordering.epochs(store.site, other.site)
+        if self._ordering.all_barriers and not epochs.may_meet(store, other):
             return None
         meeting = self._ordering.unordered(store, other, pairs.meeting(store, other))
         if fork.worker is Worker.THREAD:

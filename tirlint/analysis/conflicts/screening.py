@@ -122,6 +122,11 @@ class Screen:
             doubts = [pair for pair in doubts if pair in left]
         return doubts
 
+    def may_overlap(self, first: Access, second: Access) -> bool:
+        """Whether the ranges of their flat indexes do, whoever makes them."""
+        (low, high), (least, most) = (_bounds(self._flat(x)[0]) for x in (first, second))
+        return low <= most and least <= high
+
     def _doubts(self, fork: Fork, cells: Mapping[Access, _Cell]) -> Iterator[tuple[Access, Access]]:
         alike: dict[_Cell, list[Access]] = defaultdict(list)
         for access, cell in cells.items():
