@@ -72,6 +72,7 @@ NOT_FREE = [
     STAGED.format("tx"),
     TOTAL.format(""),
     CACHED.format(4),
+    CACHED.format(5).replace("T.parallel", "T.vectorized"),
     "n = T.int32()\nm = T.int32()\n" + ROWS.format("n + 1"),
     "n = T.int32()\nfor i in T.parallel(n):\n    B[i % 1000000] = i",
 ]
@@ -87,6 +88,12 @@ def test_proved(body):
 def test_not_proved(body):
     verdict = race_free(kernel_of(script(body, A=256, B=256)))
     assert not verdict.proved and verdict.reason
+
+
+def test_a_certain_race_refutes_with_its_witness():
+    verdict = race_free(kernel_of(script("for i in T.parallel(3, 8):\n    B[0] += A[i]", A=8, B=1)))
+    assert verdict.refuted and verdict.reason == "two iterations use `B[0]` at once"
+    assert {var.name: value for var, value in verdict.witness.items()} == {"i": 3}
 
 
 def test_verdicts_agree_with_the_interpreter():

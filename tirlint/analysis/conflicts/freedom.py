@@ -19,7 +19,7 @@ from tirlint.analysis.conflicts.forks import (
     reducing_threads,
     sharing,
 )
-from tirlint.analysis.conflicts.lanes import is_widened, lane_dependences, reordered
+from tirlint.analysis.conflicts.lanes import lane_dependences, reordered
 from tirlint.analysis.conflicts.ordering import barriers_are_placed
 from tirlint.analysis.conflicts.overwrites import Overwrites
 from tirlint.analysis.conflicts.pairs import Epochs, Pairs
@@ -139,12 +139,8 @@ class _Proof:
         outlives = len(accesses) < len(kernel.storages[storage])
         if on_chip and (outlives or storage.origin is not ir.Origin.ALLOCATED):
             yield f"`{name}` is used outside its launch"
-        if (
-            fork.worker is Worker.LANE
-            and shares is not Sharing.COMMON
-            and not is_widened(kernel, fork)
-        ):
-            yield f"TVM widens `{name}` for lanes that it then runs in turn"
+        if fork.worker is Worker.LANE and shares is not Sharing.COMMON:
+            yield f"TVM does not always give each lane its own `{name}`"
         if shares is Sharing.UNCLEAR:
             yield f"it depends on the target who shares `{name}`"
         if shares is not Sharing.COMMON and self._totals(accesses):

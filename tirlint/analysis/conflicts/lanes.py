@@ -51,7 +51,7 @@ def _may_see_another_lane(kernel: Kernel, store: Access, load: Access) -> bool:
 def lane_dependences(kernel: Kernel) -> Iterator[Conflict]:
     """One for each loop or vector statement and storage."""
     for fork, suspects in kernel.shared(lane_searches):
-        if is_atomic(fork.region) or not is_widened(kernel, fork):
+        if is_atomic(fork.region) or not _is_widened(kernel, fork):
             continue
         pairs = Pairs(kernel, fork)
         certain = (
@@ -62,7 +62,7 @@ def lane_dependences(kernel: Kernel) -> Iterator[Conflict]:
             yield conflict
 
 
-def is_widened(kernel: Kernel, fork: Fork) -> bool:
+def _is_widened(kernel: Kernel, fork: Fork) -> bool:
     """TVM runs the lanes in turn where they decide a branch, or are passed to most calls."""
     loop = fork.region.stmt
     if not isinstance(loop, ir.For):  # A shuffle or a call gives its lanes other meanings.
@@ -71,6 +71,8 @@ def is_widened(kernel: Kernel, fork: Fork) -> bool:
     if kernel.function.tilelang:  # It is worth a warning either way.
         return not any(map(is_atomic, kernel.sites_in(fork.region)))
     if literal_extent(loop) is None or kernel.effects.may_synchronize(fork.region):
+        return False
+    if any(access.lanes > 1 for access in kernel.accesses_in(fork.region)):
         return False
     varying = {loop.var}
     for site in kernel.sites_in(fork.region):
