@@ -67,6 +67,7 @@ RACES = [
     on_cpu("for i in T.parallel(8):\n    if A[i] > 0:\n        B[0] += 1"),
     on_cpu("for r in range(2):\n    for i in T.parallel(8):\n        B[A[r] % 8] += C[i]"),
     on_cpu(SCRATCH.format("i")),
+    on_cpu("for i in T.parallel(8):\n    for j in range(4):\n        B[A[j] % 8] += C[i]"),
     on_cpu(
         "for i in T.parallel(8):\n    if B[i] < B[i + 8]:\n        C[0] = B[i]\n        B[i + 8] = C[0]"
     ),
@@ -285,6 +286,32 @@ def test_control_that_data_decides_hides_no_missing_barrier(head):
     assert reported(on_gpu(body)) == [("missing-barrier", "error")]
     assert fault_of(on_gpu(body), **inputs()).kind is FaultKind.RACE
     assert reported(on_gpu(body + "    SYNC")) == []
+
+
+TREE = """
+S[tx] = A[tx]
+SYNC
+for d in range(5):
+    if tx < T.shift_right(16, d):
+        S[tx] = S[tx] + S[tx + T.shift_right(16, d)]
+    SYNC
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "rule"), [("", "missing-barrier"), ("        SYNC", "divergent-barrier")]
+)
+def test_the_steps_of_a_tree(ending, rule):
+    wrong = on_gpu(TREE.removesuffix("    SYNC\n") + ending)
+    assert reported(on_gpu(TREE)) == []
+    assert reported(wrong) == [(rule, "error")] and fault_of(wrong, **inputs())
+
+
+def test_a_barrier_under_the_guard_of_a_symbolic_tail():
+    text = on_gpu("if bx * 32 + tx < n:\n    SYNC", blocks="(n + 31) // 32")
+    text = text.replace("main(", "main(n: T.int32, ")
+    assert reported(text) == [("divergent-barrier", "error")]
+    assert fault_of(text, n=250).kind is FaultKind.DIVERGENT_BARRIER
 
 
 def test_a_finished_device_function_needs_its_barriers():

@@ -43,6 +43,8 @@ def divergent_barrier(kernel: Kernel) -> Iterator[Finding]:
 
     ## Limits
 
+    Symbolic sizes are taken not to be multiples of the block.
+
     A barrier with a count of threads is not judged, nor one whose `if` has a barrier in its other
     arm, nor one in a `while` loop. TileLang gives a count to a barrier that whole warps reach, so
     its source may have those. Where threads part only if their inputs differ, this is a warning.

@@ -30,7 +30,7 @@ class Conflict:
     fork: Fork
     store: Access
     other: Access
-    cell: tuple[int, ...]
+    cell: tuple[int, ...] | None  # None if it rests on what is loaded, or on a symbolic stride.
     store_at: dict[ir.Var, int]
     other_at: dict[ir.Var, int]
 
@@ -41,6 +41,8 @@ class Conflict:
     def element(self, kernel: Kernel) -> str:
         """Such as "`A[3, 0]`"."""
         buffer, storage, cell = self.store.buffer, self.store.storage, self.cell
+        if cell is None:
+            return f"`{kernel.show(build.load(buffer, self.store.node.indices))}`"
         name = buffer.name
         if not kernel.polyhedra.uses_subscripts(storage):
             element = cell[0] * kernel.polyhedra.cell_bits(storage) // width(buffer.dtype)
@@ -166,11 +168,13 @@ def first_conflict(pairs: Pairs, store: Access, other: Access, found: sets.Map) 
     pinned = [build.eq(var, value) for var, value in store_at.items()]
     there = sets.points(list(store_at), pinned, f"A{store.number}")
     cell = sets.sample(sized(pairs, touched.intersect_domain(there).range(), DEFAULT_SIZE))
-    return Conflict(pairs.fork, store, other, cell or (), store_at, other_at)
+    used = trees.variables(*filter(None, pairs.affine_access(store).cell))
+    known = used.keys().isdisjoint(pairs.invariants.values())
+    return Conflict(pairs.fork, store, other, cell if known else None, store_at, other_at)
 
 
-def first_point(pairs: Pairs, points: sets.Set) -> tuple[int, ...] | None:
-    if sized(pairs, points, LARGE_SIZE).is_empty():
+def first_point(pairs: Pairs, points: sets.Set, large: int = LARGE_SIZE) -> tuple[int, ...] | None:
+    if sized(pairs, points, large).is_empty():
         return None
     return sets.sample(sized(pairs, points, DEFAULT_SIZE).lexmin())
 

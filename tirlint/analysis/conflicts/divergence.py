@@ -10,7 +10,7 @@ from math import prod
 
 from tirlint import ir
 from tirlint.analysis.annotations import threads_sharing
-from tirlint.analysis.conflicts.certainty import first_point, inputs_of
+from tirlint.analysis.conflicts.certainty import LARGE_SIZE, first_point, inputs_of
 from tirlint.analysis.conflicts.forks import Worker, axis_of, forks, variables_at
 from tirlint.analysis.conflicts.ordering import barriers_are_placed
 from tirlint.analysis.conflicts.pairs import Pairs
@@ -128,7 +128,8 @@ def _divergence(pairs: Pairs, site: Site) -> Divergence | None:
     others = others.apply_range(who) if needs_data else others
     if others.is_empty() or (not needs_data and _will_count_threads(kernel, arrivals)):
         return None
-    if (point := first_point(pairs, others.wrap().flatten())) is None:
+    # A tail's guard is written for the sizes that tiles do not divide.
+    if (point := first_point(pairs, others.wrap().flatten(), LARGE_SIZE - 1)) is None:
         return None
     waiting = dict(zip(dims, point, strict=False))
     missing = dict(zip(threads, point[len(dims) :], strict=True))

@@ -55,6 +55,11 @@ class Fork:
             self, region=site, held=(*dict.fromkeys((*self.held, *map(axis_of, loops))),)
         )
 
+    def in_step_at(self, site: Site) -> Fork:
+        """These workers, each in the same iteration of the loops that it runs by itself."""
+        axes = (axis for axis in map(axis_of, site.distinct_loops) if axis not in self.axes)
+        return replace(self, held=(*dict.fromkeys((*self.held, *axes)),))
+
     def follows(self, site: Site) -> bool:
         """Whether the statement has run before the fork, and once for all its workers."""
         return site.number < self.region.number and all(axis_of(x) in self.held for x in site.loops)

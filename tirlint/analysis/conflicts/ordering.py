@@ -99,9 +99,10 @@ class Ordering:
         if self._signals and self._have_other_roles(first, second):
             return True
         early, late = sorted((first.number, second.number))
-        before = any(lock.number <= late or self._repeats(lock, first) for lock in self._locks)
-        after = any(lock.last >= early or self._repeats(lock, first) for lock in self._locks)
-        return before and (after or any(isinstance(x.stmt, ir.While) for x in self._locks))
+        locks = [lock for lock in self._locks if not (lock is first is second)]
+        before = any(lock.number <= late or self._repeats(lock, first) for lock in locks)
+        after = any(lock.last >= early or self._repeats(lock, first) for lock in locks)
+        return before and (after or any(isinstance(x.stmt, ir.While) for x in locks))
 
     def _repeats(self, lock: Site, site: Site) -> bool:
         """Whether a loop takes one worker through both again."""

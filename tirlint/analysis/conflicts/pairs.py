@@ -17,8 +17,11 @@ from tirlint.arith import Facts, sets
 from tirlint.arith.facts import linear_as_written
 from tirlint.arith.intervals import interval
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.ir.expressions import between, operands
+from tirlint.ir.expressions import between, operands, reads_memory
 from tirlint.ir.threads import is_local
+
+MAX_CASES = 12
+"""A tree over the threads of a block has fewer levels."""
 
 
 class Pairs(Polyhedra):
@@ -31,7 +34,27 @@ class Pairs(Polyhedra):
         self.uses_subscripts = kernel.polyhedra.uses_subscripts
 
     def affine(self, expr: Expr, site: Site, facts: Facts | None = None) -> Expr | None:
-        return super().affine(self._named(self.kernel.expand(expr), site), site, facts)
+        named = self._named(self.kernel.expand(expr), site)
+        return super().affine(self._by_cases(named, site) or named, site, facts)
+
+    def _by_cases(self, expr: Expr, site: Site) -> Expr | None:
+        """The steps of a tree, such as `tx + (1 << d)`, are affine for each `d`."""
+        if sets.is_affine(expr) or reads_memory(expr):
+            return None
+        for var in (loop.var for loop in site.loops if not loop.thread):
+            low, high = self.kernel.rough_bounds(var)
+            if not 0 <= high - low < MAX_CASES or not trees.mentions(expr, {var}):
+                continue
+            values = [build.const(value, var.dtype) for value in range(low, high + 1)]
+            cases = {build.eq(var, x): trees.substitute(expr, {var: x}) for x in values}
+            if not all(map(sets.is_affine, cases.values())):
+                continue
+            if expr.dtype == ir.BOOL:
+                return build.any_of(build.all_of(case) for case in cases.items())
+            return reduce(
+                lambda rest, x: build.select(x, cases[x], rest), cases, cases.popitem()[1]
+            )
+        return None
 
     @memoized
     def domain(self, site: Site) -> IterationDomain:

@@ -99,6 +99,13 @@ class Races:
                 race := sets.attempt(partial(self._witness, *pair))
             ):
                 return race
+            if updates(*pair) and None in self._pairs.affine_access(pair[0]).cell:
+                # A loaded index is still one cell, if it is the same for all in each step.
+                fork = self._fork.in_step_at(pair[0].site)
+                if fork.held != self._fork.held and (
+                    race := Races(self._kernel, fork).first([*pair])
+                ):
+                    return race
         return None
 
     def _can_be_certain(self, store: Access, other: Access) -> bool:
