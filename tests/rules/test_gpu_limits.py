@@ -148,7 +148,7 @@ def moved(to, start, target=CUDA, lanes=4):
         (moved("tx * 5", "tx * 4", None), ["warning"]),
         (moved("tx * 5", "tx * 4", '"opencl"'), []),
         (moved("tx * 4", "tx * 4 + 2"), ["warning"]),
-        (moved("tx * 4", "tx * 5"), ["note"]),
+        (moved("tx * 4", "tx * 5"), []),
         (moved("tx * 5", "tx * 5", lanes=3), []),
         (moved("tx * 8 + 4", "tx * 8", lanes=8), []),
         (moved("tx * 4 + n", "tx * 4"), []),
@@ -178,7 +178,7 @@ def test_a_view_of_a_vector_type(pointer, excess):
 V = T.decl_buffer((32,), "float32x4", data=p)
 B[tx * 4:tx * 4 + 4] = V[tx]"""
     findings = found(launched(body, CUDA), "misaligned-vector")
-    assert [(x.severity, x.message.split()[6]) for x in findings] == [
+    assert [(x.severity, x.message.split()[8]) for x in findings] == [
         ("error", str(excess))
     ] * bool(excess)
 

@@ -7,6 +7,7 @@ from tirlint.analysis.gpu.alignment import (
     WideAccess,
     doubtful_accesses,
     first_misaligned,
+    is_split_by_tvm,
     stays_whole,
 )
 from tirlint.analysis.kernel import Kernel
@@ -26,7 +27,7 @@ def misaligned_vector(kernel: Kernel) -> Iterator[Finding]:
       also one that `vectorize` will make; but a warning if nothing says that the target is CUDA.
     - It is a warning where the compiler falls back on narrower accesses: in TileLang's
       `T.vectorized`, and in a vector load of TVM's, which only early releases left whole. In
-      TVMScript such a load is a note if some of its rows are aligned.
+      TVMScript such a load is passed over if some of its rows are aligned.
 
     ## Example
 
@@ -72,7 +73,7 @@ def misaligned_vector(kernel: Kernel) -> Iterator[Finding]:
         caveat = witnesses.caveat(kernel, access.site)
         yield Finding(
             access.node.span,
-            f"a {size}-byte {kind} `{access.buffer.name}` starts {excess / 8:g} bytes past a "
+            f"a {kind} `{access.buffer.name}` of {size} bytes starts {excess / 8:g} bytes past a "
             f"multiple of {size}{witnesses.show_point(point)}{outcome}{caveat}",
             help="`vectorize` by a factor that divides the offset and the length of a row, or pad "
             "the rows",
@@ -89,7 +90,6 @@ def _outcome(kernel: Kernel, wide: WideAccess) -> tuple[Severity, str]:
         return Severity.ERROR, ""
     if wide.access.is_store or wide.access.buffer.dtype.lanes > 1:
         return (Severity.ERROR, "") if kernel.gpu else (Severity.WARNING, ", which faults on CUDA")
-    if not kernel.is_tvmscript:
-        return Severity.WARNING, ", which faults on CUDA unless TVM splits it"
-    severity = Severity.NOTE if wide.excess.terms else Severity.WARNING
-    return severity, ", so TVM loads its elements one by one"
+    if is_split_by_tvm(kernel, wide.access):
+        return Severity.WARNING, ", so TVM loads its elements one by one"
+    return Severity.WARNING, ", which faults on CUDA unless TVM splits it"

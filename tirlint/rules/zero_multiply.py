@@ -105,12 +105,11 @@ def _finding(kernel: Kernel, flow: ZeroFlow, products: Sequence[SparseProduct]) 
     if product is None or zeros is None:
         return None
     every = total(executions(kernel, p.site) * p.node.dtype.lanes for p in products)
-    counted = len(products) == 1 and product.node.dtype.lanes == 1
-    if counted:
-        wasted = _share(kernel, product.site, zeros)
-    else:
-        wasted = _stored_share(kernel, flow, products, zeros)
-    if counted and every.value is not None:
+    counted = None
+    if len(products) == 1 and product.node.dtype.lanes == 1:
+        counted = sets.attempt(partial(_share, kernel, product.site, zeros), optional=True)
+    wasted = _stored_share(kernel, flow, products, zeros) if counted is None else counted
+    if counted is not None and every.value is not None:
         amount = f"{round(every.value * wasted):,} of {every.value:,} products ({_percent(wasted)})"
     else:
         amount = f"about {_percent(wasted)} of {every} products"
@@ -143,7 +142,7 @@ def _share(kernel: Kernel, site: Site, zeros: Zeros) -> float:
 def _stored_share(
     kernel: Kernel, flow: ZeroFlow, products: Sequence[SparseProduct], zeros: Zeros
 ) -> float:
-    """For unrolled or vector products, the share of zeros in their last stage stands in."""
+    """Where products are unrolled, vectors or hard to count, their last stage stands in."""
     if not zeros.stages:
         return mean(_share(kernel, p.site, flow.of_product(p)) for p in products[:SAMPLES])
     last = zeros.stages[-1]

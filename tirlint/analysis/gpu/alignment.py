@@ -15,8 +15,8 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import stays_vectorized
 from tirlint.analysis.sites import Access
 from tirlint.arith import Linear
-from tirlint.ir import Expr, build
-from tirlint.ir.evaluate import Point
+from tirlint.ir import Expr, build, trees
+from tirlint.ir.evaluate import Point, evaluate
 from tirlint.ir.expressions import LANE, divisor_of, lane_of, within
 from tirlint.ir.intrinsics import width
 from tirlint.ir.loops import literal_extent
@@ -38,18 +38,26 @@ class WideAccess:
 def doubtful_accesses(kernel: Kernel) -> Iterator[WideAccess]:
     """Those to global and shared memory that are not plainly aligned, as their allocations are."""
     for access in kernel.accesses:
-        loops, storage = access.site.loops, access.storage
-        last = loops[-1] if loops and access.lanes == 1 else None
+        last = access.site.loops[-1] if access.site.loops and access.lanes == 1 else None
         loop = last if last and last.kind is ir.LoopKind.VECTORIZED else None
-        wide = (loop or access.lanes > 1 or access.buffer.skew) and access.node.mask is None
-        in_memory = access.buffer.typed and (has_default_scope(storage) or is_shared(storage))
-        if wide and in_memory and access.site.on_gpu and (found := _doubted(kernel, access, loop)):
+        wide = loop or access.lanes > 1 or access.buffer.skew
+        if wide and _may_be_one_move(access) and (found := _doubted(kernel, access, loop)):
             yield found
+
+
+def _may_be_one_move(access: Access) -> bool:
+    ramps = (index for index in access.node.indices if type(index) is ir.Ramp)
+    if access.node.mask or any(build.int_value(ramp.stride) != 1 for ramp in ramps):
+        return False
+    in_memory = has_default_scope(access.storage) or is_shared(access.storage)
+    return in_memory and access.buffer.typed and access.site.on_gpu
 
 
 def _required_bits(access: Access, loop: ir.For | None) -> int | None:
     lanes, element = literal_extent(loop) if loop else access.lanes, width(access.buffer.dtype)
     bits = (lanes or 0) * element
+    if loop and build.int_value(loop.start) != 0:
+        return None
     if access.site.operation == "mma_store":  # TVM writes it out as a loop over elements.
         return None
     if bits.bit_count() != 1 and not (access.site.operation and bits % WIDEST_BITS == 0):
@@ -59,34 +67,41 @@ def _required_bits(access: Access, loop: ir.For | None) -> int | None:
 
 
 def _doubted(kernel: Kernel, access: Access, loop: ir.For | None) -> WideAccess | None:
-    if (bits := _required_bits(access, loop)) is None or (
-        loop and build.int_value(loop.start) != 0
-    ):
+    if (bits := _required_bits(access, loop)) is None:
         return None
     buffer, tests = access.buffer, [guard.condition for guard in access.guards]
-    placed = buffer if buffer.skew is None else replace(buffer, opaque_layout=False)
-    index, element, skew = (
-        build.flat_index(placed, access.node.indices),
-        width(buffer.dtype),
-        buffer.skew,
-    )
     if kernel.will_be_compacted and access.storage.origin is ir.Origin.ALLOCATED:
         index = _in_padded_rows(kernel, access, bits, tests)
-    if index is None:
-        return None
-    lane, start = loop.var if loop else LANE, 8 * skew if skew else 0
-    index = lane_of(kernel.expand(index), LANE)
+    else:
+        placed = buffer if buffer.skew is None else replace(buffer, opaque_layout=False)
+        index = build.flat_index(placed, access.node.indices)
+    excess = index and _excess(kernel, access, index, loop.var if loop else LANE, bits)
+    return excess and WideAccess(access, bits, loop, excess, tuple(tests))
+
+
+def _excess(kernel: Kernel, access: Access, index: Expr, lane: ir.Var, bits: int) -> Linear | None:
+    """None if it has none, or if the lanes are not adjacent. The cheapest tests come first."""
+    element, start = width(access.buffer.dtype), 8 * (access.buffer.skew or 0)
+    index, split = lane_of(kernel.expand(index), LANE), is_split_by_tvm(kernel, access)
     if gcd(divisor_of(index, lane) * element, start) % bits == 0:
+        return None
+    origin = dict.fromkeys(trees.variables(index), 0)
+    first, second = (evaluate(index, origin | {lane: at}) for at in (0, 1))
+    if first is not None and split and (start + first * element) % bits == 0:
+        return None
+    if first is not None and bits > element and second != first + 1:
         return None
     form = access.facts.with_range(LANE, 0, access.lanes).linear(index)
     terms = tuple((x, by * element) for x, by in form.split([lane])[1].terms if by * element % bits)
     excess = Linear(terms, (start + form.constant * element) % bits)
-    adjacent = form.stride(lane) == 1 or bits <= element
-    return (
-        WideAccess(access, bits, loop, excess, tuple(tests))
-        if adjacent and excess != Linear()
-        else None
-    )
+    apart = bits > element and form.stride(lane) != 1
+    return None if apart or excess == Linear() or (split and terms) else excess
+
+
+def is_split_by_tvm(kernel: Kernel, access: Access) -> bool:
+    """Its own schedules count on that for rows of odd length: only a fixed offset is doubted."""
+    plain = not (access.is_store or access.site.operation or access.buffer.dtype.lanes > 1)
+    return plain and kernel.is_tvmscript and not kernel.is_tilelang
 
 
 def _in_padded_rows(kernel: Kernel, access: Access, bits: int, tests: list[Expr]) -> Expr | None:
