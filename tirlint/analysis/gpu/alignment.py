@@ -75,7 +75,9 @@ def _doubted(kernel: Kernel, access: Access, loop: ir.For | None) -> WideAccess 
     else:
         placed = buffer if buffer.skew is None else replace(buffer, opaque_layout=False)
         index = build.flat_index(placed, access.node.indices)
-    excess = index and _excess(kernel, access, index, loop.var if loop else LANE, bits)
+    if index is None:
+        return None
+    excess = _excess(kernel, access, index, loop.var if loop else LANE, bits)
     return excess and WideAccess(access, bits, loop, excess, tuple(tests))
 
 
