@@ -78,7 +78,7 @@ def _doubted(kernel: Kernel, access: Access, loop: ir.For | None) -> WideAccess 
     if index is None:
         return None
     excess = _excess(kernel, access, index, loop.var if loop else LANE, bits)
-    return excess and WideAccess(access, bits, loop, excess, tuple(tests))
+    return WideAccess(access, bits, loop, excess, tuple(tests)) if excess else None
 
 
 def _excess(kernel: Kernel, access: Access, index: Expr, lane: ir.Var, bits: int) -> Linear | None:
