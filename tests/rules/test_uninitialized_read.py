@@ -201,6 +201,11 @@ for k in range(8):
     W[0] = T.bitwise_or(T.shift_left(W[0], T.uint32(4)), T.Cast("uint32", A[0, k]))
 B[0] = T.Cast("float32", W[0])
 """,
+    "a scan of the caller's counts": """
+B[0] = T.float32(0)
+for j in range(1, 16):
+    B[j] = B[j] + B[j - 1]
+""",
     "an unknown call may fill it": """
 L = T.alloc_buffer((16,))
 T.call_extern("int32", "fill", L.data)
@@ -288,6 +293,17 @@ def main(a: T.handle, b: T.handle):
         L[i * n + j] = A[i * n + j]
     for i, j in T.grid(n, n):
         B[i, j] = L[j * n + i]
+"""
+    assert [len(found(each, RULE)) for each in variants(text)] == [1, 0]
+
+
+def test_interleaved_vectors():
+    text = """
+allocate f[float32 * 16]
+allocate t[float32 * 16]
+f[ramp(0, 1, 8)] = input[ramp(0, 1, 8)]
+t[ramp(0, 1, 16)] = interleave_vectors(f[ramp(0, 1, 8)], f[ramp(8, 1, 8)])
+g[ramp(0, 1, 8)] = t[ramp(<<1|0>>, 2, 8)]
 """
     assert [len(found(each, RULE)) for each in variants(text)] == [1, 0]
 

@@ -117,11 +117,15 @@ class Boxes:
     def is_static(self, access: Access) -> bool:
         return self._subscripts(access).is_static
 
+    @memoized
+    def wraps(self, access: Access) -> bool:
+        written = self._subscripts(access)
+        return written.divides and any(x.op in ir.REMAINDERS for x in divisions(*written.indices))
+
     def is_rough(self, access: Access) -> bool:
         """Whether it wraps round or has a tail, so that some iteration may differ from the ends."""
-        written = self._subscripts(access)
-        wraps = written.divides and any(x.op in ir.REMAINDERS for x in divisions(*written.indices))
-        return wraps or any(getattr(test, "op", None) is not Op.EQ for test in written.tests)
+        tails = (getattr(test, "op", None) is not Op.EQ for test in self.tests(access))
+        return self.wraps(access) or any(tails)
 
     def tests(self, access: Access) -> Sequence[Expr]:
         return self._subscripts(access).tests

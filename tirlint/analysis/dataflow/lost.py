@@ -11,7 +11,7 @@ from tirlint.analysis.dataflow.boxes import Box, Boxes
 from tirlint.analysis.dataflow.flows import Flows
 from tirlint.analysis.dataflow.instances import Instance, first_of
 from tirlint.analysis.dataflow.storages import Storages
-from tirlint.analysis.dataflow.uninitialized import uninitialized_reads
+from tirlint.analysis.dataflow.uninitialized import MAX_UNROLLED, uninitialized_reads
 from tirlint.analysis.dataflow.uses import Uses
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
@@ -67,6 +67,7 @@ def _in_turn(kernel: Kernel, accesses: list[Access], inside: Inside) -> Iterator
     for run in _runs(accesses):
         if len(run) < 2 or not any(uses.into(store) for store in run[:-1]):
             continue
+        run = run if len(run) <= MAX_UNROLLED else [*run[:2], *run[-2:]]
         pending: dict[Box, Access] = {}
         for store in run:
             shared = (x for x in store.site.loops if len(inside[x]) > 1 and not is_gpu_thread(x))
@@ -101,6 +102,8 @@ def _round_loops(kernel: Kernel, inside: Inside) -> Iterator[Overwrite]:
 
 def _again(boxes: Boxes, store: Access, loop: ir.For) -> Box | None:
     """Its box over the loop, if later iterations seem to store to the cells of earlier ones."""
+    if loop.var in boxes.variables(store) and not boxes.wraps(store):
+        return None
     loops = store.site.loops
     around = loops[: loops.index(loop)]
     low, high = boxes.ranges(loops, around)[loop.var]

@@ -20,7 +20,7 @@ from tirlint.ir.expressions import bare, literal
 from tirlint.ir.threads import is_block_index
 
 MAX_UNROLLED = 32
-"""Of more loads than this in one loop, only those at the ends are screened."""
+"""Of more accesses than this in a row, only those at the ends are screened."""
 
 MAX_ROUGH = 8
 """The accesses to one storage that get exact sets on mere doubt, at a few milliseconds each."""
@@ -56,11 +56,15 @@ def suspects(kernel: Kernel) -> Iterator[list[Access]]:
 
 def _is_started(kernel: Kernel, storage: ir.Buffer) -> bool:
     """Whether it is an output whose sums the function starts, so that the caller will not have."""
-    uses, (first, *rest) = kernel.shared(Uses), kernel.storages[storage]
+    first = kernel.storages[storage][0]
     if not (Storages.is_argument(storage) and first.is_store and literal(bare(first.value))):
         return False
-    loads = [access for access in rest if not access.is_store]
-    return bool(loads) and loads[0] in map(uses.carried, kernel.stores(storage))
+    update = next((store for store in kernel.stores(storage) if store.is_update), None)
+    if update is None or kernel.shared(Uses).carried(update) is not kernel.loads(storage)[0]:
+        return False
+    alone = sum(load.storage is storage for load in update.site.loads) == 1
+    placing = kernel.shared(Boxes).variables(update)
+    return alone and any(loop.var not in placing for loop in update.site.loops)
 
 
 def _is_worth_sets(kernel: Kernel, storage: ir.Buffer) -> bool:

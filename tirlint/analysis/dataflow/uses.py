@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
@@ -140,6 +140,16 @@ class Uses:
         return {use.load.storage for x in self._kernel.stores(storage) for use in self.into(x)}
 
 
+def _parts(shuffle: ir.Shuffle) -> Iterator[tuple[Expr, Expr]]:
+    """Each vector, with the test for the lanes that are taken from it."""
+    lane, first = build.ramp(build.const(0), 1, len(shuffle.lanes)), 0
+    for vector in shuffle.vectors:
+        own = range(first, first := first + vector.dtype.lanes)
+        tests = [build.eq(lane, at) for at, source in enumerate(shuffle.lanes) if source in own]
+        if tests:
+            yield vector, reduce(partial(build.binary, Op.OR), tests)
+
+
 def _sure_operands(node: Expr, use: Use) -> list[tuple[Expr, Use]]:
     """The operands that the node's value cannot do without, each with when and how."""
 
@@ -172,6 +182,10 @@ def _sure_operands(node: Expr, use: Use) -> list[tuple[Expr, Use]]:
             return [(value, mixed(Mixing.LANES))]
         case ir.Shuffle((value,)):
             return [(value, mixed(Mixing.LANES))]
+        case ir.Shuffle() if use.mixing is Mixing.NONE and len(node.lanes) == use.store.lanes:
+            return [
+                (part, replace(given(test), mixing=Mixing.LANES)) for part, test in _parts(node)
+            ]
         case ir.Call() | ir.Shuffle():
             return []
     return [(operand, use) for operand in operands(node)]
