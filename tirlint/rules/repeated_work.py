@@ -137,8 +137,8 @@ def _invariant(kernel: Kernel, stage: Stage) -> Finding | None:
     times = min(DEFAULT_SIZE if loaded else steps.estimate, stage.grain or float("inf"))
     if (times := times / (stage.period or 1)) < 2:
         return None
-    lets = (x for x in kernel.sites_in(region) if alone)
-    waste, share = _weighed(kernel, [*(store.site for store in stores), *lets], 1 - 1 / times)
+    sites = kernel.sites_in(region) if alone else [store.site for store in stores]
+    waste, share = _weighed(kernel, sites, 1 - 1 / times)
     cached = not computes and all(is_local(store.storage) for store in stores)
     if (stage.interleaved or loop.thread or cached) and share < TRADED_FOR_SPACE:
         return None

@@ -142,7 +142,8 @@ class Invariants:
 
     def _tail_guards(self, region: Site) -> list[Guard]:
         """Those that only end the whole body early, as after a split."""
-        first, *_, last = (access.site for access in self._kernel.stores_in(region) * 2)
+        stores = self._kernel.stores_in(region)
+        first, last = stores[0].site, stores[-1].site
         common = (x for x in first.guards[len(region.guards) :] if x in last.guards)
         return [
             guard

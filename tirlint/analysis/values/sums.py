@@ -144,17 +144,15 @@ class _Run:
             self._accumulate(store, terms)
             return
         value, old = self._value(store.value, dtype.bits), self._memory.get(store.storage)
-        if any(same_cell(load.node, store.node) for load in site.loads):
-            carried = site.loops and old and site.loops[-1] not in old.start.site.loops
-            stays = {x.var for x in site.loops[-1:]}.isdisjoint(self._variables(store))
-            value = _unknown(dtype) if carried and stays else value
+        if site.loops and any(same_cell(load.node, store.node) for load in site.loads):
+            moves = site.loops[-1].var in trees.variables(
+                *map(self._kernel.expand, store.node.indices)
+            )
+            value = value if moves else _unknown(dtype)  # A recurrence that is no sum.
         if old is None or old.is_read or old.sums or (value.loaded and not old.first.loaded):
             self._memory[store.storage] = _Contents(store, value)
         elif value.loaded or not old.first.loaded:  # A constant beside data is only padding.
             old.first = replace(value, ends=hull([old.first.ends, value.ends]))
-
-    def _variables(self, store: Access) -> dict[ir.Var, None]:
-        return trees.variables(*map(self._kernel.expand, store.node.indices))
 
     def _accumulate(self, store: Access, terms: list[tuple[Expr, int]]) -> None:
         assert isinstance(store.node, ir.Store)

@@ -47,7 +47,8 @@ class Uses:
                 if node.op in ir.DIVMODS:
                     stack += (node.left, _of_dividend(node, use)), (node.right, WHOLE)
                 else:
-                    use = use if node.op in _POLYNOMIAL else use._replace(period=0)
+                    if use.period and node.op not in _POLYNOMIAL:
+                        use = use._replace(period=0)
                     stack += (node.left, use), (node.right, use)
             elif type(node) is ir.Var:
                 value = self._values.get(node)
@@ -64,14 +65,16 @@ class Uses:
                 if type(node) is ir.Load:
                     found[node.buffer.storage] = WHOLE
                     below += trees.layout(node.buffer) if node.buffer.base else ()
-                stack += [(child, use._replace(period=0)) for child in below]
+                use = use._replace(period=0) if use.period else use
+                stack += [(child, use) for child in below]
         return found
 
     def use_of(self, var: ir.Var, exprs: tuple[Expr, ...]) -> Use:
         use = UNUSED
         for expr in exprs:
-            if (use := use | self.of(expr).get(var, UNUSED)) == WHOLE:
-                break
+            if (found := self.of(expr).get(var)) == WHOLE:
+                return WHOLE
+            use = use | found if found else use
         return use
 
 
