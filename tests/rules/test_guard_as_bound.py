@@ -1,7 +1,5 @@
 """`guard-as-bound`: what it finds, what it leaves, and that its fix changes no result."""
 
-import itertools
-
 import numpy as np
 import pytest
 from support.kernels import fixed, found, reasons, script
@@ -77,12 +75,8 @@ def test_the_test_becomes_the_bound(header):
     assert_same_results(text, new)
 
 
-@pytest.mark.parametrize(
-    ("index", "op"),
-    itertools.product(
-        ["i", "i + 3", "i * 4 - 2", 'T.Cast("int64", i)'], ["<", "<=", ">", ">=", "=="]
-    ),
-)
+@pytest.mark.parametrize("index", ["i", "i + 3", "i * 4 - 2", 'T.Cast("int64", i)'])
+@pytest.mark.parametrize("op", ["<", "<=", ">", ">=", "=="])
 def test_every_limit_gives_the_same_iterations(index, op):
     """A limit at the end of its type must not make the new bound overflow."""
     text = kernel(f"for i in range(2, 40):\n    if {index} {op} N[0]:\n        B[i] = 1")
