@@ -2,7 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tirlint.analysis.dataflow.lost import lost_stores, suspects
+from tirlint.analysis.dataflow.lost import lost_stores
+from tirlint.analysis.dataflow.overwrites import suspects
 from tirlint.analysis.kernel import Kernel
 from tirlint.rules.any_size import at_any_size
 from tirlint.rules.registry import Finding, rule

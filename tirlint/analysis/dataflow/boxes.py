@@ -23,6 +23,9 @@ from tirlint.ir.intrinsics import width
 
 Ranges = dict[ir.Var, Interval]
 
+MAX_UNROLLED = 32
+"""Of more accesses than this in a row, only those at the ends are screened."""
+
 _MIRRORED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.GT: Op.LT, Op.GE: Op.LE, Op.EQ: Op.EQ}
 
 

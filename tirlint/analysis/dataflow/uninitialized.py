@@ -8,7 +8,7 @@ from functools import partial
 from itertools import groupby
 
 from tirlint import ir
-from tirlint.analysis.dataflow.boxes import Box, Boxes, joined
+from tirlint.analysis.dataflow.boxes import MAX_UNROLLED, Box, Boxes, joined
 from tirlint.analysis.dataflow.flows import Arrival, Flows
 from tirlint.analysis.dataflow.instances import Instance, first_of
 from tirlint.analysis.dataflow.storages import Storages
@@ -18,9 +18,6 @@ from tirlint.analysis.sites import Access
 from tirlint.arith import sets
 from tirlint.ir.expressions import bare, literal
 from tirlint.ir.threads import is_block_index
-
-MAX_UNROLLED = 32
-"""Of more accesses than this in a row, only those at the ends are screened."""
 
 MAX_ROUGH = 8
 """The accesses to one storage that get exact sets on mere doubt, at a few milliseconds each."""
