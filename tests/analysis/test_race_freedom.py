@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.concurrent import concurrent_kernel, inputs
+from support.interleaved import concurrent_kernel, inputs
 from support.kernels import kernel_of, script
 from support.running import bound, interpret
 from support.soundness import chosen_seeds, noting

@@ -3,7 +3,7 @@
 from itertools import product
 
 import pytest
-from support.concurrent import concurrent_kernel
+from support.interleaved import concurrent_kernel
 from support.kernels import kernel_of, script
 from support.soundness import chosen_seeds, noting
 

@@ -4,7 +4,7 @@ from textwrap import dedent, indent
 
 import numpy as np
 import pytest
-from support.concurrent import concurrent_kernel, inputs
+from support.interleaved import concurrent_kernel, inputs
 from support.device_code import device_function, pointer
 from support.kernels import found, script
 from support.running import bound, fault_of, interpret
