@@ -4,8 +4,8 @@ from textwrap import dedent, indent
 
 import numpy as np
 import pytest
-from support.interleaved import concurrent_kernel, inputs
 from support.device_code import device_function, pointer
+from support.interleaved import concurrent_kernel, inputs
 from support.kernels import found, script
 from support.running import bound, fault_of, interpret
 from support.soundness import chosen_seeds, noting
