@@ -87,12 +87,22 @@ class Unit:
         return replace(self, text=text)
 
 
+class RelaxText(NamedTuple):
+    """A Relax function, from its decorator on. It is no unit: only its calls are ever read."""
+
+    name: str
+    text: str
+    start: int
+    prefix: str  # As a unit's.
+
+
 @dataclass(frozen=True, slots=True)
 class Document:
     text: str
     dialect: str  # Of the first unit, or empty if there is none.
     units: tuple[Unit, ...]
     assumptions: tuple[str, ...] = ()
+    relax: tuple[RelaxText, ...] = ()
 
     def with_texts(self, texts: Iterable[tuple[Unit, str]]) -> str:
         """The whole text, with a new one in place of each of these units."""

@@ -119,8 +119,13 @@ class _OpenBrackets:
         return self._depth > 0, False
 
 
-def script_end(text: str, start: int, prefix: str, *, header: bool, python: bool = False) -> int:
-    """The end of the `def` at `start` or, without a `header`, of the statements from there."""
+def script_end(
+    text: str, start: int, prefix: str, *, header: bool, python: bool = False, nests: bool = False
+) -> int:
+    """The end of the `def` at `start` or, without a `header`, of the statements from there.
+
+    Only in Python, or if it `nests`, can a function hold another.
+    """
     lines = rows(text, start, prefix)
     first = last = _within_the_limit(next(lines))
     brackets, widths = _OpenBrackets(text, start), Counter[int]()
@@ -130,7 +135,11 @@ def script_end(text: str, start: int, prefix: str, *, header: bool, python: bool
         widths[last.end - last.start] += 1
         if outside or row.code[0] in "`@d":
             in_brackets, in_string = brackets.open_at(row.start)
-            if not in_string and _NEW_DEFINITION.match(row.code) and (outside or not python):
+            if (
+                not in_string
+                and _NEW_DEFINITION.match(row.code)
+                and (outside or not (python or nests))
+            ):
                 break
             if outside and not in_string and not in_brackets:
                 if row.code[0] == "#":

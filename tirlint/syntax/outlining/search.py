@@ -15,7 +15,7 @@ from tirlint.syntax.outlining.extents import Row, rows
 from tirlint.syntax.outlining.shadowing import shadowed_builtins
 from tirlint.syntax.paste import LOG_PREFIX, Stripped, prefix_pattern
 from tirlint.syntax.python.program import parsed
-from tirlint.syntax.units import Around, Document, Unit
+from tirlint.syntax.units import Around, Document, RelaxText, Unit
 
 _START = re.compile(
     rf"""(?P<decorator>@(?:(?P<alias>[\w.]{{1,80}})\.)?prim_func\b)
@@ -39,6 +39,7 @@ _ALIAS = re.compile(r"\b(?:tirx?|language) as (\w+)")
 _LAUNCH = re.compile(r"\bwith [\w.]+Kernel\(")
 _TILELANG = re.compile(r"\btilelang(?:\.\w+)?(?:\.| import )language\b")
 _SKIPPED = re.compile(r"buffer [\w$]+ = \{$|#\[metadata\]|def @.*\{$")
+_RELAX = re.compile(r"@(?:R|(?:\w+\.)*relax)\.function\b")
 _GLOBAL_SYMBOL = re.compile(r'"global_symbol": "([\w.]+)"')
 _UNLIKE_TIR = re.compile(r";[ \t]*$|\bint \w|\bprint\(|\bnp\.|\blambda\b", re.MULTILINE)
 _LIKE_BRACES = re.compile(r"\{|\] = \(.*\)\s*$|\d[fh]\b|\bramp\(|^\s*let ", re.MULTILINE)
@@ -67,8 +68,9 @@ def outline(text: str, dialect: str | None = None, *, python_file: bool = False)
     source = Stripped(text)
     imports = "import " in text and _IMPORT.search(source.text) is not None
     python = python_file or (imports and not _FENCED.search(source.text))
+    search = _UnitSearch(source.text, python, python_file, chosen)
     try:
-        found = _UnitSearch(source.text, python, python_file, chosen).all()
+        found = search.all()
     except InputError as error:
         raise InputError(error.message, source.after_cuts(error.offset)) from None
     if eager := _eager_kernels(source.text):
@@ -97,7 +99,12 @@ def outline(text: str, dialect: str | None = None, *, python_file: bool = False)
         )  # fmt: skip
         units.append(unit)
     said = dict.fromkeys(sentence for unit in units for sentence in unit.assumptions)
-    return Document(text, str(units[0].dialect) if units else "", tuple(units), tuple(said))
+    relax = tuple(
+        RelaxText(x.name, source.text[x.start : x.end], source.before_cuts(x.start), x.prefix)
+        for x in search.relax
+        if x.name
+    )
+    return Document(text, str(units[0].dialect) if units else "", tuple(units), tuple(said), relax)
 
 
 def _around(text: str, start: int, end: int, *, whole: bool) -> Around:
@@ -140,6 +147,7 @@ class _UnitSearch:
         self._renamed: set[str] = set()
         self._alias = "T"
         self._visible = text
+        self.relax: list[_Found] = []
         if python:
             self._renamed = {f"@{first or second}" for first, second in _RENAMED.findall(text)}
             self._alias = alias[1] if (alias := _ALIAS.search(text)) else "T"
@@ -162,8 +170,9 @@ class _UnitSearch:
                 continue
             if _SKIPPED.match(row.code):
                 return self._past_braces(row)
-            if row.code.startswith("@R.function"):
-                return self._function(row.start, None).end
+            if _RELAX.match(row.code):
+                self.relax.append(self._function(row.start, None, nests=True))
+                return self.relax[-1].end
             if place := self._at(row, row.start, row.code):
                 return self._add(found, place)
             if self._only_python or row.code[0] in "#`" or (self._python and "(" not in row.code):
@@ -277,7 +286,7 @@ class _UnitSearch:
         nearby = self._text[row.start : row.start + 2000].partition("```")[0]
         return " T." in nearby or not _LIKE_BRACES.search(nearby)
 
-    def _function(self, start: int, alias: str | None) -> _Found:
+    def _function(self, start: int, alias: str | None, *, nests: bool = False) -> _Found:
         """The `def` at `start`, or the one that the decorator there applies to."""
         for count, row in enumerate(rows(self._text, start, self._prefix)):
             if (name := _DEFINITION.search(row.code)) and not row.code.startswith("#"):
@@ -287,7 +296,9 @@ class _UnitSearch:
                 return _Found(start, row.start - 1, True, certain=False)
         else:
             return _Found(start, len(self._text), True, certain=False)
-        end = extents.script_end(self._text, begins, self._prefix, header=True, python=self._python)
+        end = extents.script_end(
+            self._text, begins, self._prefix, header=True, python=self._python, nests=nests
+        )
         return _Found(start, end, True, name[1], alias or self._alias, self._prefix)
 
 
