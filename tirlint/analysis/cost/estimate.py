@@ -11,11 +11,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from math import prod
 
 from tirlint import ir
 from tirlint.analysis import strides
 from tirlint.analysis.cost.counts import executions
+from tirlint.analysis.cost.machines import Machine, machine_of
 from tirlint.analysis.cost.operations import Operation, operations
 from tirlint.analysis.footprints import compacted_shape, declared_size
 from tirlint.analysis.gpu import warps
@@ -168,3 +170,52 @@ def on_chip_bytes(kernel: Kernel) -> int:
                 elements = min(elements, prod(shape))
             total += bytes_of(elements, storage.dtype)
     return total
+
+
+class Limit(StrEnum):
+    """What most of the time goes to."""
+
+    ARITHMETIC = "arithmetic"  # Instructions of any kind, and waiting for their results.
+    MEMORY = "memory"
+    LAUNCH = "launch"  # Starting threads.
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """One call of a function. It holds no tree, so it can be cached and sent between processes."""
+
+    machine: Machine
+    seconds: float
+    operations: float  # On data, lane by lane. A multiply-add is two.
+    bytes_moved: float  # To and from the cache that all cores share, or the memory behind it.
+    peak_operations: float  # A second: the machine's, or its tensor cores' if they do the work.
+    limit: Limit
+    assumptions: tuple[str, ...]  # A sentence for each trip count that the text does not give.
+
+    @property
+    def cycles(self) -> float:
+        return self.seconds * self.machine.hertz
+
+    @property
+    def intensity(self) -> float | None:
+        """Operations per byte."""
+        return self.operations / self.bytes_moved if self.bytes_moved else None
+
+
+def estimate(kernel: Kernel, machine: Machine | None = None) -> Estimate:
+    machine = machine or machine_of(kernel)
+    counts, costs = totals(kernel)
+    stored = (x for x in kernel.storages if memory_level(x) == "global")
+    moved = sum(declared_size(kernel, storage) * storage.dtype.bytes for storage in stored)
+    width = machine.cores * machine.core_operations if machine.is_gpu else 4
+    computing, waiting = sum(costs.values()) / width / machine.hertz, moved / machine.bandwidth
+    whiles = any(isinstance(site.stmt, ir.While) for site in kernel.sites)
+    return Estimate(
+        machine,
+        max(computing, waiting),
+        counts["arithmetic"],
+        moved,
+        machine.peak_operations,
+        Limit.ARITHMETIC if computing > waiting else Limit.MEMORY,
+        ("a `while` loop is taken to run once",) * whiles,
+    )
