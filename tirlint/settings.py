@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 ON_CHIP_SLACK_BYTES = 64
 """A few more registers are no regression, however small the start."""
@@ -27,7 +28,7 @@ class Thresholds:
 class Settings:
     select: tuple[str, ...] = ()  # Rule names, codes or `all`. Empty is every rule, by default.
     ignore: tuple[str, ...] = ()
-    function: str | None = None
+    function: str | None = None  # A name or a glob, of kernels or of Relax entry points.
     dialect: str | None = None
     sizes: Mapping[str, int] = field(default_factory=dict)  # For counts; no fix relies on them.
     target: str | None = None  # None leaves it to the function's own attribute, then the host.
@@ -40,3 +41,6 @@ class Settings:
     def __post_init__(self) -> None:
         if self.select:
             object.__setattr__(self, "thorough", True)
+
+    def chooses(self, name: str) -> bool:
+        return self.function is None or fnmatchcase(name, self.function)

@@ -11,6 +11,7 @@ from support.sources import tvm_source
 
 from tirlint.jobs.gate import baseline
 from tirlint.jobs.gate.measures import MEASURE_AS_VERSION_1
+from tirlint.jobs.known_findings import KnownFindings
 from tirlint.settings import Settings
 
 KERNELS = Path(__file__).parents[1] / "fixtures" / "gate"
@@ -51,7 +52,9 @@ def test_a_scalar_that_version_1_took_for_a_constant_is_no_regression(folder):
     plain = tvm_source("for i in range(8):\n    v = i + 0\n    A[i] = v\n    note()", A=(8,))
     Path("kernel.py").write_text(plain)
     (measure,) = MEASURE_AS_VERSION_1.on_text(plain, Settings())
-    stored = json.loads(baseline.dumps([replace(measure, path="kernel.py")])) | {"version": 1}
+    stored = json.loads(baseline.dumps([replace(measure, path="kernel.py")], KnownFindings())) | {
+        "version": 1
+    }
     Path("old.json").write_text(json.dumps(stored))
     change(Path("kernel.py"), "note()", "note(v)")  # That version counted the two alike.
     assert "not judged" in tirlint("diff", "old.json", "kernel.py").stdout

@@ -26,7 +26,7 @@ from tirlint.report.wording import printable
 _MODULES = {
     "check": "lint_commands",
     "fix": "lint_commands",
-    "stats": "gate_commands",
+    "stats": "stats_command",
     "diff": "gate_commands",
     "baseline": "gate_commands",
     "report": "report_command",

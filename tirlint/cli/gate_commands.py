@@ -1,4 +1,4 @@
-"""`stats`, `baseline` and `diff`."""
+"""`baseline` and `diff`."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ from tirlint.cli.messages import say, say_text
 from tirlint.cli.options import FILE, RULE_OPTIONS, no_cache, output_format, settings_options
 from tirlint.cli.running import finish, run_job
 from tirlint.errors import TirlintError
-from tirlint.jobs.batch import Done
+from tirlint.jobs.batch import Done, run_again
+from tirlint.jobs.checking import CHECK
 from tirlint.jobs.gate import baseline as stored
 from tirlint.jobs.gate.comparison import Recount, compare
 from tirlint.jobs.gate.measures import MEASURE, MEASURE_AS_VERSION_1, Measure, measure_at
 from tirlint.jobs.job import Job
-from tirlint.jobs.stats import STATS
+from tirlint.jobs.known_findings import recorded
 from tirlint.report import counts
 from tirlint.rules.wording import counted
 from tirlint.workspace import files
@@ -35,25 +36,11 @@ _DIFF_FORMATS = {
 }
 
 
-@click.command()
-@click.argument("file", type=FILE)
-@output_format("full", "json")
-@no_cache
-@settings_options()
-def stats(file: str, output_format: str, cache: Cache | None, choices: Choices) -> None:
-    """Count operations and memory traffic, without running anything."""
-    counted_files = run_job(STATS, [file], choices, cache)
-    functions = [function for done in counted_files.done for function in done.result]
-    if functions:
-        formatted = counts.stats_as_json if output_format == "json" else counts.stats_as_text
-        say_text(formatted(functions))
-    finish(counted_files.errors or ([] if functions else [f"{file}: no TIR found"]))
-
-
 class _Side(NamedTuple):
     measures: list[Measure]
     errors: list[str]
     recounts: list[Recount]
+    done: Sequence[Done[list[Measure]]] = ()
 
 
 def _measured(
@@ -62,7 +49,7 @@ def _measured(
     """A lone file has no path, so that it pairs with a file of any name."""
     batch = run_job(job, paths, choices, cache)
     root = os.path.commonpath([os.path.abspath(path) for path in paths])
-    side = _Side([], batch.errors, [])
+    side = _Side([], batch.errors, [], batch.done)
     for done in batch.done:
         path = Path(os.path.relpath(done.source.path, root)).as_posix().removesuffix(".")
         for position, measure in enumerate(done.result):
@@ -79,10 +66,10 @@ def _recount(done: Done[list[Measure]], position: int, sizes: Mapping[str, int])
 
 
 def _baseline(path: str, choices: Choices) -> stored.Baseline:
-    source, function = files.read(path), choices.settings(path).function
+    source, settings = files.read(path), choices.settings(path)
     with source.errors():
         saved = stored.loads(source.text)
-    return saved._replace(measures=[m for m in saved.measures if function in (None, m.name)])
+    return saved._replace(measures=[m for m in saved.measures if settings.chooses(m.name)])
 
 
 @click.command()
@@ -91,14 +78,16 @@ def _baseline(path: str, choices: Choices) -> stored.Baseline:
 @no_cache
 @settings_options(*RULE_OPTIONS)
 def baseline(paths: tuple[str, ...], output: str, cache: Cache | None, choices: Choices) -> None:
-    """Save the counts that `diff` compares with."""
+    """Save the counts that `diff` compares with, and the findings for `check --baseline`."""
     if not output.endswith(".json"):
         raise TirlintError(f"{output}: a baseline's name must end in .json")
-    measures, errors, _ = _measured(MEASURE, paths, choices, cache)
-    if errors:
+    measures, errors, _, measured = _measured(MEASURE, paths, choices, cache)
+    checked = run_again(CHECK, measured, cache=cache)
+    if errors := errors + checked.errors:
         finish([*errors, f"{output} was not written"])
-    files.write(output, stored.dumps(measures))
-    say(f"Saved {counted(len(measures), 'function')} to {output}.", err=True)
+    files.write(output, stored.dumps(measures, recorded(checked.done, output)))
+    findings = counted(sum(len(done.result.findings) for done in checked.done), "finding")
+    say(f"Saved {counted(len(measures), 'function')} and {findings} to {output}.", err=True)
 
 
 @click.command()

@@ -15,8 +15,8 @@ from tirlint.cli.messages import say, say_text
 from tirlint.cli.options import FILE, RULE_OPTIONS, no_cache, output_format, settings_options
 from tirlint.cli.running import finish, run_job
 from tirlint.errors import TirlintError
-from tirlint.jobs.batch import Done
-from tirlint.jobs.checking import CHECK
+from tirlint.jobs.batch import Batch, Done
+from tirlint.jobs.checking import CHECK, Report
 from tirlint.jobs.fixing import FIX, Fixed
 from tirlint.report import machine
 from tirlint.report.wording import printable
@@ -38,12 +38,24 @@ _FOR_PROGRAMS = {"json": machine.as_json, "sarif": machine.as_sarif, "github": m
     type=click.IntRange(0),
     help=f"Show this many findings, or 0 for all. The full format shows {_FINDINGS_SHOWN}.",
 )
+@click.option(
+    "--baseline",
+    type=FILE,
+    help="Report only findings that are new since `tirlint baseline` wrote this.",
+)
+@click.option("--no-baseline", is_flag=True, help="Report those in the settings' baseline too.")
+@click.option("--statistics", is_flag=True, help="Show a count for each rule, not the findings.")
+@click.option("--exit-zero", is_flag=True, help="Exit with 0 even if there are findings.")
 @no_cache
 @settings_options(*RULE_OPTIONS)
 def check(
     paths: tuple[str, ...],
     output_format: str,
     limit: int | None,
+    baseline: str | None,
+    no_baseline: bool,
+    statistics: bool,
+    exit_zero: bool,
     cache: Cache | None,
     choices: Choices,
 ) -> None:
@@ -51,20 +63,56 @@ def check(
 
     A PATH is a file, a folder, or - for standard input. Exits with 1 on a warning or an error.
     """
+    if statistics and output_format in ("sarif", "github"):
+        raise click.UsageError(f"--statistics has no {output_format} format: use full or json")
+    if baseline and no_baseline:
+        raise click.UsageError("--baseline and --no-baseline contradict each other")
     checked = run_job(CHECK, paths or ["."], choices, cache)
-    if output_format in _FOR_PROGRAMS:
+    if not no_baseline:
+        checked = _only_new(checked, baseline, choices)
+    if statistics and output_format == "json":
+        say_text(machine.statistics_as_json(checked))
+    elif output_format in _FOR_PROGRAMS:
         say_text(_FOR_PROGRAMS[output_format](checked))
     elif checked.done:
         from rich.console import Console
 
-        from tirlint.report.terminal import print_findings
+        from tirlint.report import terminal
 
-        concise = output_format == "concise"
+        console, concise = Console(highlight=False), output_format == "concise"
         shown = (0 if concise else _FINDINGS_SHOWN) if limit is None else limit
-        print_findings(Console(highlight=False), checked.done, concise=concise, limit=shown)
+        if statistics:
+            terminal.print_statistics(console, checked.done)
+        else:
+            terminal.print_findings(console, checked.done, concise=concise, limit=shown)
     elif not checked.errors:
         say("No TIR found: nothing was checked.", err=True)
-    finish(checked.errors, failed=not all(done.result.clean for done in checked.done))
+    clean = all(done.result.clean for done in checked.done)
+    finish(checked.errors, failed=not (clean or exit_zero))
+
+
+def _only_new(checked: Batch[Report], given: str | None, choices: Choices) -> Batch[Report]:
+    """Each file is held against the baseline that was given, or else that of its settings."""
+    paths = [given or choices.baseline(done.source.path) for done in checked.done]
+    if not any(paths):
+        return checked
+    from tirlint.jobs.gate.baseline import loads
+    from tirlint.jobs.known_findings import only_new
+
+    saved = {}
+    for path in filter(None, dict.fromkeys(paths)):
+        if not os.path.lexists(path):
+            raise TirlintError(
+                f"{path}: no such baseline: `tirlint baseline PATH... -o {path}` writes it"
+            )
+        source = files.read(path)
+        with source.errors():
+            saved[path] = loads(source.text)
+    done = [
+        only_new(each, saved[path].findings, saved[path].rules, path) if path else each
+        for each, path in zip(checked.done, paths, strict=True)
+    ]
+    return replace(checked, done=done)
 
 
 @click.command()

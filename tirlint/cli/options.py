@@ -65,7 +65,14 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], Any], dict[str, Any]]] = {
         bool,
         {"is_flag": True, "help": "Look for smaller and rarer waste too, as --select does."},
     ),
-    "function": ("--function", str, {"metavar": "NAME", "help": "Only this function."}),
+    "function": (
+        "--function",
+        str,
+        {
+            "metavar": "NAME",
+            "help": "Only this function, this glob, or the kernels of this entry point.",
+        },
+    ),
     "sizes": (
         "--size",
         _sizes,

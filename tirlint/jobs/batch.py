@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Generic, NamedTuple, cast
+from typing import Any, Generic, NamedTuple, cast
 
 from tirlint import syntax
 from tirlint.errors import TirlintError
@@ -38,6 +38,8 @@ class Done(Generic[Result]):
     source: SourceFile
     settings: Settings
     result: Result
+    document: syntax.Document
+    units: list[syntax.Unit]  # Those that were chosen.
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,10 +71,12 @@ def _opened(paths: Iterable[str], choices: Choices, errors: list[str]) -> Iterat
         try:
             source = files.read(path)
             document = source.document(settings)
+            with source.errors():
+                units = matching_units(document, settings)
         except TirlintError as error:
             errors.append(str(error))
             continue
-        if units := matching_units(document, settings):
+        if units:
             chosen = True
             yield _File(source, settings, document, units)
         elif document.units:
@@ -90,7 +94,7 @@ def outcomes(
 ) -> list[Result | TirlintError]:
     """One for each request, in order. Equal requests are worked out once."""
     keys = [
-        repr((job.name, replace(unit, start=0), settings, host()))
+        repr((job.name, replace(unit, start=0), replace(settings, function=None), host()))
         for job, unit, settings in requests
     ]
     wanted = dict(zip(keys, requests, strict=True))
@@ -139,7 +143,28 @@ def run(
     progress: Progress = _unshown,
 ) -> Batch[Result]:
     errors: list[str] = []
-    opened = list(_opened(paths, choices, errors))
+    return _run(job, list(_opened(paths, choices, errors)), errors, cache, progress)
+
+
+def run_again(
+    job: Job[Result],
+    earlier: Iterable[Done[Any]],
+    *,
+    cache: Cache | None,
+    progress: Progress = _unshown,
+) -> Batch[Result]:
+    """Another job on the same functions. It reads nothing, since a pipe can be read only once."""
+    opened = [_File(done.source, done.settings, done.document, done.units) for done in earlier]
+    return _run(job, opened, [], cache, progress)
+
+
+def _run(
+    job: Job[Result],
+    opened: Sequence[_File],
+    errors: list[str],
+    cache: Cache | None,
+    progress: Progress,
+) -> Batch[Result]:
     requests = [Request(job, unit, file.settings) for file in opened for unit in file.units]
     answers = iter(outcomes(requests, cache=cache, progress=progress))
     done = []
@@ -147,9 +172,8 @@ def run(
         own = list(islice(answers, len(file.units)))
         try:
             with file.source.errors():
-                done.append(
-                    Done(file.source, file.settings, job.gathered(file.document, file.units, own))
-                )
+                result = job.gathered(file.document, file.units, own)
+            done.append(Done(file.source, file.settings, result, file.document, file.units))
         except TirlintError as error:
             errors.append(str(error))
     return Batch(done, errors)

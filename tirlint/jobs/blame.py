@@ -12,6 +12,7 @@ from tirlint.errors import TirlintError
 from tirlint.jobs.checking import CHECK, Diagnostic, Report
 from tirlint.settings import Settings
 from tirlint.workspace import files
+from tirlint.workspace.documents import matching_units
 from tirlint.workspace.files import SourceFile
 
 _DUMP = re.compile(r"(\d+)_(.*)\.py")
@@ -81,8 +82,15 @@ class _History:
 
     def add(self, stage: Stage) -> None:
         document = syntax.outline(stage.file.text, self.settings.dialect)
-        chosen = self.settings.function
-        units = [u for u in document.units if chosen in (None, u.name, _KERNEL.sub("", u.name))]
+        # An entry point's kernels stay chosen in the stages that no longer print it.
+        chosen = self.functions | {unit.name for unit in matching_units(document, self.settings)}
+        units = [
+            unit
+            for unit in document.units
+            if unit.name in chosen
+            or (host := _KERNEL.sub("", unit.name)) in chosen
+            or self.settings.chooses(host)
+        ]
         present = {unit.name for unit in units}
         self.functions |= present
         for unit in units:

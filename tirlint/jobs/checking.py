@@ -12,6 +12,7 @@ from tirlint.arith.budget import Completeness
 from tirlint.elaboration import analysable
 from tirlint.errors import InputError
 from tirlint.jobs import selection
+from tirlint.jobs.fingerprints import fingerprint, signature
 from tirlint.jobs.job import Job, nothing_read, require_some_read
 from tirlint.rules.registry import Finding, Rule, Severity
 from tirlint.rules.wording import counted
@@ -34,6 +35,8 @@ class Diagnostic:
     replacement: str  # What the fix does or, if there is none, why not.
     waste: float
     span: Span
+    fingerprint: str  # Of its content. In a file, `:2` ends that of the second with that content.
+    signature: str  # Its function's.
     line: int = 0
     column: int = 0
     end_line: int = 0
@@ -56,6 +59,17 @@ class Skipped:
 
 
 @dataclass(frozen=True, slots=True)
+class Beside:
+    """How a file's findings stand beside a baseline's."""
+
+    baseline: str
+    known: int  # Those that it holds, which are not reported.
+    gone: int  # Those that it holds, and the file no longer has.
+    unjudged: tuple[str, ...]  # The rule of each finding that its release could not have made.
+    by_content: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     dialect: str
     functions: int
@@ -65,6 +79,7 @@ class Report:
     assumptions: tuple[str, ...]
     unreadable: InputError | None = None  # Of one function. A whole file's is raised.
     unchecked: tuple[str, ...] = ()  # The names of the calls whose effect is not modelled.
+    beside: Beside | None = None  # With a baseline, `findings` are only the new ones.
 
     @property
     def clean(self) -> bool:
@@ -72,7 +87,10 @@ class Report:
 
 
 def diagnostic(rule: Rule, finding: Finding, kernel: Kernel) -> Diagnostic:
-    fix = finding.fix
+    fix, span = finding.fix, selection.span_of(finding, kernel)
+    marked = (
+        unit.with_text(unit.text[span.start : span.end]).cleaned if (unit := kernel.unit) else ""
+    )
     return Diagnostic(
         rule.name,
         rule.code,
@@ -83,7 +101,9 @@ def diagnostic(rule: Rule, finding: Finding, kernel: Kernel) -> Diagnostic:
         fixable=callable(fix),
         replacement=str(fix) if isinstance(fix, Declined) else finding.replacement,
         waste=finding.waste,
-        span=selection.span_of(finding, kernel),
+        span=span,
+        fingerprint=fingerprint(rule.code, marked, kernel.function),
+        signature=signature(kernel.function),
     )
 
 
@@ -115,6 +135,23 @@ def tally(findings: Iterable[Diagnostic]) -> str:
     return ", ".join(counted(counts[level], level) for level in Severity if counts[level])
 
 
+@dataclass(frozen=True, slots=True)
+class RuleCount:
+    code: str
+    rule: str
+    severity: Severity
+    count: int
+    fixable: int
+
+
+def by_rule(findings: Sequence[Diagnostic]) -> list[RuleCount]:
+    """The worst severity first, and in it the most frequent."""
+    counts = Counter((f.code, f.rule, f.severity) for f in findings)
+    fixable = Counter((f.code, f.rule, f.severity) for f in findings if f.fixable)
+    rows = [RuleCount(*key, count, fixable[key]) for key, count in counts.items()]
+    return sorted(rows, key=lambda row: (list(Severity).index(row.severity), -row.count, row.code))
+
+
 def _abandoned(unit: syntax.Unit) -> Report:
     return Report("", 1, (), (), complete=False, assumptions=())
 
@@ -124,12 +161,14 @@ def _combined(
 ) -> Report:
     require_some_read(units, [report.unreadable for report in reports])
     lines = Lines(document.text)
-    findings, unread = [], []
+    findings, unread, seen = [], [], Counter[str]()
     for unit, report in zip(units, reports, strict=True):
-        for finding in report.findings:
+        for finding in sorted(report.findings, key=lambda finding: finding.span):
             span = finding.span.shifted(unit.start)
             (line, column), (end_line, end_column) = map(lines.locate, span)
-            placed = replace(finding, span=span, line=line, column=column)
+            seen[finding.fingerprint] += 1
+            numbered = f"{finding.fingerprint}:{seen[finding.fingerprint]}"
+            placed = replace(finding, span=span, line=line, column=column, fingerprint=numbered)
             findings.append(replace(placed, end_line=end_line, end_column=end_column))
         for skipped in report.unread:
             span = skipped.span.shifted(unit.start)

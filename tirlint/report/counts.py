@@ -1,72 +1,21 @@
-"""`stats` and `diff` as tables: for a terminal, for a pull request, and as JSON."""
+"""`diff` as tables: for a terminal, for a pull request, and as JSON."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 
-from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.jobs.gate.comparison import PART_NAMES, Comparison, Pair, growth
 from tirlint.jobs.gate.measures import Measure
-from tirlint.jobs.stats import Figure, FunctionStats
 from tirlint.report.machine import annotation
-from tirlint.report.wording import listed, printable
+from tirlint.report.tables import Row, aligned
+from tirlint.report.wording import printable
 from tirlint.rules.wording import counted
-
-Row = Sequence[str]
 
 _HEADER = ("", "old", "new", "change")
 _TABLES_SHOWN = 10
-
-
-def _aligned(rows: Sequence[Row]) -> Iterator[str]:
-    """Not rich's table, which cuts its cells to 80 columns on a dumb terminal, as in CI."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for first, *rest in rows:
-        cells = [first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]
-        yield f"  {'   '.join(cells)}".rstrip()
-
-
-def _figure(figure: Figure | None) -> str:
-    return f"{figure:,}" if isinstance(figure, int) else figure or "?"
-
-
-def stats_as_text(functions: Sequence[FunctionStats]) -> str:
-    lines = []
-    for f in functions:
-        totals = {
-            "multiplies": f.multiplies,
-            "div/mods": f.divmods,
-            "guards": f.guards,
-            "cost": f.cost,
-        }
-        rows = [("buffer", "scope", "elements", "loads", "stores")] + [
-            (name, b.scope, _figure(b.elements), _figure(b.loads), _figure(b.stores))
-            for name, b in f.buffers.items()
-        ]
-        lines += [
-            f.name,
-            *_aligned([(k, _figure(v)) for k, v in totals.items()]),
-            "",
-            *_aligned(rows),
-        ]
-        if any(isinstance(b.loads, str) or isinstance(b.stores, str) for b in f.buffers.values()):
-            lines.append(f"  The cost is with each symbol at {DEFAULT_SIZE}; --size sets them.")
-        lines += [f"  Assumed: {assumption}" for assumption in f.assumptions]
-        if not f.conditions_counted:
-            lines.append("  Not exact: conditions that cannot be counted were taken as true.")
-        if f.unread:
-            lines.append(f"  Not counted: {counted(f.unread, 'statement')} that could not be read.")
-        if f.unchecked:
-            lines.append(f"  Not counted: the work inside calls of {listed(f.unchecked)}.")
-        lines.append("")
-    return "\n".join(map(printable, lines)).rstrip()
-
-
-def stats_as_json(functions: Sequence[FunctionStats]) -> str:
-    return json.dumps({"version": 1, "functions": [asdict(f) for f in functions]}, indent=2)
 
 
 def _label(measure: Measure) -> str:
@@ -131,7 +80,7 @@ def _verdict(comparison: Comparison) -> str:
 def diff_as_text(comparison: Comparison) -> str:
     lines = []
     for pair in _shown(comparison):
-        lines += [_title(pair), *_aligned([_HEADER, *_rows(pair)])]
+        lines += [_title(pair), *aligned([_HEADER, *_rows(pair)])]
         lines += [*(f"  regression: {reason}" for reason in pair.regressions), ""]
     return "\n".join(map(printable, [*lines, *_remarks(comparison), f"{_verdict(comparison)}."]))
 

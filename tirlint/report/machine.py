@@ -5,18 +5,19 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from tirlint.jobs.batch import Batch, Done
-from tirlint.jobs.checking import Diagnostic, Report
-from tirlint.report.wording import not_checked
+from tirlint.jobs.checking import Diagnostic, Report, by_rule
+from tirlint.report.wording import not_checked, not_judged
 from tirlint.rules.registry import Severity, all_rules
 
 _FIELDS = (
     "rule", "code", "severity", "function", "line", "column", "end_line", "end_column", "message",
-    "help", "fixable", "replacement",
+    "help", "fixable", "replacement", "fingerprint",
 )  # fmt: skip
 
 
@@ -30,10 +31,17 @@ def as_json(batch: Batch[Report]) -> str:
             "complete": done.result.complete,
             "assumptions": done.result.assumptions,
             "findings": [{key: getattr(f, key) for key in _FIELDS} for f in done.result.findings],
+            **({"baseline": asdict(done.result.beside)} if done.result.beside else {}),
         }
         for done in batch.done
     ]
     return json.dumps({"version": 1, "files": files, "errors": batch.errors}, indent=2)
+
+
+def statistics_as_json(batch: Batch[Report]) -> str:
+    counts = by_rule([finding for done in batch.done for finding in done.result.findings])
+    rows = [asdict(count) for count in counts]
+    return json.dumps({"version": 1, "statistics": rows, "errors": batch.errors}, indent=2)
 
 
 def _explained(finding: Diagnostic) -> str:
@@ -48,6 +56,8 @@ def _gaps(done: Done[Report]) -> Iterator[tuple[int, str]]:
         yield 1, not_checked(done.result.unchecked)
     if not done.result.complete:
         yield 1, "incomplete: an analysis ran out of budget"
+    if (beside := done.result.beside) and beside.unjudged:
+        yield 1, not_judged(beside.unjudged)
 
 
 def _location(path: str, **region: int) -> list[dict[str, Any]]:
@@ -56,6 +66,8 @@ def _location(path: str, **region: int) -> list[dict[str, Any]]:
 
 
 def as_sarif(batch: Batch[Report]) -> str:
+    from importlib.metadata import version  # Slow to import.
+
     rules = [
         {
             "id": rule.code,
@@ -70,6 +82,8 @@ def as_sarif(batch: Batch[Report]) -> str:
             "ruleId": f.code,
             "level": f.severity,
             "message": {"text": _explained(f)},
+            "partialFingerprints": {"tirlint/v1": f.fingerprint},
+            **({"baselineState": "new"} if done.result.beside else {}),
             "locations": _location(
                 done.source.path,
                 startLine=f.line,
@@ -90,7 +104,7 @@ def as_sarif(batch: Batch[Report]) -> str:
             notices.append({"level": "warning", "message": {"text": text}, "locations": place})
     invocation = {"executionSuccessful": not batch.errors, "toolExecutionNotifications": notices}
     run = {
-        "tool": {"driver": {"name": "tirlint", "rules": rules}},
+        "tool": {"driver": {"name": "tirlint", "version": version("tirlint"), "rules": rules}},
         "invocations": [invocation],
         "columnKind": "unicodeCodePoints",
         "results": results,

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 from tirlint.jobs.batch import Done
-from tirlint.jobs.checking import Diagnostic, Report, rank, tally
-from tirlint.report.wording import not_checked, printable
+from tirlint.jobs.checking import Diagnostic, Report, by_rule, rank, tally
+from tirlint.report.wording import not_checked, not_judged, printable
 from tirlint.rules.registry import Severity
 from tirlint.rules.wording import counted
 from tirlint.workspace.files import SourceFile
@@ -78,18 +78,35 @@ def _caveats(done: Done[Report]) -> Iterator[str]:
         yield f"{path}: {not_checked(report.unchecked)}"
     if not report.complete:
         yield f"{path}: incomplete: an analysis ran out of budget, so there may be more to find"
+    if report.beside and report.beside.unjudged:
+        yield f"{path}: {not_judged(report.beside.unjudged)}"
+
+
+def _baselines(checked: Sequence[Done[Report]]) -> Iterator[str]:
+    sides = [done.result.beside for done in checked if done.result.beside]
+    for path in dict.fromkeys(beside.baseline for beside in sides):
+        own = [beside for beside in sides if beside.baseline == path]
+        known, gone = sum(beside.known for beside in own), sum(beside.gone for beside in own)
+        renewal = f"`tirlint baseline PATH... -o {path}`"
+        if known:
+            yield f"{path}: {counted(known, 'known finding')} not shown."
+        if not own[0].by_content:
+            yield f"{path}: it is older, and only counts its findings: {renewal} renews it."
+        elif gone:
+            yield f"{path}: {counted(gone, 'known finding')} no longer found: {renewal} renews it."
 
 
 def _summary(checked: Sequence[Done[Report]], findings: list[Diagnostic]) -> Iterator[Text]:
     functions = counted(sum(done.result.functions for done in checked), "function")
     where = f"{functions} in {counted(len(checked), 'file')}"
+    new = "new " * all(done.result.beside is not None for done in checked)
     if not findings:
         reports = [done.result for done in checked]
         whole = all(r.complete and not r.unread and not r.unchecked for r in reports)
-        verdict = "No findings" if whole else "No findings in what was analysed"
+        verdict = f"No {new}findings" + " in what was analysed" * (not whole)
         yield Text(f"{verdict} ({where}).", "green" if whole else "yellow")
         return
-    yield Text(f"Found {tally(findings)} ({where}).", "bold")
+    yield Text(f"Found {tally(findings)}{' beyond the baseline' * bool(new)} ({where}).", "bold")
     fixable = [finding for finding in findings if finding.fixable]
     if warnings := [finding for finding in fixable if finding.severity is not Severity.NOTE]:
         yield Text(f"{len(warnings):,} can be fixed with `tirlint fix`.")
@@ -113,6 +130,27 @@ def print_findings(
     if rest := Counter(finding.rule for _, finding in ranked[len(shown) :]):
         rules = ", ".join(f"{count:,} {rule}" for rule, count in rest.most_common())
         lines.append(Text(f"{rest.total():,} more, shown by `--limit 0`: {rules}."))
-    lines += [Text(printable(text), "dim") for done in checked for text in _caveats(done)]
-    lines += _summary(checked, [finding for _, finding in ranked])
-    console.print(Text("\n").join(lines), soft_wrap=True)
+    _print(console, lines, checked)
+
+
+def print_statistics(console: Console, checked: Sequence[Done[Report]]) -> None:
+    rows = by_rule([finding for done in checked for finding in done.result.findings])
+    width = max((len(f"{row.count:,}") for row in rows), default=0)
+    lines = [
+        Text.assemble(
+            (f"{row.count:>{width},}  ", "bold"),
+            (f"{row.code} {row.severity:<7}", _STYLES[row.severity]),
+            f" {row.rule}",
+            f" [*] {row.fixable:,} fixable" * bool(row.fixable),
+        )
+        for row in rows
+    ]
+    _print(console, lines, checked)
+
+
+def _print(console: Console, lines: list[Text], checked: Sequence[Done[Report]]) -> None:
+    """The lines, then what was not looked at, and the summary."""
+    remarks = [*(text for done in checked for text in _caveats(done)), *_baselines(checked)]
+    summary = _summary(checked, [finding for done in checked for finding in done.result.findings])
+    closing = [*(Text(printable(text), "dim") for text in remarks), *summary]
+    console.print(Text("\n").join([*lines, *closing]), soft_wrap=True)

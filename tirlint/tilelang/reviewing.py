@@ -79,7 +79,7 @@ def _report(dump: Dump, source: SourceFile, settings: Settings | None) -> Report
         if choices.excludes(path):
             return None
         settings = choices.settings(path)
-    if settings.function not in (None, dump.kernel):
+    if not settings.chooses(dump.kernel):
         return None
     return batch.run_on(CHECK, source, _for_stage(settings, dump), cache=Cache())
 

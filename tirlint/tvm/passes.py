@@ -97,7 +97,7 @@ def _kernels(module: tvm.IRModule) -> list[str]:
 
 
 def _chosen(module: tvm.IRModule, settings: Settings) -> list[str]:
-    named = (name for name in _kernels(module) if settings.function in (None, name))
+    named = filter(settings.chooses, _kernels(module))
     return [name for name in named if _RESCHEDULED not in module[name].attrs]
 
 

@@ -30,6 +30,7 @@ class Config:
     settings: Settings = field(default_factory=Settings)
     exclude: tuple[str, ...] = ()
     file_ignores: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    baseline: str | None = None  # For `check`.
 
     def _matches(self, path: str, pattern: str) -> bool:
         """A pattern with no slash matches a name at any depth, and a folder matches all in it."""
@@ -102,6 +103,7 @@ _KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "ignore": ("ignore", _rules),
     "thorough": ("thorough", _flag),
     "exclude": ("exclude", _strings),
+    "baseline": ("baseline", lambda value: _typed(value, str, "a file's name")),
     "per-file-ignores": ("file_ignores", _table(_rules)),
     "per-function-ignores": ("function_ignores", _table(_rules)),
     "sizes": ("sizes", _table(partial(_amount, int))),
@@ -132,7 +134,9 @@ def load(path: Path) -> Config | None:
                 values[name] = check(value)
             except TirlintError as error:
                 raise TirlintError(f"{key}: {error}") from error
-    own = {name: values.pop(name) for name in ("exclude", "file_ignores") if name in values}
+    own = {
+        name: values.pop(name) for name in ("exclude", "file_ignores", "baseline") if name in values
+    }
     return Config(path.absolute().parent, Settings(**values), **own)
 
 
@@ -159,6 +163,10 @@ class Choices:
 
     def excludes(self, path: str) -> bool:
         return self.config(path).excludes(path)
+
+    def baseline(self, path: str) -> str | None:
+        config = self.config(path)
+        return os.path.relpath(config.root / config.baseline) if config.baseline else None
 
     def settings(self, path: str) -> Settings:
         config = self.config(path)

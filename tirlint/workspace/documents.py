@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tirlint import syntax
+from tirlint.analysis.cost.counts import DEFAULT_SIZE
+from tirlint.analysis.relax import EntryPoint, entry_points
 from tirlint.errors import InputError, TirlintError
 from tirlint.settings import Settings
 
@@ -15,13 +17,25 @@ def listed(units: Sequence[syntax.Unit]) -> str:
 
 
 def matching_units(document: syntax.Document, settings: Settings) -> list[syntax.Unit]:
-    return [unit for unit in document.units if settings.function in (None, unit.name)]
+    """Those that `--function` names, and those that the entry points which it names can call."""
+    called: set[int] = set()
+    if settings.function and any(settings.chooses(function.name) for function in document.relax):
+        called = {c.unit.start for entry in chosen_entries(document, settings) for c in entry.calls}
+    return [unit for unit in document.units if settings.chooses(unit.name) or unit.start in called]
+
+
+def chosen_entries(document: syntax.Document, settings: Settings) -> list[EntryPoint]:
+    entries = entry_points(document, settings.sizes, DEFAULT_SIZE)
+    return [entry for entry in entries if settings.chooses(entry.name)]
 
 
 def chosen_units(document: syntax.Document, settings: Settings) -> list[syntax.Unit]:
     units = matching_units(document, settings)
     if document.units and not units:
-        names = listed(document.units)
+        entries = [entry.name for entry in entry_points(document, settings.sizes, DEFAULT_SIZE)]
+        if idle := next(filter(settings.chooses, entries), None):
+            raise TirlintError(f"the entry point `{idle}` calls no TIR function")
+        names = listed(document.units) + f"; entry points: {', '.join(entries)}" * bool(entries)
         raise TirlintError(f"no function is named {settings.function!r}: found {names}")
     return units
 

@@ -82,7 +82,12 @@ class SourceFile:
 
     def only_unit(self, settings: Settings) -> syntax.Unit:
         units = self.units(settings)
-        if len(units) > 1:
+        if not any(settings.chooses(unit.name) for unit in units):
+            raise TirlintError(
+                f"{self.path}: `{settings.function}` is a Relax entry point, and this command "
+                f"takes one kernel: choose it with --function: {listed(units)}"
+            )
+        if len(units := [unit for unit in units if settings.chooses(unit.name)]) > 1:
             names = listed(units)
             raise TirlintError(f"{self.path}: choose one function with --function: {names}")
         return units[0]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tirlint.analysis.cost.estimate import PARTS
 from tirlint.errors import InputError, TirlintError
+from tirlint.jobs import known_findings
 from tirlint.jobs.gate.measures import Measure
 from tirlint.rules.registry import all_rules
 
@@ -33,9 +34,10 @@ class Baseline(NamedTuple):
     version: int
     measures: list[Measure]
     rules: frozenset[str]  # Those that its release had.
+    findings: known_findings.KnownFindings
 
 
-def dumps(measures: Iterable[Measure]) -> str:
+def dumps(measures: Iterable[Measure], findings: known_findings.KnownFindings) -> str:
     ordered = sorted(measures, key=lambda measure: (measure.path, measure.name))
     functions = [
         {k: dict(sorted(v.items())) if type(v) is dict else v for k, v in asdict(measure).items()}
@@ -43,7 +45,7 @@ def dumps(measures: Iterable[Measure]) -> str:
     ]
     rules = [rule.name for rule in all_rules()]
     stored = {"format": FORMAT, "version": VERSION, "rules": rules, "functions": functions}
-    return json.dumps(stored, indent=2) + "\n"
+    return json.dumps(stored | {"findings": known_findings.stored(findings)}, indent=2) + "\n"
 
 
 def _is_count(value: Any) -> bool:
@@ -96,4 +98,4 @@ def loads(text: str) -> Baseline:
     if not isinstance(rules, list) or not all(isinstance(name, str) for name in rules):
         raise TirlintError(f"damaged baseline: no valid `rules`; {_REMEDY}")
     measures = [_measure(entry, position, version) for position, entry in enumerate(functions, 1)]
-    return Baseline(version, measures, frozenset(rules))
+    return Baseline(version, measures, frozenset(rules), known_findings.restored(stored, _REMEDY))
