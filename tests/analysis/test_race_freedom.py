@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.interleaved import concurrent_kernel, inputs
 from support.kernels import kernel_of, script
-from support.running import bound, interpret
+from support.running import bound, fault_of, interpret
 from support.soundness import chosen_seeds, noting
 
 from tirlint.analysis.conflicts.freedom import race_free
@@ -88,6 +88,32 @@ def test_proved(body):
 def test_not_proved(body):
     verdict = race_free(kernel_of(script(body, A=256, B=256)))
     assert not verdict.proved and verdict.reason
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "if tx * tx < 5:",
+        "if T.float32(tx) < 3.0:",
+        "for k in range(0, A[0] // 1000000, A[1]):",
+        "for k, j in T.grid(20, 20):\n  if k * j == 23:",
+    ],
+)
+def test_a_barrier_orders_nothing_unless_it_is_sure_to_run(head):
+    body = 'tx = T.launch_thread("threadIdx.x", 32)\nB[tx] = A[tx]\n{}\nC[tx] = B[31 - tx]'
+    sure, unsure = (
+        script(body.format(f'{x}\n    T.tvm_storage_sync("shared")'), A=96, B=96, C=96)
+        for x in ("for k in range(2):", head)
+    )
+    assert race_free(kernel_of(sure)).proved
+    assert fault_of(unsure, **inputs()) and not race_free(kernel_of(unsure)).proved
+
+
+def test_a_device_function_is_one_launch():
+    stage = 'with T.launch_thread("threadIdx.x", 32) as tx:\n    {}[tx] = {}[31 - tx]\n'
+    on_host = script(stage.format("B", "A") + stage.format("C", "B"), A=32, B=32, C=32)
+    on_device = on_host.replace("func_attr({", 'func_attr({"calling_conv": 2, ')
+    assert race_free(kernel_of(on_host)).proved and not race_free(kernel_of(on_device)).proved
 
 
 def test_a_certain_race_refutes_with_its_witness():

@@ -46,7 +46,7 @@ def explain(rule: str | None) -> None:
 
     if rule is None:
         for listed in all_rules():
-            say(f"{listed.code}  {listed.name:<20}{listed.summary}")
+            say(f"{listed.code}  {listed.name:<22}{listed.summary}")
         return
     for chosen in sorted(rules_named([rule]), key=lambda chosen: chosen.code):
         page, console = f"# {chosen.name} ({chosen.code})\n\n{chosen.page}\n", Console()

@@ -19,11 +19,11 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.patterns import without_symbols
 from tirlint.analysis.sites import Site
 from tirlint.analysis.witnesses import can_be_chosen
-from tirlint.arith import sets
+from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, build, calls, trees
-from tirlint.ir.expressions import between, own_expressions
+from tirlint.ir.expressions import between
 from tirlint.ir.intrinsics import WARP_SIZE
-from tirlint.ir.loops import extent_of, literal_extent
+from tirlint.ir.loops import extent_of, literal_extent, loop_conditions
 from tirlint.ir.threads import is_gpu_thread
 
 
@@ -38,17 +38,20 @@ class Divergence:
 
 
 def is_reached_by_all(pairs: Pairs, site: Site) -> bool:
-    """Whether nothing that decides when the statement runs can differ between threads."""
+    """Whether it is known when the statement runs, and that is the same for all threads."""
     tests: list[Expr] = [guard.condition for guard in site.guards]
     for loop in site.loops:
         if not is_gpu_thread(loop):
-            tests += own_expressions(loop)
+            if (bounds := loop_conditions(loop)) is None:
+                return False
+            tests += bounds
         elif not all(
             trees.same(extent_of(x), extent_of(loop)) for x in pairs.bound_to(loop.thread)
         ):
             return False
     threads = {loop.var for loop in site.loops if axis_of(loop) in pairs.fork.axes}
-    affine = (pairs.affine(test, site) for test in tests)
+    nothing = Facts(pairs.kernel.function.division)  # The site's own facts hold these very tests.
+    affine = (pairs.affine(x, site, nothing) for test in tests for x in build.conjuncts(test))
     return pairs.kernel.effects.runs_as_written(site) and not any(
         test is None or trees.mentions(test, threads) for test in affine
     )

@@ -16,6 +16,7 @@ from tirlint.analysis.conflicts.forks import (
     Worker,
     axis_of,
     forks,
+    launches,
     reducing_threads,
     sharing,
 )
@@ -73,6 +74,8 @@ def _unmodelled(kernel: Kernel) -> Iterator[str]:
     dealt = kernel.is_tilelang and any(x.kind is ir.LoopKind.PARALLEL for x in kernel.loops)
     if (dealt or kernel.function.tilelang) and kernel.binds_threads:
         yield "TileLang has yet to share the work among the threads"
+    if kernel.is_device_function and not _is_one_launch(kernel):
+        yield "its threads also run what lies outside the loops that bind them"
     virtual: dict[tuple[ir.For | None, str], ir.For] = {}
     for site in kernel.sites:
         match stmt := site.stmt:
@@ -95,6 +98,13 @@ def _unmodelled(kernel: Kernel) -> Iterator[str]:
                     yield f"two lanes may store to one cell of `{stmt.buffer.name}`"
 
 
+def _is_one_launch(kernel: Kernel) -> bool:
+    """Elsewhere each outermost loop over threads is a launch, which ends before the next starts."""
+    roots = [fork.region for fork in launches(kernel)]
+    stores = (access.site for access in kernel.accesses if access.is_store)
+    return len(roots) == 1 and not roots[0].loops and all(map(roots[0].contains, stores))
+
+
 def _lanes_differ(kernel: Kernel, store: Access) -> bool:
     polyhedra = kernel.polyhedra
     step = [*polyhedra.domain(store.site).dims, *polyhedra.affine_access(store).cell]
@@ -115,9 +125,10 @@ class _Proof:
         kernel, fork = self.kernel, self.fork
         if kernel.effects.may_jump(fork.region):
             yield f"a {fork.worker} may leave early"
+        in_step = fork.worker in (Worker.THREAD, Worker.LANE)
+        if in_step and any(isinstance(site.stmt, ir.While) for site in self.sites):
+            yield f"{fork.worker}s may go round a `while` loop at different times"
         if fork.worker is Worker.THREAD:
-            if any(isinstance(site.stmt, ir.While) for site in self.sites):
-                yield "threads may go round a `while` loop at different times"
             for site in self.sites:
                 if calls.is_barrier(site.stmt) and not is_reached_by_all(self.pairs, site):
                     yield "some threads may miss a barrier"
