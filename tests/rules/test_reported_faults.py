@@ -1,6 +1,6 @@
 """Small kernels after faults that users of TVM, TileLang and Halide reported, with their repairs."""
 
-from textwrap import dedent, indent
+from textwrap import dedent
 
 import pytest
 from support.interleaved import inputs

@@ -6,6 +6,7 @@ import click
 
 from tirlint.cli.options import FILE, RULE_OPTIONS, no_cache, settings_options
 from tirlint.cli.running import finish, run_job
+from tirlint.jobs.profiles import profiles
 from tirlint.jobs.report import REPORT
 from tirlint.report.page import page
 from tirlint.workspace import files
@@ -19,13 +20,9 @@ from tirlint.workspace.config import Choices
 @no_cache
 @settings_options(*RULE_OPTIONS)
 def report(paths: tuple[str, ...], output: str, cache: Cache | None, choices: Choices) -> None:
-    """Write one HTML page that shows where the work and the waste are."""
+    """Write one HTML page that shows where the time and the waste are."""
     batch = run_job(REPORT, paths, choices, cache)
-    functions = [
-        (f"{done.source.path}: " * (len(batch.done) > 1) + function.name, function)
-        for done in batch.done
-        for function in done.result
-    ]
-    if functions:
-        files.write(output, page(", ".join(paths), functions))
-    finish(batch.errors or ([] if functions else [f"{', '.join(paths)}: no TIR found"]))
+    if batch.done:
+        counted = [(done, [function.stats for function in done.result]) for done in batch.done]
+        files.write(output, page(", ".join(paths), batch.done, profiles(counted, cache)))
+    finish(batch.errors or ([] if batch.done else [f"{', '.join(paths)}: no TIR found"]))

@@ -7,6 +7,7 @@ import click
 from tirlint.cli.messages import say_text
 from tirlint.cli.options import FILE, no_cache, output_format, settings_options
 from tirlint.cli.running import finish, run_job
+from tirlint.jobs.profiles import profiles
 from tirlint.jobs.stats import STATS
 from tirlint.report.stats import stats_as_json, stats_as_text
 from tirlint.workspace.cache import Cache
@@ -19,10 +20,19 @@ from tirlint.workspace.config import Choices
 @no_cache
 @settings_options()
 def stats(file: str, output_format: str, cache: Cache | None, choices: Choices) -> None:
-    """Count operations and memory traffic, without running anything."""
-    counted_files = run_job(STATS, [file], choices, cache)
-    functions = [function for done in counted_files.done for function in done.result]
-    if functions:
-        formatted = stats_as_json if output_format == "json" else stats_as_text
-        say_text(formatted(functions))
-    finish(counted_files.errors or ([] if functions else [f"{file}: no TIR found"]))
+    """Count operations and memory traffic, and rank the kernels by time, without running anything.
+
+    For a Relax module, it shows each entry point's kernels. Name a kernel for its own counts.
+    """
+    batch = run_job(STATS, [file], choices, cache)
+    if not batch.done:
+        finish(batch.errors or [f"{file}: no TIR found"])
+    (done,) = batch.done
+    ranked = profiles([(done, done.result)], cache)
+    if output_format == "json":
+        say_text(stats_as_json(done.result, ranked))
+        return
+    shown, settings = done.result, done.settings
+    if any(profile.entry for profile in ranked):
+        shown = [f for f in shown if settings.function and settings.chooses(f.name)]
+    say_text(stats_as_text(shown, ranked))

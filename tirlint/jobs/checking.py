@@ -14,6 +14,7 @@ from tirlint.errors import InputError
 from tirlint.jobs import selection
 from tirlint.jobs.fingerprints import fingerprint, signature
 from tirlint.jobs.job import Job, nothing_read, require_some_read
+from tirlint.optimizer.prospects import Improvable, improvable
 from tirlint.rules.registry import Finding, Rule, Severity
 from tirlint.rules.wording import counted
 from tirlint.settings import Settings
@@ -79,6 +80,7 @@ class Report:
     assumptions: tuple[str, ...]
     unreadable: InputError | None = None  # Of one function. A whole file's is raised.
     unchecked: tuple[str, ...] = ()  # The names of the calls whose effect is not modelled.
+    improvable: tuple[Improvable, ...] = ()  # The functions that `optimize` is likely to speed up.
     beside: Beside | None = None  # With a baseline, `findings` are only the new ones.
 
     @property
@@ -112,17 +114,23 @@ def check_unit(unit: syntax.Unit, settings: Settings) -> Report:
     analysis = Completeness()
     kernel = analysable(unit, settings)
     found = [diagnostic(rule, finding, kernel) for rule, finding in selection.all_findings(kernel)]
+    complete = analysis.complete
     unread = [site.stmt for site in kernel.sites if isinstance(site.stmt, ir.Unread)]
     return Report(
         dialect="",
         functions=1,
         findings=tuple(found),
         unread=tuple(Skipped(stmt.reason, stmt.span or Span(0, 0)) for stmt in unread),
-        complete=analysis.complete,
+        complete=complete,
         assumptions=kernel.function.assumptions,
         unreadable=None if found or unit.python else nothing_read(kernel.function),
         unchecked=kernel.effects.unchecked,
+        improvable=() if _has_errors(found) else tuple(filter(None, [improvable(kernel)])),
     )
+
+
+def _has_errors(findings: Iterable[Diagnostic]) -> bool:
+    return any(finding.severity is Severity.ERROR for finding in findings)
 
 
 def rank(finding: Diagnostic) -> tuple[int, float, Span]:
@@ -182,6 +190,7 @@ def _combined(
         complete=all(report.complete for report in reports),
         assumptions=tuple(dict.fromkeys(assumptions)),
         unchecked=tuple(sorted({name for report in reports for name in report.unchecked})),
+        improvable=tuple(each for report in reports for each in report.improvable),
     )
 
 

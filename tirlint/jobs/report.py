@@ -15,6 +15,7 @@ from tirlint.jobs import selection
 from tirlint.jobs.checking import Diagnostic, diagnostic, rank
 from tirlint.jobs.fixing import preview
 from tirlint.jobs.job import Job
+from tirlint.jobs.stats import FunctionStats, function_stats
 from tirlint.rules.registry import Picture
 from tirlint.settings import Settings
 from tirlint.source import Lines
@@ -39,6 +40,7 @@ class FunctionReport:
     unread: int
     complete: bool
     unchecked: tuple[str, ...] = ()
+    stats: FunctionStats | None = None  # None if it ran past its deadline.
     first_line: int = 1  # In the file.
 
     @property
@@ -67,7 +69,8 @@ def _report_unit(unit: syntax.Unit, settings: Settings) -> list[FunctionReport]:
     ]
     complete = analysis.complete
     gaps = len(kernel.effects.unread), complete, kernel.effects.unchecked
-    return [FunctionReport(unit.name, unit.text, dict(costs), tuple(illustrated), *gaps)]
+    stats = function_stats(kernel)
+    return [FunctionReport(unit.name, unit.text, dict(costs), tuple(illustrated), *gaps, stats)]
 
 
 def _abandoned(unit: syntax.Unit) -> list[FunctionReport]:

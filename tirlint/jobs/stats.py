@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from tirlint import ir, syntax
 from tirlint.analysis.cost import estimate
-from tirlint.analysis.cost.counts import Count, evaluated, executions, total
+from tirlint.analysis.cost.counts import DEFAULT_SIZE, Count, evaluated, executions, total
 from tirlint.analysis.cost.operations import operations
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sizing import Sizing
 from tirlint.elaboration import analysable
 from tirlint.jobs.job import Job, concatenated, too_slow
 from tirlint.settings import Settings
@@ -43,6 +44,8 @@ class FunctionStats:
     unchecked: tuple[str, ...]  # The calls whose work is not known.
     conditions_counted: bool  # False if some could not be, and were taken as true.
     assumptions: tuple[str, ...]  # Such as the sizes that the source gave.
+    estimate: estimate.Estimate
+    assumed_sizes: dict[str, int]  # What the estimate took for the symbols that have no size.
 
 
 def _figure(count: Count) -> Figure:
@@ -91,6 +94,8 @@ def function_stats(kernel: Kernel) -> FunctionStats:
         unchecked=unchecked,
         conditions_counted=exact,
         assumptions=kernel.function.assumptions,
+        estimate=estimate.estimate(kernel),
+        assumed_sizes={x.name: DEFAULT_SIZE for x in kernel.shared(Sizing).assumed},
     )
 
 

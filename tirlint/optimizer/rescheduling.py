@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,13 +15,12 @@ from tirlint.optimizer import indexes, legality, planning
 from tirlint.optimizer.computation import facts_of, volume
 from tirlint.optimizer.gain import require_gain
 from tirlint.optimizer.lifting import Lifted, lift
+from tirlint.optimizer.obstacles import obstacle, only_stores, outermost, refuse_obstacles
 from tirlint.optimizer.planning import Plan
 from tirlint.transform.cleanup import without_unused
 from tirlint.transform.declined import Declined
 
 OPERATIONS = 4 * sets.OPERATIONS
-ELEMENT_TYPES = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
-ELEMENT_TYPES |= {"float32", "float64", "bool"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +51,7 @@ class _Replacement:
 
 def reschedule(kernel: Kernel, finite: Collection[int] = ()) -> Rescheduled:
     """`finite` holds the positions of the parameters that start with no infinity and no NaN."""
-    if reason := _obstacle(kernel):
+    if reason := obstacle(kernel):
         return Rescheduled(kernel.function, (NestOutcome((), False, reason),))
     original = kernel.function
     given = (original.params[at] for at in finite)
@@ -63,11 +62,11 @@ def reschedule(kernel: Kernel, finite: Collection[int] = ()) -> Rescheduled:
     dead: list[Site] = []
     read: set[ir.Buffer] = set()
     # Backwards, since a nest that sees through an earlier one may leave that with no reader.
-    for site in reversed(list(_outermost(kernel))):
+    for site in reversed(list(outermost(kernel))):
         stored = {a.storage: None for a in kernel.accesses_in(site) if a.is_store}
         private = [storage for storage in stored if kernel.effects.is_private(storage)]
         names = tuple(s.name for s in stored if s in read or s not in private)
-        if stored and not names and _only_stores(kernel, site):
+        if stored and not names and only_stores(kernel, site):
             dead.append(site)
             continue
         if isinstance(site.stmt, ir.For):
@@ -94,60 +93,8 @@ def _is_declaration(stmt: ir.Stmt) -> bool:
     return isinstance(stmt, ir.Declare)
 
 
-def _obstacle(kernel: Kernel) -> str | None:
-    if kernel.binds_threads or any(loop.thread for loop in kernel.loops):
-        return "it is a GPU kernel"
-    if kernel.function.target and kernel.target_attribute.kinds != {"llvm"}:
-        return "its `target` is not known to be LLVM, which vectors need"
-    if kernel.function.ambiguities:
-        return "one printed name stands for two variables"
-    if kernel.effects.unread or kernel.survey.unknown_calls:
-        return "it holds code or calls whose effects are unknown"
-    for storage, site in kernel.declarations.items():
-        filled = isinstance(site.stmt, ir.Declare) and site.stmt.contents is not None
-        read = kernel.effects.is_private(storage) and kernel.loads(storage)
-        if read and not (filled or kernel.stores(storage)):
-            return f"nothing writes `{storage.name}`, so the result depends on how memory is reused"
-    return None
-
-
-def _outermost(kernel: Kernel) -> Iterator[Site]:
-    """The statements that run once, in order, looking inside plain groups."""
-
-    def is_group(stmt: ir.Stmt) -> bool:
-        bare = isinstance(stmt, ir.Block) and not (stmt.axes or stmt.where or stmt.init)
-        return bare or isinstance(stmt, ir.Scope)
-
-    for site in kernel.sites:
-        if not is_group(site.stmt) and all(is_group(outer.stmt) for outer in site.ancestors()):
-            yield site
-
-
-def _only_stores(kernel: Kernel, nest: Site) -> bool:
-    other = ir.While | ir.Jump | ir.Assert | ir.Evaluate
-    return not any(isinstance(site.stmt, other) for site in kernel.sites_in(nest))
-
-
-def _refuse_obstacles(kernel: Kernel, nest: Site) -> None:
-    if not _only_stores(kernel, nest):
-        raise Declined("it holds more than loops, conditions and stores")
-    for var in trees.variables(nest.stmt):
-        if var in kernel.symbols and not var.dtype.is_float:
-            raise Declined(f"it depends on the symbol `{var.name}`")
-    accesses = kernel.accesses_in(nest)
-    for access in accesses:
-        if access.lanes > 1 or access.buffer.dtype.lanes > 1:
-            raise Declined("it is written in vectors already")
-        if str(access.buffer.dtype) not in ELEMENT_TYPES:
-            raise Declined(f"it computes in {access.buffer.dtype}")
-    for stored in dict.fromkeys(access.storage for access in accesses if access.is_store):
-        for other in dict.fromkeys(access.storage for access in accesses):
-            if other is not stored and kernel.effects.may_alias(stored, other):
-                raise Declined(f"`{stored.name}` and `{other.name}` may overlap: no `noalias`")
-
-
 def _rebuilt(kernel: Kernel, nest: Site, finite: set[ir.Buffer]) -> _Replacement:
-    _refuse_obstacles(kernel, nest)
+    refuse_obstacles(kernel, nest)
 
     def attempt(*, across: bool) -> _Replacement:
         work = partial(_replacement, kernel, nest, finite, across)

@@ -30,6 +30,7 @@ def as_json(batch: Batch[Report]) -> str:
             "unchecked": done.result.unchecked,
             "complete": done.result.complete,
             "assumptions": done.result.assumptions,
+            "improvable": [each.function for each in done.result.improvable],
             "findings": [{key: getattr(f, key) for key in _FIELDS} for f in done.result.findings],
             **({"baseline": asdict(done.result.beside)} if done.result.beside else {}),
         }

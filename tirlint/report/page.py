@@ -5,13 +5,18 @@ from __future__ import annotations
 import html
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from importlib.resources import files
 from textwrap import dedent
+from typing import NamedTuple
 
+from tirlint.jobs.batch import Done
 from tirlint.jobs.checking import tally
+from tirlint.jobs.profiles import Profile
 from tirlint.jobs.report import FunctionReport, Illustrated
+from tirlint.report import profiles as ranking
+from tirlint.report.roofline import roofline
 from tirlint.report.wording import listed, printable
 from tirlint.rules.registry import Picture, Severity
 from tirlint.rules.wording import counted
@@ -119,38 +124,95 @@ def _verdict(function: FunctionReport) -> str:
     return "; ".join(parts + ["incomplete"] * (not function.complete))
 
 
-def _ranking(ranked: Sequence[tuple[str, FunctionReport]]) -> Iterator[str]:
-    total = sum(function.cost for _, function in ranked) or 1
-    yield '<div class="ranking"><table><tr><th>Function</th><th class="number">Cost</th>'
-    yield '<th class="number">Share</th><th style="width:9rem"></th><th>Findings</th></tr>'
-    for place, (label, function) in enumerate(ranked):
-        length = function.cost / (ranked[0][1].cost or 1)
+class _Listed(NamedTuple):
+    """A function on the page."""
+
+    anchor: str
+    prefix: str  # Its file, where there are several.
+    function: FunctionReport
+
+
+_Listing = Mapping[tuple[str, int], _Listed]
+"""By the function's path and start."""
+
+
+def _numbers(cells: Iterable[str], tag: str = "td") -> str:
+    return "".join(f'<{tag} class="number">{_text(cell)}</{tag}>' for cell in cells)
+
+
+def _ranking(profile: Profile, listing: _Listing) -> Iterator[str]:
+    first, *columns = map(str.capitalize, ranking.COLUMNS)
+    yield f'<div class="ranking"><table><tr><th></th><th>{first}</th>{_numbers(columns, "th")}'
+    yield '<th style="min-width:3rem"></th><th>Findings</th></tr>'
+    for rank, share in enumerate(profile.shares, 1):
+        anchor, prefix, function = listing[share.path, share.start]
+        label, *cells = ranking.row(share, profile)
+        name = _text(prefix * (not profile.entry) + label)
+        length = share.seconds / profile.shares[0].seconds if share.seconds else 0
         yield (
-            f'<tr><td><a href="#f{place}">{_text(label)}</a></td>'
-            f'<td class="number">{function.cost:,.0f}</td>'
-            f'<td class="number">{function.cost / total:.1%}</td>'
-            f'<td><div class="bar" style="width:{length:.1%}"></div></td>'
+            f'<tr><td class="number faint">{rank}</td>'
+            f'<td><a href="#{anchor}">{name}</a></td>{_numbers(cells)}'
+            f'<td><div class="bar {share.estimate.limit}" style="width:{length:.1%}"></div></td>'
             f"<td>{_verdict(function)}</td></tr>"
         )
-    yield "</table></div>"
+    total, *cells = ranking.total_row(profile)
+    yield f'<tr class="total"><td></td><td>{total.capitalize()}</td>{_numbers(cells)}'
+    yield "<td></td><td></td></tr></table></div>"
 
 
-def page(title: str, functions: Sequence[tuple[str, FunctionReport]]) -> str:
-    """Each function comes with the label to show for it."""
-    ranked = sorted(functions, key=lambda pair: -pair[1].cost)
-    findings = tally(entry.finding for _, function in ranked for entry in function.findings)
+def _profile(profile: Profile, title: str, listing: _Listing) -> Iterator[str]:
+    yield f'<h2>{_text(title)}</h2><div class="overview">{roofline(profile)}<div>'
+    if profile.shares:
+        moved = ranking.scaled(profile.bytes_moved, "B")
+        yield f'<p class="headline">{ranking.scaled(profile.seconds, "s")}</p>'
+        kernels = counted(len({(x.path, x.start) for x in profile.shares}), "kernel")
+        yield f"<p>{ranking.scaled(profile.operations)} operations on {moved}, in {kernels}.</p>"
+    yield from (f'<p class="faint">{_prose(remark)}</p>' for remark in ranking.remarks(profile))
+    yield "</div></div>"
+    if profile.shares:
+        yield from _ranking(profile, listing)
+
+
+def _listing(
+    reported: Sequence[Done[list[FunctionReport]]], profiles: Sequence[Profile]
+) -> _Listing:
+    """Those that take the most time come first."""
+    seconds: dict[tuple[str, int], float] = defaultdict(float)
+    for share in (share for profile in profiles for share in profile.shares):
+        seconds[share.path, share.start] += share.seconds
+    functions = {
+        (done.source.path, unit.start): function
+        for done in reported
+        for unit, function in zip(done.units, done.result, strict=True)
+    }
+    return {
+        key: _Listed(f"f{place}", f"{key[0]}: " * (len(reported) > 1), functions[key])
+        for place, key in enumerate(sorted(functions, key=lambda key: -seconds[key]))
+    }
+
+
+def page(
+    title: str, reported: Sequence[Done[list[FunctionReport]]], profiles: Sequence[Profile]
+) -> str:
+    listing = _listing(reported, profiles)
+    findings = tally(entry.finding for each in listing.values() for entry in each.function.findings)
     style = files("tirlint.report").joinpath("page.css").read_text(encoding="utf-8")
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width">',
         f"<title>tirlint: {_text(title)}</title><style>{style}</style><h1>{_text(title)}</h1>",
-        f'<p class="faint">{counted(len(ranked), "function")}; {findings or "no findings"}. '
-        "Cost is a static estimate, in scalar adds. Lines are shaded by their share of it.</p>",
-        *_ranking(ranked),
+        f'<p class="faint">{counted(len(listing), "function")}; {findings or "no findings"}.</p>',
     ]
-    for place, (label, function) in enumerate(ranked):
-        parts.append(f"<details{' open' * (place < _OPEN)}><summary><b>{_text(label)}</b> ")
+    for profile in profiles:
+        heading = ranking.title(profile, beside_entries=len(profiles) > 1)
+        prefix = f"{profile.path}: " * bool(profile.entry and len(reported) > 1)
+        parts += _profile(profile, prefix + heading, listing)
+    parts.append("<h2>Source</h2>")
+    parts.append('<p class="faint">Lines are shaded by their share of their kernel\'s work.</p>')
+    for place, (anchor, prefix, function) in enumerate(listing.values()):
+        parts.append(f"<details{' open' * (place < _OPEN)}>")
+        parts.append(f"<summary><b>{_text(prefix + function.name)}</b> ")
         parts.append(f'<span class="faint">{_verdict(function)}</span></summary>')
-        parts += [f'<div id="f{place}">', *_source(function), "</div></details>"]
+        parts += [f'<div id="{anchor}">', *_source(function), "</div></details>"]
     return "\n".join([*parts, "</html>\n"])

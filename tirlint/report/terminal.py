@@ -96,6 +96,17 @@ def _baselines(checked: Sequence[Done[Report]]) -> Iterator[str]:
             yield f"{path}: {counted(gone, 'known finding')} no longer found: {renewal} renews it."
 
 
+def _prospects(checked: Sequence[Done[Report]]) -> Iterator[str]:
+    found = [(each, done.source.path) for done in checked for each in done.result.improvable]
+    if found:
+        slowest, path = max(found, key=lambda pair: pair[0].seconds)
+        others = f" So would {len(found) - 1:,} more." * (len(found) > 1)
+        yield (
+            f"`{slowest.function}` in {path} is estimated at {slowest.use:.0%} of its roofline, "
+            f"and would probably gain much from `tirlint optimize`.{others}"
+        )
+
+
 def _summary(checked: Sequence[Done[Report]], findings: list[Diagnostic]) -> Iterator[Text]:
     functions = counted(sum(done.result.functions for done in checked), "function")
     where = f"{functions} in {counted(len(checked), 'file')}"
@@ -153,4 +164,5 @@ def _print(console: Console, lines: list[Text], checked: Sequence[Done[Report]])
     remarks = [*(text for done in checked for text in _caveats(done)), *_baselines(checked)]
     summary = _summary(checked, [finding for done in checked for finding in done.result.findings])
     closing = [*(Text(printable(text), "dim") for text in remarks), *summary]
+    closing += [Text(printable(text)) for text in _prospects(checked)]
     console.print(Text("\n").join([*lines, *closing]), soft_wrap=True)

@@ -1,0 +1,66 @@
+"""What the optimizer refuses at sight, in a function or in one of its outermost nests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Site
+from tirlint.ir import trees
+from tirlint.transform.declined import Declined
+
+ELEMENT_TYPES = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
+ELEMENT_TYPES |= {"float32", "float64", "bool"}
+
+
+def obstacle(kernel: Kernel) -> str | None:
+    if kernel.binds_threads or any(loop.thread for loop in kernel.loops):
+        return "it is a GPU kernel"
+    if kernel.function.target and kernel.target_attribute.kinds != {"llvm"}:
+        return "its `target` is not known to be LLVM, which vectors need"
+    if kernel.function.ambiguities:
+        return "one printed name stands for two variables"
+    if kernel.effects.unread or kernel.survey.unknown_calls:
+        return "it holds code or calls whose effects are unknown"
+    for storage, site in kernel.declarations.items():
+        filled = isinstance(site.stmt, ir.Declare) and site.stmt.contents is not None
+        read = kernel.effects.is_private(storage) and kernel.loads(storage)
+        if read and not (filled or kernel.stores(storage)):
+            return f"nothing writes `{storage.name}`, so the result depends on how memory is reused"
+    return None
+
+
+def outermost(kernel: Kernel) -> Iterator[Site]:
+    """The statements that run once, in order, looking inside plain groups."""
+
+    def is_group(stmt: ir.Stmt) -> bool:
+        bare = isinstance(stmt, ir.Block) and not (stmt.axes or stmt.where or stmt.init)
+        return bare or isinstance(stmt, ir.Scope)
+
+    for site in kernel.sites:
+        if not is_group(site.stmt) and all(is_group(outer.stmt) for outer in site.ancestors()):
+            yield site
+
+
+def only_stores(kernel: Kernel, nest: Site) -> bool:
+    other = ir.While | ir.Jump | ir.Assert | ir.Evaluate
+    return not any(isinstance(site.stmt, other) for site in kernel.sites_in(nest))
+
+
+def refuse_obstacles(kernel: Kernel, nest: Site) -> None:
+    if not only_stores(kernel, nest):
+        raise Declined("it holds more than loops, conditions and stores")
+    for var in trees.variables(nest.stmt):
+        if var in kernel.symbols and not var.dtype.is_float:
+            raise Declined(f"it depends on the symbol `{var.name}`")
+    accesses = kernel.accesses_in(nest)
+    for access in accesses:
+        if access.lanes > 1 or access.buffer.dtype.lanes > 1:
+            raise Declined("it is written in vectors already")
+        if str(access.buffer.dtype) not in ELEMENT_TYPES:
+            raise Declined(f"it computes in {access.buffer.dtype}")
+    for stored in dict.fromkeys(access.storage for access in accesses if access.is_store):
+        for other in dict.fromkeys(access.storage for access in accesses):
+            if other is not stored and kernel.effects.may_alias(stored, other):
+                raise Declined(f"`{stored.name}` and `{other.name}` may overlap: no `noalias`")
