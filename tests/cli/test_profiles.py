@@ -79,7 +79,11 @@ def test_figures_have_three_digits(value, unit, shown):
 def test_check_points_to_optimize_until_it_has_been_run():
     done = run("check", "-", stdin=MODULE)
     assert re.search(r"`dense` in - is estimated .* `tirlint optimize`\.$", done.stdout)
-    assert not tirlint.check(tirlint.optimize(MODULE, function="dense", target="avx2")).improvable
+    # With one row and the weights transposed, the optimizer's sums stay scalar.
+    by_rows = re.sub(r"(grid\(|[AB]: T.Buffer\(\()256", r"\g<1>1", MODULE).replace("256", "512")
+    for text in (MODULE, by_rows.replace("W[vk, vj]", "W[vj, vk]")):
+        assert tirlint.check(text).improvable
+        assert not tirlint.check(tirlint.optimize(text, function="dense", target="avx2")).improvable
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
 from tirlint import ir
@@ -42,14 +43,19 @@ def improvable(kernel: Kernel) -> Improvable | None:
     parallel = any(loop.kind is ir.LoopKind.PARALLEL for loop in kernel.loops)
     given = (x for x in kernel.function.params if isinstance(x, ir.Buffer))
     least_bytes = sum(declared_size(kernel, x) * x.dtype.bytes for x in given)
-    best = max(found.operations / machine.peak_operations, least_bytes / machine.bandwidth)
-    use = best * (1 if parallel else machine.cores) / found.seconds  # Of the cores that it uses.
+    peak = machine.peak_operations / (1 if parallel else machine.cores)
+    use = max(found.operations / peak, least_bytes / machine.bandwidth) / found.seconds
     return Improvable(kernel.function.name, found.seconds, use) if use < MOST_USE else None
 
 
 def _scalar_products(kernel: Kernel, nest: Site) -> float:
-    """The multiply-adds in a nest that the optimizer would take up, outside vectorized loops."""
-    sums = [site for site in kernel.sites_in(nest) if _sums_products(kernel, site)]
+    """The multiply-adds in a nest that the optimizer would take up, outside vectorized loops.
+
+    Sums that stand side by side in one loop are a register tile already.
+    """
+    sums = [site for site in kernel.sites_in(nest) if site.loops and _sums_products(kernel, site)]
+    beside = Counter(site.loops[-1] for site in sums)
+    sums = [site for site in sums if beside[site.loops[-1]] == 1]
     if not sums:
         return 0
     try:

@@ -19,10 +19,10 @@ MAX_VISITS = 20_000
 """Of functions, at different sizes. A module of the largest models needs a few hundred."""
 
 _NAMESPACES = frozenset({"R", "T", "I", "relax"})
-_TYPES = frozenset({"Tensor", "Shape", "Prim", "Tuple", "Callable", "Object", "Any"})
+_TYPES = frozenset({"Tensor", "DTensor", "Shape", "Prim", "Tuple", "Callable", "Object", "Any"})
 _RESULT_TYPES = ("out_sinfo", "out_ty", "sinfo_args", "ty_args")
 _BOOKKEEPING = re.compile(
-    r"""R\.(?:output|func_attr|func_name|str|dtype|const|null_value|shape_of|assert_op|reshape
+    r"""R\.(?:output|func_attr|func_name|str|dtype|const|null_value|shape|shape_of|assert_op|reshape
         |ensure_zero_offset|hint_on_device|(?:builtin|vm|memory)\..*)
       | vm\.builtin\.(?:alloc_\w+|check_\w+|ma(?:tch|ke)_(?:shape|prim_value|tuple)|reshape
         |shape_of|null_value|tuple_getitem|read_if_cond|cuda_graph\.get_cached_alloc)""",
