@@ -89,6 +89,8 @@ NO_RACES = [
     on_cpu("for i in T.parallel(8):\n    B[A[0] + i] = B[A[1] + i]"),
     on_cpu("s = T.int32()\nfor i in T.parallel(300):\n    B[i + s] = B[i]"),
     on_cpu(SCRATCH.format("0")),
+    on_cpu("for r in range(20):\n    for i in T.parallel(1 >> r):\n        B[0] += A[i]"),
+    on_cpu("for r, s in T.grid(20, 20):\n  for i in T.parallel(8):\n    if r * s == 23: B[0] += 1"),
     on_cpu(REDUCTION.format("threadIdx.x", "with T.init(): B[0] = 0")),
     on_cpu(
         'D = T.sblock_alloc_buffer((1,), "int32")\nfor i in T.parallel(8):\n'
@@ -314,10 +316,11 @@ def test_a_barrier_under_the_guard_of_a_symbolic_tail():
     assert fault_of(text, n=250).kind is FaultKind.DIVERGENT_BARRIER
 
 
-def test_a_finished_device_function_needs_its_barriers():
+@pytest.mark.parametrize("convention", ["2", "T.int64(2)"])
+def test_a_finished_device_function_needs_its_barriers(convention):
     text = on_gpu("S[tx] = A[tx]\nB[tx] = S[31 - tx]")
     assert reported(text) == [("missing-barrier", "note")]
-    finished = text.replace("func_attr({", 'func_attr({"calling_conv": 2, ')
+    finished = text.replace("func_attr({", f'func_attr({{"calling_conv": {convention}, ')
     assert reported(finished) == [("missing-barrier", "error")]
 
 

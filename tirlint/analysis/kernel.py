@@ -64,7 +64,8 @@ class Kernel(Structure):
     @property
     def is_device_function(self) -> bool:
         """Whether it is finished device code, which the host launches."""
-        return dict(self.function.attributes).get("calling_conv") == "2"
+        convention = dict(self.function.attributes).get("calling_conv", "")
+        return re.fullmatch(r"2|T\.int\d+\(2\)", convention) is not None
 
     def lacks_sizes(self, *exprs: ir.Expr) -> bool:
         """Whether they use a number of Python's that nobody gave, and of which none is typical."""

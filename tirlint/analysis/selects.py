@@ -8,7 +8,6 @@ own, before the expression that holds it. Halide evaluates both arms.
 from __future__ import annotations
 
 from tirlint import ir
-from tirlint.analysis.gpu.launches import is_device_function
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import stays_vectorized
 from tirlint.analysis.sites import Access
@@ -40,7 +39,7 @@ def _evaluates(kernel: Kernel, select: ir.Select, load: Access) -> bool:
         inner = [x for x in inner if x.lazy]
     elif _shows_a_load(select.then) or _shows_a_load(select.otherwise):
         return False
-    if is_device_function(kernel):
+    if kernel.is_device_function:
         return bool(inner)
     return any(not _may_be_simplified_away(x, select, load) for x in inner)
 

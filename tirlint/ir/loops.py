@@ -21,6 +21,15 @@ def is_sequential(loop: ir.For) -> bool:
     return loop.kind in (ir.LoopKind.SERIAL, ir.LoopKind.UNROLLED)
 
 
+def runs_down(loop: ir.For) -> bool:
+    return (build.int_value(loop.step) or 1) < 0
+
+
+def rising(loop: ir.For) -> Expr:
+    """A value that grows from each iteration to the next."""
+    return build.sub(0, loop.var) if runs_down(loop) else loop.var
+
+
 def loop_conditions(loop: ir.For) -> list[Expr] | None:
     """What holds of the variable in each iteration and nowhere else; None if the step varies."""
     var, step = loop.var, 1 if loop.step is None else build.int_value(loop.step)

@@ -6,7 +6,6 @@ from tirlint import ir
 from tirlint.analysis import witnesses
 from tirlint.analysis.cost.counts import executions, with_sizes
 from tirlint.analysis.footprints import declared_size
-from tirlint.analysis.gpu.launches import is_device_function
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.selects import unguarding
 from tirlint.analysis.sites import Access
@@ -82,7 +81,7 @@ def _size_is_lost(kernel: Kernel, storage: ir.Buffer) -> bool:
             wide = (x for x in indexes if x is not None and x.dtype.bits == 64)
             far = (kernel.rough_bounds(index)[1] >= 2**31 for index in wide)
             return size <= 0 or (storage.open_ended and any(far))
-        case (ir.Var() as name,) if storage.open_ended and is_device_function(kernel):
+        case (ir.Var() as name,) if storage.open_ended and kernel.is_device_function:
             return name not in kernel.survey.binders and name not in kernel.function.params
     return False
 
@@ -151,7 +150,9 @@ def _check(
             needed = trees.variables(index, size)  # Python's other numbers may be anything.
             shown = {x: at for x, at in point.items() if x in needed or not kernel.lacks_sizes(x)}
             where = witnesses.show_point(shown, access.lanes) + caveat
-            place = f"{element:,} of {what} (size {kernel.show(with_sizes(kernel, size))})"
+            size = with_sizes(kernel, size)
+            shown_size = size.value if isinstance(size, ir.Const) else kernel.show(size)
+            place = f"{element:,} of {what} (size {shown_size})"
             place = _in_tile(kernel, access, element) or place
             advice = "guard it (`T.where`), split by a factor that divides, or pad the buffer"
             if eager:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from tirlint.analysis.gpu.launches import Launch, is_device_function, launches
+from tirlint.analysis.gpu.launches import Launch, launches
 from tirlint.analysis.gpu.shared_demand import Tile, fullest, may_exceed, tiles_of
 from tirlint.analysis.kernel import Kernel
 from tirlint.ir.threads import AXES, Level, ThreadTag, is_dynamic_shared
@@ -120,7 +120,7 @@ def _too_large(kernel: Kernel, tiles: list[Tile], gpu: Gpu) -> Iterator[Finding]
                 *map(_shown, live[:MOST_TILES_LISTED]),
                 *["..."] * (len(live) > MOST_TILES_LISTED),
             ]
-            least = "" if is_device_function(kernel) else "at least "
+            least = "" if kernel.is_device_function else "at least "
             yield Finding(
                 kernel.declarations.get(live[0].storage, kernel.sites[0]).stmt.span,
                 f"a block needs {least}{size:,} bytes of {kind}shared memory "

@@ -174,6 +174,9 @@ def first_conflict(pairs: Pairs, store: Access, other: Access, found: sets.Map) 
 
 
 def first_point(pairs: Pairs, points: sets.Set, large: int = LARGE_SIZE) -> tuple[int, ...] | None:
+    """None if it takes a value of something that is computed, which that may never have."""
+    if sets.parameters(points.drop_unused_params(), pairs.computed):
+        return None
     if sized(pairs, points, large).is_empty():
         return None
     return sets.sample(sized(pairs, points, DEFAULT_SIZE).lexmin())

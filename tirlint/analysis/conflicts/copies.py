@@ -16,7 +16,7 @@ from tirlint import ir
 from tirlint.analysis.annotations import multiplies_buffers
 from tirlint.analysis.conflicts.certainty import Conflict, first_conflict, is_exact
 from tirlint.analysis.conflicts.divergence import is_reached_by_all
-from tirlint.analysis.conflicts.forks import launches
+from tirlint.analysis.conflicts.forks import launch_forks
 from tirlint.analysis.conflicts.ordering import Ordering, barriers_are_placed, unknown_effects
 from tirlint.analysis.conflicts.pairs import Pairs
 from tirlint.analysis.conflicts.screening import Screen
@@ -44,7 +44,7 @@ def early_reads(kernel: Kernel) -> Iterator[Conflict]:
     """One for each storage, in each launch."""
     if not any(isinstance(s.stmt, ir.Scope) and "async" in s.stmt.label for s in kernel.sites):
         return
-    for fork in launches(kernel):
+    for fork in launch_forks(kernel):
         copies = defaultdict(list)
         for store in kernel.stores_in(fork.region):
             if is_shared(store.storage) and is_asynchronous(store.site):

@@ -109,7 +109,7 @@ def _repeats(kernel: Kernel, loop: ir.For) -> bool:
     return loop.step is not None or kernel.rough_bounds(extent_of(loop))[1] > 1
 
 
-def launches(kernel: Kernel) -> Iterator[Fork]:
+def launch_forks(kernel: Kernel) -> Iterator[Fork]:
     """The threads of each launch, even where there is only one."""
     for site in map(kernel.site, filter(is_of_launch, kernel.loops)):
         if not any(map(is_of_launch, site.loops)):

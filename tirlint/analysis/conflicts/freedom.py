@@ -16,7 +16,7 @@ from tirlint.analysis.conflicts.forks import (
     Worker,
     axis_of,
     forks,
-    launches,
+    launch_forks,
     reducing_threads,
     sharing,
 )
@@ -100,7 +100,7 @@ def _unmodelled(kernel: Kernel) -> Iterator[str]:
 
 def _is_one_launch(kernel: Kernel) -> bool:
     """Elsewhere each outermost loop over threads is a launch, which ends before the next starts."""
-    roots = [fork.region for fork in launches(kernel)]
+    roots = [fork.region for fork in launch_forks(kernel)]
     stores = (access.site for access in kernel.accesses if access.is_store)
     return len(roots) == 1 and not roots[0].loops and all(map(roots[0].contains, stores))
 

@@ -9,7 +9,7 @@ from functools import partial
 
 from tirlint import ir
 from tirlint.analysis.conflicts.certainty import sized
-from tirlint.analysis.conflicts.forks import launches, variables_at
+from tirlint.analysis.conflicts.forks import launch_forks, variables_at
 from tirlint.analysis.conflicts.ordering import of_grid, unknown_effects
 from tirlint.analysis.conflicts.pairs import Pairs
 from tirlint.analysis.cost.counts import DEFAULT_SIZE
@@ -36,7 +36,7 @@ class _Signal:
 def _signals(kernel: Kernel) -> Iterator[tuple[Pairs, list[_Signal]]]:
     """Those of each storage of mbarriers, in the launches that hide none."""
     sites = kernel.effects.calling({calls.ORDERING})
-    for fork in launches(kernel) if sites else ():
+    for fork in launch_forks(kernel) if sites else ():
         inside = list(filter(fork.region.contains, sites))
         hidden = any(map(fork.region.contains, kernel.shared(unknown_effects)))
         found = defaultdict(list)

@@ -18,6 +18,7 @@ from tirlint.arith.facts import linear_as_written
 from tirlint.arith.intervals import interval
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import between, operands, reads_memory
+from tirlint.ir.loops import rising
 from tirlint.ir.threads import is_local
 
 MAX_CASES = 12
@@ -31,6 +32,8 @@ class Pairs(Polyhedra):
         super().__init__(kernel, kernel.effects)
         self.kernel, self.fork = kernel, fork
         self.invariants: dict[object, ir.Var] = {}
+        self.computed: set[ir.Var] = set()
+        """The invariants that the loops or constants decide, so that no input can choose them."""
         self.uses_subscripts = kernel.polyhedra.uses_subscripts
 
     def affine(self, expr: Expr, site: Site, facts: Facts | None = None) -> Expr | None:
@@ -110,7 +113,12 @@ class Pairs(Polyhedra):
         return expr.dtype.is_integer and expr.dtype.lanes == 1 and self.is_invariant(expr)
 
     def _symbol(self, expr: Expr) -> ir.Var:
-        return self.invariants.setdefault(trees.key(expr), ir.Var("invariant", expr.dtype))
+        symbol = self.invariants.setdefault(trees.key(expr), ir.Var("invariant", expr.dtype))
+        used = trees.variables(expr).keys()
+        of_sizes = used and used <= set(self.kernel.symbols)
+        if not (of_sizes or reads_memory(expr) or self.kernel.uses_data(expr)):
+            self.computed.add(symbol)
+        return symbol
 
     def is_invariant(self, expr: Expr) -> bool:
         """Whether it has one value, for all the workers and throughout the run."""
@@ -183,9 +191,7 @@ class Pairs(Polyhedra):
         for loop in site.distinct_loops:
             dealt = loop.kind is ir.LoopKind.PARALLEL and self.kernel.is_tilelang
             if not (dealt or is_of_launch(loop) or axis_of(loop) in (*fork.axes, *fork.held)):
-                backwards = (build.int_value(loop.step) or 1) < 0
-                time.append(build.const(self.kernel.site(loop).number))
-                time.append(build.sub(0, loop.var) if backwards else loop.var)
+                time += [build.const(self.kernel.site(loop).number), rising(loop)]
         time += [build.const(x) for x in ((site.last, 2**31 - 1) if ending else (site.number,))]
         return time + [build.const(0)] * (self._length - len(time))
 

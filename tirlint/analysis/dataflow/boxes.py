@@ -20,6 +20,7 @@ from tirlint.arith.intervals import Interval, hull, interval
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.expressions import divisions
 from tirlint.ir.intrinsics import width
+from tirlint.ir.loops import runs_down
 
 Ranges = dict[ir.Var, Interval]
 
@@ -149,7 +150,7 @@ class Boxes:
             outer = self.ranges(loops[:-1], held[:-1] if held[-1:] == (loop,) else held, last)
             start, stop = (interval(expand(end), outer) for end in (loop.start, loop.stop))
             low, high = start[0], stop[1] - 1
-            if (build.int_value(loop.step) or 1) < 0:
+            if runs_down(loop):
                 low, high = stop[0] + 1, start[1]
             if loop in held and low <= high:
                 low = high = high if last else low

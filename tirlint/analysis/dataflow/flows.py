@@ -21,7 +21,7 @@ from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.expressions import all_within, divides, divisions, lane_of, within
 from tirlint.ir.intrinsics import width
-from tirlint.ir.loops import is_sequential
+from tirlint.ir.loops import is_sequential, rising
 from tirlint.ir.threads import is_gpu_thread
 
 MAX_VISITS = 3
@@ -133,7 +133,7 @@ class Flows:
         def at(access: Access, image: Iterable[Expr]) -> sets.Map:
             return sets.relation(self._polyhedra.dims(access), (), [*image], f"A{access.number}")
 
-        time = [build.sub(0, x.var) if _runs_down(x) else x.var for x in common]
+        time = [*map(rising, common)]
         earlier, later = (at(x, [*time, build.const(x.number)]) for x in (first, second))
         found = earlier.lex_lt_map(later)
         if not self._storages.in_text_order(first, second):
@@ -304,7 +304,3 @@ def _is_swizzle(division: ir.Binary) -> bool:
         and is_sum
         and divides(total)
     )
-
-
-def _runs_down(loop: ir.For) -> bool:
-    return (build.int_value(loop.step) or 1) < 0

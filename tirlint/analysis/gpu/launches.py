@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 from math import prod
 
@@ -52,9 +51,3 @@ def launches(kernel: Kernel) -> list[Launch]:
                 for axis, count in zip(AXES, launch_threads(stmt) or [None] * 3, strict=True):
                     found[-1].widen(ThreadTag(Level.THREAD, axis), count, stmt)
     return [launch for launch in found if launch.extents]
-
-
-def is_device_function(kernel: Kernel) -> bool:
-    """Whether it has been split from its host, so that its memory is planned."""
-    convention = dict(kernel.function.attributes).get("calling_conv", "")
-    return re.fullmatch(r"2|T\.int\d+\(2\)", convention) is not None

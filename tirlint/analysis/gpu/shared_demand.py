@@ -14,7 +14,7 @@ from tirlint import ir
 from tirlint.analysis.annotations import pipeline_stages
 from tirlint.analysis.cost.counts import evaluated
 from tirlint.analysis.footprints import declared_size, has_plain_subscripts
-from tirlint.analysis.gpu.launches import Launch, is_device_function
+from tirlint.analysis.gpu.launches import Launch
 from tirlint.analysis.gpu.shared_memory import padded_bytes, uses_of_tiles
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site, same_threads
@@ -84,7 +84,7 @@ def _tile(kernel: Kernel, storage: ir.Buffer, sites: list[Site]) -> Tile:
     if pipeline := _pipeline_that_fills(kernel, storage):
         stages, loop = pipeline_stages(pipeline), kernel.site(pipeline)
         first, last = min(first, loop.number), max(last, loop.last + 1)
-    if is_device_function(kernel):
+    if kernel.is_device_function:
         first, last = 0, len(kernel.sites)
     # Where it is last read, its memory may already be that of the tile which is being written.
     return Tile(storage, size, stages, range(first, max(last, first + 1)))

@@ -24,7 +24,7 @@ from tirlint.arith.intervals import Interval, interval
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.evaluate import evaluate
 from tirlint.ir.expressions import LANE, is_arithmetic, label_of, lane_of, operands
-from tirlint.ir.loops import loop_conditions
+from tirlint.ir.loops import loop_conditions, runs_down
 
 SAMPLES, TRIES = 3, 24
 FAR_APART = 1_000_003
@@ -107,7 +107,7 @@ class Multiplicity:
                 box[loop.var] = 0, min(kernel.rough_bounds(loop.stop)[1], DEFAULT_SIZE) - 1
                 continue
             start, stop = (interval(end, box) for end in ends)
-            backwards = (build.int_value(loop.step) or 1) < 0
+            backwards = runs_down(loop)
             box[loop.var] = (stop[0] + 1, start[1]) if backwards else (start[0], stop[1] - 1)
             if loop.step or start[0] < start[1] or stop[0] < stop[1]:
                 tests += loop_conditions(loop) or ()
