@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from tirlint.analysis.cost.estimate import Estimate, Limit
@@ -42,13 +42,13 @@ class Share:
         return self.calls.counted * self.estimate.bytes_moved
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Profile:
     shares: tuple[Share, ...]  # The slowest first.
     entry: EntryPoint | None = None  # None for the kernels that none calls, each counted once.
     path: str = ""  # The entry point's.
 
-    @property
+    @cached_property
     def seconds(self) -> float:
         return sum(share.seconds for share in self.shares)
 
@@ -106,7 +106,7 @@ class Profile:
 
     def label(self, share: Share) -> str:
         """With the sizes, where one kernel is called at several."""
-        if not share.sizes or Counter(each.start for each in self.shares)[share.start] == 1:
+        if not share.sizes or sum(each.start == share.start for each in self.shares) == 1:
             return share.stats.name
         return f"{share.stats.name} ({', '.join(f'{k}={v}' for k, v in share.sizes.items())})"
 

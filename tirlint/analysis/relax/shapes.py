@@ -100,4 +100,8 @@ def kernel_sizes(
             pairs.append((parameter, value))
         elif isinstance(value, Shaped) and len(parameter.shape or ()) == len(value.sizes):
             pairs += zip(parameter.shape or (), value.sizes, strict=True)
-    return {x.name: size for x, size in pairs if isinstance(x, ir.Var) and type(size) is int}
+    return {
+        x.name: size
+        for x, size in pairs
+        if isinstance(x, ir.Var) and type(size) is int and size >= 0
+    }
