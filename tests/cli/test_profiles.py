@@ -90,6 +90,7 @@ def test_check_points_to_optimize_until_it_has_been_run():
     ("old", "new"),
     [
         ("256", "16"),  # Too small to matter.
+        ("T.grid(256, 256, 256)", "T.grid(256, 256, 9)"),  # A compiler does well on short sums.
         ('"tir.noalias": True', '"tir.noalias": False'),
         ("float32", "float16"),
         ("W[vk, vj]", "W[vk + 1, vj]"),  # Wrong code comes first.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
+from math import prod
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import executions
@@ -13,11 +14,15 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.ir import trees
 from tirlint.ir.expressions import bare
+from tirlint.ir.loops import literal_extent
 from tirlint.optimizer.obstacles import obstacle, outermost, refuse_obstacles
 from tirlint.transform.declined import Declined
 
 LEAST_PRODUCTS = 100_000
 """Fewer take some microseconds however they are scheduled."""
+
+LEAST_TERMS = 64
+"""A compiler unrolls a shorter sum, such as a depthwise window's, and vectorizes around it."""
 
 MOST_USE = 0.25
 """Of the roofline. The optimizer's matrix products and convolutions come near to all of it."""
@@ -55,7 +60,9 @@ def _scalar_products(kernel: Kernel, nest: Site) -> float:
     """
     sums = [site for site in kernel.sites_in(nest) if site.loops and _sums_products(kernel, site)]
     beside = Counter(site.loops[-1] for site in sums)
-    sums = [site for site in sums if beside[site.loops[-1]] == 1]
+    sums = [
+        site for site in sums if beside[site.loops[-1]] == 1 and _terms(kernel, site) >= LEAST_TERMS
+    ]
     if not sums:
         return 0
     try:
@@ -63,6 +70,12 @@ def _scalar_products(kernel: Kernel, nest: Site) -> float:
     except Declined:
         return 0
     return sum(executions(kernel, site).estimate for site in sums)
+
+
+def _terms(kernel: Kernel, site: Site) -> int:
+    """Of one sum, in the loops whose extents are numbers."""
+    placing = trees.variables(*map(kernel.expand, site.store.node.indices))
+    return prod(literal_extent(loop) or 1 for loop in site.loops if loop.var not in placing)
 
 
 def _sums_products(kernel: Kernel, site: Site) -> bool:
