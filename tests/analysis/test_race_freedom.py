@@ -2,14 +2,18 @@
 
 import numpy as np
 import pytest
-from support.interleaved import concurrent_kernel, inputs
+from support.interleaved import concurrent_kernel, inputs, irregular_kernel
 from support.kernels import kernel_of, script
 from support.running import bound, fault_of, interpret
 from support.soundness import chosen_seeds, noting
 
+from tirlint.analysis.conflicts.forks import variables_at
 from tirlint.analysis.conflicts.freedom import race_free
+from tirlint.analysis.conflicts.lanes import lane_dependences
+from tirlint.analysis.conflicts.races import data_races, missing_barriers
 from tirlint.backends import interpreter
 from tirlint.backends.execution import FaultKind
+from tirlint.ir.evaluate import evaluate
 
 GRID = """
 for bx in T.thread_binding(8, thread="blockIdx.x"):
@@ -122,10 +126,11 @@ def test_a_certain_race_refutes_with_its_witness():
     assert {var.name: value for var, value in verdict.witness.items()} == {"i": 3}
 
 
-def test_verdicts_agree_with_the_interpreter():
+@pytest.mark.parametrize("generate", [concurrent_kernel, irregular_kernel])
+def test_verdicts_agree_with_the_interpreter(generate):
     proved = faulty = 0
     for seed in chosen_seeds(range(150)):
-        text = concurrent_kernel(seed)
+        text = generate(seed)
         with noting(seed, text):
             verdict, run = race_free(kernel_of(text)), interpreter.run(bound(text, **inputs()))
             if run.fault and run.fault.kind not in (FaultKind.RACE, FaultKind.DIVERGENT_BARRIER):
@@ -136,3 +141,21 @@ def test_verdicts_agree_with_the_interpreter():
                 serial = text.replace("T.parallel", "range").replace("T.vectorized", "range")
                 np.testing.assert_equal(run.outputs, interpret(serial, **inputs()))
     assert min(proved, faulty) > 20
+
+
+def test_a_witness_is_two_workers_that_run_and_touch_one_cell():
+    conflicts = 0
+    for seed in chosen_seeds(range(150)):
+        kernel = kernel_of(text := concurrent_kernel(seed))
+        searches = data_races, missing_barriers, lane_dependences
+        for found in (conflict for search in searches for conflict in search(kernel)):
+            workers = []
+            with noting(seed, text):
+                for access, at in ((found.store, found.store_at), (found.other, found.other_at)):
+                    assert all(0 <= at[x.var] < x.stop.value for x in access.site.loops)
+                    assert all(evaluate(guard.condition, at) for guard in access.site.guards)
+                    assert (evaluate(access.flat_index, at),) == found.cell
+                    workers.append([at[x] for x in variables_at(access.site, found.fork.axes)])
+                assert workers[0] != workers[1]
+            conflicts += 1
+    assert conflicts > 20

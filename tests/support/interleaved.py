@@ -1,6 +1,7 @@
 """Small random kernels whose workers may or may not get in each other's way."""
 
 import re
+from itertools import count
 from random import Random
 from textwrap import indent
 
@@ -8,6 +9,19 @@ import numpy as np
 from support.kernels import script
 
 SIZE = 96
+
+_IRREGULAR = (
+    "{}", "({} + {})", "{} * {}", "({} ^ {})", "({} & {})", "T.max({}, {})", "{} // ({} + 1)",
+    "T.shift_left(1, {} % 3)", "T.Select({} < 2, {}, 1)",
+)  # fmt: skip
+_STAGED = f"""\
+bx = T.launch_thread("blockIdx.x", 2)
+S = T.alloc_buffer(({SIZE},), "int32", scope="shared")
+tx = T.launch_thread("threadIdx.x", 4)
+for n in range({SIZE // 4}):
+    S[n * 4 + tx] = A[n * 4 + tx]
+T.tvm_storage_sync("shared")
+"""
 
 
 def concurrent_kernel(seed, *, changing=False):
@@ -106,3 +120,38 @@ def _in_blocks(random):
         headers,
         _statements(random, extents, ["B", "C"], wrap=lambda x: _nested(['with T.sblock("b")'], x)),
     )
+
+
+def irregular_kernel(seed):
+    """Threads whose indexes, tests and loops are often not affine, or rest on what is loaded."""
+    random, numbers = Random(seed), count()
+
+    def atom(names):
+        loaded = [f"(A[{random.choice(['0', *names])}] % 2)"] * (random.random() < 0.5)
+        return random.choice([*names * 4, str(random.randint(0, 3)), *loaded])
+
+    def number(names):
+        return random.choice(_IRREGULAR).format(atom(names), atom(names))
+
+    def cell(buffers, names):
+        own = "(bx * 4 + tx)"
+        others = [f"({own} + {number(names)}) % 16", f"7 - {own}", number(names)]
+        return f"{random.choice(buffers)}[{random.choice([own] * 4 + others)}]"
+
+    def statement(names, depth):
+        kind, new = random.random(), f"k{next(numbers)}"
+        deciding = random.choice([names, [name for name in names if name != "tx"]])
+        if kind < 0.45 or depth > 2:
+            return f"{cell('BS', names)} = {cell('ABS', names)} + 1"
+        if kind < 0.7:
+            return 'T.tvm_storage_sync("shared")'
+        if kind < 0.85:
+            test = f"{number(deciding)} {random.choice(['<', '==', '!='])} {atom(deciding)}"
+            return _nested([f"if {test}"], body(names, depth + 1))
+        ends = random.choice(["2", number(deciding), f"0, {atom(deciding)}, {atom(deciding)} + 1"])
+        return _nested([f"for {new} in range({ends})"], body([*names, new], depth + 1))
+
+    def body(names, depth):
+        return "\n".join(statement(names, depth) for _ in range(random.randint(1, 3)))
+
+    return script(_STAGED + body(["bx", "tx"], 0), A=SIZE, B=SIZE, C=SIZE)
