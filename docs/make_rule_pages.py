@@ -16,9 +16,10 @@ OPTIONS = {"target": "avx2"}  # So that no page depends on the machine that wrot
 
 INDEX = """# Rules
 
-An `error` is wrong code, and comes with a witness. A `warning` is waste worth removing. A `note`
-is true but cheap, and does not change the exit status. `fix` applies the fixes of warnings; with
-`--select` it applies those of the selected rules' notes too. `tirlint explain RULE` prints a page.
+An `error` is wrong code, and comes with a witness. A `warning` is waste worth removing or, under
+TIR9, code that is probably wrong. A `note` is cheap or doubtful, and does not change the exit
+status. `fix` applies the fixes of warnings; with `--select` it applies those of the selected rules'
+notes too. `tirlint explain RULE` prints a page.
 
 | Code | Rule | Finds | Fix |
 |---|---|---|---|

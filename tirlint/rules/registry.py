@@ -21,7 +21,7 @@ from tirlint.transform.declined import Declined
 
 class Severity(StrEnum):
     ERROR = "error"  # Wrong code.
-    WARNING = "warning"  # Waste worth removing.
+    WARNING = "warning"  # Waste worth removing, or code that is probably wrong.
     NOTE = "note"  # True, but cheap.
 
 
