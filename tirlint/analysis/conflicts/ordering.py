@@ -122,25 +122,29 @@ class Ordering:
     def unordered(self, first: Access, second: Access, meeting: sets.Map) -> sets.Map:
         meeting = self.epochs(first.site, second.site).unparted(first, second, meeting)
         if self._partial and not meeting.is_empty():
-            meeting = meeting.subtract(self._passed_by_both(first, second, meeting))
+            meeting = meeting.subtract(self._passed_by_both(first, second))
         return meeting
 
-    def _passed_by_both(self, first: Access, second: Access, meeting: sets.Map) -> sets.Map:
-        """The pairs between which each of the two threads waits at some barrier with a count."""
+    def _passed_by_both(self, first: Access, second: Access) -> sets.Map:
+        """The pairs between which each of the two threads waits at some barrier with a count.
+
+        It leaves their cells out, since a swizzle would cost isl seconds here.
+        """
         pairs, axes = self._pairs, self._fork.axes
         passed = reduce(sets.Map.union, (
             pairs.at_site(site, variables_at(site, axes)).reverse()
             .apply_range(pairs.at_site(site, pairs.time(site)))
             for site in self._partial
         ))  # fmt: skip
-        sides = (first, meeting.domain_map()), (second, meeting.range_map())
+        every = sets.Map.from_domain_and_range(pairs.instances(first), pairs.instances(second))
+        sides = (first, every.domain_map()), (second, every.range_map())
         here, there = (side.apply_range(pairs.when(access)) for access, side in sides)
         later = pairs.later
         between = (here.apply_range(later) & there.apply_range(later.reverse())) | (
             there.apply_range(later) & here.apply_range(later.reverse())
         )
         waits = [side.apply_range(pairs.on(x, axes)).apply_range(passed) for x, side in sides]
-        return ((between & waits[0]).domain() & (between & waits[1]).domain()).unwrap()
+        return ((between & waits[0]).domain() & (between & waits[1]).domain()).unwrap().coalesce()
 
     def in_one_warp(self, first: Access, second: Access) -> sets.Map | None:
         """The pairs by one warp, if the text counts on a warp's threads to keep in step."""
