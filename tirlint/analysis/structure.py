@@ -116,6 +116,7 @@ class Structure:
                 note_exhaustion()  # No analysis sees through this name.
         return values
 
+    @memoized
     def expand(self, expr: Expr) -> Expr:
         """The expression over loop variables and symbols: lets and axes are put in."""
         return trees.substitute(expr, self._expansions)

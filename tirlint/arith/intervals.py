@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tirlint import ir
 from tirlint.ir import DType, Expr, Op, Var, build
@@ -13,7 +13,7 @@ Interval = tuple[int, int]
 Box = Mapping[Var, Interval]
 
 QUOTIENT_OF = {op: kind.value[0] for kind in ir.Division for op in kind.value}
-_MONOTONIC = {Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.LT, Op.LE, Op.GT, Op.GE, Op.SHL, Op.SHR}
+_MONOTONIC = {Op.MIN, Op.MAX, Op.AND, Op.OR, Op.LT, Op.LE, Op.GT, Op.GE, Op.SHL, Op.SHR}
 """In each operand while the other stands still, so the extremes are at the corners."""
 
 
@@ -21,11 +21,16 @@ def interval(expr: Expr, box: Box) -> Interval:
     """Bounds over all lanes, as `ir.evaluate` means it. They are tight on a single point."""
     if type(expr) is Var:
         return box.get(expr) or expr.dtype.limits
-    if type(expr) is ir.Const and not expr.dtype.is_float:
-        return int(expr.value), int(expr.value)
+    if type(expr) is ir.Const and expr.dtype in _INDEXES:
+        number = int(expr.value)
+        return number, number
+    if type(expr) is ir.Binary and expr.dtype in _INDEXES and (plain := _PLAIN.get(expr.op)):
+        return plain(interval(expr.left, box), interval(expr.right, box))
     if type(expr) is ir.Binary and not expr.left.dtype.is_float:
         return of_node(expr, (interval(expr.left, box), interval(expr.right, box)))
     match expr:
+        case ir.Const(constant, dtype) if not dtype.is_float:
+            return int(constant), int(constant)
         case ir.Ramp(left, right) if not left.dtype.is_float:
             return of_node(expr, (interval(left, box), interval(right, box)))
         case ir.Cast(value) if not value.dtype.is_float:
@@ -61,10 +66,8 @@ def of_node(expr: Expr, operands: Sequence[Interval]) -> Interval:
 
 def of_operator(op: Op, a: Interval, b: Interval) -> Interval | None:
     """Over unbounded integers. A division by zero counts as 0, which is Halide's meaning."""
-    if op is Op.ADD:
-        return a[0] + b[0], a[1] + b[1]
-    if op is Op.SUB:
-        return a[0] - b[1], a[1] - b[0]
+    if plain := _PLAIN.get(op):
+        return plain(a, b)
     apply = build.INTEGER_OPS[op]
     if op in _MONOTONIC:
         corners = [apply(x, y) for x in a for y in b]
@@ -119,5 +122,17 @@ def hull(parts: Sequence[Interval]) -> Interval:
 
 
 def product_of(first: Interval, second: Interval) -> Interval:
-    corners = [a * b for a in first for b in second]
+    (a, b), (c, d) = first, second
+    if a >= 0 and c >= 0 and b >= a and d >= c:
+        return a * c, b * d
+    corners = a * c, a * d, b * c, b * d
     return min(corners), max(corners)
+
+
+_INDEXES = (ir.INT32, ir.INT64)
+_PLAIN: dict[Op, Callable[[Interval, Interval], Interval]] = {
+    Op.ADD: lambda a, b: (a[0] + b[0], a[1] + b[1]),
+    Op.SUB: lambda a, b: (a[0] - b[1], a[1] - b[0]),
+    Op.MUL: product_of,
+}
+"""Most of an index is these, so they take a short way."""

@@ -191,6 +191,8 @@ def _rebuild(
             done[-count:] = [after(rebuilt)]
         elif (replacement := before(node)) is not None:
             done.append(replacement)
+        elif type(node) is n.Binary:
+            stack += (node, 2), (node.right, -1), (node.left, -1)
         elif type(node) is not Var and type(node) is not n.Const and (below := children(node)):
             stack.append((node, len(below)))
             stack += [(child, -1) for child in reversed(below)]

@@ -40,7 +40,7 @@ def findings(rule: Rule, kernel: Kernel) -> list[Finding]:
     """What the rule finds, less what a comment on the finding's first line silences."""
     found: list[Finding] = []
     sets.attempt(lambda: found.extend(rule.find(kernel)), RULE_OPERATIONS)
-    text = kernel.unit.text if kernel.unit else ""
+    text = kernel.unit.text if kernel.unit and "tirlint:" in kernel.unit.text else ""
     silenced = [
         Span(text.rfind("\n", 0, comment.start()) + 1, comment.end())
         for comment in _SUPPRESSION.finditer(text)
