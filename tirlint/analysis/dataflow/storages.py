@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from tirlint import ir
+from tirlint.analysis.conflicts.forks import reduced_over
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.signature import results
 from tirlint.analysis.sites import Access, Site
@@ -107,8 +108,7 @@ class Storages:
         kernel = self._kernel
         for store in kernel.stores(storage) if kernel.is_block_form else ():
             blocks = (x.stmt for x in store.site.ancestors() if isinstance(x.stmt, ir.Block))
-            axes = (axis for x in blocks for axis in x.axes if axis.kind is ir.AxisKind.REDUCE)
-            reduced = trees.variables(*(kernel.expand(axis.value) for axis in axes))
+            reduced = {var for block in blocks for var in reduced_over(kernel, block)}
             if any(is_gpu_thread(loop) and loop.var in reduced for loop in store.site.loops):
                 return True
         return False
