@@ -9,6 +9,7 @@ def _own_cache(tmp_path_factory):
     allow_deep_trees()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("TVM_NUM_THREADS", raising=False)  # Estimates heed it.
         yield
 
 

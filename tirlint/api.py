@@ -7,18 +7,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypedDict, Unpack
 
+from tirlint.jobs.batch import Done
 from tirlint.jobs.checking import CHECK, Report
 from tirlint.jobs.expressions import simplify
 from tirlint.jobs.fixing import FIX
 from tirlint.jobs.gate.comparison import Comparison, compare
-from tirlint.jobs.gate.measures import MEASURE, measure_at
+from tirlint.jobs.gate.measures import MEASURE
+from tirlint.jobs.gate.sides import Side
 from tirlint.jobs.stats import STATS, FunctionStats
 from tirlint.settings import Settings, Thresholds
 from tirlint.syntax import outline
 from tirlint.workspace.documents import chosen_units
+from tirlint.workspace.files import SourceFile
 
 __all__ = ["Options", "check", "diff", "fix", "optimize", "simplify", "stats"]
 
@@ -31,6 +33,7 @@ class Options(TypedDict, total=False):
     dialect: str
     sizes: Mapping[str, int]
     target: str
+    threads: int
     strict_float: bool
     dma: Mapping[str, str]
     thresholds: Thresholds
@@ -66,9 +69,16 @@ def stats(text: str, **options: Unpack[Options]) -> list[FunctionStats]:
 
 
 def diff(old: str, new: str, **options: Unpack[Options]) -> Comparison:
-    """The two texts' functions, paired and judged: see `Comparison.regressed`."""
+    """The two texts' functions, paired and judged: see `Comparison.regressed` and `unjudged`."""
     settings = _settings(options)
-    before, after = MEASURE.on_text(old, settings), MEASURE.on_text(new, settings)
-    units = chosen_units(outline(new, settings.dialect), settings)
-    recounts = [partial(measure_at, unit, settings) for unit in units]
-    return compare(before, after, settings.thresholds, recounts)
+    return compare(_side("old", old, settings), _side("new", new, settings), settings.thresholds)
+
+
+def _side(name: str, text: str, settings: Settings) -> Side:
+    measures, document = MEASURE.on_text(text, settings), outline(text, settings.dialect)
+    done = Done(
+        SourceFile(name, text), settings, measures, document, chosen_units(document, settings)
+    )
+    side = Side()
+    side.add(done, "", lambda requests: [x.job.outcome(x.unit, x.settings) for x in requests])
+    return side

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -9,16 +10,26 @@ from fnmatch import fnmatchcase
 ON_CHIP_SLACK_BYTES = 64
 """A few more registers are no regression, however small the start."""
 
+ROUNDING = 1e-5
+"""Costs are kept to six digits."""
+
+
+def _threads_of_tvm() -> int | None:
+    """What its runtime will use, where the environment says."""
+    given = os.environ.get("TVM_NUM_THREADS", "")
+    return int(given) or None if given.isdecimal() and len(given) < 9 else None
+
 
 @dataclass(frozen=True, slots=True)
 class Thresholds:
-    """How much `diff` lets a function grow, in percent."""
+    """How much `diff` lets a function grow, in percent, and whether its results may change."""
 
     cost: float = 5
     on_chip: float = 25
+    same_results: bool = False
 
-    def allows_cost(self, old: int, new: int) -> bool:
-        return new <= old * (1 + self.cost / 100)
+    def allows_cost(self, old: float, new: float) -> bool:
+        return new <= old * (1 + self.cost / 100 + ROUNDING)
 
     def allows_on_chip(self, old: int, new: int) -> bool:
         return new <= old + max(old * self.on_chip / 100, ON_CHIP_SLACK_BYTES)
@@ -32,6 +43,7 @@ class Settings:
     dialect: str | None = None
     sizes: Mapping[str, int] = field(default_factory=dict)  # For counts; no fix relies on them.
     target: str | None = None  # None leaves it to the function's own attribute, then the host.
+    threads: int | None = field(default_factory=_threads_of_tvm)  # That share a parallel loop.
     strict_float: bool = False
     dma: Mapping[str, str] = field(default_factory=dict)  # Scope to function name.
     function_ignores: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Glob to rules.

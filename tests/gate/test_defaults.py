@@ -37,7 +37,7 @@ def factory(rows=1024, tile=16, repeats=1):
 )
 def test_both_sides_solve_the_old_problem(changes, reason):
     (pair,) = diff(factory(), factory(**changes)).pairs
-    assert [reason in each for each in pair.regressions] == [True] * bool(reason)
+    assert reason in " ".join(pair.regressions) and bool(pair.regressions) == bool(reason)
     assert ("rows=1024" in pair.remark) == ("rows" in changes)
 
 

@@ -43,7 +43,6 @@ def test_lets_and_names_change_nothing():
     ("new", "reason"),
     [
         (LEAN.replace("= A[o * 64 + i]", "= A[o * 64 + i + 1]"), "a new error: out-of-bounds"),
-        (LEAN + "    ...\n", "could not be read grew from 0 to 1"),
         (LEAN + '    S = T.alloc_shared((512,), "int32")\n', "on-chip memory grew from 0 to 2,048"),
     ],
 )

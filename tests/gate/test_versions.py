@@ -2,16 +2,16 @@
 
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 from support.commands import tirlint
+from support.kernels import script
 from support.sources import tvm_source
 
 from tirlint.jobs.gate import baseline
-from tirlint.jobs.gate.measures import MEASURE_AS_VERSION_1
-from tirlint.jobs.known_findings import KnownFindings
+from tirlint.jobs.gate.version_1 import MEASURE_AS_VERSION_1
 from tirlint.settings import Settings
 
 KERNELS = Path(__file__).parents[1] / "fixtures" / "gate"
@@ -36,7 +36,7 @@ def test_unchanged_kernels_pass_although_more_is_seen_of_them(kernels):
 
 def test_what_version_1_saw_is_still_judged(kernels):
     change(kernels / "device.tir", "range(1)", "range(2)")
-    assert "the cost grew" in tirlint("diff", VERSION_1, kernels, status=1).stdout
+    assert "count of operations grew" in tirlint("diff", VERSION_1, kernels, status=1).stdout
 
 
 def test_a_new_baseline_sees_tensor_cores(kernels):
@@ -52,9 +52,8 @@ def test_a_scalar_that_version_1_took_for_a_constant_is_no_regression(folder):
     plain = tvm_source("for i in range(8):\n    v = i + 0\n    A[i] = v\n    note()", A=(8,))
     Path("kernel.py").write_text(plain)
     (measure,) = MEASURE_AS_VERSION_1.on_text(plain, Settings())
-    stored = json.loads(baseline.dumps([replace(measure, path="kernel.py")], KnownFindings())) | {
-        "version": 1
-    }
+    functions = [asdict(replace(measure, path="kernel.py"))]
+    stored = {"format": baseline.FORMAT, "version": 1, "functions": functions}
     Path("old.json").write_text(json.dumps(stored))
     change(Path("kernel.py"), "note()", "note(v)")  # That version counted the two alike.
     assert "not judged" in tirlint("diff", "old.json", "kernel.py").stdout
@@ -72,3 +71,17 @@ def test_a_rule_that_the_baseline_lacks_is_no_regression(folder, version):
         "findings of data-race were not judged" in tirlint("diff", "old.json", "kernel.py").stdout
     )
     assert "new error: data-race" in tirlint("diff", "new.json", "kernel.py", status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("value", "status"),
+    [("A[i + 1]", 1), ("T.Select(i < 7, T.if_then_else(2 < i, A[i + 1], 0), 0)", 0)],
+)
+def test_only_an_error_that_version_1_would_have_seen_is_new(folder, value, status):
+    Path("k.tir").write_text(script(f"for i in range(8):\n    B[i] = {value}", A=8, B=8))
+    tirlint("baseline", "k.tir", "-o", "base.json")
+    stored = json.loads(Path("base.json").read_text())
+    assert stored["functions"][0].pop("errors") == {"out-of-bounds": 1}
+    stored["functions"][0]["errors"] = {}
+    Path("base.json").write_text(json.dumps(stored | {"version": 1}))
+    assert "out-of-bounds" in tirlint("diff", "base.json", "k.tir", status=status).stdout

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 
 from tirlint import ir, syntax
-from tirlint.analysis.cost import estimate
+from tirlint.analysis.cost.estimate import on_chip_bytes
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
 from tirlint.arith.budget import Completeness
 from tirlint.errors import InputError
 from tirlint.ir import trees
 from tirlint.jobs import selection
+from tirlint.jobs.gate.functions import costs_more, holds_more
+from tirlint.jobs.gate.measures import cost_of
 from tirlint.jobs.job import Job, nothing_read, require_some_read
 from tirlint.proof import driver
 from tirlint.proof.driver import Rewrite
@@ -167,9 +169,9 @@ class _Fixer:
 
 
 def _regresses(old: Kernel, new: Kernel, limits: Thresholds) -> bool:
-    costs = (sum(estimate.totals(kernel)[1].values()) for kernel in (old, new))
-    on_chip = map(estimate.on_chip_bytes, (old, new))
-    return not (limits.allows_cost(*costs) and limits.allows_on_chip(*on_chip))
+    before, after = cost_of(old), cost_of(new)
+    held = on_chip_bytes(old), on_chip_bytes(new)
+    return costs_more(before, after, limits) or holds_more(before, after, held, limits)
 
 
 def _covered(rewrite: Rewrite) -> set[ir.Node]:

@@ -54,7 +54,7 @@ def _report_unit(unit: syntax.Unit, settings: Settings) -> list[FunctionReport]:
     costs: dict[int, float] = defaultdict(float)
     for charge in estimate.charges(kernel):
         span = charge.site.stmt.span
-        costs[lines.locate(span.start)[0] if span else 1] += charge.cost
+        costs[lines.locate(span.start)[0] if span else 1] += charge.cycles
     found = [
         (diagnostic(rule, each, kernel), each) for rule, each in selection.all_findings(kernel)
     ]

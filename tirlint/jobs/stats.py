@@ -38,7 +38,7 @@ class FunctionStats:
     divmods: Figure
     guards: Figure
     buffers: dict[str, BufferStats]
-    cost: int  # The estimate that `diff` compares.
+    cost: int  # The estimate that `diff` compares, in nanoseconds.
     exact: bool  # False if any of the next three may make a count wrong.
     unread: int
     unchecked: tuple[str, ...]  # The calls whose work is not known.
@@ -88,7 +88,7 @@ def function_stats(kernel: Kernel) -> FunctionStats:
         _figure(counts["divmod"]),
         _figure(counts["guard"]),
         buffers,
-        cost=sum(estimate.totals(kernel)[1].values()),
+        cost=round(estimate.estimate(kernel).seconds * 1e9),
         exact=exact and not (kernel.effects.unread or unchecked),
         unread=len(kernel.effects.unread),
         unchecked=unchecked,

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import DEFAULT_SIZE, executions
-from tirlint.analysis.cost.estimate import FUNCTION_WEIGHT, vector_share
-from tirlint.analysis.cost.operations import data_operations
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.values.functions import Recomputation, recomputations
 from tirlint.analysis.values.shares import Costs
@@ -69,9 +67,9 @@ def repeated_math(kernel: Kernel) -> Iterator[Finding]:
 def _waste(kernel: Kernel, found: Recomputation) -> float:
     """The cost of the calls that are too many, with the arithmetic of their arguments."""
     use = found.uses[0]
-    weight = FUNCTION_WEIGHT + data_operations(use.call).arithmetic
-    scale = vector_share(kernel, use.site, use.call.dtype)
-    return found.calls * (1 - 1 / found.times) * weight * scale
+    runs = executions(kernel, use.site).estimate
+    each = kernel.shared(Costs).of_value(use.call) / runs if runs else 0
+    return found.calls * (1 - 1 / found.times) * each
 
 
 def _finding(kernel: Kernel, found: Recomputation, waste: float, share: float) -> Finding:

@@ -92,10 +92,20 @@ def _refuse_unknown(table: Mapping[str, Any], known: Collection[str]) -> None:
 
 
 def _thresholds(value: Any) -> Thresholds:
-    names = {"max-cost-growth": "cost", "max-on-chip-growth": "on_chip"}
-    table = _table(partial(_amount, (int, float)))(value)
-    _refuse_unknown(table, names)
-    return Thresholds(**{names[key]: percent for key, percent in table.items()})
+    percent = partial(_amount, (int, float))
+    keys: dict[str, tuple[str, Callable[[Any], Any]]] = {
+        "max-cost-growth": ("cost", percent),
+        "max-on-chip-growth": ("on_chip", percent),
+        "same-results": ("same_results", _flag),
+    }
+    _refuse_unknown(_typed(value, dict, "a table"), keys)
+    return Thresholds(**{keys[key][0]: keys[key][1](given) for key, given in value.items()})
+
+
+def _threads(value: Any) -> Any:
+    if not 1 <= _typed(value, int, "a whole number") < 10**9:
+        raise TirlintError(f"expected a number from 1 up, not {value}")
+    return value
 
 
 _KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
@@ -108,6 +118,7 @@ _KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "per-function-ignores": ("function_ignores", _table(_rules)),
     "sizes": ("sizes", _table(partial(_amount, int))),
     "target": ("target", partial(_name, target_named)),
+    "threads": ("threads", _threads),
     "dialect": ("dialect", partial(_name, dialect_named)),
     "strict-float": ("strict_float", _flag),
     "diff": ("thresholds", _thresholds),

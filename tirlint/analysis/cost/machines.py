@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tirlint.analysis.kernel import Kernel
-from tirlint.targets import Target, gpu_named, target_named
+from tirlint.targets import TARGETS, Target, gpu_named, target_named
 
 _MB = 1 << 20
 
-DEFAULT_CPU, DEFAULT_GPU = "avx2", "sm_80"
+DEFAULT_CPU, DEFAULT_GPU = "avx512", "sm_80"
 """Where nothing names a target. It is not the host, so that every machine gives one verdict."""
 
 
@@ -27,6 +27,16 @@ class Machine:
     @property
     def is_gpu(self) -> bool:
         return self.core is None
+
+    @property
+    def label(self) -> str:
+        """Estimates can be compared if theirs is the same. The host goes by the core it is like."""
+        if self.core is None:
+            return self.name
+        unit = self.core.architecture, self.core.vector_bytes
+        alike = (x.name for x in TARGETS.values() if (x.architecture, x.vector_bytes) == unit)
+        name = next(alike) if self.name == "host" else self.name
+        return f"{name} on {self.cores} thread{'s' * (self.cores > 1)}"
 
     @property
     def peak_operations(self) -> float:
@@ -52,7 +62,7 @@ _GPUS = {
 def _cpu(core: Target) -> Machine:
     """A target names a core, and no chip. So this is a typical chip: 8 cores at 3 GHz."""
     operations = 2 * core.pipes * core.vector_bytes // 4
-    return Machine(core.name, 3e9, 8, operations, 60e9, 16 * _MB, core)
+    return Machine(core.name, 3e9, 8, operations, 100e9, 16 * _MB, core)
 
 
 def _gpu(name: str) -> Machine:
@@ -71,4 +81,5 @@ def machine_of(kernel: Kernel) -> Machine:
         return _gpu(kernel.gpu.name if kernel.gpu else DEFAULT_GPU)
     asked = kernel.settings.target
     is_named = (asked and not gpu_named(asked)) or kernel.target_attribute.arm_core
-    return _cpu(kernel.target if is_named else target_named(DEFAULT_CPU))
+    machine = _cpu(kernel.target if is_named else target_named(DEFAULT_CPU))
+    return replace(machine, cores=kernel.settings.threads or machine.cores)

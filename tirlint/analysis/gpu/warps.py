@@ -247,15 +247,19 @@ def shared_index(access: Access, shape: tuple[Expr, ...]) -> Expr | None:
 
 
 def slowdowns(kernel: Kernel) -> dict[Access, float]:
-    """For each badly spread access, the turns or sectors that it takes for each one needed."""
+    """For each badly spread access, how many times longer it takes than a dense one."""
     found: dict[Access, float] = {}
 
     def note(sampler: Warps, access: Access, index: Expr | None) -> None:
         request = sampler.request(access, index)
-        if request and (times := sampler.measure(request)) >= LEAST_WASTE:
+        if request and (times := sampler.measure(request)) >= LEAST_SELECTED_WASTE:
             found[access] = times
 
-    sectors, banks = Warps(kernel, attrgetter("excess")), Warps(kernel, attrgetter("ways"))
+    def spread(request: WarpAccess) -> float:
+        return request.sectors * SECTOR_BYTES / WARP_SIZE / max(request.width, BANK_BYTES)
+
+    sectors = Warps(kernel, spread, LEAST_SELECTED_WASTE)
+    banks = Warps(kernel, attrgetter("ways"), LEAST_SELECTED_WASTE)
     for access in chain(*by_storage(kernel, Memory.GLOBAL).values()):
         note(sectors, access, global_index(access))
     for storage, accesses in by_storage(kernel, Memory.SHARED).items():

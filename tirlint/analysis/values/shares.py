@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
+from tirlint import ir
+from tirlint.analysis.cost.charges import LAUNCH
 from tirlint.analysis.cost.estimate import charges
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
+from tirlint.ir import trees
 
 
 class Costs:
@@ -15,13 +18,20 @@ class Costs:
 
     def __init__(self, kernel: Kernel) -> None:
         self._costs = defaultdict[Site, float](float)
+        self._operations = defaultdict[ir.Node | None, float](float)
         for charge in charges(kernel):
-            self._costs[charge.site] += charge.cost
+            if charge.part != LAUNCH:
+                self._costs[charge.site] += charge.cycles
+                self._operations[charge.node] += charge.cycles
         self._total = sum(self._costs.values())
 
     def of(self, sites: Iterable[Site]) -> float:
         """Of the statements themselves, and not of what they hold."""
         return sum(self._costs[site] for site in set(sites))
+
+    def of_value(self, expr: ir.Expr) -> float:
+        """Of the operations in an expression, in all its runs."""
+        return sum(self._operations[node] for node in trees.walk(expr))
 
     def share(self, cost: float) -> float:
         return min(cost / self._total, 1) if self._total else 0

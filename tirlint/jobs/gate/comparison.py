@@ -1,43 +1,21 @@
-"""Pairs the old functions with the new, and judges each pair."""
+"""Pairs the two sides, and gathers the verdicts on functions and on totals."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
-from tirlint.analysis.cost.counts import DEFAULT_SIZE
-from tirlint.errors import TirlintError
+from tirlint.jobs.gate import functions, results
+from tirlint.jobs.gate.functions import Pair
 from tirlint.jobs.gate.measures import Measure
+from tirlint.jobs.gate.pairing import paired_entries, paired_functions
+from tirlint.jobs.gate.sides import Entry, Side, Text
+from tirlint.jobs.gate.totals import Total, as_entry, judged_total, unread_in
 from tirlint.rules.registry import all_rules
 from tirlint.settings import Thresholds
-
-PART_NAMES = {
-    "arithmetic": "arithmetic",
-    "divmods": "index div/mods",
-    "guards": "guards",
-    "global": "global memory traffic",
-    "shared": "shared memory traffic",
-    "local": "local memory traffic",
-}
-
-
-Recount = Callable[[Mapping[str, int]], Measure]
-"""Measures one function again, at these sizes."""
-
-
-@dataclass(frozen=True, slots=True)
-class Pair:
-    old: Measure
-    new: Measure
-    regressions: tuple[str, ...]  # Each as a sentence. None means that it passes.
-    remark: str = ""  # How the two were made comparable, or why they could not be.
-
-    @property
-    def changed(self) -> bool:
-        old, new = ((m.costs, m.on_chip_bytes, m.unread, m.errors) for m in (self.old, self.new))
-        return old != new
+from tirlint.workspace.cache import Cache
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,139 +23,119 @@ class Comparison:
     pairs: tuple[Pair, ...]  # Regressions first.
     added: tuple[Measure, ...]
     removed: tuple[Measure, ...]
+    totals: tuple[Total, ...] = ()
+    added_entries: tuple[Entry, ...] = ()
+    removed_entries: tuple[Entry, ...] = ()
     version_1: bool = False  # One side is such a baseline, so the other is measured as written.
     unjudged_rules: tuple[str, ...] = ()  # They found something, but a baseline lacks them.
 
     @property
+    def _seen_additions(self) -> list[Measure]:
+        return [m for m in self.added if not (self.version_1 and m.elaborated)]
+
+    @property
     def faulty_additions(self) -> list[Measure]:
-        return [m for m in self.added if m.errors and not (self.version_1 and m.elaborated)]
+        return [measure for measure in self._seen_additions if measure.wrong_code]
+
+    @property
+    def regressions(self) -> list[tuple[str, str]]:
+        """What each is of, and a sentence."""
+        found = [(label(x.new), reason) for x in self._verdicts for reason in x.regressions]
+        for added in self.faulty_additions:
+            found += [(label(added), x) for x in functions.new_wrong_code(Counter(), added)]
+        return found
 
     @property
     def regressed(self) -> bool:
-        return any(pair.regressions for pair in self.pairs) or bool(self.faulty_additions)
+        return bool(self.regressions)
+
+    @property
+    def unjudged(self) -> list[tuple[str, str]]:
+        """The changes that could not be read or analysed. With any, a pass means little."""
+        found = [(label(x.new), reason) for x in self._verdicts for reason in x.unjudged]
+        for added in (x for x in self._seen_additions if not x.wrong_code):
+            found += [(label(added), reason) for reason in functions.unseen(None, added)]
+        return found + [(label(x), why) for x in self.added_entries for why in unread_in(None, x)]
+
+    @property
+    def _verdicts(self) -> tuple[Pair | Total, ...]:
+        return *self.totals, *self.pairs
 
 
-def growth(old: int, new: int) -> str:
-    if old == new or not old:
-        return "" if old == new else "new"
-    return f"{new / old:,.1f}x" if new >= 3 * old else f"{(new - old) / old:+.1%}"
+def label(named: Measure | Entry) -> str:
+    name = named.name or "the kernels that replace others"
+    return f"{named.path}: {name}" if named.path else name
 
 
-def _growths(old: Measure, new: Measure, limits: Thresholds) -> Iterator[str]:
-    if not limits.allows_cost(old.cost, new.cost):
-        part = max(new.costs, key=lambda part: new.costs[part] - old.costs[part])
-        rules = [rule for rule, count in new.warnings.items() if count > old.warnings.get(rule, 0)]
-        yield (
-            f"the cost grew ({growth(old.cost, new.cost)}; the limit is {limits.cost:g}%), "
-            f"most of all in {PART_NAMES[part]}: {old.counts[part]:,} to {new.counts[part]:,}"
-            + (f"; `tirlint check` newly finds {', '.join(sorted(rules))}" if rules else "")
+def _recount(text: Text, unknown: Container[str], sizes: Mapping[str, int]) -> Measure:
+    return text.measured_at(sizes).without(unknown)
+
+
+def _called(entries: Sequence[Entry]) -> set[tuple[str, str]]:
+    return {(entry.path, name) for entry in entries for name in entry.kernels}
+
+
+def _replacements(
+    removed: Sequence[Measure], added: Sequence[Measure]
+) -> Iterator[tuple[Entry, Entry]]:
+    """Where a file lost some kernels and gained others, the others are taken to do their work."""
+    for path in sorted({m.path for m in removed} & {m.path for m in added}):
+        old, new = (
+            as_entry(path, [m for m in side if m.path == path]) for side in (removed, added)
         )
-    if not limits.allows_on_chip(old.on_chip_bytes, new.on_chip_bytes):
-        yield (
-            f"on-chip memory grew from {old.on_chip_bytes:,} to {new.on_chip_bytes:,} bytes "
-            f"(the limit is {limits.on_chip:g}%)"
-        )
+        yield old, new
 
 
-def _faults(old: Measure, new: Measure) -> Iterator[str]:
-    if new.unread > old.unread:
-        yield f"statements that could not be read grew from {old.unread} to {new.unread}"
-    for rule, count in sorted(new.errors.items()):
-        if count > old.errors.get(rule, 0):
-            yield f"there is a new error: {rule}"
-
-
-def _spelled(sizes: Mapping[str, int]) -> str:
-    return ", ".join(f"{name}={size}" for name, size in sorted(sizes.items()))
-
-
-def _moved_sizes(old: Measure, new: Measure) -> dict[str, int]:
-    """The old values of the sizes that differ because a default came, went or changed."""
-    before, after = old.defaults | old.sizes, new.defaults | new.sizes
-    moved = {name: size for name, size in before.items() if after.get(name, size) != size}
-    for name, size in moved.items():
-        if name in new.sizes and (name in old.sizes or new.sizes[name] != DEFAULT_SIZE):
-            raise TirlintError(
-                f"`{old.name}` was counted at {name}={size} and now at "
-                f"{new.sizes[name]}: pass --size {name}={size}, or make a new baseline"
-            )
-    return moved
-
-
-def _judged(old: Measure, new: Measure, limits: Thresholds, recount: Recount | None) -> Pair:
-    """A default that shapes a parameter sets the problem, and a larger problem is no regression.
-
-    Any other, such as a tile's size, is part of the kernel and is judged with it.
-    """
-    moved = _moved_sizes(old, new)
-    tunable = moved.keys() & old.defaults.keys() & new.defaults.keys()
-    for name in tunable:
-        other = recount({name: moved[name]}) if recount else old
-        if other.signature == new.signature:
-            del moved[name]
-    if not moved:
-        return Pair(old, new, (*_growths(old, new, limits), *_faults(old, new)))
-    if recount is None:
-        remark = f"its cost is not compared, since only the old one is counted at {_spelled(moved)}"
-        return Pair(old, new, tuple(_faults(old, new)), remark)
-    again = recount(moved)
-    errors = dict(Counter(new.errors) | Counter(again.errors))
-    new = replace(again, path=new.path, errors=errors)
-    remark = f"both are counted at the old {_spelled(moved)}"
-    return Pair(old, new, (*_growths(old, new, limits), *_faults(old, new)), remark)
-
-
-def _judged_by_version_1(old: Measure, new: Measure, limits: Thresholds) -> Pair:
-    if old.elaborated != new.elaborated or new.unread < old.unread:
-        return Pair(old, new, (), "not judged, since the baseline could not see all of it")
-    return _judged(old, new, limits, None)
-
-
-_PAIRING: tuple[Callable[[Measure], object], ...] = (
-    lambda m: (m.path, m.name, m.signature),
-    lambda m: (m.path, m.name),
-    lambda m: (m.name, m.signature),
-    lambda m: m.signature and (m.path, m.signature),
-    lambda m: m.signature,
-)
-"""The keys by which functions pair, surest first."""
-
-
-def _recount_without(recount: Recount, rules: Set[str], sizes: Mapping[str, int]) -> Measure:
-    return recount(sizes).without(rules)
-
-
-def compare(
-    old: Sequence[Measure],
-    new: Sequence[Measure],
-    limits: Thresholds,
-    recounts: Sequence[Recount] = (),
-    *,
-    version_1: bool = False,
-    rules: Sequence[Set[str]] = (),
-) -> Comparison:
-    """`recounts` has one for each new function, unless those come from a baseline.
-
-    `rules` has those of each side that is a baseline. Only a rule that both sides know is judged.
-    """
-    fired = {rule for measure in (*old, *new) for rule in (*measure.errors, *measure.warnings)}
+def compare(old: Side, new: Side, limits: Thresholds, cache: Cache | None = None) -> Comparison:
+    """Only a rule that both sides know is judged."""
+    version_1 = old.is_version_1 or new.is_version_1
+    fired = {rule for m in (*old.measures, *new.measures) for rule in (*m.errors, *m.warnings)}
     every = fired.union(rule.name for rule in all_rules())
-    unknown = every - every.intersection(*rules)
-    left, right = (dict(enumerate(m.without(unknown) for m in side)) for side in (old, new))
-    recounts = [partial(_recount_without, recount, unknown) for recount in recounts]
-    alone = ((lambda _: True),) if len(old) == len(new) == 1 else ()
-    pairs = []
-    for key in (*_PAIRING, *alone):
-        waiting: dict[object, list[int]] = defaultdict(list)
-        for position, measure in left.items():
-            waiting[key(measure)].append(position)
-        for position, measure in list(right.items()):
-            if key(measure) and (partners := waiting[key(measure)]):
-                sides = left.pop(partners.pop(0)), right.pop(position)
-                if version_1:
-                    pairs.append(_judged_by_version_1(*sides, limits))
-                else:
-                    pairs.append(_judged(*sides, limits, recounts[position] if recounts else None))
+    unknown = every - every.intersection(*(x.rules for x in (old, new) if x.rules is not None))
+    left, right = ([m.without(unknown) for m in side.measures] for side in (old, new))
+    before, after = ([] if version_1 else side.entries for side in (old, new))
+    entries, pairing = paired_entries(before, after), paired_functions(left, right)
+    summed = (
+        _called([before[a] for a, _ in entries.pairs]),
+        _called([after[b] for _, b in entries.pairs]),
+    )
+    called = _called(before), _called(after)
+    pairs, removed, added = (
+        [],
+        [left[a] for a in pairing.removed],
+        [right[b] for b in pairing.added],
+    )
+    for a, b in pairing.pairs:
+        was, now = left[a], right[b]
+        in_total = (was.path, was.name) in summed[0] or (now.path, now.name) in summed[1]
+        is_called = (was.path, was.name) in called[0] and (now.path, now.name) in called[1]
+        if is_called and was.signature != now.signature and len(left) + len(right) > 2:
+            removed.append(was)  # Another problem, that only has its name.
+            added.append(now)
+            continue
+        texts = (old.texts[a] if old.texts else None, new.texts[b] if new.texts else None)
+        if version_1:
+            pair = functions.judged_by_version_1(was, now, limits)
+        else:
+            recount = partial(_recount, texts[1], unknown) if texts[1] else None
+            pair = functions.judged(was, now, limits, recount, in_total=in_total)
+        pairs.append(results.with_results(pair, *texts, cache) if limits.same_results else pair)
+    together = [(before[a], after[b]) for a, b in entries.pairs]
+    if not version_1:
+        idle = (
+            [m for m in side if (m.path, m.name) not in known]
+            for side, known in zip((removed, added), called, strict=True)
+        )
+        together += _replacements(*idle)
+    totals = [judged_total(*both, pairs, limits) for both in together]
     pairs.sort(key=lambda p: (not p.regressions, p.old.cost - p.new.cost, p.new.path, p.new.name))
-    added, removed = tuple(right.values()), tuple(left.values())
-    return Comparison(tuple(pairs), added, removed, version_1, tuple(sorted(fired & unknown)))
+    return Comparison(
+        tuple(pairs),
+        tuple(added),
+        tuple(removed),
+        tuple(map(results.with_calls, totals) if limits.same_results else totals),
+        tuple(after[b] for b in entries.added),
+        tuple(before[a] for a in entries.removed),
+        version_1,
+        tuple(sorted(fired & unknown)),
+    )

@@ -7,36 +7,68 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 
 from tirlint import ir, syntax
-from tirlint.analysis.cost import estimate
-from tirlint.analysis.cost.counts import DEFAULT_SIZE
+from tirlint.analysis.cost import instructions
+from tirlint.analysis.cost.charges import LAUNCH
+from tirlint.analysis.cost.counts import DEFAULT_SIZE, executions
+from tirlint.analysis.cost.estimate import estimate, on_chip_bytes
 from tirlint.analysis.kernel import Kernel
+from tirlint.arith.budget import Completeness
 from tirlint.elaboration import analysable
-from tirlint.ir import build, trees
+from tirlint.ir import build
 from tirlint.jobs import selection
+from tirlint.jobs.gate import digests
 from tirlint.jobs.job import Job, concatenated, too_slow
-from tirlint.rules.registry import Severity
+from tirlint.rules.registry import Severity, rules_named
 from tirlint.settings import Settings
-from tirlint.syntax.reading.context import UNDECIDED
+
+WRONG_CODE = "TIR9"
 
 
 @dataclass(frozen=True, slots=True)
-class Measure:
+class Cost:
+    """What one call is estimated to take."""
+
+    target: str  # The machine, as `Machine.label` has it.
+    counts: dict[str, int]  # By `instructions.PARTS`.
+    costs: dict[str, float]  # In nanoseconds, by those parts and `LAUNCH`.
+    certain: float  # The nanoseconds outside the loops whose trip counts are assumed.
+    assumptions: tuple[str, ...]  # A sentence for each such loop.
+
+    @property
+    def cost(self) -> float:
+        return sum(self.costs.values())
+
+    @property
+    def work(self) -> float:
+        """Without the launches, which would hide all else in a small kernel."""
+        return self.cost - self.costs.get(LAUNCH, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Measure(Cost):
     path: str  # Relative to the folder that was named, so that two folders can be paired.
     name: str
     signature: str
+    digest: str  # Equal for functions that differ only in names and layout.
     sizes: dict[str, int]  # The value that each symbol was counted at.
-    counts: dict[str, int]  # By `cost.PARTS`.
-    costs: dict[str, int]
+    defaults: dict[str, int]  # The numbers that the Python around it supplied.
     on_chip_bytes: int
-    unread: int
     errors: dict[str, int]  # Findings by rule.
     warnings: dict[str, int]
-    defaults: dict[str, int]  # The numbers that the Python around it supplied.
+    unread: int
+    unread_runs: dict[str, int]  # By the digest of each statement that was not read.
+    unchecked: tuple[str, ...]  # The calls whose work is not known.
+    incomplete: tuple[str, ...]  # The rules for wrong code that ran out of budget.
     elaborated: bool  # Whether more went into it than a version-1 baseline could see.
+    doubtful: tuple[str, ...] = ()  # Rules that find more here than that version may have.
 
     @property
-    def cost(self) -> int:
-        return sum(self.costs.values())
+    def wrong_code(self) -> Counter[str]:
+        """Its errors, and its warnings of what is very likely wrong."""
+        rules = {rule.name for rule in rules_named([WRONG_CODE])}
+        return Counter(self.errors) + Counter(
+            {k: n for k, n in self.warnings.items() if k in rules}
+        )
 
     def without(self, rules: Container[str]) -> Measure:
         errors, warnings = (
@@ -44,6 +76,21 @@ class Measure:
             for found in (self.errors, self.warnings)
         )
         return replace(self, errors=errors, warnings=warnings)
+
+
+def cost_of(kernel: Kernel) -> Cost:
+    found = estimate(kernel)
+
+    def nanoseconds(cycles: float) -> float:
+        return float(f"{cycles / found.machine.hertz * 1e9:.6g}")
+
+    return Cost(
+        found.machine.label,
+        instructions.totals(kernel),
+        {part: nanoseconds(cycles) for part, cycles in found.parts.items()},
+        nanoseconds(found.certain_cycles),
+        found.assumptions,
+    )
 
 
 def _signature(function: ir.Function) -> str:
@@ -58,84 +105,66 @@ def _signature(function: ir.Function) -> str:
     return ", ".join(map(spelled, function.params))
 
 
-def _is_elaborated(kernel: Kernel) -> bool:
+def is_elaborated(kernel: Kernel) -> bool:
     return kernel is not kernel.as_written or kernel.is_tilelang
 
 
-def _found(kernel: Kernel) -> dict[Severity, Counter[str]]:
-    found = {severity: Counter[str]() for severity in Severity}
-    for rule, finding in selection.all_findings(kernel):
-        found[finding.severity][rule.name] += 1
-    return found
+def _found(kernel: Kernel) -> tuple[dict[Severity, Counter[str]], list[str]]:
+    """The findings, and the rules for wrong code that gave up.
+
+    Those go first, since an analysis that rules share gives up only for the first that asks.
+    """
+    found, incomplete = {severity: Counter[str]() for severity in Severity}, []
+    rules = selection.chosen_rules(kernel.function, kernel.settings)
+    for rule in sorted(rules, key=lambda rule: not rule.code.startswith(WRONG_CODE)):
+        analysis = Completeness()
+        for finding in selection.findings(rule, kernel.as_written if rule.about_text else kernel):
+            found[finding.severity][rule.name] += 1
+        if rule.code.startswith(WRONG_CODE) and not analysis.complete:
+            incomplete.append(rule.name)
+    return found, incomplete
 
 
-def _measure(kernel: Kernel) -> Measure:
-    found, given = _found(kernel), kernel.settings.sizes
+def measure(kernel: Kernel) -> Measure:
+    (found, incomplete), given = _found(kernel), kernel.settings.sizes
     names = [symbol.name for symbol in kernel.symbols if symbol.dtype.is_integer]
     names += given if kernel.unit and kernel.unit.python else ()  # They may have been put in.
-    counts, costs = estimate.totals(kernel)
+    unread, cost = Counter[str](), cost_of(kernel)
+    for site in kernel.effects.unread:
+        assert isinstance(site.stmt, ir.Unread)
+        unread[digests.of_text(site.stmt.text)] += round(executions(kernel, site).estimate)
     return Measure(
+        *(cost.target, cost.counts, cost.costs, cost.certain, cost.assumptions),
         path="",
         name=kernel.function.name,
         signature=_signature(kernel.function),
+        digest=digests.of_text(
+            *map(digests.of_function, (kernel.function, kernel.as_written.function))
+        ),
         sizes={name: given.get(name, DEFAULT_SIZE) for name in names},
-        counts=counts,
-        costs=costs,
-        on_chip_bytes=estimate.on_chip_bytes(kernel),
-        unread=len(kernel.effects.unread),
+        defaults={name: int(value) for name, value in kernel.function.defaults},
+        on_chip_bytes=on_chip_bytes(kernel),
         errors=dict(found[Severity.ERROR]),
         warnings=dict(found[Severity.WARNING]),
-        defaults={name: int(value) for name, value in kernel.function.defaults},
-        elaborated=_is_elaborated(kernel),
+        unread=len(kernel.effects.unread),
+        unread_runs=dict(unread),
+        unchecked=kernel.effects.unchecked,
+        incomplete=tuple(incomplete),
+        elaborated=is_elaborated(kernel),
     )
 
 
 def measure_at(unit: syntax.Unit, settings: Settings, sizes: Mapping[str, int]) -> Measure:
-    return _measure(analysable(unit, replace(settings, sizes={**settings.sizes, **sizes})))
+    return measure(analysable(unit, replace(settings, sizes={**settings.sizes, **sizes})))
 
 
 def _measure_unit(unit: syntax.Unit, settings: Settings) -> list[Measure]:
     return [measure_at(unit, settings, {})]
 
 
-class _BeforeTileLang(Kernel):
-    """Version 1 took TileLang's text as TVM's, whose tiles are compacted."""
-
-    is_tilelang = False
-
-
-def _as_version_1_read(node: ir.Node) -> ir.Node:
-    """It saw only which buffers a `T.reduce` mentions."""
-    if isinstance(node, ir.Call) and node.name == "reduce":
-        return replace(node, args=tuple(map(ir.Pointer, trees.buffers(node))), keywords=())
-    return node
-
-
-def _python_may_change_a_scalar(written: Kernel) -> bool:
-    """Version 1 took such a scalar for a constant, and so counted neither it nor its uses alike."""
-    unread = list(trees.find(ir.Unread, written.function))
-    if not (unread and written.unit and written.unit.python):
-        return False
-    undecided = any(statement.reason.startswith(UNDECIDED) for statement in unread)
-    return undecided or any(buffer.scalar for buffer in written.declarations)
-
-
-def _measure_as_version_1(unit: syntax.Unit, settings: Settings) -> list[Measure]:
-    """As written, and with only those errors that both that release and this one can see."""
-    kernel = analysable(unit, settings)
-    is_eager = unit.python and "prim_func" not in unit.text  # It did not find those at all.
-    in_doubt = _python_may_change_a_scalar(kernel.as_written)
-    if is_eager or not (in_doubt or _is_elaborated(kernel)):
-        return [_measure(kernel)]
-    written = trees.transform(kernel.as_written.function, _as_version_1_read)
-    measure = _measure(_BeforeTileLang(written, unit, settings))
-    if in_doubt:
-        return [replace(measure, errors={}, elaborated=True)]
-    errors = Counter(measure.errors)
-    if kernel.is_tilelang and not unit.python and kernel.is_block_form:
-        del errors["out-of-bounds"]  # It judged no access of such a dump.
-    return [replace(measure, errors=dict(errors and errors & _found(kernel)[Severity.ERROR]))]
+def _cost_of_unit(unit: syntax.Unit, settings: Settings) -> list[Cost]:
+    return [cost_of(analysable(unit, settings))]
 
 
 MEASURE = Job("measure", _measure_unit, too_slow, concatenated)
-MEASURE_AS_VERSION_1 = Job("measure as written", _measure_as_version_1, too_slow, concatenated)
+COST = Job("cost", _cost_of_unit, too_slow, concatenated)

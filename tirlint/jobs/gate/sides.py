@@ -1,0 +1,125 @@
+"""One side of a comparison: its functions, and what each Relax entry point calls of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tirlint import syntax
+from tirlint.analysis.relax import EntryPoint
+from tirlint.errors import TirlintError
+from tirlint.jobs.batch import Done, Request
+from tirlint.jobs.gate import digests
+from tirlint.jobs.gate.measures import COST, Cost, Measure, measure_at
+from tirlint.settings import Settings
+from tirlint.workspace.documents import chosen_entries
+from tirlint.workspace.files import SourceFile
+
+Costing = Callable[[Sequence[Request[list[Cost]]]], Sequence[list[Cost] | TirlintError]]
+"""Works the requests out, here or on workers."""
+
+
+@dataclass(frozen=True, slots=True)
+class Called:
+    """One kernel's share of an entry point, at the sizes of its calls."""
+
+    calls: int
+    cost: float
+    certain: float
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    path: str
+    name: str
+    digest: str  # Of the module's Relax functions that it can reach.
+    sizes: dict[str, int]  # Those that were given or assumed.
+    kernels: dict[str, Called]
+    outside: dict[str, int]  # Calls of what is no kernel of the module.
+    doubts: tuple[str, ...]  # A sentence for each reason why its calls are not counted exactly.
+    unread: dict[str, str]  # The digest of each Relax function that was not understood.
+
+    @property
+    def cost(self) -> float:
+        return sum(called.cost for called in self.kernels.values())
+
+    @property
+    def calls(self) -> int:
+        return sum(called.calls for called in self.kernels.values())
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Where a measure came from."""
+
+    file: SourceFile
+    unit: syntax.Unit
+    settings: Settings
+
+    def measured_at(self, sizes: Mapping[str, int]) -> Measure:
+        with self.file.errors(self.unit):
+            return measure_at(self.unit, self.settings, sizes)
+
+
+@dataclass(slots=True)
+class Side:
+    measures: list[Measure] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    texts: list[Text] = field(default_factory=list)  # One for each measure. A baseline has none.
+    rules: frozenset[str] | None = None  # Those that a baseline's release had.
+    is_version_1: bool = False
+
+    def add(self, done: Done[list[Measure]], path: str, costing: Costing) -> None:
+        with done.source.errors():
+            entries = chosen_entries(done.document, done.settings)
+            self.entries += [_entry(done, entry, path, costing) for entry in entries]
+        self.measures += [replace(measure, path=path) for measure in done.result]
+        self.texts += [Text(done.source, unit, done.settings) for unit in done.units]
+
+    def chosen(self, settings: Settings) -> Side:
+        """What `--function` leaves of a baseline."""
+        entries = [entry for entry in self.entries if settings.chooses(entry.name)]
+        called = {(entry.path, name) for entry in entries for name in entry.kernels}
+        measures = [
+            x for x in self.measures if settings.chooses(x.name) or (x.path, x.name) in called
+        ]
+        return replace(self, measures=measures, entries=entries)
+
+
+def _entry(done: Done[list[Measure]], entry: EntryPoint, path: str, costing: Costing) -> Entry:
+    given = done.settings
+    plain = {unit.start: measure for unit, measure in zip(done.units, done.result, strict=True)}
+    sized = [calls for calls in entry.calls if calls.sizes]
+    requests = [
+        Request(COST, x.unit, replace(given, sizes={**given.sizes, **x.sizes})) for x in sized
+    ]
+    costs = iter(COST.gathered(done.document, [x.unit for x in sized], costing(requests)))
+    kernels: dict[str, Called] = {}
+    for calls in entry.calls:
+        cost, times = next(costs) if calls.sizes else plain[calls.unit.start], calls.times.counted
+        name = plain[calls.unit.start].name
+        before = kernels.get(name, Called(0, 0, 0))
+        kernels[name] = Called(
+            before.calls + times,
+            round(before.cost + times * cost.cost, 3),
+            round(before.certain + times * cost.certain, 3),
+        )
+    texts = {function.name: function.text for function in done.document.relax}
+    return Entry(
+        path,
+        entry.name,
+        digests.of_text(*_reached(entry.name, texts)),
+        {**given.sizes, **entry.assumed},
+        kernels,
+        {name: times.counted for name, times in entry.outside.items()},
+        entry.doubts,
+        {name: digests.of_text(texts.get(name, "")) for name in entry.unread},
+    )
+
+
+def _reached(name: str, texts: Mapping[str, str]) -> list[str]:
+    """Its text, and that of each Relax function that it may name."""
+    names = [name]
+    for each in names:
+        names += [x for x in texts if x not in names and f".{x}" in texts.get(each, "")]
+    return [texts.get(each, "") for each in names]

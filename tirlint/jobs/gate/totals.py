@@ -1,0 +1,100 @@
+"""The verdict on kernels that count together: an entry point's, or those that replace others."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tirlint.errors import TirlintError
+from tirlint.jobs.gate.functions import Pair, growth
+from tirlint.jobs.gate.measures import Measure
+from tirlint.jobs.gate.sides import Called, Entry
+from tirlint.settings import Thresholds
+
+_NEVER = Called(0, 0, 0)
+_CAUSES_NAMED = 3
+
+
+class Change(NamedTuple):
+    """One kernel's part in a total."""
+
+    name: str  # The new one, if there is one.
+    old: Called
+    new: Called
+
+
+@dataclass(frozen=True, slots=True)
+class Total:
+    old: Entry  # One with no name stands for kernels that were removed, each called once.
+    new: Entry
+    changes: tuple[Change, ...]  # The largest first.
+    regressions: tuple[str, ...]
+    remarks: tuple[str, ...]
+    unjudged: tuple[str, ...]
+
+
+def as_entry(path: str, measures: Sequence[Measure]) -> Entry:
+    kernels = {m.name: Called(1, m.cost, m.certain) for m in measures}
+    return Entry(path, "", "", {}, kernels, {}, (), {})
+
+
+def _require_the_same_sizes(old: Entry, new: Entry) -> None:
+    for name in old.sizes.keys() & new.sizes.keys():
+        if (size := old.sizes[name]) != new.sizes[name]:
+            raise TirlintError(
+                f"`{old.name}` was counted at {name}={size} and now at "
+                f"{new.sizes[name]}: pass --size {name}={size}, or make a new baseline"
+            )
+
+
+def _remarks(old: Entry, new: Entry) -> Iterator[str]:
+    if old.digest != new.digest or old.kernels != new.kernels:
+        yield from new.doubts
+    for name in sorted(old.outside.keys() | new.outside.keys()):
+        before, after = (entry.outside.get(name, 0) for entry in (old, new))
+        if before != after:
+            yield f"the work of `{name}` is not counted: {before:,} calls, and now {after:,}"
+
+
+def judged_total(old: Entry, new: Entry, pairs: Sequence[Pair], limits: Thresholds) -> Total:
+    """A repair counts at its old cost, and so does a kernel whose old trip counts were assumed."""
+    _require_the_same_sizes(old, new)
+    own = {p.new.name: p for p in pairs if (p.old.path, p.new.path) == (old.path, new.path)}
+    renamed = {pair.old.name: name for name, pair in own.items()}
+    sides: dict[tuple[str, bool], list[Called]] = defaultdict(lambda: [_NEVER, _NEVER])
+    for name, called in old.kernels.items():
+        sides[renamed.get(name, name), name not in renamed][0] = called
+    for name, called in new.kernels.items():
+        sides[name, False][1] = called
+    changes = [Change(name, *both) for (name, _), both in sides.items()]
+    assumes = any(before.certain < before.cost * 0.999 for _, before, _ in changes)
+    cost = 0.0
+    for name, before, after in changes:
+        pair = own.get(name)
+        is_excused = pair and (
+            pair.is_repair or len(pair.old.assumptions) > len(pair.new.assumptions)
+        )
+        if is_excused and before.calls:
+            cost += min(after.cost, before.cost / before.calls * after.calls)
+        else:
+            is_alike = len(pair.old.assumptions) == len(pair.new.assumptions) if pair else assumes
+            cost += after.cost if is_alike else after.certain
+    changes = [x for x in changes if x.old != x.new]
+    changes.sort(key=lambda x: -abs(x.new.cost - x.old.cost))
+    regressions = []
+    if not limits.allows_cost(old.cost, cost):
+        causes = [f"`{x.name}`" for x in changes if x.new.cost > x.old.cost][:_CAUSES_NAMED]
+        regressions.append(
+            f"the total cost grew ({growth(old.cost, cost)}; the limit is {limits.cost:g}%), "
+            f"most of all in {', '.join(causes)}"
+        )
+    unjudged = () if regressions else tuple(unread_in(old, new))
+    return Total(old, new, tuple(changes), tuple(regressions), tuple(_remarks(old, new)), unjudged)
+
+
+def unread_in(old: Entry | None, new: Entry) -> Iterator[str]:
+    for name, digest in new.unread.items():
+        if old is None or digest not in old.unread.values():
+            yield f"the Relax function `{name}` could not be read"
