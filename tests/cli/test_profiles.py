@@ -78,7 +78,7 @@ def test_figures_have_three_digits(value, unit, shown):
 
 def test_check_points_to_optimize_until_it_has_been_run():
     done = run("check", "-", stdin=MODULE)
-    assert re.search(r"`dense` in - is estimated .* `tirlint optimize`\.$", done.stdout)
+    assert re.search(r"`dense` in - adds 16,777,216 products .* `tirlint optimize`", done.stdout)
     # With one row and the weights transposed, the optimizer's sums stay scalar.
     by_rows = re.sub(r"(grid\(|[AB]: T.Buffer\(\()256", r"\g<1>1", MODULE).replace("256", "512")
     for text in (MODULE, by_rows.replace("W[vk, vj]", "W[vj, vk]")):
@@ -91,6 +91,7 @@ def test_check_points_to_optimize_until_it_has_been_run():
     [
         ("256", "16"),  # Too small to matter.
         ("T.grid(256, 256, 256)", "T.grid(256, 256, 9)"),  # A compiler does well on short sums.
+        ("for i, j, k in", "for i, k, j in"),  # And where the innermost loop walks the results.
         ('"tir.noalias": True', '"tir.noalias": False'),
         ("float32", "float16"),
         ("W[vk, vj]", "W[vk + 1, vj]"),  # Wrong code comes first.

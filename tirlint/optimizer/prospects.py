@@ -1,15 +1,20 @@
-"""Whether `optimize` is likely to make a function much faster, judged without trying it."""
+"""Whether `optimize` is likely to make a function much faster, judged without trying it.
+
+It looks for long float sums that run one term after another. A compiler may not reorder those, so
+each multiply-add waits for the last, in one lane. The optimizer runs many sums side by side. The
+cost model would say the same of them, but `check` cannot spare its time.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import takewhile
 from math import prod
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import executions
 from tirlint.analysis.dataflow.uses import Uses
-from tirlint.analysis.footprints import declared_size
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.ir import trees
@@ -24,58 +29,39 @@ LEAST_PRODUCTS = 100_000
 LEAST_TERMS = 64
 """A compiler unrolls a shorter sum, such as a depthwise window's, and vectorizes around it."""
 
-MOST_USE = 0.25
-"""Of the roofline. The optimizer's matrix products and convolutions come near to all of it."""
-
 
 @dataclass(frozen=True, slots=True)
 class Improvable:
     function: str
-    seconds: float  # Estimated, as it stands.
-    use: float  # The part of its roofline that it is estimated to reach.
+    products: int  # Those that are added one after another.
 
 
 def improvable(kernel: Kernel) -> Improvable | None:
-    """Only float sums of products in scalar loops count: there the optimizer's gain is large."""
     if kernel is not kernel.as_written or kernel.function.fragment or obstacle(kernel):
         return None
-    if sum(_scalar_products(kernel, nest) for nest in outermost(kernel)) < LEAST_PRODUCTS:
-        return None
-    from tirlint.analysis.cost.estimate import estimate  # Few kernels get this far.
-
-    found = estimate(kernel)
-    machine = found.machine
-    parallel = any(loop.kind is ir.LoopKind.PARALLEL for loop in kernel.loops)
-    given = (x for x in kernel.function.params if isinstance(x, ir.Buffer))
-    least_bytes = sum(declared_size(kernel, x) * x.dtype.bytes for x in given)
-    peak = machine.peak_operations / (1 if parallel else machine.cores)
-    use = max(found.operations / peak, least_bytes / machine.bandwidth) / found.seconds
-    return Improvable(kernel.function.name, found.seconds, use) if use < MOST_USE else None
+    products = sum(_chained_products(kernel, nest) for nest in outermost(kernel))
+    return Improvable(kernel.function.name, products) if products >= LEAST_PRODUCTS else None
 
 
-def _scalar_products(kernel: Kernel, nest: Site) -> float:
-    """The multiply-adds in a nest that the optimizer would take up, outside vectorized loops.
-
-    Sums that stand side by side in one loop are a register tile already.
-    """
+def _chained_products(kernel: Kernel, nest: Site) -> int:
+    """None unless the optimizer would take the nest up. Sums side by side are a tile already."""
     sums = [site for site in kernel.sites_in(nest) if site.loops and _sums_products(kernel, site)]
     beside = Counter(site.loops[-1] for site in sums)
-    sums = [
-        site for site in sums if beside[site.loops[-1]] == 1 and _terms(kernel, site) >= LEAST_TERMS
-    ]
+    sums = [x for x in sums if beside[x.loops[-1]] == 1 and _terms(kernel, x) >= LEAST_TERMS]
     if not sums:
         return 0
     try:
         refuse_obstacles(kernel, nest)
     except Declined:
         return 0
-    return sum(executions(kernel, site).estimate for site in sums)
+    return sum(round(executions(kernel, site).estimate) for site in sums)
 
 
 def _terms(kernel: Kernel, site: Site) -> int:
-    """Of one sum, in the loops whose extents are numbers."""
+    """How many the innermost loops add to one cell before they go on to another."""
     placing = trees.variables(*map(kernel.expand, site.store.node.indices))
-    return prod(literal_extent(loop) or 1 for loop in site.loops if loop.var not in placing)
+    loops = (loop for loop in reversed(site.loops) if literal_extent(loop) != 1)
+    return prod(literal_extent(x) or 1 for x in takewhile(lambda x: x.var not in placing, loops))
 
 
 def _sums_products(kernel: Kernel, site: Site) -> bool:

@@ -209,7 +209,7 @@ def page(
         prefix = f"{profile.path}: " * bool(profile.entry and len(reported) > 1)
         parts += _profile(profile, prefix + heading, listing)
     parts.append("<h2>Source</h2>")
-    parts.append('<p class="faint">Lines are shaded by their share of their kernel\'s work.</p>')
+    parts.append('<p class="faint">Lines are shaded by their share of their kernel\'s time.</p>')
     for place, (anchor, prefix, function) in enumerate(listing.values()):
         parts.append(f"<details{' open' * (place < _OPEN)}>")
         parts.append(f"<summary><b>{_text(prefix + function.name)}</b> ")

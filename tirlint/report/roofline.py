@@ -122,10 +122,15 @@ def roofline(profile: Profile) -> str:
         for limit in dict.fromkeys(share.estimate.limit for share in drawn)
     )
     left_out = len(profile.shares) - len(drawn)
-    absent = f" Not drawn: {counted(left_out, 'kernel')}, such as copies."
+    reason = (
+        "with no arithmetic"
+        if len(drawn) == sum(bool(x.operations) for x in profile.shares)
+        else "of another kind"
+    )
+    absent = f" Not drawn: {counted(left_out, 'kernel')} {reason}."
     return (
         f'<figure class="roofline"><svg role="img" aria-label="Roofline of {machine.name}" '
         f'viewBox="0 0 {_WIDTH} {_HEIGHT}">{"".join(marks)}</svg><figcaption>'
-        f"Roofline of {machine.name}. Limited by:{keys}<br>Each circle is a kernel, with its rank "
-        f"and its share of the time.{absent * bool(left_out)}</figcaption></figure>"
+        f"Roofline of {machine.name}. Limited by:{keys}<br>Each circle is a kernel, sized by its "
+        f"share of the time. Numbers are ranks.{absent * bool(left_out)}</figcaption></figure>"
     )

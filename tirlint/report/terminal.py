@@ -99,11 +99,11 @@ def _baselines(checked: Sequence[Done[Report]]) -> Iterator[str]:
 def _prospects(checked: Sequence[Done[Report]]) -> Iterator[str]:
     found = [(each, done.source.path) for done in checked for each in done.result.improvable]
     if found:
-        slowest, path = max(found, key=lambda pair: pair[0].seconds)
-        others = f" So would {len(found) - 1:,} more." * (len(found) > 1)
+        largest, path = max(found, key=lambda pair: pair[0].products)
+        others = f", and {counted(len(found) - 1, 'other function')} too" * (len(found) > 1)
         yield (
-            f"`{slowest.function}` in {path} is estimated at {slowest.use:.0%} of its roofline, "
-            f"and would probably gain much from `tirlint optimize`.{others}"
+            f"`{largest.function}` in {path} adds {largest.products:,} products one after another: "
+            f"`tirlint optimize` would probably make it much faster{others}."
         )
 
 
