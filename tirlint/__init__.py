@@ -11,9 +11,19 @@ from typing import TYPE_CHECKING, Any
 from tirlint.errors import InputError, TirlintError
 
 if TYPE_CHECKING:
-    from tirlint.api import check, diff, fix, optimize, simplify, stats
+    from tirlint.api import check, diff, fix, optimize, prove, simplify, stats
 
-__all__ = ["InputError", "TirlintError", "check", "diff", "fix", "optimize", "simplify", "stats"]
+__all__ = [
+    "InputError",
+    "TirlintError",
+    "check",
+    "diff",
+    "fix",
+    "optimize",
+    "prove",
+    "simplify",
+    "stats",
+]
 
 
 def __getattr__(name: str) -> Any:

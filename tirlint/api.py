@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from tirlint.jobs.batch import Done
 from tirlint.jobs.checking import CHECK, Report
@@ -22,7 +22,10 @@ from tirlint.syntax import outline
 from tirlint.workspace.documents import chosen_units
 from tirlint.workspace.files import SourceFile
 
-__all__ = ["Options", "check", "diff", "fix", "optimize", "simplify", "stats"]
+if TYPE_CHECKING:
+    from tirlint.jobs.verification.findings import Proofs
+
+__all__ = ["Options", "check", "diff", "fix", "optimize", "prove", "simplify", "stats"]
 
 
 class Options(TypedDict, total=False):
@@ -61,6 +64,16 @@ def optimize(text: str, **options: Unpack[Options]) -> str:
     from tirlint.jobs.optimizing import optimize_text
 
     return optimize_text(text, _settings(options)).text
+
+
+def prove(old: str, new: str, *, reassociate: bool = False, **options: Unpack[Options]) -> Proofs:
+    """Whether the two texts' functions are equal for all inputs and sizes: see `Proofs.status`."""
+    from tirlint.jobs import verification
+    from tirlint.jobs.verification.findings import Proofs
+
+    settings = _settings(options)
+    pairs = verification.versions(SourceFile("OLD", old), SourceFile("NEW", new), settings)
+    return Proofs(tuple(verification.prove(*x, settings, reassociate=reassociate) for x in pairs))
 
 
 def stats(text: str, **options: Unpack[Options]) -> list[FunctionStats]:

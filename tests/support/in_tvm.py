@@ -63,6 +63,12 @@ def build(path, folder):
     }
 
 
+def dump(path, folder):
+    with tvm.transform.PassContext(instruments=[tvm.ir.instrument.DumpIR(folder)]):
+        built = tvm.compile(parsed(path), target="llvm")
+    return outputs(built, json.load(sys.stdin))
+
+
 if __name__ == "__main__":
-    job = {"run": run, "build": build}[sys.argv[1]]
+    job = {"run": run, "build": build, "dump": dump}[sys.argv[1]]
     print(json.dumps(job(*sys.argv[2:])))

@@ -45,7 +45,7 @@ def accepted_inputs(function: ir.Function) -> Inputs | None:
     return _accepted(function, symbols, InputStyle.WIDE, 0)
 
 
-def _attempts(text: str, lengths: Sequence[int], strict_float: bool) -> Iterator[Inputs | None]:
+def inputs_to_try(text: str, lengths: Sequence[int], strict_float: bool) -> Iterator[Inputs | None]:
     """Inputs for each length of the symbols, or None where the kernel faults on all of them."""
     (function,) = syntax.parse(text)
     symbols = [symbol.name for symbol in sizes.free_symbols(function)]
@@ -59,7 +59,7 @@ def assert_sound(
     text: str, lengths: Sequence[int] = (13, 0, 1, 8), *, strict_float=False, singly=True
 ) -> Trial:
     """With `singly`, `--dma` and each rule also fix alone, as an earlier fix may hide a mistake."""
-    attempts = list(_attempts(text, lengths, strict_float))
+    attempts = list(inputs_to_try(text, lengths, strict_float))
     accepted = [inputs for inputs in attempts if inputs is not None]
     findings = CHECK.on_text(text, Settings()).findings
     errors = [f for f in findings if f.severity == "error" and f.rule != "ambiguous-name"]

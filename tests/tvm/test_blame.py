@@ -71,3 +71,21 @@ def test_a_folder_with_nothing_to_blame_is_an_error(tmp_path, dumps, options, me
     done = blame(tmp_path, dumps, *options)
     assert done.exit_code == 2
     assert message in done.output
+
+
+def test_a_proof_names_the_first_pass_that_changes_a_result(tmp_path):
+    dumps = {
+        "000_Bind.py": module(f=PLAIN, g=PLAIN),
+        "001_Flatten.py": module(f=WASTEFUL, g=WASTEFUL),
+        "002_Simplify.py": module(f=PLAIN, g="i // 8 * 8"),
+        "003_Unroll.py": module(f=PLAIN, g="0"),
+    }
+    done = blame(tmp_path, dumps, "--prove")
+    assert done.exit_code == 1
+    assert done.output.splitlines()[:2] == [
+        "f: proved over 2 of the 2 passes that change it",
+        "g: Simplify changes its results",
+    ]
+    found = json.loads(blame(tmp_path, {}, "--prove", "--output-format", "json").output)
+    assert [each["changed_by"] for each in found["functions"]] == [None, "Simplify"]
+    assert blame(tmp_path, {}, "--prove", "--function", "f").exit_code == 0

@@ -81,14 +81,17 @@ class Polyhedra:
     def domain(self, site: Site) -> IterationDomain:
         return self._domain(site, [guard.condition for guard in site.guards])
 
+    @cached_property
+    def size_conditions(self) -> tuple[Expr, ...]:
+        return tuple(build.le(0, size) for size in size_symbols(self._kernel.function))
+
     def _domain(self, site: Site, guards: list[Expr]) -> IterationDomain:
         bounds = [loop_conditions(loop) for loop in site.loops]
         conditions = [condition for loop in bounds for condition in loop or ()]
         conditions += guards
         known = None not in bounds and self._effects.runs_as_written(site)
-        sizes = tuple(build.le(0, size) for size in size_symbols(self._kernel.function))
         dims = tuple(loop.var for loop in site.distinct_loops)
-        return self._narrowed(IterationDomain(dims, sizes, known), conditions, site)
+        return self._narrowed(IterationDomain(dims, self.size_conditions, known), conditions, site)
 
     def _narrowed(
         self, domain: IterationDomain, conditions: list[Expr], site: Site
@@ -137,6 +140,7 @@ class Polyhedra:
             tuple(index and self.affine(index, site, facts) for index in cell),
         )
 
+    @memoized
     def cell_bits(self, storage: ir.Buffer) -> int:
         """The size of a flat cell: the largest that divides the element of every view."""
         return gcd(*{width(access.buffer.dtype) for access in self._kernel.storages[storage]})
@@ -199,8 +203,14 @@ class Polyhedra:
 
     def cells(self, access: Access, *, copies: bool = True) -> sets.Map:
         """Instance -> cell, with the copy's coordinates first unless they are left out."""
+        if copies:
+            return self._cells_of_copies(access)
+        return self.at(access, [*self.affine_access(access).cell], "cell")
+
+    @memoized
+    def _cells_of_copies(self, access: Access) -> sets.Map:
         affine = self.affine_access(access)
-        return self.at(access, [*(affine.allocation if copies else ()), *affine.cell], "cell")
+        return self.at(access, [*affine.allocation, *affine.cell], "cell")
 
     @cached_property
     def _depth(self) -> int:
@@ -224,6 +234,7 @@ class Polyhedra:
         """Iteration of a statement -> time: the timestamp, then the thread."""
         return self.at_site(site, self._time(site))
 
+    @memoized
     def schedule(self, access: Access) -> sets.Map:
         """Instance -> time: the timestamp, the thread, loads before the store, then the lane."""
         time = self._time(access.site)
@@ -248,7 +259,8 @@ class Polyhedra:
     def flow(self, load: Access) -> Flow | None:
         """The last store that each instance of the load sees, or None if that cannot be known.
 
-        If the load's domain is not exact, the answer covers instances that never run, too.
+        If the load's domain is not exact, the answer covers instances that never run, too. For a
+        store, it is the store that each instance overwrites.
         """
         kernel, storage = self._kernel, load.storage
         stores = kernel.stores(storage)
@@ -262,15 +274,47 @@ class Polyhedra:
             return None
         if len(stores) > 1:
             stores = [store for store in stores if self.may_meet(load, store)]
+        return self._just_stored(load, stores) or self.last_among(load, stores)
+
+    def _just_stored(self, load: Access, stores: Sequence[Access]) -> Flow | None:
+        """In an unrolled reduction most loads see the store before them, which needs no search."""
+        store = next((x for x in reversed(stores) if x.site.number < load.site.number), None)
+        if (
+            store is None
+            or load.guards
+            or store.guards
+            or store.site.parent is not load.site.parent
+        ):
+            return None
+        ours, theirs = self.affine_access(load), self.affine_access(store)
+        is_own = is_local(load.storage) or not any(map(is_gpu_thread, load.site.loops))
+        if load.site.guards != store.site.guards or None in ours.allocation or not is_own:
+            return None
+        if load.buffer is not store.buffer or load.lanes != store.lanes or not ours.exact:
+            return None
+        cells = [self.cells(x).reset_tuple_id(sets.Dim.in_) for x in (load, store)]
+        lanes_differ = (
+            store.lanes == 1
+            or self.at(store, [*self.domain(store.site).dims, *theirs.cell]).is_injective()
+        )
+        if not (cells[0].is_equal(cells[1]) and lanes_differ):
+            return None
+        instances = self.instances(load)
+        same = instances.identity().set_tuple_name(sets.Dim.out, f"A{store.number}")
+        return Flow([(store, same)], sets.Set.empty(instances.get_space()))
+
+    def last_among(self, load: Access, stores: Sequence[Access]) -> Flow | None:
+        """The flow if these were the only stores. They must be exact."""
         writes = sets.last_writes(
-            self.cells(load),
+            self.cells(load).set_tuple_name(sets.Dim.in_, "read"),
             [self.cells(store) for store in stores],
-            [self.schedule(access) for access in (load, *stores)],
+            [self.schedule(load).set_tuple_name(sets.Dim.in_, "read"), *map(self.schedule, stores)],
         )
         if writes is None:
             return None
-        pairs = zip(stores, writes[0], strict=True)
-        return Flow([(store, found) for store, found in pairs if not found.is_empty()], writes[1])
+        name, pairs = f"A{load.number}", zip(stores, writes[0], strict=True)
+        seen = [(x, at.set_tuple_name(sets.Dim.in_, name)) for x, at in pairs if not at.is_empty()]
+        return Flow(seen, writes[1].set_tuple_name(name))
 
 
 def _subscripts_are_in_range(access: Access) -> bool:
@@ -283,4 +327,6 @@ def _subscripts_are_in_range(access: Access) -> bool:
         return False
     pairs = list(zip(access.node.indices, buffer.shape, strict=True))[1:]
     inside = (build.all_of(within(index, size)) for index, size in pairs)
-    return access.lanes == 1 and all(access.facts.prove(test).proved for test in inside)
+    has_no_flat_form = bool(trees.variables(*buffer.shape[1:]))
+    can_tell = access.lanes == 1 or has_no_flat_form
+    return can_tell and all(access.facts.prove(test).proved for test in inside)

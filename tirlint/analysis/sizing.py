@@ -62,12 +62,20 @@ class Sizing:
     def _with(self, values: Mapping[ir.Var, int]) -> Kernel:
         if not (values := {**self._given, **values}):
             return self._kernel
-        constants: dict[Any, Any] = {x: build.const(size, x.dtype) for x, size in values.items()}
-        function = self._kernel.function
-        function = replace(function, params=tuple(x for x in function.params if x not in values))
-        function = trees.transform(trees.rebind(function, constants), _folded)
-        layouts = {x: _with_folded_layout(x) for x in trees.buffers(function) if x.shape}
-        return self._kernel.rewritten(trees.rebind(function, layouts))
+        return self._kernel.rewritten(with_numbers(self._kernel.function, values))
+
+
+def with_numbers(function: ir.Function, values: Mapping[ir.Var, int]) -> ir.Function:
+    """It no longer takes these symbols."""
+    return with_values(function, {x: build.const(size, x.dtype) for x, size in values.items()})
+
+
+def with_values(function: ir.Function, values: Mapping[ir.Var, Any]) -> ir.Function:
+    function = replace(function, params=tuple(x for x in function.params if x not in values))
+    function = trees.transform(trees.rebind(function, values), _folded)
+    buffers = [*trees.buffers(function), *(x for x in function.params if type(x) is ir.Buffer)]
+    buffers += [buffer.storage for buffer in buffers]
+    return trees.rebind(function, {x: _with_folded_layout(x) for x in buffers if x.shape})
 
 
 def _folded(node: ir.Node) -> ir.Node:

@@ -12,7 +12,7 @@ from tirlint import ir
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.survey import Survey, survey
 from tirlint.arith.budget import note_exhaustion
-from tirlint.arith.intervals import Interval, interval
+from tirlint.arith.intervals import Box, Interval, interval
 from tirlint.ir import Expr, trees
 from tirlint.ir.expressions import reads_memory
 
@@ -123,7 +123,11 @@ class Structure:
 
     @cached_property
     def _ranges(self) -> dict[ir.Var, Interval]:
-        box: dict[ir.Var, Interval] = {}
+        return self.ranges({})
+
+    def ranges(self, symbols: Box) -> dict[ir.Var, Interval]:
+        """Rough bounds on each loop variable and let, given those on some symbols."""
+        box = dict(symbols)
         for var, (site, value) in self.survey.binders.items():
             if var in self.survey.transparent and value is not None:
                 box[var] = interval(value, box)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, TypeAlias, TypeVar
 
 import islpy as isl
@@ -71,9 +71,13 @@ def attempt(
 def with_fresh_budget(items: Iterable[T]) -> Iterator[T]:
     """Inside `attempt`, give each item the whole budget: the work may then grow with the text."""
     for item in items:
-        library.Val.zero(library.DEFAULT_CONTEXT)  # Raises if the last item used it all.
-        _allow(library.DEFAULT_CONTEXT, _attempts[-1] if _attempts else 0)
+        renew_budget()
         yield item
+
+
+def renew_budget() -> None:
+    library.Val.zero(library.DEFAULT_CONTEXT)  # Raises if it was all used.
+    _allow(library.DEFAULT_CONTEXT, _attempts[-1] if _attempts else 0)
 
 
 def _allow(context: Any, operations: int) -> None:
@@ -158,8 +162,8 @@ def is_affine(expr: Expr) -> bool:
     return True
 
 
-def _number(value: int) -> Any:
-    return library.Val(str(value))
+def literal(value: int) -> Any:
+    return library.Val(value) if abs(value) < 2**31 else library.Val(str(value))
 
 
 class _Translator:
@@ -173,7 +177,7 @@ class _Translator:
         self.unknowns: dict[object, str] = {}
 
     def constant(self, value: int) -> Any:
-        return library.PwAff.val_on_domain(self.universe, _number(value))
+        return library.PwAff.val_on_domain(self.universe, literal(value))
 
     def parameter(self, name: str) -> Any:
         space = self.space.add_dims(Dim.param, 1).set_dim_name(Dim.param, 0, name)
@@ -218,7 +222,7 @@ class _Translator:
                 if dtype.holds(*value.dtype.limits):
                     return inner
                 least = self.constant(low)
-                return inner.sub(least).mod_val(_number(high - low + 1)).add(least)
+                return inner.sub(least).mod_val(literal(high - low + 1)).add(least)
             case ir.Select(condition, then, otherwise):
                 taken = self.condition(condition)
                 other = self.number(otherwise).subtract_domain(taken)
@@ -233,17 +237,17 @@ class _Translator:
 
     def by_constant(self, op: Op, value: Any, by: int) -> Any:
         if op in (Op.MUL, Op.SHL):
-            return value.scale_val(_number(by if op is Op.MUL else 1 << by))
+            return value.scale_val(literal(by if op is Op.MUL else 1 << by))
         if op in (Op.SHR, Op.BITAND):
             op, by = (Op.FLOORDIV, 1 << by) if op is Op.SHR else (Op.FLOORMOD, by + 1)
-        sign = _number(1 if by > 0 else -1)
+        sign = literal(1 if by > 0 else -1)
         if op in (Op.FLOORDIV, Op.FLOORMOD):
-            quotient = value.scale_val(sign).scale_down_val(_number(abs(by))).floor()
+            quotient = value.scale_val(sign).scale_down_val(literal(abs(by))).floor()
         elif op in (Op.TRUNCDIV, Op.TRUNCMOD):
             quotient = value.tdiv_q(self.constant(abs(by))).scale_val(sign)
         else:
-            quotient = value.scale_down_val(_number(abs(by))).floor().scale_val(sign)
-        return quotient if op in ir.QUOTIENTS else value.sub(quotient.scale_val(_number(by)))
+            quotient = value.scale_down_val(literal(abs(by))).floor().scale_val(sign)
+        return quotient if op in ir.QUOTIENTS else value.sub(quotient.scale_val(literal(by)))
 
 
 def relation(
@@ -258,14 +262,27 @@ def relation(
     An entry of `image` that is None is unconstrained.
     """
     translator = _Translator(dims, name)
-    result = Map.from_domain(translator.all_of(conditions))
-    for value in image:
+    result = Map.from_domain(translator.universe)
+    for at, value in enumerate(image):
         if value is None:
-            result = result.insert_dims(Dim.out, result.dim(Dim.out), 1)
+            result = result.add_dims(Dim.out, 1)
+        elif type(value) is ir.Const and _is_number(value):
+            result = result.add_dims(Dim.out, 1).fix_val(Dim.out, at, literal(int(value.value)))
         else:
             result = result.flat_range_product(library.Map.from_pw_aff(translator.number(value)))
     assert not translator.unknowns, "not affine"
+    domain = _where(tuple(dims), tuple(conditions))
+    result = result.intersect_domain(domain.set_tuple_name(name) if name else domain)
     return result.set_tuple_name(Dim.out, image_name) if image_name else result
+
+
+@lru_cache(maxsize=256)
+def _where(dims: tuple[Var, ...], conditions: tuple[Expr, ...]) -> Set:
+    """A statement's domain is asked for many times over."""
+    translator = _Translator(dims)
+    found = translator.all_of(conditions)
+    assert not translator.unknowns, "not affine"
+    return found
 
 
 def points(dims: Sequence[Var], conditions: Iterable[Expr], name: str = "") -> Set:
@@ -323,6 +340,31 @@ def first(points: Set, symbols: Sequence[Var]) -> tuple[int, ...] | None:
         points = points.fix_val(Dim.param, at, value)
     least = sample(points.lexmin() if points.is_bounded() else points) or ()
     return *(values[parameter_name(symbol)].to_python() for symbol in symbols), *least
+
+
+SAME = Map("{ [x] -> [x] }")
+
+
+def one_pair(pairs: Map) -> Map:
+    """Some pair of the relation, at one value of each parameter. Empty if there is none."""
+    return Set.from_point(pairs.wrap().sample_point()).unwrap()
+
+
+def coordinates(pair: Map) -> tuple[int, ...]:
+    return sample(pair.wrap()) or ()
+
+
+def translated(pairs: Map, steps: Sequence[Sequence[int]]) -> Map:
+    """The pairs, moved by any whole multiples of these vectors."""
+    before = [f"x{at}" for at in range(len(steps[0]))]
+    after = [
+        " + ".join([name, *(f"{step[at]}t{n}" for n, step in enumerate(steps) if step[at])])
+        for at, name in enumerate(before)
+    ]
+    times = [f"t{n}" for n in range(len(steps))]
+    moves = Map(f"{{ [{', '.join(before + times)}] -> [{', '.join(after)}] }}")
+    points = pairs.wrap().flatten().add_dims(Dim.set, len(steps)).apply(moves)
+    return Map.from_range(points).move_dims(Dim.in_, 0, Dim.out, 0, pairs.dim(Dim.in_))
 
 
 def union(maps: Iterable[Map | UnionMap]) -> UnionMap:
@@ -419,6 +461,14 @@ def condition_for(points: Set, context: Set, dims: Sequence[Var], symbols: Itera
     wanted = wanted.gist(known).coalesce().align_params(known.get_space())
     node = library.AstBuild.from_context(known).expr_from_set(wanted)
     return _as_condition(_from_ast(node, _names([*dims, *symbols])))
+
+
+def at_sizes(relation: Map, values: Mapping[Var, int]) -> Map:
+    """With these values for its parameters, which it then no longer has."""
+    for var, value in values.items():
+        if (at := relation.find_dim_by_name(Dim.param, parameter_name(var))) >= 0:
+            relation = relation.fix_val(Dim.param, at, literal(value)).project_out(Dim.param, at, 1)
+    return relation
 
 
 def expressions_for(function: Map, dims: Sequence[Var], symbols: Iterable[Var]) -> list[Expr]:

@@ -165,3 +165,10 @@ no_cache = click.option(
     help="Neither use nor keep results and compiled kernels.",
 )
 """Passes the command a `cache`, or None."""
+
+
+reassociate_option = click.option(
+    "--reassociate",
+    is_flag=True,
+    help="Take floats as real numbers, so that sums may be reordered.",
+)

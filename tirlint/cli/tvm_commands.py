@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tirlint.cli.messages import say, say_text
-from tirlint.cli.options import FILE, RULE_OPTIONS, output_format, settings_options
+from tirlint.cli.options import (
+    FILE,
+    RULE_OPTIONS,
+    output_format,
+    reassociate_option,
+    settings_options,
+)
+from tirlint.cli.running import finish
 from tirlint.rules.wording import counted
 from tirlint.workspace import files
 from tirlint.workspace.config import Choices
@@ -33,16 +40,28 @@ def convert(file: str, output: str, choices: Choices) -> None:
 
 @click.command()
 @click.argument("folder", type=click.Path(readable=False))
+@click.option(
+    "--prove", is_flag=True, help="Name the first pass that changes a function's results."
+)
+@reassociate_option
 @output_format("full", "json")
 @settings_options(*RULE_OPTIONS)
-def blame(folder: str, output_format: str, choices: Choices) -> None:
+def blame(
+    folder: str, prove: bool, reassociate: bool, output_format: str, choices: Choices
+) -> None:
     """Name the TVM pass at which each finding first appears.
 
-    FOLDER holds what TVM's DumpIR instrument wrote during a build.
+    FOLDER holds what TVM's DumpIR instrument wrote during a build. With --prove, it exits with 1 if
+    a pass changed a result.
     """
     from tirlint.jobs.blame import blame as blamed
     from tirlint.jobs.blame import dumped_stages
 
+    if prove:
+        _blame_by_proof(folder, reassociate, output_format, choices)
+        return
+    if reassociate:
+        raise click.UsageError("--reassociate is for --prove")
     found = blamed(dumped_stages(folder), choices.settings(folder))
     if output_format == "json":
         say_text(json.dumps({"version": 1, "findings": list(map(_record, found))}, indent=2))
@@ -54,6 +73,22 @@ def blame(folder: str, output_format: str, choices: Choices) -> None:
         say(f"  {place}: {finding.severity}: {finding.message}")
     remaining = sum(each.removed_by is None for each in found)
     say(f"{counted(len(found), 'finding')}, {remaining} of them never removed")
+
+
+def _blame_by_proof(folder: str, reassociate: bool, output_format: str, choices: Choices) -> None:
+    from tirlint.jobs.blame import dumped_stages
+    from tirlint.jobs.miscompilations import lineages
+    from tirlint.report.verification import lineage_lines, lineage_record
+
+    found = lineages(dumped_stages(folder), choices.settings(folder), reassociate=reassociate)
+    if output_format == "json":
+        say_text(
+            json.dumps({"version": 1, "functions": list(map(lineage_record, found))}, indent=2)
+        )
+    else:
+        for line in (line for lineage in found for line in lineage_lines(lineage)):
+            say(line)
+    finish([], failed=any(lineage.culprit for lineage in found))
 
 
 def _record(blamed: Blamed) -> dict[str, Any]:

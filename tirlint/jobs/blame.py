@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -62,12 +62,30 @@ def blame(stages: Iterable[Stage], settings: Settings | None = None) -> list[Bla
     for stage in stages:
         with stage.file.errors():
             history.add(stage)
-    if not history.functions:
-        chosen = history.settings.function
+    require_some(history.functions, history.settings)
+    return [*history.live.values(), *history.ended]
+
+
+def followed_units(
+    document: syntax.Document, settings: Settings, known: Set[str]
+) -> list[syntax.Unit]:
+    """An entry point's kernels stay chosen in the stages that no longer print it."""
+    chosen = known | {unit.name for unit in matching_units(document, settings)}
+    return [
+        unit
+        for unit in document.units
+        if unit.name in chosen
+        or (host := _KERNEL.sub("", unit.name)) in chosen
+        or settings.chooses(host)
+    ]
+
+
+def require_some(functions: Set[str], settings: Settings) -> None:
+    if not functions:
+        chosen = settings.function
         raise TirlintError(
             f"no function is named {chosen!r}" if chosen else "no stage holds any TIR"
         )
-    return [*history.live.values(), *history.ended]
 
 
 class _History:
@@ -82,15 +100,7 @@ class _History:
 
     def add(self, stage: Stage) -> None:
         document = syntax.outline(stage.file.text, self.settings.dialect)
-        # An entry point's kernels stay chosen in the stages that no longer print it.
-        chosen = self.functions | {unit.name for unit in matching_units(document, self.settings)}
-        units = [
-            unit
-            for unit in document.units
-            if unit.name in chosen
-            or (host := _KERNEL.sub("", unit.name)) in chosen
-            or self.settings.chooses(host)
-        ]
+        units = followed_units(document, self.settings, self.functions)
         present = {unit.name for unit in units}
         self.functions |= present
         for unit in units:

@@ -38,15 +38,16 @@ from tirlint.ir import build, calls, trees
 from tirlint.ir.threads import Level, has_default_scope, is_gpu_thread, is_shared, tag_of
 
 
-def race_free(kernel: Kernel) -> Verdict:
+def race_free(kernel: Kernel, *, infer_barriers: bool = False) -> Verdict:
     """Proved only if every execution gives what `Polyhedra` models, with no access out of bounds.
 
     In block form TVM has yet to place the barriers, so shared memory is ordered between
-    statements; and the threads of a cross-thread reduction take turns.
+    statements; and the threads of a cross-thread reduction take turns. `infer_barriers` takes
+    lowered text that has none in the same way.
     """
     reason = next(_unmodelled(kernel), None)
     for fork in () if reason else kernel.shared(forks):
-        if reason := next(_Proof(kernel, fork).obstacles(), None):
+        if reason := next(_Proof(kernel, fork, infer_barriers).obstacles(), None):
             break
     return next(_refutations(kernel), unknown(reason)) if reason else PROVED
 
@@ -112,7 +113,8 @@ def _lanes_differ(kernel: Kernel, store: Access) -> bool:
 
 
 class _Proof:
-    def __init__(self, kernel: Kernel, fork: Fork) -> None:
+    def __init__(self, kernel: Kernel, fork: Fork, infer_barriers: bool = False) -> None:
+        self.unplaced = kernel.will_be_compacted or infer_barriers
         self.kernel, self.fork, self.pairs = kernel, fork, Pairs(kernel, fork)
         self.screen = kernel.shared(Screen)
         self.sites = kernel.sites_in(fork.region)
@@ -203,7 +205,7 @@ class _Proof:
 
     def _are_ordered(self, storage: ir.Buffer, accesses: Sequence[Access]) -> Iterator[bool]:
         kernel, fork = self.kernel, self.fork
-        in_step = kernel.will_be_compacted and is_shared(storage) and not self.barriers
+        in_step = self.unplaced and is_shared(storage) and not self.barriers
         if fork.worker is Worker.THREAD and in_step:
             for site in dict.fromkeys(access.site for access in accesses if access.is_store):
                 step = _Proof(kernel, fork.within(site))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tirlint import ir
-from tirlint.backends.reducers import is_spelled_out
+from tirlint.elaboration.reducers import is_spelled_out
 from tirlint.errors import TirlintError
 from tirlint.ir import calls, trees
 from tirlint.ir.tiles import has_root_block

@@ -29,7 +29,7 @@ from tirlint.backends.interpreter.races import OTHER_THREAD
 from tirlint.backends.interpreter.scheduler import Meeting, ThreadBlock
 from tirlint.backends.interpreter.statements import Statements
 from tirlint.backends.lowering.bodies import storages_outside
-from tirlint.backends.reducers import reducer_in
+from tirlint.elaboration.reducers import reducer_in
 from tirlint.errors import TirlintError
 from tirlint.ir import Op, build, calls, trees
 

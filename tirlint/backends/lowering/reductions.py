@@ -12,8 +12,8 @@ from tirlint.analysis.sites import Site
 from tirlint.backends.lowering import bodies
 from tirlint.backends.lowering.bodies import barrier, load, store
 from tirlint.backends.lowering.launch import Launch, position
-from tirlint.backends.reducers import Combine, is_spelled_out, reducer_in
 from tirlint.backends.support import cannot_run
+from tirlint.elaboration.reducers import Combine, is_spelled_out, reducer_in
 from tirlint.ir import Op, build, trees
 from tirlint.ir.threads import is_hardware_thread
 

@@ -28,6 +28,8 @@ from tirlint.jobs.verification.test_plan import (
     Symbols,
 )
 from tirlint.jobs.verification.trials import TrialOptions, Trials
+from tirlint.proof.equivalence.readings import HOLES
+from tirlint.proof.equivalence.safety import INFERRED_BARRIERS
 from tirlint.rules.wording import counted
 
 # In nodes evaluated by one version. Counting work, not time, makes a verdict repeatable.
@@ -40,7 +42,6 @@ _FOR_SIZES = 4  # Times more, when there are sizes to try.
 _OUTLIER_TRIAL = 2_000_000
 _MOST_TRIALS = 200
 
-_HOLES = "a product with a dilation's hole is 0, even with Inf or NaN: `--strict-float` counts it"
 _COMPILED_CHECKS = "no access is out of bounds and no index overflows"
 _INTERPRETER_CHECKS = (
     "no access is out of bounds, no index overflows, no unwritten value is used"
@@ -62,7 +63,7 @@ class DifferentialTest:
         self._trials = Trials(pair, options)
         self._passed: list[_Passed] = []
         self._runners: dict[str, None] = {}
-        self._assumptions = dict.fromkeys([*pair.old.assumptions, *pair.new.assumptions])
+        self._assumptions = dict.fromkeys(pair.assumptions)
         self._old_faults: list[Fault] = []
         self._rejected: list[Symbols] = []  # The sizes at which it faulted.
         self._too_long: list[str] = []  # The inputs of each trial that was left out.
@@ -73,20 +74,20 @@ class DifferentialTest:
     def given(self, inputs: Inputs) -> Verification:
         with self._old.file.errors():
             symbols = _named(bind(self._pair.old, inputs))
-        backend = self._backend(self._work(symbols))
+        backend = self._backend(self.work(symbols))
         return self._verdict(self._trial([inputs], backend, "the given inputs", symbols))
 
     def generated(self, fixed: Symbols) -> Verification:
         plan = self._plan(fixed)
-        backend = self._backend(self._work(plan.sizes[0]))
+        backend = self._backend(self.work(plan.sizes[0]))
         budget = _INTERPRETER_BUDGET if backend == INTERPRETER else _COMPILED_BUDGET
         budget *= _FOR_SIZES if len(plan.sizes) > 1 else 1
         usual = plan.sizes[0]
-        self._spent[backend] = self._work(usual)
+        self._spent[backend] = self.work(usual)
         failure = self._try(InputRecipe(usual, InputStyle.WIDE), backend)
         if not (failure or self._passed):  # OLD may take whole tiles only.
             for symbols in (s for s in plan.sizes[1:] if min(s.values()) > 1):
-                if self._affords(self._work(symbols), backend, budget):
+                if self._affords(self.work(symbols), backend, budget):
                     failure = self._try(InputRecipe(symbols, InputStyle.WIDE), backend)
                 if failure or self._passed:
                     usual = symbols
@@ -97,7 +98,7 @@ class DifferentialTest:
             is_usual = recipe.symbols == usual
             if not is_usual and recipe.symbols in self._rejected:
                 continue
-            work = self._work(recipe.symbols)
+            work = self.work(recipe.symbols)
             if recipe.if_cheap and work > _OUTLIER_TRIAL:
                 self._too_long.append("a large size")
             elif self._affords(work, backend, budget):
@@ -116,14 +117,14 @@ class DifferentialTest:
         rounds = any(isinstance(node, ir.Expr) and node.dtype.is_float for node in nodes)
         plain = InputRecipe(symbols, InputStyle.QUARTERS if rounds else InputStyle.WIDE)
         for recipe in (*edges[:2], plain, *edges[2:]):
-            if not self._affords(self._work(symbols), backend, budget):
+            if not self._affords(self.work(symbols), backend, budget):
                 self._too_long.append(recipe.inputs)
             elif failure := self._try(recipe, backend):
                 return self._found(failure)
         return replace(self._found(None), unchecked=tuple(self._skipped()))
 
     def _plan(self, fixed: Symbols) -> InputPlan:
-        return InputPlan(self._pair, fixed, exact=not self._options.tolerance)
+        return InputPlan(self._pair, fixed, exact=not self._options.closeness)
 
     def _affords(self, work: int, backend: str, budget: int) -> bool:
         """If so, the work counts as spent."""
@@ -158,7 +159,7 @@ class DifferentialTest:
         attempts = candidates(blank, recipe.style, next(self._seeds), recipe.planted)
         return self._trial(attempts, backend, recipe.inputs, recipe.symbols)
 
-    def _work(self, named: Mapping[str, Number]) -> int:
+    def work(self, named: Mapping[str, Number]) -> int:
         old = {
             var: named[var.name] for var in signature(self._pair.old).symbols if var.name in named
         }
@@ -212,15 +213,10 @@ class DifferentialTest:
 
     def _found(self, failure: Failure | None) -> Verification:
         assumptions = [*self._assumptions]
-        shared = set(self._pair.old.captured).intersection(self._pair.new.captured)
-        if names := sorted(shared):
-            assumptions.append(f"Python gives both versions the same `{'`, `'.join(names)}`")
-        for name in {a.name: None for f in (self._pair.old, self._pair.new) for a in f.ambiguities}:
-            assumptions.append(f"where two variables are printed as `{name}`, the inner is meant")
         if self._trials.infer_barriers:
-            assumptions.append("OLD prints no barriers, so both got those that TVM adds")
+            assumptions.append(INFERRED_BARRIERS)
         if self._trials.dropped_holes:
-            assumptions.append(_HOLES)
+            assumptions.append(HOLES)
         trials, name = len(self._passed) + bool(failure), self._pair.old.name
         return Verification(
             name, failure, trials, tuple(self._runners), assumptions=tuple(assumptions)
@@ -254,7 +250,7 @@ class DifferentialTest:
         backend = self._passed[0].backend
         at = _at_sizes([trial.symbols for trial in self._passed])
         inputs = "; ".join(dict.fromkeys(trial.inputs for trial in self._passed))
-        closeness = f"within {self._options.tolerance:g}" if self._options.tolerance else "equal"
+        closeness = f"within {self._options.closeness:g}" if self._options.closeness else "equal"
         tested = [f"the results are {closeness}{at} on {inputs}"]
         proved, missed = [], self._missed_by(backend)
         faults = _INTERPRETER_CHECKS if backend == INTERPRETER else _COMPILED_CHECKS
@@ -267,8 +263,7 @@ class DifferentialTest:
                 tested.append(faults)
         unchecked = [f"{missed}: `--backend {INTERPRETER}` checks them"] if missed else []
         unchecked += self._skipped()
-        if self._pair.old.noalias is False and len(self._pair.buffers) > 1:
-            unchecked.append("buffers that overlap, which OLD allows since it has no `noalias`")
+        unchecked += self._pair.unchecked
         return replace(
             found, proved=tuple(proved), tested=tuple(tested), unchecked=tuple(unchecked)
         )

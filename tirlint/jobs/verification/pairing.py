@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from tirlint import ir, syntax
-from tirlint.analysis.signature import signature
+from tirlint.analysis.signature import Signature, signature
 from tirlint.backends.execution import Binding, Inputs, bind
 from tirlint.backends.preparation import prepared
 from tirlint.backends.runners import runnable
 from tirlint.elaboration import executable
 from tirlint.errors import TirlintError
-from tirlint.ir import build
+from tirlint.ir import build, trees
+from tirlint.ir.expressions import own_expressions
 from tirlint.jobs.verification.captures import assignments
 from tirlint.jobs.verification.returns import with_returns_stored
 from tirlint.source import Span
@@ -43,13 +44,34 @@ class VersionPair:
     buffers: Mapping[ir.Buffer, ir.Buffer]  # From OLD's to NEW's.
     symbols: Mapping[ir.Var, ir.Var]
     unknown: tuple[str, ...] = ()  # What Python supplies to one version alone.
+    scratch: frozenset[ir.Buffer] = frozenset()  # Allocations of OLD's that are no results.
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What reading and pairing the two texts took for granted."""
+        found = [*self.old.assumptions, *self.new.assumptions]
+        if names := sorted(set(self.old.captured).intersection(self.new.captured)):
+            found.append(f"Python gives both versions the same `{'`, `'.join(names)}`")
+        for name in (each.name for version in (self.old, self.new) for each in version.ambiguities):
+            found.append(f"where two variables are printed as `{name}`, the inner is meant")
+        return tuple(dict.fromkeys(found))
+
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        if self.old.noalias is False and len(self.buffers) > 1:
+            return ("buffers that overlap, which OLD allows since it has no `noalias`",)
+        return ()
+
+    def without(self, scratch: Set[ir.Buffer]) -> VersionPair:
+        buffers = {old: new for old, new in self.buffers.items() if old not in scratch}
+        return replace(self, buffers=buffers, scratch=self.scratch | scratch)
 
     def mismatch(self) -> str | None:
         """Why NEW cannot give OLD's results, whatever its body."""
         takes = signature(self.old)
         for old in takes.buffers:
             new = self.buffers.get(old)
-            if new is None and old in takes.written:
+            if new is None and old in takes.written and old not in self.scratch:
                 return f"`{old.name}` is an output of OLD and not of NEW"
             if new is not None and new.dtype.element != old.dtype.element:
                 return f"`{old.name}` is {old.dtype} in OLD and {new.dtype} in NEW"
@@ -97,7 +119,7 @@ def paired(old: Version, new: Version, given: Inputs) -> VersionPair:
     """A type that one text does not print comes from `given`, or else from the other text."""
     sizes, types = given.symbols, given.types
     first, second = old.read(sizes, types), new.read(sizes, types)
-    pair = _paired(first, second)
+    pair = paired_functions(first, second)
     untyped = [(a, b) for a, b in pair.buffers.items() if a.dtype != b.dtype]
     if for_old := {a.name: b.dtype for a, b in untyped if b.typed and not a.typed}:
         first = old.read(sizes, {**for_old, **types})
@@ -106,7 +128,7 @@ def paired(old: Version, new: Version, given: Inputs) -> VersionPair:
     before, after = (_supplied(function) - given.symbols.keys() for function in (first, second))
     for name in sorted(before & after):
         _require_assigned_alike(name, old, new)
-    pair = _paired(*with_returns_stored(first, second))
+    pair = paired_functions(*with_returns_stored(first, second))
     return replace(pair, unknown=tuple(sorted(before ^ after)))
 
 
@@ -125,7 +147,7 @@ def _require_assigned_alike(name: str, old: Version, new: Version) -> None:
         )
 
 
-def _paired(old: ir.Function, new: ir.Function) -> VersionPair:
+def paired_functions(old: ir.Function, new: ir.Function) -> VersionPair:
     before, after = signature(old), signature(new)
     places = list(zip(old.params, new.params, strict=False)) if _called_alike(old, new) else []
     passed = {
@@ -149,7 +171,20 @@ def _paired(old: ir.Function, new: ir.Function) -> VersionPair:
         or x in scalars
         or not (x.name in old.captured or y.name in new.captured)
     }
-    return VersionPair(old, new, buffers, symbols)
+    return VersionPair(old, new, buffers, symbols).without(_working_state(old, before))
+
+
+def _working_state(function: ir.Function, takes: Signature) -> set[ir.Buffer]:
+    """Beside real outputs, what other statements read is no result: an argmax's running maximum."""
+    if not any(buffer.origin is ir.Origin.PARAMETER for buffer in takes.written):
+        return set()
+    return {
+        load.buffer.storage
+        for stmt in trees.walk(function)
+        if isinstance(stmt, ir.Store | ir.Let | ir.If)
+        for load in trees.find(ir.Load, *own_expressions(stmt))
+        if not (type(stmt) is ir.Store and stmt.buffer.storage is load.buffer.storage)
+    } & takes.results
 
 
 def _kind(param: ir.Buffer | ir.Var) -> str | None:

@@ -19,6 +19,7 @@ from tirlint.jobs.verification.holes import without_hole_products
 from tirlint.jobs.verification.pairing import VersionPair
 from tirlint.source import Span
 
+_REASSOCIATED = 1e-3
 _EARLY_SECONDS = 2
 _EARLY_ELEMENTS = 2**24
 
@@ -30,6 +31,12 @@ class TrialOptions:
     strict_float: bool = False
     tolerance: float = 0.0  # For floats, relative to each value.
     timing: bool = False  # Use the programs that `bench` has built.
+    reassociate: bool = False  # Floats are real numbers.
+
+    @property
+    def closeness(self) -> float:
+        """A run rounds, so it cannot take floats as real numbers."""
+        return self.tolerance or (_REASSOCIATED if self.reassociate else 0.0)
 
 
 class Trials:
@@ -107,7 +114,7 @@ class Trials:
         return None
 
     def _differing(self, want: Array, got: Array) -> Array:
-        return differing(want, got, self._options.tolerance, strict=self._options.strict_float)
+        return differing(want, got, self._options.closeness, strict=self._options.strict_float)
 
     def _readings(self, binding: Binding, outcome: Outcome, backend: str) -> list[Outcome]:
         """The results as they are and, if it multiplies by holes, without those products."""

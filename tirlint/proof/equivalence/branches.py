@@ -1,0 +1,91 @@
+"""A function whose every store runs at instances that isl knows: a branch on data is a select."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.arith import Facts
+from tirlint.ir import Expr, build, trees
+from tirlint.proof.equivalence.programs import depends_on_data
+from tirlint.transform.declined import require
+
+_Guards = tuple[tuple[ir.Var, bool], ...]
+
+
+def without_branches_on_data(kernel: Kernel) -> ir.Function:
+    """Where a store would have been skipped, it writes back what its cell holds."""
+
+    def is_affine(test: Expr, branch: ir.If) -> bool:
+        is_static = not depends_on_data(kernel, kernel.expand(test))
+        bare = Facts(kernel.function.division)
+        return is_static and kernel.polyhedra.affine(test, kernel.site(branch), bare) is not None
+
+    def converted(body: ir.Body, guards: _Guards) -> ir.Body:
+        return tuple(new for stmt in body for new in statement(stmt, guards))
+
+    def statement(stmt: ir.Stmt, guards: _Guards) -> ir.Body:
+        match stmt:
+            case ir.If(condition, _, otherwise):
+                tests = {test: is_affine(test, stmt) for test in build.conjuncts(condition)}
+                if not all(tests.values()):
+                    kept = [test for test, affine in tests.items() if affine and not otherwise]
+                    decision = ir.Var("taken", ir.BOOL)
+                    value = build.all_of(test for test in tests if test not in kept)
+                    let = ir.Let(decision, _chosen(guards, value, build.const(0, ir.BOOL)))
+                    return build.guarded(build.all_of(kept), (let, *arms(stmt, decision, guards)))
+            case ir.Store(buffer, indices, value) if guards:
+                held = build.load(buffer, [trees.clone(index) for index in indices])
+                return (replace(stmt, value=_chosen(guards, value, held)),)
+            case ir.Let(var, value) if guards and var not in kernel.survey.transparent:
+                return (replace(stmt, value=_chosen(guards, value, build.const(0, var.dtype))),)
+            case ir.Assert():
+                require(not guards, "an assertion depends on data")
+        return (trees.with_bodies(stmt, lambda body: converted(body, guards)),)
+
+    def arms(branch: ir.If, decision: ir.Var, guards: _Guards) -> ir.Body:
+        match branch.then, branch.otherwise:
+            case (ir.Store() as first,), (ir.Store() as second,) if _same_cell(first, second):
+                value = ir.Select(decision, first.value, second.value, first.value.dtype)
+                return statement(replace(first, value=value), guards)
+        then = converted(branch.then, (*guards, (decision, True)))
+        return *then, *converted(branch.otherwise, (*guards, (decision, False)))
+
+    return trees.with_fields(kernel.function, body=converted(kernel.function.body, ()))
+
+
+def _chosen(guards: _Guards, value: Expr, otherwise: Expr) -> Expr:
+    for decision, holds in reversed(guards):
+        arms = value, trees.clone(otherwise)
+        value = ir.Select(decision, *(arms if holds else arms[::-1]), value.dtype)
+    return value
+
+
+def _same_cell(first: ir.Store, second: ir.Store) -> bool:
+    cells = ([x.buffer, x.mask, *map(trees.key, x.indices)] for x in (first, second))
+    return next(cells) == next(cells)
+
+
+def with_lets_stored(kernel: Kernel) -> ir.Function:
+    """A reduction of several values binds them all, and then stores each: undo that."""
+    return trees.with_fields(kernel.function, body=_with_lets_stored(kernel.function.body))
+
+
+def _with_lets_stored(body: ir.Body) -> ir.Body:
+    found = [trees.with_bodies(stmt, _with_lets_stored) for stmt in body]
+    lets = {stmt.var: (at, stmt) for at, stmt in enumerate(body) if type(stmt) is ir.Let}
+    for at, store in enumerate(body):
+        if type(store) is ir.Store and type(store.value) is ir.Var and store.value in lets:
+            place, let = lets[store.value]
+            if store.mask is None and _can_move(let, body[place + 1 : at], body):
+                found[at], found[place] = replace(store, value=let.value), ir.Scope("", "", ())
+    return tuple(found)
+
+
+def _can_move(binding: ir.Let, passed: ir.Body, body: ir.Body) -> bool:
+    if not all(isinstance(stmt, ir.Let | ir.Store) for stmt in passed):
+        return False
+    loaded = {load.buffer.storage for load in trees.find(ir.Load, binding)}
+    uses = sum(node is binding.var for node in trees.walk(*body))
+    return bool(loaded) and uses == 1 and loaded.isdisjoint(trees.stored(*passed))

@@ -1,0 +1,76 @@
+"""A function without the updates that leave their accumulator as it is.
+
+One version of a reduction may add the zeros of a padded tile, or a dilation's holes, where the
+other skips them. Use it inside `sets.attempt`.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from math import copysign
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.memory.zeros import ZeroFlow
+from tirlint.analysis.sites import Access
+from tirlint.arith import sets
+from tirlint.arith.sets import Dim, Set
+from tirlint.ir import Op, build, trees
+from tirlint.ir.expressions import literal
+from tirlint.proof.equivalence.constants import Folding
+from tirlint.proof.equivalence.programs import Program
+from tirlint.proof.equivalence.terms import may_be_unwritten
+
+
+def without_no_ops(
+    kernel: Kernel, program: Program, folding: Folding, *, holes: bool
+) -> ir.Function:
+    """`program` is the kernel's, made with that folding."""
+    zeros, guarded = ZeroFlow(kernel) if holes else None, dict[ir.Node, ir.Body]()
+    stores = (access for access in kernel.accesses if access.is_store)
+    for store in sets.with_fresh_budget(stores):
+        if not (added := program.contributions(store)):
+            continue
+        site = store.site
+        everywhere = kernel.polyhedra.iterations(site)
+        effective = _effective(program, folding, store)
+        if zeros and not any(map(may_be_unwritten, added)):
+            effective &= zeros.effective(site)
+        if not everywhere.is_subset(effective):
+            dims = kernel.polyhedra.domain(site).dims
+            test = build.FALSE
+            if not effective.is_empty():
+                test = sets.condition_for(effective, everywhere, dims, kernel.symbols)
+            guarded[site.stmt] = build.guarded(test, (site.stmt,))
+    return trees.substitute(kernel.function, guarded)
+
+
+def _effective(program: Program, folding: Folding, store: Access) -> Set:
+    """The iterations in which some lane of some operand may count."""
+    accumulation, dtype = program.memory.accumulation(store), store.value.dtype
+    assert accumulation is not None
+    points = program.memory.place(store.site, dtype.lanes).points
+    adds_zero = accumulation.op is Op.ADD and _is_never_minus_zero(program, store.storage)
+    idle = points
+    for term in program.contributions(store):
+        neutral = (
+            where
+            for where, value in folding.constants(term, idle)
+            if folding.is_neutral(accumulation.op, dtype.element, value)
+            or (adds_zero and not value)
+        )
+        idle = reduce(Set.union, neutral, Set.empty(points.get_space()))
+    found = points.subtract(idle)
+    return found.project_out(Dim.set, found.dim(Dim.set) - 1, 1) if dtype.lanes > 1 else found
+
+
+def _is_never_minus_zero(program: Program, storage: ir.Buffer) -> bool:
+    """A sum is -0.0 only if it starts there."""
+    for store in program.kernel.stores(storage):
+        if (found := program.memory.accumulation(store)) and found.op is Op.ADD:
+            flow = program.kernel.polyhedra.flow(found.accumulator)
+            if flow is None or not flow.unwritten.is_empty():
+                return False
+        elif (start := literal(store.value)) is None or copysign(1, start.value) < 0:
+            return False
+    return True

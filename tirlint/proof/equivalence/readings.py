@@ -1,0 +1,73 @@
+"""Simpler forms of both functions, for a pair that differs as it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from tirlint import ir
+from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.memory.zeros import ZeroFlow
+from tirlint.ir import Op, calls, trees
+from tirlint.proof.equivalence.constants import Folding
+from tirlint.proof.equivalence.no_ops import without_no_ops
+from tirlint.proof.equivalence.programs import Program
+from tirlint.proof.equivalence.sides import Side
+
+HOLES = "a product with a dilation's hole is 0, even with Inf or NaN: `--strict-float` counts it"
+
+_TELL_ZEROS_APART = {"atan2", "copysign", "nextafter", "pow", "reinterpret", "rsqrt"}
+
+
+class Reading(NamedTuple):
+    old: Program
+    new: Program
+    assumptions: tuple[str, ...] = ()
+
+
+class Readings:
+    """With constants folded; and then without the products with holes too."""
+
+    def __init__(self, old: Side, new: Side, *, real: bool, strict_float: bool) -> None:
+        self._old, self._new, self._strict = old, new, strict_float
+        signless = not strict_float and not any(map(_tells_zeros_apart, (old, new)))
+        self._folding = partial(Folding, real=real, signless_zeros=signless)
+
+    def __iter__(self) -> Iterator[Reading]:
+        yield self._folded
+        kernels = self._old.modelled, self._new.modelled
+        if not self._strict and any(ZeroFlow(kernel).products() for kernel in kernels):
+            yield self._without_holes
+
+    @cached_property
+    def _folded(self) -> Reading:
+        old, new = (self._simplified(side, holes=False) for side in (self._old, self._new))
+        return Reading(old, new)
+
+    @cached_property
+    def _without_holes(self) -> Reading:
+        old, new = (self._simplified(side, holes=True) for side in (self._old, self._new))
+        return Reading(old, new, (HOLES,))
+
+    def _simplified(self, side: Side, *, holes: bool) -> Program:
+        kernel, folding = side.modelled, self._folding()
+        program = Program(kernel, side.identities, folding)
+        if side is self._new and program.hazards:  # An update that may fault must stay.
+            return program
+        function = without_no_ops(kernel, program, folding, holes=holes)
+        if function is kernel.function:
+            return program
+        return Program(Kernel(function), side.identities, self._folding())
+
+
+def _tells_zeros_apart(side: Side) -> bool:
+    """Whether -0.0 in place of 0.0 could change more than the sign of a zero, as in `1 / x`."""
+    for node in trees.walk(side.modelled.function):
+        match node:
+            case ir.Call(name) if name in _TELL_ZEROS_APART or name not in calls.KNOWN:
+                return True
+            case ir.Binary(op, _, right, dtype) if dtype.is_float and op in (Op.DIV, *ir.DIVMODS):
+                if trees.buffers(right) or trees.variables(right):
+                    return True
+    return False
