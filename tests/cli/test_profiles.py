@@ -99,3 +99,9 @@ def test_check_points_to_optimize_until_it_has_been_run():
 )
 def test_check_does_not_point_to_optimize_where_that_would_not_help(old, new):
     assert not tirlint.check(MODULE.replace(old, new)).improvable
+
+
+def test_a_count_beyond_any_float_is_an_error():
+    names, extents = ", ".join(f"i{n}" for n in range(20)), ", ".join([f"T.int64({2**62})"] * 20)
+    text = MODULE.replace("for i in range(4)", f"for i, {names} in T.grid(4, {extents})")
+    assert "`spare` is too large" in run("stats", "-", stdin=text, status=2).stderr

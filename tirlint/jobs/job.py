@@ -54,6 +54,8 @@ class Job(Generic[Result]):
             return error
         except MemoryError:
             return InputError(f"`{unit.name}` needs more memory than there is")
+        except OverflowError as error:
+            return InputError(f"a count in `{unit.name}` is too large to work with: {error}")
 
     def gathered(
         self,

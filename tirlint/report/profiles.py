@@ -50,6 +50,8 @@ def total_row(profile: Profile) -> tuple[str, ...]:
 def title(profile: Profile, *, beside_entries: bool) -> str:
     if profile.entry:
         return f"Entry point {profile.entry.name}"
+    if len(profile.shares) == 1 and not beside_entries:
+        return "One call"
     return f"{'Other' if beside_entries else 'All'} kernels, each counted once"
 
 

@@ -23,7 +23,7 @@ def _figure(figure: Figure | None) -> str:
 
 def _function(f: FunctionStats) -> Iterator[str]:
     estimate = f.estimate
-    totals = {"multiplies": f.multiplies, "div/mods": f.divmods, "guards": f.guards, "cost": f.cost}
+    totals = {"multiplies": f.multiplies, "div/mods": f.divmods, "guards": f.guards}
     rows = [("buffer", "scope", "elements", "loads", "stores")] + [
         (name, b.scope, _figure(b.elements), _figure(b.loads), _figure(b.stores))
         for name, b in f.buffers.items()
