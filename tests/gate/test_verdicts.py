@@ -154,3 +154,13 @@ def test_the_threads_come_from_the_settings_or_else_from_tvm(folder, monkeypatch
     assert not diff(parallel, serial).regressed
     Path("tirlint.toml").write_text("threads = 4\n")
     assert "on 4 threads" in statuses(parallel, serial, status=1)
+
+
+def test_where_costs_cannot_be_compared_new_waste_decides():
+    def pairs(bound, guard):
+        body = f"n: T.let[T.int32] = A[0]\nfor j, i in T.grid({bound}, 64):\n    {guard}B[i] = B[i] + A[j]"
+        return copy(body)
+
+    bounded, guarded = pairs("n", ""), pairs(99, "if j < n:\n        ")
+    assert "guard-as-bound" in diff(bounded, guarded).regressions[0][1]
+    assert not diff(guarded, bounded).regressed

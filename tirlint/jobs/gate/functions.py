@@ -80,9 +80,12 @@ def holds_more(old: Cost, new: Cost, held: tuple[int, int], limits: Thresholds) 
     return not limits.allows_on_chip(*held) and limits.allows_cost(new.work, old.work)
 
 
+def _new_waste(old: Measure, new: Measure) -> str:
+    return ", ".join(sorted(Counter(new.warnings) - Counter(old.warnings) - new.wrong_code))
+
+
 def _cause(old: Measure, new: Measure) -> str:
-    rules = [rule for rule, count in new.warnings.items() if count > old.warnings.get(rule, 0)]
-    found = f"; `tirlint check` newly finds {', '.join(sorted(rules))}" if rules else ""
+    found = f"; `tirlint check` newly finds {rules}" if (rules := _new_waste(old, new)) else ""
     part = max(new.costs, key=lambda part: new.costs[part] - old.costs[part])
     if part == LAUNCH:
         return f"most of all in starting threads{found}"
@@ -104,6 +107,8 @@ def _growths(old: Measure, new: Measure, limits: Thresholds, *, in_total: bool) 
         )
     if not in_total and costs_more(old, new, limits):
         yield f"{what} grew ({change}; the limit is {limits.cost:g}%), {_cause(old, new)}"
+    elif len(old.assumptions) > len(new.assumptions) and (rules := _new_waste(old, new)):
+        yield f"a loop that data ended now runs to a fixed end, and there is new waste: {rules}"
     if holds_more(old, new, held, limits):
         yield (
             f"on-chip memory grew from {held[0]:,} to {held[1]:,} bytes "
