@@ -157,10 +157,10 @@ def test_the_threads_come_from_the_settings_or_else_from_tvm(folder, monkeypatch
 
 
 def test_where_costs_cannot_be_compared_new_waste_decides():
-    def pairs(bound, guard):
-        body = f"n: T.let[T.int32] = A[0]\nfor j, i in T.grid({bound}, 64):\n    {guard}B[i] = B[i] + A[j]"
-        return copy(body)
-
-    bounded, guarded = pairs("n", ""), pairs(99, "if j < n:\n        ")
+    count = "for r in range(8):\n    n: T.let[T.int32] = A[r]\n"
+    bounded = copy(count + "    for i in range(n):\n        B[r] = B[r] + A[i]")
+    guarded = copy(
+        count + "    for i in range(96):\n        if i < n:\n            B[r] = B[r] + A[i]"
+    )
     assert "guard-as-bound" in diff(bounded, guarded).regressions[0][1]
     assert not diff(guarded, bounded).regressed

@@ -11,6 +11,7 @@ from tirlint.errors import TirlintError
 from tirlint.jobs.gate.functions import Pair, growth
 from tirlint.jobs.gate.measures import Measure
 from tirlint.jobs.gate.sides import Called, Entry
+from tirlint.rules.wording import counted
 from tirlint.settings import Thresholds
 
 _NEVER = Called(0, 0, 0)
@@ -58,6 +59,19 @@ def _remarks(old: Entry, new: Entry) -> Iterator[str]:
             yield f"the work of `{name}` is not counted: {before:,} calls, and now {after:,}"
 
 
+def _cause(changes: Sequence[Change]) -> str:
+    """Kernels that came and went are taken together, since none has an old cost of its own."""
+    kept = [x for x in changes if x.old.calls and x.new.cost > x.old.cost]
+    came, went = [x for x in changes if not x.old.calls], [x for x in changes if not x.new.calls]
+    exchanged = sum(x.new.cost - x.old.cost for x in came + went)
+    in_kept = sum(x.new.cost - x.old.cost for x in kept) >= exchanged
+    names = ", ".join(f"`{x.name}`" for x in (kept if in_kept else came)[:_CAUSES_NAMED])
+    if in_kept or not went:
+        return f"most of all in {names}"
+    now, before = sum(x.new.calls for x in came), sum(x.old.calls for x in went)
+    return f"with {counted(now, 'call')} of new kernels in place of {before:,}, such as {names}"
+
+
 def judged_total(old: Entry, new: Entry, pairs: Sequence[Pair], limits: Thresholds) -> Total:
     """A repair counts at its old cost, and so does a kernel whose old trip counts were assumed."""
     _require_the_same_sizes(old, new)
@@ -85,10 +99,9 @@ def judged_total(old: Entry, new: Entry, pairs: Sequence[Pair], limits: Threshol
     changes.sort(key=lambda x: -abs(x.new.cost - x.old.cost))
     regressions = []
     if not limits.allows_cost(old.cost, cost):
-        causes = [f"`{x.name}`" for x in changes if x.new.cost > x.old.cost][:_CAUSES_NAMED]
+        change = growth(old.cost, cost)
         regressions.append(
-            f"the total cost grew ({growth(old.cost, cost)}; the limit is {limits.cost:g}%), "
-            f"most of all in {', '.join(causes)}"
+            f"the total cost grew ({change}; the limit is {limits.cost:g}%), {_cause(changes)}"
         )
     unjudged = () if regressions else tuple(unread_in(old, new))
     return Total(old, new, tuple(changes), tuple(regressions), tuple(_remarks(old, new)), unjudged)
