@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,9 @@ def verify(
         raise TirlintError("--inputs are for one function: choose it with --function")
     given = load_inputs(Path(inputs)) if inputs else None
     errors, records = [], []
+    gc.freeze()
     for before, after in pairs:
+        gc.collect()  # The last function's arrays are held by cycles, which are seldom sought.
         try:
             if prove:
                 found = verification.prove(before, after, settings, **how)

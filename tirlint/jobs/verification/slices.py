@@ -28,6 +28,10 @@ Point: TypeAlias = tuple[int, ...]
 Loader: TypeAlias = Callable[[ir.Buffer, int], Number]
 """What an input holds at an address."""
 
+_Value: TypeAlias = tuple[Term, Point]
+_Function: TypeAlias = Callable[..., Point | None]
+"""It gives None outside its domain."""
+
 _NOISE = 2.0**-50
 
 
@@ -51,38 +55,42 @@ class Slicer:
         self, sizes: Mapping[ir.Var, int], rows: Callable[[ir.Buffer], Sequence[Expr | None]]
     ) -> None:
         self._sizes, self._rows = sizes, rows
-        self._functions: dict[int, Callable[..., Point | None]] = {}
-        self._kept: list[object] = []  # So that no `id` above is used again.
+        self._functions: dict[object, _Function] = {}
 
     def slice(self, root: Term, point: Point, limit: int) -> list[Entry]:
         """Each value comes after its operands, and the last is the root's."""
         entries: list[Entry] = []
-        places: dict[tuple[Term, Point], int] = {}
-        stack = [self.resolved(root, point)]
+        places: dict[_Value, int] = {}
+        stack: list[tuple[_Value, list[_Value] | None]] = [(self.resolved(root, point), None)]
         while stack:
-            term, at = goal = stack.pop()
-            if goal in places:
+            value, operands = stack.pop()
+            term, at = value
+            if value in places:
                 continue
-            operands = [self.resolved(x, at) for x in term.operands] if type(term) is Apply else []
-            if missing := [each for each in operands if each not in places]:
-                stack += [goal, *missing]
+            if operands is None and type(term) is Apply:
+                operands = [self.resolved(operand, at) for operand in term.operands]
+                stack.append((value, operands))
+                stack += [(operand, None) for operand in operands]
                 require(len(stack) + len(entries) < limit, "a cell depends on too many values")
-                continue
-            places[goal] = len(entries)
-            entries.append(self._entry(term, at, tuple(places[each] for each in operands)))
+            else:
+                places[value] = len(entries)
+                entries.append(self._entry(term, at, tuple([places[x] for x in operands or ()])))
         return entries
 
     def source(self, read: Read, point: Point) -> tuple[terms.Source, Point] | None:
-        for source in read.sources:
-            if (there := self._function(source.at)(*point)) is not None:
+        for number, source in enumerate(read.sources):
+            function = self._functions.get((read, number)) or self._made((read, number), source.at)
+            if (there := function(*point)) is not None:
                 return source, there
         return None
 
-    def resolved(self, term: Term, point: Point) -> tuple[Term, Point]:
+    def resolved(self, term: Term, point: Point) -> _Value:
         while True:
             if type(term) is Choice:
-                taken = self._function(term.taken)(*point) is not None
-                term = term.then if taken else term.otherwise
+                test = self._functions.get(term) or self._made(
+                    term, sets.Map.from_domain(term.taken)
+                )
+                term = term.otherwise if test(*point) is None else term.then
             elif type(term) is not Read:
                 return term, () if type(term) is terms.Number else point
             elif found := self.source(term, point):
@@ -102,23 +110,20 @@ class Slicer:
                     address = address * value_at(extent, self._sizes) + index
                 return Cell(storage, address)
             case Index(value):
-                return (self._function(value)(*point) or (0,))[0]
+                return (self._made(term, value)(*point) or (0,))[0]
             case terms.Number(value):
                 return value
         assert isinstance(term, terms.Unwritten)
         return term
 
-    def _function(self, relation: sets.Map | sets.Set) -> Callable[..., Point | None]:
-        """It gives None outside its domain."""
-        if id(relation) not in self._functions:
+    def _made(self, owner: object, relation: sets.Map) -> _Function:
+        if owner not in self._functions:
             sets.renew_budget()
-            whole = sets.Map.from_domain(relation) if isinstance(relation, sets.Set) else relation
-            self._kept.append(relation)
-            self._functions[id(relation)] = _compiled(sets.at_sizes(whole, self._sizes))
-        return self._functions[id(relation)]
+            self._functions[owner] = _compiled(sets.at_sizes(relation, self._sizes))
+        return self._functions[owner]
 
 
-def _compiled(function: sets.Map) -> Callable[..., Point | None]:
+def _compiled(function: sets.Map) -> _Function:
     """The text is made of isl's numbers and our own names: nothing in it comes from a kernel's."""
     if function.is_empty():
         return lambda *_: None

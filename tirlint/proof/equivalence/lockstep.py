@@ -103,23 +103,33 @@ class Lockstep:
                 self.compare(old, arm, part)
         elif type(old) is Read or type(new) is Read:
             self._by_induction(old, new, pairs)
-        elif not self._is_rescued(old, new, pairs):
+        elif rescues := self._rescues_for(old, new):
+            self._by_any_means(old, new, pairs, rescues)
+        else:
             self._by_structure(old, new, pairs)
 
-    def _is_rescued(self, old: Term, new: Term, pairs: Map) -> bool:
+    def _rescues_for(self, old: Term, new: Term) -> list[Rescue]:
         """What is inside a sum has had its second chance already, as a part of that sum."""
         labels = [terms.label_of(term) for term in (old, new) if type(term) is Apply]
-        rescues = [rescue for rescue in self._mode.rescues if rescue not in self._mode.barred]
-        if not (rescues and labels) or self._mode.enclosing in labels:
-            return False
+        if not labels or self._mode.enclosing in labels or self._unrescued[old, new] >= MAX_RESCUES:
+            return []
+        return [rescue for rescue in self._mode.rescues if rescue not in self._mode.barred]
+
+    def _by_any_means(self, old: Term, new: Term, pairs: Map, rescues: list[Rescue]) -> None:
+        """As they stand; rearranged; and last with only their operands rearranged."""
+        by_structure = partial(self._by_structure, old, new, pairs)
         with self._in_mode(self._mode._replace(rescues=())):
-            if not self.failure(partial(self._by_structure, old, new, pairs)):
-                return True
-        for rescue in rescues if self._unrescued[old, new] < MAX_RESCUES else ():
-            if not self.failure(partial(rescue, old, new, pairs)):
-                return True
+            if not self.failure(by_structure):
+                return
+        failures = []
+        for rescue in rescues:
+            if not (failure := self.failure(partial(rescue, old, new, pairs))):
+                return
+            failures.append(failure)
         self._unrescued[old, new] += 1
-        return False
+        if failure := self.failure(by_structure):
+            failure.leads[:0] = failures[0].leads
+            raise failure
 
     def through(self, old: Source, new: Source, pairs: Map, *barred: Rescue) -> None:
         """Compare the terms at the instances that these pairs lead to."""

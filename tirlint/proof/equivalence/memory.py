@@ -187,6 +187,7 @@ class Memory:
         require(same_type or found.is_empty(), f"`{storage.name}` is read as another type")
         return found.coalesce()
 
+    @memoized
     def rows(self, storage: ir.Buffer) -> tuple[Expr | None, ...]:
         """The extents of all subscripts but the first, if an address has several."""
         if storage not in self._kernel.storages or not self._polyhedra.uses_subscripts(storage):

@@ -77,6 +77,7 @@ class Regrouping:
         self._lockstep = lockstep
 
     def __call__(self, old: Term, new: Term, pairs: Map) -> None:
+        suspects = []
         for op, dtype, distributes in self._ways(old, new):
             flattening = _Flattening(op, dtype, distributes)
             ends = pairs.domain_map().flatten_domain(), pairs.range_map().flatten_domain()
@@ -89,9 +90,12 @@ class Regrouping:
                 goals = ends[0].dim(Dim.in_)
                 for depths in ((False,), (False, True), (True,)):
                     pairing = partial(self._pair_off, olds, news, goals, op, depths)
-                    if not self._lockstep.failure(pairing):
+                    if not (failure := self._lockstep.failure(pairing)):
                         return
-        self._lockstep.fail(old, new, pairs)
+                    suspects.append(
+                        failure.leads[0][0].move_dims(Dim.in_, 0, Dim.out, 0, pairs.dim(Dim.in_))
+                    )
+        self._lockstep.fail(old, new, suspects[0] if suspects else pairs)
 
     def _ways(self, *roots: Term) -> list[tuple[Op, ir.DType, bool]]:
         ways = []
@@ -128,7 +132,8 @@ class Regrouping:
                 left[new] = left[new].subtract(pairs.range()).coalesce()
         for part, members in left.items():
             if not members.is_empty():
-                self._lockstep.fail(part.term, part.term, part.at.intersect_domain(members))
+                unpaired = members.project_out(Dim.set, goals, members.dim(Dim.set) - goals)
+                self._lockstep.fail(part.term, part.term, Map.from_range(unpaired))
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from tirlint.transform.declined import Declined, require
 
 INFERRED_BARRIERS = "OLD prints no barriers, so both got those that TVM adds"
 
-SMALL_SIZES = (40, 2_000, 100_000)
+SMALL_SIZES = (40, 2_000, 100_000, 10_000_000, 2**31)
 """A witness is sought among the least of these that has one."""
 
 
