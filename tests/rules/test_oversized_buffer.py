@@ -208,3 +208,21 @@ def test_an_index_past_the_new_end_is_refused():
 def test_a_pattern_is_found_with_no_hint():
     members = sets.library.Set("{ [x] : exists a, b : x = 5 + 50a + 4b and 0 <= a, b < 3 }")
     assert pattern_of(members) == Pattern(5, (Digit(50, 3), Digit(4, 3)))
+
+
+def test_holes_are_found_in_a_cache_of_symbolic_size():
+    def cached(stride):
+        body = f"""
+        n = T.int32()
+        row = T.alloc_buffer((n * 4,), "int32")
+        for a in range(n * 4):
+            row[a] = A[a]
+        for x, k in T.grid(n * 4 // {stride}, 2):
+            B[k, x] = row[x * {stride}]
+        """
+        return script(body, A=("n * 4",), B=(2, "n * 4"))
+
+    [finding] = found(cached(4), RULE)
+    assert "(with n = " in finding.message
+    assert not finding.fixable
+    assert not found(cached(1), RULE)

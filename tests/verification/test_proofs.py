@@ -240,7 +240,18 @@ LAUNCHED = (
 )
 
 
-@pytest.mark.parametrize("new", [STRIDED, LAUNCHED])
+STAGED = (
+    FLAT
+    + """S = T.alloc_buffer((n * m,), "float32")
+    for i, j in T.grid(n, m):
+        S[i * m + j] = A_1[i * m + j]
+    for j, i in T.grid(m, n):
+        B_1[i * m + j] = S[i * m + j] + C[j]
+    """
+)
+
+
+@pytest.mark.parametrize("new", [STRIDED, LAUNCHED, STAGED])
 def test_symbolic_strides_and_fused_extents_are_seen_through(new):
     [found] = tirlint.prove(grid(BIAS), grid(new)).functions
     assert found.proved[0] == "the results are equal for all inputs and all values of n, m"

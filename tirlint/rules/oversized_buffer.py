@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from math import prod
 
@@ -13,12 +14,15 @@ from tirlint.analysis.memory.occupancy import Occupancy, Window, occupancy
 from tirlint.analysis.memory.patterns import image
 from tirlint.analysis.memory.temporaries import least_traffic, read_once
 from tirlint.arith import sets
-from tirlint.ir import build
+from tirlint.ir import build, trees
 from tirlint.ir.intrinsics import width
 from tirlint.ir.loops import extent_of
 from tirlint.ir.threads import has_default_scope
 from tirlint.rewrite.storage.compact import compact, obstacle, parallel_loops
+from tirlint.rules.any_size import at_any_size
 from tirlint.rules.registry import Finding, Picture, Severity, rule
+from tirlint.source import Span
+from tirlint.transform.declined import Declined
 
 READ_SHARE = 0.7
 """More than this part of what is written is read where only a border or a tail is left over."""
@@ -76,12 +80,32 @@ def oversized_buffer(kernel: Kernel) -> Iterator[Finding]:
 
     In block form TVM shrinks each buffer to its tile by itself, so only holes are reported.
     Padding that is never written is left alone, and so is a buffer that is indexed by data.
+    Where the number of cells depends on a symbolic size, it is given at a typical one, with no fix.
     """
-    for storage in kernel.storages:
-        work = partial(_finding, kernel, storage)
-        if _is_candidate(kernel, storage) and (finding := sets.attempt(work)):
-            yield finding
+    found = {storage: _of_storage(kernel, storage) for storage in kernel.storages}
+    yield from filter(None, found.values())
+    caches = (x for x, finding in found.items() if not finding and _has_symbolic_size(kernel, x))
+    if spans := {kernel.declarations[cache].stmt.span for cache in caches}:
+        for finding in at_any_size(kernel, partial(_declared_at, spans)):
+            yield replace(finding, fix=Declined("its size is symbolic"))
     yield from _read_once(kernel)
+
+
+def _of_storage(kernel: Kernel, storage: ir.Buffer) -> Finding | None:
+    is_candidate = _is_candidate(kernel, storage)
+    return sets.attempt(partial(_finding, kernel, storage)) if is_candidate else None
+
+
+def _has_symbolic_size(kernel: Kernel, storage: ir.Buffer) -> bool:
+    is_own = storage.origin is ir.Origin.ALLOCATED and storage in kernel.declarations
+    return is_own and bool(trees.variables(*storage.shape or ()))
+
+
+def _declared_at(spans: set[Span | None], kernel: Kernel) -> Iterator[Finding]:
+    for storage, site in kernel.declarations.items():
+        is_chosen = site.stmt.span in spans and storage in kernel.storages
+        if is_chosen and (finding := _of_storage(kernel, storage)):
+            yield finding
 
 
 def _read_once(kernel: Kernel) -> Iterator[Finding]:

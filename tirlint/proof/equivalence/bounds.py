@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from tirlint import ir
 from tirlint.analysis.sites import Access, Site
-from tirlint.arith import sets
+from tirlint.arith import Facts, sets
 from tirlint.arith.sets import Dim, Set
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import all_within, lane_of, own_expressions, within
 from tirlint.ir.intrinsics import width
+from tirlint.proof.equivalence.memory import has_symbolic_rows
 from tirlint.proof.equivalence.programs import Program, depends_on_data
 
 
@@ -73,7 +74,10 @@ def _of_access(program: Program, access: Access) -> Iterator[Breach]:
         if not (bad := sets.points(affine.domain.dims, conditions)).is_empty():
             image = [polyhedra.affine(index, site, access.facts) for index in indices]
             reached = sets.relation(affine.domain.dims, conditions, image)
-            is_certain = _is_sure(program, access) and not depends_on_data(kernel, exact)
+            is_exact = access.buffer is access.storage or not has_symbolic_rows(access.buffer)
+            is_certain = (
+                is_exact and _is_sure(program, access) and not depends_on_data(kernel, exact)
+            )
             yield Breach(access.node, bad.params(), is_certain, reached)
 
 
@@ -98,6 +102,8 @@ def _limits(access: Access, indices: list[Expr]) -> list[Expr]:
     wide = [build.cast(index, ir.INT64) for index in indices]
     if buffer is storage and len(indices) == len(storage.shape):
         return all_within(wide, storage.shape)
+    if has_symbolic_rows(buffer) and _is_whole(buffer) and len(indices) == len(buffer.shape or ()):
+        return all_within(wide, buffer.shape or ())
     last = build.flat_index(storage, [build.sub(build.cast(x, ir.INT64), 1) for x in storage.shape])
     if last is None or (flat := build.flat_index(buffer, wide)) is None:
         return [build.FALSE]
@@ -106,6 +112,13 @@ def _limits(access: Access, indices: list[Expr]) -> list[Expr]:
         return within(flat, build.add(last, 1))
     end = build.mul(build.add(flat, 1), own)
     return [build.le(0, flat), build.le(end, build.mul(build.add(last, 1), theirs))]
+
+
+def _is_whole(view: ir.Buffer) -> bool:
+    storage = view.storage
+    sizes = (build.product(x.shape or ()) for x in (view, storage))
+    alike = view.is_compact and storage.is_compact and view.dtype == storage.dtype
+    return alike and Facts().equal(*sizes).proved
 
 
 def stays_within(

@@ -26,13 +26,19 @@ def with_subscripts(kernel: Kernel) -> ir.Function:
         if (found := _recovered(kernel, storage, accesses)) is not None:
             view = storage
             if not has_symbolic_rows(storage):
-                # Its first extent counts for nothing: bounds are checked on the storage.
-                shape = (build.const(0), *found[0])
+                shape = (_rows_in(kernel, storage, found[0]), *found[0])
                 view = replace(storage, shape=shape, origin=ir.Origin.VIEW, base=storage)
             views |= {
                 a.node: (view, indices) for a, indices in zip(accesses, found[1], strict=True)
             }
     return _with_accesses(kernel.function, views) if views else kernel.function
+
+
+def _rows_in(kernel: Kernel, storage: ir.Buffer, extents: list[Expr]) -> Expr:
+    """Bounds are checked on the storage, so this need not be right."""
+    row, facts = build.product(extents), function_facts(kernel.function)
+    rows = build.floordiv(build.product(storage.shape or ()), row)
+    return facts.assuming(build.le(1, row)).normalized(rows)
 
 
 def _with_accesses(
