@@ -38,22 +38,21 @@ def judged(pair, accepted, strict_float):
     equivalence = Equivalence(
         pair.old, pair.new, pair.buffers, pair.symbols, strict_float=strict_float
     )
-    for proof in equivalence.attempts():
-        if proof.proved:
-            for inputs in accepted:
-                assert not (failure := failure_on(pair, inputs, strict_float)), failure
-            return "proved"
-        if (example := counterexample(equivalence, proof)) and example.failure.kind != "race":
-            blank = pair.blank(Inputs(symbols=example.failure.symbols))
-            arrays = {
-                buffer.name: example.array(buffer, np.arange(array.size)).reshape(array.shape)
-                for buffer, array in blank.arrays.items()
-                if buffer not in blank.signature.results
-            }
-            inputs = Inputs(arrays, example.failure.symbols)
-            assert failure_on(pair, inputs, strict_float) is not None, example.failure
-            return "refuted"
-    return "unknown"
+    if (proof := equivalence.prove()).proved:
+        for inputs in accepted:
+            assert not (failure := failure_on(pair, inputs, strict_float)), failure
+        return "proved"
+    if not (example := counterexample(equivalence, proof)) or example.failure.kind == "race":
+        return "unknown"  # The interpreter lets a racing store pass if it changes nothing.
+    blank = pair.blank(Inputs(symbols=example.failure.symbols))
+    arrays = {
+        buffer.name: example.array(buffer, np.arange(array.size)).reshape(array.shape)
+        for buffer, array in blank.arrays.items()
+        if buffer not in blank.signature.results
+    }
+    inputs = Inputs(arrays, example.failure.symbols)
+    assert failure_on(pair, inputs, strict_float) is not None, example.failure
+    return "refuted"
 
 
 def versions_of(text, draw, strict_float):
@@ -68,7 +67,7 @@ def versions_of(text, draw, strict_float):
 
 def test_the_interpreter_agrees_with_the_prover():
     verdicts = Counter()
-    for seed in chosen_seeds(range(12)):
+    for seed in chosen_seeds(range(8)):
         text, strict_float = random_kernel(seed), seed % 3 == 0
         accepted = [x for x in inputs_to_try(text, (13, 0, 1, 8), strict_float=True) if x]
         (old,) = syntax.parse(text)

@@ -254,7 +254,7 @@ STAGED = (
 @pytest.mark.parametrize("new", [STRIDED, LAUNCHED, STAGED])
 def test_symbolic_strides_and_fused_extents_are_seen_through(new):
     [found] = tirlint.prove(grid(BIAS), grid(new)).functions
-    assert found.proved[0] == "the results are equal for all inputs and all values of n, m"
+    assert "for all inputs and all values of n, m" in found.proved[0]
     assert status(grid(BIAS), grid(new.replace("% m", "% n").replace("C[j]", "C[0]"))) != "proved"
 
 

@@ -142,7 +142,8 @@ def _with_every_flag(
             pair = paired(old, new, given := Inputs(symbols={**settings.sizes, name: not default}))
             other = _unlike(pair) or decide(pair, given)
         except TirlintError as error:
-            other = Verification(found.function, None, method="proof", undecided=str(error))
+            found = replace(found, unchecked=(*found.unchecked, f"with {setting}: {error}"))
+            continue
         if other.failure:
             message = f"with {setting}, {other.failure.message}"
             return replace(other, failure=replace(other.failure, message=message))
@@ -152,9 +153,7 @@ def _with_every_flag(
         elif other.status == "tested":
             found = replace(found, trials=trials, tested=(*found.tested, likewise))
         else:
-            found = replace(
-                found, unchecked=(*found.unchecked, f"with {setting}: {other.undecided}")
-            )
+            return replace(other, undecided=f"with {setting}, {other.undecided}")
     return found
 
 

@@ -23,12 +23,14 @@ from tirlint.proof.equivalence import OPERATIONS, Equivalence, Proof
 from tirlint.proof.equivalence.lockstep import Mismatch, traced_back
 from tirlint.proof.equivalence.outputs import Output
 from tirlint.proof.equivalence.terms import Unwritten
+from tirlint.rules.wording import counted
 from tirlint.transform.declined import Declined, require
 
 QUICK_SLICE, LARGEST_SLICE = 30_000, 1_000_000
 """How many values a cell may depend on: while a proof may yet be found, and after that."""
 
 _MOST_LEADS = 4
+_EXACT_DIGITS = 8
 _SCALAR = 1.375
 
 
@@ -52,7 +54,7 @@ class Contents:
         is_wide = self.style is Style.WIDE
         if dtype.is_float:
             values = bits / 2.0**52 - 1 if is_wide else bits / 2.0**53 + 0.5
-        elif is_wide or dtype.kind == "bool":
+        elif is_wide or not dtype.holds(3):
             low, high = dtype.limits
             values = (bits % np.uint64(min(high - low + 1, 2**53))).astype("int64") + max(
                 low, -(2**52)
@@ -71,6 +73,7 @@ class Contents:
 class Counterexample:
     failure: Failure
     contents: Contents | None = None  # None if any inputs show it.
+    needs_run: bool = False  # Whether OLD may fault on them.
 
     def array(self, buffer: ir.Buffer, addresses: Array) -> Array:
         """What one of OLD's buffers holds."""
@@ -78,6 +81,13 @@ class Counterexample:
 
 
 def counterexample(equivalence: Equivalence, proof: Proof) -> Counterexample | None:
+    if not (proof.fault or proof.mismatches) or equivalence.safety.old_assumes:
+        return None
+    found = _sought(equivalence, proof)
+    return found and replace(found, needs_run=equivalence.safety.old_may_fault)
+
+
+def _sought(equivalence: Equivalence, proof: Proof) -> Counterexample | None:
     if fault := proof.fault:
         sizes = {var.name: value for var, value in fault.sizes.items()}
         span = fault.node.span if fault.node else None
@@ -169,7 +179,8 @@ class _Witness:
 
     def _contents(self) -> Iterator[Contents]:
         """A maximum misses a cell only if that cell stands out."""
-        yield from map(Contents, Style)
+        cautious = self._equivalence.safety.old_may_fault
+        yield from map(Contents, [Style.SMALL, Style.WIDE] if cautious else Style)
         old, new = self._reads
         if unshared := sorted(old.keys() ^ new.keys()):
             dtype = (old | new)[unshared[0]].dtype
@@ -206,16 +217,22 @@ class _Witness:
             return (old != new or signed) and not (is_nan(old) and is_nan(new))
         if not math.isfinite(old - new) or abs(old - new) <= 1e-12 * abs(old):
             return False
-        # Doubles round too. How far that can move a value shows when their last digits vary.
-        shaken = [self._value(entries, contents, noise=True) for entries in self._slices]
-        moves = [
-            abs(a - b) for a, b in zip((old, new), shaken, strict=True) if isinstance(b, float)
-        ]
-        return all(1000 * move < abs(old - new) for move in moves)
+        # Doubles round too, and so did the literals. Varying their last digits shows by how much.
+        for value, entries in zip((old, new), self._slices, strict=True):
+            shaken = [(self._value(entries, contents, noise=True), 1000)]
+            if (nudged := list(map(_nudged, entries))) != entries:
+                shaken.append((self._value(nudged, contents), 8))
+            for other, margin in shaken:
+                if not (isinstance(other, float) and margin * abs(value - other) < abs(old - new)):
+                    return False
+        return True
 
     def _failure(self, old: Number, new: Number | Unwritten, contents: Contents) -> Failure:
         storage = self._output.storage
-        cell = f"`{storage.name}{list(self._cell)}`"
+        is_flat = len(self._cell) == 1
+        cell = (
+            self._shown(storage, *self._cell) if is_flat else f"`{storage.name}{list(self._cell)}`"
+        )
         if isinstance(new, Unwritten):
             is_result = new.storage in self._names
             kind = "different-result" if is_result else "uninitialized-read"
@@ -246,13 +263,22 @@ class _Witness:
                 parts.append(
                     f"only {version} computes it from {self._shown(own[only[0]], only[0][1])}{more}"
                 )
-        return "; ".join(parts) or f"both compute it from the same {len(old):,} input cells"
+        return (
+            "; ".join(parts) or f"both compute it from the same {counted(len(old), 'input cell')}"
+        )
 
     def _shown(self, storage: ir.Buffer, address: int) -> str:
-        shape = self._shape(storage) if storage.dtype.lanes == 1 else []
-        index = (
-            np.unravel_index(address, shape)
-            if 0 <= address < math.prod(shape or [0])
-            else [address]
-        )
-        return f"`{storage.name}{list(map(int, index))}`"
+        shape = self._shape(storage)
+        if storage.shape is None:
+            return f"`{storage.name}[{address}]`"
+        if storage.dtype.lanes > 1 or not storage.is_compact or not 0 <= address < math.prod(shape):
+            return f"element {address:,} of `{storage.name}`"
+        return f"`{storage.name}{list(map(int, np.unravel_index(address, shape)))}`"
+
+
+def _nudged(entry: Entry) -> Entry:
+    """A literal with many digits, moved by its last: it stands for a number that was rounded."""
+    if type(entry) is not float or not math.isfinite(entry) or entry.is_integer():
+        return entry
+    digits = abs(entry.as_integer_ratio()[0]).bit_length()
+    return entry * (1 + 2.0**-digits) if digits > _EXACT_DIGITS else entry

@@ -49,6 +49,10 @@ _INTERPRETER_CHECKS = (
 )
 
 
+class OldFaults(TirlintError):
+    """On most of the inputs, so that nothing is checked."""
+
+
 class _Passed(NamedTuple):
     backend: str
     symbols: dict[str, Number]
@@ -230,7 +234,7 @@ class DifferentialTest:
             fault = self._old_faults[0]
             some = f"{faults} of the {faults + passed} inputs that were"
             share = some if passed else "every input that was"
-            raise TirlintError(
+            raise OldFaults(
                 f"{self._old.place(fault.span)}: OLD faults on {share} tried, so the results "
                 f"are not checked: {fault.kind}: {fault.message}"
             )

@@ -13,7 +13,7 @@ from tirlint.backends.runners import INTERPRETER
 from tirlint.errors import TirlintError
 from tirlint.jobs.verification import sizes
 from tirlint.jobs.verification.counterexamples import Counterexample, counterexample
-from tirlint.jobs.verification.differential import DifferentialTest
+from tirlint.jobs.verification.differential import DifferentialTest, OldFaults
 from tirlint.jobs.verification.findings import Verification
 from tirlint.jobs.verification.pairing import Version, VersionPair
 from tirlint.jobs.verification.trials import TrialOptions
@@ -86,8 +86,11 @@ def _with_claims(found: Verification, pair: VersionPair, given: Inputs) -> Verif
     names = [var.name for var in sizes.free_symbols(pair.old)]
     free = ", ".join(name for name in names if name not in given.symbols)
     fixed = ", ".join(f"{x} = {given.symbols[x]:g}" for x in names if x in given.symbols)
-    where = f" and all values of {free}" * bool(free) + f", at {fixed}" * bool(fixed)
-    proved = f"the results are equal for all inputs{where}", "NEW has no race, and stays in bounds"
+    where = (f" and all values of {free}" if free else "") + (f", at {fixed}" if fixed else "")
+    proved = (
+        f"the results are equal for all inputs{where}, unless OLD faults",
+        "NEW has no race, and stays in bounds",
+    )
     return replace(found, proved=proved, unchecked=pair.unchecked)
 
 
@@ -99,15 +102,18 @@ def _confirmed(
     example: Counterexample,
     refuted: Verification,
 ) -> Verification | None:
-    """None if a run that would have shown the difference does not."""
-    failure, contents = example.failure, example.contents
+    """None if a run does not show the difference, or if only a run could vouch for it."""
+    failure = example.failure
+
+    def not_run(why: str) -> Verification | None:
+        needs_run = example.needs_run or options.tolerance
+        return None if needs_run else replace(refuted, unchecked=(why,))
+
     work = DifferentialTest(old, new, pair, options).work(failure.symbols)
-    is_arithmetic = failure.kind == "different-result"
-    if work > (_COMPILED if is_arithmetic else _INTERPRETED):
-        unchecked = "it is too large to run, so that rests on exact dataflow alone"
-        return None if options.tolerance else replace(refuted, unchecked=(unchecked,))
+    if work > (_COMPILED if failure.kind == "different-result" else _INTERPRETED):
+        return not_run("it is too large to run, so that rests on exact dataflow alone")
     backend = INTERPRETER if work <= _INTERPRETED else "c"
-    test = DifferentialTest(old, new, pair, replace(options, backend=backend))
+    test = DifferentialTest(old, new, pair, replace(options, backend=backend, reassociate=False))
     try:
         blank = pair.blank(Inputs(symbols=failure.symbols))
         arrays = {
@@ -116,12 +122,13 @@ def _confirmed(
             if buffer.origin is not ir.Origin.ALLOCATED
         }
         run = test.given(Inputs(arrays, failure.symbols))
+    except OldFaults:
+        return None
     except TirlintError as error:
-        unchecked = f"a run did not confirm it: {error}"
-        return None if options.tolerance else replace(refuted, unchecked=(unchecked,))
-    if run.failure is None:
-        return refuted if options.reassociate and is_arithmetic and not options.tolerance else None
-    if contents is None or run.failure.kind != failure.kind:
+        return not_run(f"it could not be run to confirm that: {error}")
+    if run.failure is None or run.failure.kind == "different-signature":
+        return None
+    if example.contents is None or run.failure.kind != failure.kind:
         failure = replace(run.failure, inputs=failure.inputs)
-    tested = ("a run of both versions on those inputs confirms it",)
+    tested = ("a run of both versions on those inputs fails too",)
     return replace(refuted, failure=failure, trials=1, runners=run.runners, tested=tested)

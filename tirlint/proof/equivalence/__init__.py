@@ -128,7 +128,8 @@ class Equivalence:
             if mismatch := lockstep.failure(
                 partial(lockstep.compare, output.old, output.new, pairs)
             ):
-                self._mismatches += [(output, mismatch)] * (old is self.sides[0].program)
+                if old is self.sides[0].program:
+                    self._mismatches.append((output, mismatch))
                 return None
         for name, side in zip(("OLD", "NEW"), self.sides, strict=True):
             reason = None if self.real else side.reorders_floats()

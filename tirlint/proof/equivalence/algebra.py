@@ -53,6 +53,9 @@ class Algebra:
         if not roots:
             self._lockstep.fail(old, new, pairs)
         dtype = roots[0].dtype
+        numbers = [root.value for root in (old, new) if type(root) is Number]
+        if numbers and not dtype.is_float and not dtype.holds(*numbers):  # It was widened.
+            self._lockstep.fail(old, new, pairs)
         ends = pairs.domain_map().flatten_domain(), pairs.range_map().flatten_domain()
         both = (Source(ends[0], old), Source(ends[1], new))
         cases = list(islice(self._all(both, ends[0].domain(), dtype), MAX_CASES + 1))

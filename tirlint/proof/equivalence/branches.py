@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import takewhile
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, trees
-from tirlint.proof.equivalence.programs import depends_on_data
+from tirlint.proof.equivalence.memory import depends_on_data, may_divide_by_zero
 from tirlint.transform.declined import require
 
 _Guards = tuple[tuple[ir.Var, bool], ...]
@@ -22,6 +23,10 @@ def without_branches_on_data(kernel: Kernel) -> ir.Function:
         bare = Facts(kernel.function.division)
         return is_static and kernel.polyhedra.affine(test, kernel.site(branch), bare) is not None
 
+    def is_risky(var: ir.Var) -> bool:
+        value = kernel.expand(var)
+        return depends_on_data(kernel, value) or may_divide_by_zero(value)
+
     def converted(body: ir.Body, guards: _Guards) -> ir.Body:
         return tuple(new for stmt in body for new in statement(stmt, guards))
 
@@ -30,19 +35,33 @@ def without_branches_on_data(kernel: Kernel) -> ir.Function:
             case ir.If(condition, _, otherwise):
                 tests = {test: is_affine(test, stmt) for test in build.conjuncts(condition)}
                 if not all(tests.values()):
-                    kept = [test for test, affine in tests.items() if affine and not otherwise]
-                    decision = ir.Var("taken", ir.BOOL)
-                    value = build.all_of(test for test in tests if test not in kept)
-                    let = ir.Let(decision, _chosen(guards, value, build.const(0, ir.BOOL)))
-                    return build.guarded(build.all_of(kept), (let, *arms(stmt, decision, guards)))
+                    return branch(
+                        stmt, tests if not otherwise else dict.fromkeys(tests, False), guards
+                    )
             case ir.Store(buffer, indices, value) if guards:
                 held = build.load(buffer, [trees.clone(index) for index in indices])
                 return (replace(stmt, value=_chosen(guards, value, held)),)
-            case ir.Let(var, value) if guards and var not in kernel.survey.transparent:
+            case ir.Block(axes=axes) if guards:
+                require(not any(is_risky(axis.var) for axis in axes), "an axis may fault")
+            case ir.Let(var, value) if guards and is_risky(var):
                 return (replace(stmt, value=_chosen(guards, value, build.const(0, var.dtype))),)
             case ir.Assert():
                 require(not guards, "an assertion depends on data")
         return (trees.with_bodies(stmt, lambda body: converted(body, guards)),)
+
+    def branch(stmt: ir.If, affine: dict[Expr, bool], guards: _Guards) -> ir.Body:
+        """An `and` evaluates both sides, but on a GPU the right only if the left holds."""
+        before = list(takewhile(affine.get, affine)) if kernel.site(stmt).on_gpu else []
+        after = [test for test, kept in affine.items() if kept and test not in before]
+        decision = ir.Var("condition", ir.BOOL)
+        value = build.all_of(test for test, kept in affine.items() if not kept)
+        if kernel.site(stmt).on_gpu:
+            value = build.all_of(
+                trees.clone(x) if affine[x] else x for x in affine if x not in before
+            )
+        let = ir.Let(decision, _chosen(guards, value, build.const(0, ir.BOOL)))
+        body = build.guarded(build.all_of(after), arms(stmt, decision, guards))
+        return build.guarded(build.all_of(before), (let, *body))
 
     def arms(branch: ir.If, decision: ir.Var, guards: _Guards) -> ir.Body:
         match branch.then, branch.otherwise:
@@ -73,19 +92,21 @@ def with_lets_stored(kernel: Kernel) -> ir.Function:
 
 
 def _with_lets_stored(body: ir.Body) -> ir.Body:
-    found = [trees.with_bodies(stmt, _with_lets_stored) for stmt in body]
+    found = {at: trees.with_bodies(stmt, _with_lets_stored) for at, stmt in enumerate(body)}
     lets = {stmt.var: (at, stmt) for at, stmt in enumerate(body) if type(stmt) is ir.Let}
     for at, store in enumerate(body):
         if type(store) is ir.Store and type(store.value) is ir.Var and store.value in lets:
             place, let = lets[store.value]
             if store.mask is None and _can_move(let, body[place + 1 : at], body):
-                found[at], found[place] = replace(store, value=let.value), ir.Scope("", "", ())
-    return tuple(found)
+                found[at] = replace(store, value=let.value)
+                del found[place]
+    return tuple(found.values())
 
 
 def _can_move(binding: ir.Let, passed: ir.Body, body: ir.Body) -> bool:
     if not all(isinstance(stmt, ir.Let | ir.Store) for stmt in passed):
         return False
     loaded = {load.buffer.storage for load in trees.find(ir.Load, binding)}
-    uses = sum(node is binding.var for node in trees.walk(*body))
+    layouts = (expr for x in trees.find(ir.Declare, *body) for expr in trees.layout(x.buffer))
+    uses = sum(node is binding.var for node in trees.walk(*body, *layouts))
     return bool(loaded) and uses == 1 and loaded.isdisjoint(trees.stored(*passed))

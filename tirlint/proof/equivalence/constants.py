@@ -24,7 +24,6 @@ _EXACT = {Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, Op.LT, Op.LE, Op.EQ, Op.NE, Op
 
 
 def rounded(value: Value, dtype: ir.DType) -> Value:
-    """A literal of a float type that Python lacks stays as it is written."""
     if not dtype.is_float:
         return dtype.wrap(int(value))
     if (code := _FORMATS.get(dtype[:2])) is None:
@@ -33,6 +32,14 @@ def rounded(value: Value, dtype: ir.DType) -> Value:
         return float(struct.unpack(code, struct.pack(code, value))[0])
     except OverflowError:
         return copysign(inf, value)
+
+
+def literal(number: ir.Const, points: Set) -> Number | Apply:
+    """In a float type that Python lacks, its rounding is left as an operation."""
+    value = Number(rounded(number.value, number.dtype))
+    if not number.dtype.is_float or number.dtype[:2] in _FORMATS or number.value in (0, 1):
+        return value
+    return Apply(terms.CAST, number.dtype, (value,), points, number)
 
 
 class Folding:

@@ -19,7 +19,7 @@ from tirlint.ir.expressions import own_expressions
 from tirlint.ir.intrinsics import WARP_SIZE
 from tirlint.ir.loops import literal_extent
 from tirlint.ir.threads import is_gpu_thread
-from tirlint.proof.equivalence.programs import depends_on_data
+from tirlint.proof.equivalence.memory import depends_on_data
 from tirlint.proof.equivalence.terms import ASSOCIATIVE
 from tirlint.transform.declined import Declined, require
 
@@ -32,9 +32,9 @@ def with_exchanges_spelled_out(kernel: Kernel) -> ir.Function:
     changes: dict[ir.Node, trees.Replacement] = {}
     for site in kernel.sites:
         match stmt := site.stmt:
-            case ir.Evaluate(ir.Call("tvm_thread_allreduce") as call):
+            case ir.Evaluate(ir.Call(name) as call) if name == ALL_REDUCE:
                 changes[stmt] = _all_reduce(kernel, site, call)
-            case ir.Store(value=ir.Call("tvm_warp_activemask") as call):
+            case ir.Store(value=ir.Call(name) as call) if name == _ACTIVE_MASK:
                 _threads(kernel, site)
                 changes[call] = build.const(call.dtype.wrap(_ALL_LANES), call.dtype)
             case ir.Store(value=ir.Call(name) as call) if name in calls.WARP:

@@ -14,7 +14,7 @@ from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import divisions, is_arithmetic
 from tirlint.ir.loops import literal_extent
 from tirlint.ir.threads import has_default_scope
-from tirlint.proof.equivalence.programs import depends_on_data
+from tirlint.proof.equivalence.memory import depends_on_data
 
 _MOST_LEVELS = 4
 

@@ -233,11 +233,13 @@ class Lockstep:
 
     def _resolve(self, old: Term, new: Term, pairs: Map) -> None:
         if type(old) is Read:
+            old.require_covers(pairs.domain())
             for at, term, *_ in old.sources:
                 if not (there := pairs.apply_domain(at)).is_empty():
                     with self._stepping(partial(_before, Map.apply_domain, at, pairs)):
                         self.compare(term, new, there.coalesce())
         elif type(new) is Read:
+            new.require_covers(pairs.range())
             for at, term, *_ in new.sources:
                 if not (there := pairs.apply_range(at)).is_empty():
                     with self._stepping(partial(_before, Map.apply_range, at, pairs)):
@@ -247,7 +249,7 @@ class Lockstep:
 
     def _by_structure(self, old: Term, new: Term, pairs: Map) -> None:
         if type(old) is Apply and type(new) is Apply and terms.label_of(old) == terms.label_of(new):
-            self._operands(old, new, pairs)
+            self._by_operands(old, new, pairs)
         elif (unequal := self._unequal(old, new, pairs)) is not None:
             self.fail(old, new, unequal)
 
@@ -266,7 +268,7 @@ class Lockstep:
                 return pairs
         return None if pairs.is_subset(equal) else pairs.subtract(equal)
 
-    def _operands(self, old: Apply, new: Apply, pairs: Map) -> None:
+    def _by_operands(self, old: Apply, new: Apply, pairs: Map) -> None:
         enclosing = terms.label_of(old) if old.operator in terms.ASSOCIATIVE else None
         inside = self._mode._replace(barred=(), enclosing=enclosing)
 

@@ -14,7 +14,8 @@ from tirlint.analysis.structure import memoized
 from tirlint.arith import sets
 from tirlint.arith.sets import Dim, Map, Set
 from tirlint.ir import Expr, Op, build, trees
-from tirlint.ir.expressions import within
+from tirlint.ir.evaluate import MAY_TRAP
+from tirlint.ir.expressions import divisions, reads_memory, unbroadcast, within
 from tirlint.ir.intrinsics import width
 from tirlint.proof.equivalence.terms import ASSOCIATIVE
 from tirlint.transform.declined import Declined, require
@@ -121,9 +122,13 @@ class Memory:
         set_by = [(store, self._linked(load, reading, store, at)) for store, at in flow.sources]
         return _live(made), _live(set_by), self._untouched(load, reading, flow.unwritten)
 
+    def require_exact(self, store: Access) -> None:
+        if not self._polyhedra.affine_access(store).exact:
+            raise Declined(self._why_not(store.storage))
+
     def written(self, store: Access, cells: Map) -> Map:
         """Instance of the statement -> cell, given the cell at each address."""
-        require(self._polyhedra.affine_access(store).exact, self._why_not(store.storage))
+        self.require_exact(store)
         addresses = self._writing(store).apply_range(self.addresses(store))
         return addresses.apply_range(cells).detect_equalities().coalesce()
 
@@ -195,7 +200,9 @@ class Memory:
         access = self._kernel.storages[storage][0]
         if (shape := access.buffer.shape) is None:
             return (None,) * (len(access.node.indices) - 1)
-        return shape[1:] if has_symbolic_rows(access.buffer) else ()
+        if not has_symbolic_rows(access.buffer):
+            return ()
+        return *shape[1:-1], build.mul(shape[-1], access.buffer.dtype.lanes)
 
     @memoized
     def addresses(self, access: Access) -> Map:
@@ -236,3 +243,14 @@ def has_symbolic_rows(buffer: ir.Buffer) -> bool:
 
 def _live(stores: Stores) -> Stores:
     return [(store, at) for store, at in stores if not at.is_empty()]
+
+
+def depends_on_data(kernel: Kernel, *expanded: Expr) -> bool:
+    """Unlike `Kernel.is_static`, it takes no loaded value for a symbol, which both sides share."""
+    lets = (var for var in trees.variables(*expanded) if kernel.value_of(var) is not None)
+    return any(map(reads_memory, expanded)) or any(lets)
+
+
+def may_divide_by_zero(expr: Expr) -> bool:
+    divisors = (node.right for node in divisions(expr) if node.op in MAY_TRAP)
+    return any(not build.int_value(unbroadcast(divisor)) for divisor in divisors)

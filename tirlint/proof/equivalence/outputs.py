@@ -59,6 +59,7 @@ def _cells(storage: ir.Buffer, rows: int) -> Map:
         rows
         or len(shape) < 2
         or storage.dtype.lanes > 1
+        or not storage.is_compact
         or not all(map(build.int_value, shape[1:]))
     ):
         dims = [ir.Var("address", ir.INT64) for _ in range(rows + 1)]

@@ -19,8 +19,8 @@ from tirlint.arith.intervals import Box, interval
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.evaluate import MAY_TRAP
 from tirlint.ir.expressions import between, operands, own_expressions
-from tirlint.proof.equivalence.programs import depends_on_data
-from tirlint.transform.declined import Declined
+from tirlint.proof.equivalence.memory import depends_on_data
+from tirlint.transform.declined import Declined, require
 
 _MOST_ELEMENTS = 2**48
 _SMALL = 128
@@ -38,6 +38,7 @@ def overflow_limit(old: Kernel, new: Kernel) -> dict[ir.Var, int]:
     groups = [[symbol] for symbol in symbols] + [symbols] * (len(symbols) != 1)
     for large in groups:
         limit = _largest(old, [expr for expr, _ in indexes[old]], symbols, large) * 7 // 8
+        require(not large or limit >= _SMALL, "an index of OLD may overflow even at small sizes")
         box = _box(old, symbols, large, limit)
         for name, kernel in (("OLD", old), ("NEW", new)):
             _require_safe(name, kernel, indexes[kernel], box)

@@ -15,8 +15,14 @@ from tirlint.ir import Expr, Op, build, calls, trees
 from tirlint.ir.evaluate import MAY_TRAP
 from tirlint.ir.expressions import lane_of, reads_memory
 from tirlint.proof.equivalence import terms
-from tirlint.proof.equivalence.constants import Folding, rounded
-from tirlint.proof.equivalence.memory import ELEMENT, Memory, Place
+from tirlint.proof.equivalence.constants import Folding, literal
+from tirlint.proof.equivalence.memory import (
+    ELEMENT,
+    Memory,
+    Place,
+    depends_on_data,
+    may_divide_by_zero,
+)
 from tirlint.proof.equivalence.terms import Apply, Choice, Index, Number, Read, Source, Term
 from tirlint.transform.declined import Declined, require
 
@@ -50,7 +56,6 @@ class Program:
         self.kernel, self._identities, self._folding = kernel, identities, folding
         self.memory = Memory(kernel)
         self._hazards: list[Apply] = []
-        self._operands: dict[Expr, Term] = {}
 
     def final(self, storage: ir.Buffer, cells: sets.Map) -> list[Source]:
         """Cell -> what the function leaves there, if it writes it. `cells` is from addresses."""
@@ -63,12 +68,17 @@ class Program:
         for site in self.kernel.sites:
             match site.stmt:
                 case ir.Store():
+                    self.memory.require_exact(site.store)
                     self.stored(site.store)
                 case ir.Let(var) if self._affine(var, site) is None:
                     self._bound(var)
-                case ir.Block(axes=axes):
+                case ir.Block(axes=axes, where=where):
+                    known = len(self._hazards)
                     for var in (x.var for x in axes if self._affine(x.var, site) is None):
                         self._bound(var)
+                    require(where is None or len(self._hazards) == known, "an axis may fault")
+                case _:
+                    self.memory.place(site, 1)
         return self._hazards
 
     @memoized
@@ -104,11 +114,13 @@ class Program:
         nodes = trees.walk(self.kernel.expand(expr))
         sums = (node for node in nodes if isinstance(node, ir.Binary | ir.Ramp))
         fits = all(node.dtype.holds(*self.kernel.rough_bounds(node)) for node in sums)
+        fits = fits and not may_divide_by_zero(self.kernel.expand(expr))
         return _integer(affine, context) if fits or site.facts.fits(expr).proved else None
 
     def _term(self, expr: Expr, context: _Context, lane: Expr) -> Term:
         if type(expr) is ir.Const:
-            return Number(rounded(expr.value, expr.dtype))
+            return literal(expr, context.place.points)
+        lane = lane if expr.dtype.lanes > 1 else build.const(0)
         if index := self._index(expr, context, lane):
             return index
         dtype = expr.dtype.element
@@ -126,7 +138,10 @@ class Program:
             case ir.Shuffle():
                 return self._shuffle(expr, context, lane)
             case ir.LetIn(_, value, body):
-                self._term(value, context, build.const(0) if value.dtype.lanes == 1 else lane)
+                if value.dtype.lanes == 1:
+                    self._term(value, context, lane)  # It may fault, even if it is not used.
+                else:
+                    self._require_harmless(value, context)
                 return self._term(body, context, lane)
             case ir.Select():
                 return self._select(expr, context, lane)
@@ -171,7 +186,15 @@ class Program:
         place = context.place
         return Read(place.points, lambda: [Source(place.to(image), self._bound(var))], var)
 
+    def _require_harmless(self, value: Expr, context: _Context) -> None:
+        """For a value that is computed at more instances than its terms cover."""
+        known = len(self._hazards)
+        self._term(value, context, build.const(0))
+        require(len(self._hazards) == known, f"`{self.kernel.show(value)}` may fault")
+
     def _shuffle(self, expr: ir.Shuffle, context: _Context, lane: Expr) -> Term:
+        for vector in expr.vectors:
+            self._require_harmless(vector, context)
         elements = [(vector, at) for vector in expr.vectors for at in range(vector.dtype.lanes)]
         term: Term | None = None
         for position, chosen in enumerate(expr.lanes):
@@ -203,7 +226,6 @@ class Program:
         may_be_skipped = op in (Op.AND, Op.OR) and site.on_gpu
         after = context.under(left, op is Op.AND) if may_be_skipped else context
         operands = [left, self._term(expr.right, after, lane)]
-        self._operands[expr.left], self._operands[expr.right] = operands
         if op in MAY_TRAP and expr.dtype.is_integer and _may_be_zero(operands[1], expr.right, site):
             return self._hazard(op, operands, context, expr)
         if op in _MIRRORED:
@@ -260,9 +282,18 @@ class Program:
 
     def contributions(self, store: Access) -> list[Term]:
         """What a store that accumulates puts into its accumulator."""
-        self.stored(store)
-        found = self.memory.accumulation(store)
-        return [self._operands[operand] for operand in found.operands] if found else []
+        if not (accumulation := self.memory.accumulation(store)):
+            return []
+        found, own = [], accumulation.accumulator.node
+        expr, term = store.value, self.stored(store)
+        while expr is not own:
+            step = term.unfolded if type(term) is Read else term
+            assert isinstance(expr, ir.Binary)
+            assert isinstance(step, Apply)
+            side = int(trees.mentions(expr.right, [own]))
+            found.append(step.operands[1 - side])
+            expr, term = (expr.left, expr.right)[side], step.operands[side]
+        return found
 
     def _sources(
         self, stores: list[tuple[Access, sets.Map]], untouched: sets.Map, storage: ir.Buffer
@@ -326,9 +357,3 @@ def _integer(affine: Expr, context: _Context) -> Index | Number:
     if affine.dtype == ir.BOOL:
         affine = ir.Select(affine, build.const(1), build.const(0), ir.INT32)
     return Index(context.place.to([affine]))
-
-
-def depends_on_data(kernel: Kernel, *expanded: Expr) -> bool:
-    """Whether they read memory, or name a let that `Kernel.expand` could not put in."""
-    lets = (var for var in trees.variables(*expanded) if kernel.value_of(var) is not None)
-    return any(map(reads_memory, expanded)) or any(lets)

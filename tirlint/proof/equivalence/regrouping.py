@@ -175,6 +175,7 @@ class _Flattening:
                 yield part
 
     def _of_read(self, part: _Part, read: Read) -> list[_Part]:
+        read.require_covers(part.at.range())
         is_own = isinstance(read.node, ir.Load) and read.node.dtype.element == self.dtype
         if is_own and (reduced := read.parts(self.op)) is not None:
             return [part.branching(source) for source in reduced]

@@ -12,6 +12,7 @@ from tirlint import ir
 from tirlint.analysis.conflicts.ordering import barriers_are_placed
 from tirlint.analysis.gpu.alignment import doubtful_accesses, first_misaligned, stays_whole
 from tirlint.analysis.signature import signature
+from tirlint.analysis.survey import size_symbols
 from tirlint.arith import Facts, sets
 from tirlint.arith.sets import Set
 from tirlint.arith.verdict import Verdict
@@ -42,9 +43,7 @@ class Fault(Declined):
 class Safety:
     def __init__(self, old: Side, new: Side, *, lowering: bool) -> None:
         self._old, self._new, self._lowering = old, new, lowering
-        self._assumptions = ["each buffer is compact"] * (
-            old.is_made_compact or new.is_made_compact
-        )
+        self._assumptions = list(dict.fromkeys([*old.assumptions, *new.assumptions]))
 
     @cached_property
     def counterparts(self) -> list[tuple[ir.Buffer, ir.Buffer]]:
@@ -66,7 +65,7 @@ class Safety:
         for before, after in self.counterparts:
             self._require_same_layout(before, after)
         self._require_bounds()
-        races = self._races(new, infers)
+        races = self._races(new, infers and not barriers_are_placed(old.written))
         if races.refuted and (sizes := self._sizes_of_race(races.witness)) is not None:
             raise Fault("race", races.reason, None, sizes)
         require(races.proved, f"in NEW, {races.reason}")
@@ -90,7 +89,9 @@ class Safety:
             assert hazard.node is not None
             require(left.is_empty(), f"`{new.kernel.show(hazard.node)}` may fault in NEW alone")
         if any(isinstance(hazard.node, ir.Load) for hazard in new.hazards):
-            assumptions.append("no address that is computed from data overflows")
+            assumptions.append(
+                "an address that is computed from data counts whole, and does not overflow"
+            )
         if limits := overflow_limit(self._old.written, self._new.written):
             most = ", ".join(f"{var.name} = {limit:,}" for var, limit in limits.items())
             assumptions.append(f"no index overflows at huge sizes: none does up to {most}")
@@ -100,6 +101,18 @@ class Safety:
             require(aligned, f"a vector access to `{wide.access.buffer.name}` may be misaligned")
         return assumptions
 
+    @cached_property
+    def old_may_fault(self) -> bool:
+        """On some data, or at some of `sizes`. Only a run can then vouch for a counterexample."""
+        old = self._old.program
+        return bool(old.hazards) or any(not breach.is_certain for breach in bounds.breaches(old))
+
+    @cached_property
+    def old_assumes(self) -> bool:
+        """Whether it has a `T.assume` that `sizes` does not reflect, and which no run checks."""
+        breaches = bounds.breaches(self._old.program)
+        return any(type(x.node) is ir.Evaluate and not x.is_certain for x in breaches)
+
     # Sizes
 
     @cached_property
@@ -108,7 +121,9 @@ class Safety:
         old = self._old.program
         polyhedra = old.kernel.polyhedra
         limits = [test for var in self.symbols for test in _between(var, *var.dtype.limits)]
-        found = whole = sets.points([], [*limits, *polyhedra.size_conditions]).params()
+        for side in (self._old, self._new):
+            limits += side.modelled.polyhedra.size_conditions
+        found = whole = sets.points([], limits).params()
         for breach in bounds.breaches(old):
             if breach.is_certain and breach.sizes is not None and self._old.is_unconditional:
                 found = found.subtract(breach.sizes).coalesce()
@@ -116,7 +131,9 @@ class Safety:
                 raise Declined(f"OLD may access `{breach.node.buffer.name}` out of bounds")
         if not whole.is_subset(found):
             busy = (polyhedra.iterations(site).params() for site in old.kernel.store_sites())
-            works = any(not sizes.is_disjoint(found) for sizes in busy)
+            some = [build.le(1, size) for size in size_symbols(old.kernel.function)]
+            ordinary = sets.points([], some).params() & found
+            works = any(not sizes.is_disjoint(ordinary) for sizes in busy)
             require(works, "OLD leaves a buffer or fails an assertion whenever it does any work")
             test = sets.condition_for(found.from_params(), whole.from_params(), [], self.symbols)
             self._assumptions.append(f"`{old.kernel.show(test)}`, since otherwise OLD faults")

@@ -38,7 +38,7 @@ _EXCERPT = 60
 class Side:
     written: Kernel
     shared: Mapping[ir.Buffer, Hashable]  # Its inputs and outputs, each as the other knows it.
-    is_made_compact: bool  # Whether strides or offsets that it takes were given their usual values.
+    assumptions: tuple[str, ...]  # About the symbols that were given values or narrower types.
 
     @cached_property
     def modelled(self) -> Kernel:
@@ -104,7 +104,8 @@ class Side:
                 case ir.Evaluate(value) if type(value) not in (ir.Call, ir.Const):
                     yield "an expression is evaluated and not used"
         for site in self._reductions_across_threads():
-            if accumulation(self.modelled, site.store) is None:
+            found = accumulation(self.modelled, site.store)
+            if found is None or sum(x.storage is site.store.storage for x in site.loads) > 1:
                 yield f"threads reduce `{site.store.buffer.name}`, and their order may matter"
 
     def _reductions_across_threads(self) -> Iterator[Site]:
@@ -137,8 +138,10 @@ def sides(
 ) -> tuple[Side, Side]:
     values: tuple[dict[ir.Var, Expr], ...] = {}, {}
     for before, after in symbols.items():
-        indexes = before.dtype.is_index and after.dtype.is_index
-        require(indexes or before.dtype == after.dtype, f"`{before.name}` has another type in NEW")
+        sizes_alone = before.dtype.is_index and after.dtype.is_index and before not in old.params
+        require(
+            sizes_alone or before.dtype == after.dtype, f"`{before.name}` has another type in NEW"
+        )
         common: Expr = min(before, after, key=lambda var: var.dtype.bits)
         if before.name in sizes:
             common = build.const(sizes[before.name], common.dtype)
@@ -178,12 +181,18 @@ def _side(function: ir.Function, values: Mapping[ir.Var, Expr], identities: list
     if changed := {var: value for var, value in {**values, **layouts}.items() if value is not var}:
         function = with_values(function, changed)
     buffers = {view.storage for view in trees.buffers(function)} | trees.buffers(function).keys()
+    assumptions = ["each buffer is compact"] if layouts else []
+    narrowed = (
+        f"`{var.name}` fits {value.value.dtype}, as the other version takes it"
+        for var, value in values.items()
+        if type(value) is ir.Cast
+    )
     plain = {x: replace(x, strides=None, offset=None) for x in buffers if _is_plain(x)}
     function = trees.rebind(function, plain)
     return Side(
         Kernel(function),
         dict(zip(signature(function).buffers, identities, strict=True)),
-        bool(layouts),
+        (*assumptions, *narrowed),
     )
 
 

@@ -12,8 +12,7 @@ from tirlint.analysis.survey import function_facts
 from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import size_of, within
-from tirlint.proof.equivalence.memory import has_symbolic_rows
-from tirlint.proof.equivalence.programs import depends_on_data
+from tirlint.proof.equivalence.memory import depends_on_data, has_symbolic_rows
 
 _Split = tuple[list[Expr], list[list[Expr]]]
 """The extents of the inner dimensions, and each access's subscripts."""

@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeAlias
 from tirlint import ir
 from tirlint.arith.sets import Map, Set
 from tirlint.ir import Op
+from tirlint.transform.declined import require
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -98,6 +99,10 @@ class Read:
     @cached_property
     def sources(self) -> list[Source]:
         return self.find()
+
+    def require_covers(self, instances: Set) -> None:
+        """An instance with no source would drop out of a proof unnoticed."""
+        require(instances.is_subset(self.points), "a value is used where it is not computed")
 
 
 Term: TypeAlias = Number | Index | Input | Unwritten | Choice | Apply | Read
