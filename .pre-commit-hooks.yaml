@@ -12,3 +12,10 @@
   language: python
   files: \.(tir|stmt|py)$
   require_serial: true
+- id: tirlint-diff
+  name: tirlint diff
+  description: Fail on a regression. Its args are a baseline and the folder that it was made from.
+  entry: tirlint diff
+  language: python
+  files: \.(tir|stmt|py)$
+  pass_filenames: false
