@@ -85,3 +85,14 @@ def test_only_an_error_that_version_1_would_have_seen_is_new(folder, value, stat
     stored["functions"][0]["errors"] = {}
     Path("base.json").write_text(json.dumps(stored | {"version": 1}))
     assert "out-of-bounds" in tirlint("diff", "base.json", "k.tir", status=status).stdout
+
+
+def test_a_new_rule_and_a_widened_one_in_one_kernel(folder):
+    body = "for i in T.parallel(8):\n    B[0] += T.Select(i < 7, T.if_then_else(2 < i, A[i + 1], 0), 0)"
+    Path("k.tir").write_text(script(body, A=8, B=8))
+    tirlint("baseline", "k.tir", "-o", "base.json")
+    stored = json.loads(Path("base.json").read_text())
+    assert stored["functions"][0]["errors"].keys() == {"out-of-bounds", "data-race"}
+    stored["functions"][0]["errors"] = {}
+    Path("base.json").write_text(json.dumps(stored | {"version": 1}))
+    assert "No regression" in tirlint("diff", "base.json", "k.tir").stdout

@@ -142,7 +142,9 @@ class Addresses:
             kernel.will_be_compacted and site.loops and divides(expr) and kernel.is_static(expr)
         ):
             return expr
-        return kernel.sites[kernel.site(site.loops[-1]).number + 1].facts.simplify(expr)
+        return kernel.sites[kernel.site(site.loops[-1]).number + 1].facts.simplify(
+            expr, share=False
+        )
 
     def _term(self, access: Access, atom: Expr, scale: int) -> Term:
         number = self._numbers.number(atom)

@@ -46,6 +46,9 @@ class Traffic:
     def bytes(self) -> float:
         return self.streamed + self.scattered + self.crowded
 
+    def scaled(self, by: float) -> Traffic:
+        return Traffic(self.streamed * by, self.scattered * by, self.crowded * by)
+
 
 @dataclass(frozen=True, slots=True)
 class Footprint:

@@ -232,19 +232,12 @@ def is_gpu(cost: Cost) -> bool:
 def judged_by_version_1(old: Measure, new: Measure, limits: Thresholds) -> Pair:
     if old.elaborated != new.elaborated or new.unread < old.unread:
         return Pair(old, new, (), ("not judged, since the baseline could not see all of it",))
-    seen = ((m.signature, m.counts) for m in (old, new))
-    doubtful = [rule for rule in new.doubtful if new.errors[rule] > old.errors.get(rule, 0)]
-    if not doubtful or next(seen) != next(seen):
-        return judged(old, new, limits, None, in_total=False)
-    errors = {
-        rule: old.errors.get(rule, 0) if rule in doubtful else n for rule, n in new.errors.items()
-    }
-    pair = judged(
-        old,
-        replace(new, errors={k: n for k, n in errors.items() if n}),
-        limits,
-        None,
-        in_total=False,
+    looks_the_same = (old.signature, old.counts) == (new.signature, new.counts)
+    found = Counter(new.errors) - Counter(old.errors) if looks_the_same else {}
+    doubtful = Counter({rule: count for rule, count in found.items() if rule in new.doubtful})
+    new = replace(new, errors=dict(Counter(new.errors) - doubtful))
+    pair = judged(old, new, limits, None, in_total=False)
+    remarks = (
+        f"{x} is not judged, since the baseline's release may have missed it" for x in doubtful
     )
-    remark = f"{', '.join(doubtful)} is not judged, since the baseline's release may have missed it"
-    return replace(pair, remarks=(*pair.remarks, remark))
+    return replace(pair, remarks=(*pair.remarks, *remarks))

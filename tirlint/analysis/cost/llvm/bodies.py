@@ -81,7 +81,10 @@ class Body:
         """A value is loaded once, and not at all if it was just stored. The last store counts."""
         instruction, offsets = step.instruction, _offsets(step, address)
         branches = self.branches(instruction.site)
-        known = set[int]().union(*(x for tests, x in cells.stored_if.items() if tests <= branches))
+        holds = branches
+        if instruction.access and not self._varying(self._unrolled):  # Else LLVM loses track.
+            holds |= self.tests(instruction.access.guards, instruction.site)
+        known = set[int]().union(*(x for tests, x in cells.stored_if.items() if tests <= holds))
         if instruction.kind == "load":
             known |= cells.loaded
             cells.loaded |= offsets - known

@@ -61,7 +61,7 @@ class Issue(NamedTuple):
     times: float  # In the whole run.
     site: Site
     part: str
-    node: ir.Node | None = None
+    source: Instruction | None = None
 
 
 class Chain(NamedTuple):
@@ -76,7 +76,7 @@ class Chain(NamedTuple):
 
 class Compiled(NamedTuple):
     loop: Loop
-    accesses: list[Instruction]
+    accesses: dict[Instruction, float]  # With the machine's loads or stores for each, or lanes.
     issues: list[Issue]
     chains: list[Chain]
 
@@ -99,7 +99,11 @@ def _compiled(body: Body) -> Compiled:
     if loop.site and loop.trips > 1:
         issues.append(Issue(Unit.ITERATION, loop.iterations * share, loop.site, "guards"))
         issues.append(Issue(Unit.ENTRY, loop.entries, loop.site, "guards"))
-    return Compiled(loop, [step.instruction for step in body.cells], issues, chains)
+    accesses = {step.instruction: 0.0 for step in body.cells}
+    for issue in issues:
+        if issue.source and issue.source.access and issue.unit is not Unit.SHUFFLE:
+            accesses[issue.source] += issue.times
+    return Compiled(loop, accesses, issues, chains)
 
 
 def _believed(body: Body, issues: list[Issue]) -> float:
@@ -126,7 +130,7 @@ def _issues(body: Body, vector_at: Callable[[Site], Vector]) -> list[Issue]:
             units = _of_access(body, step, step.address, vector)
         else:
             units = _of_operation(step, _share(body, step, vector))
-        found += [Issue(unit, runs * n, each.site, each.part, each.written) for unit, n in units]
+        found += [Issue(unit, runs * n, each.site, each.part, each) for unit, n in units]
     return found
 
 
