@@ -140,7 +140,7 @@ def test_on_chip_memory_may_grow_where_it_pays():
 def test_costs_for_two_machines_are_not_compared(folder):
     Path("k.tir").write_text(PLAIN)
     tirlint("baseline", "k.tir", "-o", "base.json", "--target", "cortex-a76")
-    assert "counted for cortex-a76 on" in tirlint("diff", "base.json", "k.tir", status=2).stderr
+    assert "pass --target cortex-a76" in tirlint("diff", "base.json", "k.tir", status=2).stderr
     tirlint("diff", "base.json", "k.tir", "--target", "cortex-a76")
 
 
@@ -164,3 +164,18 @@ def test_where_costs_cannot_be_compared_new_waste_decides():
     )
     assert "guard-as-bound" in diff(bounded, guarded).regressions[0][1]
     assert not diff(guarded, bounded).regressed
+
+
+def test_the_number_of_threads_matters_only_to_a_parallel_loop(folder):
+    for text, status in ((PLAIN, 0), (PLAIN.replace("range", "T.parallel"), 2)):
+        Path("k.tir").write_text(text)
+        tirlint("baseline", "k.tir", "-o", "base.json")
+        tirlint("diff", "base.json", "k.tir", env={"TVM_NUM_THREADS": "2"}, status=status)
+
+
+def test_ignoring_a_rule_is_no_repair(folder):
+    overrun = copy("for r, i in T.grid(1, 256):\n    B[i] = B[i] * A[i + 1]")
+    Path("k.tir").write_text(overrun)
+    tirlint("baseline", "k.tir", "-o", "base.json")
+    Path("k.tir").write_text(overrun.replace("grid(1,", "grid(9,"))
+    tirlint("diff", "base.json", "k.tir", "--ignore", "out-of-bounds", status=1)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tirlint.jobs.gate.comparison import Comparison, label
 from tirlint.jobs.gate.functions import PART_NAMES, Pair, are_timed, growth
+from tirlint.jobs.gate.measures import Cost
 from tirlint.jobs.gate.sides import Called
 from tirlint.jobs.gate.totals import Total
 from tirlint.report.machine import annotation
@@ -119,8 +120,12 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
             "the baseline has version 1, so only counts of operations were compared: make it again "
             "with `tirlint baseline` to have time, entry points, Python and intrinsics judged"
         )
-    elif targets := sorted({x.new.target for x in comparison.pairs if x.changed}):
+    elif targets := sorted({_machine(x.new) for x in comparison.pairs if x.changed}):
         yield f"costs are estimates for {' and '.join(targets)}"
+
+
+def _machine(cost: Cost) -> str:
+    return cost.target + f" on {counted(cost.threads, 'thread')}" * bool(cost.threads)
 
 
 def _verdict(comparison: Comparison) -> str:

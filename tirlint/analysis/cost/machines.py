@@ -35,8 +35,7 @@ class Machine:
             return self.name
         unit = self.core.architecture, self.core.vector_bytes
         alike = (x.name for x in TARGETS.values() if (x.architecture, x.vector_bytes) == unit)
-        name = next(alike) if self.name == "host" else self.name
-        return f"{name} on {self.cores} thread{'s' * (self.cores > 1)}"
+        return next(alike) if self.name == "host" else self.name
 
     @property
     def peak_operations(self) -> float:

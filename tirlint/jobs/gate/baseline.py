@@ -23,8 +23,9 @@ VERSION = 2
 """Raise it when a field or the cost model changes, and migrate the older versions."""
 
 _UNKNOWN_TO_1 = {
-    "target": "", "certain": 0, "assumptions": [], "digest": "", "defaults": {},
-    "unread_runs": {}, "unchecked": [], "incomplete": [], "elaborated": False, "doubtful": [],
+    "target": "", "threads": 0, "is_parallel": False, "certain": 0, "assumptions": [], "digest": "",
+    "defaults": {}, "unread_runs": {}, "unchecked": [], "incomplete": [], "ignored": [],
+    "elaborated": False, "doubtful": [],
 }  # fmt: skip
 
 _REMEDY = "make it again with `tirlint baseline`"

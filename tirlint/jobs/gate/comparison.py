@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from tirlint.jobs.gate import functions, results
 from tirlint.jobs.gate.functions import Pair
 from tirlint.jobs.gate.measures import Measure
-from tirlint.jobs.gate.pairing import paired_entries, paired_functions
+from tirlint.jobs.gate.pairing import Pairing, paired_entries, paired_functions
 from tirlint.jobs.gate.sides import Entry, Side, Text
 from tirlint.jobs.gate.totals import Total, as_entry, judged_total, unread_in
 from tirlint.rules.registry import all_rules
@@ -71,19 +71,48 @@ def _recount(text: Text, unknown: Container[str], sizes: Mapping[str, int]) -> M
     return text.measured_at(sizes).without(unknown)
 
 
-def _called(entries: Sequence[Entry]) -> set[tuple[str, str]]:
+def _called(entries: Iterable[Entry]) -> set[tuple[str, str]]:
     return {(entry.path, name) for entry in entries for name in entry.kernels}
 
 
-def _replacements(
-    removed: Sequence[Measure], added: Sequence[Measure]
-) -> Iterator[tuple[Entry, Entry]]:
+class _Judged:
+    """A side, less what the other could not see."""
+
+    def __init__(self, side: Side, unknown: Container[str], *, version_1: bool) -> None:
+        self.measures = [measure.without(unknown) for measure in side.measures]
+        self.texts: Sequence[Text | None] = side.texts or [None] * len(side.measures)
+        self.entries = [] if version_1 else side.entries
+        self._called = _called(self.entries)
+
+    def calls(self, measure: Measure) -> bool:
+        return (measure.path, measure.name) in self._called
+
+    def idle(self, positions: Iterable[int], path: str) -> Entry:
+        """Those of a file that no entry point calls, as if one called each once."""
+        measures = (self.measures[at] for at in positions)
+        return as_entry(path, [x for x in measures if x.path == path and not self.calls(x)])
+
+
+def _paired(left: _Judged, right: _Judged) -> Pairing:
+    """Two kernels of entry points with other shapes only share a name, unless one is mended."""
+    found, kept = paired_functions(left.measures, right.measures), []
+    for a, b in found.pairs:
+        old, new = left.measures[a], right.measures[b]
+        is_another = left.calls(old) and right.calls(new) and old.signature != new.signature
+        if is_another and not old.wrong_code:
+            found.removed.append(a)
+            found.added.append(b)
+        else:
+            kept.append((a, b))
+    return found._replace(pairs=kept)
+
+
+def _replacements(left: _Judged, right: _Judged, pairing: Pairing) -> Iterator[tuple[Entry, Entry]]:
     """Where a file lost some kernels and gained others, the others are taken to do their work."""
-    for path in sorted({m.path for m in removed} & {m.path for m in added}):
-        old, new = (
-            as_entry(path, [m for m in side if m.path == path]) for side in (removed, added)
-        )
-        yield old, new
+    for path in sorted({left.measures[at].path for at in pairing.removed}):
+        old, new = left.idle(pairing.removed, path), right.idle(pairing.added, path)
+        if old.kernels and new.kernels:
+            yield old, new
 
 
 def compare(old: Side, new: Side, limits: Thresholds, cache: Cache | None = None) -> Comparison:
@@ -92,50 +121,32 @@ def compare(old: Side, new: Side, limits: Thresholds, cache: Cache | None = None
     fired = {rule for m in (*old.measures, *new.measures) for rule in (*m.errors, *m.warnings)}
     every = fired.union(rule.name for rule in all_rules())
     unknown = every - every.intersection(*(x.rules for x in (old, new) if x.rules is not None))
-    left, right = ([m.without(unknown) for m in side.measures] for side in (old, new))
-    before, after = ([] if version_1 else side.entries for side in (old, new))
-    entries, pairing = paired_entries(before, after), paired_functions(left, right)
-    summed = (
-        _called([before[a] for a, _ in entries.pairs]),
-        _called([after[b] for _, b in entries.pairs]),
-    )
-    called = _called(before), _called(after)
-    pairs, removed, added = (
-        [],
-        [left[a] for a in pairing.removed],
-        [right[b] for b in pairing.added],
-    )
+    left, right = (_Judged(side, unknown, version_1=version_1) for side in (old, new))
+    entries, pairing = paired_entries(left.entries, right.entries), _paired(left, right)
+    together = [(left.entries[a], right.entries[b]) for a, b in entries.pairs]
+    summed = _called(entry for _, entry in together)
+    pairs = []
     for a, b in pairing.pairs:
-        was, now = left[a], right[b]
-        in_total = (was.path, was.name) in summed[0] or (now.path, now.name) in summed[1]
-        is_called = (was.path, was.name) in called[0] and (now.path, now.name) in called[1]
-        if is_called and was.signature != now.signature and len(left) + len(right) > 2:
-            removed.append(was)  # Another problem, that only has its name.
-            added.append(now)
-            continue
-        texts = (old.texts[a] if old.texts else None, new.texts[b] if new.texts else None)
+        was, now, text = left.measures[a], right.measures[b], right.texts[b]
         if version_1:
             pair = functions.judged_by_version_1(was, now, limits)
         else:
-            recount = partial(_recount, texts[1], unknown) if texts[1] else None
+            recount = partial(_recount, text, unknown) if text else None
+            in_total = (now.path, now.name) in summed
             pair = functions.judged(was, now, limits, recount, in_total=in_total)
-        pairs.append(results.with_results(pair, *texts, cache) if limits.same_results else pair)
-    together = [(before[a], after[b]) for a, b in entries.pairs]
-    if not version_1:
-        idle = (
-            [m for m in side if (m.path, m.name) not in known]
-            for side, known in zip((removed, added), called, strict=True)
-        )
-        together += _replacements(*idle)
+        if limits.same_results:
+            pair = results.with_results(pair, left.texts[a], text, cache)
+        pairs.append(pair)
+    together += () if version_1 else _replacements(left, right, pairing)
     totals = [judged_total(*both, pairs, limits) for both in together]
     pairs.sort(key=lambda p: (not p.regressions, p.old.cost - p.new.cost, p.new.path, p.new.name))
     return Comparison(
         tuple(pairs),
-        tuple(added),
-        tuple(removed),
+        tuple(right.measures[at] for at in pairing.added),
+        tuple(left.measures[at] for at in pairing.removed),
         tuple(map(results.with_calls, totals) if limits.same_results else totals),
-        tuple(after[b] for b in entries.added),
-        tuple(before[a] for a in entries.removed),
+        tuple(right.entries[at] for at in entries.added),
+        tuple(left.entries[at] for at in entries.removed),
         version_1,
         tuple(sorted(fired & unknown)),
     )

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tirlint.analysis.cost.charges import LAUNCH
-from tirlint.analysis.cost.counts import DEFAULT_SIZE
-from tirlint.errors import TirlintError
 from tirlint.jobs.gate.measures import Cost, Measure
+from tirlint.jobs.gate.sizes import Recount, on_the_old_problem, other_machine
 from tirlint.rules.wording import counted
 from tirlint.settings import Thresholds
 
@@ -21,9 +20,6 @@ PART_NAMES = {
     "shared": "shared memory traffic",
     "local": "local memory traffic",
 }
-
-Recount = Callable[[Mapping[str, int]], Measure]
-"""Measures one function again, at these sizes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +38,12 @@ class Pair:
         return old != new or (are_timed(self.old, self.new) and self.old.costs != self.new.costs)
 
     @property
-    def is_repair(self) -> bool:
+    def repaired(self) -> list[str]:
+        """The rules for wrong code that looked and find less, if none finds more or gave up."""
         old, new = self.old.wrong_code, self.new.wrong_code
-        return bool(old - new) and not (new - old or self.new.incomplete)
+        if new - old or self.new.incomplete:
+            return []
+        return sorted((old - new).keys() - set(self.new.ignored))
 
     @property
     def remark(self) -> str:
@@ -56,14 +55,17 @@ def are_timed(old: Cost, new: Cost) -> bool:
     return bool(old.target and new.target)
 
 
+def may_differ(old: Measure, new: Measure) -> bool:
+    """Of a version-1 baseline, only the counts can tell."""
+    if old.digest and new.digest:
+        return old.digest != new.digest
+    return (old.signature, old.counts, old.unread) != (new.signature, new.counts, new.unread)
+
+
 def growth(old: float, new: float) -> str:
     if old == new or not old:
         return "" if old == new else "new"
     return f"{new / old:,.1f}x" if new >= 3 * old else f"{(new - old) / old:+.1%}"
-
-
-def spelled(sizes: Mapping[str, int]) -> str:
-    return ", ".join(f"{name}={size}" for name, size in sorted(sizes.items()))
 
 
 def costs_more(old: Cost, new: Cost, limits: Thresholds) -> bool:
@@ -97,14 +99,10 @@ def _cause(old: Measure, new: Measure) -> str:
 
 def _growths(old: Measure, new: Measure, limits: Thresholds, *, in_total: bool) -> Iterator[str]:
     held = old.on_chip_bytes, new.on_chip_bytes
+    what = "the cost" if are_timed(old, new) else "the count of operations"
     if not are_timed(old, new):
         old, new = (replace(m, costs={**m.counts}, assumptions=()) for m in (old, new))
-        what, change = "the count of operations", growth(old.cost, new.cost)
-    else:
-        what, change = (
-            "the cost",
-            growth(*((old.work, new.work) if new.work > old.work else (old.cost, new.cost))),
-        )
+    change = growth(old.work, new.work) if new.work > old.work else growth(old.cost, new.cost)
     if not in_total and costs_more(old, new, limits):
         yield f"{what} grew ({change}; the limit is {limits.cost:g}%), {_cause(old, new)}"
     elif len(old.assumptions) > len(new.assumptions) and (rules := _new_waste(old, new)):
@@ -130,61 +128,8 @@ def unseen(old: Measure | None, new: Measure) -> Iterator[str]:
         changed = any(runs > known.get(text, -1) for text, runs in new.unread_runs.items())
     if changed:
         yield f"{counted(new.unread, 'statement')} could not be read: `tirlint check` says why"
-    is_same = old and (old.digest == new.digest if old.digest else old.counts == new.counts)
-    if new.incomplete and not is_same:
+    if new.incomplete and (old is None or may_differ(old, new)):
         yield f"the analysis for {', '.join(new.incomplete)} ran out of budget"
-
-
-def _moved_sizes(old: Measure, new: Measure) -> dict[str, int]:
-    """The old values of the sizes that differ because a default came, went or changed."""
-    before, after = old.defaults | old.sizes, new.defaults | new.sizes
-    moved = {name: size for name, size in before.items() if after.get(name, size) != size}
-    for name, size in moved.items():
-        if name in new.sizes and (name in old.sizes or new.sizes[name] != DEFAULT_SIZE):
-            raise TirlintError(
-                f"`{old.name}` was counted at {name}={size} and now at "
-                f"{new.sizes[name]}: pass --size {name}={size}, or make a new baseline"
-            )
-    return moved
-
-
-def _on_the_old_problem(
-    old: Measure, new: Measure, recount: Recount | None
-) -> tuple[Measure | None, str]:
-    """The new one at the old sizes, if it can be had, and a remark.
-
-    A default that shapes a parameter sets the problem, and a larger problem is no regression.
-    Any other, such as a tile's size, is part of the kernel and is judged with it.
-    """
-    moved = _moved_sizes(old, new)
-    for name in moved.keys() & old.defaults.keys() & new.defaults.keys():
-        other = recount({name: moved[name]}) if recount else old
-        if other.signature == new.signature:
-            del moved[name]
-    if moved and recount is None:
-        return (
-            None,
-            f"its cost is not compared, since only the old one is counted at {spelled(moved)}",
-        )
-    if moved and recount:
-        again = recount(moved)
-        errors = dict(Counter(new.errors) | Counter(again.errors))
-        return replace(
-            again, path=new.path, errors=errors
-        ), f"both are counted at the old {spelled(moved)}"
-    if assumed := _assumed_alone(old, new) or _assumed_alone(new, old):
-        return (
-            None,
-            f"its cost is not compared, since one side has no size for {assumed}: give --size",
-        )
-    return new, ""
-
-
-def _assumed_alone(one: Measure, other: Measure) -> str:
-    """The symbols that are at their default, if the other's parameters have numbers instead."""
-    is_fixed = other.signature and not ("?" in other.signature or other.sizes or other.defaults)
-    names = (name for name, size in one.sizes.items() if size == DEFAULT_SIZE)
-    return ", ".join(names) if is_fixed and "?" in one.signature else ""
 
 
 def _left_out(old: Measure, new: Measure) -> Iterator[str]:
@@ -201,39 +146,27 @@ def judged(
     old: Measure, new: Measure, limits: Thresholds, recount: Recount | None, *, in_total: bool
 ) -> Pair:
     """The cost of a function that is `in_total` is judged with its entry point's."""
-    comparable, remark = _on_the_old_problem(old, new, recount)
+    comparable, remark = on_the_old_problem(old, new, recount)
     pair, remarks = Pair(old, comparable or new), [remark] * bool(remark)
     new, unjudged = pair.new, [*unseen(old, new)]
-    if old.digest != new.digest:
+    if may_differ(old, new):
         remarks += _left_out(old, new)
-    if are_timed(old, new) and old.target != new.target and is_gpu(old) == is_gpu(new):
-        unjudged.append(
-            f"it was counted for {old.target} and now for {new.target}: "
-            "name one target and one number of threads, or make a new baseline"
-        )
-        comparable = None
+    if mismatch := other_machine(old, new):
+        comparable, unjudged = None, [*unjudged, mismatch]
     regressions = [*_growths(old, new, limits, in_total=in_total)] if comparable else []
-    if pair.is_repair:
-        mended = ", ".join(sorted(old.wrong_code - new.wrong_code))
-        remarks.append(
-            f"it repairs {mended}" + ", so it may cost more" * bool(regressions or in_total)
-        )
+    if mended := ", ".join(pair.repaired):
+        excuse = ", so it may cost more" * bool(regressions or in_total)
+        remarks += [f"it repairs {mended}{excuse}"] * may_differ(old, new)
         regressions = []
     regressions[:0] = new_wrong_code(old.wrong_code, new)
-    return Pair(
-        old, new, tuple(regressions), tuple(remarks), () if regressions else tuple(unjudged)
-    )
-
-
-def is_gpu(cost: Cost) -> bool:
-    return cost.target.startswith("sm_")
+    unjudged = [] if regressions else unjudged
+    return Pair(old, new, tuple(regressions), tuple(remarks), tuple(unjudged))
 
 
 def judged_by_version_1(old: Measure, new: Measure, limits: Thresholds) -> Pair:
     if old.elaborated != new.elaborated or new.unread < old.unread:
         return Pair(old, new, (), ("not judged, since the baseline could not see all of it",))
-    looks_the_same = (old.signature, old.counts) == (new.signature, new.counts)
-    found = Counter(new.errors) - Counter(old.errors) if looks_the_same else {}
+    found = {} if may_differ(old, new) else Counter(new.errors) - Counter(old.errors)
     doubtful = Counter({rule: count for rule, count in found.items() if rule in new.doubtful})
     new = replace(new, errors=dict(Counter(new.errors) - doubtful))
     pair = judged(old, new, limits, None, in_total=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 from tirlint import ir, syntax
 from tirlint.analysis.cost import instructions
@@ -29,6 +29,8 @@ class Cost:
     """What one call is estimated to take."""
 
     target: str  # The machine, as `Machine.label` has it.
+    threads: int  # That share a parallel loop. A GPU has 0.
+    is_parallel: bool
     counts: dict[str, int]  # By `instructions.PARTS`.
     costs: dict[str, float]  # In nanoseconds, by those parts and `LAUNCH`.
     certain: float  # The nanoseconds outside the loops whose trip counts are assumed.
@@ -59,6 +61,7 @@ class Measure(Cost):
     unread_runs: dict[str, int]  # By the digest of each statement that was not read.
     unchecked: tuple[str, ...]  # The calls whose work is not known.
     incomplete: tuple[str, ...]  # The rules for wrong code that ran out of budget.
+    ignored: tuple[str, ...]  # Those that were not run.
     elaborated: bool  # Whether more went into it than a version-1 baseline could see.
     doubtful: tuple[str, ...] = ()  # Rules that find more here than that version may have.
 
@@ -86,6 +89,8 @@ def cost_of(kernel: Kernel) -> Cost:
 
     return Cost(
         found.machine.label,
+        0 if found.machine.is_gpu else found.machine.cores,
+        any(loop.kind is ir.LoopKind.PARALLEL for loop in kernel.loops),
         instructions.totals(kernel),
         {part: nanoseconds(cycles) for part, cycles in found.parts.items()},
         nanoseconds(found.certain_cycles),
@@ -129,12 +134,13 @@ def measure(kernel: Kernel) -> Measure:
     (found, incomplete), given = _found(kernel), kernel.settings.sizes
     names = [symbol.name for symbol in kernel.symbols if symbol.dtype.is_integer]
     names += given if kernel.unit and kernel.unit.python else ()  # They may have been put in.
+    chosen = set(selection.chosen_rules(kernel.function, kernel.settings))
     unread, cost = Counter[str](), cost_of(kernel)
     for site in kernel.effects.unread:
         assert isinstance(site.stmt, ir.Unread)
         unread[digests.of_text(site.stmt.text)] += round(executions(kernel, site).estimate)
     return Measure(
-        *(cost.target, cost.counts, cost.costs, cost.certain, cost.assumptions),
+        **{field.name: getattr(cost, field.name) for field in fields(cost)},
         path="",
         name=kernel.function.name,
         signature=_signature(kernel.function),
@@ -150,6 +156,7 @@ def measure(kernel: Kernel) -> Measure:
         unread_runs=dict(unread),
         unchecked=kernel.effects.unchecked,
         incomplete=tuple(incomplete),
+        ignored=tuple(sorted(rule.name for rule in rules_named([WRONG_CODE]) - chosen)),
         elaborated=is_elaborated(kernel),
     )
 

@@ -17,7 +17,7 @@ def with_results(pair: Pair, old: Text | None, new: Text | None, cache: Cache | 
     is_same = pair.old.digest == pair.new.digest != ""
     if old and new and old.unit.is_traced:  # Python may have paths that its defaults do not take.
         is_same = is_same and old.unit == new.unit
-    if is_same or pair.is_repair or pair.new.wrong_code - pair.old.wrong_code:
+    if is_same or pair.repaired or pair.new.wrong_code - pair.old.wrong_code:
         return pair
     if old is None or new is None:
         return _unjudged(pair, "a baseline holds no code: name the old text in its place")

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tirlint.errors import TirlintError
 from tirlint.jobs.gate.functions import Pair, growth
 from tirlint.jobs.gate.measures import Measure
 from tirlint.jobs.gate.sides import Called, Entry
+from tirlint.jobs.gate.sizes import other_size
 from tirlint.rules.wording import counted
 from tirlint.settings import Thresholds
 
@@ -43,11 +43,8 @@ def as_entry(path: str, measures: Sequence[Measure]) -> Entry:
 
 def _require_the_same_sizes(old: Entry, new: Entry) -> None:
     for name in old.sizes.keys() & new.sizes.keys():
-        if (size := old.sizes[name]) != new.sizes[name]:
-            raise TirlintError(
-                f"`{old.name}` was counted at {name}={size} and now at "
-                f"{new.sizes[name]}: pass --size {name}={size}, or make a new baseline"
-            )
+        if old.sizes[name] != new.sizes[name]:
+            raise other_size(old.name, name, old.sizes[name], new.sizes[name])
 
 
 def _remarks(old: Entry, new: Entry) -> Iterator[str]:
@@ -88,7 +85,7 @@ def judged_total(old: Entry, new: Entry, pairs: Sequence[Pair], limits: Threshol
     for name, before, after in changes:
         pair = own.get(name)
         is_excused = pair and (
-            pair.is_repair or len(pair.old.assumptions) > len(pair.new.assumptions)
+            pair.repaired or len(pair.old.assumptions) > len(pair.new.assumptions)
         )
         if is_excused and before.calls:
             cost += min(after.cost, before.cost / before.calls * after.calls)

@@ -57,6 +57,7 @@ def _is_plain(kernel: Kernel) -> bool:
         kernel.symbols
         or kernel.effects.unchecked
         or any(type(x) is ir.While or (type(x) is ir.Select and not x.lazy) for x in nodes)
+        or any(type(x) is ir.Call and calls.is_barrier(x) and len(x.args) > 1 for x in nodes)
         or any(x.opaque_layout or x.dtype != x.storage.dtype for x in views)
         or not all(kernel.is_static(kernel.expand(test)) for test in tests)
     )
