@@ -210,6 +210,7 @@ def test_a_wrong_identity_is_refuted_as_real_numbers_too():
         ("A[i, 0] * 4 // 4", "A[i, 0]", "int32", False),
         ("T.max(A[i, 0], A[i, 1])", "T.max(A[i, 1], A[i, 0])", "int32", True),
         ("T.max(A[i, 0], A[i, 1])", "T.max(A[i, 1], A[i, 0])", "float32", False),
+        ('T.Cast("int32", T.Cast("uint8", i) * T.uint8(2))', "i % 256 * 2", "int32", False),
         ("i * 100000 // 100000", "i", "int32", False),
         ("A[i, A[i, 0]]", "A[i, A[i, 0] + 0 * i]", "int32", True),
         ("T.if_then_else(A[i, 1] > 0, A[i, A[i, 0]], 0)", "T.Select(A[i, 1] > 0, A[i, A[i, 0]], 0)", "int32", False),
@@ -218,6 +219,35 @@ def test_a_wrong_identity_is_refuted_as_real_numbers_too():
 )  # fmt: skip
 def test_values_wrap_and_new_risks_no_new_fault(old, new, dtype, equal):
     assert (status(cellwise(old, dtype), cellwise(new, dtype)) == "proved") == equal
+
+
+def test_packed_weights_are_unpacked_alike_by_lanes():
+    unpacked = f"""
+    for i, k in T.grid({N}, 8):
+        B[i, k] = A[i] >> T.Cast("uint32", k) * T.uint32(4) & T.uint32(15)
+    """
+    by_lanes = f"""
+    for i in range({N}):
+        B[i, 0:8] = T.Broadcast(A[i], 8) >> T.Ramp(T.uint32(0), T.uint32(4), 8) & T.Broadcast(T.uint32(15), 8)
+    """
+    old, new = (kernel(body, "uint32", A=N, B=(N, 8)) for body in (unpacked, by_lanes))
+    assert status(old, new) == "proved"
+    assert status(old, new.replace("T.uint32(4), 8", "T.uint32(3), 8")) == "refuted"
+
+
+def test_a_transposed_convolution_equals_its_fix_unless_floats_are_strict():
+    body = f"""
+    S = T.alloc_buffer(({2 * N + 3},), "float32")
+    for x in range({2 * N + 3}):
+        S[x] = T.if_then_else(2 <= x and x <= {2 * N} and x % 2 == 0, A[x // 2 - 1], T.float32(0))
+    for x in range({2 * N}):
+        B[x] = 0
+        for k in range(4):
+            B[x] = B[x] + S[x + k] * W[k]
+    """
+    old = kernel(body, A=N, W=4, B=2 * N)
+    assert status(old, tirlint.fix(old)) == "proved"
+    assert status(old, tirlint.fix(old), strict_float=True) != "proved"
 
 
 def grid(body):

@@ -21,6 +21,7 @@ from tirlint.ir import Expr, Op, Var, build, trees
 from tirlint.ir.evaluate import evaluate, value_at
 
 T = TypeVar("T")
+Pieces = TypeVar("Pieces", isl.Set, isl.Map)
 
 Set: TypeAlias = isl.Set
 Map: TypeAlias = isl.Map
@@ -340,6 +341,16 @@ def first(points: Set, symbols: Sequence[Var]) -> tuple[int, ...] | None:
         points = points.fix_val(Dim.param, at, value)
     least = sample(points.lexmin() if points.is_bounded() else points) or ()
     return *(values[parameter_name(symbol)].to_python() for symbol in symbols), *least
+
+
+def coalesced(pieces: Pieces) -> Pieces:
+    """The same points in fewer pieces. On some, isl stops at a fault of its own: those stay."""
+    try:
+        return pieces.coalesce()
+    except isl.Error:
+        if _spent(library.DEFAULT_CONTEXT):
+            raise
+        return pieces
 
 
 SAME = Map("{ [x] -> [x] }")

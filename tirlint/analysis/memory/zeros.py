@@ -171,8 +171,12 @@ class ZeroFlow:
 
     def effective(self, site: Site) -> sets.Set:
         """The iterations on which the statement may do more than add a product with a hole."""
+        return self.of_update(site).real
+
+    def of_update(self, site: Site) -> Zeros:
+        """Those of what the statement adds to a sum."""
         term = accumulated(site.stmt) if isinstance(site.stmt, ir.Store) else None
-        return self._of_factors(() if term is None else factors(term), site).real
+        return self._of_factors(() if term is None else factors(term), site)
 
     def _of_factors(self, parts: Sequence[Expr], site: Site) -> Zeros:
         """The zeros of those factors that have holes."""

@@ -14,7 +14,7 @@ from math import isfinite
 from typing import NamedTuple
 
 from tirlint import ir
-from tirlint.arith import symbolic
+from tirlint.arith import sets, symbolic
 from tirlint.arith.sets import Map, Set
 from tirlint.arith.symbolic import Formula
 from tirlint.ir import Op
@@ -111,7 +111,7 @@ class Algebra:
         old, new = _formula(trees[0], olds, goals), _formula(trees[1], news, goals)
         if len(olds) + len(news) > MAX_OPERATIONS:
             return False
-        same = goals.coalesce().identity()
+        same = sets.coalesced(goals).identity()
         equal = [
             (a, len(olds) + b)
             for a, first in enumerate(olds)

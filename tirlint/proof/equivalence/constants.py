@@ -13,6 +13,7 @@ from itertools import product
 from math import copysign, inf, isfinite
 
 from tirlint import ir
+from tirlint.arith import sets
 from tirlint.arith.sets import Set
 from tirlint.ir import Op, build
 from tirlint.proof.equivalence import terms
@@ -79,7 +80,7 @@ class Folding:
             case Read() if term.unfolded not in self._following:
                 for at, source, accumulates, _ in term.sources:
                     for part, value in () if accumulates else self.constants(source, at.range()):
-                        yield at.intersect_range(part).domain().coalesce(), value
+                        yield sets.coalesced(at.intersect_range(part).domain()), value
 
     def _cases(self, term: Apply) -> list[Source]:
         self._following.add(term)
@@ -87,7 +88,7 @@ class Folding:
         for where, result in self._simplifications(term):
             if not (part := where & left).is_empty():
                 cases.append(Source(part.identity(), result))
-                left = left.subtract(part).coalesce()
+                left = sets.coalesced(left.subtract(part))
         self._following.remove(term)
         return [*cases, Source(left.identity(), replace(term, points=left))]
 

@@ -133,7 +133,7 @@ class Lockstep:
 
     def through(self, old: Source, new: Source, pairs: Map, *barred: Rescue) -> None:
         """Compare the terms at the instances that these pairs lead to."""
-        there = pairs.apply_domain(old.at).apply_range(new.at).coalesce()
+        there = sets.coalesced(pairs.apply_domain(old.at).apply_range(new.at))
 
         def back(found: Map) -> Map:
             return found.apply_domain(old.at.reverse()).apply_range(new.at.reverse()) & pairs
@@ -228,7 +228,7 @@ class Lockstep:
                 pairs = (
                     pairs.intersect_range(new.points) if isinstance(new, Read | Apply) else pairs
                 )
-                pairs = pairs.detect_equalities().coalesce()
+                pairs = sets.coalesced(pairs.detect_equalities())
         return pairs
 
     def _resolve(self, old: Term, new: Term, pairs: Map) -> None:
@@ -237,13 +237,13 @@ class Lockstep:
             for at, term, *_ in old.sources:
                 if not (there := pairs.apply_domain(at)).is_empty():
                     with self._stepping(partial(_before, Map.apply_domain, at, pairs)):
-                        self.compare(term, new, there.coalesce())
+                        self.compare(term, new, sets.coalesced(there))
         elif type(new) is Read:
             new.require_covers(pairs.range())
             for at, term, *_ in new.sources:
                 if not (there := pairs.apply_range(at)).is_empty():
                     with self._stepping(partial(_before, Map.apply_range, at, pairs)):
-                        self.compare(old, term, there.coalesce())
+                        self.compare(old, term, sets.coalesced(there))
 
     # Operations
 
@@ -314,7 +314,7 @@ def _split(
     choice: Choice, inside: Callable[[Set], Map], outside: Callable[[Set], Map]
 ) -> list[tuple[Term, Map]]:
     arms = (choice.then, inside(choice.taken)), (choice.otherwise, outside(choice.taken))
-    return [(arm, part.coalesce()) for arm, part in arms if not part.is_empty()]
+    return [(arm, sets.coalesced(part)) for arm, part in arms if not part.is_empty()]
 
 
 def _values(term: Term, points: Set) -> Map:

@@ -37,7 +37,7 @@ class Place:
 
     @cached_property
     def points(self) -> Set:
-        return sets.points(self.dims, self.conditions).coalesce()
+        return sets.coalesced(sets.points(self.dims, self.conditions))
 
     def where(self, condition: Expr) -> Place:
         return Place(self.site, self.dims, (*self.conditions, condition))
@@ -118,7 +118,7 @@ class Memory:
             before = before.intersect(now.lex_gt_map(time))
             since = (before.intersect(start.lex_lt_map(time)) for start in starts)
             at = reduce(Map.union, since, before.intersect_domain(flow.unwritten))
-            made.append((update, self._linked(load, reading, update, at.coalesce())))
+            made.append((update, self._linked(load, reading, update, sets.coalesced(at))))
         set_by = [(store, self._linked(load, reading, store, at)) for store, at in flow.sources]
         return _live(made), _live(set_by), self._untouched(load, reading, flow.unwritten)
 
@@ -130,7 +130,7 @@ class Memory:
         """Instance of the statement -> cell, given the cell at each address."""
         self.require_exact(store)
         addresses = self._writing(store).apply_range(self.addresses(store))
-        return addresses.apply_range(cells).detect_equalities().coalesce()
+        return sets.coalesced(addresses.apply_range(cells).detect_equalities())
 
     def last_stores(self, storage: ir.Buffer, cells: Map) -> Stores:
         """Cell -> the instance that writes it last."""
@@ -146,12 +146,12 @@ class Memory:
                 overwritten[earlier].append(seen.range())
         found = []
         for store, lost in sets.with_fresh_budget(overwritten.items()):
-            last = reduce(Set.subtract, lost, self._polyhedra.instances(store)).coalesce()
+            last = sets.coalesced(reduce(Set.subtract, lost, self._polyhedra.instances(store)))
             elements = last.reset_tuple_id().add_dims(Dim.set, 1)
             instances = self._writing(store).intersect_range(elements).domain()
             if not instances.is_empty():
                 writes = self.written(store, cells).intersect_domain(instances)
-                found.append((store, writes.detect_equalities().coalesce().reverse()))
+                found.append((store, sets.coalesced(writes.detect_equalities()).reverse()))
         return found
 
     # An *element* of an access is its instance, and then the place within its cell.
@@ -182,7 +182,9 @@ class Memory:
         same_type = load.buffer.dtype.element == store.buffer.dtype.element
         require(same_type, f"`{load.storage.name}` is read as another type than it was written")
         elements = seen.reset_tuple_id(Dim.in_).reset_tuple_id(Dim.out).flat_product(sets.SAME)
-        return reading.apply_range(elements).apply_range(self._writing(store).reverse()).coalesce()
+        return sets.coalesced(
+            reading.apply_range(elements).apply_range(self._writing(store).reverse())
+        )
 
     def _untouched(self, load: Access, reading: Map, unwritten: Set) -> Map:
         storage = load.storage
@@ -190,7 +192,7 @@ class Memory:
         found = reading.intersect_range(elements).apply_range(self.addresses(load))
         same_type = load.buffer.dtype.element == storage.dtype.element
         require(same_type or found.is_empty(), f"`{storage.name}` is read as another type")
-        return found.coalesce()
+        return sets.coalesced(found)
 
     @memoized
     def rows(self, storage: ir.Buffer) -> tuple[Expr | None, ...]:

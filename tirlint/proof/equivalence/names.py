@@ -38,7 +38,7 @@ class Names:
     def far(self) -> Addresses:
         """The first and the last address that it depends on in any way."""
         found = self._found(deep=True)
-        whole = {key: reduce(Map.union, maps).coalesce() for key, maps in found.items()}
+        whole = {key: sets.coalesced(reduce(Map.union, maps)) for key, maps in found.items()}
         return {key: [each.lexmin(), each.lexmax()] for key, each in whole.items()}
 
     def _found(self, *, deep: bool) -> Addresses:
@@ -58,8 +58,8 @@ def _reads(
         return
     match term:
         case Input(identity):
-            yield identity, at.coalesce()
-        case Index(value):
+            yield identity, sets.coalesced(at)
+        case Index(value) if deep:  # Unrolling turns it into a number, which has no name.
             yield None, at.apply_range(value)
         case Choice(taken, then, otherwise):
             yield from _reads(then, at.intersect_range(taken), following, deep)
@@ -90,5 +90,7 @@ def _included(ours: Addresses, theirs: Addresses, pairs: Map) -> Map:
             if pairs.is_empty():
                 return pairs
             meetings = (pairs & function.apply_range(x.reverse()) for x in theirs.get(key, ()))
-            pairs = reduce(Map.union, meetings, pairs.subtract_domain(function.domain())).coalesce()
+            pairs = sets.coalesced(
+                reduce(Map.union, meetings, pairs.subtract_domain(function.domain()))
+            )
     return pairs

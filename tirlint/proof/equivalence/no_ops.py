@@ -6,6 +6,7 @@ other skips them. Use it inside `sets.attempt`.
 
 from __future__ import annotations
 
+from enum import Enum, auto
 from functools import reduce
 from math import copysign
 
@@ -22,11 +23,22 @@ from tirlint.proof.equivalence.programs import Program
 from tirlint.proof.equivalence.terms import may_be_unwritten
 
 
+class Dropped(Enum):
+    """Each has the ones before it too."""
+
+    NEUTRAL = auto()  # Updates by a constant that changes nothing.
+    HOLES = auto()  # Products with a dilation's holes.
+    BORDERS = auto()  # And with the zeros around a dilated tensor.
+
+
 def without_no_ops(
-    kernel: Kernel, program: Program, folding: Folding, *, holes: bool
+    kernel: Kernel, program: Program, folding: Folding, dropped: Dropped
 ) -> ir.Function:
     """`program` is the kernel's, made with that folding."""
-    zeros, guarded = ZeroFlow(kernel) if holes else None, dict[ir.Node, ir.Body]()
+    zeros, guarded = (
+        None if dropped is Dropped.NEUTRAL else ZeroFlow(kernel),
+        dict[ir.Node, ir.Body](),
+    )
     stores = (access for access in kernel.accesses if access.is_store)
     for store in sets.with_fresh_budget(stores):
         if not (added := program.contributions(store)):
@@ -35,7 +47,9 @@ def without_no_ops(
         everywhere = kernel.polyhedra.iterations(site)
         effective = _effective(program, folding, store)
         if zeros and not any(map(may_be_unwritten, added)):
-            effective &= zeros.effective(site)
+            found = zeros.of_update(site)
+            border = everywhere.subtract(found.holes)
+            effective &= found.real if dropped is Dropped.BORDERS else found.real | border
         if not everywhere.is_subset(effective):
             dims = kernel.polyhedra.domain(site).dims
             test = build.FALSE

@@ -41,7 +41,7 @@ def _output(old: Program, new: Program, before: ir.Buffer, after: ir.Buffer, siz
     points = Set.empty(cells.range().get_space())
     for source in sets.with_fresh_budget(counted):
         if not source.at.domain().is_subset(points):
-            points = points.union(source.at.domain()).coalesce()
+            points = sets.coalesced(points.union(source.at.domain()))
     points = points.intersect_params(sizes)
 
     def read(program: Program, storage: ir.Buffer, sources: list[Source]) -> Read:

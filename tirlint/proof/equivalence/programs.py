@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 from tirlint import ir
@@ -11,7 +11,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.structure import memoized
 from tirlint.arith import sets
-from tirlint.ir import Expr, Op, build, calls, trees
+from tirlint.ir import Expr, Op, build, calls, expressions, trees
 from tirlint.ir.evaluate import MAY_TRAP
 from tirlint.ir.expressions import lane_of, reads_memory
 from tirlint.proof.equivalence import terms
@@ -104,7 +104,19 @@ class Program:
         expanded = self.kernel.expand(expr)
         if depends_on_data(self.kernel, expanded):
             return None
-        return self.kernel.polyhedra.affine(lane_of(expanded, lane), site)
+        return self.kernel.polyhedra.affine(lane_of(self._as_index(expanded), lane), site)
+
+    def _as_index(self, expr: Expr) -> Expr:
+        """With narrow and unsigned arithmetic done in int64, where it is sure not to wrap."""
+        operands = [self._as_index(operand) for operand in expressions.operands(expr)]
+        dtype, same = expr.dtype, trees.with_children(expr, operands)
+        if not dtype.is_integer or dtype.is_index or not isinstance(expr, ir.Binary | ir.Ramp):
+            return same
+        wide = [_widened(operand) for operand in operands]
+        exact = replace(trees.with_children(expr, wide), dtype=ir.INT64.with_lanes(dtype.lanes))
+        fits = dtype.bits < 64 and dtype.holds(*self.kernel.rough_bounds(exact))
+        is_shift = type(expr) is ir.Binary and expr.op in (Op.SHL, Op.SHR)
+        return ir.Cast(exact, dtype) if fits and not is_shift else same
 
     def _index(self, expr: Expr, context: _Context, lane: Expr) -> Index | Number | None:
         """Arithmetic on values wraps, so isl's is the same only where nothing overflows."""
@@ -343,6 +355,10 @@ class Program:
                 yield from self._addends(value, scale, site)
             case _:
                 yield index, scale
+
+
+def _widened(value: Expr) -> Expr:
+    return build.cast(value, ir.INT64.with_lanes(value.dtype.lanes))
 
 
 def _may_be_zero(term: Term, divisor: Expr, site: Site) -> bool:

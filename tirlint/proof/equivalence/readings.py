@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.zeros import ZeroFlow
+from tirlint.analysis.structure import memoized
 from tirlint.ir import Op, calls, trees
 from tirlint.proof.equivalence.constants import Folding
-from tirlint.proof.equivalence.no_ops import without_no_ops
+from tirlint.proof.equivalence.no_ops import Dropped, without_no_ops
 from tirlint.proof.equivalence.programs import Program
 from tirlint.proof.equivalence.sides import Side
 
@@ -35,27 +36,21 @@ class Readings:
         self._folding = partial(Folding, real=real, signless_zeros=signless)
 
     def __iter__(self) -> Iterator[Reading]:
-        yield self._folded
         kernels = self._old.modelled, self._new.modelled
-        if not self._strict and any(ZeroFlow(kernel).products() for kernel in kernels):
-            yield self._without_holes
+        has_holes = not self._strict and any(ZeroFlow(kernel).products() for kernel in kernels)
+        yield from map(self._reading, Dropped if has_holes else [Dropped.NEUTRAL])
 
-    @cached_property
-    def _folded(self) -> Reading:
-        old, new = (self._simplified(side, holes=False) for side in (self._old, self._new))
-        return Reading(old, new)
+    @memoized
+    def _reading(self, dropped: Dropped) -> Reading:
+        old, new = (self._simplified(side, dropped) for side in (self._old, self._new))
+        return Reading(old, new, () if dropped is Dropped.NEUTRAL else (HOLES,))
 
-    @cached_property
-    def _without_holes(self) -> Reading:
-        old, new = (self._simplified(side, holes=True) for side in (self._old, self._new))
-        return Reading(old, new, (HOLES,))
-
-    def _simplified(self, side: Side, *, holes: bool) -> Program:
+    def _simplified(self, side: Side, dropped: Dropped) -> Program:
         kernel, folding = side.modelled, self._folding()
         program = Program(kernel, side.identities, folding)
         if side is self._new and program.hazards:  # An update that may fault must stay.
             return program
-        function = without_no_ops(kernel, program, folding, holes=holes)
+        function = without_no_ops(kernel, program, folding, dropped)
         if function is kernel.function:
             return program
         return Program(Kernel(function), side.identities, self._folding())

@@ -38,7 +38,7 @@ class _Part:
 
     @cached_property
     def members(self) -> Set:
-        return self.at.domain().coalesce()
+        return sets.coalesced(self.at.domain())
 
     def to(self, term: Term, at: Map | None = None) -> _Part:
         return replace(self, term=term, at=self.at if at is None else at)
@@ -128,8 +128,8 @@ class Regrouping:
             if not self._lockstep.failure(
                 partial(self._lockstep.through, old.whole, new.whole, pairs)
             ):
-                left[old] = left[old].subtract(pairs.domain()).coalesce()
-                left[new] = left[new].subtract(pairs.range()).coalesce()
+                left[old] = sets.coalesced(left[old].subtract(pairs.domain()))
+                left[new] = sets.coalesced(left[new].subtract(pairs.range()))
         for part, members in left.items():
             if not members.is_empty():
                 unpaired = members.project_out(Dim.set, goals, members.dim(Dim.set) - goals)
@@ -164,9 +164,11 @@ class _Flattening:
             case Number(value) if value == terms.identity_of(self.op, self.dtype):
                 pass
             case Choice(taken, then, otherwise):
-                yield from self._resolved(part.to(then, part.at.intersect_range(taken).coalesce()))
                 yield from self._resolved(
-                    part.to(otherwise, part.at.subtract_range(taken).coalesce())
+                    part.to(then, sets.coalesced(part.at.intersect_range(taken)))
+                )
+                yield from self._resolved(
+                    part.to(otherwise, sets.coalesced(part.at.subtract_range(taken)))
                 )
             case Read() if term not in part.following:
                 for each in self._of_read(replace(part, following=part.following | {term}), term):
@@ -179,7 +181,9 @@ class _Flattening:
         is_own = isinstance(read.node, ir.Load) and read.node.dtype.element == self.dtype
         if is_own and (reduced := read.parts(self.op)) is not None:
             return [part.branching(source) for source in reduced]
-        return [part.to(term, part.at.apply_range(at).coalesce()) for at, term, *_ in read.sources]
+        return [
+            part.to(term, sets.coalesced(part.at.apply_range(at))) for at, term, *_ in read.sources
+        ]
 
     def _of_operation(self, part: _Part, term: Apply) -> list[_Part]:
         if term.dtype != self.dtype:
@@ -215,7 +219,7 @@ def _merged(parts: list[_Part], goals: int) -> list[_Part]:
             if whole is None or own is None or not own.is_disjoint(whole):
                 found.append(part)
             else:
-                whole = whole.union(own).coalesce()
+                whole = sets.coalesced(whole.union(own))
                 at, following = (
                     whole.range_map().flatten_domain(),
                     merged.following | part.following,

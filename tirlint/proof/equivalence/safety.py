@@ -126,7 +126,7 @@ class Safety:
         found = whole = sets.points([], limits).params()
         for breach in bounds.breaches(old):
             if breach.is_certain and breach.sizes is not None and self._old.is_unconditional:
-                found = found.subtract(breach.sizes).coalesce()
+                found = sets.coalesced(found.subtract(breach.sizes))
             elif isinstance(breach.node, ir.Load | ir.Store):
                 raise Declined(f"OLD may access `{breach.node.buffer.name}` out of bounds")
         if not whole.is_subset(found):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial, reduce
 from textwrap import shorten
 from typing import Any
@@ -26,7 +26,7 @@ from tirlint.proof.equivalence.exchanges import (
     without_all_reduces,
 )
 from tirlint.proof.equivalence.fused_loops import with_loops_unfused
-from tirlint.proof.equivalence.memory import accumulation
+from tirlint.proof.equivalence.memory import accumulation, has_symbolic_rows
 from tirlint.proof.equivalence.programs import Program
 from tirlint.proof.equivalence.subscripts import with_subscripts
 from tirlint.transform.declined import require
@@ -39,10 +39,12 @@ class Side:
     written: Kernel
     shared: Mapping[ir.Buffer, Hashable]  # Its inputs and outputs, each as the other knows it.
     assumptions: tuple[str, ...]  # About the symbols that were given values or narrower types.
+    shapes: Mapping[ir.Buffer, tuple[Expr, ...]] = field(default_factory=dict)  # The other's.
 
     @cached_property
     def modelled(self) -> Kernel:
-        return reduce(_changed, (with_lets_stored, with_subscripts), self._unbranched)
+        kernel = _changed(self._unbranched, with_lets_stored)
+        return _changed(kernel, partial(with_subscripts, shapes=self.shapes))
 
     @cached_property
     def _unbranched(self) -> Kernel:
@@ -157,7 +159,14 @@ def sides(
             if x.name in sizes and x not in known
         }
         found.append(_side(function, known, [same.get(x, x) for x in takes.buffers]))
-    return found[0], found[1]
+    return _with_shapes(*found), _with_shapes(*reversed(found))
+
+
+def _with_shapes(side: Side, other: Side) -> Side:
+    """A device kernel's parameters are flat, and their rows may be symbolic."""
+    theirs = {same: x.shape for x, same in other.shared.items() if x.shape and has_symbolic_rows(x)}
+    flat = (x for x, same in side.shared.items() if same in theirs and len(x.shape or ()) <= 1)
+    return replace(side, shapes={storage: theirs[side.shared[storage]] for storage in flat})
 
 
 def _compact_layouts(function: ir.Function, known: Mapping[ir.Var, Expr]) -> dict[ir.Var, Expr]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tirlint import ir
@@ -18,14 +18,17 @@ _Split = tuple[list[Expr], list[list[Expr]]]
 """The extents of the inner dimensions, and each access's subscripts."""
 
 
-def with_subscripts(kernel: Kernel) -> ir.Function:
-    """Each storage that needs it gets one view, through which all of its accesses go."""
+def with_subscripts(kernel: Kernel, shapes: Mapping[ir.Buffer, tuple[Expr, ...]]) -> ir.Function:
+    """Each storage that needs it gets one view, through which all of its accesses go.
+
+    `shapes` has those that the other version gives to storages which are flat here.
+    """
     views: dict[ir.Node, tuple[ir.Buffer, list[Expr]]] = {}
     for storage, accesses in kernel.storages.items():
-        if (found := _recovered(kernel, storage, accesses)) is not None:
+        if (found := _recovered(kernel, storage, accesses, shapes.get(storage))) is not None:
             view = storage
             if not has_symbolic_rows(storage):
-                shape = (_rows_in(kernel, storage, found[0]), *found[0])
+                shape = shapes.get(storage) or (_rows_in(kernel, storage, found[0]), *found[0])
                 view = replace(storage, shape=shape, origin=ir.Origin.VIEW, base=storage)
             views |= {
                 a.node: (view, indices) for a, indices in zip(accesses, found[1], strict=True)
@@ -54,12 +57,14 @@ def _with_accesses(
     return replace(function, body=tuple(moved(stmt) for stmt in function.body))  # type: ignore[misc]
 
 
-def _recovered(kernel: Kernel, storage: ir.Buffer, accesses: Sequence[Access]) -> _Split | None:
+def _recovered(
+    kernel: Kernel, storage: ir.Buffer, accesses: Sequence[Access], shape: tuple[Expr, ...] | None
+) -> _Split | None:
     flat = [kernel.expand(index) for access in accesses if (index := access.flat_index)]
     plain = storage.is_compact and all(x.buffer.dtype == storage.dtype for x in accesses)
     if len(flat) < len(accesses) or not plain or depends_on_data(kernel, *flat):
         return None
-    if not has_symbolic_rows(storage):
+    if shape is None and not has_symbolic_rows(storage):
         affine = (kernel.polyhedra.affine_access(access).cell for access in accesses)
         is_flat = not kernel.polyhedra.uses_subscripts(storage)
         return (
@@ -68,7 +73,7 @@ def _recovered(kernel: Kernel, storage: ir.Buffer, accesses: Sequence[Access]) -
     if accesses[0].buffer is storage and kernel.polyhedra.uses_subscripts(storage):
         return None
     found: _Split = [], [[index] for index in flat]
-    for extent in reversed((storage.shape or ())[1:]):
+    for extent in reversed((shape or storage.shape or ())[1:]):
         if (split := _split(accesses, found, extent)) is None:
             return None
         found = split
