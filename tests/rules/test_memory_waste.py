@@ -93,11 +93,11 @@ COLUMN_SUMS = script(
     for j in range(64):
         at: T.let[T.int32] = j + 1
         S[at] = T.float32(0.0)
-        for i in range(64):
+        for i in range(128):
             S[at] = S[at] + A[i, j]
     """,
     "float32",
-    A=(64, 64),
+    A=(128, 64),
     S=65,
 )
 

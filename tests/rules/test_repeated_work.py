@@ -86,7 +86,7 @@ FIXED = {
         for i in range(16):
             P = T.alloc_buffer((16,), "int32")
             for j in range(16):
-                P[j] = X[j] * X[j + 16]
+                P[j] = X[j] // (X[j + 16] % 7 + 1)
             for j in range(16):
                 B[i, j] = P[A[i, j] % 16]
     """,
