@@ -35,7 +35,7 @@ def measured(path: Path) -> tuple[float, float] | None:
     result = bench([old, new], Inputs(symbols=sizes), "c", seconds=1)
     if result.speedup is None or result.difference:
         sys.exit(f"{path}: {result.difference or 'it could not be timed'}")
-    (pair,) = tirlint.diff(text, fixed).pairs
+    (pair,) = tirlint.diff(text, fixed, target="host", threads=1).pairs
     ratio, estimate = result.speedup, pair.old.cost / pair.new.cost
     spread = f"{ratio.median:.2f} ({ratio.low:.2f} to {ratio.high:.2f})"
     print(f"| {path.parent.name}/{path.stem} | {spread} | {estimate:.2f} |", flush=True)

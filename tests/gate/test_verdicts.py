@@ -132,9 +132,14 @@ def test_an_assumed_trip_count_is_said_and_alone_never_fails():
 
 
 def test_on_chip_memory_may_grow_where_it_pays():
-    cached = 'S = T.alloc_buffer((256,), "int32", scope="local")\nfor i in range(256):\n    S[i] = A[i]\n'
-    new = copy(cached + "for i in range(256):\n    B[i] = S[255 - i]")
-    assert not diff(copy("for r, i in T.grid(99, 256):\n    B[i] = B[i] * A[i]"), new).regressed
+    def cached(scope):
+        cache = f'S = T.alloc_buffer((256,), "int32", scope="{scope}")\n'
+        return copy(cache + "for i in range(256):\n    S[i] = A[i]\n    B[i] = S[i]")
+
+    slow = copy("for r, i in T.grid(99, 256):\n    B[i] = B[i] * A[i]")
+    assert not diff(slow, cached("shared")).regressed
+    assert "on-chip memory grew" in diff(cached("local"), cached("shared")).regressions[0][1]
+    assert not diff(cached("global"), cached("local")).regressed
 
 
 def test_costs_for_two_machines_are_not_compared(folder):

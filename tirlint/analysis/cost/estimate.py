@@ -97,7 +97,8 @@ def estimate(kernel: Kernel, machine: Machine | None = None) -> Estimate:
 
 
 def on_chip_bytes(kernel: Kernel) -> int:
-    """Shared and local allocations. Block form's count as the box that TVM compacts them to."""
+    """Block form's count as the box that TVM compacts them to. A CPU's `local` is plain memory."""
+    levels = ("shared", "local") if kernel.binds_threads else ("shared",)
     allocated = (x for x in kernel.declarations if x.origin is ir.Origin.ALLOCATED)
     size = kernel.shared(Addresses).size
-    return round(sum(size(x) or 0 for x in allocated if memory_level(x) != "global"))
+    return round(sum(size(x) or 0 for x in allocated if memory_level(x) in levels))
