@@ -113,3 +113,15 @@ def test_the_rounding_of_a_literal_refutes_nothing_about_real_numbers():
 
     old, new = scaled("T.sqrt(T.float32(2))"), scaled("T.float32(1.4142135381698608)")
     assert tirlint.prove(old, new, reassociate=True).status == "unknown"
+
+
+def test_a_cell_that_a_maximum_misses_is_made_to_stand_out():
+    def largest(count):
+        body = f"I[0] = A[0]\nfor k in range({count}):\n    I[0] = T.max(I[0], A[k])\nB[0] = 1"
+        return script(body, A=5000, I=1, B=1).replace(
+            'B: T.Buffer((1,), "int32"', 'B: T.Buffer((1,), "int8"'
+        )
+
+    [found] = tirlint.prove(largest(5000), largest(4999)).functions
+    assert found.failure.cause == "only OLD computes it from `A[4999]`"
+    assert found.runners == ("interpreter",)

@@ -65,7 +65,8 @@ class Contents:
             raise TirlintError("no bfloat16 inputs are made for a counterexample")
         found: Array = values.astype(numpy_type(dtype))
         for (owner, address), value in self.planted.items():
-            found[addresses == address if owner == name else slice(0)] = value
+            if owner == name:
+                found[addresses == address] = value
         return found
 
 
