@@ -270,6 +270,14 @@ LAUNCHED = (
 )
 
 
+FUSED = (
+    FLAT
+    + """count: T.let[T.int32] = n * m
+    for f in range(count):
+        j: T.let[T.int32] = f % m
+        B_1[f] = A_1[f] + C[j]
+    """
+)
 STAGED = (
     FLAT
     + """S = T.alloc_buffer((n * m,), "float32")
@@ -281,7 +289,7 @@ STAGED = (
 )
 
 
-@pytest.mark.parametrize("new", [STRIDED, LAUNCHED, STAGED])
+@pytest.mark.parametrize("new", [STRIDED, LAUNCHED, STAGED, FUSED])
 def test_symbolic_strides_and_fused_extents_are_seen_through(new):
     [found] = tirlint.prove(grid(BIAS), grid(new)).functions
     assert "for all inputs and all values of n, m" in found.proved[0]

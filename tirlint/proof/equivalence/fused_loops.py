@@ -15,6 +15,7 @@ from tirlint.ir.expressions import divisions, is_arithmetic
 from tirlint.ir.loops import literal_extent
 from tirlint.ir.threads import has_default_scope
 from tirlint.proof.equivalence.memory import depends_on_data
+from tirlint.proof.equivalence.overflow import divisions_by_variables
 
 _MOST_LEVELS = 4
 
@@ -70,7 +71,8 @@ def _joined(kernel: Kernel, top: ir.For) -> ir.For | None:
         if joined:
             return joined
         break
-    return None if top.thread else ir.For(top.var, top.start, top.stop, _expanded(kernel, top.body))
+    stop = kernel.expand(top.stop)
+    return None if top.thread else ir.For(top.var, top.start, stop, _expanded(kernel, top.body))
 
 
 def _is_index(kernel: Kernel, stmt: ir.Stmt) -> bool:
@@ -135,7 +137,7 @@ def _unfused(kernel: Kernel, loop: ir.For, levels: int) -> ir.For:
         exact = Facts().equal(build.mul(outer, inner), loop.stop).proved
         if exact and facts.prove(build.all_of([build.le(0, outer), build.le(0, inner)])).proved:
             nest = _split(loop, outer, inner, facts)
-            below = _unfused(kernel, nest.body[0], levels - 1)  # type: ignore[arg-type]
+            below = _unfused(kernel, next(trees.find(ir.For, *nest.body)), levels - 1)
             nest = _unfused(kernel, replace(nest, body=(below,)), levels - 1)
             if (left := _obstacles(nest)) < least:
                 best, least = nest, left
@@ -145,11 +147,8 @@ def _unfused(kernel: Kernel, loop: ir.For, levels: int) -> ir.For:
 
 
 def _obstacles(loop: ir.For) -> int:
-    divisors = (node.right for node in divisions(loop))
-    extents = (x.stop for x in trees.find(ir.For, loop))
-    return sum(bool(trees.variables(x)) for x in divisors) + sum(
-        not sets.is_affine(x) for x in extents
-    )
+    products = [x for x in trees.find(ir.For, loop) if not sets.is_affine(x.stop)]
+    return len(products) + len(divisions_by_variables(loop))
 
 
 def _inner_extents(kernel: Kernel, loop: ir.For) -> Iterator[Expr]:
@@ -163,13 +162,10 @@ def _inner_extents(kernel: Kernel, loop: ir.For) -> Iterator[Expr]:
 
 
 def _split(loop: ir.For, outer: Expr, inner: Expr, facts: Facts) -> ir.For:
+    """Only divisions by a size are simplified. `overflow` checks those: other values may wrap."""
     row, column, zero = replace(loop.var), replace(loop.var), build.const(0, loop.var.dtype)
     facts = facts.with_range(row, zero, outer).with_range(column, zero, inner)
-    position = build.add(build.mul(row, inner), column)
-    moved = {
-        index: facts.normalized(trees.substitute(index, {loop.var: position}))
-        for index in _indexes(*loop.body)
-        if trees.mentions(index, [loop.var])
-    }
-    body = trees.clone(trees.substitute(trees.substitute(loop.body, moved), {loop.var: position}))
+    body = trees.substitute(loop.body, {loop.var: build.add(build.mul(row, inner), column)})
+    simpler = {node: facts.normalized(node) for node in divisions_by_variables(*body)}
+    body = trees.clone(trees.substitute(body, simpler))
     return ir.For(row, zero, outer, (ir.For(column, zero, inner, body),))

@@ -7,7 +7,7 @@ all the sizes at which OLD is, and the proof says where that ends.
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from math import prod
 
 from tirlint import ir
@@ -18,7 +18,7 @@ from tirlint.arith import Facts
 from tirlint.arith.intervals import Box, interval
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.evaluate import MAY_TRAP
-from tirlint.ir.expressions import between, operands, own_expressions
+from tirlint.ir.expressions import between, divisions, is_arithmetic, operands, own_expressions
 from tirlint.proof.equivalence.memory import depends_on_data
 from tirlint.transform.declined import Declined, require
 
@@ -27,9 +27,9 @@ _SMALL = 128
 """The other sizes, while one is at its largest. A tile or two, so that padding adds little."""
 
 
-def overflow_limit(old: Kernel, new: Kernel) -> dict[ir.Var, int]:
+def overflow_limit(old: Kernel, new: Kernel, unfused: Collection[Kernel]) -> dict[ir.Var, int]:
     """For each symbol that needs one, its limit while the others are small. Raises `Declined`."""
-    indexes = {kernel: _risky(kernel) for kernel in (old, new)}
+    indexes = {kernel: _risky(kernel, kernel in unfused) for kernel in (old, new)}
     if not any(indexes.values()):
         return {}
     takes = (var for kernel in (old, new) for var in signature(kernel.function).symbols)
@@ -46,10 +46,10 @@ def overflow_limit(old: Kernel, new: Kernel) -> dict[ir.Var, int]:
     return limits
 
 
-def _risky(kernel: Kernel) -> list[tuple[Expr, Facts]]:
+def _risky(kernel: Kernel, is_unfused: bool) -> list[tuple[Expr, Facts]]:
     """What must not wrap, and may for all that the loops' ranges tell."""
     found, box = [], kernel.ranges(_box(kernel, size_symbols(kernel.function), [], None))
-    for root, facts in _indexes(kernel):
+    for root, facts in _indexes(kernel, is_unfused):
         stack = [kernel.expand(root)]
         while stack:
             if depends_on_data(kernel, expr := stack.pop()):
@@ -59,7 +59,7 @@ def _risky(kernel: Kernel) -> list[tuple[Expr, Facts]]:
     return found
 
 
-def _indexes(kernel: Kernel) -> Iterator[tuple[Expr, Facts]]:
+def _indexes(kernel: Kernel, is_unfused: bool) -> Iterator[tuple[Expr, Facts]]:
     for access in kernel.accesses:
         yield from ((x, access.facts) for x in (*access.node.indices, access.node.mask) if x)
     for site in kernel.sites:
@@ -71,6 +71,16 @@ def _indexes(kernel: Kernel) -> Iterator[tuple[Expr, Facts]]:
             yield from ((extent, site.facts) for extent in site.stmt.buffer.shape or ())
         for select in trees.find(ir.Select, *own_expressions(site.stmt)):
             yield select.condition, site.facts
+        if is_unfused:  # Its divisions by sizes were simplified, wherever they stand.
+            yield from (
+                (x, site.facts) for x in divisions_by_variables(*own_expressions(site.stmt))
+            )
+
+
+def divisions_by_variables(*roots: ir.Node) -> list[ir.Binary]:
+    return [
+        node for node in divisions(*roots) if is_arithmetic(node) and trees.variables(node.right)
+    ]
 
 
 def _fits(expr: Expr, box: Box) -> bool:

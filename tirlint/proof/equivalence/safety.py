@@ -92,7 +92,8 @@ class Safety:
             assumptions.append(
                 "an address that is computed from data counts whole, and does not overflow"
             )
-        if limits := overflow_limit(self._old.written, self._new.written):
+        unfused = [side.written for side in (self._old, self._new) if side.is_unfused]
+        if limits := overflow_limit(self._old.written, self._new.written, unfused):
             most = ", ".join(f"{var.name} = {limit:,}" for var, limit in limits.items())
             assumptions.append(f"no index overflows at huge sizes: none does up to {most}")
         kernel = self._new.written

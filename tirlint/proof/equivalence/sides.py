@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial, reduce
+from functools import cache, cached_property, partial
 from textwrap import shorten
 from typing import Any
 
@@ -52,7 +52,15 @@ class Side:
 
     @cached_property
     def _spelled_out(self) -> Kernel:
-        return reduce(_changed, (with_exchanges_spelled_out, with_loops_unfused), self.written)
+        return _changed(self._exchanging, with_loops_unfused)
+
+    @cached_property
+    def _exchanging(self) -> Kernel:
+        return _changed(self.written, with_exchanges_spelled_out)
+
+    @property
+    def is_unfused(self) -> bool:
+        return self._spelled_out is not self._exchanging
 
     @cached_property
     def program(self) -> Program:
