@@ -296,6 +296,10 @@ def test_symbolic_strides_and_fused_extents_are_seen_through(new):
     assert status(grid(BIAS), grid(new.replace("% m", "% n").replace("C[j]", "C[0]"))) != "proved"
 
 
+def test_an_output_of_symbolic_rows_that_new_never_writes_is_refuted():
+    assert status(grid(BIAS), grid("T.evaluate(0)")) == "refuted"
+
+
 def line(body):
     return kernel(body, A=("n",), B=("n",))
 

@@ -147,10 +147,16 @@ class _Witness:
         sides = equivalence.sides
         self._names = {x: same for side in sides for x, same in side.shared.items()}
         self._real = equivalence.real or any(side.reorders_floats() for side in sides)
-        slicers = [Slicer(sizes, side.program.memory.rows) for side in sides]
-        ends = list(zip(slicers, (output.old, output.new), strict=True))
-        self._slices = [slicer.slice(read, cell, limit) for slicer, read in ends]
-        stores = (found and found[0].store for found in (x.source(read, cell) for x, read in ends))
+        rows = {  # A version that leaves a storage alone addresses it as the other does.
+            same: found
+            for side in sides
+            for storage, same in side.shared.items()
+            if (found := side.program.memory.rows(storage))
+        }
+        layouts = {storage: rows.get(same, ()) for storage, same in self._names.items()}
+        slicer, ends = Slicer(sizes, layouts), (output.old, output.new)
+        self._slices = [slicer.slice(read, cell, limit) for read in ends]
+        stores = (found and found[0].store for found in (slicer.source(x, cell) for x in ends))
         self._spans = [store.span if store else None for store in stores]
         self._reads = [
             {(self._name(x.storage), x.address): x.storage for x in entries if type(x) is Cell}

@@ -52,7 +52,7 @@ class Slicer:
     """At one value of each symbol. Use it inside `sets.attempt`."""
 
     def __init__(
-        self, sizes: Mapping[ir.Var, int], rows: Callable[[ir.Buffer], Sequence[Expr | None]]
+        self, sizes: Mapping[ir.Var, int], rows: Mapping[ir.Buffer, Sequence[Expr | None]]
     ) -> None:
         self._sizes, self._rows = sizes, rows
         self._functions: dict[object, _Function] = {}
@@ -104,7 +104,7 @@ class Slicer:
                 return _Step(term, operands)
             case Input(_, storage):
                 address = point[0]
-                for extent, index in zip(self._rows(storage), point[1:], strict=True):
+                for extent, index in zip(self._rows.get(storage, ()), point[1:], strict=True):
                     if extent is None:
                         raise Declined(f"the shape of `{storage.name}` is not known")
                     address = address * value_at(extent, self._sizes) + index
