@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 from support.commands import tirlint
@@ -73,7 +74,8 @@ def test_products_are_counted(text, products):
 
 def test_tensor_cores_cost_less_than_the_same_products_without_them():
     plain = "for i, k in T.grid(4, 16):\n    sums[i] = sums[i] + T.float32(regs[k % 8] * regs[i])"
-    with_mma, without = stats(device_function(MMA.format(at=0))), stats(device_function(plain))
+    repeated = (f"for _ in range(100000):\n{indent(x, '    ')}" for x in (MMA.format(at=0), plain))
+    with_mma, without = (stats(device_function(body)) for body in repeated)
     assert with_mma.multiplies == without.multiplies
     assert with_mma.cost * 8 < without.cost
 

@@ -249,14 +249,29 @@ def test_no_branch_goes_round_a_cache_that_is_placed_by_division(place, branches
 
 def test_a_default_fix_is_no_regression():
     body = """
-        for c in range(4):
-            Rows = T.alloc_buffer((3, 16), "int32")
+        for c in range(64):
+            Rows = T.alloc_buffer((3, 64), "int32")
             for y in range(2):
-                for a, x in T.grid(3, 16):
+                for a, x in T.grid(3, 64):
                     Rows[a, x] = A[c, y * 2 + a, x]
-                for x, a in T.grid(16, 3):
+                for x, a in T.grid(64, 3):
                     B[c, y, x] = B[c, y, x] + Rows[a, x]
     """
-    text = script(body, A=(4, 5, 16), B=(4, 2, 16))
+    text = script(body, A=(64, 5, 64), B=(64, 2, 64))
     assert tirlint.diff(text, fixed(text, "sliding-reload")).regressed
+    assert not tirlint.diff(text, fixed(text)).regressed
+
+
+def test_a_few_nanoseconds_do_not_keep_a_default_fix_from_removing_work():
+    body = """
+        S = T.alloc_buffer((9,), "int32")
+        for x in range(8):
+            for a in range(9):
+                S[a] = A[x * 2 + a]
+            B[x] = 0
+            for k in range(3):
+                B[x] = B[x] + S[k * 4] * W[k]
+    """
+    text = script(body, A=24, W=3, B=8)
+    assert "T.alloc_buffer((3,)" in fixed(text)
     assert not tirlint.diff(text, fixed(text)).regressed

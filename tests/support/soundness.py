@@ -19,6 +19,10 @@ from tirlint.settings import Settings
 from tirlint.workspace.files import SourceFile
 
 MAX_WORK = 1_000_000
+_ABOUT_NAMES = (
+    "ambiguous-name",
+    "unbound-variable",
+)  # The interpreter takes any name for a symbol.
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ def assert_sound(
     attempts = list(inputs_to_try(text, lengths, strict_float))
     accepted = [inputs for inputs in attempts if inputs is not None]
     findings = CHECK.on_text(text, Settings()).findings
-    errors = [f for f in findings if f.severity == "error" and f.rule != "ambiguous-name"]
+    errors = [f for f in findings if f.severity == "error" and f.rule not in _ABOUT_NAMES]
     # The interpreter lets a racing store pass if it changes nothing, as a repeated one does.
     lines = [line.strip() for line in text.splitlines()]
     errors = [

@@ -21,6 +21,8 @@ PART_NAMES = {
     "local": "local memory traffic",
 }
 
+CALL_NANOSECONDS = 20
+
 
 @dataclass(frozen=True, slots=True)
 class Pair:
@@ -74,7 +76,13 @@ def costs_more(old: Cost, new: Cost, limits: Thresholds) -> bool:
         gained = len(new.assumptions) > len(old.assumptions)
         return gained and not limits.allows_cost(old.cost, new.certain)
     more_work = new.cost > old.cost and not limits.allows_cost(old.work, new.work)
-    return more_work or not limits.allows_cost(old.cost, new.cost)
+    return (more_work or not limits.allows_cost(old.cost, new.cost)) and not _is_leaner(old, new)
+
+
+def _is_leaner(old: Cost, new: Cost) -> bool:
+    """Whether it does less, and is estimated to lose less time than calling it takes."""
+    no_more = all(count <= old.counts.get(part, 0) for part, count in new.counts.items())
+    return no_more and new.counts != old.counts and new.cost - old.cost < CALL_NANOSECONDS
 
 
 def holds_more(old: Cost, new: Cost, held: tuple[int, int], limits: Thresholds) -> bool:
