@@ -61,10 +61,18 @@ def _measured(
     return _Measured(side, batch.errors, batch.done)
 
 
-def _baseline(path: str, choices: Choices) -> Side:
+def _baseline(path: str) -> Side:
     source = files.read(path)
     with source.errors():
-        return stored.loads(source.text).side.chosen(choices.settings(path))
+        return stored.loads(source.text).side
+
+
+def _add_files_without_tir(side: Side, folder: str, old: Side, choices: Choices) -> None:
+    """Those that had some, which may only have gone unrecognised."""
+    for name in {measure.path for measure in old.measures} - side.documents.keys():
+        path = os.path.join(folder, name)
+        if os.path.isfile(path) and not choices.excludes(path):
+            side.documents[name] = files.read(path).document(choices.settings(path))
 
 
 @click.command()
@@ -107,16 +115,24 @@ def diff(
     **limits: Any,
 ) -> None:
     """Fail if NEW is worse than OLD. Each is a file, a folder or a baseline."""
-    saved = {path: _baseline(path, choices) for path in (old, new) if path.endswith(".json")}
+    saved = {path: _baseline(path) for path in (old, new) if path.endswith(".json")}
     job = MEASURE_AS_VERSION_1 if any(x.is_version_1 for x in saved.values()) else MEASURE
     before, after = (
         _Measured(saved[p], []) if p in saved else _measured(job, [p], choices, cache)
         for p in (old, new)
     )
+    errors = before.errors + after.errors
+    left, right = (
+        side.chosen(choices.settings(path), other) if path in saved else side
+        for path, side, other in ((old, before.side, after.side), (new, after.side, before.side))
+    )
+    if not errors:
+        if not (left.measures or right.measures):
+            raise TirlintError(f"{old}, {new}: no function to compare")
+        _add_files_without_tir(right, new, left, choices)
     given = {name: value for name, value in limits.items() if value is not None}
     thresholds = replace(choices.settings(new).thresholds, **given)
-    comparison = compare(before.side, after.side, thresholds, cache)
-    errors = before.errors + after.errors
+    comparison = replace(compare(left, right, thresholds, cache), errors=tuple(errors))
     if comparison.pairs or not errors:
         say_text(_DIFF_FORMATS[output_format](comparison))
     errors += [f"{label} was not judged: {reason}" for label, reason in comparison.unjudged]

@@ -99,7 +99,7 @@ def _only_new(checked: Batch[Report], given: str | None, choices: Choices) -> Ba
     from tirlint.jobs.gate.baseline import loads
     from tirlint.jobs.known_findings import only_new
 
-    saved = {}
+    done = list(checked.done)
     for path in filter(None, dict.fromkeys(paths)):
         if not os.path.lexists(path):
             raise TirlintError(
@@ -107,11 +107,11 @@ def _only_new(checked: Batch[Report], given: str | None, choices: Choices) -> Ba
             )
         source = files.read(path)
         with source.errors():
-            saved[path] = loads(source.text)
-    done = [
-        only_new(each, saved[path].findings, saved[path].rules, path) if path else each
-        for each, path in zip(checked.done, paths, strict=True)
-    ]
+            saved = loads(source.text)
+        held = [at for at, own in enumerate(paths) if own == path]
+        judged = only_new([done[at] for at in held], saved.findings, saved.rules, path)
+        for at, each in zip(held, judged, strict=True):
+            done[at] = each
     return replace(checked, done=done)
 
 

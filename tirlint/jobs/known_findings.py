@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from tirlint.errors import TirlintError
 from tirlint.jobs.batch import Done
 from tirlint.jobs.checking import Beside, Diagnostic, Report
 from tirlint.rules.registry import Severity
+from tirlint.workspace.files import STANDARD_INPUT
 
 _WORST_FIRST = list(Severity)
 
@@ -92,16 +93,41 @@ def _from_counts(functions: Iterable[Mapping[str, Any]]) -> KnownFindings:
 
 
 def only_new(
-    done: Done[Report], known: KnownFindings, rules: frozenset[str], baseline: str
-) -> Done[Report]:
+    checked: Sequence[Done[Report]], known: KnownFindings, rules: frozenset[str], baseline: str
+) -> list[Done[Report]]:
     """`rules` are those of the baseline's release. It says nothing of any other."""
-    findings = done.result.findings
+    listed = [_listed_as(known, _key(done.source.path, baseline)) for done in checked]
+    folder = os.path.realpath(os.path.dirname(os.path.abspath(baseline)))
+    is_piped = any(done.source.path == STANDARD_INPUT for done in checked)  # It may be any file.
+    vacant = [
+        Counter(found)
+        for path, found in known.files.items()
+        if path not in listed and (is_piped or not os.path.isfile(os.path.join(folder, path)))
+    ]
+    return [
+        _beside(done, known, rules, baseline, None if path is None else known.files[path], vacant)
+        for done, path in zip(checked, listed, strict=True)
+    ]
+
+
+def _beside(
+    done: Done[Report],
+    known: KnownFindings,
+    rules: frozenset[str],
+    baseline: str,
+    own: Counter[Known] | None,
+    vacant: list[Counter[Known]],
+) -> Done[Report]:
+    """A file that is not listed may be a `vacant` one under a new name, and uses it up."""
+    findings, present = done.result.findings, {unit.name for unit in done.document.units}
     judged = [finding for finding in findings if finding.rule in rules]
-    own = _own(known, _key(done.source.path, baseline))
-    # A file that the baseline does not list may be one of its files under a new name.
-    pools = [own] if own is not None else known.files.values()
-    outcomes = (_unmatched(judged, pool, known.by_content, renamed=own is None) for pool in pools)
-    new, left = min(outcomes, key=lambda outcome: len(outcome[0]), default=(judged, Counter()))
+    pools = [Counter(own)] if own is not None else vacant or [Counter()]
+    outcomes = [
+        (*_unmatched(judged, pool, present, known.by_content, renamed=own is None), pool)
+        for pool in pools
+    ]
+    new, left, pool = min(outcomes, key=lambda outcome: len(outcome[0]))
+    pool &= left
     whole = own is not None and done.result.complete
     narrowed = done.settings.function or done.settings.select or done.settings.ignore
     beside = Beside(
@@ -114,16 +140,27 @@ def only_new(
     return replace(done, result=replace(done.result, findings=tuple(new), beside=beside))
 
 
-def _own(known: KnownFindings, key: str) -> Counter[Known] | None:
+def _listed_as(known: KnownFindings, key: str) -> str | None:
     if known.by_content:
-        return known.files.get(key)
+        return key if key in known.files else None
     # Those paths start at a folder that was not recorded, and a lone file has none.
     fitting = [path for path in known.files if not path or f"/{key}".endswith(f"/{path}")]
-    return known.files[max(fitting, key=len)] if fitting else None
+    return max(fitting, key=len, default=None)
+
+
+def _may_be(known: Known, function: str, present: Container[str]) -> bool:
+    """Whether its function may have that name now: it is gone, or only its number differs."""
+    stems = {name.rstrip("0123456789").removesuffix("_") for name in (known.function, function)}
+    return known.function not in present or len(stems) == 1
 
 
 def _unmatched(
-    findings: Sequence[Diagnostic], known: Counter[Known], by_content: bool, *, renamed: bool
+    findings: Sequence[Diagnostic],
+    known: Counter[Known],
+    present: Container[str],
+    by_content: bool,
+    *,
+    renamed: bool,
 ) -> tuple[list[Diagnostic], Counter[Known]]:
     """Each known finding answers for one, in a function with its name or its signature."""
     left, new = Counter(known), list(findings)
@@ -137,7 +174,11 @@ def _unmatched(
         for finding in waiting:
             found = _as_known(finding)
             candidates = alike.get(tuple(getattr(found, name) for name in fields), ())
-            as_bad = [x for x in candidates if left[x] and _rank(x) <= _rank(found)]
+            as_bad = [
+                x
+                for x in candidates
+                if left[x] and _rank(x) <= _rank(found) and _may_be(x, found.function, present)
+            ]
             if as_bad:
                 left[max(as_bad, key=_rank)] -= 1
             else:

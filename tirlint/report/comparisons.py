@@ -135,10 +135,11 @@ def _verdict(comparison: Comparison) -> str:
     entries = sum(bool(total.new.name) for total in comparison.totals)
     detail = f"{counted(len(comparison.pairs), 'function')} compared, {changed:,} changed"
     detail = f"{counted(entries, 'entry point')} and " * bool(entries) + detail
-    if unjudged := len({name for name, _ in comparison.unjudged}):
-        found = f"{counted(worse, 'regression')}, and " * bool(worse)
-        return f"{found}{counted(unjudged, 'change')} not judged ({detail})"
-    return f"{counted(worse, 'regression') if worse else 'No regression'} ({detail})"
+    unjudged, unread = len({name for name, _ in comparison.unjudged}), len(comparison.errors)
+    found = [counted(worse, "regression")] * bool(worse)
+    found += [f"{counted(unjudged, 'change')} not judged"] * bool(unjudged)
+    found += [f"{counted(unread, 'file')} not read"] * bool(unread)
+    return f"{', and '.join(found) or 'No regression'} ({detail})"
 
 
 def as_text(comparison: Comparison) -> str:
@@ -154,6 +155,8 @@ def as_markdown(comparison: Comparison) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~@#!]", r"\\\g<0>", printable(text))
 
     lines = [f"## tirlint: {_verdict(comparison)}", ""]
+    for error in comparison.errors:
+        lines += [f"**Not read:** {literal(error)}", ""]
     for name, reason in comparison.unjudged:
         lines += [f"**Not judged:** {literal(name)}: {literal(reason)}.", ""]
     for title, rows, regressions in _sections(comparison):
@@ -167,6 +170,7 @@ def as_markdown(comparison: Comparison) -> str:
 
 def as_github(comparison: Comparison) -> str:
     problems = [*comparison.regressions, *((x, f"not judged: {y}") for x, y in comparison.unjudged)]
+    problems += [("not read", error) for error in comparison.errors]
     lines = [annotation("error", reason, title=title) for title, reason in problems]
     return "\n".join(
         [

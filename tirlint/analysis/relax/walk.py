@@ -10,7 +10,7 @@ from functools import cache
 
 from tirlint.analysis.relax import shapes
 from tirlint.analysis.relax.shapes import Shaped, last_name
-from tirlint.analysis.relax.tallies import Callee, Tally
+from tirlint.analysis.relax.tallies import ONCE, Callee, Tally
 from tirlint.errors import InputError
 from tirlint.syntax.modules import Module, RelaxFunction, parameters
 
@@ -18,9 +18,9 @@ MAX_DEPTH = 64
 MAX_VISITS = 20_000
 """Of functions, at different sizes. A module of the largest models needs a few hundred."""
 
-_NAMESPACES = frozenset({"R", "T", "I", "relax"})
-_TYPES = frozenset({"Tensor", "DTensor", "Shape", "Prim", "Tuple", "Callable", "Object", "Any"})
-_RESULT_TYPES = ("out_sinfo", "out_ty", "sinfo_args", "ty_args")
+NAMESPACES = frozenset({"R", "T", "I", "relax"})
+TYPES = frozenset({"Tensor", "DTensor", "Shape", "Prim", "Tuple", "Callable", "Object", "Any"})
+RESULT_TYPES = ("out_sinfo", "out_ty", "sinfo_args", "ty_args")
 _BOOKKEEPING = re.compile(
     r"""R\.(?:output|func_attr|func_name|str|dtype|const|null_value|shape|shape_of|assert_op|reshape
         |ensure_zero_offset|hint_on_device|(?:builtin|vm|memory)\..*)
@@ -121,7 +121,7 @@ class Walk:
                 return value
             case ast.Name(name):
                 return frame.values.get(name)
-            case ast.Attribute(ast.Name(owner), name) if owner not in _NAMESPACES:
+            case ast.Attribute(ast.Name(owner), name) if owner not in NAMESPACES:
                 return _Function(name)
             case ast.Tuple(items) | ast.List(items):
                 return tuple(self._value(item, frame) for item in items)
@@ -166,7 +166,7 @@ class Walk:
 
     def _applied(self, call: ast.Call, frame: _Frame) -> object:
         name, callee = last_name(call.func), self._value(call.func, frame)
-        if name in _TYPES and callee is None:
+        if name in TYPES and callee is None:
             return self._typed(call, frame)
         if name == "match_cast" and len(call.args) == 2:
             self._match(call.args[1], self._value(call.args[0], frame), frame)
@@ -201,7 +201,7 @@ class Walk:
         frame: _Frame,
     ) -> object:
         """`R.call_tir` and its kin, which name what they call."""
-        result = next((options[key] for key in _RESULT_TYPES if key in options), None)
+        result = next((options[key] for key in RESULT_TYPES if key in options), None)
         if how in ("call_packed", "call_pure_packed", "call_inplace_packed"):
             result = result[0] if isinstance(result, tuple) and len(result) == 1 else result
         else:
@@ -256,13 +256,7 @@ class Walk:
         return None
 
     def _called_by_kernel(self, name: str) -> Tally:
-        kernels, tally, reached = self._module.kernels, Tally(), [name]
-        for caller in reached:
-            for found in map("".join, _SUBROUTINE.findall(kernels[caller].text)):
-                if found in kernels and kernels[found].name not in reached:
-                    reached.append(kernels[found].name)
-                    tally.count(Callee(reached[-1], is_kernel=True))
-        return tally
+        return Tally({Callee(x, is_kernel=True): ONCE for x in subroutines(self._module, name)})
 
     def _relax_call(self, callee: _Function, arguments: Sequence[object], frame: _Frame) -> object:
         identity = callee.local[0] if callee.local else callee.name
@@ -308,6 +302,16 @@ class Walk:
         if not any(isinstance(node, ast.Return) for node in reversed(tree.body)):
             self._unread("", frame)  # Its end is missing.
         return frame
+
+
+def subroutines(module: Module, kernel: str) -> list[str]:
+    """The other kernels that it calls, itself or through them."""
+    kernels, reached = module.kernels, [kernel]
+    for caller in reached:
+        for found in map("".join, _SUBROUTINE.findall(kernels[caller].text)):
+            if found in kernels and kernels[found].name not in reached:
+                reached.append(kernels[found].name)
+    return reached[1:]
 
 
 def _fields(value: object) -> list[object]:

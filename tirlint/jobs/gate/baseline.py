@@ -41,10 +41,13 @@ class Baseline(NamedTuple):
 
 
 def _stored(items: Iterable[Measure | Entry]) -> list[dict[str, Any]]:
-    """Each starts with its path and name."""
+    """Each starts with its path and name. Sizes keep their order, by which symbols are matched."""
     return [
         {"path": item.path, "name": item.name}
-        | {k: dict(sorted(v.items())) if type(v) is dict else v for k, v in asdict(item).items()}
+        | {
+            k: dict(sorted(v.items())) if type(v) is dict and k != "sizes" else v
+            for k, v in asdict(item).items()
+        }
         for item in sorted(items, key=lambda item: (item.path, item.name))
     ]
 
@@ -92,6 +95,8 @@ def _items(kind: type[Item], what: str, stored: list[Any]) -> list[Item]:
             found.append(item := _restored(kind, value))
             if isinstance(item, Measure):
                 _require_parts(item)
+            else:
+                _require_calls(item)
         except _Invalid as invalid:
             field = str(invalid) or "fields"
             raise TirlintError(
@@ -107,6 +112,13 @@ def _require_parts(measure: Measure) -> None:
         measure.costs.keys() != {*PARTS, LAUNCH} or min(measure.costs.values()) < 0
     ):
         raise _Invalid("`costs`")
+
+
+def _require_calls(entry: Entry) -> None:
+    if any(min(x.calls, x.cost, x.certain) < 0 for x in entry.kernels.values()):
+        raise _Invalid("`kernels`")
+    if min(entry.outside.values(), default=0) < 0:
+        raise _Invalid("`outside`")
 
 
 def loads(text: str) -> Baseline:

@@ -28,6 +28,8 @@ class Comparison:
     removed_entries: tuple[Entry, ...] = ()
     version_1: bool = False  # One side is such a baseline, so the other is measured as written.
     unjudged_rules: tuple[str, ...] = ()  # They found something, but a baseline lacks them.
+    overlooked: tuple[str, ...] = ()  # Those removed whose `def` is still there.
+    errors: tuple[str, ...] = ()  # One for each file that could not be read.
 
     @property
     def _seen_additions(self) -> list[Measure]:
@@ -53,6 +55,7 @@ class Comparison:
     def unjudged(self) -> list[tuple[str, str]]:
         """The changes that could not be read or analysed. With any, a pass means little."""
         found = [(label(x.new), reason) for x in self._verdicts for reason in x.unjudged]
+        found += [(x, "it is still defined, but no longer recognised") for x in self.overlooked]
         for added in (x for x in self._seen_additions if not x.wrong_code):
             found += [(label(added), reason) for reason in functions.unseen(None, added)]
         return found + [(label(x), why) for x in self.added_entries for why in unread_in(None, x)]
@@ -140,13 +143,16 @@ def compare(old: Side, new: Side, limits: Thresholds, cache: Cache | None = None
     together += () if version_1 else _replacements(left, right, pairing)
     totals = [judged_total(*both, pairs, limits) for both in together]
     pairs.sort(key=lambda p: (not p.regressions, p.old.cost - p.new.cost, p.new.path, p.new.name))
+    gone: list[Measure | Entry] = [left.measures[at] for at in pairing.removed]
+    gone += [left.entries[at] for at in entries.removed]
     return Comparison(
         tuple(pairs),
         tuple(right.measures[at] for at in pairing.added),
         tuple(left.measures[at] for at in pairing.removed),
-        tuple(map(results.with_calls, totals) if limits.same_results else totals),
+        tuple(results.with_calls(x, old, new, pairs) if limits.same_results else x for x in totals),
         tuple(right.entries[at] for at in entries.added),
         tuple(left.entries[at] for at in entries.removed),
         version_1,
         tuple(sorted(fired & unknown)),
+        tuple(label(x) for x in gone if new.overlooks(x.path, x.name)),
     )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
+from tirlint.analysis.relax.wiring import Wiring, wiring
 from tirlint.errors import TirlintError
 from tirlint.jobs.gate.functions import Pair
-from tirlint.jobs.gate.sides import Text
+from tirlint.jobs.gate.sides import Side, Text
 from tirlint.jobs.gate.totals import Total
 from tirlint.workspace.cache import Cache
 
@@ -43,19 +45,35 @@ def _unjudged(pair: Pair, reason: str) -> Pair:
     return replace(pair, unjudged=(*pair.unjudged, f"its results could not be compared: {reason}"))
 
 
-def with_calls(total: Total) -> Total:
-    """Kernels are compared one with one, which says nothing where other kernels are called."""
-    if total.regressions:
+def with_calls(total: Total, old: Side, new: Side, pairs: Sequence[Pair]) -> Total:
+    """Kernels are compared one with one, which says nothing unless they are called alike."""
+    if total.regressions or (total.new.name and _are_wired_alike(total, old, new, pairs)):
         return total
-    unjudged = tuple(_unlike_calls(total))
-    remarks = total.remarks
-    if not unjudged and total.old.digest != total.new.digest:
-        remarks += ("its Relax code has changed, and only its kernels' results are compared",)
-    return replace(total, remarks=remarks, unjudged=total.unjudged + unjudged)
-
-
-def _unlike_calls(total: Total) -> Iterator[str]:
     names = [f"`{x.name}`" for x in total.changes if x.old.calls != x.new.calls]
-    if names or total.old.outside != total.new.outside:
-        such = f", such as {', '.join(names[:3])}" * bool(names)
-        yield f"its results could not be compared: other kernels do the work{such}"
+    reason = f"other kernels do the work, such as {', '.join(names[:3])}"
+    if not names:
+        reason = "its Relax code has changed, or calls its kernels in other places"
+    unjudged = *total.unjudged, f"its results could not be compared: {reason}"
+    return replace(total, unjudged=unjudged)
+
+
+def _are_wired_alike(total: Total, old: Side, new: Side, pairs: Sequence[Pair]) -> bool:
+    """Whether the Relax code is the same, with each kernel's equal or partner in its place."""
+    was, now = total.old, total.new
+    if was.path in old.documents and now.path in new.documents:
+        before = wiring(old.documents[was.path], was.name)
+        after = wiring(new.documents[now.path], now.name)
+    else:  # A baseline has only the text's digest.
+        before, after = (Wiring([x.digest], sorted(x.kernels)) for x in (was, now))
+    left, right = _digests(old, was.path, before.kernels), _digests(new, now.path, after.kernels)
+    partners = {(pair.old.digest, pair.new.digest) for pair in pairs}
+    return (before.words, len(left)) == (after.words, len(right)) and all(
+        a == b or (a, b) in partners for a, b in zip(left, right, strict=True)
+    )
+
+
+def _digests(side: Side, path: str, kernels: Sequence[str]) -> list[str]:
+    named = defaultdict(list)
+    for measure in side.measures:
+        named[measure.path, measure.name].append(measure.digest)
+    return [digest for name in kernels for digest in named.get((path, name), [name])]

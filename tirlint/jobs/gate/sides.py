@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -66,6 +67,9 @@ class Side:
     measures: list[Measure] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     texts: list[Text] = field(default_factory=list)  # One for each measure. A baseline has none.
+    documents: dict[str, syntax.Document] = field(
+        default_factory=dict
+    )  # By path. Nor has it these.
     rules: frozenset[str] | None = None  # Those that a baseline's release had.
     is_version_1: bool = False
 
@@ -73,13 +77,30 @@ class Side:
         with done.source.errors():
             entries = chosen_entries(done.document, done.settings)
             self.entries += [_entry(done, entry, path, costing) for entry in entries]
+        self.documents[path] = done.document
         self.measures += [replace(measure, path=path) for measure in done.result]
         self.texts += [Text(done.source, unit, done.settings) for unit in done.units]
 
-    def chosen(self, settings: Settings) -> Side:
-        """What `--function` leaves of a baseline."""
+    def overlooks(self, path: str, name: str) -> bool:
+        """Whether the file defines a function of that name that was taken for plain Python."""
+        if (document := self.documents.get(path)) is None:
+            return False
+        header = re.compile(rf"^[ \t]*def {re.escape(name)}\b(?!\(\))", re.MULTILINE)
+        seen = [(x.start, x.start + len(x.text)) for x in document.units]
+        seen += [(x.start, x.start + len(x.text)) for x in document.relax]
+        places = (found.end() for found in header.finditer(document.text))
+        return any(not any(start <= at <= end for start, end in seen) for at in places)
+
+    def chosen(self, settings: Settings, other: Side) -> Side:
+        """What `--function` leaves of a baseline. Version 1 has the other side's entry points."""
         entries = [entry for entry in self.entries if settings.chooses(entry.name)]
         called = {(entry.path, name) for entry in entries for name in entry.kernels}
+        theirs = [x for x in other.entries if self.is_version_1 and settings.chooses(x.name)]
+        borrowed = {name for entry in theirs for name in entry.kernels}
+        shapes = {x.signature for x in other.measures if x.name in borrowed}
+        called |= {
+            (x.path, x.name) for x in self.measures if x.name in borrowed or x.signature in shapes
+        }
         measures = [
             x for x in self.measures if settings.chooses(x.name) or (x.path, x.name) in called
         ]

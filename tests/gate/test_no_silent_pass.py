@@ -1,0 +1,129 @@
+"""Where the gate cannot tell, it says so and does not pass."""
+
+import json
+from pathlib import Path
+from textwrap import indent
+
+import pytest
+from support.commands import tirlint
+from support.kernels import script
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+TENSOR = 'R.Tensor((64,), "float32")'
+
+
+def kernel(name, value="A[i]"):
+    text = script(f"for i in range(64):\n    B[i] = {value}", "float32", A=64, B=64)
+    return text.replace("def main", f"def {name}")
+
+
+def module(*callees, **values):
+    calls = "".join(
+        f"    v{at + 1} = R.call_tir(cls.{name}, (v{at}, metadata[0]), {TENSOR})\n"
+        for at, name in enumerate(callees)
+    )
+    main = f"@R.function\ndef main(v0: {TENSOR}):\n    cls = Module\n{calls}"
+    members = [*(kernel(*each) for each in values.items()), f"{main}    return v{len(callees)}\n"]
+    return "@I.ir_module\nclass Module:\n" + indent("\n".join(members), "    ")
+
+
+def write(texts):
+    for name, text in texts.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+
+
+def diff(old, new, *options, status=0):
+    write({"old.tir": old, "new.tir": new})
+    return tirlint("diff", "old.tir", "new.tir", *options, status=status)
+
+
+def as_version_1(path, **changes):
+    tirlint("baseline", path, "-o", "v1.json")
+    stored = json.loads(Path("v1.json").read_text())
+    functions = [function | changes for function in stored["functions"]]
+    Path("v1.json").write_text(json.dumps(stored | {"version": 1, "functions": functions}))
+
+
+INC, DOUBLE = "A[i] + 1.0", "A[i] * 2.0"
+BASE = module("f", "g", f=INC, g=DOUBLE)
+
+
+@pytest.mark.parametrize(
+    ("new", "status"),
+    [
+        (module("g", "f", f=INC, g=DOUBLE), 2),
+        (module("f", "g", f=DOUBLE, g=INC), 2),
+        (BASE.replace("metadata[0]", "metadata[1]"), 2),
+        (BASE.replace("return v2", "return v1"), 2),
+        (module("g", "f", f=DOUBLE, g=INC), 0),
+        (BASE.replace("v1", "lv7").replace("v0", "x").replace("Module", "Net"), 0),
+    ],
+)
+def test_the_same_results_need_the_same_wiring(new, status):
+    diff(BASE, new, "--same-results", status=status)
+
+
+def test_equal_kernels_may_be_merged():
+    diff(module("f", "f1", f=INC, f1=INC), module("f", "f", f=INC), "--same-results")
+
+
+def test_a_baseline_vouches_only_for_the_same_wiring():
+    write({"old.tir": BASE, "new.tir": module("f", "g", f=DOUBLE, g=INC)})
+    tirlint("baseline", "old.tir", "-o", "b.json")
+    tirlint("diff", "b.json", "old.tir", "--same-results")
+    tirlint("diff", "b.json", "new.tir", "--same-results", status=2)
+
+
+def test_a_known_finding_answers_for_one_file_only():
+    faulty = kernel("f", "A[i + 1]")
+    write({"k/a.tir": faulty})
+    tirlint("baseline", "k", "-o", "b.json")
+    write({"k/b.tir": faulty})
+    tirlint("check", "k/b.tir", "--baseline", "b.json", status=1)
+    Path("k/a.tir").unlink()
+    tirlint("check", "k", "--baseline", "b.json")
+    write({"k/c.tir": faulty})
+    tirlint("check", "k", "--baseline", "b.json", status=1)
+
+
+def test_a_fault_that_moves_to_another_function_is_new():
+    write({"k.tir": kernel("a", "A[i + 1]") + kernel("b")})
+    tirlint("baseline", "k.tir", "-o", "b.json")
+    write({"k.tir": kernel("a") + kernel("b", "A[i + 1]")})
+    tirlint("check", "k.tir", "--baseline", "b.json", status=1)
+    write({"k.tir": kernel("a") + kernel("a1", "A[i + 1]")})
+    tirlint("check", "k.tir", "--baseline", "b.json")
+
+
+def test_an_entry_point_chooses_its_kernels_from_version_1():
+    write({"old.tir": BASE, "new.tir": module("f", "g", f="A[i] * A[i] + 1.0", g=DOUBLE)})
+    as_version_1("old.tir")
+    tirlint("diff", "v1.json", "new.tir", "--function", "main", status=1)
+
+
+@pytest.mark.parametrize(("kind", "said"), [("markdown", "**Not read:**"), ("github", "::error")])
+def test_a_summary_names_a_file_that_was_not_read(kind, said):
+    write({f"{side}/{name}.tir": kernel(name) for side in ("old", "new") for name in "ab"})
+    write({"new/b.tir": "lorem ipsum"})
+    summary = tirlint("diff", "old", "new", "--output-format", kind, status=2).stdout
+    assert said in summary and "No regression" not in summary
+
+
+def test_a_negative_cost_is_a_damaged_baseline():
+    write({"k.tir": BASE})
+    tirlint("baseline", "k.tir", "-o", "b.json")
+    write({"b.json": Path("b.json").read_text().replace('"cost": ', '"cost": -')})
+    assert "no valid `kernels`" in tirlint("diff", "b.json", "k.tir", status=2).stderr
+
+
+def test_what_is_no_longer_recognised_is_not_removed():
+    assert "main" in diff(BASE, BASE.replace("@R.function", "@rx.function"), status=2).stderr
+    imported = "from tvm.script import tir as T\n"
+    wrapped = imported + kernel("f").partition("\n")[2] + "f = T.prim_func(f)\n"
+    write({"old/k.py": imported + kernel("f"), "new/k.py": wrapped})
+    write({"old/g.tir": kernel("g", INC), "new/g.tir": kernel("g", INC)})
+    assert "still defined" in tirlint("diff", "old", "new", status=2).stderr
+    write({"new/k.py": imported})
+    assert "removed" in tirlint("diff", "old", "new").stdout
