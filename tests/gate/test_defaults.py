@@ -55,7 +55,7 @@ def test_against_a_baseline(folder):
     refused = tirlint("diff", "old.json", "k.py", "--size", "rows=64", status=2)
     assert "--size rows=1024" in refused.stderr
     tirlint("baseline", "k.py", "-o", "new.json")
-    assert "not compared" in tirlint("diff", "old.json", "new.json").stdout
+    assert "not compared" in tirlint("diff", "old.json", "new.json", status=2).stdout
 
 
 def test_stats_says_which_defaults_it_used(folder):

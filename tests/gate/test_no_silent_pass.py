@@ -127,3 +127,40 @@ def test_what_is_no_longer_recognised_is_not_removed():
     assert "still defined" in tirlint("diff", "old", "new", status=2).stderr
     write({"new/k.py": imported})
     assert "removed" in tirlint("diff", "old", "new").stdout
+
+
+def symbolic(symbol="n", index="i", repeats="1"):
+    return f"""@T.prim_func
+def f(a: T.handle, b: T.handle):
+    {symbol} = T.int64()
+    A = T.match_buffer(a, ({symbol},))
+    B = T.match_buffer(b, ({symbol},))
+    for r, i in T.grid({repeats}, {symbol}):
+        B[i] = B[i] + A[{index}]
+"""
+
+
+def test_version_1_saw_faults_at_symbolic_sizes():
+    write({"k.tir": symbolic(index="i + 1")})
+    as_version_1("k.tir", errors={})
+    assert "new error: out-of-bounds" in tirlint("diff", "v1.json", "k.tir", status=1).stdout
+
+
+def test_a_dump_that_version_1_read_in_part_and_that_looks_worse():
+    write({"old.tir": symbolic(), "new.tir": symbolic(repeats="9")})
+    as_version_1("old.tir", unread=1)
+    tirlint("diff", "v1.json", "old.tir")
+    tirlint("diff", "v1.json", "new.tir", status=2)
+
+
+def test_symbols_match_by_position():
+    diff(symbolic(), symbolic("m"), "--size", "n=8")
+    diff(symbolic(), symbolic("m", repeats="9"), "--size", "n=100000", status=1)
+
+
+def test_a_number_that_becomes_a_symbol_needs_its_size():
+    assert "--size for n" in diff(kernel("f"), symbolic(), status=2).stderr
+    imports = "from tvm.script import tir as T\nfrom config import N\n"
+    write({f"{repeats}.py": imports + symbolic(repeats=repeats) for repeats in ("1000", "N")})
+    tirlint("diff", "1000.py", "N.py", status=2)
+    tirlint("diff", "1000.py", "N.py", "--size", "N=1000")

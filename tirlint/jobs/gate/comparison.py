@@ -132,7 +132,8 @@ def compare(old: Side, new: Side, limits: Thresholds, cache: Cache | None = None
     for a, b in pairing.pairs:
         was, now, text = left.measures[a], right.measures[b], right.texts[b]
         if version_1:
-            pair = functions.judged_by_version_1(was, now, limits)
+            is_dump = text is not None and not text.unit.python
+            pair = functions.judged_by_version_1(was, now, limits, is_dump=is_dump)
         else:
             recount = partial(_recount, text, unknown) if text else None
             in_total = (now.path, now.name) in summed

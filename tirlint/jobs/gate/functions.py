@@ -157,6 +157,7 @@ def judged(
     comparable, remark = on_the_old_problem(old, new, recount)
     pair, remarks = Pair(old, comparable or new), [remark] * bool(remark)
     new, unjudged = pair.new, [*unseen(old, new)]
+    unjudged += [remark] * (comparable is None and may_differ(old, new))
     if may_differ(old, new):
         remarks += _left_out(old, new)
     if mismatch := other_machine(old, new):
@@ -171,9 +172,14 @@ def judged(
     return Pair(old, new, tuple(regressions), tuple(remarks), tuple(unjudged))
 
 
-def judged_by_version_1(old: Measure, new: Measure, limits: Thresholds) -> Pair:
+def judged_by_version_1(old: Measure, new: Measure, limits: Thresholds, *, is_dump: bool) -> Pair:
+    """More is read of Python today. In a dump that it could count, the text has likely changed."""
     if old.elaborated != new.elaborated or new.unread < old.unread:
-        return Pair(old, new, (), ("not judged, since the baseline could not see all of it",))
+        reason = "the baseline could not see all of it"
+        is_worse = judged(old, new, limits, None, in_total=False).regressions
+        if is_worse and is_dump and any(old.counts.values()):
+            return Pair(old, new, unjudged=(f"it looks worse, but {reason}: make a new one",))
+        return Pair(old, new, (), (f"not judged, since {reason}",))
     found = {} if may_differ(old, new) else Counter(new.errors) - Counter(old.errors)
     doubtful = Counter({rule: count for rule, count in found.items() if rule in new.doubtful})
     new = replace(new, errors=dict(Counter(new.errors) - doubtful))

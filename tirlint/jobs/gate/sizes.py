@@ -32,6 +32,17 @@ def _moved(old: Measure, new: Measure) -> dict[str, int]:
     return moved
 
 
+def _own_symbols(one: Measure, other: Measure) -> list[str]:
+    return [name for name in one.sizes if name not in other.sizes | other.defaults]
+
+
+def _renamed(old: Measure, new: Measure) -> dict[str, int]:
+    """The old values of the symbols that have other names and sizes. They match by position."""
+    before, after = _own_symbols(old, new), _own_symbols(new, old)
+    both = zip(before, after, strict=True) if len(before) == len(after) else ()
+    return {now: old.sizes[was] for was, now in both if old.sizes[was] != new.sizes[now]}
+
+
 def on_the_old_problem(
     old: Measure, new: Measure, recount: Recount | None
 ) -> tuple[Measure | None, str]:
@@ -45,6 +56,7 @@ def on_the_old_problem(
         other = recount({name: moved[name]}) if recount else old
         if other.signature == new.signature:
             del moved[name]
+    moved |= _renamed(old, new)
     sizes = ", ".join(f"{name}={size}" for name, size in sorted(moved.items()))
     if moved and recount is None:
         return None, f"its cost is not compared, since only the old one is counted at {sizes}"
@@ -52,16 +64,21 @@ def on_the_old_problem(
         again = recount(moved)
         errors = dict(Counter(new.errors) | Counter(again.errors))
         return replace(again, path=new.path, errors=errors), f"both are counted at the old {sizes}"
-    if assumed := _assumed_alone(old, new) or _assumed_alone(new, old):
+    if assumed := _assumed_alone(old, new, None) or _assumed_alone(new, old, recount):
         return None, f"its cost is not compared, since one side needs --size for {assumed}"
     return new, ""
 
 
-def _assumed_alone(one: Measure, other: Measure) -> str:
-    """The symbols that are at their default, if the other's parameters have numbers instead."""
-    is_fixed = other.signature and not ("?" in other.signature or other.sizes or other.defaults)
-    names = (name for name, size in one.sizes.items() if size == DEFAULT_SIZE)
-    return ", ".join(names) if is_fixed and "?" in one.signature else ""
+def _assumed_alone(one: Measure, other: Measure, recount: Recount | None) -> str:
+    """The symbols that are at their default, if the other has numbers instead."""
+    names = [name for name in _own_symbols(one, other) if one.sizes[name] == DEFAULT_SIZE]
+    if not names or len(_own_symbols(one, other)) <= len(_own_symbols(other, one)):
+        return ""
+    if other.signature and "?" not in other.signature and "?" in one.signature:
+        return ", ".join(names)
+    if recount is None:
+        return ""
+    return ", ".join(x for x in names if recount({x: 2 * DEFAULT_SIZE}).counts != one.counts)
 
 
 def other_machine(old: Cost, new: Cost) -> str:

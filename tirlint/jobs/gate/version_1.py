@@ -11,8 +11,11 @@ from dataclasses import replace
 from tirlint import ir, syntax
 from tirlint.analysis.conflicts.races import missing_barriers
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access
+from tirlint.arith import sets
 from tirlint.elaboration import analysable
-from tirlint.ir import calls, trees
+from tirlint.ir import build, calls, trees
+from tirlint.ir.expressions import LANE, lane_of
 from tirlint.jobs.gate.measures import Measure, is_elaborated, measure
 from tirlint.jobs.job import Job, concatenated, too_slow
 from tirlint.settings import Settings
@@ -48,13 +51,27 @@ def _python_may_change_a_scalar(written: Kernel) -> bool:
     return undecided or any(buffer.scalar for buffer in written.declarations)
 
 
+def _is_affine(kernel: Kernel, access: Access) -> bool:
+    """Version 1 followed symbols only where isl can, and tried no sizes for them."""
+    indices, shape = access.node.indices, access.storage.shape or ()
+    is_direct = access.buffer is access.storage and len(indices) == len(shape)
+    if access.buffer.strides or not is_direct:
+        if access.flat_index is None:
+            return False
+        indices, shape = (access.flat_index,), (build.product(shape),)
+    ends = (end for loop in access.site.loops for end in (loop.start, loop.stop))
+    tests = (guard.condition for guard in access.site.guards + access.guards)
+    parts = map(kernel.expand, (*indices, *shape, *ends, *tests))
+    return all(sets.is_affine(lane_of(part, LANE)) for part in parts)
+
+
 def _is_plain(kernel: Kernel) -> bool:
     """Whether it has nothing that the rules for wrong code have since learned to see through."""
     nodes = list(trees.walk(kernel.function))
     tests = (guard.condition for x in kernel.accesses for guard in x.site.guards + x.guards)
     views = (x for x in trees.buffers(kernel.function) if x.base)
     return not (
-        kernel.symbols
+        (kernel.symbols and not all(_is_affine(kernel, x) for x in kernel.accesses))
         or kernel.effects.unchecked
         or any(type(x) is ir.While or (type(x) is ir.Select and not x.lazy) for x in nodes)
         or any(type(x) is ir.Call and calls.is_barrier(x) and len(x.args) > 1 for x in nodes)
