@@ -164,3 +164,13 @@ def test_a_number_that_becomes_a_symbol_needs_its_size():
     write({f"{repeats}.py": imports + symbolic(repeats=repeats) for repeats in ("1000", "N")})
     tirlint("diff", "1000.py", "N.py", status=2)
     tirlint("diff", "1000.py", "N.py", "--size", "N=1000")
+
+
+def test_a_kernel_that_calls_another_more_often():
+    def calling(times):
+        body = f"for r in range({times}):\n    Module.g(A.data, B.data)"
+        outer = script(body, "float32", A=64, B=64).replace("def main", "def f")
+        return BASE.replace(indent(kernel("f", INC), "    "), indent(outer, "    "))
+
+    assert "`g` 100 times" in diff(calling(1), calling(100), status=2).stderr
+    diff(calling(100), calling(50))

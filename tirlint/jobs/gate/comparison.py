@@ -12,6 +12,7 @@ from tirlint.jobs.gate.functions import Pair
 from tirlint.jobs.gate.measures import Measure
 from tirlint.jobs.gate.pairing import Pairing, paired_entries, paired_functions
 from tirlint.jobs.gate.sides import Entry, Side, Text
+from tirlint.jobs.gate.subroutines import with_subroutines
 from tirlint.jobs.gate.totals import Total, as_entry, judged_total, unread_in
 from tirlint.rules.registry import all_rules
 from tirlint.settings import Thresholds
@@ -140,7 +141,7 @@ def compare(old: Side, new: Side, limits: Thresholds, cache: Cache | None = None
             pair = functions.judged(was, now, limits, recount, in_total=in_total)
         if limits.same_results:
             pair = results.with_results(pair, left.texts[a], text, cache)
-        pairs.append(pair)
+        pairs.append(with_subroutines(pair, right.measures))
     together += () if version_1 else _replacements(left, right, pairing)
     totals = [judged_total(*both, pairs, limits) for both in together]
     pairs.sort(key=lambda p: (not p.regressions, p.old.cost - p.new.cost, p.new.path, p.new.name))

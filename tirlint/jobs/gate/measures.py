@@ -14,7 +14,7 @@ from tirlint.analysis.cost.estimate import estimate, on_chip_bytes
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith.budget import Completeness
 from tirlint.elaboration import analysable
-from tirlint.ir import build
+from tirlint.ir import build, calls
 from tirlint.jobs import selection
 from tirlint.jobs.gate import digests
 from tirlint.jobs.job import Job, concatenated, too_slow
@@ -60,6 +60,7 @@ class Measure(Cost):
     unread: int
     unread_runs: dict[str, int]  # By the digest of each statement that was not read.
     unchecked: tuple[str, ...]  # The calls whose work is not known.
+    unchecked_runs: dict[str, int]  # How often each is made.
     incomplete: tuple[str, ...]  # The rules for wrong code that ran out of budget.
     ignored: tuple[str, ...]  # Those that were not run.
     elaborated: bool  # Whether more went into it than a version-1 baseline could see.
@@ -155,10 +156,19 @@ def measure(kernel: Kernel) -> Measure:
         unread=len(kernel.effects.unread),
         unread_runs=dict(unread),
         unchecked=kernel.effects.unchecked,
+        unchecked_runs=_unchecked_runs(kernel),
         incomplete=tuple(incomplete),
         ignored=tuple(sorted(rule.name for rule in rules_named([WRONG_CODE]) - chosen)),
         elaborated=is_elaborated(kernel),
     )
+
+
+def _unchecked_runs(kernel: Kernel) -> dict[str, int]:
+    runs = dict.fromkeys(kernel.effects.unchecked, 0)
+    for site, call in kernel.survey.unknown_calls:
+        if (name := calls.callee(call)) in runs:
+            runs[name] += round(executions(kernel, site).estimate)
+    return runs
 
 
 def measure_at(unit: syntax.Unit, settings: Settings, sizes: Mapping[str, int]) -> Measure:
