@@ -1,7 +1,7 @@
 """Fixes that would keep the results, and break the build or the launch."""
 
 import pytest
-from support.kernels import fixed, reasons, script
+from support.kernels import fixed, found, reasons, script
 
 import tirlint
 
@@ -249,17 +249,18 @@ def test_no_branch_goes_round_a_cache_that_is_placed_by_division(place, branches
 
 def test_a_default_fix_is_no_regression():
     body = """
-        for c in range(64):
-            Rows = T.alloc_buffer((3, 64), "int32")
-            for y in range(2):
-                for a, x in T.grid(3, 64):
-                    Rows[a, x] = A[c, y * 2 + a, x]
-                for x, a in T.grid(64, 3):
-                    B[c, y, x] = B[c, y, x] + Rows[a, x]
+        S = T.alloc_buffer((44,), "float32")
+        for x in range(44):
+            S[x] = T.if_then_else(x % 3 == 0, A[x // 3], T.float32(0))
+        for f, x in T.grid(4, 40):
+            B[f, x] = T.float32(0)
+            for k in range(5):
+                B[f, x] = B[f, x] + S[x + k] * W[f, k]
     """
-    text = script(body, A=(64, 5, 64), B=(64, 2, 64))
-    assert tirlint.diff(text, fixed(text, "sliding-reload")).regressed
-    assert not tirlint.diff(text, fixed(text)).regressed
+    text = script(body, "float32", A=15, W=(4, 5), B=(4, 40))
+    assert [finding.severity for finding in found(text, "zero-multiply")] == ["warning"]
+    assert tirlint.diff(text, fixed(text, "zero-multiply")).regressed
+    assert fixed(text) == text
 
 
 def test_a_few_nanoseconds_do_not_keep_a_default_fix_from_removing_work():
