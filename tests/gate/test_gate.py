@@ -36,7 +36,7 @@ def test_lets_and_names_change_nothing():
         Q=(3, 9),
     )
     (pair,) = diff(plain, lets.replace("main", "other")).pairs
-    assert (pair.old.costs, pair.changed) == (pair.new.costs, False)
+    assert (pair.old.costs, pair.measures_differ) == (pair.new.costs, False)
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def _sections(comparison: Comparison) -> list[_Section]:
     """Every regression, and the first few of the other changes. Totals come first."""
     totals = [x for x in comparison.totals if x.changes]
     is_alone = len(comparison.pairs) == 1 and not comparison.totals
-    pairs = [x for x in comparison.pairs if x.changed or x.regressions or is_alone]
+    pairs = [x for x in comparison.pairs if x.measures_differ or x.regressions or is_alone]
     sections = [*map(_of_total, totals), *map(_of_function, pairs)]
     room = _TABLES_SHOWN if not totals else len(totals) + _TABLES_SHOWN // 3
     return [x for at, x in enumerate(sections) if x.regressions or at < room]
@@ -120,7 +120,7 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
             "the baseline has version 1, so only counts of operations were compared: make it again "
             "with `tirlint baseline` to have time, entry points, Python and intrinsics judged"
         )
-    elif targets := sorted({_machine(x.new) for x in comparison.pairs if x.changed}):
+    elif targets := sorted({_machine(x.new) for x in comparison.pairs if x.measures_differ}):
         yield f"costs are estimates for {' and '.join(targets)}"
 
 

@@ -14,6 +14,7 @@ from tirlint import ir
 from tirlint.analysis.cost import cpu, gpu
 from tirlint.analysis.cost.addresses import Addresses
 from tirlint.analysis.cost.charges import LAUNCH, Charge
+from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.cost.instructions import PARTS, instructions, memory_level
 from tirlint.analysis.cost.machines import Machine, machine_of
 from tirlint.analysis.cost.nests import assumed_trips
@@ -40,7 +41,7 @@ class Estimate:
     limit: Limit
     assumptions: tuple[str, ...]  # A sentence for each trip count that the text does not give.
     parts: Mapping[str, float]  # The cycles of each of `PARTS`, and of `LAUNCH`.
-    certain_cycles: float  # Those outside the loops whose trip counts are assumed.
+    certain_cycles: float  # If each loop whose trip count is assumed ran once.
 
     @property
     def cycles(self) -> float:
@@ -78,7 +79,8 @@ def estimate(kernel: Kernel, machine: Machine | None = None) -> Estimate:
         parts[charge.part] += charge.cycles
         working = Limit.LAUNCH if charge.part == LAUNCH else Limit.ARITHMETIC
         limits[Limit.MEMORY if charge.waits_for_memory else working] += charge.cycles
-        certain += 0 if any(loop.contains(charge.site) for loop in assumed) else charge.cycles
+        around = sum(type(loop.stmt) is ir.For and loop.contains(charge.site) for loop in assumed)
+        certain += charge.cycles / DEFAULT_SIZE**around
     work = [x for x in kernel.shared(instructions) if x.part == "arithmetic"]
     operations = sum(x.scalars for x in work)
     by_tensor_cores = sum(x.scalars for x in work if gpu.on_tensor_cores(kernel, x))

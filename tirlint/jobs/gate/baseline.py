@@ -25,7 +25,7 @@ VERSION = 2
 _UNKNOWN_TO_1 = {
     "target": "", "threads": 0, "is_parallel": False, "certain": 0, "assumptions": [], "digest": "",
     "defaults": {}, "unread_runs": {}, "unchecked": [], "incomplete": [], "ignored": [],
-    "elaborated": False, "doubtful": [], "unchecked_runs": {},
+    "elaborated": False, "doubtful": [], "unchecked_runs": {}, "places": {}, "indirect": [],
 }  # fmt: skip
 
 _REMEDY = "make it again with `tirlint baseline`"

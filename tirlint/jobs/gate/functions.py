@@ -23,6 +23,12 @@ PART_NAMES = {
 
 CALL_NANOSECONDS = 20
 
+_REPAIR_RESIZES = 2
+"""A repair may pad a buffer. One that grows or shrinks by more than this is another kernel's."""
+
+_FAR_ABOVE = 10
+"""Up to this many times an estimate is put down to the trip counts that it assumed."""
+
 
 @dataclass(frozen=True, slots=True)
 class Pair:
@@ -36,20 +42,31 @@ class Pair:
 
     @property
     def changed(self) -> bool:
+        return self.measures_differ or may_differ(self.old, self.new)
+
+    @property
+    def measures_differ(self) -> bool:
         old, new = ((m.counts, m.on_chip_bytes, m.unread, m.errors) for m in (self.old, self.new))
         return old != new or (are_timed(self.old, self.new) and self.old.costs != self.new.costs)
 
     @property
     def repaired(self) -> list[str]:
         """The rules for wrong code that looked and find less, if none finds more or gave up."""
-        old, new = self.old.wrong_code, self.new.wrong_code
-        if new - old or self.new.incomplete:
+        old, new = self.old, self.new
+        if new.incomplete or not _is_one_kernel(old, new) or any(new_wrong_code(old, new)):
             return []
-        return sorted((old - new).keys() - set(self.new.ignored))
+        hidden = {*new.indirect} - {*old.indirect}
+        fewer = (old.wrong_code - new.wrong_code).keys() - set(new.ignored)
+        return sorted(rule for rule in fewer if hidden.isdisjoint(old.places.get(rule, ())))
 
     @property
     def remark(self) -> str:
         return "; ".join(self.remarks)
+
+
+def _is_one_kernel(old: Measure, new: Measure) -> bool:
+    sizes = ((a, b) for a, b in zip(old.elements, new.elements, strict=False) if a and b)
+    return old.stem == new.stem and all(max(x) <= _REPAIR_RESIZES * min(x) for x in sizes)
 
 
 def are_timed(old: Cost, new: Cost) -> bool:
@@ -71,7 +88,7 @@ def growth(old: float, new: float) -> str:
 
 
 def costs_more(old: Cost, new: Cost, limits: Thresholds) -> bool:
-    """A loop with an assumed trip count is judged only beside another, so it alone never fails."""
+    """A loop with an assumed trip count is judged beside another, or else as if it ran once."""
     if len(old.assumptions) != len(new.assumptions):
         gained = len(new.assumptions) > len(old.assumptions)
         return gained and not limits.allows_cost(old.cost, new.certain)
@@ -122,9 +139,37 @@ def _growths(old: Measure, new: Measure, limits: Thresholds, *, in_total: bool) 
         )
 
 
-def new_wrong_code(old: Counter[str], new: Measure) -> Iterator[str]:
-    for rule in sorted(new.wrong_code - old):
-        yield f"there is a new {'error' if rule in new.errors else 'sign of wrong code'}: {rule}"
+def _has_moved(rule: str, old: Measure, new: Measure) -> bool:
+    """Parameters go by position, so with other ones only reads and writes can be told apart."""
+    before, after = (
+        {x if old.signature == new.signature else x.split()[0] for x in m.places.get(rule, ())}
+        for m in (old, new)
+    )
+    return bool(before and after - before)
+
+
+def new_wrong_code(old: Measure | None, new: Measure) -> Iterator[str]:
+    known = old.wrong_code if old else Counter()
+    for rule, count in sorted(new.wrong_code.items()):
+        if old is None or count > known[rule] or _has_moved(rule, old, new):
+            kind = "error" if rule in new.errors else "sign of wrong code"
+            yield f"there is a new {kind}: {rule}"
+
+
+def as_strangers(pair: Pair) -> Pair:
+    """For two that may share only a signature, so that the new one inherits no wrong code."""
+    if pair.old.stem == pair.new.stem or not may_differ(pair.old, pair.new):
+        return pair
+    reasons = tuple(dict.fromkeys((*new_wrong_code(None, pair.new), *pair.regressions)))
+    return replace(pair, regressions=reasons, unjudged=() if reasons else pair.unjudged)
+
+
+def _beyond_assumptions(old: Measure, new: Measure) -> Iterator[str]:
+    if len(old.assumptions) > len(new.assumptions) and new.certain > _FAR_ABOVE * old.cost:
+        yield (
+            f"its cost is far above the old estimate ({growth(old.cost, new.certain)}), "
+            "but that rests on an assumed trip count"
+        )
 
 
 def unseen(old: Measure | None, new: Measure) -> Iterator[str]:
@@ -167,7 +212,9 @@ def judged(
         excuse = ", so it may cost more" * bool(regressions or in_total)
         remarks += [f"it repairs {mended}{excuse}"] * may_differ(old, new)
         regressions = []
-    regressions[:0] = new_wrong_code(old.wrong_code, new)
+    elif comparable:
+        unjudged += _beyond_assumptions(old, new)
+    regressions[:0] = new_wrong_code(old, new)
     unjudged = [] if regressions else unjudged
     return Pair(old, new, tuple(regressions), tuple(remarks), tuple(unjudged))
 

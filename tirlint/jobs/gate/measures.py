@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, fields, replace
+from math import prod
 
 from tirlint import ir, syntax
 from tirlint.analysis.cost import instructions
@@ -12,14 +14,17 @@ from tirlint.analysis.cost.charges import LAUNCH
 from tirlint.analysis.cost.counts import DEFAULT_SIZE, executions
 from tirlint.analysis.cost.estimate import estimate, on_chip_bytes
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Access
 from tirlint.arith.budget import Completeness
 from tirlint.elaboration import analysable
 from tirlint.ir import build, calls
+from tirlint.ir.expressions import reads_memory
 from tirlint.jobs import selection
 from tirlint.jobs.gate import digests
 from tirlint.jobs.job import Job, concatenated, too_slow
 from tirlint.rules.registry import Severity, rules_named
 from tirlint.settings import Settings
+from tirlint.source import Span
 
 WRONG_CODE = "TIR9"
 
@@ -33,7 +38,7 @@ class Cost:
     is_parallel: bool
     counts: dict[str, int]  # By `instructions.PARTS`.
     costs: dict[str, float]  # In nanoseconds, by those parts and `LAUNCH`.
-    certain: float  # The nanoseconds outside the loops whose trip counts are assumed.
+    certain: float  # The nanoseconds if each loop whose trip count is assumed ran once.
     assumptions: tuple[str, ...]  # A sentence for each such loop.
 
     @property
@@ -57,6 +62,8 @@ class Measure(Cost):
     on_chip_bytes: int
     errors: dict[str, int]  # Findings by rule.
     warnings: dict[str, int]
+    places: dict[str, tuple[str, ...]]  # Where each rule finds wrong code, as `_place` says it.
+    indirect: tuple[str, ...]  # The places where data decides an index.
     unread: int
     unread_runs: dict[str, int]  # By the digest of each statement that was not read.
     unchecked: tuple[str, ...]  # The calls whose work is not known.
@@ -65,6 +72,17 @@ class Measure(Cost):
     ignored: tuple[str, ...]  # Those that were not run.
     elaborated: bool  # Whether more went into it than a version-1 baseline could see.
     doubtful: tuple[str, ...] = ()  # Rules that find more here than that version may have.
+
+    @property
+    def stem(self) -> str:
+        """TVM numbers kernels of one name in order, so that one more renames the rest."""
+        return self.name.rstrip("0123456789")
+
+    @property
+    def elements(self) -> list[int | None]:
+        """Of each buffer among its parameters. None depends on a symbol."""
+        shapes = re.findall(r"\[(.*?)\]", self.signature)
+        return [None if "?" in x else prod(map(int, re.findall(r"\d+", x))) for x in shapes]
 
     @property
     def wrong_code(self) -> Counter[str]:
@@ -115,24 +133,49 @@ def is_elaborated(kernel: Kernel) -> bool:
     return kernel is not kernel.as_written or kernel.is_tilelang
 
 
-def _found(kernel: Kernel) -> tuple[dict[Severity, Counter[str]], list[str]]:
-    """The findings, and the rules for wrong code that gave up.
+def _place(kernel: Kernel, access: Access) -> str:
+    """What a new name or a new schedule leaves alone: "write 2" is to the third parameter."""
+    positions = (at for at, param in enumerate(kernel.function.params) if param is access.storage)
+    return f"{'write' if access.is_store else 'read'} {next(positions, 'own')}"
+
+
+def _places(kernel: Kernel, spans: Container[Span | None]) -> tuple[str, ...]:
+    marked = (x for x in kernel.accesses if x.node.span and x.node.span in spans)
+    return tuple(sorted({_place(kernel, access) for access in marked}))
+
+
+def _indirect(kernel: Kernel) -> tuple[str, ...]:
+    places = {
+        _place(kernel, access)
+        for access in kernel.accesses
+        if any(reads_memory(kernel.expand(index)) for index in access.node.indices)
+    }
+    return tuple(sorted(places))
+
+
+def _found(
+    kernel: Kernel,
+) -> tuple[dict[Severity, Counter[str]], dict[str, tuple[str, ...]], list[str]]:
+    """The findings, the places of wrong code, and the rules for it that gave up.
 
     Those go first, since an analysis that rules share gives up only for the first that asks.
     """
     found, incomplete = {severity: Counter[str]() for severity in Severity}, []
+    spans: dict[str, set[Span | None]] = defaultdict(set)
     rules = selection.chosen_rules(kernel.function, kernel.settings)
     for rule in sorted(rules, key=lambda rule: not rule.code.startswith(WRONG_CODE)):
         analysis = Completeness()
         for finding in selection.findings(rule, kernel.as_written if rule.about_text else kernel):
             found[finding.severity][rule.name] += 1
+            if rule.code.startswith(WRONG_CODE) and finding.severity is not Severity.NOTE:
+                spans[rule.name].add(finding.span)
         if rule.code.startswith(WRONG_CODE) and not analysis.complete:
             incomplete.append(rule.name)
-    return found, incomplete
+    return found, {rule: _places(kernel, marked) for rule, marked in spans.items()}, incomplete
 
 
 def measure(kernel: Kernel) -> Measure:
-    (found, incomplete), given = _found(kernel), kernel.settings.sizes
+    (found, places, incomplete), given = _found(kernel), kernel.settings.sizes
     names = [symbol.name for symbol in kernel.symbols if symbol.dtype.is_integer]
     names += given if kernel.unit and kernel.unit.python else ()  # They may have been put in.
     chosen = set(selection.chosen_rules(kernel.function, kernel.settings))
@@ -153,6 +196,8 @@ def measure(kernel: Kernel) -> Measure:
         on_chip_bytes=on_chip_bytes(kernel),
         errors=dict(found[Severity.ERROR]),
         warnings=dict(found[Severity.WARNING]),
+        places=places,
+        indirect=_indirect(kernel),
         unread=len(kernel.effects.unread),
         unread_runs=dict(unread),
         unchecked=kernel.effects.unchecked,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tirlint.jobs.gate.functions import Pair, growth
 from tirlint.jobs.gate.measures import Measure
 from tirlint.jobs.gate.sides import Called, Entry
-from tirlint.jobs.gate.sizes import other_size
+from tirlint.jobs.gate.sizes import other_machine, other_size
 from tirlint.rules.wording import counted
 from tirlint.settings import Thresholds
 
@@ -36,7 +36,7 @@ class Total:
     unjudged: tuple[str, ...]
 
 
-def as_entry(path: str, measures: Sequence[Measure]) -> Entry:
+def _as_entry(path: str, measures: Sequence[Measure]) -> Entry:
     kernels = {m.name: Called(1, m.cost, m.certain) for m in measures}
     return Entry(path, "", "", {}, kernels, {}, (), {})
 
@@ -95,16 +95,47 @@ def judged_total(old: Entry, new: Entry, pairs: Sequence[Pair], limits: Threshol
     changes = [x for x in changes if x.old != x.new]
     changes.sort(key=lambda x: -abs(x.new.cost - x.old.cost))
     regressions = []
-    if not limits.allows_cost(old.cost, cost):
+    is_comparable = not any(other_machine(pair.old, pair.new) for pair in own.values())
+    if is_comparable and not limits.allows_cost(old.cost, cost):
         change = growth(old.cost, cost)
         regressions.append(
             f"the total cost grew ({change}; the limit is {limits.cost:g}%), {_cause(changes)}"
         )
-    unjudged = () if regressions else tuple(unread_in(old, new))
+    unjudged = () if regressions else (*unread_in(old, new), *_more_unread(changes, own))
     return Total(old, new, tuple(changes), tuple(regressions), tuple(_remarks(old, new)), unjudged)
+
+
+def judged_replacement(
+    path: str,
+    old: Sequence[Measure],
+    new: Sequence[Measure],
+    pairs: Sequence[Pair],
+    limits: Thresholds,
+) -> Total:
+    """Of several removed kernels, one with no buffer of a new one's size may just be gone."""
+    total = judged_total(_as_entry(path, old), _as_entry(path, new), pairs, limits)
+    sizes = {size for measure in new for size in measure.elements}
+    unlike = [x for x in old if x.elements and sizes.isdisjoint(x.elements)]
+    surely = total.old.cost - sum(x.cost for x in unlike)
+    if (
+        total.regressions
+        or len(old) == 1
+        or not unlike
+        or limits.allows_cost(surely, total.new.cost)
+    ):
+        return total
+    name = max(unlike, key=lambda measure: measure.cost).name
+    reason = f"they cost no more only if they also do the work of `{name}`, whose buffers differ"
+    return replace(total, unjudged=(*total.unjudged, reason))
+
+
+def _more_unread(changes: Sequence[Change], pairs: Mapping[str, Pair]) -> Iterator[str]:
+    for name, before, after in changes:
+        if after.calls > before.calls and name in pairs and pairs[name].new.unread:
+            yield f"`{name}` is called more often, and some of it could not be read"
 
 
 def unread_in(old: Entry | None, new: Entry) -> Iterator[str]:
     for name, digest in new.unread.items():
-        if old is None or digest not in old.unread.values():
+        if old is None or old.digest != new.digest or digest not in old.unread.values():
             yield f"the Relax function `{name}` could not be read"
