@@ -174,3 +174,10 @@ def test_a_kernel_that_calls_another_more_often():
 
     assert "`g` 100 times" in diff(calling(1), calling(100), status=2).stderr
     diff(calling(100), calling(50))
+
+
+def test_each_module_of_a_log_has_its_own_entry_point():
+    values = {"inc": "A[i] + 1", "dbl": "A[i] * 2"}
+    first, swapped = module("inc", "dbl", **values), module("dbl", "inc", **values)
+    diff(f"{first}\n{first}", f"{first}\n{first}", "--same-results")
+    diff(f"{first}\n{first}", f"{swapped}\n{first}", "--same-results", status=2)

@@ -13,6 +13,7 @@ from tirlint.jobs.batch import Done, Request
 from tirlint.jobs.gate import digests
 from tirlint.jobs.gate.measures import COST, Cost, Measure, measure_at
 from tirlint.settings import Settings
+from tirlint.syntax.modules import Module, modules
 from tirlint.workspace.documents import chosen_entries
 from tirlint.workspace.files import SourceFile
 
@@ -76,7 +77,8 @@ class Side:
     def add(self, done: Done[list[Measure]], path: str, costing: Costing) -> None:
         with done.source.errors():
             entries = chosen_entries(done.document, done.settings)
-            self.entries += [_entry(done, entry, path, costing) for entry in entries]
+            owners = {x.start: m for m in modules(done.document) for x in m.functions.values()}
+            self.entries += [_entry(done, x, owners[x.start], path, costing) for x in entries]
         self.documents[path] = done.document
         self.measures += [replace(measure, path=path) for measure in done.result]
         self.texts += [Text(done.source, unit, done.settings) for unit in done.units]
@@ -107,7 +109,9 @@ class Side:
         return replace(self, measures=measures, entries=entries)
 
 
-def _entry(done: Done[list[Measure]], entry: EntryPoint, path: str, costing: Costing) -> Entry:
+def _entry(
+    done: Done[list[Measure]], entry: EntryPoint, module: Module, path: str, costing: Costing
+) -> Entry:
     given = done.settings
     plain = {unit.start: measure for unit, measure in zip(done.units, done.result, strict=True)}
     sized = [calls for calls in entry.calls if calls.sizes]
@@ -125,7 +129,7 @@ def _entry(done: Done[list[Measure]], entry: EntryPoint, path: str, costing: Cos
             round(before.cost + times * cost.cost, 3),
             round(before.certain + times * cost.certain, 3),
         )
-    texts = {function.name: function.text for function in done.document.relax}
+    texts = {name: function.text for name, function in module.functions.items()}
     return Entry(
         path,
         entry.name,
