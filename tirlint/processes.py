@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import os
-import pickle
-import signal
 import subprocess
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
-
-T = TypeVar("T")
+from typing import NamedTuple, Self
 
 
 class ProcessGroup:
@@ -61,35 +57,31 @@ def run(
         )
 
 
-def within(seconds: float, work: Callable[[], T]) -> T | None:
-    """What the work returns or raises in a child, or None if it needs more processor time.
+def fork(work: Callable[[], object]) -> int:
+    """The id of a child that does the work and ends.
 
-    Unlike `multiprocessing`, this can be done inside a worker.
+    `multiprocessing` is slow to import, and refuses to start a child within a pool's worker.
     """
-    reading, writing = os.pipe()
-    if (child := os.fork()) == 0:
-        try:
-            signal.signal(signal.SIGPROF, signal.SIG_DFL)
-            signal.setitimer(signal.ITIMER_PROF, seconds)
-            try:
-                answer: tuple[T | None, Exception | None] = work(), None
-            except Exception as error:  # It is raised again in the parent.
-                error.add_note(traceback.format_exc())
-                answer = None, error
-            with open(writing, "wb") as pipe:
-                pipe.write(pickle.dumps(answer))
-        finally:
-            os._exit(0)
-    os.close(writing)
-    with open(reading, "rb") as answers:
-        sent = answers.read()
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    if status == -signal.SIGPROF:
+    if child := os.fork():
+        return child
+    try:
+        work()
+        os._exit(0)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+class Ending(NamedTuple):
+    status: int  # The exit code, or minus the signal.
+    seconds: float  # Of processor time, with that of its own children.
+
+
+def wait_for(child: int) -> Ending | None:
+    """None in a program that ignores SIGCHLD, for which the system keeps no account."""
+    try:
+        _, status, usage = os.wait4(child, 0)
+    except ChildProcessError:
         return None
-    if not sent:
-        raise ChildProcessError(f"a child process ended with status {status}")
-    received: tuple[T | None, Exception | None] = pickle.loads(sent)
-    result, raised = received
-    if raised:
-        raise raised
-    return result
+    return Ending(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime)

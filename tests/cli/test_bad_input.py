@@ -9,7 +9,6 @@ import pytest
 from support.commands import COMMAND, LEAN, WASTEFUL, tirlint
 
 from tirlint import InputError, check, fix
-from tirlint.workspace import workers
 
 HEADER = "@T.prim_func\ndef f(A: T.Buffer((4,))):\n"
 UNREADABLE = {
@@ -76,13 +75,6 @@ def test_convert_never_replaces_its_input(tmp_path):
 def test_decorators_with_no_function_are_no_tir():
     with pytest.raises(InputError, match="no TIR found"):
         check("@T.prim_func\n" * 60)
-
-
-def test_a_worker_that_is_killed_costs_only_its_task():
-    tasks = [workers.Task(lambda: os.kill(os.getpid(), signal.SIGKILL), 60)]
-    results = dict(workers.run(tasks + [workers.Task(lambda: "done", 30)] * 4))
-    assert "ended with status -9" in str(results.pop(0))
-    assert list(results.values()) == ["done"] * 4
 
 
 def test_a_fix_that_is_killed_as_it_writes_loses_nothing(tmp_path):

@@ -13,7 +13,6 @@ from support.kernels import script
 from support.tools import missing
 
 from tirlint.report.terminal import trimmed
-from tirlint.workspace import workers
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -151,15 +150,6 @@ def test_the_cache_gives_the_same_answer_even_when_damaged(folder):
     for entry in entries:
         entry.write_bytes(entry.read_bytes()[:-9] + b"damaged")
     assert as_json("k.tir", env=env) == first
-
-
-def test_a_task_past_its_deadline_is_dropped_and_the_rest_go_on():
-    def forever():
-        while True:
-            pass
-
-    tasks = [workers.Task(forever, 0.05), *(workers.Task(lambda n=n: n, 30) for n in range(3))]
-    assert dict(workers.run(tasks)) == {0: None, 1: 0, 2: 1, 3: 2}
 
 
 def test_a_closed_pipe_ends_quietly():

@@ -128,7 +128,7 @@ def is_running(pid):
 
 
 WORKER = (
-    "from tirlint.workspace.workers import *\n"
+    "from tirlint.workers import *\n"
     "list(run([Task(lambda: (open('started', 'w'), sum(range(10**12))), 600)]))"
 )
 

@@ -1,5 +1,7 @@
 """`optimize` as a job: what it keeps of the file, what it reads back, its cache and its deadline."""
 
+import os
+import signal
 from dataclasses import replace
 from textwrap import indent
 
@@ -98,11 +100,12 @@ def test_the_second_run_comes_from_the_cache(monkeypatch):
         batch.run_on(OPTIMIZE, source, Settings(target="sse2"), cache=Cache())
 
 
-def test_a_proof_that_does_not_end_is_given_up(monkeypatch):
-    def endless(_):
-        while True:
-            pass
+def endless(*_):
+    while True:
+        pass
 
+
+def test_a_proof_that_does_not_end_is_given_up(monkeypatch):
     monkeypatch.setattr("tirlint.optimizer.runs.Equivalence.prove", endless)
     monkeypatch.setattr("tirlint.optimizer.runs.PROOF_SECONDS", 0.05)
     result = optimize_text(NEGATE, AVX2)
@@ -110,9 +113,35 @@ def test_a_proof_that_does_not_end_is_given_up(monkeypatch):
     assert "no proof was found" in result.reports[0].nests[0].summary
 
 
+def test_a_proof_whose_process_is_killed_is_given_up(monkeypatch):
+    monkeypatch.setattr(
+        "tirlint.optimizer.runs.Equivalence.prove", lambda _: os.kill(os.getpid(), signal.SIGKILL)
+    )
+    result = optimize_text(NEGATE, AVX2)
+    assert result.text == NEGATE
+    assert "out of memory?" in result.reports[0].nests[0].summary
+
+
+def test_padding_stays_if_its_proof_does_not_end(monkeypatch):
+    body = """
+    for i, j in T.grid(8, 64):
+        B[i, j] = 0
+        for k in range(9):
+            B[i, j] = B[i, j] + T.if_then_else(i + k < 8, A[i + k, j], 0)
+    """
+    text = script(body, A=(8, 64), B=(8, 64))
+    assert "without the padding" in optimize_text(text, AVX2).reports[0].nests[0].summary
+    monkeypatch.setattr("tirlint.optimizer.runs.harmless_guards", endless)
+    monkeypatch.setattr("tirlint.optimizer.runs.PROOF_SECONDS", 0.5)
+    monkeypatch.setattr("tirlint.optimizer.runs.Run.proof_by", lambda *_: [])
+    (nest,) = optimize_text(text, AVX2).reports[0].nests
+    assert nest.rescheduled
+    assert "without the padding" not in nest.summary
+
+
 def test_a_fault_in_a_proof_is_not_hidden(monkeypatch):
     monkeypatch.setattr("tirlint.optimizer.runs.Equivalence.prove", lambda _: 1 // 0)
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         optimize_text(NEGATE, AVX2)
 
 

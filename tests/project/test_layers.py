@@ -23,6 +23,7 @@ LAYERS = [
         "source",
         "targets",
     },
+    {"workers"},
     {"ir"},
     {"syntax"},
     {"arith"},

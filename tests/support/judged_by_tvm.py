@@ -16,10 +16,10 @@ import tvm
 import tvm.script
 from programs_in_tvm import random_program, scheduled_text
 
+from tirlint import workers
 from tirlint.jobs.fixing import fix_text
 from tirlint.jobs.optimizing import optimize_text
 from tirlint.settings import Settings
-from tirlint.workspace import workers
 
 TARGETS = "sse2", "avx2", "avx512", "cortex-a53"
 SECONDS_A_SEED = 120

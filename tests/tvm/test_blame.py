@@ -3,8 +3,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from tirlint import workers
 from tirlint.cli import main
-from tirlint.workspace import workers
 
 WASTEFUL, PLAIN = "i // 8 * 8 + i % 8", "i"
 

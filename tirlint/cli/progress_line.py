@@ -7,16 +7,16 @@ meanwhile.
 from __future__ import annotations
 
 import json
-import multiprocessing
 import os
 import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection
+from functools import partial
+from select import select
 
-from tirlint import progress
+from tirlint import processes, progress
 from tirlint.report.wording import printable
 
 _STARTED = time.monotonic()
@@ -31,8 +31,7 @@ def showing_progress(command: str) -> Iterator[None]:
     if not (sys.stderr and sys.stderr.isatty()):
         yield
         return
-    context = multiprocessing.get_context("fork")
-    (stop, stopper), (news, sender) = context.Pipe(duplex=False), os.pipe()
+    (stop, stopper), (news, sender) = os.pipe(), os.pipe()
     for end in (news, sender):
         os.set_blocking(end, False)
 
@@ -41,22 +40,24 @@ def showing_progress(command: str) -> Iterator[None]:
         with suppress(BlockingIOError):  # Newer ones follow.
             os.write(sender, f"{json.dumps(sent)}\n".encode())
 
-    drawer = context.Process(target=_draw, args=(command, news, stop, stopper))
-    drawer.start()
+    drawer = processes.fork(partial(_draw, command, news, stop, stopper))
     try:
         with progress.reported_to(tell):
             yield
     finally:
-        stopper.send(None)
-        drawer.join()
-        os.close(news)
-        os.close(sender)
+        os.write(stopper, b"\n")
+        processes.wait_for(drawer)
+        for end in (stop, stopper, news, sender):
+            os.close(end)
 
 
-def _draw(command: str, news: int, stop: Connection, stopper: Connection) -> None:
-    stopper.close()  # So that the command's death stops it too.
+def _draw(command: str, news: int, stop: int, stopper: int) -> None:
+    def stops_within(seconds: float) -> bool:
+        return bool(select([stop], [], [], seconds)[0])
+
+    os.close(stopper)  # So that the command's death stops it too.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if stop.poll(max(_FRAME_SECONDS, _STARTED + _QUIET_SECONDS - time.monotonic())):
+    if stops_within(max(_FRAME_SECONDS, _STARTED + _QUIET_SECONDS - time.monotonic())):
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -75,5 +76,5 @@ def _draw(command: str, news: int, stop: Connection, stopper: Connection) -> Non
                     done, total = message
                     line.update(task, completed=done, total=total, count=f"{done}/{total}")
             line.refresh()
-            if stop.poll(_FRAME_SECONDS):
+            if stops_within(_FRAME_SECONDS):
                 return

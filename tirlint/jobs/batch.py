@@ -10,7 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Generic, NamedTuple, cast
 
-from tirlint import progress, syntax
+from tirlint import progress, syntax, workers
 from tirlint.errors import TirlintError
 from tirlint.jobs.job import Job, Result
 from tirlint.limits import deadline_seconds
@@ -18,7 +18,7 @@ from tirlint.records import record
 from tirlint.rules.registry import all_rules
 from tirlint.settings import Settings
 from tirlint.targets import host
-from tirlint.workspace import files, workers
+from tirlint.workspace import files
 from tirlint.workspace.cache import Cache, Results
 from tirlint.workspace.config import Choices
 from tirlint.workspace.documents import chosen_units, matching_units, require_tir

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from tirlint import ir, syntax
+from tirlint import ir, syntax, workers
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith.budget import Completeness
 from tirlint.elaboration import analysable
@@ -19,7 +19,6 @@ from tirlint.rules.registry import Finding, Rule, Severity
 from tirlint.rules.wording import counted
 from tirlint.settings import Settings
 from tirlint.source import Lines, Span
-from tirlint.workspace import workers
 
 NO_FIX = "no automatic fix is known for this finding"
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
-from tirlint import ir, progress, syntax
+from tirlint import ir, progress, syntax, workers
 from tirlint.analysis.cost.estimate import on_chip_bytes
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import sets
@@ -29,7 +29,6 @@ from tirlint.rules.registry import Rule, Severity
 from tirlint.settings import Settings, Thresholds
 from tirlint.source import Span
 from tirlint.transform.declined import Declined
-from tirlint.workspace import workers
 
 MAX_STEPS = 500
 """Every rewrite removes some waste, so fixing ends. This bounds the time that it may take."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
-from tirlint import ir, processes
+from tirlint import ir, workers
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.signature import signature
 from tirlint.analysis.sites import Site
@@ -21,10 +21,10 @@ from tirlint.transform.cleanup import without_unused
 from tirlint.transform.declined import Declined, require
 
 MAX_GOALS = 3_000
-"""Of one proof: some seconds. Most take under 500."""
+"""Of one proof, which then gives up alike on every machine. Most take under 500."""
 
 PROOF_SECONDS = 10
-"""Of processor time, since one question to isl can take minutes."""
+"""Of processor time, for what no count bounds: one question to isl can take minutes."""
 
 
 class Step(NamedTuple):
@@ -94,8 +94,10 @@ class Run:
             proof = equivalence.prove()
             return proof.reason, proof.assumptions
 
-        late = f"no proof was found in {PROOF_SECONDS} seconds", ()
-        reason, assumptions = processes.within(PROOF_SECONDS, attempt) or late
+        answer = workers.within(PROOF_SECONDS, attempt)
+        if not isinstance(answer, tuple):
+            answer = str(answer or f"no proof was found in {PROOF_SECONDS} seconds"), ()
+        reason, assumptions = answer
         require(not reason, f"its new schedule was not proved: {reason}")
         return assumptions
 
@@ -106,12 +108,18 @@ class Run:
         (function,) = self._functions(with_views(new))
         stores = dict(zip(trees.find(ir.Store, function), trees.find(ir.Store, *new), strict=True))
         own = {store: guards[old] for store, old in stores.items() if old in guards}
-        work = partial(harmless_guards, function, own, finite)
-        return [stores[store] for store in sets.attempt(work, OPERATIONS, optional=True) or ()]
+
+        def attempt() -> list[bool]:
+            work = partial(harmless_guards, function, own, finite)
+            found = sets.attempt(work, OPERATIONS, optional=True) or ()
+            return [store in found for store in own]
+
+        answer = workers.within(PROOF_SECONDS, attempt)
+        return [stores[x] for x in compress(own, answer)] if isinstance(answer, list) else []
 
     def _functions(self, *bodies: Body) -> list[ir.Function]:
         """Each with the same parameters: the storages that any of them finds in place."""
-        bodies = tuple(without_unused((*self._context, *x), _is_binding) for x in bodies)
+        bodies = tuple(without_unused((*self._bindings, *x), _is_binding) for x in bodies)
         statements = [stmt for body in bodies for stmt in body]
         used = {x.storage for x in trees.buffers(*statements)} - trees.declared(*statements)
         given = tuple(x for x in self.kernel.storages if x in used)
@@ -125,8 +133,8 @@ class Run:
         functions = (ir.Function("run", given, body, division, noalias=True) for body in bodies)
         return [trees.rebind(function, parameters) for function in functions]
 
-    @property
-    def _context(self) -> Body:
+    @cached_property
+    def _bindings(self) -> Body:
         """The lets, views and private allocations that stand outside the nests."""
 
         def is_needed(stmt: ir.Stmt) -> bool:

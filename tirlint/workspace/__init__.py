@@ -1,1 +1,1 @@
-"""The user's machine: files, settings, the cache and worker processes."""
+"""The user's machine: files, settings and the cache."""

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from tirlint import ir
+from tirlint import ir, workers
 from tirlint.backends.execution import Inputs
 from tirlint.backends.runners import INTERPRETER
 from tirlint.errors import TirlintError
@@ -18,7 +18,6 @@ from tirlint.jobs.verification.findings import Verification
 from tirlint.jobs.verification.pairing import Version, VersionPair
 from tirlint.jobs.verification.trials import TrialOptions
 from tirlint.proof.equivalence import Equivalence
-from tirlint.workspace import workers
 
 PROOF_SECONDS = 20.0
 
@@ -44,8 +43,7 @@ def by_proof(
     lowering: bool = False,
 ) -> Verification:
     """It is `undecided` if there is neither a proof nor a counterexample."""
-    task = workers.Task(partial(_answer, pair, given, options, lowering), seconds)
-    [(_, answer)] = workers.run([task])
+    answer = workers.within(seconds, partial(_answer, pair, given, options, lowering))
     if answer is None:
         answer = _Answer(f"no proof was found in {seconds:g} seconds")
     elif isinstance(answer, TirlintError):
