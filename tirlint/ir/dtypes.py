@@ -33,6 +33,7 @@ class DType(NamedTuple):
         return "float" in self.kind
 
     @property
+    @cache  # noqa: B019 - There are few types, and this takes half the time of the test.
     def is_index(self) -> bool:
         """Whether algebra is free: narrower and unsigned types wrap."""
         return self.kind == "int" and self.bits in (32, 64)
@@ -46,9 +47,11 @@ class DType(NamedTuple):
         return (self.bits + 7) // 8 * self.lanes
 
     @property
+    @cache  # noqa: B019
     def limits(self) -> tuple[int, int]:
         """The least and greatest value of an integer or boolean type."""
-        return _limits(self.kind, self.bits)
+        half = 1 << self.bits >> 1
+        return (-half, half - 1) if self.kind == "int" else (0, (1 << self.bits) - 1)
 
     def holds(self, *values: float) -> bool:
         """Whether they are all within `limits`."""
@@ -62,11 +65,6 @@ class DType(NamedTuple):
 
     def with_lanes(self, lanes: int) -> DType:
         return self if lanes == self.lanes else DType(self.kind, self.bits, lanes)
-
-
-@cache
-def _limits(kind: str, bits: int) -> tuple[int, int]:
-    return (-(1 << bits - 1), (1 << bits - 1) - 1) if kind == "int" else (0, (1 << bits) - 1)
 
 
 BOOL = DType("bool", 1)

@@ -17,6 +17,8 @@ LANE = ir.Var("lane", ir.INT32)
 
 
 def operands(expr: ir.Node) -> list[Expr]:
+    if type(expr) is ir.Binary:
+        return [expr.left, expr.right]
     return [child for child in trees.children(expr) if isinstance(child, Expr)]
 
 

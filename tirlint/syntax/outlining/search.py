@@ -37,7 +37,7 @@ _IMPORT = re.compile(r"^[ \t]*(?:import [\w.]+|from (?!__future__)[\w.]+ import 
 _FENCED = re.compile(r"^```", re.MULTILINE)
 _RENAMED = re.compile(r"\bprim_func as (\w+)|^(\w+) = [\w.]+\.prim_func *$", re.MULTILINE)
 _ALIAS = re.compile(r"\b(?:tirx?|language) as (\w+)")
-_LAUNCH = re.compile(r"\bwith [\w.]+Kernel\(")
+_LAUNCH = re.compile(r"with(?<!\wwith) [\w.]+Kernel\(")  # A search is quick if it starts with text.
 _TILELANG = re.compile(r"\btilelang(?:\.\w+)?(?:\.| import )language\b")
 _SKIPPED = re.compile(r"buffer [\w$]+ = \{$|#\[metadata\]|def @.*\{$")
 _RELAX = re.compile(r"@(?:R|(?:\w+\.)*relax)\.function\b")
@@ -330,4 +330,4 @@ def _could_be_code(code: str) -> bool:
 
 def _hide_long_string(match: re.Match[str]) -> str:
     """A kernel quoted in a Python string is not one of the file's."""
-    return re.sub(r"[^\n]", " ", match[0]) if match["DOCSTRING"] else match[0]
+    return re.sub(r"[^\n]", " ", match[0]) if match[0][:3] in ('"""', "'''") else match[0]

@@ -38,7 +38,7 @@ _TOKEN = re.compile(
       | (?P<STATED>\((?:{_DTYPE}\*?|{_C_TYPE})\)(?=[\w.(@:"-]))
       | (?P<TYPE>:\s+(?:{_DTYPE}|Pointer\([\w .]*\))) | (?P<BUFFER>:\s+Buffer(?=\())
       | (?P<OPERATOR>&&|\|\||<<|>>|[<>=!]=|[+*/%<>&|^]) | (?P<PREFIX>[!~])
-      | {t.PUNCTUATION} | {t.NEWLINE} | {t.STRING} | (?P<OTHER>\S) | \Z
+      | {t.PUNCTUATION} | {t.NEWLINE} | (?P<STRING>{t.STRING}) | (?P<OTHER>\S) | \Z
     )""",
     re.VERBOSE | re.MULTILINE,
 )

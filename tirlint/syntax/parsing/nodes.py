@@ -24,7 +24,7 @@ class Term:
 
     @property
     def span(self) -> Span:
-        return Span(self.start, self.end)
+        return tuple.__new__(Span, (self.start, self.end))  # Half the time of `Span(...)`.
 
     @property
     def bare(self) -> Term:

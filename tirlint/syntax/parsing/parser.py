@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
+from zlib import crc32
 
 from tirlint.errors import InputError
 from tirlint.folders import cache_folder
 from tirlint.limits import MAX_EXPRESSION_DEPTH
 from tirlint.syntax.parsing.nodes import Term
-
-if TYPE_CHECKING:
-    from lark import Lark
 
 ELIDED = "part of the text was left out"
 TOO_DEEP = f"an expression nests more than {MAX_EXPRESSION_DEPTH:,} deep, which is the limit"
@@ -52,7 +51,7 @@ def _applied(kind: str, children: list[Any]) -> Term:
 
 
 class TermBuilder:
-    """Lark calls the method of each rule's name as it reduces, so no parse tree is built."""
+    """Each reduction calls the method of its rule's name, so no parse tree is built."""
 
     def binary(self, children: list[Term]) -> Term:
         left, operator, right = children
@@ -95,6 +94,14 @@ class TermBuilder:
         items: list[Term | None] = children[0]
         items.append(children[2] if len(children) == 3 else None)
         return items
+
+    def next_statement(self, children: list[Any]) -> list[Term]:
+        statements: list[Term] = children[0]
+        statements.append(children[1])
+        return statements
+
+    def brace_line(self, children: list[list[Term]]) -> Term:
+        return _made("line", "", children[0])
 
     def slice(self, children: list[Term]) -> Term:
         parts = [_OMITTED]
@@ -141,32 +148,54 @@ class TermBuilder:
     clause = staticmethod(partial(_led, "clause"))
     conditional = staticmethod(partial(_made, "conditional", ""))
     annotated = staticmethod(partial(_made, "annotated", ""))
-    brace_line = staticmethod(partial(_made, "line", ""))
     dict = staticmethod(partial(_enclosed, "dict"))
     list = staticmethod(partial(_enclosed, "list"))
 
 
-def _tables_file() -> str | bool:
+def _tables_file(grammar: str) -> str | bool:
     """Where to keep the tables. Lark builds them afresh if the file is damaged or out of reach."""
+    version = crc32(grammar.encode())  # Two releases on one machine must not undo each other's.
     with suppress(OSError):
         folder = cache_folder()
         folder.mkdir(parents=True, exist_ok=True)
-        return str(folder / f"grammar-{sys.implementation.cache_tag}.tables")
+        return str(folder / f"grammar-{version}-{sys.implementation.cache_tag}.tables")
     return False
 
 
+class _Reduction(NamedTuple):
+    length: int
+    symbol: str
+    build: Callable[[list[Any]], Any] | None  # None where the one part stands for the whole.
+
+
+class _Automaton(NamedTuple):
+    actions: dict[int, dict[str, int | _Reduction]]  # A number is the state to shift to.
+    first: dict[str, int]  # For each start symbol.
+    last: dict[str, int]
+
+
 @cache
-def _parser() -> Lark:
+def _automaton() -> _Automaton:
+    """Lark's LALR tables. Its own loop over them takes twice as long as `parse_tokens`."""
     from lark import Lark
 
-    return Lark(
-        (Path(__file__).parents[2] / "grammar.lark").read_text(encoding="utf-8"),
-        parser="lalr",
-        lexer="basic",
-        start=["script_line", "brace_line", "expr"],
-        transformer=TermBuilder(),
-        cache=_tables_file(),
-    )
+    grammar = (Path(__file__).parents[2] / "grammar.lark").read_text(encoding="utf-8")
+    starts = ["script_line", "brace_line", "expr"]
+    lark = Lark(grammar, parser="lalr", lexer="basic", start=starts, cache=_tables_file(grammar))
+    table: Any = lark.parse_interactive(start="expr").parser_state.parse_conf.parse_table
+    builder = TermBuilder()
+
+    def action(target: Any) -> int | _Reduction:
+        if isinstance(target, int):
+            return target
+        build = getattr(builder, target.alias or target.origin.name, None)
+        return _Reduction(len(target.expansion), str(target.origin.name), build)
+
+    actions = {
+        state: {str(symbol): action(target) for symbol, (_, target) in row.items()}
+        for state, row in table.states.items()
+    }
+    return _Automaton(actions, table.start_states, table.end_states)
 
 
 def unread(tokens: list[Term], reason: str) -> Term:
@@ -175,22 +204,30 @@ def unread(tokens: list[Term], reason: str) -> Term:
 
 def parse_tokens(tokens: list[Term], start: str) -> Term:
     """The line's term, which has the type `unread` if the grammar does not allow it."""
-    from lark import UnexpectedToken
-
-    feed: Any = _parser().parse_interactive(start=start).parser_state.feed_token
-    try:
-        for token in tokens:
-            feed(token)
-        term: Term = feed(_END, True)
-    except UnexpectedToken as error:
-        if any(token.type == "ELISION" for token in tokens):
-            return unread(tokens, ELIDED)
-        found: Any = error.token
-        ended = found is _END
-        return unread(tokens, "it ends early" if ended else f"unexpected `{found.text[:40]}`")
+    automaton = _automaton()
+    actions, last = automaton.actions, automaton.last[start]
+    states, values = [automaton.first[start]], list[Any]()
+    for token in (*tokens, _END):
+        while type(action := actions[states[-1]].get(token.type)) is _Reduction:
+            length, symbol, build = action
+            if build:
+                values[-length:] = [build(values[-length:])]
+            states[-length:] = [actions[states[-length - 1]][symbol]]  # type: ignore[list-item]
+        if type(action) is int:
+            states.append(action)
+            values.append(token)
+        elif token is not _END or states[-1] != last:
+            return _unparsed(tokens, token)
+    term: Term = values[0]
     if len(tokens) > MAX_EXPRESSION_DEPTH:
         _check_depth(term)
     return term
+
+
+def _unparsed(tokens: list[Term], found: Term) -> Term:
+    if any(token.type == "ELISION" for token in tokens):
+        return unread(tokens, ELIDED)
+    return unread(tokens, "it ends early" if found is _END else f"unexpected `{found.text[:40]}`")
 
 
 def _check_depth(root: Term) -> None:

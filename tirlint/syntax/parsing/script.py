@@ -23,7 +23,7 @@ _TOKEN = re.compile(
       | (?P<OPERATOR>\*\*|//|<<|>>|[<>=!]=|[+*/%<>&|^])
       | (?P<ELISION>{t.ELISION}) | (?P<DOTS>{t.DOTS_IN_A_COMMENT})
       | {t.PUNCTUATION} | {t.NEWLINE}
-      | {t.DOCSTRING} | {t.STRING}
+      | (?P<DOCSTRING>{t.DOCSTRING}) | (?P<STRING>{t.STRING})
       | (?P<ATTRIBUTE>\.[^\W\d][\w.]*) | (?P<PREFIX>~)
       | \#.* | \\[ \t]*\n | (?P<OTHER>\S) | \Z
     )""",

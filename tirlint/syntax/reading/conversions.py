@@ -35,12 +35,14 @@ def _retyped(value: ir.Expr, dtype: ir.DType) -> ir.Const | None:
     if type(value) is not ir.Const:
         return None
     if dtype.is_float:
-        return replace(value, value=float(value.value), dtype=dtype)  # TVM keeps all its digits.
+        # TVM keeps all its digits.
+        return ir.Const(float(value.value), dtype, value.exact, span=value.span)
     if value.dtype.is_float or not (dtype.is_integer or dtype == ir.BOOL):
         return None
     low, high = dtype.limits
     number = bool(value.value) if dtype == ir.BOOL else int(value.value)
-    return replace(value, value=number, dtype=dtype) if low <= value.value <= high else None
+    fits = low <= value.value <= high
+    return ir.Const(number, dtype, value.exact, span=value.span) if fits else None
 
 
 def matched(first: ir.Expr, second: ir.Expr) -> tuple[ir.Expr, ir.Expr]:

@@ -26,7 +26,6 @@ _ON_BITS = frozenset({Op.BITAND, Op.BITOR, Op.BITXOR, Op.SHL, Op.SHR})
 _ON_INTEGERS = _ON_BITS | ir.REMAINDERS | {Op.FLOORDIV}
 _ORDERINGS = ("<", "<=", ">", ">=")
 _UINT1 = ir.DType("uint", 1)
-_new_span: Callable[[type[Span], tuple[int, int]], Span] = tuple.__new__  # Twice as fast as Span().
 
 CallReader = Callable[["ExpressionReader", Term, ir.DType | None], ir.Expr]
 """Reads a call, given the type that the text states for its result."""
@@ -190,7 +189,7 @@ class ExpressionReader:
     # Literals and operators
 
     def _number(self, term: Term) -> ir.Expr:
-        text, span = term.text, _new_span(Span, (term.start, term.end))
+        text, span = term.text, term.span
         if len(text) < 10 and text.isdecimal():
             return ir.Const(int(text), ir.INT32, span=span)
         return literals.number(text, self.context.dialect, span)
@@ -226,8 +225,9 @@ class ExpressionReader:
         chained = first.text in COMPARISONS and term.text in COMPARISONS
         if chained and (term.text in _ORDERINGS or self.context.unit.python):
             raise NotUnderstood("comparisons are chained")
-        span = _new_span(Span, (term.start, term.end))
-        return self.apply(term.text, (first, second), self.read(first), self.read(second), span)
+        return self.apply(
+            term.text, (first, second), self.read(first), self.read(second), term.span
+        )
 
     def apply(
         self, symbol: str, terms: Sequence[Term], left: ir.Expr, right: ir.Expr, span: Span

@@ -74,6 +74,8 @@ _UNFLATTENED = re.compile(r"\)(?:\.value\[\d+\])? =(?!=)")
 
 def read_call(reader: ExpressionReader, term: Term, stated: ir.DType | None) -> ir.Expr:
     context, name = reader.context, term.text
+    if name == "T.int64" and (literal := _wide_literal(term)):
+        return literal
     if context.family is not Family.SCRIPT:
         name = name.removeprefix("@").removeprefix("tir.")
     elif operation := context.operation(term):
@@ -104,6 +106,14 @@ def read_call(reader: ExpressionReader, term: Term, stated: ir.DType | None) -> 
     if special is None and context.family is not Family.SCRIPT:
         special = _brace_form(call)
     return (special or _generic)(call)
+
+
+def _wide_literal(term: Term) -> ir.Const | None:
+    """`T.int64(8)` is most of a dump's calls, so it takes a short way."""
+    digits = term.parts[-1]
+    plain = len(term.parts) == 2 and digits.type == "NUMBER" and digits.text.isdecimal()
+    short = plain and len(digits.text) < 19
+    return ir.Const(int(digits.text), ir.INT64, span=term.span) if short else None
 
 
 def _unknown(reader: ExpressionReader, term: Term) -> ir.Expr:
