@@ -6,6 +6,7 @@ from support.indexes import evaluate
 
 from tirlint import ir
 from tirlint.arith.counting import count
+from tirlint.arith.elimination import eliminated
 from tirlint.ir import Op, build
 
 VARIABLES = [ir.Var(name, ir.INT32) for name in "abc"]
@@ -32,6 +33,18 @@ def test_agrees_with_enumeration(seed):
     points = itertools.product(*(range(low, high + 1) for low, high in box.values()))
     expected = sum(all(evaluate(t, dict(zip(box, p, strict=True))) for t in tests) for p in points)
     assert count(box, tests) == (expected, True)
+    assert eliminated(box, tests) == expected
+
+
+def test_elimination_merges_the_rows_of_a_sum():
+    box = dict.fromkeys(VARIABLES, (0, 99))
+    assert eliminated(box, [build.lt(build.total(VARIABLES), 100)]) == 100 * 101 * 102 // 6
+
+
+def test_elimination_gives_up_on_a_long_table_and_on_a_division_by_zero():
+    a, b, _ = VARIABLES
+    assert eliminated({a: (0, 999), b: (0, 999)}, [build.lt(build.mul(a, b), 7)]) is None
+    assert eliminated({a: (0, 9), b: (0, 9)}, [build.lt(build.floordiv(a, b), 2)]) is None
 
 
 def test_a_huge_box_is_counted_exactly():

@@ -46,6 +46,21 @@ def test_needed_tests_stay(condition):
     assert not found(guarded(condition), REDUNDANT)
 
 
+@pytest.mark.parametrize(
+    "around",
+    [
+        "for j in range(i):",
+        "for j in range(i - 3, i):",
+        "for j in range(8):\n        if j + 1 < i:",
+        "for j in range(8):\n        if j >= i:\n            B[0] = 1\n        else:",
+    ],
+)
+def test_samples_keep_to_the_iterations_that_run(around):
+    inside = "    " * (3 if "if" in around else 2)
+    body = f"for i in range(8):\n    {around}\n{inside}if j < i:\n{inside}    B[i] = A[i]"
+    assert "j < i" not in fixed(script(body, A=8, B=8), REDUNDANT)
+
+
 def test_a_store_ends_what_is_known_of_a_load():
     body = "if B[0] > 0:\n    B[0] = A[0]\n    if B[0] > 0:\n        B[1] = 1"
     assert not found(script(body, A=1, B=2), REDUNDANT)

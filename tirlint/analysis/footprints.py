@@ -222,7 +222,8 @@ class CellCounts:
         iterations = access.lanes * prod(extents.get(var, 1) for var in trees.variables(*indices))
         if not closely or iterations == access.lanes:
             return iterations
-        facts, moving = access.facts.with_range(LANE, 0, access.lanes), {LANE, *extents}
+        facts = access.facts.with_range(LANE, 0, access.lanes) if access.lanes > 1 else access.facts
+        moving = {LANE, *extents}
         values = prod(_distinct_values(facts, lane_of(index, LANE), moving) for index in indices)
         return min(iterations, values)
 

@@ -3,7 +3,8 @@
 Variables that no condition links are counted apart and multiplied. A variable in which the
 conditions repeat is counted over one period. What is left is halved until interval arithmetic
 decides each piece, so the work follows the conditions' boundaries and not the box's volume.
-Where the boundaries are many, pieces of bounded size are evaluated as arrays instead.
+Where the boundaries are many, a small box is counted by elimination, and the pieces of a large one
+are evaluated as arrays.
 """
 
 from __future__ import annotations
@@ -12,25 +13,53 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from functools import partial
+from itertools import chain
 from math import lcm, prod
-from typing import Any
+from typing import Any, Literal
 
 from tirlint import ir
+from tirlint.arith.elimination import eliminated
 from tirlint.arith.intervals import Box, Interval, interval
 from tirlint.ir import Expr, Op, Var, build, trees
+from tirlint.ir.expressions import operands
 
-MAX_PIECES = 600
+FEW_PIECES, MAX_PIECES = 40, 600
 MAX_ARRAY_POINTS = 1 << 23
 MAX_ARRAYS = 40
 
 _UNDECIDED = (0, 1)
 
+_Method = Literal["halves", "elimination", "arrays"]
+_ATTEMPTS: tuple[tuple[int, _Method], ...] = (
+    (FEW_PIECES, "halves"),
+    (FEW_PIECES, "elimination"),
+    (MAX_PIECES, "halves"),
+    (MAX_PIECES, "arrays"),  # Last, since importing NumPy takes as long as all the others.
+)
 
-def _drift(expr: Expr, var: Var, box: Box) -> tuple[int, Fraction | int] | None:
-    """A period and a slope such that `expr(var + period) == expr(var) + period * slope`."""
-    if type(expr) is Var or type(expr) is ir.Const:
-        return 1, int(expr is var)
-    parts = [_drift(child, var, box) for child in trees.children(expr)]  # type: ignore[arg-type]
+
+_Drift = tuple[int, Fraction | int] | None
+"""A period and a slope such that `expr(var + period) == expr(var) + period * slope`, if known."""
+
+_STILL: _Drift = 1, 0
+
+
+def _drifts(expr: Expr, box: Box, steepest: dict[Var, float]) -> dict[Var, _Drift]:
+    """For each of its variables. It notes their steepest slopes in what is divided or compared."""
+    if type(expr) is Var:
+        return {expr: (1, 1)}
+    below = [_drifts(child, box, steepest) for child in operands(expr)]
+    if type(expr) is ir.Binary and (expr.op in ir.DIVMODS or expr.op in ir.COMPARISONS):
+        for var, drift in chain(*map(dict.items, below)):
+            steepest[var] = max(steepest.get(var, 0), abs(float(drift[1])) if drift else 0)
+    adds = type(expr) is ir.Binary and expr.op is Op.ADD and expr.dtype in ir.INDEXES
+    if adds and below[0].keys().isdisjoint(below[1]):
+        return below[0] | below[1]
+    return {var: _drift(expr, [x.get(var, _STILL) for x in below], box) for var in chain(*below)}
+
+
+def _drift(expr: Expr, parts: Sequence[_Drift], box: Box) -> _Drift:
+    """From those of its operands."""
     if None in parts:
         return None
     period = lcm(*[part[0] for part in parts if part])
@@ -72,9 +101,9 @@ def count(box: Box, conditions: Sequence[Expr]) -> tuple[int, bool]:
     # A variable with one value, such as that of a loop of one step, only makes the work longer.
     fixed = {var: build.const(low, var.dtype) for var, (low, high) in box.items() if low == high}
     conditions = [trees.transform(test, partial(_folded, fixed)) for test in conditions]
-    for arrays in (False, True):
+    for pieces, method in _ATTEMPTS:
         with suppress(_TooManyPieces):
-            return _Counter(box, arrays).count(box, conditions), True
+            return _Counter(box, pieces, method).count(box, conditions), True
     return _volume(box), False
 
 
@@ -85,23 +114,18 @@ def _folded(values: Mapping[Var, Expr], node: ir.Node) -> ir.Node:
 
 
 class _Counter:
-    def __init__(self, whole: Box, arrays: bool) -> None:
-        self._whole, self._arrays = whole, arrays
-        self._budget = MAX_PIECES
+    def __init__(self, whole: Box, pieces: int, method: _Method) -> None:
+        self._whole, self._budget, self._method = whole, pieces, method
         self._effects: dict[Expr, dict[Var, tuple[int | None, float]]] = {}
 
     def _effect(self, condition: Expr) -> dict[Var, tuple[int | None, float]]:
         """For each variable: the period in which the condition repeats, and its steepest slope."""
         if condition not in self._effects:
-            tests = (
-                n for n in trees.find(ir.Binary, condition) if n.op in ir.DIVMODS | ir.COMPARISONS
-            )
-            sums = [operand for test in tests for operand in (test.left, test.right)]
-            effects = self._effects[condition] = {}
-            for var in trees.variables(condition):
-                whole, *parts = [_drift(expr, var, self._whole) for expr in (condition, *sums)]
-                slope = max((abs(float(part[1])) for part in parts if part), default=0)
-                effects[var] = whole[0] if whole else None, float(slope or 1)
+            steepest: dict[Var, float] = {}
+            self._effects[condition] = {
+                var: (drift[0] if drift else None, steepest.get(var) or 1)
+                for var, drift in _drifts(condition, self._whole, steepest).items()
+            }
         return self._effects[condition]
 
     def count(self, box: Box, conditions: Sequence[Expr]) -> int:
@@ -140,7 +164,11 @@ class _Counter:
             if period and (turns := (high - low + 1) // period) > 1:
                 rest = over(var, low + turns * period, high)
                 return turns * over(var, low, low + period - 1) + rest
-        if self._arrays and _volume(box) <= MAX_ARRAY_POINTS:
+        if self._method == "elimination":
+            if (number := eliminated(box, conditions)) is None:
+                raise _TooManyPieces
+            return number
+        if self._method == "arrays" and _volume(box) <= MAX_ARRAY_POINTS:
             self._budget -= MAX_PIECES // MAX_ARRAYS
             return _enumerated(box, conditions)
         var = max(effects, key=lambda v: max(e[1] for e in effects[v]) * (box[v][1] - box[v][0]))

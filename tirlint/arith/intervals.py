@@ -13,6 +13,7 @@ Interval = tuple[int, int]
 Box = Mapping[Var, Interval]
 
 QUOTIENT_OF = {op: kind.value[0] for kind in ir.Division for op in kind.value}
+_FLOORS = frozenset(ir.Division.FLOOR.value)
 _MONOTONIC = {Op.MIN, Op.MAX, Op.AND, Op.OR, Op.LT, Op.LE, Op.GT, Op.GE, Op.SHL, Op.SHR}
 """In each operand while the other stands still, so the extremes are at the corners."""
 
@@ -28,8 +29,15 @@ def interval(expr: Expr, box: Box) -> Interval:
         return plain(interval(expr.left, box), interval(expr.right, box))
     if type(expr) is ir.Binary and "float" not in expr.left.dtype.kind:
         left_ends, right_ends = interval(expr.left, box), interval(expr.right, box)
-        if expr.op is Op.FLOORDIV and 0 < right_ends[0] == right_ends[1] and expr.dtype.is_index:
-            return left_ends[0] // right_ends[0], left_ends[1] // right_ends[0]
+        if (
+            expr.op in _FLOORS
+            and 0 < (by := right_ends[0]) == right_ends[1]
+            and expr.dtype.is_index
+        ):
+            (first, least), (last, most) = divmod(left_ends[0], by), divmod(left_ends[1], by)
+            if expr.op is Op.FLOORDIV:
+                return first, last
+            return (least, most) if first == last else (0, by - 1)
         return of_node(expr, (left_ends, right_ends))
     match expr:
         case ir.Const(constant, dtype) if not dtype.is_float:

@@ -8,6 +8,7 @@ from tirlint import ir
 from tirlint.analysis.cost.counts import executions, total
 from tirlint.analysis.cost.operations import data_operations
 from tirlint.analysis.guards.choices import is_product
+from tirlint.analysis.guards.samples import Samples
 from tirlint.analysis.guards.tails import Tail, tails
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import guards_all, in_innermost_loop
@@ -84,7 +85,8 @@ def _is_avoidable(kernel: Kernel, tail: Tail) -> bool:
         return False  # TileLang guards each axis whose size it does not know, whatever the tile.
     facts = tail.choice.facts
     alone = tail.choice.site.on_gpu and facts.prove(build.negate(tail.is_full())).proved
-    return not alone and outcome(tail.test, facts) is None
+    varies = tail.test in kernel.shared(Samples).seen_both_ways(tail.choice)
+    return not alone and (varies or outcome(tail.test, facts) is None)
 
 
 def _finding(kernel: Kernel, tail: Tail, group: list[Tail], everywhere: list[Tail]) -> Finding:

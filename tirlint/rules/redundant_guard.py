@@ -2,25 +2,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
-from random import Random
 
 from tirlint import ir
 from tirlint.analysis.cost.counts import executions, total
 from tirlint.analysis.guards.choices import Choice, choices, tests
+from tirlint.analysis.guards.samples import Samples
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import in_innermost_loop
 from tirlint.analysis.sites import Site
 from tirlint.ir import Expr, trees
-from tirlint.ir.evaluate import UnknownValue, value_at
 from tirlint.ir.expressions import divides
 from tirlint.proof.driver import Rewrite
 from tirlint.rewrite.peeling.specialize import Specializer
 from tirlint.rules.registry import Finding, Severity, rule
 from tirlint.transform.conditions import reduced
-
-SAMPLES = 64
 
 
 @rule("TIR102", "redundant-guard", about_text=True)
@@ -66,32 +62,10 @@ def redundant_guard(kernel: Kernel) -> Iterator[Finding]:
 
 
 def _candidates(kernel: Kernel, choice: Choice) -> set[Expr]:
-    """The tests worth a proof. One with quotients is not, once samples show it go both ways."""
-    expanded = {test: kernel.expand(test) for test in tests(choice.condition)}
-    nested = isinstance(choice.owner, ir.Select) and choice.facts is not choice.site.facts
-    if nested or not any(map(divides, expanded.values())):
-        return set(expanded)
-    outcomes: dict[Expr, set[int]] = {test: set() for test in expanded}
-    with suppress(UnknownValue):
-        for point in _samples(kernel, choice.site):
-            for test, seen in list(outcomes.items()):
-                seen.add(value_at(expanded[test], point))
-                if len(seen) > 1:
-                    del outcomes[test]
-            if not outcomes:
-                break
-    return set(outcomes)
-
-
-def _samples(kernel: Kernel, site: Site) -> Iterator[dict[ir.Var, int]]:
-    """Iterations that reach the statement, often at a loop's ends."""
-    random = Random(0)
-    ranges = {loop.var: site.facts.bounds(loop.var) for loop in site.loops}
-    guards = [kernel.expand(guard.condition) for guard in site.guards]
-    for _ in range(SAMPLES if all(low <= high for low, high in ranges.values()) else 0):
-        point = {var: random.choice([*ends, random.randint(*ends)]) for var, ends in ranges.items()}
-        if all(value_at(guard, point) for guard in guards):
-            yield point
+    """The tests worth a proof. One that is judged alone is not, once it has gone both ways."""
+    own = set(tests(choice.condition))
+    alone = len(own) == 1 or divides(*map(kernel.expand, own))
+    return own - kernel.shared(Samples).seen_both_ways(choice) if alone else own
 
 
 def _finding(kernel: Kernel, group: list[Choice], rest: Expr) -> Finding:

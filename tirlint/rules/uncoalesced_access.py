@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from math import prod
 
 from tirlint import ir
@@ -65,11 +65,15 @@ def uncoalesced_access(kernel: Kernel) -> Iterator[Finding]:
     if not kernel.binds_threads:
         return
     sampler = Warps(kernel, lambda request: request.excess, warps.least_waste(kernel))
+    storages = warps.by_storage(kernel, Memory.GLOBAL).values()
+    requests = {x: sampler.request(x, warps.global_index(x)) for x in chain(*storages)}
+    if not any(request and request.excess >= sampler.least for request in requests.values()):
+        return
     worst, traffic = [], 0.0
-    for accesses in warps.by_storage(kernel, Memory.GLOBAL).values():
+    for accesses in storages:
         wasteful = []
         for access in accesses:
-            request = sampler.request(access, warps.global_index(access))
+            request = requests[access]
             times = executions(kernel, access.site).estimate / WARP_SIZE
             traffic += times * (request.sectors if request else 1)
             if request and request.excess >= sampler.least:

@@ -99,14 +99,16 @@ class Races:
                 race := sets.attempt(partial(self._witness, *pair))
             ):
                 return race
-            if updates(*pair) and not self._pairs.affine_access(pair[0]).is_placed:
-                # A loaded index is still one cell, if it is the same for all in each step.
-                fork = self._fork.in_step_at(pair[0].site)
-                if fork.held != self._fork.held and (
-                    race := Races(self._kernel, fork).first([*pair])
-                ):
-                    return race
+            if updates(*pair) and (race := self._at_a_loaded_index(*pair)):
+                return race
         return None
+
+    def _at_a_loaded_index(self, store: Access, load: Access) -> Conflict | None:
+        """It is still one cell, if it is the same for all in each step."""
+        fork = self._fork.in_step_at(store.site)
+        if fork.held == self._fork.held or self._pairs.affine_access(store).is_placed:
+            return None
+        return Races(self._kernel, fork).first([store, load])
 
     def _can_be_certain(self, store: Access, other: Access) -> bool:
         if is_atomic(store.site) and (is_atomic(other.site) or isinstance(other.site.stmt, ir.If)):

@@ -199,6 +199,8 @@ def relative_places(
     index: Expr, points: Mapping[ir.Var, Sequence[int]], count: int
 ) -> Sequence[int] | None:
     """The index at each point, but for a base: loads, calls and other variables count as 0."""
+    if places := evaluate_all(index, points, count):
+        return places
     base = {
         node: build.const(0, node.dtype)
         for node in trees.walk(index)

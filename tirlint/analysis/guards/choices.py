@@ -22,6 +22,7 @@ class Choice:
     owner: ir.If | ir.Block | ir.Select
     site: Site
     facts: Facts
+    inside: tuple[Expr, ...] = ()  # What the selects around it, in its statement, have tested.
 
 
 @entity
@@ -59,15 +60,17 @@ def _choices_at(site: Site) -> Iterator[Choice]:
         case ir.If(condition) | ir.Block(where=condition) if condition is not None:
             yield Choice(condition, stmt, site, site.facts)
         case ir.Store() | ir.Let():
-            stack: list[tuple[ir.Node, Facts]] = [(e, site.facts) for e in own_expressions(stmt)]
+            stack: list[tuple[ir.Node, Facts, tuple[Expr, ...]]]
+            stack = [(expr, site.facts, ()) for expr in own_expressions(stmt)]
             while stack:
-                node, facts = stack.pop()
+                node, facts, inside = stack.pop()
                 if type(node) is ir.Select and node.lazy and node.condition.dtype == ir.BOOL:
-                    yield Choice(node.condition, node, site, facts)
-                    stack.append((node.otherwise, facts.assuming(build.negate(node.condition))))
-                    stack.append((node.then, facts.assuming(node.condition)))
+                    yield Choice(node.condition, node, site, facts, inside)
+                    skipped = build.negate(node.condition)
+                    for arm, test in ((node.otherwise, skipped), (node.then, node.condition)):
+                        stack.append((arm, facts.assuming(test), (*inside, test)))
                 elif type(node) is not ir.Var and type(node) is not ir.Const:
-                    stack += [(child, facts) for child in trees.children(node)]
+                    stack += [(child, facts, inside) for child in trees.children(node)]
 
 
 def tests(condition: Expr) -> Iterator[Expr]:

@@ -151,13 +151,15 @@ def _along(
     moving = [at for at, slope in enumerate(subscripts) if any(slope)]
     if len(subscripts) < len(indices) or len(moving) != 1 or subscripts[moving[0]][1] <= 0:
         return None
+    travel, pitch = subscripts[moving[0]]
+    if travel % pitch or abs(travel) >= size * pitch:
+        return None
     inputs = _inputs(kernel, stores, loop, axis)
     changes = [found for expr in inputs or () if (found := slopes(expr))]
     stride = next((step // along for step, along in changes if along), 0)
     # TVM respells `y * 4 + a < 16` as `y + a // 4 < 4`, which the first position does not move.
     if any(step != stride * along for step, along in changes if along):
         return None
-    travel, pitch = subscripts[moving[0]]
     if not (inputs and 0 < abs(stride) < size and travel in (0, stride * pitch)):
         return None
     for expr in inputs:
