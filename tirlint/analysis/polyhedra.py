@@ -11,7 +11,7 @@ cares whether a loop is parallel must look at its kind.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from math import gcd
 
 from tirlint import ir
@@ -20,12 +20,17 @@ from tirlint.analysis.sites import Access, Site, same_threads
 from tirlint.analysis.structure import Structure, memoized
 from tirlint.analysis.survey import size_symbols
 from tirlint.arith import Facts, sets
+from tirlint.arith.intervals import interval
+from tirlint.arith.progressions import Progression
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import divides, lane_of, within
 from tirlint.ir.intrinsics import width
-from tirlint.ir.loops import loop_conditions
+from tirlint.ir.loops import literal_extent, loop_conditions, rising
 from tirlint.ir.threads import is_gpu_thread, is_local, is_shared_by
 from tirlint.records import record
+
+_NEAREST = (1, 4, 16)
+"""How many of the stores before a load are tried, in turn, before all are."""
 
 
 @record
@@ -66,21 +71,24 @@ class Flow:
 class Polyhedra:
     def __init__(self, kernel: Structure, effects: Effects) -> None:
         self._kernel, self._effects = kernel, effects
+        # Each statement of a nest asks these of the same bounds and guards.
+        self._bounds, self._same_threads = cache(loop_conditions), cache(same_threads)
+        self._is_affine, self._uses_data = cache(sets.is_affine), cache(kernel.uses_data)
 
     # In terms of expressions
 
     def affine(self, expr: Expr, site: Site, facts: Facts | None = None) -> Expr | None:
         """A scalar index or condition over dimensions and symbols, if isl can take it."""
         expr = self._kernel.expand(expr)
-        if not sets.is_affine(expr):
+        if not self._is_affine(expr):
             if any(isinstance(node, ir.Load | ir.Call) for node in trees.walk(expr)):
                 return None
             expr = self._kernel.expand((facts or site.facts).simplify(expr))
-            if not sets.is_affine(expr):
+            if not self._is_affine(expr):
                 return None
-        if self._kernel.uses_data(expr):
+        if self._uses_data(expr):
             return None
-        return trees.substitute(expr, same_threads(site))
+        return trees.substitute(expr, self._same_threads(site))
 
     @memoized
     def domain(self, site: Site) -> IterationDomain:
@@ -91,7 +99,7 @@ class Polyhedra:
         return tuple(build.le(0, size) for size in size_symbols(self._kernel.function))
 
     def _domain(self, site: Site, guards: list[Expr]) -> IterationDomain:
-        bounds = [loop_conditions(loop) for loop in site.loops]
+        bounds = [self._bounds(loop) for loop in site.loops]
         conditions = [condition for loop in bounds for condition in loop or ()]
         conditions += guards
         known = None not in bounds and self._effects.runs_as_written(site)
@@ -135,8 +143,7 @@ class Polyhedra:
         indices = [lane_of(expand(index), lane) for index in access.node.indices]
         cell: list[Expr | None] = [*indices]
         if not self.uses_subscripts(access.storage):
-            parts = width(access.buffer.dtype) // self.cell_bits(access.storage)
-            flat = build.flat_index(access.buffer, indices)
+            flat, parts = build.flat_index(access.buffer, indices), self._parts(access)
             cell = [flat and build.add(build.mul(flat, parts), counter("part", parts))]
         guards = [lane_of(expand(guard), lane) for guard in own]
         return AffineAccess(
@@ -144,6 +151,12 @@ class Polyhedra:
             self._allocation(access),
             tuple(index and self.affine(index, site, facts) for index in cell),
         )
+
+    def _parts(self, access: Access) -> int:
+        """How many cells one of its elements takes."""
+        if self.uses_subscripts(access.storage):
+            return 1
+        return width(access.buffer.dtype) // self.cell_bits(access.storage)
 
     @memoized
     def cell_bits(self, storage: ir.Buffer) -> int:
@@ -219,16 +232,13 @@ class Polyhedra:
 
     @cached_property
     def _depth(self) -> int:
-        return max(len(site.loops) for site in self._kernel.sites)
+        return max(len(_in_time(site)) for site in self._kernel.sites)
 
     def timestamp(self, site: Site) -> list[Expr]:
         """When a thread reaches the statement. Any two timestamps compare lexicographically."""
         time: list[Expr] = []
-        for loop in site.distinct_loops:
-            if not is_gpu_thread(loop):
-                backwards = (build.int_value(loop.step) or 1) < 0
-                time.append(build.const(self._kernel.site(loop).number))
-                time.append(build.sub(0, loop.var) if backwards else loop.var)
+        for loop in _in_time(site):
+            time += [build.const(self._kernel.site(loop).number), rising(loop)]
         time.append(build.const(site.number))
         return time + [build.const(0)] * (2 * self._depth + 1 - len(time))
 
@@ -248,17 +258,33 @@ class Polyhedra:
         return self.at(access, time)
 
     @memoized
-    def _residues(self, access: Access) -> list[tuple[int, int]]:
-        """For each coordinate, `(m, r)` such that it is `r` plus a multiple of `m`."""
-        forms = [access.facts.linear(index) for index in self.affine_access(access).cell if index]
-        return [(form.gcd, form.constant) for form in forms]
+    def _coordinates(self, access: Access) -> list[Progression]:
+        """The values that each may take. There are none if the access is not placed."""
+        if not (affine := self.affine_access(access)).is_placed:
+            return []
+        cell = [index for index in affine.cell if index is not None]
+        box = {var: self._kernel.rough_bounds(var) for var in trees.variables(*cell)}
+        counts = (n for n in (access.lanes, self._parts(access)) if n > 1)
+        counters = affine.domain.dims[len(self.domain(access.site).dims) :]
+        box |= {var: (0, count - 1) for var, count in zip(counters, counts, strict=True)}
+        ends = [interval(x, box) if affine.exact else ir.INT64.limits for x in cell]
+        forms = map(access.facts.linear, cell)
+        return [Progression(*x, y.gcd, y.constant) for x, y in zip(ends, forms, strict=True)]
 
     def may_meet(self, first: Access, second: Access) -> bool:
         """Unrolled accesses mostly differ by a constant, and then need no sets to tell apart."""
-        if None in self.affine_access(first).cell + self.affine_access(second).cell:
-            return True
-        pairs = zip(self._residues(first), self._residues(second), strict=True)
-        return all((a - b) % gcd(m, n) == 0 if m or n else a == b for (m, a), (n, b) in pairs)
+        return all(map(Progression.may_meet, self._coordinates(first), self._coordinates(second)))
+
+    @memoized
+    def _known_stores(self, storage: ir.Buffer) -> list[Access] | None:
+        """None unless they are exact, and nothing else may change the storage."""
+        kernel, stores = self._kernel, self._kernel.stores(storage)
+        hidden = storage in kernel.survey.escaped or self._effects.may_touch_unseen(storage)
+        others = (x for x in kernel.storages if x is not storage)
+        aliased = any(self._effects.may_alias(x, storage) and kernel.stores(x) for x in others)
+        if hidden or aliased or not all(self.affine_access(store).exact for store in stores):
+            return None
+        return stores
 
     @memoized
     def flow(self, load: Access) -> Flow | None:
@@ -267,20 +293,14 @@ class Polyhedra:
         If the load's domain is not exact, the answer covers instances that never run, too. For a
         store, it is the store that each instance overwrites.
         """
-        kernel, storage = self._kernel, load.storage
-        stores = kernel.stores(storage)
-        hidden = storage in kernel.survey.escaped or self._effects.may_touch_unseen(storage)
-        others = (x for x in kernel.storages if x is not storage)
-        aliased = any(self._effects.may_alias(x, storage) and kernel.stores(x) for x in others)
-        ordered = self._effects.runs_as_written(load.site)
-        if hidden or aliased or not ordered or not self.affine_access(load).is_placed:
+        if not (self._effects.runs_as_written(load.site) and self.affine_access(load).is_placed):
             return None
-        if not all(self.affine_access(store).exact for store in stores):
+        if (stores := self._known_stores(load.storage)) is None:
             return None
         if len(stores) > 1:
             stores = [store for store in stores if self.may_meet(load, store)]
         quick = self._just_stored(load, stores) or self._filled_before(load, stores)
-        return quick or self.last_among(load, stores)
+        return quick or self._stored_nearby(load, stores) or self.last_among(load, stores)
 
     def _just_stored(self, load: Access, stores: Sequence[Access]) -> Flow | None:
         """In an unrolled reduction most loads see the store before them, which needs no search."""
@@ -333,8 +353,32 @@ class Polyhedra:
         seen = read.apply_range(written.reverse())
         return Flow([] if seen.is_empty() else [(store, seen)], unwritten)
 
+    def _stored_nearby(self, load: Access, stores: Sequence[Access]) -> Flow | None:
+        """Of many stores, the few before the load mostly write all that it reads.
+
+        They lie in a run of statements that ends with the load's. If they do write it all, in the
+        same turn of the loops around that run, no store outside the run can come in between.
+        """
+        before = [store for store in stores if store.site.number < load.site.number]
+        for count in (n for n in _NEAREST if n <= len(before) and 2 * n < len(stores)):
+            first, last = _siblings(before[-count].site, load.site)
+            near = [x for x in stores if first.number <= x.site.number <= last.last]
+            if 2 * len(near) >= len(stores) or (flow := self.last_among(load, near)) is None:
+                return None
+            in_time = _in_time(first)
+            turn = [at for at, loop in enumerate(first.distinct_loops) if loop in in_time]
+            if flow.unwritten.is_empty() and all(
+                seen.is_subset(seen.equate(sets.Dim.in_, at, sets.Dim.out, at))
+                for _, seen in flow.sources
+                for at in turn
+            ):
+                return flow
+        return None
+
     def last_among(self, load: Access, stores: Sequence[Access]) -> Flow | None:
         """The flow if these were the only stores. They must be exact."""
+        if not stores:
+            return Flow([], self.instances(load))
         writes = sets.last_writes(
             self.cells(load).set_tuple_name(sets.Dim.in_, "read"),
             [self.cells(store) for store in stores],
@@ -345,6 +389,20 @@ class Polyhedra:
         name, pairs = f"A{load.number}", zip(stores, writes[0], strict=True)
         seen = [(x, at.set_tuple_name(sets.Dim.in_, name)) for x, at in pairs if not at.is_empty()]
         return Flow(seen, writes[1].set_tuple_name(name))
+
+
+def _siblings(earlier: Site, later: Site) -> tuple[Site, Site]:
+    """The outermost statements that hold one and not the other."""
+    while earlier.parent and not earlier.parent.contains(later):
+        earlier = earlier.parent
+    while later.parent and later.parent is not earlier.parent:
+        later = later.parent
+    return earlier, later
+
+
+def _in_time(site: Site) -> list[ir.For]:
+    """The loops whose iterations follow each other. Most of a tuned schedule's run once."""
+    return [x for x in site.distinct_loops if not is_gpu_thread(x) and literal_extent(x) != 1]
 
 
 def _subscripts_are_in_range(access: Access) -> bool:

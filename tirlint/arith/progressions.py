@@ -16,6 +16,18 @@ class Progression(NamedTuple):
     step: int
     constant: int
 
+    def may_meet(self, other: Progression) -> bool:
+        if other.high < self.low or self.high < other.low:
+            return False
+        step, distance = gcd(self.step, other.step), self.constant - other.constant
+        in_phase = (distance % step if step else distance) == 0
+        return in_phase and self._enters(other) and other._enters(self)
+
+    def _enters(self, other: Progression) -> bool:
+        """Whether it may have a number between the other's ends."""
+        low, high = max(self.low, other.low), min(self.high, other.high)
+        return not self.step or low + (self.constant - low) % self.step <= high
+
 
 def meeting(progressions: Sequence[Progression]) -> list[list[int]]:
     """For each, the positions of those that it may share a number with, in order. Itself too."""
@@ -31,3 +43,16 @@ def meeting(progressions: Sequence[Progression]) -> list[list[int]]:
             found[other].append(at)
         alike.append(at)
     return [sorted(others) for others in found]
+
+
+def connected(progressions: Sequence[Progression]) -> list[list[int]]:
+    """Their positions, in groups. No two of different groups share a number."""
+    near, left, groups = meeting(progressions), set(range(len(progressions))), []
+    while left:
+        group = [left.pop()]
+        for at in group:
+            reached = left.intersection(near[at])
+            left -= reached
+            group += reached
+        groups.append(sorted(group))
+    return sorted(groups)

@@ -16,6 +16,7 @@ import islpy as isl
 from tirlint import ir
 from tirlint.arith.budget import note_exhaustion
 from tirlint.arith.costs import too_large
+from tirlint.arith.progressions import Progression
 from tirlint.arith.verdict import PROVED, Verdict, refuted, unknown
 from tirlint.ir import Expr, Op, Var, build, trees
 from tirlint.ir.evaluate import evaluate, value_at
@@ -280,8 +281,15 @@ def relation(
 @lru_cache(maxsize=256)
 def _where(dims: tuple[Var, ...], conditions: tuple[Expr, ...]) -> Set:
     """A statement's domain is asked for many times over."""
+    each = (_where_one(dims, condition) for condition in conditions)
+    return reduce(Set.intersect, each, _Translator(dims).universe)
+
+
+@lru_cache(maxsize=1024)
+def _where_one(dims: tuple[Var, ...], condition: Expr) -> Set:
+    """The statements of one nest share most of their conditions."""
     translator = _Translator(dims)
-    found = translator.all_of(conditions)
+    found = translator.condition(condition)
     assert not translator.unknowns, "not affine"
     return found
 
@@ -323,6 +331,17 @@ def sample(points: Set) -> tuple[int, ...] | None:
         return None
     dims = range(points.dim(Dim.set))
     return tuple(point.get_coordinate_val(Dim.set, at).to_python() for at in dims)
+
+
+def progression(points: Set, at: int) -> Progression:
+    """One that holds every value of this coordinate, whatever the parameters are."""
+    ends = points.dim_min_val(at), points.dim_max_val(at)
+    if not all(end.is_int() for end in ends):
+        return Progression(*ir.INT64.limits, 1, 0)
+    low, high = (end.to_python() for end in ends)
+    stride = points.get_stride_info(at)
+    step = stride.get_stride().to_python() if stride.get_offset().is_cst() else 1
+    return Progression(low, high, step, low)
 
 
 def parameters(points: Set, symbols: Iterable[Var]) -> list[Var]:

@@ -8,11 +8,15 @@ from functools import reduce
 
 from tirlint import ir
 from tirlint.arith import sets
-from tirlint.arith.sets import Map, Set
+from tirlint.arith.progressions import connected
+from tirlint.arith.sets import Dim, Map, Set
 from tirlint.ir import build
 from tirlint.ir.expressions import all_within
 from tirlint.proof.equivalence.programs import Program
 from tirlint.proof.equivalence.terms import Read, Source
+
+_FEW_STORES = 4
+"""Up to this many, to try each pair is as quick as to sort them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,27 +33,56 @@ def outputs(
 ) -> Iterator[Output]:
     for before, after in storages:
         if old.kernel.stores(before) or new.kernel.stores(after):
-            found = _output(old, new, before, after, sizes)
-            yield from () if found.old.points.is_empty() else (found,)
+            rows = max(len(old.memory.rows(before)), len(new.memory.rows(after)))
+            cells = _cells(before, rows)
+            for olds, news in _regions(old.final(before, cells), new.final(after, cells)):
+                # Where OLD allocates its result, a cell that it leaves unwritten may hold anything.
+                counted = olds if before.origin is ir.Origin.ALLOCATED else [*olds, *news]
+                if not (points := _written(counted, cells).intersect_params(sizes)).is_empty():
+                    yield Output(
+                        before,
+                        _read(points, olds, Source(cells.reverse(), old.first(before))),
+                        _read(points, news, Source(cells.reverse(), new.first(after))),
+                    )
 
 
-def _output(old: Program, new: Program, before: ir.Buffer, after: ir.Buffer, sizes: Set) -> Output:
-    """Where OLD allocates its result, a cell that it leaves unwritten may hold anything."""
-    cells = _cells(before, max(len(old.memory.rows(before)), len(new.memory.rows(after))))
-    written = old.final(before, cells), new.final(after, cells)
-    counted = written[0] if before.origin is ir.Origin.ALLOCATED else [*written[0], *written[1]]
+def _regions(olds: list[Source], news: list[Source]) -> Iterator[tuple[list[Source], list[Source]]]:
+    """In groups that share no cell, so that a store is compared with its own counterparts alone."""
+    sources = [*olds, *news]
+    if min(len(olds), len(news)) <= _FEW_STORES:
+        yield olds, news
+        return
+    for group in _apart([source.at.domain() for source in sources]):
+        yield (
+            [sources[at] for at in group if at < len(olds)],
+            [sources[at] for at in group if at >= len(olds)],
+        )
+
+
+def _apart(cells: list[Set]) -> list[list[int]]:
+    """Their positions, in groups that one subscript or another tells apart."""
+    groups = [list(range(len(cells)))]
+    for axis in range(cells[0].dim(Dim.set)):
+        values = [sets.progression(each, axis) for each in sets.with_fresh_budget(cells)]
+        groups = [
+            [group[at] for at in part]
+            for group in groups
+            for part in connected([values[at] for at in group])
+        ]
+    return sorted(groups)
+
+
+def _written(sources: list[Source], cells: Map) -> Set:
     points = Set.empty(cells.range().get_space())
-    for source in sets.with_fresh_budget(counted):
+    for source in sets.with_fresh_budget(sources):
         if not source.at.domain().is_subset(points):
             points = sets.coalesced(points.union(source.at.domain()))
-    points = points.intersect_params(sizes)
+    return points
 
-    def read(program: Program, storage: ir.Buffer, sources: list[Source]) -> Read:
-        untouched = reduce(Set.subtract, (source.at.domain() for source in sources), points)
-        first = Source(cells.reverse().intersect_domain(untouched), program.first(storage))
-        return Read(points, lambda: [*sources, first])
 
-    return Output(before, read(old, before, written[0]), read(new, after, written[1]))
+def _read(points: Set, sources: list[Source], first: Source) -> Read:
+    untouched = reduce(Set.subtract, (source.at.domain() for source in sources), points)
+    return Read(points, lambda: [*sources, first._replace(at=first.at.intersect_domain(untouched))])
 
 
 def _cells(storage: ir.Buffer, rows: int) -> Map:
