@@ -12,7 +12,7 @@ from support.tools import run_with_tvm
 
 from tirlint import syntax
 from tirlint.ir import build
-from tirlint.optimizer.rescheduling import reschedule
+from tirlint.optimizer.rescheduling import KnownParameters, reschedule
 from tirlint.proof.equivalence.readings import HOLES
 
 SIDE = Window(4, 3, pad=1)
@@ -57,7 +57,7 @@ KEPT = {
 
 
 def rescheduled(text, finite=(), **settings):
-    result = reschedule(kernel_of(text, target="avx2", **settings), finite)
+    result = reschedule(kernel_of(text, target="avx2", **settings), KnownParameters(finite=finite))
     assert result.outcomes[-1].rescheduled, result.outcomes
     return result
 
@@ -109,14 +109,14 @@ def test_the_gaps_of_a_strided_scatter_are_holes():
 
 def test_a_zero_goes_if_the_other_factor_is_known_to_be_finite():
     text = KEPT["a mask"]
-    result = rescheduled(text, finite=[0], strict_float=True)
+    result = rescheduled(text, finite=(0,), strict_float=True)
     assert result.iterations == 9 * 11 and HOLES not in result.assumptions
-    assert rescheduled(text, finite=[1]).iterations == 16 * 11
+    assert rescheduled(text, finite=(1,)).iterations == 16 * 11
 
 
 def test_a_parameter_that_is_stored_to_does_not_stay_finite():
     text = weighted("T.if_then_else(k < 9, W[k, j], T.float32(0))", "A[12, 0] = W[0, 0]")
-    assert rescheduled(text, finite=[0]).iterations == 16 * 11 + 1
+    assert rescheduled(text, finite=(0,)).iterations == 16 * 11 + 1
 
 
 UNDER_TVM = """

@@ -74,10 +74,10 @@ def test_text_that_reads_back_as_another_tree_is_not_written(text, monkeypatch):
 
 
 def test_a_function_past_its_deadline_is_left_and_the_others_are_done(folder, monkeypatch):
-    def endless_on_first(kernel, *known, reschedule=optimizing.reschedule):
+    def endless_on_first(kernel, known, reschedule=optimizing.reschedule):
         while kernel.function.name == "first":
             pass
-        return reschedule(kernel, *known)
+        return reschedule(kernel, known)
 
     monkeypatch.setattr(optimizing, "reschedule", endless_on_first)
     monkeypatch.setattr(

@@ -13,14 +13,14 @@ from tirlint import ir, syntax
 from tirlint.backends.execution import as_numbers
 from tirlint.backends.samples import InputStyle
 from tirlint.ir import trees
-from tirlint.optimizer.rescheduling import reschedule
+from tirlint.optimizer.rescheduling import KnownParameters, reschedule
 from tirlint.optimizer.stages import elements
 
 
 def rescheduled(text, *, constant=False, **settings):
     kernel = kernel_of(text, target="avx2", **settings)
     weights = range(len(kernel.function.params) - 2) if constant else ()
-    result = reschedule(kernel, constant=weights)
+    result = reschedule(kernel, KnownParameters(constant=tuple(weights)))
     assert all(outcome.rescheduled for outcome in result.outcomes), result.outcomes
     return result
 

@@ -79,7 +79,7 @@ def test_weights_are_packed_in_the_build_and_a_parameter_is_not(monkeypatch):
         return relax.Tuple([builder.emit(relax.call_tir(dense, pair, result)) for pair in pairs])
 
     idle = replace(OPTIMIZE, name="idle", on_unit=unscheduled)
-    monkeypatch.setattr(tirlint.tvm.passes, "knowing", lambda **_: idle)
+    monkeypatch.setattr(tirlint.tvm.passes, "knowing", lambda _: idle)
     module = model(compute, (4, 6), (6, 5))
     with log() as lines:
         seen = built(module, [whole(4, 6), whole(6, 5)])

@@ -96,6 +96,10 @@ def cast(value: Expr, dtype: DType) -> Expr:
     return Cast(value, dtype)
 
 
+def reinterpret(value: Expr, dtype: DType) -> Expr:
+    return Call("reinterpret", (value,), dtype)
+
+
 def _matched(left: Expr | int, right: Expr | int) -> tuple[Expr, Expr]:
     """Give a bare number the other operand's type, and widen the narrower of two indexes."""
     if isinstance(left, int):

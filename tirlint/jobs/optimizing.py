@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 from tirlint import ir, syntax
 from tirlint.analysis.cost.estimate import estimate
@@ -19,7 +18,8 @@ from tirlint.jobs.convert import convert
 from tirlint.jobs.fixing import Change, fix_unit
 from tirlint.jobs.job import Job
 from tirlint.jobs.writing_back import OptimizedUnit, Written, gathered, with_root_block, written
-from tirlint.optimizer.rescheduling import NestOutcome, reschedule
+from tirlint.optimizer.outcomes import NestOutcome
+from tirlint.optimizer.rescheduling import NOTHING_KNOWN, KnownParameters, reschedule
 from tirlint.settings import Settings
 from tirlint.source import Span
 from tirlint.targets import cuda_named
@@ -73,20 +73,12 @@ class Optimized:
     complete: bool = True  # False if a function ran past its deadline.
 
 
-class _Known(NamedTuple):
-    """Positions of parameters."""
-
-    finite: Sequence[int] = ()
-    constant: Sequence[int] = ()
-
-
-def optimize_unit(
-    unit: syntax.Unit, settings: Settings, finite: Sequence[int] = (), constant: Sequence[int] = ()
+def _optimized(
+    unit: syntax.Unit, settings: Settings, known: KnownParameters = NOTHING_KNOWN
 ) -> Optimized:
     """The text as printed is tried first, since peeling makes a nest harder to lift."""
     unit = unit.for_editing()
     kernel = _read(unit, settings)
-    known = _Known(finite, constant)
     first = _rescheduled(kernel, known)
     if not first.reports[0].rescheduled and (sized := _with_sizes_inferred(kernel)):
         return sized
@@ -97,11 +89,11 @@ def _read(unit: syntax.Unit, settings: Settings) -> Kernel:
     return Kernel(syntax.read(unit), unit, settings)
 
 
-def _rescheduled(kernel: Kernel, known: _Known, least: int = 0) -> Optimized:
+def _rescheduled(kernel: Kernel, known: KnownParameters, least: int = 0) -> Optimized:
     """The new text, if it reads back and its nests have at least so many iterations."""
     unit, old = kernel.unit, kernel.function
     assert unit is not None
-    result = reschedule(kernel.rewritten(with_root_block(old)), *known)
+    result = reschedule(kernel.rewritten(with_root_block(old)), known)
     target = cuda_named(kernel.settings.target) or kernel.target
     report = Optimization(unit.name, target.name, tuple(result.outcomes))
     if not report.rescheduled:
@@ -127,7 +119,7 @@ def _declined(unit: syntax.Unit, reason: str) -> Optimized:
 
 
 def _with_the_rest_fixed(
-    unit: syntax.Unit, settings: Settings, known: _Known, first: Optimized
+    unit: syntax.Unit, settings: Settings, known: KnownParameters, first: Optimized
 ) -> Optimized:
     """Fix what `first` left alone and reschedule again, unless the fixes spoil a schedule."""
     (before,) = first.reports
@@ -169,10 +161,10 @@ def _with_sizes_inferred(kernel: Kernel) -> Optimized | None:
         (sized,) = syntax.outline(convert(unit.text, settings)).units
     except syntax.Unprintable:
         return None
-    first = _rescheduled(_read(sized, kernel.settings), _Known(), MIN_ITERATIONS_TO_INFER)
+    first = _rescheduled(_read(sized, kernel.settings), NOTHING_KNOWN, MIN_ITERATIONS_TO_INFER)
     if not first.reports[0].rescheduled:
         return None
-    result = _with_the_rest_fixed(sized, kernel.settings, _Known(), first)
+    result = _with_the_rest_fixed(sized, kernel.settings, NOTHING_KNOWN, first)
     names = ", ".join(f"`{storage.name}`" for storage in unsized)
     guess = f"the sizes of {names} are as far as the accesses reach; --size NAME=N says otherwise"
     assumptions = (*kernel.function.assumptions, guess, *result.assumptions)
@@ -207,15 +199,13 @@ def _combined(
     )
 
 
-OPTIMIZE = Job("optimize", optimize_unit, _abandoned, _combined)
+OPTIMIZE = Job("optimize", _optimized, _abandoned, _combined)
 
 
-def knowing(*, constant: tuple[int, ...] = (), finite: tuple[int, ...] = ()) -> Job[Optimized]:
-    """`OPTIMIZE`, told the positions of the parameters that are constants of the build, and of
-    those that hold no infinity or NaN."""
-    on_unit = partial(optimize_unit, constant=constant, finite=finite)
-    name = f"optimize, constant {constant}, finite {finite}"
-    return replace(OPTIMIZE, name=name, on_unit=on_unit)
+def knowing(known: KnownParameters) -> Job[Optimized]:
+    """`OPTIMIZE`, told what a build knows of the parameters."""
+    name = f"optimize, constant {known.constant}, finite {known.finite}"
+    return replace(OPTIMIZE, name=name, on_unit=partial(_optimized, known=known))
 
 
 def optimize_text(text: str, settings: Settings | None = None) -> Optimized:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tirlint import ir
-from tirlint.ir import Expr, Op, trees
+from tirlint.ir import Body, Expr, Op, build, trees
 from tirlint.ir.expressions import is_zero, operands, unbroadcast
 from tirlint.optimizer.indexes import is_index
 
@@ -23,6 +23,10 @@ def is_folded(expr: ir.Binary) -> bool:
     if expr.dtype.is_float and expr.op in _FOLDS_ZERO:
         return is_zero(expr.left) or is_zero(expr.right)
     return _cancels(expr)
+
+
+def with_shields(body: Body) -> Body:
+    return trees.transform(body, lambda x: shielded(x) if type(x) is ir.Binary else x)
 
 
 def shielded(expr: ir.Binary) -> Expr:
@@ -96,4 +100,4 @@ def _is_opaque(node: ir.Node) -> bool:
 
 def _shield(value: Expr) -> Expr:
     bits = ir.DType("uint", value.dtype.bits, value.dtype.lanes)
-    return ir.Call("reinterpret", (ir.Call("reinterpret", (value,), bits),), value.dtype)
+    return build.reinterpret(build.reinterpret(value, bits), value.dtype)

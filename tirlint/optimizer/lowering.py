@@ -63,16 +63,25 @@ def _nest(nest: Nest) -> Body:
 
 
 def _nested(loops: Loops, guards: Sequence[Expr], body: Body) -> Body:
-    """Each guard stands as far out as it can, but not between parallel loops."""
+    """Each guard stands as far out as it can."""
     guards = indexes.undecided(guards)
     for loop in reversed(loops):
-        var, kind = loop.axis.var, loop.kind
-        is_shared_out = kind in (LoopKind.PARALLEL, LoopKind.THREAD)
-        due = [x for x in guards if is_shared_out or var in trees.variables(x)]
-        guards = [test for test in guards if test not in due]
-        body = build.guarded(build.all_of(due), body)
-        body = (ir.For(var, build.const(0, var.dtype), loop.axis.stop, body, kind, loop.thread),)
+        var, stop = loop.axis.var, loop.axis.stop
+        header = ir.For(var, build.const(0, var.dtype), stop, body, loop.kind, loop.thread)
+        inner, guards = with_own_guards(header, guards)
+        body = (inner,)
     return build.guarded(build.all_of(guards), body)
+
+
+def with_own_guards(loop: ir.For, guards: Sequence[Expr]) -> tuple[ir.For, list[Expr]]:
+    """The loop with some of the guards round its body, and those that can stand outside it.
+
+    None can stand between parallel loops.
+    """
+    is_shared_out = loop.kind in (LoopKind.PARALLEL, LoopKind.THREAD)
+    own = [test for test in guards if is_shared_out or loop.var in trees.variables(test)]
+    body = build.guarded(build.all_of(own), loop.body)
+    return replace(loop, body=body), [test for test in guards if test not in own]
 
 
 def canonical(body: Body, facts: Facts, values: Mapping[ir.Node, Expr] | None = None) -> Body:
@@ -96,9 +105,8 @@ def canonical(body: Body, facts: Facts, values: Mapping[ir.Node, Expr] | None = 
                     inside = canonical(
                         inside, facts.with_range(own, start, stop), {**values, var: own}
                     )
-                    result += [replace(stmt, var=own, start=start, stop=stop, body=inside)] * bool(
-                        inside
-                    )
+                    if inside:
+                        result.append(replace(stmt, var=own, start=start, stop=stop, body=inside))
             case ir.If(condition, then, otherwise):
                 test = plain(condition)
                 if (known := build.int_value(test)) is not None:

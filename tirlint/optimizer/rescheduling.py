@@ -1,24 +1,19 @@
-"""Reschedule a function: lift its nests, fuse them, follow a recipe, lower, and prove."""
+"""Reschedule a function: lift its nests, gather them into runs, and put in each run's schedule."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.arith import sets
-from tirlint.ir import Expr, LoopKind, build, trees
-from tirlint.optimizer import gpu, indexes
-from tirlint.optimizer.backends import Backend, Gpu, backend_for, in_strict_order
-from tirlint.optimizer.finish.padding import without_padding
-from tirlint.optimizer.graph import fused
-from tirlint.optimizer.layouts import FlatBuffers
-from tirlint.optimizer.lift.axes import unscheduled
+from tirlint.ir import trees
+from tirlint.optimizer.backends import backend_for
 from tirlint.optimizer.lift.dataflow import Names, lift
 from tirlint.optimizer.lift.gain import require_no_loss
 from tirlint.optimizer.lift.obstacles import (
@@ -26,32 +21,31 @@ from tirlint.optimizer.lift.obstacles import (
     outermost,
     refuse_obstacles,
     refuse_overflow,
-    refuse_shared_bfloat16,
 )
-from tirlint.optimizer.lift.padding import useful
-from tirlint.optimizer.lift.zeros import marked, unmarked
-from tirlint.optimizer.lowering import lowered, unscheduled_body
-from tirlint.optimizer.runs import Run, Step, with_views
-from tirlint.optimizer.schedule import Group, Plan, nests_in
-from tirlint.optimizer.stages import Stage, volume
+from tirlint.optimizer.outcomes import NestOutcome, left_alone
+from tirlint.optimizer.runs import Run
+from tirlint.optimizer.scheduling import Scheduler
+from tirlint.optimizer.stages import Stage
 from tirlint.transform.cleanup import without_unused
 from tirlint.transform.declined import Declined, require
 
 T = TypeVar("T")
 
 OPERATIONS = 4 * sets.OPERATIONS
+"""For lifting one nest."""
+
 MAX_RUN = 32
 """So many nests are fused and proved together at most, which keeps the time linear."""
 
 
-@dataclass(frozen=True, slots=True)
-class NestOutcome:
-    """What became of some nests. `summary` says what they now are, or why they are as they were."""
+class KnownParameters(NamedTuple):
+    """The positions of the parameters that are so at every call."""
 
-    outputs: tuple[str, ...]
-    rescheduled: bool
-    summary: str
-    schedule: str = ""
+    constant: tuple[int, ...] = ()  # What is made from these alone is made apart, for a build.
+    finite: tuple[int, ...] = ()  # These start with no infinity and no NaN.
+
+
+NOTHING_KNOWN = KnownParameters()
 
 
 @dataclass(slots=True)
@@ -62,30 +56,25 @@ class Rescheduled:
     iterations: int = 0  # Of the new stages.
 
 
-def reschedule(
-    kernel: Kernel, finite: Collection[int] = (), constant: Collection[int] = ()
-) -> Rescheduled:
-    """`finite` and `constant` hold positions of parameters.
-
-    The first start with no infinity and no NaN. What is made from the second alone is made apart,
-    at the top level, so that a build can make it once.
-    """
+def reschedule(kernel: Kernel, known: KnownParameters = NOTHING_KNOWN) -> Rescheduled:
     if reason := obstacle(kernel):
         return Rescheduled(kernel.function, [NestOutcome((), False, reason)])
-    return _Rescheduler(kernel, finite, constant).rescheduled()
+    return _Rescheduler(kernel, known).rescheduled()
 
 
 class _Rescheduler:
-    def __init__(self, kernel: Kernel, finite: Collection[int], constant: Collection[int]) -> None:
+    def __init__(self, kernel: Kernel, known: KnownParameters) -> None:
         def unwritten(positions: Collection[int]) -> frozenset[ir.Buffer]:
             given = (kernel.function.params[at] for at in positions)
             return frozenset(
                 x for x in given if isinstance(x, ir.Buffer) and not kernel.effects.may_write(x)
             )
 
-        self.kernel, self.finite, self.names = kernel, unwritten(finite), Names(kernel)
-        self.backend = backend_for(kernel, unwritten(constant))
-        self.on_gpu = isinstance(self.backend, Gpu)
+        self.kernel, self.names = kernel, Names(kernel)
+        self.backend = backend_for(kernel, unwritten(known.constant))
+        self.scheduler = Scheduler(
+            self.backend, unwritten(known.finite), kernel.settings.strict_float
+        )
         self.result = Rescheduled(kernel.function)
         self.changes: dict[ir.Stmt, trees.Replacement] = {}
 
@@ -105,25 +94,19 @@ class _Rescheduler:
                 self._leave(site, reason)
                 lifted = {}
         self._replace(lifted)
-        if self.changes:
-            function = trees.substitute(self.kernel.function, self.changes)
-            body = without_unused(function.body, lambda stmt: isinstance(stmt, ir.Declare))
-            self.result.function = replace(function, body=body)
-        return self._launchable() if self.on_gpu and self.changes else self.result
+        return self._with_changes() if self.changes else self.result
 
-    def _launchable(self) -> Rescheduled:
-        """The host cannot reach a GPU's memory, so no nest may be left on it."""
-        result, kernel = self.result, self.kernel
-        for site in outermost(kernel):
-            on_host = (x for x in kernel.accesses_in(site) if not x.site.on_gpu)
-            if site.stmt not in self.changes and any(on_host):
-                left = [nest for nest in result.outcomes if not nest.rescheduled]
-                stray = NestOutcome((), False, "a statement outside its nests uses memory")
-                return Rescheduled(kernel.function, left or [stray])
-        if kernel.target_attribute.kinds == {"llvm"}:
-            others = tuple(pair for pair in result.function.attributes if pair[0] != "target")
-            result.function = replace(result.function, target="", attributes=others)
-        result.assumptions += gpu.assumptions(result.function.body)
+    def _with_changes(self) -> Rescheduled:
+        kernel, result = self.kernel, self.result
+        function = trees.substitute(kernel.function, self.changes)
+        body = without_unused(function.body, lambda stmt: isinstance(stmt, ir.Declare))
+        kept = [site for site in outermost(kernel) if site.stmt not in self.changes]
+        try:
+            result.function = self.backend.retargeted(kernel, replace(function, body=body), kept)
+        except Declined as reason:
+            left = [nest for nest in result.outcomes if not nest.rescheduled]
+            return Rescheduled(kernel.function, left or [NestOutcome((), False, str(reason))])
+        result.assumptions += self.backend.assumptions(body)
         return result
 
     def _may_join(self, nest: Site, run: Collection[Site]) -> bool:
@@ -137,11 +120,7 @@ class _Rescheduler:
 
     def _leave(self, site: Site, reason: Declined) -> None:
         if isinstance(site.stmt, ir.For):
-            accesses = self.kernel.accesses
-            seen = {a.storage for a in accesses if not (a.is_store or site.contains(a.site))}
-            stored = {a.storage: None for a in self.kernel.accesses_in(site) if a.is_store}
-            names = (x.name for x in stored if x in seen or not self.kernel.effects.is_private(x))
-            self.result.outcomes.append(NestOutcome(tuple(names), False, str(reason)))
+            self.result.outcomes.append(left_alone(self.kernel, site, str(reason)))
 
     def _lifted(self, nest: Site, earlier: Sequence[Site]) -> list[Stage]:
         refuse_obstacles(self.kernel, nest)
@@ -149,7 +128,7 @@ class _Rescheduler:
             lifted = _within_budget(partial(lift, self.kernel, nest, self.names, earlier))
             for stage in lifted:
                 refuse_overflow(stage)
-            stages = self._unscheduled(lifted)
+            stages = self.scheduler.normalized(lifted)
         except Declined:
             if not earlier:
                 raise
@@ -157,118 +136,33 @@ class _Rescheduler:
         require_no_loss(self.kernel, nest, stages)
         return stages
 
-    def _unscheduled(self, stages: Sequence[Stage]) -> list[Stage]:
-        holes = not self.kernel.settings.strict_float
-        return [x for stage in stages for x in unscheduled(marked(stage, self.finite, holes=holes))]
-
     def _replace(self, lifted: dict[Site, list[Stage]]) -> None:
         """All the nests together or, failing that, each by itself."""
+        if not any(self.backend.needs_schedule(site.stmt) for site in lifted):
+            return
+        run = Run(self.kernel, list(lifted))
         try:
-            if any(self.on_gpu or isinstance(site.stmt, ir.For) for site in lifted):
-                self._replace_run(Run(self.kernel, list(lifted)), [*chain(*lifted.values())])
+            new = self.scheduler.scheduled(run, [*chain(*lifted.values())])
         except Declined as reason:
             for site in lifted:
-                try:
-                    if len(lifted) == 1:
-                        raise reason
-                    self._replace({site: self._lifted(site, ())})
-                except Declined as own:
-                    self._leave(site, own)
-
-    def _replace_run(self, run: Run, stages: list[Stage], *, in_order: bool = False) -> None:
-        """A schedule that reorders floats and is not proved gives way to one `in_order`."""
-        backend = in_strict_order(self.backend) if in_order else self.backend
-        fast_math = backend.context.fast_math
-        private = {stage.output for stage in stages if stage.output.storage in run.private}
-        refuse_shared_bfloat16(stages, private)
-        lifted = self._unscheduled(fused(stages, private))
-        steps = [Step(unscheduled_body(lifted), finite=self.finite)]
-        if widened := backend.widened(lifted, private):
-            lifted, private = widened
-            steps.append(Step(unscheduled_body(lifted), reassociate=True))
-        restated = [backend.restated(stage) for stage in lifted]
-        graph = [marked(unmarked(stage), self.finite, holes=False) for stage in restated]
-        plans, schedule = self._planned(graph, private, backend)
-        gains = self.on_gpu or len(graph) < len(stages) or self._gains(run, schedule)
-        require(gains, "no axis suits vectors")
-        rolled, has_terms = lowered(schedule), _has_terms(graph, private)
-        steps += [
-            *[Step(unscheduled_body(graph), fast_math)] * (restated != lifted),
-            Step(rolled, any(plan.reorders for plan in plans.values())),
-        ]
-        try:
-            self.result.assumptions += run.proof_by(steps, has_terms)
-        except Declined:
-            if not (fast_math and any(step.reassociate for step in steps)):
-                raise
-            self._replace_run(run, stages, in_order=True)
+                if len(lifted) == 1:
+                    self._leave(site, reason)
+                else:
+                    self._replace_alone(site)
             return
-        harmless = partial(run.harmless_guards, rolled, finite=self.finite)
-        skipping = rolled if self.on_gpu else without_padding(rolled, harmless)
-        body = trees.clone(with_views(self.backend.finished(skipping)))  # With views of its own.
-        if has_terms is not build.TRUE:
-            body = (ir.If(has_terms, body, self.backend.as_it_was(run.body)),)
-        self.changes |= dict.fromkeys(run.body, ()) | {run.body[-1]: body}
-        self.result.iterations += sum(volume(stage.axes) for stage in graph)
-        self.result.outcomes += _outcomes(plans, skips=skipping != rolled)
+        self.changes |= dict.fromkeys(run.body, ()) | {run.body[-1]: new.body}
+        self.result.outcomes += new.outcomes
+        self.result.assumptions += new.assumptions
+        self.result.iterations += new.iterations
 
-    def _planned(
-        self, stages: list[Stage], private: set[ir.Buffer], backend: Backend
-    ) -> tuple[dict[tuple[Stage, ...], Plan], Group]:
-        """A plan for each group of stages, under those whose outputs last, and the whole."""
-        flat, plans, scratch = FlatBuffers(), {}, dict[ir.Buffer, ir.Buffer]()
-        groups = list(backend.grouped(stages))
-        for rows in groups:
-            others = [stage for other in groups if other is not rows for stage in other.stages]
-            shared = {x.buffer for stage in others for x in (stage.cell, *stage.loads)}
-            written = [stage.output for stage in rows.stages]
-            local = {x for x in written if x in private and x not in shared and len(written) > 1}
-            lasting = (x for x in written if x in private and x not in local and x not in scratch)
-            scratch |= {buffer: flat.allocated(buffer) for buffer in lasting}
-            plan = backend.planned(rows, local, flat)
-            plans[tuple(stage for stage in rows.stages if stage.output not in local)] = plan
-        return plans, Group((), tuple(x.schedule for x in plans.values()), tuple(scratch.values()))
-
-    def _gains(self, run: Run, schedule: Group) -> bool:
-        """Even scalar float sums gain by running side by side. Compilers regroup integer ones."""
-        nests = list(nests_in(schedule))
-        vectors = any(loop.kind is LoopKind.VECTORIZED for nest in nests for loop in nest.loops)
-        chains = any(nest.stage.reduced and nest.stage.total.dtype.is_float for nest in nests)
-        accesses = (access for nest in run.nests for access in self.kernel.accesses_in(nest))
-        old = (self.kernel.expand(index) for x in accesses for index in x.node.indices)
-        new = (x for nest in nests for x in nest.stage.expressions)
-        return (
-            vectors or chains or bool(indexes.divisions_in(*old) and not indexes.divisions_in(*new))
-        )
+    def _replace_alone(self, nest: Site) -> None:
+        try:
+            self._replace({nest: self._lifted(nest, ())})
+        except Declined as reason:
+            self._leave(nest, reason)
 
 
 def _within_budget(work: Callable[[], T]) -> T:
     if (found := sets.attempt(work, OPERATIONS, optional=True)) is None:
         raise Declined("its analysis ran out of budget")
     return found
-
-
-def _has_terms(stages: Sequence[Stage], private: Collection[ir.Buffer]) -> Expr:
-    """That no reduction is empty, unless nothing is stored then. TVM starts no empty one."""
-    lasting = [stage for stage in stages if stage.output not in private]
-    stops = {
-        trees.key(x.stop): x.stop for stage in stages for x in stage.reduced if not x.is_static
-    }
-    return build.all_of(
-        build.le(1, stop)
-        for stop in stops.values()
-        if not all(any(trees.same(x.stop, stop) for x in stage.spatial) for stage in lasting)
-    )
-
-
-def _outcomes(plans: dict[tuple[Stage, ...], Plan], *, skips: bool) -> Iterator[NestOutcome]:
-    """The phases of one output are told as one."""
-    by_outputs: dict[tuple[str, ...], list[Plan]] = {}
-    for stages, plan in plans.items():
-        names = tuple(dict.fromkeys(stage.output.storage.name for stage in stages))
-        if skips and any(map(useful, stages)):
-            plan = replace(plan, summary=f"{plan.summary}, without the padding")
-        by_outputs.setdefault(names, []).append(plan)
-    for names, (first, *others) in by_outputs.items():
-        parts = f"{len(others) + 1} parts, the first " if others else ""
-        yield NestOutcome(names, True, parts + first.summary, str(first.schedule))

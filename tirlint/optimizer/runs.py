@@ -27,7 +27,7 @@ PROOF_SECONDS = 10
 """Of processor time, for what no count bounds: one question to isl can take minutes."""
 
 
-class Step(NamedTuple):
+class ProofStep(NamedTuple):
     """A form of the nests, and what may be assumed to reach it from the form before."""
 
     body: Body
@@ -61,7 +61,7 @@ class Run:
     def body(self) -> Body:
         return tuple(nest.stmt for nest in self.nests)
 
-    def proof_by(self, steps: Sequence[Step], given: Expr) -> list[str]:
+    def proof_by(self, steps: Sequence[ProofStep], given: Expr) -> list[str]:
         """What it assumes. Each step changes one thing, which is far quicker to prove than all."""
         bodies = [self.body, *(self._declared(with_views(step.body)) for step in steps)]
         pairs = pairwise(build.guarded(given, body) for body in bodies)

@@ -15,11 +15,12 @@ from tirlint.jobs import batch
 from tirlint.jobs.fixing import FIX
 from tirlint.jobs.hoisting import Split, hoisting
 from tirlint.jobs.job import Job, Result
-from tirlint.jobs.optimizing import Optimized, knowing
+from tirlint.jobs.optimizing import knowing
+from tirlint.optimizer.rescheduling import KnownParameters
 from tirlint.settings import Settings
 from tirlint.targets import target_named
 from tirlint.tvm.scripts import kernel_names, printed, read_back, target_of, warn
-from tirlint.tvm.weights import Known, Packed, known_parameters, pack, specialize
+from tirlint.tvm.weights import Packed, known_parameters, pack, specialize
 from tirlint.workspace.cache import Cache
 from tirlint.workspace.documents import require_tir
 
@@ -70,16 +71,13 @@ def optimize_pass(settings: Settings | None = None) -> tvm.transform.Pass:
 
 def _optimize(module: tvm.IRModule, settings: Settings) -> None:
     every = {name: printed(name, module[name]) for name in kernel_names(module)}
-    known = defaultdict(Known, known_parameters(module, every.values()))
+    known = defaultdict(KnownParameters, known_parameters(module, every.values()))
     texts = {name: every[name] for name in _chosen(module, settings)}
     for name in texts:
         if target_of(module[name]) is None and settings.target is None:
             raise ValueError(f"`{name}` has no target: run the pass under `with target:`")
 
-    def optimizer(name: str) -> Job[Optimized]:
-        return knowing(constant=known[name].constant, finite=known[name].finite)
-
-    done = dict(_results(module, texts, optimizer, settings, "optimized"))
+    done = dict(_results(module, texts, lambda name: knowing(known[name]), settings, "optimized"))
     weighted = {name: each.text for name, each in done.items() if known[name].constant}
     splits = dict(
         _results(module, weighted, lambda name: hoisting(known[name].constant), settings, "packed")

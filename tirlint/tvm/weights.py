@@ -16,6 +16,7 @@ import tvm
 from tvm import relax, tirx
 
 from tirlint.jobs.hoisting import Split
+from tirlint.optimizer.rescheduling import KnownParameters
 from tirlint.tvm.host import built_for_host
 from tirlint.tvm.relax import (
     KernelCall,
@@ -28,13 +29,6 @@ from tirlint.tvm.relax import (
 )
 
 _CALL = re.compile(r'(?<!T\.)(?<!def )\b(\w+)\(|T\.call_\w+\((?:"\w+", )?"(\w+)"')
-
-
-class Known(NamedTuple):
-    """Positions of the parameters that are so at every call."""
-
-    constant: tuple[int, ...] = ()
-    finite: tuple[int, ...] = ()
 
 
 class Packed(NamedTuple):
@@ -69,7 +63,7 @@ def specialize(module: tvm.IRModule) -> None:
         rewrite_calls(module, redirected)
 
 
-def known_parameters(module: tvm.IRModule, kernels: Iterable[str]) -> dict[str, Known]:
+def known_parameters(module: tvm.IRModule, kernels: Iterable[str]) -> dict[str, KnownParameters]:
     """For the kernels that nothing but the module's `call_tir`s can call.
 
     `kernels` holds the text of each, since the two releases of TVM share no visitor of TIR.
@@ -87,10 +81,10 @@ def known_parameters(module: tvm.IRModule, kernels: Iterable[str]) -> dict[str, 
     }
 
 
-def _known(calls: list[KernelCall]) -> Known:
+def _known(calls: list[KernelCall]) -> KnownParameters:
     constant = sorted(set.intersection(*(set(call.constant) for call in calls)))
     finite = [at for at in constant if all(_is_finite(call.inputs[at]) for call in calls)]
-    return Known(tuple(constant), tuple(finite))
+    return KnownParameters(tuple(constant), tuple(finite))
 
 
 def _is_finite(constant: relax.Expr) -> bool:

@@ -103,4 +103,4 @@ def _loops(transfer: Transfer, call: ir.Evaluate) -> ir.Body:
 def from_bits(bits: Expr, dtype: ir.DType) -> Expr:
     if not dtype.is_float:
         return ir.Cast(bits, dtype)
-    return ir.Call("reinterpret", (ir.Cast(bits, ir.DType("uint", dtype.bits)),), dtype)
+    return build.reinterpret(ir.Cast(bits, ir.DType("uint", dtype.bits)), dtype)

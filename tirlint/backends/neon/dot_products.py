@@ -92,5 +92,5 @@ def _four_iterations(var: ir.Var, facts: Facts, factor: ir.Expr) -> ir.Expr | No
     loaded = build.load(load.buffer, [build.ramp(first, 1, _TERMS * load.dtype.lanes)])
     if load is factor:
         return loaded
-    words = build.broadcast(ir.Call("reinterpret", (loaded,), ir.DType(load.dtype.kind, 32)), lanes)
-    return ir.Call("reinterpret", (words,), load.dtype.with_lanes(_TERMS * lanes))
+    words = build.broadcast(build.reinterpret(loaded, ir.DType(load.dtype.kind, 32)), lanes)
+    return build.reinterpret(words, load.dtype.with_lanes(_TERMS * lanes))

@@ -14,7 +14,7 @@ from tirlint.optimizer.finish.temporaries import with_temporaries
 from tirlint.optimizer.finish.vector_math import approximated
 from tirlint.optimizer.finish.vectors import vectorized
 from tirlint.optimizer.finish.versions import versioned
-from tirlint.optimizer.folding import shielded
+from tirlint.optimizer.folding import with_shields
 from tirlint.optimizer.lowering import canonical
 from tirlint.transform.lets import hoisted_lets
 
@@ -26,7 +26,7 @@ def finished(rolled: Body, context: Context) -> Body:
         body = with_dot_products(body)
     body = vectorized(body, Facts(), fast_math=context.fast_math)
     body = without_bfloat16_arithmetic(body)
-    body = trees.transform(body, lambda x: shielded(x) if type(x) is ir.Binary else x)
+    body = with_shields(body)
     if context.fast_math:
         body = trees.transform(with_temporaries(body), _with_vector_math)
     return trees.clone(collapsed(body))

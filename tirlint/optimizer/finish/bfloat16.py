@@ -20,10 +20,10 @@ def _by_bits(node: ir.Node) -> ir.Node:
     match node:
         case ir.Cast(value, dtype) if value.dtype.kind == "bfloat":
             half, word = (ir.DType("uint", bits, dtype.lanes) for bits in (16, 32))
-            bits = build.cast(ir.Call("reinterpret", (value,), half), word)
+            bits = build.cast(build.reinterpret(value, half), word)
             upper = build.binary(
                 Op.SHL, bits, build.broadcast(build.const(16, word.element), word.lanes)
             )
-            wide = ir.Call("reinterpret", (upper,), ir.FLOAT32.with_lanes(dtype.lanes))
+            wide = build.reinterpret(upper, ir.FLOAT32.with_lanes(dtype.lanes))
             return build.cast(wide, dtype)
     return node

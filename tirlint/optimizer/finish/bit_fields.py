@@ -40,4 +40,4 @@ def _in_place(word: Expr, shift: Expr, mask: int, zero: float) -> Expr:
 
 
 def _as_float(bits: Expr) -> Expr:
-    return ir.Call("reinterpret", (bits,), ir.FLOAT32)
+    return build.reinterpret(bits, ir.FLOAT32)

@@ -11,8 +11,11 @@ from tirlint import ir
 from tirlint.ir import Body, Expr, LoopKind, Op, build, trees
 from tirlint.ir.loops import literal_extent
 from tirlint.optimizer import indexes
+from tirlint.optimizer.cpu.integers import QUAD
 
-_FOUR = 4
+_LANES = 4
+"""Of a vector of sums, or of words."""
+
 _WORD = ir.DType("uint", 32)
 
 
@@ -60,13 +63,17 @@ def _instruction(lanes: ir.For, words: set[ir.Node]) -> ir.Store | None:
         )
         return build.load(cell.buffer, [*rows, build.ramp(first, 1, count)])
 
-    sums, row, columns = run(total, 1, 0, _FOUR), run(left, 0, 1, _FOUR), run(right, _FOUR, 1, 16)
+    sums, row, columns = (
+        run(total, 1, 0, _LANES),
+        run(left, 0, 1, QUAD),
+        run(right, QUAD, 1, _LANES * QUAD),
+    )
     if not (
         sums and row and columns and trees.same(total, build.load(store.buffer, store.indices))
     ):
         return None
-    words.add(word := _reinterpreted(row, _WORD))
-    spread = _reinterpreted(build.broadcast(word, _FOUR), columns.dtype)
+    words.add(word := build.reinterpret(row, _WORD))
+    spread = build.reinterpret(build.broadcast(word, _LANES), columns.dtype)
     name = ir.Text(f"llvm.aarch64.neon.{'sdot' if dtype.kind == 'int' else 'udot'}")
     call = ir.Call("call_llvm_pure_intrin", (name, sums, columns, spread), sums.dtype)
     return ir.Store(store.buffer, trees.clone(sums).indices, call)
@@ -75,30 +82,24 @@ def _instruction(lanes: ir.For, words: set[ir.Node]) -> ir.Store | None:
 def _sharing_loads(rows: ir.For, words: set[ir.Node]) -> Body | None:
     """The instruction can take its word from any lane, so one load serves four rows."""
     found = [node for node in trees.walk(rows) if node in words]
-    if len(found) != 1 or any(trees.find(ir.If, rows)):
+    if len(found) != 1 or any(trees.find(ir.If, rows)) or not (count := literal_extent(rows)):
         return None
     (load,) = trees.find(ir.Load, word := found[0])
     *outer, ramp = load.indices
     assert isinstance(ramp, ir.Ramp)
     inner = {loop.var for loop in trees.find(ir.For, *rows.body)}
-    if (
-        outer
-        or indexes.stride(ramp.base, rows.var) != _FOUR
-        or trees.variables(ramp).keys() & inner
-    ):
+    if outer or indexes.stride(ramp.base, rows.var) != QUAD or trees.variables(ramp).keys() & inner:
         return None
-    count, result = literal_extent(rows) or 0, list[ir.Stmt]()
+    result: list[ir.Stmt] = []
     for row in range(count):
         values: dict[ir.Node, Expr] = {rows.var: build.const(row, rows.var.dtype)}
-        if row % _FOUR == 0 and row + _FOUR <= count:
-            run = build.ramp(indexes.normal(trees.substitute(ramp.base, values)), 1, 16)
-            held = ir.Var("words", _WORD.with_lanes(_FOUR))
-            result.append(ir.Let(held, _reinterpreted(build.load(load.buffer, [run]), held.dtype)))
-        if row < count // _FOUR * _FOUR:
-            values[word] = ir.Shuffle((held,), (row % _FOUR,), _WORD)
+        if row % _LANES == 0 and row + _LANES <= count:
+            run = build.ramp(indexes.normal(trees.substitute(ramp.base, values)), 1, _LANES * QUAD)
+            held = ir.Var("words", _WORD.with_lanes(_LANES))
+            result.append(
+                ir.Let(held, build.reinterpret(build.load(load.buffer, [run]), held.dtype))
+            )
+        if row < count // _LANES * _LANES:
+            values[word] = ir.Shuffle((held,), (row % _LANES,), _WORD)
         result += trees.clone(trees.substitute(rows.body, values))
     return tuple(result)
-
-
-def _reinterpreted(value: Expr, dtype: ir.DType) -> Expr:
-    return ir.Call("reinterpret", (value,), dtype)

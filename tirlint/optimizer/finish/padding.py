@@ -9,11 +9,13 @@ from tirlint import ir
 from tirlint.ir import Body, Expr, LoopKind, build, trees
 from tirlint.optimizer import indexes
 from tirlint.optimizer.lift.padding import padded
+from tirlint.optimizer.lowering import with_own_guards
+
+Harmless = Callable[[Mapping[ir.Store, Expr]], Iterable[ir.Store]]
+"""Of these stores, those that change nothing where their guards fail."""
 
 
-def without_padding(
-    body: Body, harmless: Callable[[Mapping[ir.Store, Expr]], Iterable[ir.Store]]
-) -> Body:
+def without_padding(body: Body, harmless: Harmless) -> Body:
     lanes = {loop.var for loop in trees.find(ir.For, *body) if loop.kind is LoopKind.VECTORIZED}
     wanted = {
         store: tests for store in trees.find(ir.Store, *body) if (tests := _tests(store, lanes))
@@ -49,11 +51,7 @@ def _hoisted(node: ir.Node) -> trees.Replacement:
     match node:
         case ir.If(outer, (ir.If(inner, then, ()),), ()):
             return ir.If(build.all_of([outer, inner]), then)
-        case ir.For(var, _, _, (ir.If(condition, then, ()),), kind) if (
-            kind is not LoopKind.PARALLEL
-        ):
-            tests = list(build.conjuncts(condition))
-            own = [test for test in tests if var in trees.variables(test)]
-            loop = replace(node, body=build.guarded(build.all_of(own), then))
-            return build.guarded(build.all_of(test for test in tests if test not in own), (loop,))
+        case ir.For(body=(ir.If(condition, then, ()),)):
+            loop, rest = with_own_guards(replace(node, body=then), [*build.conjuncts(condition)])
+            return build.guarded(build.all_of(rest), (loop,))
     return node

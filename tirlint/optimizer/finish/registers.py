@@ -59,5 +59,6 @@ def _kept_apart(body: Body, most: int) -> dict[ir.Buffer, ir.Buffer]:
 
 def _arrays(buffer: ir.Buffer) -> list[ir.Buffer]:
     *rows, length = buffer.shape or ()
-    count = build.int_value(build.product(rows)) or 0
+    count = build.int_value(build.product(rows))
+    assert count is not None
     return [replace(buffer, shape=(length,), scope="global") for _ in range(count)]

@@ -78,10 +78,10 @@ class _Steps:
         return build.const(struct.unpack("f", struct.pack("f", value))[0], self.floats)
 
     def bits(self, value: Expr) -> Expr:
-        return ir.Call("reinterpret", (value,), self.integers._replace(kind="uint"))
+        return build.reinterpret(value, self.integers._replace(kind="uint"))
 
     def from_bits(self, bits: Expr) -> Expr:
-        return ir.Call("reinterpret", (bits,), self.floats)
+        return build.reinterpret(bits, self.floats)
 
     def clamped(self, x: Expr, low: float, high: float) -> ir.Var:
         """`min` and `max` give their second operand where either is NaN."""
@@ -176,7 +176,7 @@ def _log(steps: _Steps, x: Expr) -> Expr:
     x = steps.let("x", x)
     normal = where(is_denormal(), build.mul(x, number(2**_FRACTION_BITS)), x)
     bits = steps.let("bits", build.sub(steps.bits(normal), root_half))
-    octaves = build.binary(Op.SHR, ir.Call("reinterpret", (bits,), steps.integers), _FRACTION_BITS)
+    octaves = build.binary(Op.SHR, build.reinterpret(bits, steps.integers), _FRACTION_BITS)
     scaled = steps.let("scaled", build.cast(octaves, steps.floats))
     n = where(is_denormal(), build.sub(scaled, number(_FRACTION_BITS)), scaled)
     fraction = build.add(build.binary(Op.BITAND, bits, 2**_FRACTION_BITS - 1), root_half)

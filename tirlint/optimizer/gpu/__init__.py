@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from tirlint import ir
 from tirlint.arith import Facts
-from tirlint.ir import Body, LoopKind, build, trees
+from tirlint.ir import Body, build, trees
 from tirlint.ir.threads import is_shared
 from tirlint.optimizer.finish.loops import with_guards_as_bounds
-from tirlint.optimizer.folding import shielded
-from tirlint.optimizer.gpu.launches import MAX_GRID_ROWS, Context
+from tirlint.optimizer.folding import with_shields
+from tirlint.optimizer.gpu.launches import Context
 from tirlint.optimizer.gpu.products import product
 from tirlint.optimizer.gpu.reductions import shared_reduction
 from tirlint.optimizer.gpu.sweeps import sweep
@@ -19,9 +18,8 @@ from tirlint.optimizer.gpu.transposes import transpose
 from tirlint.optimizer.lowering import canonical
 from tirlint.optimizer.schedule import Plan
 from tirlint.optimizer.stages import Stage
-from tirlint.syntax import show
 
-__all__ = ["Context", "assumptions", "finished", "in_one_thread", "planned"]
+__all__ = ["Context", "finished", "planned"]
 
 
 def planned(stage: Stage, context: Context) -> Plan:
@@ -32,7 +30,7 @@ def planned(stage: Stage, context: Context) -> Plan:
 def finished(rolled: Body) -> Body:
     """Unrolling and vectors are left to the compiler."""
     body = canonical(with_guards_as_bounds(_with_rows_joined(rolled)), Facts())
-    return trees.clone(trees.transform(body, lambda x: shielded(x) if type(x) is ir.Binary else x))
+    return trees.clone(with_shields(body))
 
 
 def _with_rows_joined(body: Body) -> Body:
@@ -50,19 +48,3 @@ def _with_rows_joined(body: Body) -> Body:
         return node
 
     return trees.transform(body, changed)
-
-
-def in_one_thread(body: Body) -> Body:
-    """Nests as they were, but where they can reach the GPU's memory."""
-    if any(loop.thread for loop in trees.find(ir.For, *body)):
-        return body
-    for name, tag in (("thread", "threadIdx.x"), ("block", "blockIdx.x")):
-        ends = build.const(0), build.const(1)
-        body = (ir.For(ir.Var(name, ir.INT32), *ends, body, LoopKind.THREAD, tag),)
-    return body
-
-
-def assumptions(body: Body) -> Iterator[str]:
-    for loop in trees.find(ir.For, *body):
-        if loop.thread in ("blockIdx.y", "blockIdx.z") and type(loop.stop) is not ir.Const:
-            yield f"`{show(loop.stop, None)}` is at most {MAX_GRID_ROWS:,}, or the launch fails"
