@@ -77,7 +77,7 @@ class WitnessSearch:
         for attempt in range(SAMPLES):
             try:
                 point = self._point(given, attempt, random)
-                if point is not None and self.fails(point):
+                if point is not None and self.fails(point) and self._admits(point):
                     return point
             except UnknownValue:
                 continue
@@ -100,8 +100,10 @@ class WitnessSearch:
                 wish = choices[attempt] if attempt < 2 else random.choice(choices)
                 if not low <= point.setdefault(fact.var, given.get(fact.var, wish)) <= high:
                     return None
-        holds = all(value_at(fact, point) for fact in self.facts if not isinstance(fact, LoopRange))
-        return point if holds else None
+        return point
+
+    def _admits(self, point: Point) -> bool:
+        return all(value_at(fact, point) for fact in self.facts if not isinstance(fact, LoopRange))
 
 
 class _Linearised:
