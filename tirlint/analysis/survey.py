@@ -94,12 +94,13 @@ class Survey:
             node, guards, facts = stack.pop()
             if type(node) is ir.Var or type(node) is ir.Const:
                 continue
+            if type(node) is ir.Binary and node.dtype in ir.INDEXES:
+                stack += (node.left, guards, facts), (node.right, guards, facts)
+                continue
             below = trees.children(node)
             match node:
                 case ir.Binary(ir.Op.EQ | ir.Op.NE):  # Testing an address hands it to nobody.
                     below = [child for child in below if type(child) is not ir.Pointer]
-                case ir.Binary():
-                    pass
                 case ir.Load():
                     loads.append((node, guards, facts))
                 case ir.Select(condition, then, otherwise, lazy=True) if condition.dtype == ir.BOOL:

@@ -108,8 +108,9 @@ def _matched(left: Expr | int, right: Expr | int) -> tuple[Expr, Expr]:
         right = const(right, left.dtype)
     if left.dtype == right.dtype:
         return left, right
-    wide = max(left.dtype, right.dtype, key=lambda dtype: dtype.bits)
-    lanes = max(left.dtype.lanes, right.dtype.lanes)
+    wide = left.dtype if left.dtype.bits >= right.dtype.bits else right.dtype
+    if (lanes := max(left.dtype.lanes, right.dtype.lanes)) == 1:
+        return cast(left, wide), cast(right, wide)
     left, right = (broadcast(cast(x, wide.with_lanes(x.dtype.lanes)), lanes) for x in (left, right))
     return left, right
 

@@ -9,7 +9,8 @@ from tirlint.ir.expressions import between
 
 def extent_of(loop: ir.For) -> Expr:
     """The number of iterations, unless the loop has a step."""
-    return build.sub(loop.stop, loop.start)
+    from_zero = build.int_value(loop.start) == 0 and loop.start.dtype == loop.stop.dtype
+    return loop.stop if from_zero else build.sub(loop.stop, loop.start)
 
 
 def literal_extent(loop: ir.For) -> int | None:

@@ -91,7 +91,7 @@ def _forks_at(kernel: Kernel, loop: ir.For) -> Iterator[Fork]:
     if is_of_launch(loop):
         if not any(map(is_of_launch, around)):
             yield from (fork for fork in _forks_of_launch(kernel, site) if fork.axes)
-    elif _repeats(kernel, loop) and (worker := _worker_of(loop)):
+    elif (worker := _worker_of(loop)) and _repeats(kernel, loop):
         # Threads do not wait for each other at the end of a loop over virtual threads.
         held = [x for x in around if not (loop.thread and is_gpu_thread(x))]
         if axis_of(loop) not in map(axis_of, held):

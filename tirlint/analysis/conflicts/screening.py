@@ -203,13 +203,13 @@ class Screen:
         return self._atoms.setdefault(key, new)
 
     def _sum(self, expr: Expr) -> _Sum:
+        if type(expr) is ir.Var:
+            return self._variable(expr)
+        if type(expr) is ir.Binary and expr.dtype.is_index:
+            return self._binary(expr.op, self._sum(expr.left), self._sum(expr.right), expr)
         match expr:
             case ir.Const(int(value)):
                 return _NO_TERMS, value
-            case ir.Var():
-                return self._variable(expr)
-            case ir.Binary(op, left, right, dtype) if dtype.is_index:
-                return self._binary(op, self._sum(left), self._sum(right), expr)
             case ir.Cast(value, dtype) if dtype.is_index and value.dtype.is_index:
                 inner = self._sum(value)
                 if dtype.bits >= value.dtype.bits or dtype.holds(*_bounds(inner)):

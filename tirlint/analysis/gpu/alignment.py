@@ -11,6 +11,7 @@ from tirlint.analysis import witnesses
 from tirlint.analysis.footprints import has_plain_subscripts
 from tirlint.analysis.gpu.shared_demand import steps_of
 from tirlint.analysis.gpu.shared_memory import row_alignments
+from tirlint.analysis.guards.samples import Samples
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import stays_vectorized
 from tirlint.analysis.sites import Access
@@ -94,6 +95,11 @@ def _excess(kernel: Kernel, access: Access, index: Expr, lane: ir.Var, bits: int
         return None
     if first is not None and bits > element and second != first + 1:
         return None
+    if split and first is not None:
+        lane_zero = trees.substitute(index, {lane: build.const(0, lane.dtype)})
+        places = kernel.shared(Samples).seen_at(access, lane_zero)
+        if len({place * element % bits for place in places}) > 1:
+            return None
     form = access.facts.with_range(LANE, 0, access.lanes).linear(index)
     terms = tuple((x, by * element) for x, by in form.split([lane])[1].terms if by * element % bits)
     excess = Linear(terms, (start + form.constant * element) % bits)

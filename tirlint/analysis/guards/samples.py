@@ -1,4 +1,4 @@
-"""Tries a condition at a few iterations, which spares most proofs that it never changes."""
+"""Tries an expression at a few iterations, which spares most proofs that it never changes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tirlint import ir
 from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.guards.choices import Choice, tests
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Site
+from tirlint.analysis.sites import Access, Site
 from tirlint.analysis.structure import memoized
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.evaluate import evaluate_all
@@ -40,6 +40,11 @@ class Samples:
         reached = self._where(self._reach(choice.site), choice.inside)
         columns = {test: self._values(test) or () for test in tests(choice.condition)}
         return {test for test, column in columns.items() if len({*compress(column, reached)}) > 1}
+
+    def seen_at(self, access: Access, expr: Expr) -> set[int]:
+        """Some of the values that it has where the access runs."""
+        reached = self._where(self._reach(access.site), (x.condition for x in access.guards))
+        return {*compress(self._values(expr) or (), reached)}
 
     def _where(self, reached: _Column, conditions: Iterable[Expr]) -> _Column:
         for condition in conditions:
