@@ -28,9 +28,11 @@ def in_rows(stages: Sequence[Stage]) -> Iterator[Rows]:
         if rows and (joined := _joined(rows, stage)):
             rows = joined
             continue
-        yield from filter(None, [rows])
+        if rows:
+            yield rows
         rows = Rows(stage.in_output_order(), (stage,))
-    yield from filter(None, [rows])
+    if rows:
+        yield rows
 
 
 def _joined(rows: Rows, stage: Stage) -> Rows | None:

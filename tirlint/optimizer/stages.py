@@ -190,6 +190,12 @@ class Stage:
                     return self.step.op, term
         return None
 
+    def required_term(self) -> tuple[ir.Op, Expr]:
+        """For a recipe that was chosen because the step has a `term`."""
+        if (found := self.term()) is None:
+            raise Declined("its step no longer combines the total with one term")
+        return found
+
     def in_output_order(self) -> Axes:
         """The spatial axes, from the longest stride in the output to the shortest."""
         return tuple(sorted(self.spatial, key=lambda axis: -abs(stride(self.cell, axis) or 0)))

@@ -19,6 +19,10 @@ def round_up(a: int, b: int) -> int:
     return ceil_div(a, b) * b
 
 
+def floor_power_of_two(most: int) -> int:
+    return 1 << most.bit_length() - 1
+
+
 def even_factor(axis: Axis, most: int, multiple: int = 1) -> int:
     """A factor of at most about `most` that leaves the last block nearly as large as the others."""
     most = max(most // multiple, 1) * multiple
@@ -118,7 +122,7 @@ def factored(stage: Stage, axes: Axes, cell: ir.Load) -> tuple[Stage, Stage]:
 
     This is TVM's rfactor. It changes the order of the terms.
     """
-    op, term = stage.term() or (Op.ADD, stage.step)
+    op, term = stage.required_term()
     identity = build.identity(op, term.dtype)
     assert identity is not None, "`may_reorder` lets only reductions through"
     nothing = build.const(identity, term.dtype)
@@ -133,10 +137,12 @@ def factored(stage: Stage, axes: Axes, cell: ir.Load) -> tuple[Stage, Stage]:
 
 def may_reorder(stage: Stage, *, fast_math: bool) -> bool:
     """A float maximum keeps its order even then, since a NaN can tell."""
-    op, term = stage.term() or (None, stage.step)
-    if term.dtype.is_float:
-        return op is Op.ADD and fast_math
-    return op in (Op.ADD, Op.MAX, Op.MIN) and term.dtype.is_integer
+    match stage.term():
+        case Op.ADD, term if term.dtype.is_float:
+            return fast_math
+        case Op.ADD | Op.MAX | Op.MIN, term:
+            return term.dtype.is_integer
+    return False
 
 
 def blocked(stage: Stage, axes: Axes, most: int, multiple: int = 1) -> tuple[Stage, Axes, Axes]:

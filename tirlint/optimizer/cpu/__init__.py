@@ -13,7 +13,8 @@ from tirlint.optimizer.cpu.cycles import Context
 from tirlint.optimizer.cpu.floats import in_float32
 from tirlint.optimizer.cpu.integers import in_best_lanes
 from tirlint.optimizer.cpu.products import products
-from tirlint.optimizer.cpu.sweeps import in_parallel, sweeps
+from tirlint.optimizer.cpu.sweeps import sweeps
+from tirlint.optimizer.cpu.tasks import in_parallel
 from tirlint.optimizer.cpu.unpacking import quantized_product
 from tirlint.optimizer.cpu.words import weights_of
 from tirlint.optimizer.graph import is_product

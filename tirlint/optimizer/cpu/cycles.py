@@ -29,9 +29,6 @@ PAGE_BYTES = 4096
 
 DIVISION, POLYNOMIAL, LIBRARY_CALL = 6, 12, 15
 
-MIN_PARALLEL_CYCLES = 6_000
-"""TVM takes about a microsecond to start and join a parallel loop."""
-
 
 @dataclass(frozen=True, slots=True)
 class Context:
@@ -59,15 +56,6 @@ class Context:
             x.axis for x in loops if x.kind not in (LoopKind.UNROLLED, LoopKind.VECTORIZED)
         )
         return passes * _share(stage, loops) * _Tile(schedule, self).cycles()
-
-    def busy(self, tasks: int) -> float:
-        """The share of the time that the cores work."""
-        return tasks / (tasks + -tasks % self.target.cores)
-
-    def is_even(self, tasks: int) -> bool:
-        """Whether no core waits long for another."""
-        cores = self.target.cores
-        return tasks % cores == 0 or tasks >= 8 * cores
 
 
 def _share(stage: Stage, loops: Loops) -> float:

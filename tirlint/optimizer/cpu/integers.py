@@ -56,15 +56,16 @@ def _summed_as(stage: Stage, left: Expr, right: Expr, dtype: ir.DType, factor_bi
 
 
 def _converted(factor: Expr, dtype: ir.DType) -> Expr:
-    is_undone = type(factor) is ir.Cast and factor.value.dtype == dtype
-    return factor.value if is_undone and type(factor) is ir.Cast else build.cast(factor, dtype)
+    if type(factor) is ir.Cast and factor.value.dtype == dtype:
+        return factor.value
+    return build.cast(factor, dtype)
 
 
 def _in_quads(stage: Stage) -> Stage:
     """Wrapping sums may be regrouped, so four steps of one axis come last. Its tail is zeros."""
     axis = min(stage.reduced, key=lambda x: (-x.size % QUAD / x.size, -x.size))
     stage, _, quad = staging.split(stage, axis, QUAD)
-    _, term = stage.term() or (None, None)
+    _, term = stage.required_term()
     assert isinstance(term, ir.Binary)
     octets = [factor.value for factor in (term.left, term.right) if type(factor) is ir.Cast]
     padded = {x: build.select(build.all_of(stage.when), x, build.const(0, x.dtype)) for x in octets}

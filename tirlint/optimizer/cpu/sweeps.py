@@ -16,7 +16,7 @@ from tirlint import ir
 from tirlint.ir import LoopKind, trees
 from tirlint.ir.expressions import operands, within
 from tirlint.optimizer import indexes, staging
-from tirlint.optimizer.cpu.cycles import MIN_PARALLEL_CYCLES, Context
+from tirlint.optimizer.cpu.cycles import Context
 from tirlint.optimizer.cpu.words import fields_in
 from tirlint.optimizer.lift.axes import merged
 from tirlint.optimizer.schedule import Group, Loop, Loops, Nest, Plan, Schedule, loops
@@ -63,7 +63,7 @@ def lanes_along(stage: Stage, axis: Axis, context: Context) -> int:
         if axis.var in trees.variables(expr) and not indexes.is_index(expr):
             widest = max(widest, expr.dtype.bytes)
             stack += () if type(expr) is ir.Load else operands(expr)
-    return min(context.target.vector_bytes // widest, 1 << axis.size.bit_length() - 1)
+    return min(context.target.vector_bytes // widest, staging.floor_power_of_two(axis.size))
 
 
 def _sweep(stage: Stage, axis: Axis | None, context: Context, outermost: bool) -> Plan:
@@ -219,25 +219,3 @@ def after(copies: Sequence[Stage], schedule: Schedule, context: Context) -> Grou
     parts = (*(swept(copy, context) for copy in copies), schedule)
     buffers = tuple(dict.fromkeys(copy.output for copy in copies))
     return Group((), parts, buffers)
-
-
-def in_parallel(schedule: Schedule, context: Context) -> Schedule:
-    """With as few of the outermost loops parallel as give each core an even share."""
-    if isinstance(schedule, Group) and not schedule.loops:
-        return replace(schedule, parts=tuple(in_parallel(x, context) for x in schedule.parts))
-    if context.cycles(schedule) < MIN_PARALLEL_CYCLES:
-        return schedule
-    reduced = schedule.stage.reduced if isinstance(schedule, Nest) else ()
-    marked, surely, typically = list(schedule.loops), 1, 1
-    for at, loop in enumerate(marked):
-        is_last = all(later.kind is not LoopKind.SERIAL for later in marked[at + 1 :])
-        tasks = typically if is_last else surely
-        if (
-            loop.kind is not LoopKind.SERIAL
-            or loop.axis in reduced
-            or (tasks > 1 and context.is_even(tasks))
-        ):
-            break
-        marked[at] = replace(loop, kind=LoopKind.PARALLEL)
-        surely, typically = surely * loop.axis.least, typically * loop.axis.size
-    return replace(schedule, loops=tuple(marked))

@@ -18,12 +18,12 @@ from functools import reduce
 from math import prod
 
 from tirlint import ir
-from tirlint.ir import Expr, LoopKind, build, trees
+from tirlint.ir import Expr, LoopKind, Op, build, trees
 from tirlint.optimizer import staging
 from tirlint.optimizer.cpu.cycles import Context
 from tirlint.optimizer.cpu.products import products
 from tirlint.optimizer.cpu.sweeps import after, can_repack, in_registers
-from tirlint.optimizer.cpu.words import factors, fields_in, word_in
+from tirlint.optimizer.cpu.words import fields_in, word_in
 from tirlint.optimizer.lift.axes import simplified
 from tirlint.optimizer.schedule import Group, Loop, Loops, Nest, Plan, Schedule, loops
 from tirlint.optimizer.stages import Axes, Axis, Stage, stride, used_by, volume
@@ -58,10 +58,6 @@ def quantized_product(stage: Stage, weights: Expr, context: Context) -> Plan:
     return Plan(Group((), tuple(versions)), summary, few.reorders or many.reorders)
 
 
-def _term(stage: Stage) -> Expr:
-    return (stage.term() or (None, stage.step))[1]
-
-
 class _Unpacking:
     """`stage` changes as the recipe goes on."""
 
@@ -73,7 +69,7 @@ class _Unpacking:
 
     @property
     def term(self) -> Expr:
-        return _term(self.stage)
+        return self.stage.required_term()[1]
 
     @property
     def word(self) -> ir.Load:
@@ -83,7 +79,7 @@ class _Unpacking:
 
     def plan(self) -> Plan:
         axis = self._long_run(self._vector_axis())
-        lanes = min(self.lanes, 1 << axis.size.bit_length() - 1)
+        lanes = min(self.lanes, staging.floor_power_of_two(axis.size))
         self.stage, _, lane = staging.split(self.stage, axis, lanes)
         self.stage = simplified(self.stage)
         outer, side = self._tile(lane)
@@ -141,7 +137,8 @@ class _Unpacking:
     def _repack(self, lane: Axis, outer: Axes, side: Axes) -> None:
         """Constants, each in its own type, and the factor that all columns share."""
         columns = set(used_by(self.word, self.stage.spatial))
-        shared = [x for x in factors(self.term) if columns.isdisjoint(used_by(x, self.stage.axes))]
+        factors = trees.joined_by(self.term, Op.MUL)
+        shared = [x for x in factors if columns.isdisjoint(used_by(x, self.stage.axes))]
         ready = [x for x in shared if type(x) is ir.Load and stride(x, lane) in (0, 1)]
         operands = [x for x in shared if x not in ready and used_by(x, self.stage.reduced)]
         if lane in self.stage.spatial:
@@ -173,7 +170,7 @@ class _Unpacking:
     def _in_groups(self, sums: Stage, steps: Loops, tile: Loops) -> list[Schedule] | None:
         """With the factors that the last steps leave as they are taken out of those steps' sum."""
         axes = tuple(loop.axis for loop in steps)
-        parts = factors(_term(sums))
+        parts = list(trees.joined_by(sums.required_term()[1], Op.MUL))
         scales = [x for x in parts if not used_by(x, axes[-1:])]
         if not 0 < len(scales) < len(parts):
             return None

@@ -30,13 +30,6 @@ def fields_in(value: Expr, axes: Axes) -> Axes:
     return fields if volume(fields) <= MAX_FIELDS else ()
 
 
-def factors(term: Expr) -> list[Expr]:
-    match term:
-        case ir.Binary(Op.MUL, left, right):
-            return factors(left) + factors(right)
-    return [term]
-
-
 def weights_of(stage: Stage) -> Expr | None:
     """The quantized factor of a sum of products, if the other is shared among its columns."""
     match stage.term():

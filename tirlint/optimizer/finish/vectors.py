@@ -16,6 +16,7 @@ from tirlint.optimizer import indexes
 from tirlint.optimizer.finish.bit_fields import converted
 from tirlint.optimizer.finish.loops import unrolled
 from tirlint.optimizer.finish.vector_math import approximated
+from tirlint.optimizer.staging import floor_power_of_two
 
 TAIL_LANES = 4
 
@@ -87,7 +88,7 @@ def _tail(loop: ir.For, fast_math: bool) -> Body:
 def _pieces(start: int, stop: int) -> Iterator[tuple[int, int]]:
     """The first lane and the length of each, in powers of two."""
     while start < stop:
-        yield start, (lanes := 1 << (stop - start).bit_length() - 1)
+        yield start, (lanes := floor_power_of_two(stop - start))
         start += lanes
 
 
@@ -199,7 +200,7 @@ class _Lanes:
             first, *rest = run
             length = len(rest) + 1
             arm = build.select(conditions[first], select.then, select.otherwise)
-            count, taken = 1 << length.bit_length() - 1, sum(x.dtype.lanes for x in vectors)
+            count, taken = floor_power_of_two(length), sum(x.dtype.lanes for x in vectors)
             starts = dict.fromkeys((first, first + length - count))
             vectors += (replace(self, first=start, count=count).vector(arm) for start in starts)
             chosen += (taken + at + (at >= count) * (2 * count - length) for at in range(length))

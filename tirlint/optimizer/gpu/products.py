@@ -92,7 +92,7 @@ class _Product:
         tile, stage = self.tile, self.stage
         down, across = self._shares(self.row, tile.height), self._shares(self.column, tile.width)
         seat = digits((down[1], across[1]), self.thread.var)
-        _, term = stage.term() or (None, stage.step)
+        _, term = stage.required_term()
         factors = {}
         for value in operands(term):
             is_left = bool(used_by(value, [self.row]))
@@ -213,7 +213,7 @@ def _sliced(stage: Stage, tile: Tile) -> tuple[Stage, Axis, Axes]:
     while cut and volume(axes[cut:]) <= MAX_WINDOW:
         cut -= 1
     window, axis = axes[cut + 1 :], axes[cut]
-    factor = 1 << max(tile.depth * 5 // 4 // volume(window), 1).bit_length() - 1
+    factor = staging.floor_power_of_two(max(tile.depth * 5 // 4 // volume(window), 1))
     if axis.is_static:
         factor = axis.size if 2 * axis.size <= 3 * factor else factor
         factor = max(x for x in range(1, factor + 1) if not (cut and axis.size % x))

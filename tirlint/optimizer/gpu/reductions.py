@@ -61,7 +61,7 @@ def _in_blocks(stage: Stage, count: int) -> tuple[Stage, Axes, Axis]:
 
 
 def _power_of_two(most: int, low: int, high: int) -> int:
-    return 1 << min(max(most, low), high).bit_length() - 1
+    return staging.floor_power_of_two(min(max(most, low), high))
 
 
 def _by_shuffles(stage: Stage) -> Plan:
@@ -118,7 +118,7 @@ def _in_order(stage: Stage, context: Context, *, is_across: bool) -> Plan:
     thread = Axis.named("thread", min(THREADS, row.size * width))
     axes = (step, row) if is_across else (row, step)
     cell = shared("terms", dtype, [(axis,) for axis in axes], spare=int(not is_across))
-    _, term = stage.term() or (None, stage.step)
+    _, term = stage.required_term()
     copy, turn = dealt(Stage.pointwise(axes, cell, term, stage.domain + stage.when), axes, thread)
     stage = replace(stage, step=trees.substitute(stage.step, {term: cell}))
     own: dict[ir.Var, Expr] = {row.var: thread.var}

@@ -55,7 +55,7 @@ def sweep(stage: Stage, context: Context) -> Plan:
     others, inside = fusable((*order, vectors))
     stage, point = fuse(stage, inside, "point")
     share = volume(others + inside) // context.multiprocessors
-    threads = min(MAX_THREADS, 1 << max(share, 2 * WARP_SIZE).bit_length() - 1)
+    threads = min(MAX_THREADS, staging.floor_power_of_two(max(share, 2 * WARP_SIZE)))
     threads = min(threads, staging.round_up(point.size, WARP_SIZE))
     stage, block, thread = staging.split(stage, point, threads)
     stage, grid = on_grid(stage, (*others, block))
