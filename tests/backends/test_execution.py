@@ -1,5 +1,7 @@
 """Signatures, and binding arrays to them."""
 
+import zlib
+
 import numpy as np
 import pytest
 from support.compiled import function_of
@@ -114,3 +116,15 @@ def test_archives_that_cannot_be_used(tmp_path):
     np.savez(path, **{"in:A": np.array([{}], object)})
     with pytest.raises(TirlintError, match="pickle"):
         load_inputs(path)
+
+
+def test_an_archive_with_any_byte_damaged_is_read_or_refused(tmp_path):
+    np.savez_compressed(path := tmp_path / "inputs.npz", **{"in:A": np.arange(9)})
+    whole, causes = path.read_bytes(), set()
+    for at, byte in enumerate(whole):
+        path.write_bytes(whole[:at] + bytes([byte ^ 0x41]) + whole[at + 1 :])
+        try:
+            load_inputs(path)
+        except TirlintError as error:
+            causes.add(type(error.__cause__))
+    assert zlib.error in causes

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import math
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -99,8 +98,9 @@ def load_inputs(path: Path) -> Inputs:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             entries = {key: np.asarray(archive[key]) for key in archive if key[:4] != "out:"}
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
-        raise TirlintError(f"{path}: cannot read it as an .npz archive: {error}") from error
+    except Exception as error:  # zipfile, its codecs and NumPy raise many unrelated types.
+        cause = str(error) or type(error).__name__
+        raise TirlintError(f"{path}: cannot read it as an .npz archive: {cause}") from error
     arrays, symbols = {}, {}
     for key, array in entries.items():
         kind, _, name = key.partition(":")
