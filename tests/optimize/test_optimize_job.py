@@ -159,3 +159,18 @@ def test_two_runs_declare_views_of_different_names():
     names = [line.split()[0] for line in result.text.splitlines() if "decl_buffer" in line]
     assert len(set(names)) == len(names) == 3
     assert_same_results(text, result.text)
+
+
+def test_an_old_dump_that_cannot_be_converted_is_still_fixed():
+    text = """\
+primfn(A_1: handle) -> ()
+  attr = {"global_symbol": "main", "tir.noalias": True}
+  buffers = {A: Buffer(A_2: Pointer(float32), float32, [512], [])}
+  buffer_map = {A_1: A} {
+  for (i: int32, 0, 512) {
+    A_2[((floordiv(i, 8)*8) + floormod(i, 8))] = @tir.my_op((float32*)B[i], dtype=float32)
+  }
+}
+"""
+    result = optimize_text(text, replace(AVX2, select=("redundant-index",)))
+    assert "A_2[i] = @tir.my_op" in result.text

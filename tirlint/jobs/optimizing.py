@@ -12,7 +12,7 @@ from functools import partial
 from tirlint import ir, syntax
 from tirlint.analysis.cost.estimate import estimate
 from tirlint.analysis.kernel import Kernel
-from tirlint.errors import TirlintError
+from tirlint.errors import InputError, TirlintError
 from tirlint.ir import trees
 from tirlint.jobs.convert import convert
 from tirlint.jobs.fixing import Change, fix_unit
@@ -159,7 +159,7 @@ def _with_sizes_inferred(kernel: Kernel) -> Optimized | None:
     settings = replace(kernel.settings, dialect=str(unit.dialect), function=None)
     try:
         (sized,) = syntax.outline(convert(unit.text, settings)).units
-    except syntax.Unprintable:
+    except (syntax.Unprintable, InputError):  # It was read, but has no form in today's TVMScript.
         return None
     first = _rescheduled(_read(sized, kernel.settings), NOTHING_KNOWN, MIN_ITERATIONS_TO_INFER)
     if not first.reports[0].rescheduled:
