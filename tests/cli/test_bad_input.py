@@ -5,10 +5,12 @@ import signal
 import subprocess
 from pathlib import Path
 
+import click
 import pytest
 from support.commands import COMMAND, LEAN, WASTEFUL, tirlint
 
 from tirlint import InputError, check, fix
+from tirlint.cli import main
 
 HEADER = "@T.prim_func\ndef f(A: T.Buffer((4,))):\n"
 UNREADABLE = {
@@ -84,3 +86,12 @@ def test_a_fix_that_is_killed_as_it_writes_loses_nothing(tmp_path):
     assert (done.returncode, path.read_text()) == (-signal.SIGKILL, WASTEFUL)
     tirlint("fix", tmp_path)
     assert path.read_text() == LEAN
+
+
+def test_no_option_takes_nan():
+    commands = (main.get_command(None, name) for name in main.list_commands(None))
+    options = [x for command in commands for x in command.params if "float" in x.type.name]
+    assert options
+    for option in options:
+        with pytest.raises(click.BadParameter, match="not a number"):
+            option.type.convert("nan", option, None)

@@ -10,7 +10,17 @@ import click
 
 from tirlint import syntax
 from tirlint.cli.messages import print_error, say, say_text
-from tirlint.cli.options import FILE, Decorator, no_cache, output_format, settings_options
+from tirlint.cli.options import (
+    FILE,
+    PATH,
+    TIMEOUT,
+    Amount,
+    Decorator,
+    externs_option,
+    no_cache,
+    output_format,
+    settings_options,
+)
 from tirlint.cli.progress_line import showing_progress
 from tirlint.errors import TirlintError
 from tirlint.targets import target_named
@@ -21,21 +31,16 @@ from tirlint.workspace.config import Choices
 if TYPE_CHECKING:
     from tirlint.backends.execution import Fault, Inputs
 
-_PATH = click.Path(path_type=Path, readable=False)
-
 
 def _backend(*names: str) -> Decorator:
     text = "`auto` is cuda if the kernel binds threads, and otherwise c."
     return click.option("--backend", type=click.Choice(["auto", *names]), default="auto", help=text)
 
 
-_inputs = click.option("--inputs", type=_PATH, help="An .npz of `in:BUFFER` and `var:SYMBOL`.")
-externs_option = click.option(
-    "--extern", "externs", type=_PATH, multiple=True, help="A C file that defines extern functions."
-)
-timeout_option = click.option(
+_inputs = click.option("--inputs", type=PATH, help="An .npz of `in:BUFFER` and `var:SYMBOL`.")
+_timeout = click.option(
     "--timeout",
-    type=click.FloatRange(0, 86_400, min_open=True),
+    type=TIMEOUT,
     default=300,
     metavar="SECONDS",
     help="Stop a kernel that runs longer (300).",
@@ -62,10 +67,10 @@ def _stop_at(fault: Fault, runner: str, source: files.SourceFile, unit: syntax.U
 @click.command()
 @click.argument("file", type=FILE)
 @_inputs
-@click.option("--outputs", type=_PATH, help="The .npz to write, with an `out:BUFFER` for each.")
+@click.option("--outputs", type=PATH, help="The .npz to write, with an `out:BUFFER` for each.")
 @_backend("interp", "c", "neon", "cuda")
 @externs_option
-@timeout_option
+@_timeout
 @click.option("--unchecked", is_flag=True, help="Run the source that `emit` prints.")
 @no_cache
 @settings_options()
@@ -138,8 +143,8 @@ def emit(file: str, backend: str, cache: Cache | None, choices: Choices) -> None
 @_inputs
 @_backend("interp", "c", "neon", "cuda")
 @externs_option
-@timeout_option
-@click.option("--seconds", type=click.FloatRange(0), default=1.0, help="Time for about this long.")
+@_timeout
+@click.option("--seconds", type=Amount(0), default=1.0, help="Time for about this long.")
 @click.option(
     "--threads", type=click.IntRange(1, 4096), default=1, help="For `parallel` loops (1)."
 )

@@ -12,7 +12,14 @@ from typing import Any, NamedTuple
 import click
 
 from tirlint.cli.messages import say, say_text
-from tirlint.cli.options import FILE, RULE_OPTIONS, no_cache, output_format, settings_options
+from tirlint.cli.options import (
+    FILE,
+    RULE_OPTIONS,
+    Amount,
+    no_cache,
+    output_format,
+    settings_options,
+)
 from tirlint.cli.progress_line import showing_progress
 from tirlint.cli.running import finish, run_job
 from tirlint.errors import TirlintError
@@ -100,8 +107,8 @@ def baseline(paths: tuple[str, ...], output: str, cache: Cache | None, choices: 
 @click.argument("old", type=FILE)
 @click.argument("new", type=FILE)
 @output_format(*_DIFF_FORMATS)
-@click.option("--max-cost-growth", "cost", type=click.FloatRange(0), metavar="PERCENT")
-@click.option("--max-on-chip-growth", "on_chip", type=click.FloatRange(0), metavar="PERCENT")
+@click.option("--max-cost-growth", "cost", type=Amount(0), metavar="PERCENT")
+@click.option("--max-on-chip-growth", "on_chip", type=Amount(0), metavar="PERCENT")
 @click.option(
     "--same-results/--no-same-results",
     default=None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
@@ -20,6 +21,20 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 FILE = click.Path(allow_dash=True, readable=False)
 """Not checked here, so that a file that cannot be read does not stop the others."""
+
+
+class Amount(click.FloatRange):
+    """Click lets NaN into any range, since it is neither below nor above."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if math.isnan(number):
+            self.fail(f"{value!r} is not a number.", param, ctx)
+        return number
+
+
+TIMEOUT = Amount(0, 86_400, min_open=True)
+PATH = click.Path(path_type=Path, readable=False)
 
 
 def _words(values: Sequence[str]) -> tuple[str, ...]:
@@ -176,4 +191,8 @@ reassociate_option = click.option(
     "--reassociate",
     is_flag=True,
     help="Take floats as real numbers, so that sums may be reordered.",
+)
+
+externs_option = click.option(
+    "--extern", "externs", type=PATH, multiple=True, help="A C file that defines extern functions."
 )

@@ -10,9 +10,17 @@ from typing import Any
 import click
 
 from tirlint import progress
-from tirlint.cli.backend_commands import externs_option
 from tirlint.cli.messages import say, say_text
-from tirlint.cli.options import FILE, no_cache, output_format, reassociate_option, settings_options
+from tirlint.cli.options import (
+    FILE,
+    TIMEOUT,
+    Amount,
+    externs_option,
+    no_cache,
+    output_format,
+    reassociate_option,
+    settings_options,
+)
 from tirlint.cli.progress_line import showing_progress
 from tirlint.cli.running import finish
 from tirlint.errors import TirlintError
@@ -34,14 +42,14 @@ from tirlint.workspace.config import Choices
 )
 @click.option(
     "--tolerance",
-    type=click.FloatRange(0, 1),
+    type=Amount(0, 1),
     default=0.0,
     help="Let floats differ by this fraction of their size.",
 )
 @externs_option
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, 86_400, min_open=True),
+    type=TIMEOUT,
     metavar="SECONDS",
     help="Stop a run (300), or the proof of --prove (20), that takes longer.",
 )
