@@ -19,8 +19,9 @@ from tirlint.backends.lowering import Lowered
 from tirlint.backends.lowering.blocks import simplified
 from tirlint.backends.lowering.bodies import fixed_bytes, length
 from tirlint.backends.lowering.fission import serialized
-from tirlint.backends.lowering.lanes import MAX_REGISTER_ARRAY_BYTES, contiguous, split
+from tirlint.backends.lowering.lanes import contiguous
 from tirlint.backends.lowering.launch import binds_threads
+from tirlint.backends.lowering.splitting import MAX_REGISTER_ARRAY_BYTES, split
 from tirlint.backends.lowering.vectorize import vectorized
 from tirlint.backends.programs import Toolchain
 from tirlint.ir import build, trees

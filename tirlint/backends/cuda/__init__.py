@@ -13,7 +13,7 @@ from tirlint.backends.cuda.vectors import StructVectors
 from tirlint.backends.emitter.code import Source
 from tirlint.backends.lowering import Lowered
 from tirlint.backends.lowering.blocks import simplified
-from tirlint.backends.lowering.lanes import split
+from tirlint.backends.lowering.splitting import split
 from tirlint.backends.lowering.vectorize import vectorized
 from tirlint.backends.programs import Toolchain, runtime_text
 from tirlint.targets import Target

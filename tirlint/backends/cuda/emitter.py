@@ -16,8 +16,9 @@ from tirlint.backends.externs import EXTERN_CALLS, text_of
 from tirlint.backends.lowering import Lowered
 from tirlint.backends.lowering.bodies import length
 from tirlint.backends.lowering.fission import OUTSIDE_MASK
-from tirlint.backends.lowering.lanes import contiguous, split
+from tirlint.backends.lowering.lanes import contiguous
 from tirlint.backends.lowering.launch import Launch
+from tirlint.backends.lowering.splitting import split
 from tirlint.elaboration.refusals import cannot_run
 from tirlint.ir import build, calls, trees
 from tirlint.ir.threads import AXES, is_dynamic_shared, is_hardware_thread, tag_of

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tirlint import ir
 from tirlint.backends.emitter.code import Code, called, converted
 from tirlint.backends.emitter.vectors import Vectors
+from tirlint.backends.lowering.lanes import lane_origins
 
 _ANY = -1
 
@@ -14,7 +15,7 @@ _ANY = -1
 def permutation(shuffle: ir.Shuffle, vectors: Vectors) -> Code:
     """Each source (`v0`, `v1`, ...) is brought to one length, and merged into those before it."""
     sources = [vector.dtype for vector in shuffle.vectors]
-    origins = [(n, at) for n, source in enumerate(sources) for at in range(source.lanes)]
+    origins = lane_origins(shuffle.vectors)
     wanted = [origins[at] for at in shuffle.lanes]
     size = max(map(vectors.stored_lanes, (shuffle.dtype, *sources)))
 

@@ -52,7 +52,7 @@ class _Planner:
         for let in trees.find(ir.Let, *launch.body):
             if self._varies(let.value):
                 self.varying.add(let.var)
-        kernel = Kernel(ir.Function("", (), launch.nest()))
+        kernel = launch.kernel()
         shared = {declare.buffer for declare in launch.shared}
         self.uses: dict[ir.Node, _Reference] = {}
         for access in kernel.accesses:

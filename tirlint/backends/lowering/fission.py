@@ -19,6 +19,7 @@ from tirlint.backends.lowering.launch import Launch, nested
 from tirlint.elaboration.refusals import cannot_run
 from tirlint.ir import Op, build, calls, trees
 from tirlint.ir.expressions import own_expressions, reads_memory
+from tirlint.ir.intrinsics import WARP_SIZE
 from tirlint.ir.threads import is_hardware_thread
 
 # The messages of the assertions that checked source gains.
@@ -135,7 +136,9 @@ class _Cutter:
         other = build.select(build.all_of(inside), other, rank)
         offered = build.scratch("offered", value.dtype, self.launch.size, "block")
         received = ir.Var("received", value.dtype)
-        own_bit = build.binary(Op.SHR, mask, build.cast(build.floormod(rank, 32), mask.dtype))
+        own_bit = build.binary(
+            Op.SHR, mask, build.cast(build.floormod(rank, WARP_SIZE), mask.dtype)
+        )
         is_named = build.ne(build.binary(Op.BITAND, own_bit, 1), 0)
         return (
             *([ir.Assert(is_named, OUTSIDE_MASK, span=call.span)] if self.checked else []),

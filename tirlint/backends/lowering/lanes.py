@@ -1,22 +1,16 @@
-"""Take vector expressions apart: into pieces that fit a register, or into single lanes."""
+"""Take vector expressions apart: into runs of lanes, or into single lanes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tirlint import ir
 from tirlint.arith import Facts
 from tirlint.backends.externs import text_of
-from tirlint.backends.lowering.bodies import fixed_bytes
 from tirlint.backends.support import DOT_PRODUCTS
 from tirlint.ir import build, calls, trees
 from tirlint.ir.expressions import operands
-
-Width = Callable[[ir.DType], int]
-"""How many lanes of an element type one register holds; 1 if the type has no vector form."""
-
-MAX_REGISTER_ARRAY_BYTES = 4 * 1024
 
 MAX_SHUFFLED_STRIDE = 3
 """Beyond it, most of each whole load would be thrown away: lanes are loaded one by one."""
@@ -78,7 +72,7 @@ def piece(expr: ir.Expr, first: int, count: int) -> ir.Expr:
         case ir.Broadcast(value) if value.dtype.lanes == 1:
             return build.broadcast(value, count)
         case ir.Broadcast(value):
-            return _chosen((value,), [(first + i) % value.dtype.lanes for i in range(count)])
+            return chosen_lanes((value,), [(first + i) % value.dtype.lanes for i in range(count)])
         case ir.Ramp(base, stride) if base.dtype.lanes == 1:
             start = build.add(base, build.mul(stride, first))
             return start if count == 1 else ir.Ramp(start, stride, dtype)
@@ -88,7 +82,7 @@ def piece(expr: ir.Expr, first: int, count: int) -> ir.Expr:
                 [build.add(lane(base, i), build.mul(lane(stride, i), n)) for n, i in places]
             )
         case ir.Shuffle(vectors, chosen):
-            return _chosen(vectors, chosen[first : first + count])
+            return chosen_lanes(vectors, chosen[first : first + count])
         case ir.Load(mask=mask) if mask is not None and count == 1:
             value = lane(replace(expr, mask=None), first)
             return ir.Select(lane(mask, first), value, build.const(0, dtype), dtype)
@@ -112,8 +106,13 @@ def piece(expr: ir.Expr, first: int, count: int) -> ir.Expr:
     return expr if whole else ir.Shuffle((expr,), tuple(range(first, first + count)), dtype)
 
 
-def _chosen(vectors: Sequence[ir.Expr], chosen: Sequence[int]) -> ir.Expr:
-    origins = [(n, i) for n, vector in enumerate(vectors) for i in range(vector.dtype.lanes)]
+def lane_origins(vectors: Sequence[ir.Expr]) -> list[tuple[int, int]]:
+    """For each lane that a shuffle may choose: the number of its vector, and its place there."""
+    return [(n, at) for n, vector in enumerate(vectors) for at in range(vector.dtype.lanes)]
+
+
+def chosen_lanes(vectors: Sequence[ir.Expr], chosen: Sequence[int]) -> ir.Expr:
+    origins = lane_origins(vectors)
     wanted = [origins[i] for i in chosen]
     source, first = wanted[0]
     if wanted == [(source, first + i) for i in range(len(wanted))]:
@@ -131,7 +130,7 @@ def with_whole_sources(shuffle: ir.Shuffle, most: int) -> ir.Shuffle:
 
     A source's last piece may overlap the one before it, so that none goes past its end.
     """
-    origins = [(n, i) for n, v in enumerate(shuffle.vectors) for i in range(v.dtype.lanes)]
+    origins = lane_origins(shuffle.vectors)
     starts: dict[tuple[int, int], int] = {}  # Where each piece starts among the new lanes.
     parts: list[ir.Expr] = []
     lanes = []
@@ -194,61 +193,6 @@ def _dot_product_piece(call: ir.Call, first: int, count: int) -> ir.Expr:
     return result
 
 
-def split(body: ir.Body, width: Width) -> ir.Body:
-    """Cut each vector statement into pieces whose values fit one register."""
-    # An array can stay in registers only if all its stores have one width.
-    widths: dict[ir.Buffer, int] = {}
-    for stmt in trees.find(ir.Store, *body):
-        own = _store_width(stmt, width) if stmt.value.dtype.lanes > 1 else 1
-        if 1 < own < stmt.value.dtype.lanes and _may_be_registers(stmt.buffer):
-            widths[stmt.buffer] = min(own, widths.get(stmt.buffer, own))
-    parts: dict[ir.Node, ir.Expr] = {}
-
-    def cut(node: ir.Node) -> trees.Replacement:
-        match node:
-            case ir.Var():
-                return parts.get(node, node)
-            case ir.Shuffle(vectors, (only,)):
-                return _chosen(vectors, [only])
-            case ir.Let(var, value) if var.dtype.lanes > 1:
-                lets = _lets(var.name, value, statement_width(value, width))
-                parts[var] = joined([let.var for let in lets])
-                return lets
-            case ir.Store(buffer, value=value) if value.dtype.lanes > 1 or node.mask is not None:
-                own = _store_width(node, width)
-                return _stores(node, min(own, widths.get(buffer, own)))
-        return node
-
-    return trees.transform(body, cut)
-
-
-def _may_be_registers(buffer: ir.Buffer) -> bool:
-    size = fixed_bytes(buffer) if buffer.origin is ir.Origin.ALLOCATED else None
-    return size is not None and size <= MAX_REGISTER_ARRAY_BYTES
-
-
-def statement_width(value: ir.Expr, width: Width) -> int:
-    """The most lanes for which every vector that `value` computes fits a register."""
-    most, stack = value.dtype.lanes, [value]
-    while stack:
-        expr = stack.pop()
-        if expr.dtype.kind != "bool":
-            most = min(
-                most, max(1, width(expr.dtype.element) * value.dtype.lanes // expr.dtype.lanes)
-            )
-        elif expr is value or not isinstance(expr, ir.Binary | ir.Not | ir.Broadcast):
-            return 1
-        if isinstance(expr, ir.Cast) and expr.value.dtype.kind == "bool":
-            return 1
-        if not isinstance(expr, ir.Load | ir.Shuffle):
-            stack += [operand for operand in operands(expr) if operand.dtype.lanes > 1]
-    return most
-
-
-def _store_width(stmt: ir.Store, width: Width) -> int:
-    return 1 if stmt.mask is not None else statement_width(stmt.value, width)
-
-
 def pieces(lanes: int, most: int) -> Iterator[tuple[int, int]]:
     """The first lane and the size of each piece. Sizes are powers of two."""
     first = 0
@@ -256,29 +200,3 @@ def pieces(lanes: int, most: int) -> Iterator[tuple[int, int]]:
         count = 1 << min(most, lanes - first).bit_length() - 1
         yield first, count
         first += count
-
-
-def _lets(name: str, value: ir.Expr, most: int) -> tuple[ir.Let, ...]:
-    values = [piece(value, *cut) for cut in pieces(value.dtype.lanes, most)]
-    return tuple(ir.Let(ir.Var(name, part.dtype), part) for part in values)
-
-
-def _stores(stmt: ir.Store, most: int) -> ir.Body:
-    (index,), value = stmt.indices, stmt.value
-    lets: tuple[ir.Let, ...] = ()
-    cuts = list(pieces(value.dtype.lanes, most))
-    if contiguous(stmt) is None:
-        cuts = list(pieces(value.dtype.lanes, 1))
-    rereads = [a for a in trees.accesses(value) if a.buffer.storage is stmt.buffer.storage]
-    overlaps = any(not trees.same(a.indices[0], index) for a in rereads) or (
-        rereads and contiguous(stmt) is None
-    )
-    # All lanes are read before any is written, and a scattered vector is computed only once.
-    if len(cuts) > 1 and stmt.mask is None and (overlaps or cuts[0][1] == 1 < most):
-        lets = _lets("lanes", value, most)
-        value = joined([let.var for let in lets])
-    stores: list[ir.Stmt] = []
-    for cut in cuts:
-        part = replace(stmt, indices=(piece(index, *cut),), value=piece(value, *cut), mask=None)
-        stores += (part,) if stmt.mask is None else build.guarded(lane(stmt.mask, cut[0]), (part,))
-    return (*lets, *stores)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tirlint import ir
+from tirlint.analysis.kernel import Kernel
 from tirlint.ir import build, trees
 from tirlint.ir.threads import is_block_index, is_hardware_thread
 
@@ -39,6 +40,10 @@ class Launch:
 
     def nest(self) -> ir.Body:
         return nested(self.blocks, (*self.shared, *nested(self.threads, self.body)))
+
+    def kernel(self) -> Kernel:
+        """The nest as a function of its own, to be analysed."""
+        return Kernel(ir.Function("", (), self.nest()))
 
     @property
     def size(self) -> ir.Expr:

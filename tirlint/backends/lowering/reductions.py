@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tirlint import ir
-from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.backends.lowering import bodies
 from tirlint.backends.lowering.bodies import barrier, load, store
@@ -42,7 +41,7 @@ def _varying(loops: Sequence[ir.For]) -> set[ir.Var]:
 class _Reducer:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self.kernel = Kernel(ir.Function("", (), launch.nest()))
+        self.kernel = launch.kernel()
         self.private = trees.declared(*launch.body)
         self.shared: list[ir.Declare] = []
 

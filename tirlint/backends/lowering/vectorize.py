@@ -11,8 +11,8 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.survey import loop_facts
 from tirlint.arith import Facts
 from tirlint.backends.lowering.bodies import extent
-from tirlint.backends.lowering.lanes import Width, statement_width
 from tirlint.backends.lowering.lockstep import in_lockstep
+from tirlint.backends.lowering.splitting import Width, statement_width
 from tirlint.ir import build, trees
 from tirlint.transform.declined import Declined, require
 from tirlint.transform.substitute import substitute_and_fold
