@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
-import io
-import os
 import shutil
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -21,8 +16,7 @@ from tirlint.errors import TirlintError
 from tirlint.jobs.batch import Done
 from tirlint.jobs.checking import CHECK
 from tirlint.jobs.new_findings import beyond_baselines
-from tirlint.report import machine, terminal
-from tirlint.report.wording import printable
+from tirlint.report import fixes, machine, terminal
 from tirlint.rules.wording import counted
 from tirlint.workspace import files
 from tirlint.workspace.cache import Cache
@@ -32,7 +26,6 @@ if TYPE_CHECKING:
     from tirlint.jobs.fixing import Fixed
 
 _FINDINGS_SHOWN = 10
-_CHANGES_SHOWN = 12
 _FOR_PROGRAMS = {"json": machine.as_json, "sarif": machine.as_sarif, "github": machine.as_github}
 
 _stdin_filename = click.option(
@@ -154,7 +147,7 @@ def fix(
             errors.append(str(error))
             continue
         changed += bool(done.result.applied)
-        for line in _account(done):
+        for line in fixes.account(done):
             say(line, err=True)
         errors += [
             f"{done.source.path}: incomplete: fixing `{name}` was stopped at a limit, "
@@ -177,36 +170,8 @@ def _verify(done: Done[Fixed], cache: Cache | None) -> None:
 def _deliver(done: Done[Fixed], diff: bool) -> None:
     source, text = done.source, done.result.text
     if diff:
-        versions = map(source.encoded, (source.text, text))
-        old, new = (io.BytesIO(version).readlines() for version in versions)
-        name = os.fsencode(_quoted(source.path))
-        lines = difflib.diff_bytes(difflib.unified_diff, old, new, name, name)
-        unended = b"\n\\ No newline at end of file\n"
-        patch = b"".join(line if line.endswith(b"\n") else line + unended for line in lines)
-        files.write(files.STANDARD_OUTPUT, patch)
+        files.write(files.STANDARD_OUTPUT, fixes.as_patch(done))
     elif source.piped:
         files.write(files.STANDARD_OUTPUT, source.encoded(text))
     elif text != source.text:
         files.write(source.path, source.encoded(text), replacing=source)
-
-
-def _quoted(path: str) -> str:
-    """As git and patch read a name that holds control characters."""
-    if printable(path) == path:
-        return path
-    plain = set(range(32, 127)) - set(b'"\\')
-    return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in os.fsencode(path)) + '"'
-
-
-def _account(done: Done[Fixed]) -> Iterator[str]:
-    path, result = done.source.path, done.result
-    for verb, changes in (("fixed", result.applied), ("not fixed", result.declined)):
-        distinct = list(Counter(changes).items())
-        for change, times in distinct[:_CHANGES_SHOWN]:
-            again = f" ({times} times)" if times > 1 else ""
-            yield f"{path}: {change.function}: {verb}: {change.rule}: {change.summary}{again}"
-        if len(distinct) > _CHANGES_SHOWN:
-            yield f"{path}: {verb}: {len(distinct) - _CHANGES_SHOWN:,} more"
-    yield from (f"{path}: assumed: {assumption}" for assumption in result.assumptions)
-    if not (result.complete or result.unfinished):
-        yield f"{path}: incomplete: an analysis ran out of budget, so there may be more to fix"

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import json
-from typing import TYPE_CHECKING, Any
-
 import click
 
 from tirlint.cli.messages import say, say_text
@@ -18,13 +15,10 @@ from tirlint.cli.options import (
 )
 from tirlint.cli.progress_line import showing_progress
 from tirlint.cli.running import finish
-from tirlint.rules.wording import counted
+from tirlint.report.blame import blamed_as_json, blamed_lines, lineage_lines, lineages_as_json
 from tirlint.workspace import files
 from tirlint.workspace.cache import Cache
 from tirlint.workspace.config import Choices
-
-if TYPE_CHECKING:
-    from tirlint.jobs.blame import Blamed
 
 
 @click.command()
@@ -75,42 +69,20 @@ def blame(
         raise click.UsageError("--reassociate is for --prove")
     with showing_progress("blame"):
         found = blamed(dumped_stages(folder), choices.settings(folder), cache)
-    remaining = [each for each in found if each.removed_by is None]
-    shown = found if show_removed else remaining
     if output_format == "json":
-        say_text(json.dumps({"version": 1, "findings": list(map(_record, shown))}, indent=2))
-        return
-    for each in shown:
-        finding = each.finding
-        say(f"{finding.function}: {finding.code} {finding.rule}: {each.history}")
-        place = f"{each.path}:{finding.line}:{finding.column}"
-        say(f"  {place}: {finding.severity}: {finding.message}")
-    hint = "; `--show-removed` lists the others" * (len(shown) < len(found))
-    say(f"{counted(len(found), 'finding')}, {len(remaining)} of them never removed{hint}")
+        say_text(blamed_as_json(found, show_removed=show_removed))
+    else:
+        say(*blamed_lines(found, show_removed=show_removed))
 
 
 def _blame_by_proof(folder: str, reassociate: bool, output_format: str, choices: Choices) -> None:
     from tirlint.jobs.blame import dumped_stages
     from tirlint.jobs.miscompilations import lineages
-    from tirlint.report.verification import lineage_lines, lineage_record
 
     with showing_progress("blame"):
         found = lineages(dumped_stages(folder), choices.settings(folder), reassociate=reassociate)
     if output_format == "json":
-        say_text(
-            json.dumps({"version": 1, "functions": list(map(lineage_record, found))}, indent=2)
-        )
+        say_text(lineages_as_json(found))
     else:
-        for line in (line for lineage in found for line in lineage_lines(lineage)):
-            say(line)
+        say(*(line for lineage in found for line in lineage_lines(lineage)))
     finish([], failed=any(lineage.culprit for lineage in found))
-
-
-def _record(blamed: Blamed) -> dict[str, Any]:
-    shown = ("rule", "code", "severity", "function", "line", "column", "message")
-    return {
-        **{name: getattr(blamed.finding, name) for name in shown},
-        "path": blamed.path,
-        "introduced_by": blamed.introduced_by,
-        "removed_by": blamed.removed_by,
-    }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from itertools import groupby
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,6 @@ from tirlint.rules.wording import counted
 from tirlint.source import Span
 
 if TYPE_CHECKING:
-    from tirlint.jobs.miscompilations import Lineage
     from tirlint.jobs.verification import Verification, Version
 
 _EXCERPT = 100
@@ -68,23 +66,3 @@ def record_of(found: Verification, old: Version, new: Version) -> dict[str, Any]
             },
         }
     return record
-
-
-def lineage_lines(lineage: Lineage) -> Iterator[str]:
-    proved, changes = len(lineage.those("proved")), len(lineage.changes)
-    if culprit := lineage.culprit:
-        yield f"{lineage.function}: {culprit.by} changes its results"
-        yield from (f"  {line}" for line in described(culprit.found, culprit.old, culprit.new))
-    else:
-        yield f"{lineage.function}: proved over {proved} of the {changes} passes that change it"
-    for reason, group in groupby(lineage.those("unknown"), lambda change: change.found.undecided):
-        yield f"  unknown at {', '.join(change.by for change in group)}: {reason}"
-
-
-def lineage_record(lineage: Lineage) -> dict[str, Any]:
-    passes = [
-        {"pass": x.by, "path": x.new.file.path, **record_of(x.found, x.old, x.new)}
-        for x in lineage.changes
-    ]
-    changed_by = lineage.culprit and lineage.culprit.by
-    return {"name": lineage.function, "changed_by": changed_by, "passes": passes}
