@@ -23,7 +23,7 @@ _KERNEL = re.compile(r"_kernel(_?\d+)?$")
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class BuildStage:
     """A module as a pass left it."""
 
     name: str
@@ -47,7 +47,7 @@ class Blamed:
         return f"{start}, {f'gone after {self.removed_by}' if self.removed_by else 'never removed'}"
 
 
-def dumped_stages(folder: str) -> Iterator[Stage]:
+def dumped_stages(folder: str) -> Iterator[BuildStage]:
     """The `NNN_pass.py` files that TVM's `DumpIR` instrument writes, in order."""
     try:
         names = [_DUMP.fullmatch(path.name) for path in Path(folder).iterdir()]
@@ -56,11 +56,11 @@ def dumped_stages(folder: str) -> Iterator[Stage]:
     if not any(names):
         raise TirlintError(f"{folder}: holds no dumps: expected files such as 000_BindTarget.py")
     for name in sorted(filter(None, names), key=lambda name: (int(name[1]), name[2])):
-        yield Stage(name[2], files.read(str(Path(folder, name[0]))))
+        yield BuildStage(name[2], files.read(str(Path(folder, name[0]))))
 
 
 def blame(
-    stages: Iterable[Stage], settings: Settings | None = None, cache: Cache | None = None
+    stages: Iterable[BuildStage], settings: Settings | None = None, cache: Cache | None = None
 ) -> list[Blamed]:
     """Those findings that are never removed come first.
 
@@ -116,7 +116,7 @@ class _History:
         self._holders: dict[tuple[str, str], set[str]] = {}
         self._started = False
 
-    def add(self, stage: Stage, present: Set[str], report: Report) -> None:
+    def add(self, stage: BuildStage, present: Set[str], report: Report) -> None:
         self.functions |= present
         # Late passes see the host's functions or the device's, and say nothing about the others.
         for holders in self._holders.values():

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from tirlint import progress, syntax
 from tirlint.errors import TirlintError
 from tirlint.jobs import verification
-from tirlint.jobs.blame import Stage, followed_units, require_some
+from tirlint.jobs.blame import BuildStage, followed_units, require_some
 from tirlint.jobs.verification import Verification, Version
 from tirlint.settings import Settings
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class PassChange:
     """What one pass did to one function."""
 
     by: str
@@ -29,18 +29,18 @@ class Lineage:
     """The passes that changed a function's text, up to the first that changed its results."""
 
     function: str
-    changes: list[Change] = field(default_factory=list)
+    changes: list[PassChange] = field(default_factory=list)
 
     @property
-    def culprit(self) -> Change | None:
+    def culprit(self) -> PassChange | None:
         return next((change for change in self.changes if change.found.failure), None)
 
-    def those(self, status: str) -> list[Change]:
+    def those(self, status: str) -> list[PassChange]:
         return [change for change in self.changes if change.found.status == status]
 
 
 def lineages(
-    stages: Iterable[Stage], settings: Settings | None = None, *, reassociate: bool = False
+    stages: Iterable[BuildStage], settings: Settings | None = None, *, reassociate: bool = False
 ) -> list[Lineage]:
     """Each version of a function is compared with the one before it."""
     settings = settings or Settings()
@@ -55,7 +55,7 @@ def lineages(
             if old and old.unit.text != unit.text and not lineage.culprit:
                 progress.doing(unit.name, stage.name)
                 verdict = _compared(old, latest[unit.name], settings, reassociate)
-                lineage.changes.append(Change(stage.name, old, latest[unit.name], verdict))
+                lineage.changes.append(PassChange(stage.name, old, latest[unit.name], verdict))
     require_some(found.keys(), settings)
     return list(found.values())
 

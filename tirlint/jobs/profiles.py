@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 from tirlint.analysis.cost.estimate import Estimate, Limit
-from tirlint.analysis.relax import Calls, EntryPoint, Times
-from tirlint.jobs.batch import Done, Request, outcomes
+from tirlint.analysis.relax import EntryPoint, Times
+from tirlint.jobs.batch import Done, outcomes
+from tirlint.jobs.call_sizes import at_call_sizes
 from tirlint.jobs.stats import STATS, FunctionStats
 from tirlint.workspace.cache import Cache
 from tirlint.workspace.documents import chosen_entries
@@ -126,16 +127,10 @@ def profiles(
             entries = chosen_entries(done.document, done.settings)
             for entry in entries:
                 calls = [each for each in entry.calls if each.unit.start in known]
-                sized = iter(_at_their_sizes(done, [each for each in calls if each.sizes], cache))
+                sized = at_call_sizes(STATS, done, calls, known, partial(outcomes, cache=cache))
                 shares = (
-                    Share(
-                        path,
-                        x.unit.start,
-                        next(sized) if x.sizes else known[x.unit.start],
-                        x.times,
-                        x.sizes,
-                    )
-                    for x in calls
+                    Share(path, x.unit.start, counted, x.times, x.sizes)
+                    for x, counted in zip(calls, sized, strict=True)
                 )
                 found.append(Profile(_ranked(shares), entry, path))
         called = {calls.unit.start for entry in entries for calls in entry.calls}
@@ -145,13 +140,3 @@ def profiles(
 
 def _ranked(shares: Iterable[Share]) -> tuple[Share, ...]:
     return tuple(sorted(shares, key=lambda share: -share.seconds))
-
-
-def _at_their_sizes(
-    done: Done[Any], calls: Sequence[Calls], cache: Cache | None
-) -> list[FunctionStats]:
-    given = done.settings
-    requests = [
-        Request(STATS, x.unit, replace(given, sizes={**given.sizes, **x.sizes})) for x in calls
-    ]
-    return STATS.gathered(done.document, [x.unit for x in calls], outcomes(requests, cache=cache))

@@ -82,19 +82,20 @@ def function_stats(kernel: Kernel) -> FunctionStats:
     unchecked = kernel.effects.unchecked
     if kernel.effects.calling({_LLVM}):  # It touches no memory, but may be a dot product.
         unchecked += (_LLVM,)
+    estimated = estimate.estimate(kernel)
     return FunctionStats(
         kernel.function.name,
         _figure(counts["multiply"]),
         _figure(counts["divmod"]),
         _figure(counts["guard"]),
         buffers,
-        cost=round(estimate.estimate(kernel).seconds * 1e9),
+        cost=round(estimated.seconds * 1e9),
         exact=exact and not (kernel.effects.unread or unchecked),
         unread=len(kernel.effects.unread),
         unchecked=unchecked,
         conditions_counted=exact,
         assumptions=kernel.function.assumptions,
-        estimate=estimate.estimate(kernel),
+        estimate=estimated,
         assumed_sizes={x.name: DEFAULT_SIZE for x in kernel.shared(Sizing).assumed},
     )
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from tirlint import ir, syntax
 from tirlint.errors import InputError
 from tirlint.ir import trees
-from tirlint.jobs.views import with_safe_views
 from tirlint.syntax.printing.comparison import difference
 from tirlint.syntax.printing.legalizing import legalized
 from tirlint.syntax.printing.style import style_of
+from tirlint.transform.safe_views import with_safe_views
 
 
 class Written(NamedTuple):

@@ -66,13 +66,13 @@ class Actions:
                 raise _modified()
             task = partial(work.fix_one, source, self._choices, found[0])
         try:
-            change = await self._background.run(task)
+            proposal = await self._background.run(task)
         except TirlintError as error:
             remarks = [f"not fixed: {error}"]
         else:
             self._current(revision.uri, revision.version)
-            action.edit = self._edit(revision, change) if change.edits else None
-            remarks = list(_remarks(change, explain=bool(fingerprint)))
+            action.edit = self._edit(revision, proposal) if proposal.edits else None
+            remarks = list(_remarks(proposal, explain=bool(fingerprint)))
         if remarks and tell:
             text = "\n".join(f"{NAME}: {printable(remark)}" for remark in remarks)
             self._server.window_show_message(lsp.ShowMessageParams(lsp.MessageType.Info, text))
@@ -92,8 +92,8 @@ class Actions:
         support = features and features.code_action and features.code_action.resolve_support
         return bool(support and "edit" in support.properties)
 
-    def _edit(self, revision: Revision, change: work.Change) -> lsp.WorkspaceEdit:
-        edits = [revision.page.edit(edit) for edit in change.edits]
+    def _edit(self, revision: Revision, proposal: work.Proposal) -> lsp.WorkspaceEdit:
+        edits = [revision.page.edit(edit) for edit in proposal.edits]
         features = self._server.client_capabilities.workspace
         if not (features and features.workspace_edit and features.workspace_edit.document_changes):
             return lsp.WorkspaceEdit(changes={revision.uri: edits})
@@ -117,10 +117,10 @@ def _quick_fix(revision: Revision, finding: Diagnostic) -> lsp.CodeAction:
     return lsp.CodeAction(title, QUICK_FIX, shown, is_preferred=True, data=_data(revision, finding))
 
 
-def _remarks(change: work.Change, *, explain: bool) -> Iterator[str]:
-    fixed = change.fixed
+def _remarks(proposal: work.Proposal, *, explain: bool) -> Iterator[str]:
+    fixed = proposal.fixed
     yield from (f"assumed: {assumption}" for assumption in fixed.assumptions)
-    yield from (f"not fixed: {error}" for error in change.errors)
+    yield from (f"not fixed: {error}" for error in proposal.errors)
     yield from (f"incomplete: fixing `{name}` was stopped at a limit" for name in fixed.unfinished)
     if explain:
         yield from (f"not fixed: {declined.summary}" for declined in fixed.declined)

@@ -30,7 +30,7 @@ class Checked:
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class Proposal:
     edits: tuple[Edit, ...]
     fixed: Fixed
     errors: tuple[FileError, ...]
@@ -60,16 +60,16 @@ def check(source: SourceFile, choices: Choices, last: Mapping[str, object]) -> C
     return Checked(done.result, errors, recent.kept)
 
 
-def fix_all(source: SourceFile, choices: Choices) -> Change:
-    return _change(*_run(FIX, source, *_opened(source, choices)))
+def fix_all(source: SourceFile, choices: Choices) -> Proposal:
+    return _proposal(*_run(FIX, source, *_opened(source, choices)))
 
 
-def fix_one(source: SourceFile, choices: Choices, finding: Diagnostic) -> Change:
+def fix_one(source: SourceFile, choices: Choices, finding: Diagnostic) -> Proposal:
     settings, document, units = _opened(source, choices)
     units = [unit for unit in units if unit.start <= finding.span.start][-1:]
     (rule,), start = rules_named([finding.rule]), units[0].start if units else 0
     only = partial(fix_finding, rule, finding.span.shifted(-start), finding.message)
-    return _change(*_run(replace(FIX, on_unit=only), source, settings, document, units))
+    return _proposal(*_run(replace(FIX, on_unit=only), source, settings, document, units))
 
 
 def _opened(
@@ -112,8 +112,8 @@ def _run(
     return Done(source, settings, result, document, good), tuple(errors)
 
 
-def _change(done: Done[Fixed], errors: tuple[FileError, ...]) -> Change:
-    return Change(line_edits(done.source.text, done.result.text), done.result, errors)
+def _proposal(done: Done[Fixed], errors: tuple[FileError, ...]) -> Proposal:
+    return Proposal(line_edits(done.source.text, done.result.text), done.result, errors)
 
 
 def line_edits(old: str, new: str) -> tuple[Edit, ...]:

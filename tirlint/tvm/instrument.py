@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tvm
 
-from tirlint.jobs.blame import Blamed, Stage, blame
+from tirlint.jobs.blame import Blamed, BuildStage, blame
 from tirlint.settings import Settings
 from tirlint.workspace.files import SourceFile
 
@@ -15,7 +15,7 @@ class Blame:
 
     def __init__(self, settings: Settings | None = None) -> None:
         self._settings = settings
-        self._stages: list[Stage] = []
+        self._stages: list[BuildStage] = []
 
     def run_before_pass(self, module: tvm.IRModule, info: tvm.transform.PassInfo) -> None:
         if not self._stages:
@@ -28,7 +28,7 @@ class Blame:
         # Text rather than the module, which a later pass may change in place.
         text = module.script()
         if not self._stages or self._stages[-1].file.text != text:
-            self._stages.append(Stage(name, SourceFile(name, text)))
+            self._stages.append(BuildStage(name, SourceFile(name, text)))
 
     def findings(self) -> list[Blamed]:
         return blame(self._stages, self._settings)

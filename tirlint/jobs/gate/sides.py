@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from tirlint import syntax
 from tirlint.analysis.relax import EntryPoint
-from tirlint.errors import TirlintError
-from tirlint.jobs.batch import Done, Request
+from tirlint.jobs.batch import Done
+from tirlint.jobs.call_sizes import Working, at_call_sizes
 from tirlint.jobs.gate import digests
 from tirlint.jobs.gate.measures import COST, Cost, Measure, measure_at
 from tirlint.settings import Settings
 from tirlint.syntax.modules import Module, modules
 from tirlint.workspace.documents import chosen_entries
 from tirlint.workspace.files import SourceFile
-
-Costing = Callable[[Sequence[Request[list[Cost]]]], Sequence[list[Cost] | TirlintError]]
-"""Works the requests out, here or on workers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,16 +62,16 @@ class Text:
 
 @dataclass(slots=True)
 class Side:
+    """That of a baseline has no `texts` and no `documents`."""
+
     measures: list[Measure] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
-    texts: list[Text] = field(default_factory=list)  # One for each measure. A baseline has none.
-    documents: dict[str, syntax.Document] = field(
-        default_factory=dict
-    )  # By path. Nor has it these.
+    texts: list[Text] = field(default_factory=list)  # One for each measure.
+    documents: dict[str, syntax.Document] = field(default_factory=dict)  # By path.
     rules: frozenset[str] | None = None  # Those that a baseline's release had.
     is_version_1: bool = False
 
-    def add(self, done: Done[list[Measure]], path: str, costing: Costing) -> None:
+    def add(self, done: Done[list[Measure]], path: str, costing: Working[Cost]) -> None:
         with done.source.errors():
             entries = chosen_entries(done.document, done.settings)
             owners = {x.start: m for m in modules(done.document) for x in m.functions.values()}
@@ -110,19 +107,14 @@ class Side:
 
 
 def _entry(
-    done: Done[list[Measure]], entry: EntryPoint, module: Module, path: str, costing: Costing
+    done: Done[list[Measure]], entry: EntryPoint, module: Module, path: str, costing: Working[Cost]
 ) -> Entry:
     given = done.settings
     plain = {unit.start: measure for unit, measure in zip(done.units, done.result, strict=True)}
-    sized = [calls for calls in entry.calls if calls.sizes]
-    requests = [
-        Request(COST, x.unit, replace(given, sizes={**given.sizes, **x.sizes})) for x in sized
-    ]
-    costs = iter(COST.gathered(done.document, [x.unit for x in sized], costing(requests)))
+    costs = at_call_sizes(COST, done, entry.calls, plain, costing)
     kernels: dict[str, Called] = {}
-    for calls in entry.calls:
-        cost, times = next(costs) if calls.sizes else plain[calls.unit.start], calls.times.counted
-        name = plain[calls.unit.start].name
+    for calls, cost in zip(entry.calls, costs, strict=True):
+        name, times = plain[calls.unit.start].name, calls.times.counted
         before = kernels.get(name, Called(0, 0, 0))
         kernels[name] = Called(
             before.calls + times,
