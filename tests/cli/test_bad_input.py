@@ -95,3 +95,13 @@ def test_no_option_takes_nan():
     for option in options:
         with pytest.raises(click.BadParameter, match="not a number"):
             option.type.convert("nan", option, None)
+
+
+@pytest.mark.parametrize(
+    ("other", "message"), [(LEAN.encode(), "2 files hold TIR"), (b"\xff\xfe\0", "b.tir")]
+)
+def test_stats_never_speaks_for_one_file_of_several(tmp_path, other, message):
+    (tmp_path / "a.tir").write_text(LEAN)
+    (tmp_path / "b.tir").write_bytes(other)
+    done = tirlint("stats", tmp_path, status=2)
+    assert done.stderr.startswith("error: ") and message in done.stderr

@@ -8,6 +8,7 @@ from tirlint.cli.messages import say_text
 from tirlint.cli.options import FILE, no_cache, output_format, settings_options
 from tirlint.cli.progress_line import showing_progress
 from tirlint.cli.running import finish, run_job
+from tirlint.errors import TirlintError
 from tirlint.jobs.profiles import profiles
 from tirlint.jobs.stats import STATS
 from tirlint.report.stats import stats_as_json, stats_as_text
@@ -26,8 +27,12 @@ def stats(file: str, output_format: str, cache: Cache | None, choices: Choices) 
     For a Relax module, it shows each entry point's kernels. Name a kernel for its own counts.
     """
     batch = run_job(STATS, [file], choices, cache)
-    if not batch.done:
+    if batch.errors or not batch.done:
         finish(batch.errors or [f"{file}: no TIR found"])
+    if len(batch.done) > 1:
+        raise TirlintError(
+            f"{file}: {len(batch.done)} files hold TIR: name one, or rank them all with `report`"
+        )
     (done,) = batch.done
     with showing_progress("stats"):
         ranked = profiles([(done, done.result)], cache)
