@@ -88,15 +88,6 @@ def test_a_fix_that_is_killed_as_it_writes_loses_nothing(tmp_path):
     assert path.read_text() == LEAN
 
 
-def test_no_option_takes_nan():
-    commands = (main.get_command(None, name) for name in main.list_commands(None))
-    options = [x for command in commands for x in command.params if "float" in x.type.name]
-    assert options
-    for option in options:
-        with pytest.raises(click.BadParameter, match="not a number"):
-            option.type.convert("nan", option, None)
-
-
 @pytest.mark.parametrize(
     ("other", "message"), [(LEAN.encode(), "2 files hold TIR"), (b"\xff\xfe\0", "b.tir")]
 )
@@ -105,3 +96,16 @@ def test_stats_never_speaks_for_one_file_of_several(tmp_path, other, message):
     (tmp_path / "b.tir").write_bytes(other)
     done = tirlint("stats", tmp_path, status=2)
     assert done.stderr.startswith("error: ") and message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "message"),
+    [(click.types.FloatParamType, "nan", "not a number"), (click.Path, "", "the name is empty")],
+)
+def test_values_that_no_option_of_a_kind_takes(kind, value, message):
+    commands = (main.get_command(None, name) for name in main.list_commands(None))
+    options = [x for command in commands for x in command.params if isinstance(x.type, kind)]
+    assert options
+    for option in options:
+        with pytest.raises(click.BadParameter, match=message):
+            option.type.convert(value, option, None)

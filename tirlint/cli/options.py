@@ -19,8 +19,20 @@ from tirlint.workspace.cache import Cache
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-FILE = click.Path(allow_dash=True, readable=False)
-"""Not checked here, so that a file that cannot be read does not stop the others."""
+
+class _Named(click.Path):
+    """An empty name, as an unset shell variable leaves, must not pass for none."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":
+            self.fail("the name is empty.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+FILE = _Named(allow_dash=True, readable=False)
+"""Not opened here, so that a file that cannot be read does not stop the others."""
+
+PATH = _Named(path_type=Path, readable=False)
 
 
 class Amount(click.FloatRange):
@@ -34,7 +46,6 @@ class Amount(click.FloatRange):
 
 
 TIMEOUT = Amount(0, 86_400, min_open=True)
-PATH = click.Path(path_type=Path, readable=False)
 
 
 def _words(values: Sequence[str]) -> tuple[str, ...]:

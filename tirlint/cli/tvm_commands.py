@@ -36,7 +36,7 @@ def convert(file: str, output: str, choices: Choices) -> None:
 
 
 @click.command()
-@click.argument("folder", type=click.Path(readable=False))
+@click.argument("folder", type=FILE)
 @click.option(
     "--prove", is_flag=True, help="Name the first pass that changes a function's results."
 )
