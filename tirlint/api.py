@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict, TypeGuard, Unpack
 
 from tirlint.errors import TirlintError
@@ -24,7 +24,7 @@ from tirlint.jobs.stats import STATS, FunctionStats
 from tirlint.report.notebook import shown
 from tirlint.settings import Settings, Thresholds
 from tirlint.syntax import outline
-from tirlint.workspace import files
+from tirlint.workspace import config, files
 from tirlint.workspace.documents import chosen_units
 from tirlint.workspace.files import SourceFile
 
@@ -66,11 +66,10 @@ Source: TypeAlias = str | os.PathLike[str] | Printable | Schedule
 
 def _settings(options: Options) -> Settings:
     given: dict[str, Any] = dict(options)
-    for name in given.keys() - {field.name for field in fields(Settings)}:
-        raise TirlintError(f"unknown setting {name!r}")
-    for name in given.keys() & {"select", "ignore"}:
-        given[name] = tuple(given[name].split(",") if isinstance(given[name], str) else given[name])
-    return replace(Settings(), **given)
+    for name in ("select", "ignore"):
+        if isinstance(rules := given.get(name), str):
+            given[name] = rules.replace(",", " ").split()
+    return config.from_keywords(given)
 
 
 def _is_path(source: object) -> TypeGuard[str | os.PathLike[str]]:

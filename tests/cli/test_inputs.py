@@ -6,6 +6,7 @@ import subprocess
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from support.commands import COMMAND, LEAN, WASTEFUL, tirlint
 from support.kernels import script
@@ -114,6 +115,29 @@ def test_anything_else_is_an_error(source, message):
 def test_a_misspelled_setting_is_an_error():
     with pytest.raises(api.TirlintError, match="unknown setting 'selct'"):
         api.check(LEAN, selct="all")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("fast_math", "no"), ("threads", "4"), ("threads", -1), ("sizes", 3), ("sizes", {"n": "3"}),
+        ("function", 3), ("target", 3), ("dma", "copy"), ("thresholds", 5), ("select", [201]),
+    ],
+)  # fmt: skip
+def test_a_setting_of_the_wrong_kind_is_an_error(name, value):
+    with pytest.raises(api.TirlintError, match=f"{name}: expected"):
+        api.check(LEAN, **{name: value})
+
+
+def test_settings_may_be_spelled_as_python_would():
+    given = {"ignore": {"TIR6"}, "sizes": {"n": np.int64(3)}, "target": None}
+    assert api.check(LEAN, select="zero-multiply, padded-tile", **given).clean
+
+
+@pytest.mark.parametrize("arguments", [(3, {}), ("x", None)])
+def test_simplify_takes_text_and_ranges(arguments):
+    with pytest.raises(api.TirlintError, match="expected an expression as text"):
+        api.simplify(*arguments)
 
 
 def test_tvms_own_objects():

@@ -67,6 +67,8 @@ def explain(text: str, ranges: Ranges) -> Explanation:
 
 
 def _read(text: str, ranges: Ranges) -> tuple[Facts, Expr]:
+    if not (isinstance(text, str) and isinstance(ranges, Mapping)):
+        raise TirlintError("expected an expression as text, and a mapping from names to ranges")
     allow_deep_trees()
     facts, variables = Facts(), dict[str, ir.Var]()
     for name, ends in ranges.items():

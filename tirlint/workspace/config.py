@@ -1,14 +1,15 @@
-"""Settings files: `tirlint.toml`, or `[tool.tirlint]` in `pyproject.toml`."""
+"""Settings, checked: from `tirlint.toml`, `[tool.tirlint]` in `pyproject.toml`, or keywords."""
 
 from __future__ import annotations
 
 import os
 import tomllib
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import field, replace
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from dataclasses import field, fields, replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +61,12 @@ def _flag(value: Any) -> Any:
     return _typed(value, bool, "true or false")
 
 
+def _string(value: Any) -> Any:
+    return _typed(value, str, "a string")
+
+
 def _strings(value: Any) -> tuple[str, ...]:
-    return tuple(_typed(item, str, "a string") for item in _typed(value, list, "a list of strings"))
+    return tuple(map(_string, _typed(value, list, "a list of strings")))
 
 
 def _rules(value: Any) -> tuple[str, ...]:
@@ -76,7 +81,7 @@ def _amount(kind: type | tuple[type, ...], value: Any) -> Any:
 
 
 def _name(lookup: Callable[[str], object], value: Any) -> Any:
-    lookup(_typed(value, str, "a string"))
+    lookup(_string(value))
     return value
 
 
@@ -127,6 +132,39 @@ _KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 }
 
 
+def _checked(key: str, check: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return check(value)
+    except TirlintError as error:
+        raise TirlintError(f"{key}: {error}") from error
+
+
+_KEYWORDS: dict[str, Callable[[Any], Any]] = dict(_KEYS.values()) | {
+    "function": _string,
+    "dma": _table(_string),
+    "thresholds": lambda value: _typed(value, Thresholds, "a `Thresholds`"),
+}
+
+
+def from_keywords(keywords: Mapping[str, Any]) -> Settings:
+    """A caller's settings, checked as a file's are. None leaves one at its default."""
+    for name in keywords.keys() - {each.name for each in fields(Settings)}:
+        raise TirlintError(f"unknown setting {name!r}")
+    given = {name: _as_in_toml(value) for name, value in keywords.items() if value is not None}
+    return Settings(**{name: _checked(name, _KEYWORDS[name], x) for name, x in given.items()})
+
+
+def _as_in_toml(value: Any) -> Any:
+    """Any kind of mapping, sequence or whole number, such as NumPy's, becomes the plain one."""
+    if isinstance(value, Mapping):
+        return {key: _as_in_toml(item) for key, item in value.items()}
+    if isinstance(value, str | bool):
+        return value
+    if isinstance(value, Sequence | Set):
+        return list(value)
+    return int(value) if isinstance(value, Integral) else value
+
+
 def load(path: Path) -> Config | None:
     """None for a `pyproject.toml` that says nothing about tirlint."""
     source = files.read(str(path))
@@ -140,13 +178,7 @@ def load(path: Path) -> Config | None:
         if table is None:
             return None
         _refuse_unknown(_typed(table, dict, "a table"), _KEYS)
-        values = {}
-        for key, value in table.items():
-            name, check = _KEYS[key]
-            try:
-                values[name] = check(value)
-            except TirlintError as error:
-                raise TirlintError(f"{key}: {error}") from error
+        values = {_KEYS[key][0]: _checked(key, _KEYS[key][1], x) for key, x in table.items()}
     own = {
         name: values.pop(name) for name in ("exclude", "file_ignores", "baseline") if name in values
     }
