@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from tirlint import ir
+from tirlint.analysis.gpu.warps import WIDEST_ACCESS_BYTES
 from tirlint.backends.emitter.arithmetic import FLOAT16, Arithmetic
 from tirlint.backends.emitter.code import Code, Level, Prelude, called, converted, prefixed, suffix
 from tirlint.backends.emitter.extensions import has_vector_form
 from tirlint.backends.emitter.vectors import Print, Vectors
-
-WIDEST_ACCESS_BYTES = 16
 
 
 class _CudaArithmetic(Arithmetic):

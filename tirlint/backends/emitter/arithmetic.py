@@ -43,6 +43,14 @@ def container(dtype: ir.DType) -> ir.DType:
     return dtype._replace(bits=max(8, 1 << (dtype.bits - 1).bit_length()))
 
 
+def signed(dtype: ir.DType) -> ir.DType:
+    return dtype._replace(kind="int")
+
+
+def unsigned(dtype: ir.DType) -> ir.DType:
+    return dtype._replace(kind="uint")
+
+
 class Arithmetic:
     """A bfloat16 value is a rounded `float` while it is computed with, and 16 bits in memory."""
 
@@ -175,8 +183,8 @@ class Arithmetic:
         int_holds_result = dtype.bits <= (16 if dtype.kind == "int" else 15) and op is not Op.SHL
         if int_holds_result:
             return self.narrowed(infix(left, sign, right), dtype)
-        unsigned = "uint64_t" if dtype.bits > 32 else "uint32_t"
-        result = self.narrowed(Code(f"({unsigned})a {sign} ({unsigned})b", Level.BITWISE), dtype)
+        word = "uint64_t" if dtype.bits > 32 else "uint32_t"
+        result = self.narrowed(Code(f"({word})a {sign} ({word})b", Level.BITWISE), dtype)
         return self._helper(op, dtype, f"return {result};", left, right)
 
     def _helper(self, op: Op, dtype: ir.DType, body: str, left: Code, right: Code) -> Code:

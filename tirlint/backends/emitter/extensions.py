@@ -7,7 +7,15 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.backends.emitter import shuffles, x86
-from tirlint.backends.emitter.arithmetic import BFLOAT16, FLOAT16, OPERATORS, Arithmetic, container
+from tirlint.backends.emitter.arithmetic import (
+    BFLOAT16,
+    FLOAT16,
+    OPERATORS,
+    Arithmetic,
+    container,
+    signed,
+    unsigned,
+)
 from tirlint.backends.emitter.code import Code, Variant, called, converted, infix, prefixed, suffix
 from tirlint.backends.emitter.vectors import Print, Vectors, may_evaluate_both_arms
 from tirlint.backends.lowering.lanes import spelled_ramp, with_whole_sources
@@ -64,7 +72,7 @@ class ExtensionVectors(Vectors):
 
     def load(self, pointer: Code, dtype: ir.DType, aliased: bool) -> Code:
         if dtype.element == BFLOAT16:
-            halves, words = _unsigned(dtype), _unsigned(_single(dtype))
+            halves, words = unsigned(dtype), unsigned(_single(dtype))
             wide = self._cast(self.load(pointer, halves, aliased), halves, words)
             return converted(self.type(dtype), infix(wide, "<<", Code("16")))
         body = f"return *(const {self._unaligned(dtype)} *)from;"
@@ -72,7 +80,7 @@ class ExtensionVectors(Vectors):
 
     def store(self, pointer: Code, value: Code, dtype: ir.DType, aliased: bool) -> Code:
         if dtype.element == BFLOAT16:
-            halves, words = _unsigned(dtype), _unsigned(_single(dtype))
+            halves, words = unsigned(dtype), unsigned(_single(dtype))
             high = infix(converted(self.type(words), value), ">>", Code("16"))
             return self.store(pointer, self._cast(high, words, halves), halves, aliased)
         name, body = self.type(dtype), f"*({self._unaligned(dtype)} *)to = a;"
@@ -131,12 +139,12 @@ class ExtensionVectors(Vectors):
             case ir.Binary():
                 return self._binary(expr, show)
             case ir.Cast(value) if dtype.is_float and _is_masked(value):
-                signed = _mask_type(value.dtype)  # Before AVX-512, only these have an instruction.
-                return self._cast(converted(self.type(signed), show(value)), signed, dtype)
+                source = signed(value.dtype)  # Before AVX-512, only these have an instruction.
+                return self._cast(converted(self.type(source), show(value)), source, dtype)
             case ir.Cast(value) if has_vector_form(value.dtype.element):
                 return self._cast(show(value), value.dtype, dtype)
             case ir.Select(condition, then, otherwise) if may_evaluate_both_arms(expr):
-                mask = self._mask(condition, _mask_type(dtype), show)
+                mask = self._mask(condition, signed(dtype), show)
                 return self._select(mask, show(then), show(otherwise), dtype)
             case ir.Call("bitwise_not", (value,)):
                 return prefixed("~", show(value))
@@ -145,7 +153,7 @@ class ExtensionVectors(Vectors):
         return None
 
     def _select(self, mask: Code, then: Code, otherwise: Code, dtype: ir.DType) -> Code:
-        name, bits = self.type(dtype), self.type(_mask_type(dtype))
+        name, bits = self.type(dtype), self.type(signed(dtype))
         body = f"return ({name})((mask & ({bits})a) | (~mask & ({bits})b));"
         helper = self._helper("select", dtype, f"{bits} mask, {name} a, {name} b", body)
         return called(helper, mask, then, otherwise)
@@ -173,7 +181,7 @@ class ExtensionVectors(Vectors):
     def _math(self, name: str, value: ir.Expr, show: Print) -> Code | None:
         dtype = value.dtype
         if name in ("abs", "fabs"):
-            bits = _mask_type(dtype)
+            bits = signed(dtype)
             magnitude = self.arithmetic.literal(bits.limits[1], bits.element)
             cleared = infix(converted(self.type(bits), show(value)), "&", magnitude)
             return converted(self.type(dtype), cleared)
@@ -214,7 +222,7 @@ class ExtensionVectors(Vectors):
         single = _single(dtype)
         if dtype.element == BFLOAT16:
             return value
-        variants = x86.from_halves(dtype.lanes, self.type(_mask_type(dtype)), self.type(single))
+        variants = x86.from_halves(dtype.lanes, self.type(signed(dtype)), self.type(single))
         plain = f"__builtin_convertvector(a, {self.type(single)})"
         stem, parameter = f"{suffix(dtype)}_to", f"{self.type(dtype)} a"
         return called(self._best(stem, single, parameter, variants, plain), value)
@@ -223,14 +231,14 @@ class ExtensionVectors(Vectors):
         name, single = self.type(dtype), _single(dtype)
         stem, parameter = f"{suffix(single)}_to", f"{self.type(single)} a"
         if dtype.element == BFLOAT16:
-            words = self.type(_unsigned(single))
+            words = self.type(unsigned(single))
             nearest = Code(f"({name})((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000)")
             result = self._select(Code("a != a"), Code("a"), nearest, single)
             steps = f"{words} bits = ({words})a;", f"return {result};"
             return called(self._helper(stem, dtype, parameter, *steps), value)
         variants = [
             variant._replace(result=f"({name}){variant.result}")
-            for variant in x86.to_halves(dtype.lanes, self.type(_mask_type(dtype)))
+            for variant in x86.to_halves(dtype.lanes, self.type(signed(dtype)))
         ]
         plain = f"__builtin_convertvector(a, {name})"
         return called(self._best(stem, dtype, parameter, variants, plain), value)
@@ -243,8 +251,8 @@ class ExtensionVectors(Vectors):
         if op in (Op.MIN, Op.MAX):
             return called(self._extremum(op, dtype), left, right)
         if dtype.kind == "int" and op in (Op.ADD, Op.SUB, Op.MUL, Op.SHL):
-            unsigned = self.type(_unsigned(dtype))  # Signed lanes may not overflow.
-            body = f"return ({name})(({unsigned})a {OPERATORS[op]} ({unsigned})b);"
+            bits = self.type(unsigned(dtype))  # Signed lanes may not overflow.
+            body = f"return ({name})(({bits})a {OPERATORS[op]} ({bits})b);"
             return called(self._helper(op, dtype, pair, body), left, right)
         return infix(left, OPERATORS[op], right)
 
@@ -255,7 +263,7 @@ class ExtensionVectors(Vectors):
         if dtype.is_integer:
             loop = f"for (int i = 0; i < {dtype.lanes}; i++) c[i] = a[i] {sign} b[i] ? a[i] : b[i];"
             variants = [Variant("!defined(__clang__)", f"({{ {name} c; {loop} c; }})")]
-        test = converted(self.type(_mask_type(dtype)), infix(a, sign, b))
+        test = converted(self.type(signed(dtype)), infix(a, sign, b))
         plain = str(self._select(test, a, b, dtype))
         return self._best(op, dtype, f"{name} a, {name} b", variants, plain)
 
@@ -272,9 +280,7 @@ class ExtensionVectors(Vectors):
             return self._cast(called(helper, value), wide, target)
         step = target
         if target.is_integer and target.bits < source.bits:
-            step = (
-                source._replace(bits=source.bits // 2) if source.is_integer else _mask_type(source)
-            )
+            step = source._replace(bits=source.bits // 2) if source.is_integer else signed(source)
         result = called("__builtin_convertvector", value, self.type(step))
         return self._cast(result, step, target)
 
@@ -294,18 +300,10 @@ class ExtensionVectors(Vectors):
                 test = infix(a, OPERATORS[op], b)
                 if op is Op.NE and left.dtype.is_float:
                     test = infix(infix(a, "<", b), "|", infix(a, ">", b))
-                own = _mask_type(left.dtype)
+                own = signed(left.dtype)
                 return self._cast(converted(self.type(own), test), own, dtype)
         ones = called("__builtin_convertvector", show(condition), self.type(dtype))
         return prefixed("-", ones)
-
-
-def _mask_type(dtype: ir.DType) -> ir.DType:
-    return ir.DType("int", dtype.bits, dtype.lanes)
-
-
-def _unsigned(dtype: ir.DType) -> ir.DType:
-    return dtype._replace(kind="uint")
 
 
 def _single(dtype: ir.DType) -> ir.DType:

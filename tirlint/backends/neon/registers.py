@@ -6,6 +6,7 @@ A vector of up to 8 bytes lies in the low lanes of a D register; one of up to 16
 from __future__ import annotations
 
 from tirlint import ir
+from tirlint.backends.emitter.arithmetic import signed
 from tirlint.backends.emitter.code import Code, called
 
 Q_BYTES = 16
@@ -43,14 +44,6 @@ def type_name(dtype: ir.DType) -> str:
 def intrinsic(stem: str, dtype: ir.DType, *arguments: object, form: str = "") -> Code:
     """Such as `vmlaq_laneq_s16(...)`, for the stem `mla` and the form `_laneq`."""
     return called(f"v{stem}{q(dtype)}{form}_{ending(dtype)}", *arguments)
-
-
-def signed(dtype: ir.DType) -> ir.DType:
-    return dtype._replace(kind="int")
-
-
-def unsigned(dtype: ir.DType) -> ir.DType:
-    return dtype._replace(kind="uint")
 
 
 def viewed(value: Code, source: ir.DType, target: ir.DType) -> Code:

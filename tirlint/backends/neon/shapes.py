@@ -11,11 +11,10 @@ from tirlint.ir.expressions import unbroadcast
 
 
 class LaneGroup(NamedTuple):
-    """The `at`th group of `size` bytes in a vector."""
+    """The `at`th group of some number of bytes in a vector."""
 
     vector: ir.Expr
     at: int
-    size: int
 
 
 def _bits_of(expr: ir.Expr) -> ir.Expr:
@@ -32,7 +31,7 @@ def _group(shuffle: ir.Expr, size: int) -> LaneGroup | None:
             if spare or len(chosen) % count or chosen[0] % count:
                 return None
             if all(lane == chosen[0] + n % count for n, lane in enumerate(chosen)):
-                return LaneGroup(vector, chosen[0] // count, size)
+                return LaneGroup(vector, chosen[0] // count)
     return None
 
 

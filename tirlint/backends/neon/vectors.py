@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.arith import Facts
-from tirlint.backends.emitter.arithmetic import Arithmetic
+from tirlint.backends.emitter.arithmetic import Arithmetic, signed, unsigned
 from tirlint.backends.emitter.code import Code, called, suffix
 from tirlint.backends.emitter.extensions import ExtensionVectors
 from tirlint.backends.emitter.vectors import Print, may_evaluate_both_arms
@@ -22,8 +22,6 @@ from tirlint.backends.neon.registers import (
     intrinsic,
     is_quad,
     q,
-    signed,
-    unsigned,
     viewed,
 )  # fmt: skip
 from tirlint.backends.support import DOT_PRODUCTS

@@ -18,6 +18,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tirlint import ir
+from tirlint.analysis.gpu.warps import SECTOR_BYTES, WIDEST_ACCESS_BYTES
 from tirlint.ir import Expr, LoopKind, Op, build, trees
 from tirlint.ir.expressions import operands
 from tirlint.optimizer import indexes, staging
@@ -40,7 +41,6 @@ MIN_EXTENT = 8
 """With fewer rows, columns or steps, there is too little to share."""
 
 MAX_WINDOW = 16
-SECTOR_BYTES = 32
 
 
 def product(stage: Stage, context: Context) -> Plan | None:
@@ -121,7 +121,7 @@ class _Product:
         return Plan(launch(self.grid, self.thread, parts, [*buffers, acc.buffer]), summary)
 
     def _lanes(self, dtype: ir.DType) -> int:
-        return min(4, registers.WIDEST_BYTES // dtype.bytes)
+        return min(4, WIDEST_ACCESS_BYTES // dtype.bytes)
 
     def _shares(self, axis: Axis, own: int) -> Axes:
         """A thread's vectors, the threads, and the lanes: neighbours read adjacent vectors."""

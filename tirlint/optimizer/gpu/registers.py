@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tirlint import ir
+from tirlint.analysis.gpu.warps import WIDEST_ACCESS_BYTES
 from tirlint.arith import Facts
 from tirlint.ir import Expr, LoopKind, Op, build, trees
 from tirlint.ir.expressions import operands
@@ -17,7 +18,7 @@ from tirlint.optimizer.lift.padding import padded
 from tirlint.optimizer.schedule import Group, Loop, Nest, Schedule, loops
 from tirlint.optimizer.stages import Axes, Axis, Stage, facts_of, position, used_by
 
-WIDEST_BYTES, NARROWEST_BYTES = 16, 4
+NARROWEST_BYTES = 4
 MAX_HELD = 128
 """The values that a thread loads at once. Each may take a register."""
 
@@ -37,7 +38,11 @@ def copied(copy: Stage, lane: Axis) -> Nest:
 def in_vectors(copy: Stage, lane: Axis) -> Stage | None:
     """The copy with no test on the lane, if all lanes agree, and are adjacent and aligned."""
     size = lane.size * copy.cell.dtype.bytes
-    if lane.size == 1 or not NARROWEST_BYTES <= size <= WIDEST_BYTES or not _is_fetch(copy.value):
+    if (
+        lane.size == 1
+        or not NARROWEST_BYTES <= size <= WIDEST_ACCESS_BYTES
+        or not _is_fetch(copy.value)
+    ):
         return None
     dtype = copy.cell.dtype
     if padded(copy.value) and dtype.is_integer and dtype.bits < 32 and size > NARROWEST_BYTES:
@@ -115,7 +120,9 @@ def register_for(fetch: Expr, layout: Axes) -> ir.Load:
 def lanes_along(axis: Axis, most: int, roots: Sequence[Expr]) -> int:
     """As many as keep each of the roots' fetches along the axis one whole, aligned vector."""
     moving = [fetch for fetch in fetches(*roots) if used_by(fetch, [axis])]
-    lanes = WIDEST_BYTES // max((fetch.dtype.bytes for fetch in moving), default=WIDEST_BYTES)
+    lanes = WIDEST_ACCESS_BYTES // max(
+        (fetch.dtype.bytes for fetch in moving), default=WIDEST_ACCESS_BYTES
+    )
     while lanes > 1:
         outer, lane = axis.resized(axis.size // lanes), axis.resized(lanes)
         values = {axis.var: position((outer, lane))}
