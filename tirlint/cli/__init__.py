@@ -107,4 +107,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="tirlint")
 def main() -> None:
-    """Find, count and remove the waste in printed TVM and Halide kernels."""
+    """Find the bugs and the waste in TVM, TileLang and Halide kernels, and make them faster."""
