@@ -12,6 +12,7 @@ import tvm.script
 from tvm import relax, te, topi
 
 import tirlint.tvm
+from tirlint.settings import Settings
 from tirlint.tvm.weights import known_parameters
 
 pytestmark = pytest.mark.filterwarnings("error::tirlint.tvm.ReadBackWarning")
@@ -193,6 +194,15 @@ def test_the_target_is_the_functions_or_the_contexts():
     assert "for avx2" in rescheduled(own, arm)
     with pytest.raises(ValueError, match="`main` has no target"):
         tirlint.tvm.optimize_pass()(tvm.IRModule({"main": product()}))
+
+
+@pytest.mark.parametrize("make", [tirlint.tvm.fix_pass, tirlint.tvm.optimize_pass])
+@pytest.mark.parametrize(
+    "mistake", [{"select": ("nope",)}, {"target": "nope"}, {"dialect": "nope"}]
+)
+def test_a_mistake_in_the_settings_is_an_error_at_once(make, mistake):
+    with pytest.raises(tirlint.TirlintError, match="nope"):
+        make(Settings(**mistake))
 
 
 def test_a_kernel_alone_keeps_its_name():

@@ -9,6 +9,7 @@ from support.tools import ROOT, run_with_tilelang
 
 import tirlint.tilelang
 from tirlint import TirlintError
+from tirlint.settings import Settings
 
 CONFLICT = "kernels.py:11: flip: warning TIR602 bank-conflict: 32-way"
 OVERRUN = "kernels.py:34: overrun: error TIR901 out-of-bounds"
@@ -43,3 +44,8 @@ def test_without_tilelang_only_enabling_fails(monkeypatch):
     tirlint.tilelang.disable()
     with pytest.raises(TirlintError, match=r"needs TileLang 0\.1\.16"):
         tirlint.tilelang.enable()
+
+
+def test_a_mistake_in_the_settings_is_an_error_at_once():
+    with pytest.raises(TirlintError, match="unknown rule 'nope'"):
+        tirlint.tilelang.enable(Settings(ignore=("nope",)))

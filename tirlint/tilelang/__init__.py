@@ -18,6 +18,9 @@ def enable(settings: Settings | None = None, *, seconds: float = 30) -> None:
     Without `settings`, the settings file nearest to each kernel's source applies. A check is cut
     short after `seconds`. A kernel that TileLang finds in its cache is not compiled, or checked.
     """
+    from tirlint.workspace.config import validated
+
+    validated(settings)
     try:
         from tilelang.instrumentation import register_pass_instrumentation_tool
 

@@ -16,6 +16,7 @@ from tirlint.tvm.graph import graph_pass
 from tirlint.tvm.lowering import pipeline, registered
 from tirlint.tvm.passes import fix_pass, optimize_pass
 from tirlint.tvm.relax import is_call, nodes_of
+from tirlint.workspace.config import validated
 
 
 def compile(
@@ -30,7 +31,7 @@ def compile(
     A kernel that cannot be rescheduled is fixed, as in `pipeline()`. For CUDA, dlight schedules it.
     `fast_math`, which changes rounding and nothing else, takes the place of that setting.
     """
-    settings = replace(settings or Settings(), fast_math=fast_math)
+    settings = replace(validated(settings), fast_math=fast_math)
     target = tvm.target.Target(target)
     if isinstance(module, tirx.PrimFunc):
         module = tvm.IRModule.from_expr(module)

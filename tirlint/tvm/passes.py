@@ -18,10 +18,10 @@ from tirlint.jobs.job import Job, Result
 from tirlint.jobs.optimizing import knowing
 from tirlint.optimizer.rescheduling import KnownParameters
 from tirlint.settings import Settings
-from tirlint.targets import target_named
 from tirlint.tvm.scripts import kernel_names, printed, read_back, target_of, warn
 from tirlint.tvm.weights import Packed, known_parameters, pack, specialize
 from tirlint.workspace.cache import Cache
+from tirlint.workspace.config import validated
 from tirlint.workspace.documents import require_tir
 
 _LOG = logging.getLogger("tirlint")
@@ -33,7 +33,7 @@ _X86_LEVELS = {"avx512bw": "avx512", "avx2": "avx2", "sse2": "sse2"}
 
 def fix_pass(settings: Settings | None = None) -> tvm.transform.Pass:
     """A pass that fixes each `PrimFunc`. Each fix is logged to `tirlint`, at level INFO."""
-    given = _validated(settings)
+    given = validated(settings)
 
     def run(module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         result = module.clone()
@@ -57,7 +57,7 @@ def optimize_pass(settings: Settings | None = None) -> tvm.transform.Pass:
     or why not, is logged to `tirlint`, at level INFO. A kernel's work on constants alone, such as
     packing its weights, is done here, and its calls are given the results.
     """
-    given = _validated(settings)
+    given = validated(settings)
 
     def run(module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         result = module.clone()
@@ -103,13 +103,6 @@ def _read_parts(name: str, old: tvm.tirx.PrimFunc, split: Split) -> Packed | Non
     packer = read_back(name, None, split.packer, "packed")
     rest = packer and read_back(name, old, split.rest, "packed")
     return Packed(split, packer, rest) if rest else None
-
-
-def _validated(settings: Settings | None) -> Settings:
-    """A mistake in the settings is an error at once, not a warning for each function."""
-    settings = settings or Settings()
-    target_named(settings.target)
-    return settings
 
 
 def _chosen(module: tvm.IRModule, settings: Settings) -> list[str]:

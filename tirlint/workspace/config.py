@@ -154,6 +154,15 @@ def from_keywords(keywords: Mapping[str, Any]) -> Settings:
     return Settings(**{name: _checked(name, _KEYWORDS[name], x) for name, x in given.items()})
 
 
+def validated(settings: Settings | None) -> Settings:
+    """For a build, where a mistake would otherwise show as a warning for each function."""
+    if settings is None:
+        return Settings()
+    _typed(settings, Settings, "a `tirlint.settings.Settings`")
+    from_keywords({each.name: getattr(settings, each.name) for each in fields(settings)})
+    return settings
+
+
 def _as_in_toml(value: Any) -> Any:
     """Any kind of mapping, sequence or whole number, such as NumPy's, becomes the plain one."""
     if isinstance(value, Mapping):
