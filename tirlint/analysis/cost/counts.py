@@ -87,7 +87,8 @@ def executions(kernel: Kernel, where: Site | Access, also: Sequence[Expr] = ()) 
     """How often it runs with `also` true. A vector operation counts once, whatever its mask."""
     site = where if isinstance(where, Site) else where.site
     guards = site.guards + (where.guards if isinstance(where, Access) else ())
-    conditions = [guard.condition for guard in guards if guard.kind != "mask"] + [*also]
+    tests = (guard.condition for guard in guards if guard.kind != "mask")
+    conditions = [test for test in tests if kernel.rough_bounds(test) != (1, 1)] + [*also]
     known, key = _known.setdefault(kernel, {}), (site.loops, *map(trees.key, conditions))
     if key not in known:
         known[key] = _Nest(kernel, site, conditions).count()
