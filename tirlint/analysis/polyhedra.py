@@ -29,7 +29,7 @@ from tirlint.ir.loops import literal_extent, loop_conditions, rising
 from tirlint.ir.threads import is_gpu_thread, is_local, is_shared_by
 from tirlint.records import record
 
-_NEAREST = (1, 4, 16)
+_NEAREST = (1, 4)
 """How many of the stores before a load are tried, in turn, before all are."""
 
 
@@ -356,17 +356,18 @@ class Polyhedra:
     def _stored_nearby(self, load: Access, stores: Sequence[Access]) -> Flow | None:
         """Of many stores, the few before the load mostly write all that it reads.
 
-        They lie in a run of statements that ends with the load's. If they do write it all, in the
-        same turn of the loops around that run, no store outside the run can come in between.
+        If they do, in the same turn of the loops that hold both them and the load, then no store
+        can come in between but those that stand between them or share another loop with either.
         """
         before = [store for store in stores if store.site.number < load.site.number]
         for count in (n for n in _NEAREST if n <= len(before) and 2 * n < len(stores)):
-            first, last = _siblings(before[-count].site, load.site)
+            earlier = before[-count].site
+            first, last = self._apart(earlier, load.site), self._apart(load.site, earlier)
             near = [x for x in stores if first.number <= x.site.number <= last.last]
             if 2 * len(near) >= len(stores) or (flow := self.last_among(load, near)) is None:
                 return None
-            in_time = _in_time(first)
-            turn = [at for at, loop in enumerate(first.distinct_loops) if loop in in_time]
+            shared = set(_in_time(earlier)).intersection(load.site.loops)
+            turn = [at for at, loop in enumerate(earlier.distinct_loops) if loop in shared]
             if flow.unwritten.is_empty() and all(
                 seen.is_subset(seen.equate(sets.Dim.in_, at, sets.Dim.out, at))
                 for _, seen in flow.sources
@@ -375,29 +376,45 @@ class Polyhedra:
                 return flow
         return None
 
+    def _apart(self, site: Site, other: Site) -> Site:
+        """The outermost loop in time that holds the first alone, or else that statement."""
+        loops = map(self._kernel.site, _in_time(site))
+        return next((loop for loop in loops if not loop.contains(other)), site)
+
     def last_among(self, load: Access, stores: Sequence[Access]) -> Flow | None:
         """The flow if these were the only stores. They must be exact."""
         if not stores:
             return Flow([], self.instances(load))
+        (cells, now), written = self._brief(load), [self._brief(store) for store in stores]
         writes = sets.last_writes(
-            self.cells(load).set_tuple_name(sets.Dim.in_, "read"),
-            [self.cells(store) for store in stores],
-            [self.schedule(load).set_tuple_name(sets.Dim.in_, "read"), *map(self.schedule, stores)],
+            cells.set_tuple_name(sets.Dim.in_, "read"),
+            [cells for cells, _ in written],
+            [now.set_tuple_name(sets.Dim.in_, "read"), *(time for _, time in written)],
         )
         if writes is None:
             return None
-        name, pairs = f"A{load.number}", zip(stores, writes[0], strict=True)
-        seen = [(x, at.set_tuple_name(sets.Dim.in_, name)) for x, at in pairs if not at.is_empty()]
-        return Flow(seen, writes[1].set_tuple_name(name))
+        reading = self._briefly(load).set_tuple_name(sets.Dim.out, "read")
+        seen = [
+            (store, reading.apply_range(at).apply_range(self._briefly(store).reverse()))
+            for store, at in zip(stores, writes[0], strict=True)
+            if not at.is_empty()
+        ]
+        return Flow(seen, reading.intersect_range(writes[1]).domain())
 
+    @memoized
+    def _briefly(self, access: Access) -> sets.Map:
+        """Instance -> itself, less the loops that have one value: they slow isl's search."""
+        loops = (x for x in access.site.loops if build.int_value(x.start) is not None)
+        fixed = {loop.var for loop in loops if literal_extent(loop) == 1}
+        return self.at(
+            access, [x for x in self.dims(access) if x not in fixed], f"A{access.number}"
+        )
 
-def _siblings(earlier: Site, later: Site) -> tuple[Site, Site]:
-    """The outermost statements that hold one and not the other."""
-    while earlier.parent and not earlier.parent.contains(later):
-        earlier = earlier.parent
-    while later.parent and later.parent is not earlier.parent:
-        later = later.parent
-    return earlier, later
+    @memoized
+    def _brief(self, access: Access) -> tuple[sets.Map, sets.Map]:
+        """Its cells and its schedule."""
+        brief = self._briefly(access)
+        return self.cells(access).apply_domain(brief), self.schedule(access).apply_domain(brief)
 
 
 def _in_time(site: Site) -> list[ir.For]:

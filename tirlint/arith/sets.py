@@ -281,13 +281,17 @@ def relation(
 @lru_cache(maxsize=256)
 def _where(dims: tuple[Var, ...], conditions: tuple[Expr, ...]) -> Set:
     """A statement's domain is asked for many times over."""
-    each = (_where_one(dims, condition) for condition in conditions)
-    return reduce(Set.intersect, each, _Translator(dims).universe)
+    found = _Translator(dims).universe
+    needed = {var: at + 1 for at, var in enumerate(dims)}
+    for condition in conditions:
+        count = max((needed.get(var, 0) for var in trees.variables(condition)), default=0)
+        found &= _where_one(dims[:count], condition).add_dims(Dim.set, len(dims) - count)
+    return found
 
 
 @lru_cache(maxsize=1024)
 def _where_one(dims: tuple[Var, ...], condition: Expr) -> Set:
-    """The statements of one nest share most of their conditions."""
+    """The statements of one nest share most of their conditions, at whatever depth they stand."""
     translator = _Translator(dims)
     found = translator.condition(condition)
     assert not translator.unknowns, "not affine"

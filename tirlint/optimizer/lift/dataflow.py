@@ -103,7 +103,7 @@ class _Lifter:
         if not all(self.polyhedra.affine_access(store).exact for store in self.stores):
             raise Declined("where or whether it stores depends on data")
         lasting = [store for store in self.stores if not self._is_cache(store.storage)]
-        final = [(store, self._never_overwritten(store)) for store in lasting]
+        final = ((store, self._never_overwritten(store)) for store in lasting)
         return [self._lifted(store, live) for store, live in final if not live.is_empty()]
 
     def _refuse_reinterpretation(self, storage: ir.Buffer) -> None:
@@ -129,9 +129,10 @@ class _Lifter:
         return sets.condition_for(points, context.intersect_params(self.sizes), dims, self.symbols)
 
     def _never_overwritten(self, store: Access) -> sets.Set:
-        times = self.polyhedra.schedule
+        """The next store is the likeliest to overwrite all, which ends the search."""
+        times, after = self.polyhedra.schedule, self.stores.index(store) + 1
         live = self._instances(store)
-        for other in reversed(self.stores):
+        for other in self.stores[after:] + self.stores[:after]:
             if other.storage is store.storage and not live.is_empty():
                 same_cell = conflicts(self.kernel, store, other)
                 later = same_cell.intersect(times(store).lex_lt_map(times(other)))

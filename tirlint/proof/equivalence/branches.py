@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 from tirlint import ir
@@ -88,25 +90,27 @@ def _same_cell(first: ir.Store, second: ir.Store) -> bool:
 
 def with_lets_stored(kernel: Kernel) -> ir.Function:
     """A reduction of several values binds them all, and then stores each: undo that."""
-    return trees.with_fields(kernel.function, body=_with_lets_stored(kernel.function.body))
+    body = kernel.function.body
+    layouts = (expr for x in trees.find(ir.Declare, *body) for expr in trees.layout(x.buffer))
+    uses = Counter[ir.Node](node for node in trees.walk(*body, *layouts) if type(node) is ir.Var)
+    return trees.with_fields(kernel.function, body=_with_lets_stored(body, uses))
 
 
-def _with_lets_stored(body: ir.Body) -> ir.Body:
-    found = {at: trees.with_bodies(stmt, _with_lets_stored) for at, stmt in enumerate(body)}
+def _with_lets_stored(body: ir.Body, uses: Counter[ir.Node]) -> ir.Body:
+    inside = partial(_with_lets_stored, uses=uses)
+    found = {at: trees.with_bodies(stmt, inside) for at, stmt in enumerate(body)}
     lets = {stmt.var: (at, stmt) for at, stmt in enumerate(body) if type(stmt) is ir.Let}
     for at, store in enumerate(body):
         if type(store) is ir.Store and type(store.value) is ir.Var and store.value in lets:
             place, let = lets[store.value]
-            if store.mask is None and _can_move(let, body[place + 1 : at], body):
+            if store.mask is None and uses[let.var] == 1 and _can_move(let, body[place + 1 : at]):
                 found[at] = replace(store, value=let.value)
                 del found[place]
     return tuple(found.values())
 
 
-def _can_move(binding: ir.Let, passed: ir.Body, body: ir.Body) -> bool:
+def _can_move(binding: ir.Let, passed: ir.Body) -> bool:
     if not all(isinstance(stmt, ir.Let | ir.Store) for stmt in passed):
         return False
     loaded = {load.buffer.storage for load in trees.find(ir.Load, binding)}
-    layouts = (expr for x in trees.find(ir.Declare, *body) for expr in trees.layout(x.buffer))
-    uses = sum(node is binding.var for node in trees.walk(*body, *layouts))
-    return bool(loaded) and uses == 1 and loaded.isdisjoint(trees.stored(*passed))
+    return bool(loaded) and loaded.isdisjoint(trees.stored(*passed))
