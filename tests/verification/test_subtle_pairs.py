@@ -1,5 +1,7 @@
 """Pairs that differ in one subtle way, which the prover must not pass, and sound ones like them."""
 
+from itertools import pairwise
+
 import pytest
 from support.kernels import script
 
@@ -125,3 +127,35 @@ def test_a_cell_that_a_maximum_misses_is_made_to_stand_out():
     [found] = tirlint.prove(largest(5000), largest(4999)).functions
     assert found.failure.cause == "only OLD computes it from `A[4999]`"
     assert found.runners == ("interpreter",)
+
+
+def stencils(count, term="A[r]"):
+    """Each sums three rows of the one before. The first one's last factor is `term`."""
+    lines = [f't{n} = T.alloc_buffer((64,), "int32")' for n in range(count)]
+    names = ["I", *(f"t{n}" for n in range(count - 1)), "B"]
+    for n, (used, made) in enumerate(pairwise(names)):
+        lines += [
+            "for y in range(64):",
+            f"    {made}[y] = 0",
+            "    for r in range(3):",
+            f"        x: T.let[T.int32] = T.if_then_else(y + r < 64, {used}[y + r], 0)",
+            f"        {made}[y] = {made}[y] + x * {'A[r]' if n else term}",
+        ]
+    return script("\n".join(lines), A=4, I=64, B=64)
+
+
+def test_a_chain_of_stencils_takes_a_few_goals_for_each():
+    assert is_proved(stencils(20), stencils(20), goals=20 * 25)
+
+
+@pytest.mark.parametrize("tap", range(3))
+def test_each_term_of_a_widened_sum_is_compared(tap):
+    assert not is_proved(stencils(3), stencils(3, f"A[T.Select(r == {tap}, 3, r)]"))
+
+
+@pytest.mark.parametrize(
+    ("turns", "same"), [("2, 3", True), ("1, 2", False), ("2, 2", False), ("2, 4", False)]
+)
+def test_a_loop_that_runs_once_is_its_body(turns, same):
+    looped = text(f"for i in range({turns}):\n    B[i] = B[i] + A[i]")
+    assert is_proved(text("B[2] = B[2] + A[2]"), looped) == same

@@ -25,7 +25,7 @@ from tirlint.arith.progressions import Progression
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import divides, lane_of, within
 from tirlint.ir.intrinsics import width
-from tirlint.ir.loops import literal_extent, loop_conditions, rising
+from tirlint.ir.loops import loop_conditions, rising, runs_once
 from tirlint.ir.threads import is_gpu_thread, is_local, is_shared_by
 from tirlint.records import record
 
@@ -403,9 +403,8 @@ class Polyhedra:
 
     @memoized
     def _briefly(self, access: Access) -> sets.Map:
-        """Instance -> itself, less the loops that have one value: they slow isl's search."""
-        loops = (x for x in access.site.loops if build.int_value(x.start) is not None)
-        fixed = {loop.var for loop in loops if literal_extent(loop) == 1}
+        """Instance -> itself, less the loops that run once: they slow isl's search."""
+        fixed = {loop.var for loop in access.site.loops if runs_once(loop)}
         return self.at(
             access, [x for x in self.dims(access) if x not in fixed], f"A{access.number}"
         )
@@ -418,8 +417,8 @@ class Polyhedra:
 
 
 def _in_time(site: Site) -> list[ir.For]:
-    """The loops whose iterations follow each other. Most of a tuned schedule's run once."""
-    return [x for x in site.distinct_loops if not is_gpu_thread(x) and literal_extent(x) != 1]
+    """The loops whose iterations follow each other."""
+    return [x for x in site.distinct_loops if not (is_gpu_thread(x) or runs_once(x))]
 
 
 def _subscripts_are_in_range(access: Access) -> bool:

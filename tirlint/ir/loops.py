@@ -17,6 +17,11 @@ def literal_extent(loop: ir.For) -> int | None:
     return build.int_value(extent_of(loop))
 
 
+def runs_once(loop: ir.For) -> bool:
+    """Whether its variable is one number. So it is for most loops of a tuned schedule."""
+    return not loop.step and build.int_value(loop.start) is not None and literal_extent(loop) == 1
+
+
 def is_sequential(loop: ir.For) -> bool:
     """Whether each iteration ends before the next starts."""
     return loop.kind in (ir.LoopKind.SERIAL, ir.LoopKind.UNROLLED)

@@ -18,6 +18,7 @@ from tirlint.analysis.sizing import with_values
 from tirlint.arith import Facts
 from tirlint.arith.verdict import Verdict
 from tirlint.ir import Expr, build, calls, trees
+from tirlint.ir.loops import is_sequential, runs_once
 from tirlint.ir.trees import has_symbolic_rows
 from tirlint.proof.equivalence import terms
 from tirlint.proof.equivalence.branches import with_lets_stored, without_branches_on_data
@@ -45,7 +46,8 @@ class Side:
     @cached_property
     def modelled(self) -> Kernel:
         kernel = _changed(self._unbranched, with_lets_stored)
-        return _changed(kernel, partial(with_subscripts, shapes=self.shapes))
+        kernel = _changed(kernel, partial(with_subscripts, shapes=self.shapes))
+        return _changed(kernel, _without_single_turns)
 
     @cached_property
     def _unbranched(self) -> Kernel:
@@ -138,6 +140,17 @@ class Side:
 
 def _changed(kernel: Kernel, change: Callable[[Kernel], ir.Function]) -> Kernel:
     return kernel if (function := change(kernel)) is kernel.function else Kernel(function)
+
+
+def _without_single_turns(kernel: Kernel) -> ir.Function:
+    """A loop that runs once is a let. As a loop it is a dimension, which each set pays for."""
+
+    def opened(node: ir.Node) -> ir.Node | ir.Body:
+        if type(node) is ir.For and is_sequential(node) and runs_once(node):
+            return ir.Let(node.var, build.cast(node.start, node.var.dtype)), *node.body
+        return node
+
+    return trees.transform(kernel.function, opened)
 
 
 def sides(
