@@ -8,9 +8,27 @@ from support.overwrites import overwriting
 from support.soundness import chosen_seeds, noting
 
 from tirlint import ir
+from tirlint.arith import sets
 from tirlint.ir.evaluate import value_at
 
 KINDS = {"plain": {}, "sized": {"sized": True}, "threads": {"threads": True}}
+
+
+def searched(polyhedra, load, stores):
+    """The sources that are seen, and the instances that see none."""
+    cells, now = (
+        x.set_tuple_name(sets.Dim.in_, "read")
+        for x in (polyhedra.cells(load), polyhedra.schedule(load))
+    )
+    order = [now, *map(polyhedra.schedule, stores)]
+    seen, unwritten = sets.last_writes(cells, [*map(polyhedra.cells, stores)], order)
+    name = f"A{load.number}"
+    seen = [at.set_tuple_name(sets.Dim.in_, name) for at in seen]
+    return live(zip(stores, seen, strict=True)), unwritten.set_tuple_name(name)
+
+
+def live(sources):
+    return {store: seen for store, seen in sources if not seen.is_empty()}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -19,14 +37,13 @@ def test_a_flow_is_what_the_search_finds(kind):
     for seed in chosen_seeds(range(6)):
         kernel = kernel_of(text := overwriting(seed, **KINDS[kind]))
         polyhedra = kernel.polyhedra
-        for load in kernel.accesses:
+        for load in (x for x in kernel.accesses if kernel.stores(x.storage)):
             stores = kernel.stores(load.storage)
-            flow, searched = polyhedra.flow(load), polyhedra.last_among(load, stores)
+            flow, (sources, unwritten) = polyhedra.flow(load), searched(polyhedra, load, stores)
             with noting(seed, f"access {load.number} of\n{text}"):
-                assert flow.unwritten.is_equal(searched.unwritten)
-                found = {store: seen for store, seen in flow.sources if not seen.is_empty()}
-                assert found.keys() == dict(searched.sources).keys()
-                assert all(found[store].is_equal(seen) for store, seen in searched.sources)
+                assert flow.unwritten.is_equal(unwritten)
+                assert live(flow.sources).keys() == sources.keys()
+                assert all(sources[x].is_equal(seen) for x, seen in live(flow.sources).items())
                 for store in (x for x in stores if not polyhedra.may_meet(load, x)):
                     assert polyhedra.cells(load).range().is_disjoint(polyhedra.cells(store).range())
                     apart += 1

@@ -150,7 +150,8 @@ def test_a_chain_of_stencils_takes_a_few_goals_for_each():
 
 @pytest.mark.parametrize("tap", range(3))
 def test_each_term_of_a_widened_sum_is_compared(tap):
-    assert not is_proved(stencils(3), stencils(3, f"A[T.Select(r == {tap}, 3, r)]"))
+    wrong = stencils(3, f"A[T.Select(r == {tap}, 3, r)]")
+    assert tirlint.prove(stencils(3), wrong).status == "refuted"
 
 
 @pytest.mark.parametrize(

@@ -404,10 +404,10 @@ class Polyhedra:
     @memoized
     def _briefly(self, access: Access) -> sets.Map:
         """Instance -> itself, less the loops that run once: they slow isl's search."""
-        fixed = {loop.var for loop in access.site.loops if runs_once(loop)}
-        return self.at(
-            access, [x for x in self.dims(access) if x not in fixed], f"A{access.number}"
-        )
+        fixed = {loop.var: loop for loop in access.site.distinct_loops if runs_once(loop)}
+        bounds = [test for loop in fixed.values() for test in self._bounds(loop) or ()]
+        dims, name = self.dims(access), f"A{access.number}"
+        return sets.relation(dims, bounds, [x for x in dims if x not in fixed], name, name)
 
     @memoized
     def _brief(self, access: Access) -> tuple[sets.Map, sets.Map]:
