@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 import traceback
 from collections.abc import Callable, Sequence
@@ -85,3 +86,14 @@ def wait_for(child: int) -> Ending | None:
     except ChildProcessError:
         return None
     return Ending(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime)
+
+
+def how_it_ended(status: int | None) -> str:
+    """For a child that gave no answer. Only SIGKILL is what a system short of memory sends."""
+    if status is None:
+        return "ended without an answer"
+    if status >= 0:
+        return f"exited with status {status}"
+    if status == -signal.SIGKILL:
+        return "was killed: out of memory?"
+    return f"was ended by signal {-status} ({signal.strsignal(-status)})"

@@ -18,12 +18,16 @@ from selectors import EVENT_READ, PollSelector
 from typing import Any, Generic, TypeVar, cast
 
 from tirlint.errors import TirlintError
-from tirlint.processes import ProcessGroup, fork, wait_for
+from tirlint.processes import ProcessGroup, fork, how_it_ended, wait_for
 from tirlint.records import record
 
 T = TypeVar("T")
 
 _LENGTH_BYTES = 8
+
+
+class WorkerError(TirlintError):
+    """A worker died before its task's deadline."""
 
 
 @record
@@ -36,7 +40,7 @@ class Task(Generic[T]):
 def run(tasks: Sequence[Task[T]]) -> Generator[tuple[int, T | TirlintError | None], None, None]:
     """Yield each task's position and result as it ends.
 
-    The result is None past the deadline, and an error if the worker was killed.
+    The result is None past the deadline, and a `WorkerError` if the worker died.
     """
     if tasks:
         with ProcessGroup() as group:
@@ -149,8 +153,7 @@ class _Worker:
         except EOFError:
             if (status := self._wait()) == -signal.SIGPROF:
                 return _Message.RESULT, None
-            killed = TirlintError(f"a worker ended with status {status}: out of memory?")
-            return _Message.RESULT, killed
+            return _Message.RESULT, WorkerError(f"a worker {how_it_ended(status)}")
         if kind is _Message.FAILURE:
             raise content
         return kind, content

@@ -80,6 +80,14 @@ def test_at_its_deadline_check_keeps_what_it_found():
     assert [finding["rule"] for finding in report["findings"]] == ["redundant-index"]
 
 
+def test_a_worker_that_dies_is_reported_at_its_function(folder, monkeypatch):
+    monkeypatch.setattr(selection, "findings", lambda *_: os._exit(3))
+    (folder / "a.tir").write_text("\n\n" + WASTEFUL)
+    done = CliRunner().invoke(main, ["check", "a.tir", "--no-cache"])
+    assert done.exit_code == 2
+    assert done.stderr == "error: a.tir:3:1: in `main`, a worker exited with status 3\n"
+
+
 STUCK = """
 import os, time
 from tirlint.cli import main

@@ -21,10 +21,18 @@ def test_a_task_past_its_deadline_is_dropped_and_the_rest_go_on():
     assert dict(workers.run(tasks)) == {0: None, 1: 0, 2: 1, 3: 2}
 
 
-def test_a_worker_that_is_killed_costs_only_its_task():
-    tasks = [workers.Task(lambda: os.kill(os.getpid(), signal.SIGKILL), 60)]
+@pytest.mark.parametrize(
+    ("dying", "said"),
+    [
+        (lambda: signal.raise_signal(signal.SIGKILL), "was killed: out of memory?"),
+        (lambda: signal.raise_signal(signal.SIGTERM), "was ended by signal 15 (Terminated)"),
+        (lambda: os._exit(3), "exited with status 3"),
+    ],
+)
+def test_a_worker_that_dies_costs_only_its_task_and_says_how(dying, said):
+    tasks = [workers.Task(dying, 60)]
     results = dict(workers.run(tasks + [workers.Task(lambda: "done", 30)] * 4))
-    assert "ended with status -9" in str(results.pop(0))
+    assert str(results.pop(0)) == f"a worker {said}"
     assert list(results.values()) == ["done"] * 4
 
 

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any, Generic, NamedTuple, cast
 
 from tirlint import progress, syntax, workers
-from tirlint.errors import TirlintError
+from tirlint.errors import InputError, TirlintError
 from tirlint.jobs.job import Job, Result
 from tirlint.limits import deadline_seconds
 from tirlint.records import record
@@ -122,6 +122,8 @@ def outcomes(
         for count, (at, outcome) in enumerate(finished, 1):
             job, unit, _ = missing[key := order[at]]
             so_far = kept.pop(key, None)
+            if isinstance(outcome, workers.WorkerError):
+                outcome = InputError(f"in `{unit.name}`, {outcome}")
             known[key] = (so_far or job.abandoned(unit)) if outcome is None else outcome
             if cache and outcome is not None and not isinstance(outcome, TirlintError):
                 cache.put(key, outcome)

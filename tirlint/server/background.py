@@ -15,7 +15,7 @@ from typing import TypeVar, cast
 
 from tirlint.errors import TirlintError
 from tirlint.limits import allow_deep_trees
-from tirlint.processes import ProcessGroup
+from tirlint.processes import ProcessGroup, how_it_ended
 
 T = TypeVar("T")
 
@@ -40,7 +40,8 @@ class Background:
                 await ready.wait()
                 answer = ours.recv()
             except EOFError:
-                raise TirlintError("the analysis was killed: out of memory?") from None
+                process.join()
+                raise TirlintError(f"the analysis {how_it_ended(process.exitcode)}") from None
             finally:
                 loop.remove_reader(ours)
                 process.kill()
