@@ -103,3 +103,15 @@ def test_a_proof_names_the_first_pass_that_changes_a_result(tmp_path):
     found = json.loads(blame(tmp_path, {}, "--prove", "--output-format", "json").output)
     assert [each["changed_by"] for each in found["functions"]] == [None, "Simplify"]
     assert blame(tmp_path, {}, "--prove", "--function", "f").exit_code == 0
+
+
+def test_a_finding_that_new_unknown_code_may_hide_is_not_called_removed(tmp_path):
+    def calling(index):
+        return module(f=index) + '        T.call_extern("int32", "release", A.data)\n'
+
+    dumps = {"0_Bind.py": module(f=WASTEFUL), "1_Lower.py": calling(PLAIN)}
+    lines = blame(tmp_path, dumps | {"2_Tidy.py": calling(PLAIN)}).output.splitlines()
+    assert lines[0].endswith("there from the start, cannot be followed after Lower")
+    assert lines[2] == "1 finding, 0 of them never removed and 1 not followed to the end"
+    seen_beside_the_call = {"1_Lower.py": calling(WASTEFUL)}
+    assert histories(tmp_path, seen_beside_the_call, "--show-removed") == [("f", None, "Tidy")]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -37,13 +37,16 @@ class Blamed:
     finding: Diagnostic  # The worst one, as it first appeared.
     path: str
     introduced_by: str | None  # None if it was there at the first stage.
-    removed_by: str | None = None  # None if it is still there at the end.
+    removed_by: str | None = None  # None if no pass is known to remove it.
+    hidden_by: str | None = None  # The pass after which too little is understood to tell.
 
     @property
     def history(self) -> str:
         start = (
             f"first after {self.introduced_by}" if self.introduced_by else "there from the start"
         )
+        if self.hidden_by:
+            return f"{start}, cannot be followed after {self.hidden_by}"
         return f"{start}, {f'gone after {self.removed_by}' if self.removed_by else 'never removed'}"
 
 
@@ -62,7 +65,7 @@ def dumped_stages(folder: str) -> Iterator[BuildStage]:
 def blame(
     stages: Iterable[BuildStage], settings: Settings | None = None, cache: Cache | None = None
 ) -> list[Blamed]:
-    """Those findings that are never removed come first.
+    """Those findings that no pass is known to remove come first.
 
     Each version of a function is checked once, however many passes leave it alone.
     """
@@ -80,9 +83,11 @@ def blame(
     requests = [batch.Request(CHECK, unit, settings) for *_, units in outlined for unit in units]
     reports, history = iter(batch.outcomes(requests, cache=cache)), _History()
     for stage, document, units in outlined:
+        own = list(islice(reports, len(units)))
         with stage.file.errors():
-            report = CHECK.gathered(document, units, list(islice(reports, len(units))))
-        history.add(stage, {unit.name for unit in units}, report)
+            report = CHECK.gathered(document, units, own)
+        gaps = {u.name: _gaps(r) for u, r in zip(units, own, strict=True) if isinstance(r, Report)}
+        history.add(stage, gaps, report)
     return [*history.live.values(), *history.ended]
 
 
@@ -108,26 +113,46 @@ def require_some(functions: Set[str], settings: Settings) -> None:
         )
 
 
+def _gaps(report: Report) -> set[str]:
+    """What is not understood in a function, and so may hide a finding."""
+    gaps = {*report.unchecked, *(skipped.reason for skipped in report.unread)}
+    return gaps if report.complete else gaps | {"incomplete"}
+
+
 class _History:
     def __init__(self) -> None:
         self.functions: set[str] = set()
         self.live: dict[tuple[str, str], Blamed] = {}
         self.ended: list[Blamed] = []
-        self._holders: dict[tuple[str, str], set[str]] = {}
+        # The functions in which each was last seen, with the gaps that they had then.
+        self._holders: dict[tuple[str, str], dict[str, Set[str]]] = {}
         self._started = False
 
-    def add(self, stage: BuildStage, present: Set[str], report: Report) -> None:
-        self.functions |= present
-        # Late passes see the host's functions or the device's, and say nothing about the others.
-        for holders in self._holders.values():
-            holders -= present
+    def add(self, stage: BuildStage, gaps: Mapping[str, Set[str]], report: Report) -> None:
+        """`gaps` has each function that the stage holds."""
+        self.functions |= gaps.keys()
+        seen: dict[tuple[str, str], dict[str, Set[str]]] = {}
         for finding in report.findings:
             key = self._origin(finding.function), finding.rule
-            self._holders.setdefault(key, set()).add(finding.function)
+            seen.setdefault(key, {})[finding.function] = gaps[finding.function]
             culprit = stage.name if self._started else None
             self.live.setdefault(key, Blamed(finding, stage.file.path, culprit))
-        for key in [key for key in self.live if not self._holders[key]]:
-            self.ended.append(replace(self.live.pop(key), removed_by=stage.name))
+        for key, blamed in list(self.live.items()):
+            last = self._holders.pop(key, {})
+            # Late passes see the host's functions or the device's, and say nothing of the others.
+            absent = {name: then for name, then in last.items() if name not in gaps}
+            hiding = {name: then for name, then in last.items() if gaps.get(name, then) - then}
+            if key in seen:
+                self._holders[key] = absent | seen[key]
+                self.live[key] = replace(blamed, hidden_by=None)
+            elif absent or hiding:
+                self._holders[key] = absent | hiding
+                if hiding and not blamed.hidden_by:
+                    self.live[key] = replace(blamed, hidden_by=stage.name)
+            else:
+                self.ended.append(
+                    replace(self.live.pop(key), removed_by=stage.name, hidden_by=None)
+                )
         self._started = True
 
     def _origin(self, function: str) -> str:

@@ -28,7 +28,10 @@ def blamed_lines(found: Sequence[Blamed], *, show_removed: bool) -> Iterator[str
         place = f"{each.path}:{finding.line}:{finding.column}"
         yield f"  {place}: {finding.severity}: {finding.message}"
     hint = "; `--show-removed` lists the others" if len(shown) < len(found) else ""
-    yield f"{counted(len(found), 'finding')}, {len(remaining)} of them never removed{hint}"
+    hidden = sum(each.hidden_by is not None for each in remaining)
+    fates = f"{len(remaining) - hidden} of them never removed"
+    fates += f" and {hidden} not followed to the end" * bool(hidden)
+    yield f"{counted(len(found), 'finding')}, {fates}{hint}"
 
 
 def blamed_as_json(found: Sequence[Blamed], *, show_removed: bool) -> str:
@@ -43,6 +46,7 @@ def _blamed_record(blamed: Blamed) -> dict[str, Any]:
         "path": blamed.path,
         "introduced_by": blamed.introduced_by,
         "removed_by": blamed.removed_by,
+        "hidden_by": blamed.hidden_by,
     }
 
 
