@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.sources import TILELANG, checked, counted, outcome_of, results, tilelang_source
 
-from tirlint import TirlintError
+from tirlint import TirlintError, check
 
 ROW = np.arange(8, dtype="int32")
 MATRIX = np.random.default_rng(0).integers(-9, 9, (4, 8)).astype("int32")
@@ -225,3 +225,18 @@ def test_a_kernel_pasted_without_its_imports():
     text = tilelang_source(TILE + "T.copy(t, Out)", M=(4, 8), Out=(4, 8)).removeprefix(TILELANG)
     for pasted in (text, f"It is slow:\n```python\n{text}```\nWhy?"):
         assert counted(pasted).buffers["Out"].stores == 32
+
+
+def test_an_eager_kernel_is_found_in_python_that_does_not_parse():
+    kernel = TILELANG + dedent("""
+        @tilelang.jit
+        def last(A: T.Tensor((8,), "float32")):
+            with T.Kernel(1, threads=1):
+                t = T.alloc_shared((8,), "float32")
+                t[8] = A[0]
+    """)
+    report = check(kernel + "\n@numba.jit\ndef other(x):\n    return RBFKernel(\n")
+    assert report.functions == 1 and "out-of-bounds" in [f.rule for f in report.findings]
+    assert "the Python around it cannot be parsed" in report.assumptions[-1]
+    with pytest.raises(TirlintError, match="never closed"):
+        check(kernel.replace("A[0]", "(A[0]"))

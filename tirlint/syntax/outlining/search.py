@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 
@@ -38,6 +39,7 @@ _FENCED = re.compile(r"^```", re.MULTILINE)
 _RENAMED = re.compile(r"\bprim_func as (\w+)|^(\w+) = [\w.]+\.prim_func *$", re.MULTILINE)
 _ALIAS = re.compile(r"\b(?:tirx?|language) as (\w+)")
 _LAUNCH = re.compile(r"with(?<!\wwith) [\w.]+Kernel\(")  # A search is quick if it starts with text.
+_JIT = re.compile(r"^[ \t]*@[\w.]*\bjit\b", re.MULTILINE)
 _TILELANG = re.compile(r"\btilelang(?:\.\w+)?(?:\.| import )language\b")
 _SKIPPED = re.compile(r"buffer [\w$]+ = \{$|#\[metadata\]|def @.*\{$")
 _RELAX = re.compile(r"@(?:R|(?:\w+\.)*relax)\.function\b")
@@ -74,7 +76,7 @@ def outline(text: str, dialect: str | None = None, *, python_file: bool = False)
         found = search.all()
     except InputError as error:
         raise InputError(error.message, source.after_cuts(error.offset)) from None
-    if eager := _eager_kernels(source.text):
+    if eager := search.eager_kernels():
         outside = [p for p in found if not any(k.start < p.end and p.start < k.end for k in eager)]
         found = sorted([*outside, *eager], key=lambda place: place.start)
     units = []
@@ -120,19 +122,6 @@ def _around(text: str, start: int, end: int, *, whole: bool) -> Around:
     return Around("if True:\n" * text[start : start + 1].isspace())
 
 
-def _eager_kernels(text: str) -> list[_Found]:
-    """TileLang's kernels that have no `prim_func`. Each starts at its `def`."""
-    likely = "jit" in text and ("Kernel(" in text or "T.Tensor" in text)
-    if not likely or (program := parsed(text)) is None:
-        return []
-    alias = found[1] if (found := _ALIAS.search(text)) else "T"
-    places = ((kernel.name, program.span(kernel)) for kernel in program.eager_kernels())
-    return [
-        _Found(text.rfind("\n", 0, start) + 1, end, True, name, alias)
-        for name, (start, end) in places
-    ]
-
-
 def _fenced_program(text: str, place: _Found) -> str:
     """The fenced block that holds `place`, up to there, if it is a Python file."""
     fence = text.rfind("```", 0, place.start)
@@ -161,6 +150,36 @@ class _UnitSearch:
             position = self._advance(position, found)
         certain = [place for place in found if place.certain]
         return _with_pieces_marked(certain if certain or self._python else found, self._text)
+
+    def eager_kernels(self) -> list[_Found]:
+        """TileLang's kernels that have no `prim_func`. Each starts at its `def`."""
+        text = self._text
+        if not ("jit" in text and ("Kernel(" in text or "T.Tensor" in text)):
+            return []
+        if (program := parsed(text)) is None:
+            return list(self._eager_by_their_looks()) if self._python else []
+        alias = found[1] if (found := _ALIAS.search(text)) else "T"
+        places = ((kernel.name, program.span(kernel)) for kernel in program.eager_kernels())
+        return [
+            _Found(text.rfind("\n", 0, start) + 1, end, True, name, alias)
+            for name, (start, end) in places
+        ]
+
+    def _eager_by_their_looks(self) -> Iterator[_Found]:
+        """In Python that is half typed, or newer than ours."""
+        end = 0
+        for decorator in _JIT.finditer(self._visible):
+            if decorator.start() < end:
+                continue
+            place = self._function(decorator.start(), None)
+            body = self._text[place.start : place.end]
+            if (
+                place.name
+                and (_LAUNCH.search(body) or "T.Tensor" in body)
+                and "prim_func" not in body
+            ):
+                end, head = place.end, body.index(f"def {place.name}")
+                yield replace(place, start=place.start + body.rfind("\n", 0, head) + 1)
 
     def _advance(self, position: int, found: list[_Found]) -> int | None:
         """Add the next function to `found`, or skip something. Returns where to go on from."""

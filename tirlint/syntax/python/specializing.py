@@ -32,6 +32,9 @@ def specialized(
     """`written`, which the unit reads as, with its Python evaluated. Spans still index the unit."""
     before, after = unit.around
     program = parsed(before + unit.text + after) if unit.is_traced else None
+    if program is None and unit.python and parsed("if 1:\n" * unit.text[:1].isspace() + unit.text):
+        said = f"`{unit.name}` is read as written: the Python around it cannot be parsed."
+        return replace(written, assumptions=(*written.assumptions, said))
     path = program.path_to(Span(0, len(unit.text)).shifted(len(before))) if program else []
     if program is None or not path or not isinstance(kernel := path[-1], ast.FunctionDef):
         return written
