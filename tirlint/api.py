@@ -82,6 +82,8 @@ def _opened(source: Source, name: str = "") -> SourceFile:
     """`name` is for what has no path."""
     if _is_path(source):
         return files.read(os.fsdecode(source))
+    if isinstance(source, type):
+        raise TirlintError(f"expected an instance, not the class {source.__name__}")
     printable = source if hasattr(source, "script") else getattr(source, "mod", None)
     printer = getattr(printable, "script", None)
     text = printer() if callable(printer) else source
@@ -127,6 +129,8 @@ def prove(
     from tirlint.jobs.verification.findings import Proofs
 
     settings = _settings(options)
+    if not isinstance(reassociate, bool):
+        raise TirlintError(f"reassociate: expected true or false, not {reassociate!r}")
     pairs = verification.versions(_opened(old, "OLD"), _opened(new, "NEW"), settings)
     return Proofs(tuple(verification.prove(*x, settings, reassociate=reassociate) for x in pairs))
 

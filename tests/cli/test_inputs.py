@@ -102,6 +102,7 @@ def test_the_functions_take_paths_and_objects(folder):
     [
         (None, "not NoneType"),
         (b"text", "not bytes"),
+        (type("IRModule", (), {"script": lambda self: LEAN}), "not the class IRModule"),
         (SimpleNamespace(script=lambda: 3), "not SimpleNamespace"),
         ("absent.tir", "absent.tir: cannot be read"),
     ],
@@ -122,6 +123,7 @@ def test_a_misspelled_setting_is_an_error():
     [
         ("fast_math", "no"), ("threads", "4"), ("threads", -1), ("sizes", 3), ("sizes", {"n": "3"}),
         ("function", 3), ("target", 3), ("dma", "copy"), ("thresholds", 5), ("select", [201]),
+        ("sizes", {1: 2}),
     ],
 )  # fmt: skip
 def test_a_setting_of_the_wrong_kind_is_an_error(name, value):
@@ -167,3 +169,19 @@ def test_fast_math_is_a_setting_and_a_flag_of_optimize(folder):
     assert Choices({}).settings("a.tir").fast_math
     tirlint("optimize", "-", "--fast-math", stdin=LEAN)
     tirlint("fix", "-", "--fast-math", stdin=LEAN, status=2)
+
+
+def test_malformed_settings_do_not_stop_python_with_no_kernel(folder):
+    (folder / "template").mkdir()
+    (folder / "template/pyproject.toml").write_text("name = {{ name }}")
+    (folder / "template/plain.py").write_text("x = 1\n")
+    (folder / "a.tir").write_text(LEAN, encoding="utf-8")
+    assert "No findings" in tirlint("check", ".").stdout
+    for command in ("check", "fix"):
+        done = tirlint(command, "--stdin-filename", "template/plain.py", stdin="x = 1\n")
+    assert done.stdout == "x = 1\n"
+
+
+def test_reassociate_is_a_flag():
+    with pytest.raises(api.TirlintError, match="reassociate: expected"):
+        api.prove(LEAN, LEAN, reassociate="no")

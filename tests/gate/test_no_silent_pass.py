@@ -103,7 +103,10 @@ def test_an_entry_point_chooses_its_kernels_from_version_1():
     tirlint("diff", "v1.json", "new.tir", "--function", "main", status=1)
 
 
-@pytest.mark.parametrize(("kind", "said"), [("markdown", "**Not read:**"), ("github", "::error")])
+@pytest.mark.parametrize(
+    ("kind", "said"),
+    [("markdown", "**Not read:**"), ("github", "::error title=not read,file=new/b.tir,")],
+)
 def test_a_summary_names_a_file_that_was_not_read(kind, said):
     write({f"{side}/{name}.tir": kernel(name) for side in ("old", "new") for name in "ab"})
     write({"new/b.tir": "lorem ipsum"})

@@ -32,7 +32,7 @@ from tirlint.jobs.gate.sides import Side
 from tirlint.jobs.gate.version_1 import MEASURE_AS_VERSION_1
 from tirlint.jobs.job import Job
 from tirlint.jobs.known_findings import recorded
-from tirlint.report import comparisons
+from tirlint.report import comparisons, machine
 from tirlint.rules.wording import counted
 from tirlint.workspace import files
 from tirlint.workspace.cache import Cache
@@ -131,7 +131,8 @@ def diff(
         _Measured(saved[p], []) if p in saved else _measured(job, [p], choices, cache)
         for p in (old, new)
     )
-    errors = [str(error) for error in before.errors + after.errors]
+    unread = {str(error): error for error in before.errors + after.errors}
+    errors = list(unread)
     left, right = (
         side.chosen(choices.settings(path), other) if path in saved else side
         for path, side, other in ((old, before.side, after.side), (new, after.side, before.side))
@@ -145,6 +146,8 @@ def diff(
     with showing_progress("diff"):
         comparison = replace(compare(left, right, thresholds, cache), errors=tuple(errors))
     if comparison.pairs or not errors:
+        if output_format == "github" and unread:
+            say(*map(machine.not_read, unread.values()))
         say_text(_DIFF_FORMATS[output_format](comparison))
     errors += [f"{label} was not judged: {reason}" for label, reason in comparison.unjudged]
     finish(errors, failed=comparison.regressed)

@@ -63,6 +63,14 @@ def _named(paths: Iterable[str], errors: list[TirlintError]) -> Iterable[str]:
     return distinct.values()
 
 
+def is_excluded(path: str, choices: Choices) -> bool:
+    """Malformed settings exclude nothing. They are reported for the files that need them."""
+    try:
+        return choices.excludes(path)
+    except TirlintError:
+        return False
+
+
 def _opened(
     paths: Iterable[str], choices: Choices, stdin_name: str | None, errors: list[TirlintError]
 ) -> Iterator[_File]:
@@ -73,10 +81,11 @@ def _opened(
         piped = path == files.STANDARD_INPUT
         name = stdin_name if piped and stdin_name else path
         try:
-            excluded = name != files.STANDARD_INPUT and choices.excludes(name)
+            excluded = name != files.STANDARD_INPUT and is_excluded(name, choices)
             if excluded and not piped:
                 continue
-            settings, source = choices.settings(name), files.read(path, stdin_name)
+            source = files.read(path, stdin_name)
+            settings = choices.settings_if_needed(source)
             nothing = syntax.Document(source.text, "", ())
             document = nothing if excluded else source.document(settings)
             with source.errors():

@@ -14,7 +14,7 @@ from tirlint.workspace.config import Choices
 
 def beyond_baselines(checked: Batch[Report], given: str | None, choices: Choices) -> Batch[Report]:
     """Each file is held against the baseline that was given, or else that of its settings."""
-    paths = [given or choices.baseline(done.source.path) for done in checked.done]
+    paths = [given or (choices.baseline(x.source.path) if x.units else None) for x in checked.done]
     if not any(paths):
         return checked
     from tirlint.jobs.gate.baseline import loads

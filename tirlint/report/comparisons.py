@@ -169,8 +169,8 @@ def as_markdown(comparison: Comparison) -> str:
 
 
 def as_github(comparison: Comparison) -> str:
+    """Files that were not read are only counted: `machine.not_read` marks each in its place."""
     problems = [*comparison.regressions, *((x, f"not judged: {y}") for x, y in comparison.unjudged)]
-    problems += [("not read", error) for error in comparison.errors]
     lines = [annotation("error", reason, title=title) for title, reason in problems]
     return "\n".join(
         [

@@ -112,7 +112,7 @@ def annotation(level: str, message: str, **properties: object) -> str:
     return f"::{level} {pairs}::{escaped(message)}"
 
 
-def _not_read(error: TirlintError) -> str:
+def not_read(error: TirlintError) -> str:
     if not isinstance(error, FileError):
         return annotation("error", str(error), title="not read")
     place = {key: at for key, at in (("line", error.line), ("col", error.column)) if at}
@@ -121,7 +121,7 @@ def _not_read(error: TirlintError) -> str:
 
 
 def as_github(batch: Batch[Report]) -> str:
-    lines = [_not_read(error) for error in batch.errors]
+    lines = [not_read(error) for error in batch.errors]
     for done in batch.done:
         path = done.source.path
         for f in done.result.findings:

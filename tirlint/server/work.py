@@ -9,7 +9,7 @@ from functools import partial
 
 from tirlint import syntax
 from tirlint.errors import FileError, InputError, TirlintError
-from tirlint.jobs.batch import Batch, Done, Request, outcomes
+from tirlint.jobs.batch import Batch, Done, Request, is_excluded, outcomes
 from tirlint.jobs.checking import CHECK, Diagnostic, Report
 from tirlint.jobs.fixing import FIX, Fixed, fix_finding
 from tirlint.jobs.job import Job, Result
@@ -75,15 +75,9 @@ def fix_one(source: SourceFile, choices: Choices, finding: Diagnostic) -> Propos
 def _opened(
     source: SourceFile, choices: Choices
 ) -> tuple[Settings, syntax.Document, list[syntax.Unit]]:
-    nothing = syntax.Document(source.text, "", ())
-    try:
-        settings = choices.settings(source.path)
-    except TirlintError:
-        if source.outline(Settings()).units:
-            raise
-        return Settings(), nothing, []  # A text with no kernel needs no settings.
-    if choices.excludes(source.path):
-        return settings, nothing, []
+    settings = choices.settings_if_needed(source)
+    if is_excluded(source.path, choices):
+        return settings, syntax.Document(source.text, "", ()), []
     document = source.outline(settings)
     with source.errors():
         return settings, document, matching_units(document, settings)

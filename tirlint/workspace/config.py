@@ -75,7 +75,7 @@ def _rules(value: Any) -> tuple[str, ...]:
 
 
 def _amount(kind: type | tuple[type, ...], value: Any) -> Any:
-    if not _typed(value, kind, "a number") >= 0:
+    if not _typed(value, kind, "a whole number" if kind is int else "a number") >= 0:
         raise TirlintError(f"expected a number from 0 up, not {value}")
     return value
 
@@ -86,7 +86,7 @@ def _name(lookup: Callable[[str], object], value: Any) -> Any:
 
 
 def _table(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda value: {k: check(v) for k, v in _typed(value, dict, "a table").items()}
+    return lambda value: {_string(k): check(v) for k, v in _typed(value, dict, "a table").items()}
 
 
 def _refuse_unknown(table: Mapping[str, Any], known: Collection[str]) -> None:
@@ -229,3 +229,12 @@ class Choices:
         if "select" in self._overrides:  # As in ruff, it overrides the file's `ignore` too.
             ignore = ignore[len(stored.ignore) :]
         return replace(given, ignore=ignore, sizes={**stored.sizes, **given.sizes})
+
+    def settings_if_needed(self, source: files.SourceFile) -> Settings:
+        """A text with no kernel needs none, so a malformed settings file does not stop it."""
+        try:
+            return self.settings(source.path)
+        except TirlintError:
+            if source.outline(Settings()).units:
+                raise
+            return Settings()
