@@ -1,10 +1,12 @@
 import json
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 
 from tirlint import workers
 from tirlint.cli import main
+from tirlint.jobs.checking import CHECK
 
 WASTEFUL, PLAIN = "i // 8 * 8 + i % 8", "i"
 
@@ -115,3 +117,14 @@ def test_a_finding_that_new_unknown_code_may_hide_is_not_called_removed(tmp_path
     assert lines[2] == "1 finding, 0 of them never removed and 1 not followed to the end"
     seen_beside_the_call = {"1_Lower.py": calling(WASTEFUL)}
     assert histories(tmp_path, seen_beside_the_call, "--show-removed") == [("f", None, "Tidy")]
+
+
+def test_a_finding_is_not_called_removed_where_the_analysis_was_cut_short(tmp_path, monkeypatch):
+    def cut_short(unit, settings):
+        return replace(CHECK.on_unit(unit, settings), complete=False)
+
+    monkeypatch.setattr("tirlint.jobs.blame.CHECK", replace(CHECK, on_unit=cut_short))
+    dumps = {"0_Bind.py": module(f=WASTEFUL), "1_Tidy.py": module(f=PLAIN)}
+    done = blame(tmp_path, dumps, "--no-cache")
+    assert "cannot be followed after Tidy" in done.stdout
+    assert done.stderr.startswith("f: incomplete")

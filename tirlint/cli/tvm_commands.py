@@ -16,6 +16,7 @@ from tirlint.cli.options import (
 from tirlint.cli.progress_line import showing_progress
 from tirlint.cli.running import finish
 from tirlint.report.blame import blamed_as_json, blamed_lines, lineage_lines, lineages_as_json
+from tirlint.report.wording import INCOMPLETE
 from tirlint.workspace import files
 from tirlint.workspace.cache import Cache
 from tirlint.workspace.config import Choices
@@ -67,8 +68,11 @@ def blame(
         return
     if reassociate:
         raise click.UsageError("--reassociate is for --prove")
+    incomplete: set[str] = set()
     with showing_progress("blame"):
-        found = blamed(dumped_stages(folder), choices.settings(folder), cache)
+        found = blamed(dumped_stages(folder), choices.settings(folder), cache, incomplete.add)
+    for name in sorted(incomplete):
+        say(f"{name}: {INCOMPLETE}", err=True)
     if output_format == "json":
         say_text(blamed_as_json(found, show_removed=show_removed))
     else:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 from tirlint import progress, syntax
 from tirlint.errors import TirlintError
@@ -63,11 +64,15 @@ def dumped_stages(folder: str) -> Iterator[BuildStage]:
 
 
 def blame(
-    stages: Iterable[BuildStage], settings: Settings | None = None, cache: Cache | None = None
+    stages: Iterable[BuildStage],
+    settings: Settings | None = None,
+    cache: Cache | None = None,
+    on_incomplete: Callable[[str], object] | None = None,
 ) -> list[Blamed]:
     """Those findings that no pass is known to remove come first.
 
     Each version of a function is checked once, however many passes leave it alone.
+    `on_incomplete` gets the function's name wherever an analysis ran out of budget.
     """
     settings = settings or Settings()
     functions: set[str] = set()
@@ -86,7 +91,11 @@ def blame(
         own = list(islice(reports, len(units)))
         with stage.file.errors():
             report = CHECK.gathered(document, units, own)
-        gaps = {u.name: _gaps(r) for u, r in zip(units, own, strict=True) if isinstance(r, Report)}
+        gaps = {}
+        for unit, each in zip(units, cast("list[Report]", own), strict=True):
+            gaps[unit.name] = _gaps(each, stage)
+            if on_incomplete and not each.complete:
+                on_incomplete(unit.name)
         history.add(stage, gaps, report)
     return [*history.live.values(), *history.ended]
 
@@ -113,10 +122,15 @@ def require_some(functions: Set[str], settings: Settings) -> None:
         )
 
 
-def _gaps(report: Report) -> set[str]:
-    """What is not understood in a function, and so may hide a finding."""
+def _gaps(report: Report, stage: BuildStage) -> set[str]:
+    """What is not understood in a function, and so may hide a finding.
+
+    A budget may run out elsewhere at each stage, so that gap is always a new one.
+    """
     gaps = {*report.unchecked, *(skipped.reason for skipped in report.unread)}
-    return gaps if report.complete else gaps | {"incomplete"}
+    return (
+        gaps if report.complete else gaps | {f"incomplete in {stage.file.path} after {stage.name}"}
+    )
 
 
 class _History:

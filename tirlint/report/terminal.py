@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from tirlint.jobs.batch import Done
 from tirlint.jobs.checking import Diagnostic, Report, by_rule, rank, tally
-from tirlint.report.wording import not_checked, not_judged, printable
+from tirlint.report.wording import INCOMPLETE, not_checked, not_judged, printable
 from tirlint.rules.registry import Severity
 from tirlint.rules.wording import counted
 from tirlint.workspace.files import SourceFile
@@ -82,7 +82,7 @@ def _caveats(done: Done[Report]) -> Iterator[str]:
     if report.unchecked:
         yield f"{path}: {not_checked(report.unchecked)}"
     if not report.complete:
-        yield f"{path}: incomplete: an analysis ran out of budget, so there may be more to find"
+        yield f"{path}: {INCOMPLETE}"
     if report.beside and report.beside.unjudged:
         yield f"{path}: {not_judged(report.beside.unjudged)}"
 

@@ -9,6 +9,7 @@ from tirlint.rules.wording import counted
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
 _NAMES_SHOWN = 8
+INCOMPLETE = "incomplete: an analysis ran out of budget, so there may be more to find"
 
 
 def printable(text: str) -> str:

@@ -10,6 +10,7 @@ from pygls.workspace import PositionCodec
 from tirlint.errors import FileError, TirlintError
 from tirlint.jobs import checking
 from tirlint.report.findings import explained
+from tirlint.report.wording import INCOMPLETE
 from tirlint.rules.registry import Severity
 from tirlint.server.work import Checked
 from tirlint.source import Edit
@@ -72,5 +73,4 @@ class Page:
             place = self._rest_of_line(*self.source.lines.locate(skipped.span.start))
             yield lsp.Diagnostic(place, f"not read: {skipped.reason}", hint, source=NAME)
         if not report.complete:
-            message = "incomplete: an analysis ran out of budget, so there may be more to find"
-            yield lsp.Diagnostic(self._rest_of_line(1, 1), message, hint, source=NAME)
+            yield lsp.Diagnostic(self._rest_of_line(1, 1), INCOMPLETE, hint, source=NAME)
