@@ -27,6 +27,10 @@ def reported_to(listener: Listener) -> Iterator[None]:
         _listeners.pop()
 
 
+def is_reported() -> bool:
+    return bool(_listeners)
+
+
 def count(done: int, total: int) -> None:
     """How many functions are done."""
     for listener in _listeners:

@@ -102,18 +102,45 @@ main(["check", "a.tir", "--no-cache"])
 """
 
 
-def test_a_terminal_shows_the_rule_that_one_function_is_at(folder):
-    (folder / "a.tir").write_text(WASTEFUL)
+def output_after_showing(text, command, folder):
+    """The command holds back until the terminal has shown the text."""
     screen, terminal = pty.openpty()
-    command = ["timeout", "60", sys.executable, "-c", STUCK]
-    env = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}
+    command, env = ["timeout", "60", *command], {**os.environ, "TERM": "xterm", "COLUMNS": "100"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=env) as process:
         os.close(terminal)
         shown = b""
-        while b"main: data-race" not in shown:
+        while text not in shown:
             shown += os.read(screen, 4096)
         (folder / "seen").touch()
         output = process.stdout.read()
     assert b"\x1b[?25h" in os.read(screen, 1 << 16)  # The cursor is back.
-    assert b"redundant-index" in output and b"\x1b" not in output
     os.close(screen)
+    return output
+
+
+def test_a_terminal_shows_the_rule_that_one_function_is_at(folder):
+    (folder / "a.tir").write_text(WASTEFUL)
+    output = output_after_showing(b"main: data-race", [sys.executable, "-c", STUCK], folder)
+    assert b"redundant-index" in output and b"\x1b" not in output
+
+
+SHORT_STEPS = """
+import os, sys, time
+from tirlint.cli import main
+from tirlint.jobs import verification
+proved = []
+def short(*arguments, verify=verification.verify, **how):
+    proved[:] = proved or [verify(*arguments, **how)]
+    time.sleep(0 if os.path.exists("seen") else 0.05)
+    return proved[0]
+verification.verify = short
+main(["verify", "a.tir", "a.tir", "--output-format", sys.argv[1]])
+"""
+
+
+@pytest.mark.parametrize("kind", ["json", "concise"])
+def test_a_terminal_shows_many_short_steps_whose_results_go_elsewhere(folder, kind):
+    (folder / "a.tir").write_text("\n".join([WASTEFUL] * 400))
+    command = [sys.executable, "-c", SHORT_STEPS, kind]
+    output = output_after_showing(b"/400", command, folder)
+    assert output.count(b"main") == 400 and b"\x1b" not in output

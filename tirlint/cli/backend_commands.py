@@ -91,13 +91,15 @@ def run(
     from tirlint.elaboration import executable
 
     source, settings = files.read(file), choices.settings(file)
-    unit, given = source.only_unit(settings), _given(inputs, dict(settings.sizes))
+    with showing_progress("run"):
+        unit, given = source.only_unit(settings), _given(inputs, dict(settings.sizes))
+        with source.errors(unit):
+            function = executable(unit, given.symbols, given.types)
+            binding = bind(runners.runnable(function), given, partial=not inputs)
     options = runners.RunOptions(
         settings.target, externs, timeout, checked=not unchecked, cache=cache
     )
     with source.errors(unit):
-        function = executable(unit, given.symbols, given.types)
-        binding = bind(runners.runnable(function), given, partial=not inputs)
         for assumption in (*binding.function.assumptions, *binding.assumptions):
             _note(assumption)
         if not inputs:
@@ -124,7 +126,8 @@ def run(
 def emit(file: str, backend: str, cache: Cache | None, choices: Choices) -> None:
     """Print a kernel as one self-contained C or CUDA file."""
     source, settings = files.read(file), choices.settings(file)
-    unit = source.only_unit(settings)
+    with showing_progress("emit"):
+        unit = source.only_unit(settings)
     key = repr(("emit", unit, backend, settings.sizes, target_named(settings.target)))
     if not isinstance(text := cache and cache.get(key), str):
         from tirlint.backends import runners
@@ -172,10 +175,10 @@ def bench(
 
     settings = choices.settings(old)
     sources = [files.read(path) for path in (old, new) if path]
-    versions = [Version(source, source.only_unit(settings)) for source in sources]
     options = runners.RunOptions(settings.target, externs, timeout, threads=threads, cache=cache)
     given = _given(inputs, dict(settings.sizes))
     with showing_progress("bench"):
+        versions = [Version(source, source.only_unit(settings)) for source in sources]
         found = benchmarking.bench(versions, given, backend, options, seconds)
     for assumption in found.assumptions:
         _note(assumption)

@@ -82,7 +82,8 @@ def check(
         raise click.UsageError("--baseline and --no-baseline contradict each other")
     checked = run_job(CHECK, _inputs(paths, stdin_filename), choices, cache, stdin_filename)
     if not no_baseline:
-        checked = beyond_baselines(checked, baseline, choices)
+        with showing_progress(CHECK.name):
+            checked = beyond_baselines(checked, baseline, choices)
     if statistics and output_format == "json":
         say_text(machine.statistics_as_json(checked))
     elif output_format in _FOR_PROGRAMS:

@@ -11,12 +11,13 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from select import select
 
 from tirlint import processes, progress
+from tirlint.cli.messages import say
 from tirlint.report.wording import printable
 
 _STARTED = time.monotonic()
@@ -27,8 +28,8 @@ _STEP_CHARACTERS = 40  # At 12 bytes each at most, a message is under 512, and s
 
 @contextmanager
 def showing_progress(command: str) -> Iterator[None]:
-    """Print nothing inside it. The line is gone when it ends."""
-    if not (sys.stderr and sys.stderr.isatty()):
+    """Print nothing inside it. The line is gone when it ends. Inside another, it adds nothing."""
+    if progress.is_reported() or not _is_watched():
         yield
         return
     (stop, stopper), (news, sender) = os.pipe(), os.pipe()
@@ -49,6 +50,28 @@ def showing_progress(command: str) -> Iterator[None]:
         processes.wait_for(drawer)
         for end in (stop, stopper, news, sender):
             os.close(end)
+
+
+@contextmanager
+def telling_results(command: str, *, to_program: bool) -> Iterator[Callable[[list[str]], None]]:
+    """For many short steps, each with lines to print, of which none would show progress alone.
+
+    If the lines reach the terminal, they show it. If not, they wait until our line is gone.
+    """
+    if not _is_watched() or (sys.stdout.isatty() and not to_program):
+        yield lambda lines: say(*lines)
+        return
+    held: list[str] = []
+    try:
+        with showing_progress(command):
+            yield held.extend
+    finally:
+        if held:
+            say(*held)
+
+
+def _is_watched() -> bool:
+    return bool(sys.stderr and sys.stderr.isatty())
 
 
 def _draw(command: str, news: int, stop: int, stopper: int) -> None:

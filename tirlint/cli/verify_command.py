@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from tirlint import progress
-from tirlint.cli.messages import say, say_text
+from tirlint.cli.messages import say_text
 from tirlint.cli.options import (
     FILE,
     TIMEOUT,
@@ -21,7 +21,7 @@ from tirlint.cli.options import (
     reassociate_option,
     settings_options,
 )
-from tirlint.cli.progress_line import showing_progress
+from tirlint.cli.progress_line import showing_progress, telling_results
 from tirlint.cli.running import finish
 from tirlint.errors import TirlintError
 from tirlint.report.verification import described, record_of
@@ -76,33 +76,37 @@ def verify(
     if prove and (inputs or any(running)):
         raise click.UsageError("--prove takes no --inputs, --backend, --tolerance or --extern")
     settings = choices.settings(old)
-    pairs = list(verification.versions(files.read(old), files.read(new), settings))
+    sources = files.read(old), files.read(new)
+    with showing_progress("verify"):
+        pairs = list(verification.versions(*sources, settings))
     if inputs and len(pairs) > 1:
         raise TirlintError("--inputs are for one function: choose it with --function")
     given = load_inputs(Path(inputs)) if inputs else None
     errors, records = [], []
     gc.freeze()
-    for number, (before, after) in enumerate(pairs):
-        gc.collect()  # The last function's arrays are held by cycles, which are seldom sought.
-        try:
-            with showing_progress("verify"):
-                progress.count(number, len(pairs))
-                if prove:
-                    found = verification.prove(before, after, settings, **how)
-                else:
-                    found = verification.verify(before, after, settings, given, **how)
-        except TirlintError as error:
-            errors.append(f"{error} (in `{before.unit.name}`)" if len(pairs) > 1 else str(error))
-            continue
-        records.append(record_of(found, before, after))
-        if found.status == "unknown":
-            errors.append(
-                f"{new}: `{found.function}` is neither proved nor refuted: {found.undecided}"
-            )
-        elif output_format != "json":
-            lines = list(described(found, before, after))
-            for line in lines[:1] if output_format == "concise" else lines:
-                say(line)
+    with telling_results("verify", to_program=output_format == "json") as tell:
+        for number, (before, after) in enumerate(pairs):
+            gc.collect()  # The last function's arrays are held by cycles, which are seldom sought.
+            try:
+                with showing_progress("verify"):
+                    progress.count(number, len(pairs))
+                    if prove:
+                        found = verification.prove(before, after, settings, **how)
+                    else:
+                        found = verification.verify(before, after, settings, given, **how)
+            except TirlintError as error:
+                errors.append(
+                    f"{error} (in `{before.unit.name}`)" if len(pairs) > 1 else str(error)
+                )
+                continue
+            records.append(record_of(found, before, after))
+            if found.status == "unknown":
+                errors.append(
+                    f"{new}: `{found.function}` is neither proved nor refuted: {found.undecided}"
+                )
+            elif output_format != "json":
+                lines = list(described(found, before, after))
+                tell(lines[:1] if output_format == "concise" else lines)
     if output_format == "json":
         say_text(json.dumps({"version": 1, "functions": records}, indent=2))
     finish(errors, failed=any(record["failure"] for record in records))
