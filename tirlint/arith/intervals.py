@@ -128,6 +128,14 @@ def _wrapped(ends: Interval, dtype: DType) -> Interval:
     return (low, high) if high - low == ends[1] - ends[0] else dtype.limits
 
 
+def satisfying(ends: Interval, op: Op, number: int) -> Interval:
+    """The part where `x op number` holds, for one of `ir.MIRRORED`. If none, its ends cross."""
+    low, high = ends
+    least = low if op in (Op.LT, Op.LE) else max(low, number + (op is Op.GT))
+    most = high if op in (Op.GT, Op.GE) else min(high, number - (op is Op.LT))
+    return least, most
+
+
 def hull(parts: Sequence[Interval]) -> Interval:
     return min([low for low, _ in parts]), max([high for _, high in parts])
 

@@ -20,8 +20,8 @@ from tirlint.records import entity
 from tirlint.source import Span
 
 __all__ = [
-    "COMPARISONS", "DIVMODS", "QUOTIENTS", "REMAINDERS", "SIGNS", "Ambiguity", "Assert", "Axis",
-    "AxisKind", "Binary", "Block", "Body", "Broadcast", "Buffer", "Call", "Cast", "Const",
+    "COMPARISONS", "DIVMODS", "MIRRORED", "QUOTIENTS", "REMAINDERS", "SIGNS", "Ambiguity", "Assert",
+    "Axis", "AxisKind", "Binary", "Block", "Body", "Broadcast", "Buffer", "Call", "Cast", "Const",
     "Declare", "Division", "Evaluate", "Expr", "For", "Function", "If", "Interval", "Jump",
     "Keywords", "Let", "LetIn", "Load", "LoopKind", "Node", "Not", "Op", "Origin", "Pointer",
     "Ramp", "Region", "Scope", "Select", "Shuffle", "Stmt", "Store", "Text", "Unread", "Var",
@@ -129,6 +129,8 @@ SIGNS = {
 """The operators that Python and C spell alike."""
 
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.GT, Op.GE, Op.EQ, Op.NE})
+MIRRORED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.GT: Op.LT, Op.GE: Op.LE, Op.EQ: Op.EQ}
+"""The comparisons that hold over one interval, each as it reads with its operands swapped."""
 
 
 @entity

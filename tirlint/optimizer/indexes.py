@@ -119,7 +119,7 @@ def _comparison(op: Op, difference: Expr, facts: Facts) -> Expr:
     scale = form.gcd
     if form.terms[0][1] < 0:
         scale = -scale
-        op = {Op.LT: Op.GT, Op.LE: Op.GE, Op.GT: Op.LT, Op.GE: Op.LE}.get(op, op)
+        op = ir.MIRRORED.get(op, op)
     value = Linear(tuple((atom, factor // scale) for atom, factor in form.terms)).expr()
     floor, ceiling = -form.constant // scale, -(form.constant // scale)
     if op in (Op.EQ, Op.NE):

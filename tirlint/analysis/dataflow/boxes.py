@@ -15,7 +15,7 @@ from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.analysis.structure import memoized
-from tirlint.arith.intervals import Interval, hull, interval
+from tirlint.arith.intervals import Interval, hull, interval, satisfying
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.expressions import divisions
 from tirlint.ir.intrinsics import width
@@ -26,8 +26,6 @@ Ranges = dict[ir.Var, Interval]
 
 MAX_UNROLLED = 32
 """Of more accesses than this in a row, only those at the ends are screened."""
-
-_MIRRORED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.GT: Op.LT, Op.GE: Op.LE, Op.EQ: Op.EQ}
 
 
 @record
@@ -215,15 +213,13 @@ def _range(var: ir.Var, ranges: Ranges) -> Interval:
 
 def _passing(test: Expr, ranges: Ranges) -> tuple[Expr, Interval] | None:
     """What a comparison with a number tests, and the part of its range that passes."""
-    if type(test) is not ir.Binary or test.op not in _MIRRORED:
+    if type(test) is not ir.Binary or test.op not in ir.MIRRORED:
         return None
-    ways = (test.op, test.left, test.right), (_MIRRORED[test.op], test.right, test.left)
+    ways = (test.op, test.left, test.right), (ir.MIRRORED[test.op], test.right, test.left)
     for op, value, bound in ways:
         (low, high), (number, same) = interval(value, ranges), interval(bound, ranges)
         if number == same and low < high:
-            least = low if op in (Op.LT, Op.LE) else max(low, number + (op is Op.GT))
-            most = high if op in (Op.GT, Op.GE) else min(high, number - (op is Op.LT))
-            return value, (least, most)
+            return value, satisfying((low, high), op, number)
     return None
 
 

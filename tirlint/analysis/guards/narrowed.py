@@ -1,4 +1,4 @@
-"""Rough bounds on an index, where guards hold parts of it below or above a number."""
+"""Rough bounds on an index, where guards hold parts of it below, at or above a number."""
 
 from __future__ import annotations
 
@@ -7,11 +7,9 @@ from tirlint.analysis.indexes import Numbering
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access, Guard
 from tirlint.analysis.structure import memoized
-from tirlint.arith.intervals import Interval, of_node
-from tirlint.ir import Expr, Op, build
+from tirlint.arith.intervals import Interval, of_node, satisfying
+from tirlint.ir import Expr, build
 from tirlint.ir.expressions import reads_memory
-
-_MIRRORED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.GT: Op.LT, Op.GE: Op.LE}
 
 
 class GuardedBounds:
@@ -41,15 +39,12 @@ class GuardedBounds:
         """The number of each expression that it compares with a literal, and the range left."""
         found = []
         for test in build.conjuncts(self._kernel.expand(guard.condition)):
-            if type(test) is not ir.Binary or test.op not in _MIRRORED:
+            if type(test) is not ir.Binary or test.op not in ir.MIRRORED:
                 continue
             op, part, bound = test.op, test.left, build.int_value(test.right)
             if bound is None:
-                op, part, bound = _MIRRORED[op], test.right, build.int_value(test.left)
+                op, part, bound = ir.MIRRORED[op], test.right, build.int_value(test.left)
             if bound is not None and part.dtype in ir.INDEXES and not reads_memory(part):
-                low, high = self._kernel.rough_bounds(part)
-                if op in (Op.LT, Op.LE):
-                    found.append((self._numbers.number(part), (low, bound - (op is Op.LT))))
-                else:
-                    found.append((self._numbers.number(part), (bound + (op is Op.GT), high)))
+                left = satisfying(self._kernel.rough_bounds(part), op, bound)
+                found.append((self._numbers.number(part), left))
         return [(part, (low, high)) for part, (low, high) in found if low <= high]

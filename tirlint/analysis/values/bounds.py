@@ -14,8 +14,6 @@ from tirlint.ir import Expr, Op, build, calls, trees
 from tirlint.ir.expressions import own_expressions
 from tirlint.records import record
 
-_MIRRORED = {Op.LT: Op.GT, Op.LE: Op.GE, Op.GT: Op.LT, Op.GE: Op.LE, Op.EQ: Op.EQ}
-
 
 @record
 class Bound:
@@ -92,7 +90,7 @@ def _bounds_around(kernel: Kernel, loop: ir.For, site: Site) -> dict[object, Bou
 def _solved(test: Expr, var: ir.Var) -> tuple[int, Op, Linear, ir.DType] | None:
     if isinstance(test, ir.Not):
         test = build.negate(test.value)
-    if not (isinstance(test, ir.Binary) and test.op in _MIRRORED and test.left.dtype.is_index):
+    if not (isinstance(test, ir.Binary) and test.op in ir.MIRRORED and test.left.dtype.is_index):
         return None
     if not trees.mentions(test, [var]):
         return None
@@ -105,4 +103,4 @@ def _solved(test: Expr, var: ir.Var) -> tuple[int, Op, Linear, ir.DType] | None:
     limit = Linear(tuple((trees.substitute(x, values), n) for x, n in rest.terms), rest.constant)
     if stride < 0:
         return -stride, test.op, limit, test.left.dtype
-    return stride, _MIRRORED[test.op], -limit, test.left.dtype
+    return stride, ir.MIRRORED[test.op], -limit, test.left.dtype
