@@ -11,6 +11,7 @@ from tirlint.analysis.survey import Survey
 from tirlint.analysis.witnesses import conditions_around
 from tirlint.arith import Facts
 from tirlint.ir import build
+from tirlint.ir.build import ceil_div
 from tirlint.ir.intrinsics import width
 
 
@@ -33,7 +34,7 @@ def inferred_shapes(
         if storage not in shapes or (facts := _facts_at(access)).prove(build.FALSE).proved:
             continue
         ends = [_end(index, facts) for index in ([flat] if flat else access.node.indices)]
-        ends[-1] = -(-ends[-1] * width(buffer.dtype) // width(storage.dtype))
+        ends[-1] = ceil_div(ends[-1] * width(buffer.dtype), width(storage.dtype))
         old = shapes[storage] if len(shapes[storage]) == len(ends) else [0] * len(ends)
         shapes[storage] = tuple(map(max, old, ends))
     return {buffer: shape or (1,) for buffer, shape in shapes.items()}

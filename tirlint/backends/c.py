@@ -25,6 +25,7 @@ from tirlint.backends.lowering.splitting import MAX_REGISTER_ARRAY_BYTES, split
 from tirlint.backends.lowering.vectorize import vectorized
 from tirlint.backends.programs import Toolchain
 from tirlint.ir import build, trees
+from tirlint.ir.build import ceil_div
 from tirlint.ir.expressions import divides
 from tirlint.targets import Target
 from tirlint.transform.lets import hoisted_lets
@@ -175,7 +176,7 @@ class _CEmitter(Emitter):
         self._stack_bytes += size
         if size <= MAX_REGISTER_ARRAY_BYTES and (vector := self._register_type(buffer)):
             self.registers[buffer] = vector
-            self.line(f"{self.type(vector)} {name}[{-(-size // vector.bytes)}];")
+            self.line(f"{self.type(vector)} {name}[{ceil_div(size, vector.bytes)}];")
         else:
             alignment = "_Alignas(64) " if size >= 256 else ""
             self.line(f"{alignment}{element} {name}[{count if size else 1}];")

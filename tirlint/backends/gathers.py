@@ -6,6 +6,7 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Access
 from tirlint.backends.execution import Binding
+from tirlint.ir.build import ceil_div
 from tirlint.ir.evaluate import evaluate
 
 
@@ -44,4 +45,4 @@ def _range(access: Access, index: ir.Expr, extent: int) -> tuple[ir.Buffer, int,
     if len(loaded) != 1:
         return None
     ((buffer, scale),) = loaded
-    return buffer, -(-low // scale), high // scale
+    return buffer, ceil_div(low, scale), high // scale

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tirlint import ir
 from tirlint.ir import Call, DType, Expr, Op, build, trees
+from tirlint.ir.build import ceil_div
 
 WARP_SIZE = 32
 WARPGROUP_SIZE = 128
@@ -66,7 +67,7 @@ def capacity(count: Expr, dtype: DType, viewed: DType) -> Expr:
 
 
 def bytes_of(count: int, dtype: DType) -> int:
-    return -(-count * width(dtype) // 8)
+    return ceil_div(count * width(dtype), 8)
 
 
 def text_of(expr: Expr) -> str:

@@ -7,16 +7,9 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.ir import Expr, Op, build, trees
+from tirlint.ir.build import ceil_div, round_up
 from tirlint.optimizer import indexes
 from tirlint.optimizer.stages import Axes, Axis, Stage, position, used_by, volume
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, b: int) -> int:
-    return ceil_div(a, b) * b
 
 
 def floor_power_of_two(most: int) -> int:

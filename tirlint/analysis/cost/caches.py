@@ -19,6 +19,7 @@ from tirlint.analysis.cost.instructions import Instruction
 from tirlint.analysis.cost.nests import Loop, nest, trip_counts
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.structure import memoized
+from tirlint.ir.build import round_up
 from tirlint.ir.expressions import LANE
 from tirlint.records import record
 
@@ -175,7 +176,7 @@ class Caches:
         by_storage: dict[ir.Buffer, list[Footprint]] = defaultdict(list)
         for (storage, element, sides), members in shapes.items():
             box = _box(element, sides, self._line)
-            run = -(-box[0][1] // self._line) * self._line
+            run = round_up(box[0][1], self._line)
             size: float = run * prod(count for _, count in box[1:])
             size *= _copies(box, {start for _, start in members}, self._line)
             pitch = gcd(*(int(stride) for stride, _ in box[1:]))

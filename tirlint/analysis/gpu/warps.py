@@ -19,6 +19,7 @@ from tirlint.analysis.sites import Access, Site, same_threads
 from tirlint.analysis.structure import memoized
 from tirlint.arith.intervals import Box, interval
 from tirlint.ir import Expr, build, trees
+from tirlint.ir.build import ceil_div
 from tirlint.ir.evaluate import evaluate_all
 from tirlint.ir.expressions import LANE, Term, addends, lane_of, reads_memory
 from tirlint.ir.intrinsics import WARP_SIZE, bytes_of, width
@@ -64,7 +65,7 @@ class WarpAccess:
 
     @cached_property
     def sectors_needed(self) -> int:
-        return -(-len(self._units(self.width, self.addresses)) * self.width // SECTOR_BYTES)
+        return ceil_div(len(self._units(self.width, self.addresses)) * self.width, SECTOR_BYTES)
 
     @property
     def excess(self) -> float:

@@ -12,6 +12,7 @@ from tirlint.analysis.signature import signature
 from tirlint.backends.control_inputs import Source
 from tirlint.backends.execution import Binding, Number
 from tirlint.backends.samples import InputStyle
+from tirlint.ir.build import ceil_div
 from tirlint.jobs.verification import sizes
 from tirlint.jobs.verification.pairing import VersionPair
 from tirlint.jobs.verification.thresholds import around, thresholds
@@ -107,7 +108,7 @@ class InputPlan:
         for buffer in inputs:
             near = [around(t, buffer.dtype) for t in sorted(self._thresholds.get(buffer, ()))]
             values = list(dict.fromkeys(value for group in near for value in group))
-            at_once = max(1, -(-len(values) // _MOST_GROUPS), *map(len, near))
+            at_once = max(1, ceil_div(len(values), _MOST_GROUPS), *map(len, near))
             if values and (step := min(at_once, blank.arrays[buffer].size)):
                 turns[buffer] = [values[n : n + step] for n in range(0, len(values), step)]
         most = max(map(len, turns.values()), default=0)

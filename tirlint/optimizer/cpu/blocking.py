@@ -10,12 +10,12 @@ from typing import NamedTuple
 from tirlint import ir
 from tirlint.analysis.strides import LINE_BYTES
 from tirlint.ir import Expr, trees
+from tirlint.ir.build import ceil_div, round_up
 from tirlint.ir.expressions import operands
 from tirlint.optimizer import staging
 from tirlint.optimizer.cpu.tasks import busy_share, is_balanced
 from tirlint.optimizer.cpu.tiles import register_tile
 from tirlint.optimizer.stages import Axes, Axis, Stage, position, volume
-from tirlint.optimizer.staging import ceil_div, round_up
 from tirlint.targets import Target
 
 MAX_BLOCK_COLUMNS = 320

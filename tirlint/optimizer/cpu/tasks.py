@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tirlint.ir import LoopKind
+from tirlint.ir.build import round_up
 from tirlint.optimizer.cpu.cycles import Context
 from tirlint.optimizer.schedule import Group, Nest, Schedule
-from tirlint.optimizer.staging import round_up
 
 MIN_PARALLEL_CYCLES = 6_000
 """TVM takes about a microsecond to start and join a parallel loop."""

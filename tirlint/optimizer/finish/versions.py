@@ -18,6 +18,7 @@ from itertools import groupby
 from tirlint import ir
 from tirlint.arith import Facts, Linear
 from tirlint.ir import Body, Expr, LoopKind, build, trees
+from tirlint.ir.build import round_up
 from tirlint.optimizer import indexes
 from tirlint.optimizer.lowering import canonical
 
@@ -107,7 +108,7 @@ def _runs(tests: list[_Test], facts: Facts) -> list[list[int]]:
     (low, high), step = facts.bounds(base.expr()), base.gcd
     if high - low > step * MAX_BASES:
         return []
-    values = range(-(-low // step) * step, high + 1, step)
+    values = range(round_up(low, step), high + 1, step)
     distinct = list({(test.sign, test.reach): test for test in tests}.values())
     return [list(run) for _, run in groupby(values, lambda x: [test.at(x) for test in distinct])]
 

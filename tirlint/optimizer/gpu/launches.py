@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from tirlint import ir
 from tirlint.ir import Expr, LoopKind, build
+from tirlint.ir.build import ceil_div
 from tirlint.ir.threads import AXES, is_shared
 from tirlint.optimizer import indexes
 from tirlint.optimizer.schedule import Group, Loop, Schedule
 from tirlint.optimizer.stages import Axes, Axis, Stage, position, volume
-from tirlint.optimizer.staging import ceil_div
 from tirlint.transform.declined import require
 
 MAX_GRID_ROWS = 65_535

@@ -15,6 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tirlint.ir import Expr, build, trees
+from tirlint.ir.build import round_up
 from tirlint.ir.intrinsics import WARP_SIZE
 from tirlint.optimizer import indexes, staging
 from tirlint.optimizer.gpu import registers
@@ -56,7 +57,7 @@ def sweep(stage: Stage, context: Context) -> Plan:
     stage, point = fuse(stage, inside, "point")
     share = volume(others + inside) // context.multiprocessors
     threads = min(MAX_THREADS, staging.floor_power_of_two(max(share, 2 * WARP_SIZE)))
-    threads = min(threads, staging.round_up(point.size, WARP_SIZE))
+    threads = min(threads, round_up(point.size, WARP_SIZE))
     stage, block, thread = staging.split(stage, point, threads)
     stage, grid = on_grid(stage, (*others, block))
     stage = stage.inside([thread])

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tirlint.ir.build import ceil_div
 from tirlint.ir.intrinsics import WARP_SIZE
-from tirlint.optimizer.staging import ceil_div
 
 SCHEDULERS = 4
 """Of a multiprocessor. Each issues one warp's instruction a cycle."""

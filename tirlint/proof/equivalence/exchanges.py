@@ -15,6 +15,7 @@ from tirlint.analysis.sites import Site
 from tirlint.elaboration.reducers import reducer_in
 from tirlint.errors import InputError
 from tirlint.ir import Expr, Op, build, calls, trees
+from tirlint.ir.build import round_up
 from tirlint.ir.expressions import own_expressions
 from tirlint.ir.intrinsics import WARP_SIZE
 from tirlint.ir.loops import literal_extent
@@ -80,7 +81,7 @@ def _number(threads: Sequence[tuple[Expr, int]]) -> Expr:
 def _offered(value: Expr, threads: Sequence[tuple[Expr, int]]) -> tuple[ir.Buffer, ir.Body]:
     """A last warp's missing lanes have cells too, which nothing writes."""
     require(value.dtype.lanes == 1, "threads exchange vectors")
-    size = -(-prod(extent for _, extent in threads) // WARP_SIZE) * WARP_SIZE
+    size = round_up(prod(extent for _, extent in threads), WARP_SIZE)
     offers = build.scratch("offers", value.dtype, size, "shared")
     return offers, (ir.Declare(offers), ir.Store(offers, (_number(threads),), value))
 

@@ -25,6 +25,7 @@ from tirlint.analysis.memory.patterns import (
 from tirlint.analysis.sites import Site, innermost_threads, same_threads
 from tirlint.arith import sets
 from tirlint.ir import Expr, build, trees
+from tirlint.ir.build import ceil_div
 from tirlint.ir.expressions import divisions, size_of, within
 from tirlint.ir.threads import is_gpu_thread
 from tirlint.records import record
@@ -122,7 +123,7 @@ class _LatticeSearch:
         values = _as_function(points)
         distances = without_symbols(values.reverse().apply_range(values).deltas())
         stride = common_divisor(distances)
-        count = -(-extent // stride) if stride else 1
+        count = ceil_div(extent, stride) if stride else 1
         starts = values
         if stride:
             window = int(distances.dim_max_val(0).to_python()) // stride + 1
@@ -238,7 +239,7 @@ def redistributed(
     }
     loops = {}
     for at, loop in enumerate(order):
-        count = -(-pattern.size // prod(extents[at + 1 :]))
+        count = ceil_div(pattern.size, prod(extents[at + 1 :]))
         if count < extents[at] and not is_gpu_thread(loop):
             loops[loop] = ((loop.var, count),) if count > 1 else ()
     gone = {loop.var: build.const(0, loop.var.dtype) for loop, new in loops.items() if not new}

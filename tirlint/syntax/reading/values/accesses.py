@@ -9,6 +9,7 @@ from typing import Protocol
 
 from tirlint import ir
 from tirlint.ir import build
+from tirlint.ir.build import ceil_div
 from tirlint.source import Span
 from tirlint.syntax.dialects import Family
 from tirlint.syntax.parsing.nodes import Arguments, NotUnderstood, Term
@@ -105,9 +106,9 @@ class AccessReader:
         else:
             length = conversions.distance(start, self._values.integer(last))
         stride = build.int_value(step)
-        if length is None or not stride or not 0 < -(-length // stride) < 2**16:
+        if length is None or not stride or not 0 < ceil_div(length, stride) < 2**16:
             raise NotUnderstood("a slice has no constant number of lanes")
-        if (lanes := -(-length // stride)) == 1:
+        if (lanes := ceil_div(length, stride)) == 1:
             return start
         start, step = matched(start, step)
         return ir.Ramp(start, step, start.dtype.with_lanes(lanes), span=term.span)
