@@ -12,6 +12,9 @@ from pathlib import Path
 from tirlint.errors import TirlintError
 from tirlint.records import record
 
+LINE_BYTES = 64
+"""A cache line, on each CPU that is listed here."""
+
 STATIC_SHARED_BYTES = 48 * 1024
 """What a block can have on any NVIDIA GPU, and the most that it can declare statically."""
 

@@ -10,8 +10,8 @@ from tirlint.arith import Facts
 from tirlint.arith.intervals import interval
 from tirlint.ir import build, trees
 from tirlint.ir.loops import literal_extent
+from tirlint.targets import LINE_BYTES
 
-LINE_BYTES = 64
 LEAST_TRIPS = 16
 """Shorter loops are unrolled by the compiler, which then vectorizes outer loops."""
 

@@ -15,11 +15,10 @@ from tirlint.records import record
 from tirlint.syntax.outlining.extents import rows
 from tirlint.syntax.paste import Stripped
 from tirlint.syntax.reading.functions import read
-from tirlint.syntax.units import Document, RelaxText, Unit
+from tirlint.syntax.units import GLOBAL_SYMBOL, Document, RelaxText, Unit
 
 _TYPE_PARAMETERS = re.compile(r"(\bdef \w+)\[[^()]*\](?=\()")  # Python 3.11 cannot parse them.
 _INTERNAL = re.compile(r"""\A[^\n]*\bprivate ?= ?True|func_attr\(\{[^\n]*["']Codegen["']""")
-_GLOBAL_SYMBOL = re.compile(r'"global_symbol": "([\w.]+)"')
 _COMPOUND = re.compile(r"(?:for|with|if|while) ")
 
 
@@ -53,7 +52,7 @@ def modules(document: Document) -> Iterator[Module]:
             module.functions[member.name] = _function(member)
             continue
         module.kernels[member.name] = member
-        if symbol := _GLOBAL_SYMBOL.search(member.text):
+        if symbol := GLOBAL_SYMBOL.search(member.text):
             module.kernels.setdefault(symbol[1], member)
     yield from [module] if module.functions else []
 

@@ -31,6 +31,7 @@ The spans in a tree that was read index its unit's `text`, and follow these rule
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import field, replace
 from hashlib import blake2b
@@ -40,6 +41,9 @@ from tirlint.records import record
 from tirlint.source import Edit, Span, apply_edits
 from tirlint.syntax.dialects import Dialect
 from tirlint.syntax.paste import clean, uncoloured
+
+GLOBAL_SYMBOL = re.compile(r'"global_symbol": "([\w.]+)"')
+"""The attribute that gives a function its name outside the module."""
 
 
 class Around(NamedTuple):

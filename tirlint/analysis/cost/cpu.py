@@ -15,8 +15,8 @@ from tirlint.analysis.cost.llvm.code import Chain, Compiled, compiled
 from tirlint.analysis.cost.machines import Machine
 from tirlint.analysis.cost.nests import Loop
 from tirlint.analysis.kernel import Kernel
+from tirlint.targets import LINE_BYTES
 
-LINE_BYTES = 64
 SETS = 64
 """A page's lines. Beyond it, where a line goes in a cache is up to the operating system."""
 

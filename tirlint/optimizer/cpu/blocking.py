@@ -8,7 +8,6 @@ from math import prod
 from typing import NamedTuple
 
 from tirlint import ir
-from tirlint.analysis.strides import LINE_BYTES
 from tirlint.ir import Expr, trees
 from tirlint.ir.build import ceil_div, round_up
 from tirlint.ir.expressions import operands
@@ -16,7 +15,7 @@ from tirlint.optimizer import staging
 from tirlint.optimizer.cpu.tasks import busy_share, is_balanced
 from tirlint.optimizer.cpu.tiles import register_tile
 from tirlint.optimizer.stages import Axes, Axis, Stage, position, volume
-from tirlint.targets import Target
+from tirlint.targets import LINE_BYTES, Target
 
 MAX_BLOCK_COLUMNS = 320
 MAX_BLOCK_ROWS = 512

@@ -10,6 +10,7 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.ir import Expr, LoopKind, build, trees
 from tirlint.ir.intrinsics import WARP_SIZE
+from tirlint.ir.shuffles import FULL_MASK
 from tirlint.optimizer import indexes, staging
 from tirlint.optimizer.gpu import registers
 from tirlint.optimizer.gpu.launches import (
@@ -31,8 +32,6 @@ MIN_ROW = 16
 MIN_COLUMN = 128
 TILE = 1024
 """The terms that a block keeps in shared memory."""
-
-_ALL_LANES = build.const(2**WARP_SIZE - 1, ir.DType("uint", 32))
 
 
 def shared_reduction(stage: Stage, context: Context) -> Plan | None:
@@ -89,7 +88,7 @@ def _by_shuffles(stage: Stage) -> Plan:
     sums = registers.after(copies, registers.unrolled(replace(partial, start=partial.cell)))
     parts: list[Schedule] = [start, replace(sums, loops=loops(outer), guards=guards)]
     width = build.const(WARP_SIZE)
-    shuffle = ir.Call("tvm_warp_shuffle", (_ALL_LANES, acc, seat.var, width, width), dtype)
+    shuffle = ir.Call("tvm_warp_shuffle", (FULL_MASK, acc, seat.var, width, width), dtype)
     rest = rest.substituted({acc: other}).over([row], (), place)
     first = build.select(build.all_of(rest.domain), rest.start, partial.start)
     _, finish = staging.buffered(rest, total)

@@ -17,7 +17,7 @@ from tirlint.syntax.outlining.extents import Row, rows
 from tirlint.syntax.outlining.shadowing import shadowed_builtins
 from tirlint.syntax.paste import LOG_PREFIX, Stripped, prefix_pattern
 from tirlint.syntax.python.program import parsed
-from tirlint.syntax.units import Around, Document, RelaxText, Unit
+from tirlint.syntax.units import GLOBAL_SYMBOL, Around, Document, RelaxText, Unit
 
 _START = re.compile(
     rf"""(?P<decorator>@(?:(?P<alias>[\w.]{{1,80}})\.)?prim_func\b)
@@ -43,7 +43,6 @@ _JIT = re.compile(r"^[ \t]*@[\w.]*\bjit\b", re.MULTILINE)
 _TILELANG = re.compile(r"\btilelang(?:\.\w+)?(?:\.| import )language\b")
 _SKIPPED = re.compile(r"buffer [\w$]+ = \{$|#\[metadata\]|def @.*\{$")
 _RELAX = re.compile(r"@(?:R|(?:\w+\.)*relax)\.function\b")
-_GLOBAL_SYMBOL = re.compile(r'"global_symbol": "([\w.]+)"')
 _UNLIKE_TIR = re.compile(r";[ \t]*$|\bint \w|\bprint\(|\bnp\.|\blambda\b", re.MULTILINE)
 _LIKE_BRACES = re.compile(r"\{|\] = \(.*\)\s*$|\d[fh]\b|\bramp\(|^\s*let ", re.MULTILINE)
 _STORE = re.compile(r"\] ?[-+*]?=(?!=)")
@@ -92,7 +91,7 @@ def outline(text: str, dialect: str | None = None, *, python_file: bool = False)
         detected, assumptions = (chosen, ()) if chosen else detect(body)
         if (detected.family is Family.SCRIPT) != place.script:
             raise InputError(f"this text is not in the `{detected}` dialect", start)
-        symbol = None if place.name else _GLOBAL_SYMBOL.search(body)
+        symbol = None if place.name else GLOBAL_SYMBOL.search(body)
         tilelang = place.script and bool(_LAUNCH.search(body) or imports_tilelang(program))
         unit = Unit(
             place.name or (symbol[1] if symbol else "main"), text[start:end], detected, start,

@@ -7,13 +7,15 @@ import symtable
 import warnings
 from contextlib import suppress
 
-_BUILTINS = ("abs", "float", "int", "max", "min", "range")
+BUILTINS = ("abs", "float", "int", "max", "min", "range")
+"""Those that the reader knows. None of them changes an argument."""
+
 _EXPORTED = ("abs", "max", "min")  # By NumPy, TVM and others, to `import *`.
 
 
 def shadowed_builtins(source: str) -> tuple[str, ...]:
     """Those that it calls and binds, in any scope. If it does not parse, all that it may bind."""
-    called = [name for name in _BUILTINS if re.search(rf"{name}(?<![\w.]{name}) *\(", source)]
+    called = [name for name in BUILTINS if re.search(rf"{name}(?<![\w.]{name}) *\(", source)]
     bound = {name for name in called if _may_bind(source, name)}
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         bound = bound and _bound_among(bound, source)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tirlint import ir
 from tirlint.ir import build
 from tirlint.source import Span
+from tirlint.syntax.outlining.shadowing import BUILTINS
 from tirlint.syntax.parsing.nodes import (
     Arguments,
     Line,
@@ -28,7 +29,6 @@ from tirlint.syntax.reading.statements import AXIS_KINDS, Cursor, StatementReade
 
 _SYMBOLS = frozenset({"var", "Var", "size_var", "SizeVar", "buffer_var"})
 _THREAD_KEYS = ("thread_extent", "virtual_thread")
-_READ_ONLY = ("abs", "float", "int", "max", "min", "range")
 _METHODS = frozenset({"access_ptr", "astype", "vload", "vstore", *buffers.VIEW_METHODS})
 _BLOCK_ONLY = frozenset({"where", "init", "bind"})
 _DESCRIPTIONS = frozenset({"reads", "writes", "block_attr", "sblock_attr", "prefetch", "hint"})
@@ -74,7 +74,7 @@ class ScriptReader(StatementReader):
     def _may_change(self, call: Term) -> bool:
         """TVM hands a macro its scalars themselves. In TileLang only a `T.alloc_var` can change."""
         unit = self.context.unit
-        builtin = call.text in _READ_ONLY and call.text not in unit.shadowed
+        builtin = call.text in BUILTINS and call.text not in unit.shadowed
         builtin |= call.text.rpartition(".")[2] in _METHODS
         macro = unit.python and not (unit.tilelang or builtin or self.context.operation(call))
         return macro or "address_of" in call.text
