@@ -1,12 +1,10 @@
 """Threads as a schedule prints them: no barriers, and loops with one tag as one thread."""
 
 import numpy as np
-import pytest
 from support.kernels import script
 from support.running import bound, interpret
 
 from tirlint.backends import interpreter
-from tirlint.errors import TirlintError
 
 A = np.random.default_rng(0).integers(-99, 99, (4, 16), "int32")
 
@@ -91,12 +89,3 @@ def test_allreduce_within_each_row_of_threads():
     """
     expected = A[:, :9].max(1, keepdims=True).repeat(16, 1)
     np.testing.assert_array_equal(run(body, B=(4, 16)), expected)
-
-
-def test_a_thread_loop_with_a_step_is_not_run_as_if_it_had_none():
-    body = """
-        for tx in T.thread_binding(0, 16, step=2, thread="threadIdx.x"):
-            B[tx] = A[0, tx]
-    """
-    with pytest.raises(TirlintError, match="has a step"):
-        run(body, B=16)

@@ -74,3 +74,11 @@ def test_a_symbolic_fused_index_does_not_recurse():
     text = text.replace("    for f", '    B = T.match_buffer(b, (3, 5, n), "int32")\n    for f')
     report = CHECK.on_text(text, Settings())
     assert (report.findings, report.unread, report.complete) == ((), (), True)
+
+
+def test_a_loop_over_threads_with_a_step_is_not_understood():
+    loop = 'for tx in T.thread_binding(0, 16, {}thread="threadIdx.x"):\n    B[tx] = 0'
+    (plain,) = kernel_of(script(loop.format(""), B=16)).function.body
+    assert plain.thread == "threadIdx.x"
+    (unread,) = kernel_of(script(loop.format("step=2, "), B=16)).function.body
+    assert unread.reason == "a loop over threads has no step"

@@ -284,7 +284,7 @@ class For(Node):
     kind: LoopKind = LoopKind.SERIAL
     thread: str = ""  # `blockIdx.x`, `threadIdx.y`, `vthread.x`; empty if the text lost it.
     launched: bool = False  # A lowered launch, rather than block form's `T.thread_binding`.
-    step: Expr | None = None
+    step: Expr | None = None  # A loop over threads has none.
     annotations: str = ""  # Source text.
 
 

@@ -86,7 +86,7 @@ def _unmodelled(kernel: Kernel) -> Iterator[str]:
                 yield f"`{buffer.name}` may lie anywhere"
             case ir.For(kind=ir.LoopKind.THREAD):
                 level = tag_of(stmt).level
-                if level is None or stmt.step or build.int_value(stmt.start) != 0:
+                if level is None or build.int_value(stmt.start) != 0:
                     yield f"the threads of `{stmt.var.name}` are not known"
                 launch = next((loop for loop in site.loops if loop.thread), None)
                 if level is Level.VIRTUAL and launch:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from tirlint import ir
 from tirlint.elaboration.reducers import is_spelled_out
 from tirlint.errors import TirlintError
-from tirlint.ir import build, calls, trees
+from tirlint.ir import calls, trees
 from tirlint.ir.tiles import has_root_block
 
 Tags: TypeAlias = tuple[str, ...]
@@ -44,8 +44,6 @@ def plan_launch(root: ir.For, on_host: set[ir.Buffer], infer_barriers: bool | No
     loops: dict[str, list[ir.For]] = {}
     for loop in nodes:
         if type(loop) is ir.For and is_thread_loop(loop):
-            if loop.step is not None and build.int_value(loop.step) != 1:
-                raise TirlintError(f"cannot run a loop over {loop.thread} that has a step")
             loops.setdefault(loop.thread, []).append(loop)
     blocks = tuple(tag for tag in loops if tag.startswith("blockIdx"))
     inner = sorted(set(loops) - set(blocks), key=lambda tag: (is_virtual(tag), tag), reverse=True)

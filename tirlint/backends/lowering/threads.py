@@ -8,11 +8,12 @@ from tirlint import ir
 from tirlint.arith import Facts
 from tirlint.backends.lowering.barriers import with_barriers
 from tirlint.backends.lowering.blocks import without_blocks
-from tirlint.backends.lowering.bodies import extent, storages_outside
+from tirlint.backends.lowering.bodies import storages_outside
 from tirlint.backends.lowering.launch import Launch, binds_threads, thread_axis
 from tirlint.backends.lowering.reductions import with_reductions
 from tirlint.elaboration.refusals import cannot_run
 from tirlint.ir import build, calls, trees
+from tirlint.ir.loops import extent_of
 from tirlint.ir.threads import (
     Memory,
     has_default_scope,
@@ -74,7 +75,7 @@ class _Hoister:
         inner = {node.var for node in trees.walk(self.kernel) if isinstance(node, trees.BINDERS)}
         sizes: dict[object, ir.Expr] = {}
         for loop in (loop for loop in self.loops if loop.thread == tag):
-            size = extent(loop)
+            size = extent_of(loop)
             if (known := Facts().constant(size)) is not None:
                 size = build.const(known, loop.var.dtype)
             elif not inner.isdisjoint(trees.variables(size)) or trees.accesses(size):
@@ -134,11 +135,11 @@ class _Hoister:
     def _bound(self, loop: ir.For, body: ir.Body) -> ir.Body:
         axis = self.axes[loop.thread]
         own = build.const(0) if build.int_value(axis.stop) == 1 else axis.var
-        value = build.add(build.mul(build.cast(own, loop.var.dtype), loop.step or 1), loop.start)
+        value = build.add(build.cast(own, loop.var.dtype), loop.start)
         body = (ir.Let(loop.var, build.cast(value, loop.var.dtype)), *body)
-        if Facts().constant(build.sub(extent(loop), axis.stop)) == 0:
+        if Facts().constant(build.sub(extent_of(loop), axis.stop)) == 0:
             return body
-        return build.guarded(build.lt(axis.var, extent(loop)), body)
+        return build.guarded(build.lt(axis.var, extent_of(loop)), body)
 
     def _once(self, store: ir.Store, bound: frozenset[str]) -> ir.Body:
         """A store outside a thread loop runs once, not once for each of its threads."""

@@ -50,6 +50,8 @@ class ScriptLoops:
         if operation == "thread_binding":
             given = arguments.keywords.get("thread") or (arguments.positional or [call]).pop()
             thread = string_of(given)
+            if arguments.get("step"):
+                raise NotUnderstood("a loop over threads has no step")
         if len(arguments.positional) > (3 if operation in _STEPPED else 2):
             raise NotUnderstood(f"`{call.text}` has too many arguments")
         start, stop = arguments.need("start", 0), arguments.get("stop", 1)
