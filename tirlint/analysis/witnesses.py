@@ -1,4 +1,4 @@
-"""Points at which something certainly goes wrong."""
+"""What certainly runs, and points at which something certainly goes wrong."""
 
 from __future__ import annotations
 
@@ -71,6 +71,29 @@ def conditions_around(
     where = site.stmt.where if isinstance(site.stmt, ir.Block) else None
     guards = {root: [where] if where and root is not where else [] for root in roots}
     return next((found for root in roots for found in search(root, guards[root])), None)
+
+
+def is_surely_evaluated(kernel: Kernel, node: ir.Node, site: Site, by: Site) -> bool:
+    """Whether the node, which stands in `site`, is evaluated before `by` ends, each time it runs.
+
+    Only then can a fix evaluate it ahead of `by` without risking a new fault.
+    """
+    if conditions_around(site, node) != []:
+        return False
+    if site.contains(by) or (isinstance(site.stmt, ir.Let) and site.reaches(by)):
+        return True
+    if not by.contains(site) or site.guards != by.guards:
+        return False
+    stops = (*kernel.effects.jumps, *kernel.effects.unread)
+    if any(by.number <= stop.number < site.number for stop in stops):
+        return False
+    return all(map(_is_entered, filter(by.contains, site.ancestors())))
+
+
+def _is_entered(site: Site) -> bool:
+    if isinstance(loop := site.stmt, ir.For):
+        return loop.step is None and site.facts.prove(build.lt(loop.start, loop.stop)).proved
+    return not isinstance(site.stmt, ir.While)
 
 
 def first_fault(

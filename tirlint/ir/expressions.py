@@ -8,6 +8,7 @@ from math import gcd
 
 from tirlint import ir
 from tirlint.ir import Expr, Op, build, trees
+from tirlint.ir.evaluate import MAY_TRAP
 
 Term = tuple[Expr, int]
 """An atom and its scale."""
@@ -38,6 +39,12 @@ def divisions(*roots: ir.Node) -> Iterator[ir.Binary]:
 
 def divides(*roots: ir.Node) -> bool:
     return any(divisions(*roots))
+
+
+def doubtful_divisions(*roots: ir.Node) -> Iterator[ir.Binary]:
+    """Those that trap on a divisor of zero, and whose divisor is not written as another number."""
+    trapping = (node for node in divisions(*roots) if node.op in MAY_TRAP)
+    return (node for node in trapping if not build.int_value(unbroadcast(node.right)))
 
 
 def between(value: Expr, start: Expr | int, stop: Expr | int) -> list[Expr]:

@@ -8,10 +8,12 @@ from dataclasses import replace
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.values.bounds import before_loop, work_in
+from tirlint.analysis.witnesses import is_surely_evaluated
 from tirlint.arith import Facts
 from tirlint.arith.verdict import PROVED, Verdict
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import all_within, between, reads_memory
+from tirlint.proof.values import require_safe_divisors
 from tirlint.records import record
 from tirlint.transform.conditions import without_tests
 from tirlint.transform.declined import Declined, require
@@ -54,7 +56,7 @@ class Narrows:
             (build.sub(stop, start), build.sub(end, first)),
         ):
             require(numbers.facts.no_new_overflow(was, now).proved, "the new bound may overflow")
-        require_safe_loads(old, loop, found.start, found.stop)
+        require_safe_bounds(old, loop, found.start, found.stop)
         require_steady(old, loop, *(before_loop(old, loop, x) or x for x in self.tests))
         return PROVED
 
@@ -106,32 +108,17 @@ def require_steady(kernel: Kernel, loop: ir.For, *limits: Expr) -> None:
     require(not written, "the bound may change in the loop, through a buffer that overlaps")
 
 
-def require_safe_loads(kernel: Kernel, loop: ir.For, *bounds: Expr) -> None:
+def require_safe_bounds(kernel: Kernel, loop: ir.For, *bounds: Expr) -> None:
     """A bound is evaluated even where the old test never was."""
-    facts, old = kernel.site(loop).facts, set(map(trees.key, trees.find(ir.Load, loop.stop)))
-    for load in (x for x in trees.find(ir.Load, *bounds) if trees.key(x) not in old):
+    site = kernel.site(loop)
+    for load in trees.find(ir.Load, *bounds):
         shape = load.buffer.shape
         inside = shape is not None and len(shape) == len(load.indices) and load.mask is None
         tests = all_within(load.indices, shape or ()) if inside else [build.FALSE]
-        safe = all(facts.prove(test).proved for test in tests)
+        same = (x for x in kernel.accesses_in(site) if trees.same(x.node, load))
         require(
-            safe or _is_loaded_first(kernel, loop, load), "the bound's load may be out of range"
+            all(site.facts.prove(test).proved for test in tests)
+            or any(is_surely_evaluated(kernel, x.node, x.site, site) for x in same),
+            "the bound's load may be out of range",
         )
-
-
-def _is_loaded_first(kernel: Kernel, loop: ir.For, load: ir.Load) -> bool:
-    """Whether the old loop's first iteration, which surely runs, surely makes this load too."""
-    region = kernel.site(loop)
-    if not region.facts.prove(build.lt(loop.start, loop.stop)).proved:
-        return False
-    for access in kernel.accesses_in(region):
-        site = access.site
-        if site.guards == region.guards and not access.guards and trees.same(access.node, load):
-            inner = site.loops[len(region.loops) + 1 :]
-            runs = (kernel.site(x).facts.prove(build.lt(x.start, x.stop)).proved for x in inner)
-            # In C, an `and` skips its right side.
-            tests = [site.stmt.condition] if isinstance(site.stmt, ir.If) else []
-            first = all(trees.mentions(next(build.conjuncts(x)), [access.node]) for x in tests)
-            if first and all(runs) and all(x.step is None for x in inner):
-                return True
-    return False
+    require_safe_divisors(kernel, site, site.facts, *bounds)

@@ -22,7 +22,7 @@ from tirlint.arith.verdict import PROVED, Verdict
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import between, own_expressions, reads_memory
 from tirlint.ir.threads import is_gpu_thread
-from tirlint.proof.values import ValueMatcher, holds
+from tirlint.proof.values import ValueMatcher, holds, require_safe_divisors
 from tirlint.records import record
 from tirlint.transform.declined import Declined, require
 
@@ -182,6 +182,7 @@ class _Replay:
         require(loop.kind is not ir.LoopKind.THREAD, "a thread loop cannot be split")
         require(loop.step is None and not any(map(reads_memory, ends)), "its bounds may change")
         require(not self.old.effects.may_jump(site), "the loop can be left early")
+        require_safe_divisors(self.old, site, facts, *cut.points)
         self.uniform(cut.points, loop)
         rising = all(holds(build.le(a, b), facts) for a, b in pairwise(cut.points))
         require(rising, "the pieces may overlap")
@@ -208,6 +209,7 @@ class _Replay:
     def fork(self, old: ir.Body, fork: ir.If, facts: Facts) -> None:
         condition = trees.substitute(fork.condition, self.values)
         require(not reads_memory(condition), "the new branch reads memory")
+        require_safe_divisors(self.old, self.old.site(old[0]), facts, condition)
         if self.old.site(old[0]).on_gpu:
             meets = any(self.old.effects.may_synchronize(self.old.site(stmt)) for stmt in old)
             require(not meets, "a barrier would move under a condition")

@@ -1,4 +1,4 @@
-"""Whether two expressions have the same value at a statement, given the same memory."""
+"""What an expression gives at a statement: the value of another, and no new fault."""
 
 from __future__ import annotations
 
@@ -8,10 +8,19 @@ from dataclasses import field
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site, same_threads
+from tirlint.analysis.witnesses import is_surely_evaluated
 from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, Op, build, calls, trees
-from tirlint.ir.expressions import equality, is_arithmetic, label_of, reads_memory
+from tirlint.ir.expressions import (
+    doubtful_divisions,
+    equality,
+    is_arithmetic,
+    label_of,
+    own_expressions,
+    reads_memory,
+)
 from tirlint.records import record
+from tirlint.transform.declined import require
 
 
 def holds(condition: Expr, facts: Facts) -> bool:
@@ -106,3 +115,21 @@ def _is_exact(expr: Expr) -> bool:
     """Whether variables alone decide it, by integer arithmetic."""
     nodes = trees.walk(expr)
     return not (reads_memory(expr) or any(isinstance(n, Expr) and n.dtype.is_float for n in nodes))
+
+
+def require_safe_divisors(kernel: Kernel, site: Site, facts: Facts, *exprs: Expr) -> None:
+    """That they, evaluated ahead of the statement, divide by zero only where the kernel did."""
+    for division in doubtful_divisions(*exprs):
+        divisor = kernel.expand(division.right)
+        first = site.number if reads_memory(divisor) else 0  # An earlier load may have differed.
+        old = (
+            (node, other)
+            for other in kernel.sites[first : site.last + 1]
+            for node in doubtful_divisions(*own_expressions(other.stmt))
+            if trees.same(kernel.expand(node.right), divisor)
+        )
+        require(
+            holds(build.ne(divisor, 0), facts)
+            or any(is_surely_evaluated(kernel, node, other, site) for node, other in old),
+            "it would divide ahead of the loop, where the divisor may be zero",
+        )

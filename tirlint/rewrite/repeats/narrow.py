@@ -16,7 +16,7 @@ from tirlint.analysis.values.regions import Regions
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.threads import is_shared
 from tirlint.proof.driver import Rewrite
-from tirlint.proof.narrowing import Narrows, Numbers, require_safe_loads, require_steady
+from tirlint.proof.narrowing import Narrows, Numbers, require_safe_bounds, require_steady
 from tirlint.transform.conditions import without_tests
 from tirlint.transform.declined import Declined, require
 
@@ -29,7 +29,7 @@ def obstacle(kernel: Kernel, loop: ir.For, bounds: Sequence[Bound]) -> Declined 
         if threads or any(map(is_shared, kernel.written_in(site))):
             alike = all(kernel.shared(Regions).is_uniform(limit, site) for limit in limits)
             require(alike, "TVM may put a barrier in the loop, which threads would leave apart")
-        require_safe_loads(kernel, loop, *limits)
+        require_safe_bounds(kernel, loop, *limits)
         require_steady(kernel, loop, *limits)
         narrowed(kernel, loop, bounds)
     except Declined as declined:

@@ -1,0 +1,65 @@
+"""A bound is evaluated ahead of its loop, so it must not fault where the old test never ran."""
+
+import pytest
+from support.kernels import fixed, reasons, script
+from support.running import assert_same_results
+
+
+def kernel(*headers, otherwise=""):
+    """Each line holds the next, if it can. The innermost is a copy."""
+    lines, depth = [], 0
+    for line in (*headers, "B[i] = A[i]"):
+        lines.append("    " * depth + line)
+        depth += line.endswith(":")
+    text = script("\n".join([*lines, otherwise]), A=200, X=4, B=200)
+    return text.replace("):", ", n: T.int32, m: T.int32):", 1)
+
+
+LOOP = "for i in range(200):"
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        (LOOP, "if n != 0:", "if i < 100 // n:"),
+        ("for i in range(T.min(n, 200)):", "if i < 100 // n:"),
+        (LOOP, "for j in range(T.min(n, 2)):", "if i < 100 % n:"),
+        (LOOP, "if n > 0:", "if i < X[m % n % 4]:"),
+    ],
+)
+def test_a_bound_does_not_divide_where_the_kernel_did_not(headers):
+    text = kernel(*headers)
+    assert_same_results(text, fixed(text, "all"), n=0, m=0)
+    assert "the divisor may be zero" in reasons(text, "all")
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        (LOOP, "if i < 100 // n:"),
+        ("if n != 0:", LOOP, "if m > 0:", "if i < 100 // n:"),
+        ("k: T.let[T.int32] = 100 // n", LOOP, "if m > 0:", "if i < k:"),
+    ],
+)
+def test_a_bound_divides_if_the_kernel_did_or_the_divisor_is_not_zero(headers):
+    text = kernel(*headers)
+    new = fixed(text, "all")
+    assert LOOP not in new
+    assert_same_results(text, new, n=3, m=1)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        ("for i in range(T.if_then_else(n < 4, X[n] % 9, 0) + 99):", "if n < 4:", "if i < X[n]:"),
+        (LOOP, "a: T.let[T.bool] = n < 4 and X[n] > 0", "if a and i < X[n]:"),
+        (LOOP, "if (n > 3 or X[n] > 0) and n < 4 and i < X[n]:"),
+    ],
+)
+def test_a_bound_does_not_load_what_a_test_kept_the_kernel_from_loading(headers):
+    assert "load may be out of range" in reasons(kernel(*headers), "guard-as-bound")
+
+
+def test_an_and_protects_the_division_on_its_right_as_it_does_in_c():
+    text = kernel(LOOP, "if n != 0 and i >= 100 // n:", otherwise="    else:\n        B[i] = 0")
+    assert "the divisor may be zero" in reasons(text, "guard-in-hot-loop")
