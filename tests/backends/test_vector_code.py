@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support import tools
 from support.compiled import assert_as_interpreted, sampled, source_of
+from support.kernels import script
 from support.vector_math import kernel
 
 from tirlint.backends.execution import Inputs, bind
@@ -123,3 +124,13 @@ def test_a_tile_stays_in_registers(compiler):
     products = [at for at, line in enumerate(lines) if re.search("fmadd|fmla", line)]
     assert len(products) >= 11
     assert not re.findall(r"%rsp|%rbp\)|\[sp", "\n".join(lines[products[0] : products[-1]]))
+
+
+@pytest.mark.parametrize(("divisor", "is_vector"), [("a", False), ("4", True)])
+def test_a_division_that_a_test_may_protect_is_not_made_in_every_lane(divisor, is_vector):
+    body = f"""
+        for i in T.vectorized(8):
+            a: T.let[T.int32] = A[i]
+            B[i] = T.if_then_else(a != 0 and 99 // {divisor} > a, 1, 0)
+    """
+    assert ("i32x8" in source_of(script(body, A=8, B=8))) == is_vector

@@ -47,6 +47,11 @@ def doubtful_divisions(*roots: ir.Node) -> Iterator[ir.Binary]:
     return (node for node in trapping if not build.int_value(unbroadcast(node.right)))
 
 
+def may_fault(*exprs: Expr) -> bool:
+    """Whether a test around them may be there to keep them from being evaluated."""
+    return bool(trees.accesses(*exprs)) or any(doubtful_divisions(*exprs))
+
+
 def between(value: Expr, start: Expr | int, stop: Expr | int) -> list[Expr]:
     """The two tests of `start <= value < stop`."""
     return [build.le(start, value), build.lt(value, stop)]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tirlint import ir
 from tirlint.ir import Expr, build, trees
-from tirlint.ir.expressions import operands
+from tirlint.ir.expressions import may_fault, operands
 from tirlint.transform.declined import Declined, require
 
 
@@ -29,10 +29,10 @@ def widened(
                 return build.broadcast(replace(load, span=expr.span), lanes)
             case ir.Select(condition, then, otherwise) if not trees.mentions(condition, vectors):
                 return replace(expr, then=vector(then), otherwise=vector(otherwise), dtype=dtype)
-            case ir.Select(_, then, otherwise, lazy=True) if trees.accesses(then, otherwise):
-                raise Declined("a test that differs by lane protects a load")
-            case ir.Binary(ir.Op.AND | ir.Op.OR, _, right) if trees.accesses(right):
-                raise Declined("a test that differs by lane protects a load")
+            case ir.Select(_, then, otherwise, lazy=True) if may_fault(then, otherwise):
+                raise Declined("a test that differs by lane protects a load or a division")
+            case ir.Binary(ir.Op.AND | ir.Op.OR, _, right) if may_fault(right):
+                raise Declined("a test that differs by lane protects a load or a division")
             case ir.Binary() | ir.Cast() | ir.Not() | ir.Select():
                 return replace(trees.with_children(expr, map(vector, operands(expr))), dtype=dtype)
         raise Declined("an operation has no vector form")

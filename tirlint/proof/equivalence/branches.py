@@ -11,7 +11,8 @@ from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.arith import Facts
 from tirlint.ir import Expr, build, trees
-from tirlint.proof.equivalence.memory import depends_on_data, may_divide_by_zero
+from tirlint.ir.expressions import doubtful_divisions
+from tirlint.proof.equivalence.memory import depends_on_data
 from tirlint.transform.declined import require
 
 _Guards = tuple[tuple[ir.Var, bool], ...]
@@ -27,7 +28,7 @@ def without_branches_on_data(kernel: Kernel) -> ir.Function:
 
     def is_risky(var: ir.Var) -> bool:
         value = kernel.expand(var)
-        return depends_on_data(kernel, value) or may_divide_by_zero(value)
+        return depends_on_data(kernel, value) or any(doubtful_divisions(value))
 
     def converted(body: ir.Body, guards: _Guards) -> ir.Body:
         return tuple(new for stmt in body for new in statement(stmt, guards))

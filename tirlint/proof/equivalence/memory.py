@@ -14,8 +14,7 @@ from tirlint.analysis.structure import memoized
 from tirlint.arith import sets
 from tirlint.arith.sets import Dim, Map, Set
 from tirlint.ir import Expr, Op, build, trees
-from tirlint.ir.evaluate import MAY_TRAP
-from tirlint.ir.expressions import divisions, reads_memory, unbroadcast, within
+from tirlint.ir.expressions import reads_memory, within
 from tirlint.ir.intrinsics import width
 from tirlint.proof.equivalence.terms import ASSOCIATIVE
 from tirlint.transform.declined import Declined, require
@@ -245,8 +244,3 @@ def depends_on_data(kernel: Kernel, *expanded: Expr) -> bool:
     """Unlike `Kernel.is_static`, it takes no loaded value for a symbol, which both sides share."""
     lets = (var for var in trees.variables(*expanded) if kernel.value_of(var) is not None)
     return any(map(reads_memory, expanded)) or any(lets)
-
-
-def may_divide_by_zero(expr: Expr) -> bool:
-    divisors = (node.right for node in divisions(expr) if node.op in MAY_TRAP)
-    return any(not build.int_value(unbroadcast(divisor)) for divisor in divisors)

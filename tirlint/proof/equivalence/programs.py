@@ -13,7 +13,7 @@ from tirlint.analysis.structure import memoized
 from tirlint.arith import sets
 from tirlint.ir import Expr, Op, build, calls, expressions, trees
 from tirlint.ir.evaluate import MAY_TRAP
-from tirlint.ir.expressions import lane_of, reads_memory
+from tirlint.ir.expressions import doubtful_divisions, lane_of, reads_memory
 from tirlint.proof.equivalence import terms
 from tirlint.proof.equivalence.constants import Folding, literal
 from tirlint.proof.equivalence.memory import (
@@ -21,7 +21,6 @@ from tirlint.proof.equivalence.memory import (
     Memory,
     Place,
     depends_on_data,
-    may_divide_by_zero,
 )
 from tirlint.proof.equivalence.precision import Precision
 from tirlint.proof.equivalence.terms import Apply, Choice, Index, Number, Read, Source, Term
@@ -133,7 +132,7 @@ class Program:
         nodes = trees.walk(self.kernel.expand(expr))
         sums = (node for node in nodes if isinstance(node, ir.Binary | ir.Ramp))
         fits = all(node.dtype.holds(*self.kernel.rough_bounds(node)) for node in sums)
-        fits = fits and not may_divide_by_zero(self.kernel.expand(expr))
+        fits = fits and not any(doubtful_divisions(self.kernel.expand(expr)))
         return _integer(affine, context) if fits or site.facts.fits(expr).proved else None
 
     def _term(self, expr: Expr, context: _Context, lane: Expr) -> Term:
