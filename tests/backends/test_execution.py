@@ -5,9 +5,11 @@ import zlib
 import numpy as np
 import pytest
 from support.compiled import function_of
+from support.kernels import script
 
 from tirlint.analysis.signature import results, signature
 from tirlint.backends.execution import Inputs, bind, load_inputs
+from tirlint.backends.samples import candidates
 from tirlint.errors import TirlintError
 
 SYMBOLIC = """
@@ -128,3 +130,10 @@ def test_an_archive_with_any_byte_damaged_is_read_or_refused(tmp_path):
         except TirlintError as error:
             causes.add(type(error.__cause__))
     assert zlib.error in causes
+
+
+def test_indexes_are_drawn_even_if_an_allocation_has_a_negative_size():
+    text = script('S = T.alloc_buffer((-1,), "int32")\nB[0] = S[A[0]]', A=1, B=1)
+    blank = bind(function_of(text), Inputs(), partial=True)
+    drawn = [inputs.arrays["A"][0] for inputs in candidates(blank)]
+    assert drawn[-1] == 0

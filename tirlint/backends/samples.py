@@ -179,4 +179,4 @@ def _limits(binding: Binding) -> list[int]:
     for declare in trees.find(ir.Declare, binding.function):
         limits.update(evaluate(e, binding.symbols) or 1 for e in declare.buffer.shape or ())
     limits.update(4**power for power in range((max(limits, default=1).bit_length() + 1) // 2))
-    return sorted((limits | {2}) - {0, 1}, reverse=True)
+    return sorted((limit for limit in limits | {2} if limit > 1), reverse=True)
