@@ -65,6 +65,7 @@ def test_a_full_disk_behind_standard_output(command):
 )
 def test_settings_that_python_cannot_hold(settings, tmp_path):
     (tmp_path / "tirlint.toml").write_text(settings)
+    (tmp_path / "a.tir").write_text("for i in range(8):\n    A[i] = 0\n")
     assert "not valid TOML" in tirlint("check", tmp_path / "a.tir", status=2).stderr
 
 
