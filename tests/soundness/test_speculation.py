@@ -63,3 +63,22 @@ def test_a_bound_does_not_load_what_a_test_kept_the_kernel_from_loading(headers)
 def test_an_and_protects_the_division_on_its_right_as_it_does_in_c():
     text = kernel(LOOP, "if n != 0 and i >= 100 // n:", otherwise="    else:\n        B[i] = 0")
     assert "the divisor may be zero" in reasons(text, "guard-in-hot-loop")
+
+
+@pytest.mark.parametrize("test", ["i <= n", "i * 4 < n", "i + m < n", "i + m < 100"])
+@pytest.mark.parametrize(
+    "loops", [(LOOP,), ("for o, j in T.grid(25, 8):", "i: T.let[T.int32] = o * 8 + j")]
+)
+def test_a_cut_does_not_overflow_where_a_scalar_stands_for_no_limit(loops, test):
+    text = kernel(*loops, f"if {test}:")
+    new = fixed(text, "non-divisible-tile")
+    assert loops[0] not in new
+    for n, m in (2**31 - 1, -(2**31)), (70, 3):
+        assert_same_results(text, new, n=n, m=m)
+
+
+def test_a_scalar_does_not_become_a_size_by_an_earlier_cut():
+    text = kernel(LOOP, "if i <= n:", otherwise="for k in range(T.min(n, 4)):\n    X[k] = 0")
+    new = fixed(text, "non-divisible-tile")
+    assert LOOP not in new
+    assert_same_results(text, new, n=2**31 - 1, m=0)

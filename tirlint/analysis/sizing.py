@@ -11,7 +11,9 @@ from tirlint import ir
 from tirlint.analysis.cost.counts import DEFAULT_SIZE
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.witnesses import can_be_chosen
-from tirlint.ir import build, trees
+from tirlint.arith import Facts
+from tirlint.ir import Op, build, trees
+from tirlint.ir.expressions import own_expressions
 
 ROUND_SIZE = 15_360
 """Nearly every tile divides it, as nearly none divides the default size."""
@@ -41,6 +43,41 @@ class Sizing:
         buffers = [*trees.buffers(function), *(x for x in function.params if type(x) is ir.Buffer)]
         launches = (loop.stop for loop in self._kernel.loops if loop.thread)
         return trees.variables(*(size for x in buffers for size in x.shape or ()), *launches)
+
+    def may_overflow(self, expr: ir.Expr, facts: Facts) -> bool:
+        """Whether a new step may leave int32 by way of a scalar that is no size.
+
+        Sizes are taken to be far from the type's ends. Any other scalar may be right there, as the
+        greatest int32 is where it stands for "no limit".
+        """
+        steps = trees.find(ir.Binary, self._kernel.expand(expr))
+        return any(
+            not trees.variables(step).keys() <= self._moderate
+            and not ir.INT32.holds(*facts.bounds(step))
+            and trees.key(step) not in self._old_steps
+            for step in steps
+            if step.dtype == ir.INT32 and step.op in (Op.ADD, Op.SUB, Op.MUL)
+        )
+
+    @cached_property
+    def _moderate(self) -> set[ir.Var]:
+        """The sizes, the loops' variables, and what gives a loop its length, with no clamp."""
+        kernel = self._kernel
+        counters = {loop.var for loop in kernel.loops}
+        ends = (kernel.expand(end) for loop in kernel.loops for end in (loop.start, loop.stop))
+        lengths = (
+            end
+            for end in ends
+            if not trees.mentions(end, counters)
+            and not any(x.op is Op.MIN for x in trees.find(ir.Binary, end))
+        )
+        return {*self._sizes(), *counters, *trees.variables(*lengths)}
+
+    @cached_property
+    def _old_steps(self) -> set[object]:
+        kernel = self._kernel
+        exprs = (kernel.expand(x) for site in kernel.sites for x in own_expressions(site.stmt))
+        return set(map(trees.key, trees.find(ir.Binary, *exprs)))
 
     @cached_property
     def typical(self) -> Kernel:

@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 from tirlint import ir
 from tirlint.analysis.dependence import independent
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.sites import Site
+from tirlint.analysis.sizing import Sizing
 from tirlint.analysis.survey import block_facts, init_condition, let_facts, loop_facts
 from tirlint.arith import Facts
 from tirlint.arith.verdict import PROVED, Verdict
@@ -182,7 +184,7 @@ class _Replay:
         require(loop.kind is not ir.LoopKind.THREAD, "a thread loop cannot be split")
         require(loop.step is None and not any(map(reads_memory, ends)), "its bounds may change")
         require(not self.old.effects.may_jump(site), "the loop can be left early")
-        require_safe_divisors(self.old, site, facts, *cut.points)
+        self.safe(cut.points, site, facts)
         self.uniform(cut.points, loop)
         rising = all(holds(build.le(a, b), facts) for a, b in pairwise(cut.points))
         require(rising, "the pieces may overlap")
@@ -209,12 +211,18 @@ class _Replay:
     def fork(self, old: ir.Body, fork: ir.If, facts: Facts) -> None:
         condition = trees.substitute(fork.condition, self.values)
         require(not reads_memory(condition), "the new branch reads memory")
-        require_safe_divisors(self.old, self.old.site(old[0]), facts, condition)
+        self.safe([condition], self.old.site(old[0]), facts)
         if self.old.site(old[0]).on_gpu:
             meets = any(self.old.effects.may_synchronize(self.old.site(stmt)) for stmt in old)
             require(not meets, "a barrier would move under a condition")
         self.whole(old, fork.then, facts.assuming(condition))
         self.whole(old, fork.otherwise, facts.assuming(build.negate(condition)))
+
+    def safe(self, exprs: Sequence[Expr], site: Site, facts: Facts) -> None:
+        """They are new, and are evaluated ahead of the statement."""
+        require_safe_divisors(self.old, site, facts, *exprs)
+        overflows = (self.old.shared(Sizing).may_overflow(expr, facts) for expr in exprs)
+        require(not any(overflows), "a new bound or test may overflow")
 
     def uniform(self, points: Sequence[Expr], loop: ir.For) -> None:
         """The threads of a block must reach the same copy of a barrier."""

@@ -11,6 +11,7 @@ from tirlint.analysis.guards.choices import Choice, Limit
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.loops import facts_inside, guards_all
 from tirlint.analysis.sites import Site
+from tirlint.analysis.sizing import Sizing
 from tirlint.arith import Facts, Linear
 from tirlint.ir import Expr, LoopKind, build, trees
 from tirlint.ir.expressions import divisions, reads_memory
@@ -91,12 +92,17 @@ class Cutter:
             previous = points[-1] if points else loop.start
             if _at_most(point, previous, facts) or _at_most(loop.stop, point, facts):
                 continue
-            if not _at_most(previous, point, facts):
+            safe = self._safe(point, facts)
+            point, is_wide = safe, safe is not point  # Clamps show that it fits the loop's type.
+            if is_wide or not _at_most(previous, point, facts):
                 point = build.maximum(point, previous)
-            if not _at_most(point, loop.stop, facts):
+            if is_wide or not _at_most(point, loop.stop, facts):
                 point = build.minimum(point, loop.stop)
             points.append(build.cast(point, loop.var.dtype))
         return points
+
+    def _safe(self, expr: Expr, facts: Facts) -> Expr:
+        return _in_int64(expr) if self.kernel.shared(Sizing).may_overflow(expr, facts) else expr
 
     def full_tiles(self, loop: ir.For, facts: Facts) -> Iterator[Expr]:
         """In the body: that the tile is full, for each tail that the loop was not cut for."""
@@ -109,7 +115,8 @@ class Cutter:
         for goal, inside in self._open(mine, len(fixed), facts):
             found = _full(goal.limit, *goal.split(fixed), facts, inside)
             # The test may stand in one arm of this very branch already.
-            yield from (full for full in found if outcome(full, goal.choice.site.facts) is None)
+            undecided = (full for full in found if outcome(full, goal.choice.site.facts) is None)
+            yield from (self._safe(full, facts) for full in undecided)
 
     def _places_a_cache_by_division(self, loop: ir.For) -> bool:
         """TVM would size it for both arms of a branch, in terms that it may fail to compile."""
@@ -128,9 +135,9 @@ class Cutter:
         for goal, inside in self._open(mine, len(root.loops), root.facts):
             tile, *offset = goal.limit.index.terms
             if tile in goal.split(root.loops)[1].terms:
-                yield from _full(
-                    goal.limit, Linear(tuple(offset)), Linear((tile,)), root.facts, inside
-                )
+                parts = Linear(tuple(offset)), Linear((tile,))
+                for full in _full(goal.limit, *parts, root.facts, inside):
+                    yield self._safe(full, root.facts)
 
     def _at(self, loop: ir.For) -> list[Goal]:
         return [goal for goal in self.goals if loop.var in goal.limit.index.variables]
@@ -189,6 +196,12 @@ class Cutter:
 
 def _at_most(small: Expr, large: Expr, facts: Facts) -> bool:
     return facts.prove(build.le(small, large)).proved
+
+
+def _in_int64(expr: Expr) -> Expr:
+    if type(expr) is ir.Binary and expr.left.dtype.is_index and expr.op is not ir.Op.SHL:
+        return build.binary(expr.op, _in_int64(expr.left), _in_int64(expr.right))
+    return build.cast(expr, ir.INT64)
 
 
 def _ordered(points: list[Expr], loop: ir.For, facts: Facts) -> list[Expr]:
