@@ -4,6 +4,9 @@ import pytest
 from support.kernels import fixed, reasons, script
 from support.running import assert_same_results
 
+from tirlint.jobs.fixing import fix_text
+from tirlint.settings import Settings
+
 
 def kernel(*headers, otherwise=""):
     """Each line holds the next, if it can. The innermost is a copy."""
@@ -82,3 +85,14 @@ def test_a_scalar_does_not_become_a_size_by_an_earlier_cut():
     new = fixed(text, "non-divisible-tile")
     assert LOOP not in new
     assert_same_results(text, new, n=2**31 - 1, m=0)
+
+
+@pytest.mark.parametrize(
+    ("test", "reason"), [("i < 100 // n", "may be zero"), ("i + m < n", "may overflow")]
+)
+def test_the_extent_of_a_dma_call_neither_divides_by_zero_nor_overflows(test, reason):
+    local = 'L = T.alloc_buffer((200,), "int32", scope="local")'
+    text = kernel(local, LOOP, "if n != 0:", f"if {test}:").replace("B[i]", "L[i]")
+    result = fix_text(text, Settings(select=("out-of-bounds",), dma={"local": "dma"}))
+    assert result.text == text
+    assert reason in result.declined[0].summary

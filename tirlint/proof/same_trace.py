@@ -16,15 +16,13 @@ from typing import Any, TypeVar
 from tirlint import ir
 from tirlint.analysis.dependence import independent
 from tirlint.analysis.kernel import Kernel
-from tirlint.analysis.sites import Site
-from tirlint.analysis.sizing import Sizing
 from tirlint.analysis.survey import block_facts, init_condition, let_facts, loop_facts
 from tirlint.arith import Facts
 from tirlint.arith.verdict import PROVED, Verdict
 from tirlint.ir import Expr, build, calls, trees
 from tirlint.ir.expressions import between, own_expressions, reads_memory
 from tirlint.ir.threads import is_gpu_thread
-from tirlint.proof.values import ValueMatcher, holds, require_safe_divisors
+from tirlint.proof.values import ValueMatcher, holds, require_safe
 from tirlint.records import record
 from tirlint.transform.declined import Declined, require
 
@@ -184,7 +182,7 @@ class _Replay:
         require(loop.kind is not ir.LoopKind.THREAD, "a thread loop cannot be split")
         require(loop.step is None and not any(map(reads_memory, ends)), "its bounds may change")
         require(not self.old.effects.may_jump(site), "the loop can be left early")
-        self.safe(cut.points, site, facts)
+        require_safe(self.old, site, facts, *cut.points)
         self.uniform(cut.points, loop)
         rising = all(holds(build.le(a, b), facts) for a, b in pairwise(cut.points))
         require(rising, "the pieces may overlap")
@@ -211,18 +209,12 @@ class _Replay:
     def fork(self, old: ir.Body, fork: ir.If, facts: Facts) -> None:
         condition = trees.substitute(fork.condition, self.values)
         require(not reads_memory(condition), "the new branch reads memory")
-        self.safe([condition], self.old.site(old[0]), facts)
+        require_safe(self.old, self.old.site(old[0]), facts, condition)
         if self.old.site(old[0]).on_gpu:
             meets = any(self.old.effects.may_synchronize(self.old.site(stmt)) for stmt in old)
             require(not meets, "a barrier would move under a condition")
         self.whole(old, fork.then, facts.assuming(condition))
         self.whole(old, fork.otherwise, facts.assuming(build.negate(condition)))
-
-    def safe(self, exprs: Sequence[Expr], site: Site, facts: Facts) -> None:
-        """They are new, and are evaluated ahead of the statement."""
-        require_safe_divisors(self.old, site, facts, *exprs)
-        overflows = (self.old.shared(Sizing).may_overflow(expr, facts) for expr in exprs)
-        require(not any(overflows), "a new bound or test may overflow")
 
     def uniform(self, points: Sequence[Expr], loop: ir.For) -> None:
         """The threads of a block must reach the same copy of a barrier."""

@@ -14,6 +14,7 @@ from tirlint.arith.verdict import PROVED, Verdict, all_proved, unknown
 from tirlint.errors import TirlintError
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.expressions import all_within, between
+from tirlint.proof.values import require_safe
 from tirlint.records import record
 
 
@@ -32,7 +33,7 @@ class SameCells:
         assert isinstance(found, tuple)
         if old.effects.may_alias(self.copy.store.storage, self.copy.load.storage):
             return unknown("the source may be the same memory")
-        if not all_proved(self._obligations(found)).proved:
+        if not all_proved(self._obligations(old, found)).proved:
             return unknown("the calls could not be proved to cover the same cells")
         return PROVED
 
@@ -56,7 +57,7 @@ class SameCells:
             )
         return (guard, transfer) if right else None
 
-    def _obligations(self, calls: ir.Body) -> Iterator[Verdict]:
+    def _obligations(self, old: Kernel, calls: ir.Body) -> Iterator[Verdict]:
         copy, facts = self.copy, self.copy.root.facts
         ranges = [test for k in copy.loops for test in between(k.var, k.start, k.stop)]
         stored = build.all_of([*ranges, *copy.guards])
@@ -67,6 +68,8 @@ class SameCells:
                 yield unknown("the calls are not a fill and then a copy")
                 return
             guard, transfer = call
+            require_safe(old, copy.root, facts, guard)
+            require_safe(old, copy.root, facts.assuming(guard), *transfer.extents)
             cell = [build.sub(k.var, start) for k, start in zip(copy.loops, starts, strict=True)]
             cell = [*[build.const(0)] * (RANK - len(cell)), *cell]
             reached = build.all_of([guard, *all_within(cell, transfer.extents)])

@@ -8,6 +8,7 @@ from dataclasses import field
 from tirlint import ir
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site, same_threads
+from tirlint.analysis.sizing import Sizing
 from tirlint.analysis.witnesses import is_surely_evaluated
 from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, Op, build, calls, trees
@@ -115,6 +116,13 @@ def _is_exact(expr: Expr) -> bool:
     """Whether variables alone decide it, by integer arithmetic."""
     nodes = trees.walk(expr)
     return not (reads_memory(expr) or any(isinstance(n, Expr) and n.dtype.is_float for n in nodes))
+
+
+def require_safe(kernel: Kernel, site: Site, facts: Facts, *exprs: Expr) -> None:
+    """Of new bounds and tests, which are evaluated ahead of the statement."""
+    require_safe_divisors(kernel, site, facts, *exprs)
+    overflows = (kernel.shared(Sizing).may_overflow(expr, facts) for expr in exprs)
+    require(not any(overflows), "a new bound or test may overflow")
 
 
 def require_safe_divisors(kernel: Kernel, site: Site, facts: Facts, *exprs: Expr) -> None:
