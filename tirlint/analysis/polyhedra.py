@@ -92,6 +92,10 @@ class Polyhedra:
 
     @memoized
     def domain(self, site: Site) -> IterationDomain:
+        return self.written_domain(site)
+
+    @memoized
+    def written_domain(self, site: Site) -> IterationDomain:
         return self._domain(site, [guard.condition for guard in site.guards])
 
     @cached_property

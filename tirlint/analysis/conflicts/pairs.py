@@ -69,10 +69,6 @@ class Pairs(Polyhedra):
         return IterationDomain(plain.dims, plain.conditions + known, len(known) == len(tests))
 
     @memoized
-    def written_domain(self, site: Site) -> IterationDomain:
-        return self._domain(site, [guard.condition for guard in site.guards])
-
-    @memoized
     def _tests(self, site: Site) -> dict[Expr, Expr | None] | None:
         nothing, tests = Facts(self.kernel.function.division), tests_to_reach(self.kernel, site)
         return None if tests is None else {x: self.affine(x, site, nothing) for x in tests}
