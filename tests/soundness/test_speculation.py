@@ -80,8 +80,9 @@ def test_a_cut_does_not_overflow_where_a_scalar_stands_for_no_limit(loops, test)
         assert_same_results(text, new, n=n, m=m)
 
 
-def test_a_scalar_does_not_become_a_size_by_an_earlier_cut():
-    text = kernel(LOOP, "if i <= n:", otherwise="for k in range(T.min(n, 4)):\n    X[k] = 0")
+@pytest.mark.parametrize("bounds", ["T.min(n, 4)", "3 // n", "T.max(n, 0), 4"])
+def test_a_scalar_does_not_become_a_size_by_an_earlier_cut(bounds):
+    text = kernel(LOOP, "if i <= n:", otherwise=f"for k in range({bounds}):\n    X[k] = 0")
     new = fixed(text, "non-divisible-tile")
     assert LOOP not in new
     assert_same_results(text, new, n=2**31 - 1, m=0)

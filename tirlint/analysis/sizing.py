@@ -61,15 +61,15 @@ class Sizing:
 
     @cached_property
     def _moderate(self) -> set[ir.Var]:
-        """The sizes, the loops' variables, and what gives a loop its length, with no clamp."""
+        """The sizes, the loops' variables, and what makes a loop as long as it likes."""
         kernel = self._kernel
         counters = {loop.var for loop in kernel.loops}
-        ends = (kernel.expand(end) for loop in kernel.loops for end in (loop.start, loop.stop))
         lengths = (
-            end
-            for end in ends
-            if not trees.mentions(end, counters)
-            and not any(x.op is Op.MIN for x in trees.find(ir.Binary, end))
+            stop
+            for stop in (kernel.expand(loop.stop) for loop in kernel.loops)
+            if kernel.rough_bounds(stop)[1] > ROUND_SIZE
+            and not trees.mentions(stop, counters)
+            and not any(x.op is Op.MIN for x in trees.find(ir.Binary, stop))
         )
         return {*self._sizes(), *counters, *trees.variables(*lengths)}
 
