@@ -61,6 +61,11 @@ def test_samples_keep_to_the_iterations_that_run(around):
     assert "j < i" not in fixed(script(body, A=8, B=8), REDUNDANT)
 
 
+def test_a_guard_outside_all_loops_is_evaluated_once():
+    [finding] = found(script("if A[0] > 0 and 1 < 2:\n    B[0] = 1", A=1, B=1), REDUNDANT)
+    assert finding.message.endswith("it is evaluated once")
+
+
 def test_a_store_ends_what_is_known_of_a_load():
     body = "if B[0] > 0:\n    B[0] = A[0]\n    if B[0] > 0:\n        B[1] = 1"
     assert not found(script(body, A=1, B=2), REDUNDANT)

@@ -13,6 +13,7 @@ from tirlint.ir import Op, build, trees
 from tirlint.ir.threads import is_local
 from tirlint.rewrite.repeats.narrow import narrow, obstacle
 from tirlint.rules.registry import Finding, rule
+from tirlint.rules.wording import how_often
 from tirlint.transform.conditions import outcome
 
 SHORT = 8
@@ -116,7 +117,7 @@ def _finding(kernel: Kernel, loop: ir.For, bounds: list[Bound]) -> Finding | Non
         f"all the work of loop `{loop.var.name}` lies under `{kernel.show(build.all_of(tests))}`"
     )
     if passed.exact and passed.value is not None:
-        message += f", which is tested {reached} times and passes {passed}"
+        message += f", which is tested {how_often(reached)} and passes {passed}"
     else:
         message += ", which could be its bound"
     upper = all(bound.op in (Op.LT, Op.LE) for bound in bounds)

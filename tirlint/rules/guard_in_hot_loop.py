@@ -16,6 +16,7 @@ from tirlint.ir import Op, build
 from tirlint.rewrite.peeling.cuts import Aim, Cutter, Goal
 from tirlint.rewrite.peeling.peel import obstacle, peel
 from tirlint.rules.registry import Finding, Severity, rule
+from tirlint.rules.wording import how_often
 from tirlint.transform.conditions import outcome
 from tirlint.transform.declined import Declined
 
@@ -121,7 +122,7 @@ def _finding(kernel: Kernel, root: Site, goals: list[Goal], stores: float) -> It
     if not declined and not any(cutter.points(k, kernel.site(k).facts) for k in loops):
         declined = Declined("no loop has a long, fixed range that is free of the test")
     what = "the test for a reduction's first step" if starts else "a padding test"
-    message = f"{what} runs {count} times in the innermost loop"
+    message = f"{what} runs {how_often(count)} in the innermost loop"
     pays = not declined and _pays(kernel, first, starts)
     yield Finding(
         first.condition.span,

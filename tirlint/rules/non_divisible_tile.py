@@ -19,7 +19,7 @@ from tirlint.ir.threads import is_gpu_thread, is_shared
 from tirlint.rewrite.peeling.cuts import Aim, Goal, can_cut, holds_cache
 from tirlint.rewrite.peeling.peel import obstacle, peel
 from tirlint.rules.registry import Finding, Picture, Severity, rule
-from tirlint.rules.wording import counted
+from tirlint.rules.wording import counted, how_often
 from tirlint.transform.conditions import outcome
 from tirlint.transform.declined import Declined
 
@@ -93,7 +93,7 @@ def _finding(kernel: Kernel, tail: Tail, group: list[Tail], everywhere: list[Tai
     sites = dict.fromkeys(member.choice.site for member in group)
     tests = total(executions(kernel, site) for site in sites)
     costly = _costs_vectors(kernel, tail)
-    message = f"{_describe(kernel, tail)}; the guard is tested {tests} times"
+    message = f"{_describe(kernel, tail)}; the guard is tested {how_often(tests)}"
     plan = _plan(kernel, tail, everywhere)
     if idle := _idle_threads(kernel, tail) if tests.estimate >= LEAST_IDLE else 0:
         size, extent = _sizes(tail)

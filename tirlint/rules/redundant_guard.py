@@ -16,6 +16,7 @@ from tirlint.ir.expressions import divides
 from tirlint.proof.driver import Rewrite
 from tirlint.rewrite.peeling.specialize import Specializer
 from tirlint.rules.registry import Finding, Severity, rule
+from tirlint.rules.wording import how_often
 from tirlint.transform.conditions import reduced
 
 
@@ -82,7 +83,7 @@ def _finding(kernel: Kernel, group: list[Choice], rest: Expr) -> Finding:
     costly = isinstance(rest, ir.Const) and _costs_vectors(kernel, first)
     return Finding(
         span,
-        f"{what}, and it is evaluated {count} times",
+        f"{what}, and it is evaluated {how_often(count)}",
         help="each `split` adds a guard of its own: split once, with all the factors",
         severity=Severity.WARNING if costly else Severity.NOTE,
         waste=count.estimate,
