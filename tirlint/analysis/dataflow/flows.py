@@ -20,7 +20,7 @@ from tirlint.arith import Facts, sets
 from tirlint.ir import Expr, Op, build, trees
 from tirlint.ir.expressions import all_within, divides, divisions, lane_of, within
 from tirlint.ir.intrinsics import width
-from tirlint.ir.loops import is_sequential, literal_extent, rising
+from tirlint.ir.loops import is_sequential, rising, runs_once
 from tirlint.ir.threads import is_gpu_thread
 from tirlint.records import record
 
@@ -127,7 +127,7 @@ class Flows:
     def order(self, first: Access, second: Access, *, surely: bool) -> sets.Map:
         """Instance of the first -> the instances of the second that may, or must, come later."""
         common = [x for x in first.site.distinct_loops if x in second.site.loops]
-        common = [x for x in common if not is_gpu_thread(x) and literal_extent(x) != 1]
+        common = [x for x in common if not (is_gpu_thread(x) or runs_once(x))]
 
         def at(access: Access, image: Iterable[Expr]) -> sets.Map:
             return sets.relation(self._polyhedra.dims(access), (), [*image], f"A{access.number}")
