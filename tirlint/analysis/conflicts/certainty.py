@@ -41,14 +41,17 @@ class Conflict:
     def element(self, kernel: Kernel) -> str:
         """Such as "`A[3, 0]`"."""
         buffer, storage, cell = self.store.buffer, self.store.storage, self.cell
+        as_written = f"`{kernel.show(build.load(buffer, self.store.node.indices))}`"
         if cell is None:
-            return f"`{kernel.show(build.load(buffer, self.store.node.indices))}`"
+            return as_written
         name = buffer.name
         if not kernel.polyhedra.uses_subscripts(storage):
             element = cell[0] * kernel.polyhedra.cell_bits(storage) // width(buffer.dtype)
             if (tile := kernel.tile_of(buffer)) is not storage:
                 start = capacity(tile.offset or build.const(0), tile.dtype, buffer.dtype)
-                name, element = tile.name, element - (build.int_value(start) or 0)
+                if (first := build.int_value(start)) is None:
+                    return as_written
+                name, element = tile.name, element - first
             cell = (element,)
         return f"`{name}`" if buffer.scalar else f"`{name}{list(cell)}`"
 
