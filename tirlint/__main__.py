@@ -1,5 +1,5 @@
 """`python -m tirlint`."""
 
-from tirlint.cli import main
+from tirlint.cli import script
 
-main(prog_name="tirlint")
+script()

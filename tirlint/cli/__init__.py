@@ -87,7 +87,6 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         allow_deep_trees()
         gc.set_threshold(300_000)  # Modules and trees are many small objects that all stay alive.
-        atexit.register(gc.freeze)  # Nor is there any use in collecting them on the way out.
         try:
             return super().invoke(ctx)
         except TirlintError as error:
@@ -108,3 +107,14 @@ class _Commands(click.Group):
 @click.version_option(package_name="tirlint")
 def main() -> None:
     """Find the bugs and the waste in TVM, TileLang and Halide kernels, and make them faster."""
+
+
+def script() -> None:
+    """The installed command. It frees nothing on the way out, which takes a twentieth of a run."""
+    status = 2
+    atexit.register(lambda: os._exit(status))  # The first to be registered runs last.
+    try:
+        main(prog_name="tirlint")
+    except SystemExit as ended:
+        status = int(ended.code or 0)
+        raise

@@ -15,6 +15,7 @@ from tirlint.jobs import selection
 from tirlint.jobs.fingerprints import fingerprint, signature
 from tirlint.jobs.job import Job, nothing_read, require_some_read
 from tirlint.optimizer.prospects import Improvable, improvable
+from tirlint.records import record
 from tirlint.rules.registry import Finding, Rule, Severity
 from tirlint.rules.wording import counted
 from tirlint.settings import Settings
@@ -60,7 +61,7 @@ class Skipped:
     line: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Beside:
     """How a file's findings stand beside a baseline's."""
 
@@ -148,7 +149,7 @@ def tally(findings: Iterable[Diagnostic]) -> str:
     return ", ".join(counted(counts[level], level) for level in Severity if counts[level])
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class RuleCount:
     code: str
     rule: str

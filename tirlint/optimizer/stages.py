@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -12,6 +12,7 @@ from tirlint.arith import Facts
 from tirlint.ir import Expr, build, trees
 from tirlint.ir.evaluate import evaluate
 from tirlint.optimizer import indexes
+from tirlint.records import entity
 from tirlint.transform.declined import Declined
 
 TYPICAL_SIZE = 128
@@ -25,7 +26,7 @@ def typical(extent: Expr) -> int:
     return max(value, 1)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@entity
 class Axis:
     """A variable that runs from 0 up to `stop`. It is int32, unless a symbolic size is wider."""
 
@@ -95,7 +96,7 @@ def running_total(dtype: ir.DType) -> Expr:
     return ir.Call("total", (), dtype)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@entity
 class Stage:
     """For each point of `spatial` at which `domain` holds, in any order:
 

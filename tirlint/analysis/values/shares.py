@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tirlint import ir
-from tirlint.analysis.cost.charges import LAUNCH
-from tirlint.analysis.cost.estimate import charges
 from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.sites import Site
 from tirlint.ir import trees
@@ -17,6 +15,9 @@ class Costs:
     """Get it by `kernel.shared(Costs)`, and only for a suspect: it counts every statement."""
 
     def __init__(self, kernel: Kernel) -> None:
+        from tirlint.analysis.cost.charges import LAUNCH
+        from tirlint.analysis.cost.estimate import charges
+
         self._costs = defaultdict[Site, float](float)
         self._operations = defaultdict[ir.Node | None, float](float)
         for charge in charges(kernel):

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, NamedTuple
-from zlib import crc32
 
 from tirlint.errors import InputError
-from tirlint.folders import cache_folder
 from tirlint.limits import MAX_EXPRESSION_DEPTH
 from tirlint.syntax.parsing.nodes import Term
+from tirlint.syntax.parsing.tables import tables
 
 ELIDED = "part of the text was left out"
 TOO_DEEP = f"an expression nests more than {MAX_EXPRESSION_DEPTH:,} deep, which is the limit"
@@ -152,16 +148,6 @@ class TermBuilder:
     list = staticmethod(partial(_enclosed, "list"))
 
 
-def _tables_file(grammar: str) -> str | bool:
-    """Where to keep the tables. Lark builds them afresh if the file is damaged or out of reach."""
-    version = crc32(grammar.encode())  # Two releases on one machine must not undo each other's.
-    with suppress(OSError):
-        folder = cache_folder()
-        folder.mkdir(parents=True, exist_ok=True)
-        return str(folder / f"grammar-{version}-{sys.implementation.cache_tag}.tables")
-    return False
-
-
 class _Reduction(NamedTuple):
     length: int
     symbol: str
@@ -169,33 +155,23 @@ class _Reduction(NamedTuple):
 
 
 class _Automaton(NamedTuple):
-    actions: dict[int, dict[str, int | _Reduction]]  # A number is the state to shift to.
+    actions: list[dict[str, int | _Reduction]]  # A number is the state to shift to.
     first: dict[str, int]  # For each start symbol.
     last: dict[str, int]
 
 
 @cache
 def _automaton() -> _Automaton:
-    """Lark's LALR tables. Its own loop over them takes twice as long as `parse_tokens`."""
-    from lark import Lark
-
-    grammar = (Path(__file__).parents[2] / "grammar.lark").read_text(encoding="utf-8")
-    starts = ["script_line", "brace_line", "expr"]
-    lark = Lark(grammar, parser="lalr", lexer="basic", start=starts, cache=_tables_file(grammar))
-    table: Any = lark.parse_interactive(start="expr").parser_state.parse_conf.parse_table
-    builder = TermBuilder()
-
-    def action(target: Any) -> int | _Reduction:
-        if isinstance(target, int):
-            return target
-        build = getattr(builder, target.alias or target.origin.name, None)
-        return _Reduction(len(target.expansion), str(target.origin.name), build)
-
-    actions = {
-        state: {str(symbol): action(target) for symbol, (_, target) in row.items()}
-        for state, row in table.states.items()
-    }
-    return _Automaton(actions, table.start_states, table.end_states)
+    """Lark's own loop over its tables takes twice as long as `parse_tokens`."""
+    found, builder = tables(), TermBuilder()
+    rules = [
+        _Reduction(size, made, getattr(builder, name, None)) for size, made, name in found.rules
+    ]
+    actions = [
+        shifts | {symbol: rules[at] for symbol, at in reductions.items()}
+        for shifts, reductions in zip(found.shifts, found.reductions, strict=True)
+    ]
+    return _Automaton(actions, found.first, found.last)
 
 
 def unread(tokens: list[Term], reason: str) -> Term:
