@@ -5,6 +5,7 @@ from support.kernels import fixed, reasons, script
 from support.running import assert_same_results
 
 from tirlint.jobs.fixing import fix_text
+from tirlint.jobs.optimizing import optimize_text
 from tirlint.settings import Settings
 
 
@@ -97,3 +98,39 @@ def test_the_extent_of_a_dma_call_neither_divides_by_zero_nor_overflows(test, re
     result = fix_text(text, Settings(select=("out-of-bounds",), dma={"local": "dma"}))
     assert result.text == text
     assert reason in result.declined[0].summary
+
+
+def rows(value, length=37):
+    body = f"for i, j in T.grid(64, {length}):\n    B[i, j] = {value}"
+    return script(body, A=(64, length), B=(64, length)).replace("):", ", n: T.int32):", 1)
+
+
+BORDERS = "T.if_then_else(1 <= j and j < 199, A[i, j - 1] + A[i, j + 1], 0)"
+GUARDED = "T.if_then_else(n != 0, 100 // n, 0)"
+
+
+def test_a_cut_does_not_copy_a_division_that_tvm_would_take_out_of_its_guard():
+    text = rows(f"{BORDERS} + {GUARDED}", 200)
+    assert fixed(text, "all").count("100 // n") == 1
+    assert "the copies of a division" in reasons(text, "all")
+
+
+@pytest.mark.parametrize("value", ["100 // n", "T.if_then_else(n != 0, A[i, j] // n, 0)"])
+def test_a_cut_copies_a_division_that_always_runs_or_reads_memory(value):
+    assert fixed(rows(f"{BORDERS} + {value}", 200), "all").count("// n") == 3
+
+
+@pytest.mark.parametrize(
+    ("value", "rescheduled"),
+    [
+        (f"A[i, j] + j + {GUARDED}", False),
+        ("T.if_then_else(A[i, j] == 5, 100 % n, 0)", False),
+        ("A[i, j] + 100 // n", True),
+        ("T.if_then_else(n != 0, A[i, j] // n, 0)", True),
+    ],
+)
+def test_a_schedule_does_not_copy_a_division_that_tvm_would_take_out_of_its_guard(
+    value, rescheduled
+):
+    (report,) = optimize_text(rows(value), Settings(target="avx2")).reports
+    assert report.rescheduled == rescheduled

@@ -12,8 +12,10 @@ from functools import partial
 from tirlint import ir, syntax
 from tirlint.analysis.cost.estimate import estimate
 from tirlint.analysis.kernel import Kernel
+from tirlint.analysis.values.divisions import EXPOSED, exposes_division
 from tirlint.errors import InputError, TirlintError
 from tirlint.ir import trees
+from tirlint.ir.expressions import doubtful_divisions
 from tirlint.jobs.convert import convert
 from tirlint.jobs.fixing import Change, fix_unit
 from tirlint.jobs.job import Job
@@ -102,6 +104,8 @@ def _rescheduled(kernel: Kernel, known: KnownParameters, least: int = 0) -> Opti
         return _declined(unit, "it is too small")
     if kernel.binds_threads and not _is_faster(kernel.rewritten(result.function), kernel):
         return _declined(unit, "by the estimate of `diff`, its own threads do as well as ours")
+    if any(doubtful_divisions(old)) and exposes_division(kernel, kernel.rewritten(result.function)):
+        return _declined(unit, EXPOSED)
     try:
         text, converted = written(unit, old, result.function)
     except syntax.Unprintable as error:

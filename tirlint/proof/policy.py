@@ -10,6 +10,7 @@ from tirlint.analysis.kernel import Kernel
 from tirlint.analysis.memory.merges import wrong_merges
 from tirlint.analysis.memory.transfers import spelled_out
 from tirlint.analysis.signature import signature
+from tirlint.analysis.values.divisions import EXPOSED, exposes_division
 from tirlint.ir import trees
 from tirlint.syntax.quirks import is_miscompiled
 from tirlint.targets import STATIC_SHARED_BYTES
@@ -32,6 +33,8 @@ def policy_violation(old: Kernel, new: Kernel) -> Declined | None:
         return Declined(max(reason for _, reason in folds))
     if (merges := wrong_merges(new)) and merges > wrong_merges(old):
         return Declined("TVM would take two buffers of one size for one, and overwrite values")
+    if old.is_tvmscript and exposes_division(old, new):
+        return Declined(EXPOSED)
     return _shared_memory_overrun(old, new)
 
 
