@@ -64,7 +64,6 @@ class _Hypothesis:
     """An open goal, and where it has led back to itself."""
 
     depth: int
-    pairs: Map  # As far as it has been widened.
     returns: list[tuple[Map, tuple[Step, ...]]] = field(default_factory=list)
     steps: list[tuple[int, ...]] = field(default_factory=list)  # From a pair to one it leads to.
     starts: list[Map] = field(default_factory=list)  # A pair that takes each step.
@@ -213,30 +212,24 @@ class Lockstep:
         proved = self._proved.setdefault((old, new, self._mode.unselected), [])
         if _is_among(pairs, proved[-_REMEMBERED:]):
             return
-        hypothesis = self._open[key] = _Hypothesis(len(self._path) + 1, pairs)
-        steps = hypothesis.steps
+        hypothesis = self._open[key] = _Hypothesis(len(self._path) + 1)
+        widened, steps = pairs, hypothesis.steps
         try:
             while True:
                 with self._stepping(partial(_reaching, pairs, tuple(steps))):
-                    self._resolve(old, new, hypothesis.pairs)
-                if (wider := self._widened(key, pairs)) is hypothesis.pairs:
+                    self._resolve(old, new, widened)
+                if (wider := self._widened(key, pairs, widened)) is widened:
                     break
-                require(pairs.is_subset(wider), "a value is used where it is not computed")
-                hypothesis.pairs = wider
-        except Mismatch as mismatch:
-            # A step that few pairs take spoils all that are widened by it.
+                widened = wider
+        except (
+            Mismatch
+        ) as mismatch:  # A step that few pairs take spoils all that are widened by it.
             path: list[Step] = [*self._path, partial(_reaching, pairs, tuple(steps))]
             mismatch.leads += [(start, path) for start in reversed(hypothesis.starts[1:])]
             raise
         finally:
             del self._open[key]
-        self._note(proved, hypothesis.pairs)
-
-    def _is_outgrown(self, key: tuple[Term, Term], pairs: Map) -> bool:
-        """Whether this is a round of an induction, which one on more pairs is sure to follow."""
-        if (hypothesis := self._open.get(key)) is None or hypothesis.pairs is not pairs:
-            return False
-        return not all(reached.is_subset(pairs) for reached, _ in hypothesis.returns)
+        self._note(proved, widened)
 
     def _return_to(self, hypothesis: _Hypothesis, key: tuple[Term, Term], pairs: Map) -> None:
         """A step round a block of a reduction is shorter at its tail; one to the next term is not.
@@ -253,10 +246,10 @@ class Lockstep:
         finally:
             hypothesis.is_passed = False
 
-    def _widened(self, key: tuple[Term, Term], first: Map) -> Map:
+    def _widened(self, key: tuple[Term, Term], first: Map, pairs: Map) -> Map:
         """All that the first pairs reach by the steps seen so far, taken any number of times."""
         (old, new), hypothesis = key, self._open[key]
-        pairs, steps = hypothesis.pairs, hypothesis.steps
+        steps = hypothesis.steps
         for reached, path in hypothesis.returns:
             while not reached.is_subset(pairs):
                 end = sets.one_pair(reached.subtract(pairs))
@@ -322,8 +315,6 @@ class Lockstep:
 
         def in_order(operands: Sequence[Term], mode: _Mode) -> None:
             for place, (a, b) in enumerate(zip(old.operands, operands, strict=True)):
-                if place and self._is_outgrown((old, new), pairs):
-                    return
                 is_arm = old.operator == terms.SELECT and place > 0
                 with self._in_mode(mode._replace(unselected=True) if is_arm else mode):
                     self.compare(a, b, pairs)
