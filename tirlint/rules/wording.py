@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from tirlint.analysis.cost.counts import Count
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tirlint.analysis.cost.counts import Count
 
 
 def counted(number: int, noun: str) -> str:
